@@ -1,0 +1,50 @@
+/* Every limit that a client can meet. docs/limits.md repeats them for users. */
+#pragma once
+
+enum {
+    /* Holds the largest legal message, a checkpoint with all its metrics, with room to spare. */
+    LIMIT_FRAME_BYTES = 64 * 1024,
+
+    /* Long enough that a job can be named after a directory. */
+    LIMIT_JOB_NAME_BYTES = 1024,
+    /* Names of nodes, series and metrics. */
+    LIMIT_NAME_BYTES = 128,
+    /* Fingerprints and launch ids: a SHA-512 in hex, twice over. */
+    LIMIT_TOKEN_BYTES = 256,
+    /* Errors, warnings and reasons. Longer ones are cut, not refused. */
+    LIMIT_TEXT_BYTES = 1000,
+    /* Leaves most of PATH_MAX for what lies below. */
+    LIMIT_STATE_DIR_BYTES = 1024,
+
+    LIMIT_METRICS = 256,
+    LIMIT_WORLD_SIZE = 128 * 1024,
+    /* More can still be opened one by one. */
+    LIMIT_NAMED_SHARDS = 4096,
+    LIMIT_NODES_PER_ROW = 64,
+
+    /* These bound the memory of a manifest and the descriptors of a walk. */
+    LIMIT_PART_ENTRIES = 1000 * 1000,
+    LIMIT_PART_DEPTH = 64,
+    LIMIT_PART_PATH_BYTES = 2048,
+    LIMIT_PART_ALL_PATHS_BYTES = 128 * 1024 * 1024,
+
+    /* A worker that is this far ahead of the disk waits. */
+    LIMIT_SAVES_IN_FLIGHT = 32,
+    /* One being written, one waiting and one being filled. */
+    LIMIT_SLOTS_PER_WORKER = 3,
+    /* Restored checkpoints that one worker keeps from pruning. Past it the oldest is let go. */
+    LIMIT_HOLDS_PER_WORKER = 64,
+
+    LIMIT_TENSORS = 1000 * 1000,
+    LIMIT_TENSOR_DIMENSIONS = 64,
+    /* What the safetensors library accepts. */
+    LIMIT_TENSOR_HEADER_BYTES = 100 * 1000 * 1000,
+
+    /* Lowered at start if the daemon may not open that many files. */
+    LIMIT_CONNECTIONS = 16 * 1024,
+    /* Replies that a client has not read: many times the longest listing. */
+    LIMIT_BACKLOG_BYTES = 64 * 1024 * 1024,
+    LIMIT_HANDSHAKE_MS = 10 * 1000,
+    /* A year, which stands for "never" without overflowing any clock. */
+    LIMIT_TIMEOUT_SECONDS = 365 * 24 * 60 * 60,
+};

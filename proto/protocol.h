@@ -1,0 +1,38 @@
+/* Framing, and the constants of the protocol that are not in a schema. */
+#pragma once
+
+#include <endian.h>
+#include <stdint.h>
+#include <string.h>
+
+enum {
+    PROTOCOL_VERSION = 1,
+    /* A frame is its length, as four big-endian bytes, and then one message. */
+    FRAME_HEADER_BYTES = 4,
+    HEARTBEAT_INTERVAL_MS = 1000,
+    /* Images in a slot start at a multiple of this, so that they can be written with O_DIRECT. */
+    SLOT_ALIGNMENT = 4096,
+};
+
+#define BACKUP_SERIES "backup"
+#define SNAPSHOT_FILE "state.safetensors"
+#define MAIN_DIR_SUFFIX "main"
+#define SHARD_DIR_SUFFIX "shard"
+
+static inline void frame_put_length(uint8_t header[FRAME_HEADER_BYTES], uint32_t length)
+{
+    uint32_t big_endian = htobe32(length);
+    memcpy(header, &big_endian, sizeof big_endian);
+}
+
+static inline uint32_t frame_length(const uint8_t header[FRAME_HEADER_BYTES])
+{
+    uint32_t big_endian;
+    memcpy(&big_endian, header, sizeof big_endian);
+    return be32toh(big_endian);
+}
+
+static inline uint64_t slot_align(uint64_t bytes)
+{
+    return (bytes + SLOT_ALIGNMENT - 1) / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
+}

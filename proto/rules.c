@@ -1,0 +1,67 @@
+#include "proto/rules.h"
+
+#include <inttypes.h>
+
+#include "proto/text.h"
+
+bool rules_check_job_name(const char *name, struct error *error)
+{
+    return text_check_name(name, LIMIT_JOB_NAME_BYTES, "the job name", error);
+}
+
+bool rules_check_launch(const char *fingerprint, const char *launch_id, struct error *error)
+{
+    return text_check(fingerprint, LIMIT_TOKEN_BYTES, "the fingerprint", error) &&
+           text_check(launch_id, LIMIT_TOKEN_BYTES, "the launch id", error);
+}
+
+bool rules_check_rank(int64_t rank, int64_t world_size, struct error *error)
+{
+    if (world_size < 1 || world_size > LIMIT_WORLD_SIZE)
+        return fail(error, ERROR_INVALID, "the world size is %" PRId64 "; it must be from 1 to %d",
+                    world_size, LIMIT_WORLD_SIZE);
+    if (rank < 0 || rank >= world_size)
+        return fail(error, ERROR_INVALID,
+                    "the rank is %" PRId64 "; with a world size of %" PRId64
+                    " it must be from 0 to %" PRId64,
+                    rank, world_size, world_size - 1);
+    return true;
+}
+
+/* The position after this one must be a number too. */
+static bool check_counter(int64_t value, const char *what, struct error *error)
+{
+    if (value < 0)
+        return fail(error, ERROR_INVALID, "the %s is %" PRId64 "; count it from 0, never negative",
+                    what, value);
+    if (value == INT64_MAX)
+        return fail(error, ERROR_INVALID, "the %s must be less than %" PRId64, what, value);
+    return true;
+}
+
+bool rules_check_position(int64_t epoch, bool has_step, int64_t step, struct error *error)
+{
+    return check_counter(epoch, "epoch", error) &&
+           (!has_step || check_counter(step, "step", error));
+}
+
+bool rules_check_alone(bool alone, uint32_t rank, struct error *error)
+{
+    if (alone && rank != 0)
+        return fail(error, ERROR_INVALID,
+                    "rank %" PRIu32 " cannot save alone; make that call on the chief only", rank);
+    return true;
+}
+
+bool rules_check_count(uint64_t count, uint64_t limit, const char *what, struct error *error)
+{
+    if (count > limit)
+        return fail(error, ERROR_INVALID, "%" PRIu64 " %s are too many; the limit is %" PRIu64,
+                    count, what, limit);
+    return true;
+}
+
+bool rules_check_metric_name(const char *name, struct error *error)
+{
+    return text_check_name(name, LIMIT_NAME_BYTES, "a metric's name", error);
+}

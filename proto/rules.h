@@ -1,0 +1,14 @@
+/* Checks that the library makes for a quick answer, and the daemon again as it trusts no client. */
+#pragma once
+
+#include <stdint.h>
+
+#include "proto/error.h"
+
+bool rules_check_job_name(const char *name, struct error *error);
+bool rules_check_launch(const char *fingerprint, const char *launch_id, struct error *error);
+bool rules_check_rank(int64_t rank, int64_t world_size, struct error *error);
+bool rules_check_position(int64_t epoch, bool has_step, int64_t step, struct error *error);
+bool rules_check_alone(bool alone, uint32_t rank, struct error *error);
+bool rules_check_count(uint64_t count, uint64_t limit, const char *what, struct error *error);
+bool rules_check_metric_name(const char *name, struct error *error);
