@@ -1,0 +1,226 @@
+#include "daemon/core/coordinator/attempt.h"
+
+#include <inttypes.h>
+
+#include "daemon/core/coordinator/call.h"
+#include "daemon/core/coordinator/reject.h"
+#include "daemon/core/coordinator/roll.h"
+#include "daemon/core/coordinator/save.h"
+
+static const struct state_rule rules[] = {
+    [ATTEMPT_FORMING] = {"attempt forming",
+                         STATE(ATTEMPT_CLEARING) | STATE(ATTEMPT_RUNNING) | STATE(ATTEMPT_FAILED)},
+    [ATTEMPT_CLEARING] = {"attempt clearing", STATE(ATTEMPT_RUNNING) | STATE(ATTEMPT_FAILED)},
+    [ATTEMPT_RUNNING] = {"attempt running", STATE(ATTEMPT_YIELDING) | STATE(ATTEMPT_FENCED)},
+    [ATTEMPT_YIELDING] = {"attempt yielding", STATE(ATTEMPT_FENCED)},
+    [ATTEMPT_FENCED] = {"attempt fenced", 0},
+    [ATTEMPT_FAILED] = {"attempt failed", 0},
+};
+
+void attempt_move(struct core *core, struct attempt *attempt, enum attempt_state state)
+{
+    attempt->state = state_move(core, &attempt->job, rules, attempt->state, state);
+}
+
+struct attempt *attempt_new(struct core *core, const struct job *job, struct ledger *ledger,
+                            const Pb__Join *terms)
+{
+    struct attempt *attempt = memory_new(struct attempt);
+    attempt->job = *job;
+    attempt->ledger = *ledger;
+    *ledger = (struct ledger){0};
+    attempt->number = attempt->ledger.record->attempt;
+    attempt->last_id = attempt->ledger.record->last_id;
+    attempt->terms = message_copy(terms);
+    attempt->ranks = memory_zeroed(terms->world_size, sizeof(struct rank));
+    attempt->joined = roll_make(terms->world_size);
+    list_init(&attempt->saves);
+    list_init(&attempt->failed_saves);
+    list_init(&attempt->rejections);
+    list_append(&core->attempts, &attempt->in_core);
+    return attempt;
+}
+
+static void free_attempt(struct attempt *attempt)
+{
+    saves_forget_failures(attempt);
+    for (size_t i = 0; i < attempt->member_count; i++)
+        free(attempt->members[i].name);
+    free(attempt->members);
+    free(attempt->ranks);
+    roll_clear(&attempt->joined);
+    ledger_clear(&attempt->ledger);
+    message_free(attempt->terms);
+    list_remove(&attempt->in_core);
+    free(attempt);
+}
+
+struct attempt *attempt_find(struct core *core, const struct job *job, uint64_t number)
+{
+    list_each (struct attempt, attempt, &core->attempts, in_core)
+        if (attempt->number == number && job_equal(&attempt->job, job))
+            return attempt;
+    return NULL;
+}
+
+void attempt_advance(struct core *core, struct attempt *attempt)
+{
+    rejections_advance(core, attempt);
+    saves_advance(core, attempt);
+    call_advance(core, attempt);
+    if (attempt->recorder || !list_is_empty(&attempt->saves) || attempt->call)
+        return;
+
+    if (attempt->state == ATTEMPT_YIELDING)
+        attempt_move(core, attempt, ATTEMPT_FENCED);
+    if (attempt->state == ATTEMPT_FAILED || attempt->gone == attempt->terms->world_size)
+        free_attempt(attempt);
+}
+
+void attempt_send(struct core *core, const struct attempt *attempt, uint64_t node,
+                  Pb__Peer *message)
+{
+    emit_to_peer(core, node, &attempt->job, attempt->number, message);
+}
+
+void attempt_broadcast(struct core *core, const struct attempt *attempt, Pb__Peer *message)
+{
+    for (size_t i = 0; i < attempt->member_count; i++)
+        attempt_send(core, attempt, attempt->members[i].node, message);
+}
+
+size_t attempt_member_index(const struct attempt *attempt, uint64_t node)
+{
+    size_t index = 0;
+    while (index < attempt->member_count && attempt->members[index].node != node)
+        index++;
+    return index;
+}
+
+bool attempt_has_rank(const struct attempt *attempt, uint32_t rank)
+{
+    return bitset_has(&attempt->joined.present, rank);
+}
+
+bool attempt_is_superseded(const struct attempt *attempt)
+{
+    return attempt->state == ATTEMPT_YIELDING || attempt->state == ATTEMPT_FENCED;
+}
+
+#define STANDING(attempt)                                                                          \
+    MESSAGE(standing, .refusal = WIRE_ERROR(&(attempt)->refusal),                                  \
+            .shortage = WIRE_ERROR(&(attempt)->shortage),                                          \
+            .shortage_from = (attempt)->shortage_from)
+
+bool attempt_accepts_save(const struct attempt *attempt, const Pb__SaveKey *key,
+                          struct error *error)
+{
+    Pb__Standing standing = STANDING(attempt);
+    message_to_error(standing_refusal(&standing, key), error);
+    return !error->code;
+}
+
+void attempt_publish_standing(struct core *core, const struct attempt *attempt)
+{
+    Pb__Standing standing = STANDING(attempt);
+    attempt_broadcast(core, attempt, PEER(STANDING, standing, &standing));
+}
+
+void attempt_refuse_saves(struct core *core, struct attempt *attempt, const struct error *refusal)
+{
+    if (attempt_is_superseded(attempt))
+        return;
+    attempt->refusal = refusal ? *refusal : (struct error){0};
+    attempt_publish_standing(core, attempt);
+}
+
+void attempt_set_fenced_error(const struct attempt *attempt, struct error *error)
+{
+    error_set(error, ERROR_FENCED,
+              "attempt %" PRIu64 " was superseded by a newer launch or by an operator, and can "
+              "change nothing more; let this worker exit",
+              attempt->number);
+}
+
+void attempt_supersede(struct core *core, struct attempt *attempt, enum attempt_state state)
+{
+    if (!attempt_is_superseded(attempt)) {
+        struct error fenced;
+        attempt_set_fenced_error(attempt, &fenced);
+        attempt_refuse_saves(core, attempt, &fenced);
+        emit_log(core, LOG_NOTICE, &attempt->job, "attempt %" PRIu64 " is superseded",
+                 attempt->number);
+    }
+    attempt_move(core, attempt, state);
+    if (state == ATTEMPT_FENCED)
+        saves_fail_all(core, attempt, &attempt->refusal);
+    else
+        saves_fail_refused(core, attempt);
+    call_fail(core, attempt, &attempt->refusal);
+}
+
+static void finish_recording(struct core *core, struct attempt *attempt, struct error *error,
+                             bool in_doubt)
+{
+    if (error->code == ERROR_FENCED)
+        attempt_set_fenced_error(attempt, error);
+    const struct recorder *recorder = attempt->recorder;
+    attempt->recorder = NULL;
+    recorder->done(core, attempt, error, in_doubt);
+
+    bool active = attempt->state == ATTEMPT_RUNNING || attempt->state == ATTEMPT_YIELDING;
+    if (error->code == ERROR_FENCED && active)
+        attempt_supersede(core, attempt, ATTEMPT_FENCED);
+    attempt_advance(core, attempt);
+}
+
+static void swapped(struct core *core, struct query *query)
+{
+    struct attempt *attempt = query->owner;
+    if (!query->error.code) {
+        ledger_apply(&attempt->ledger, &attempt->job, query);
+        attempt->in_doubt = false;
+    } else if (query->in_doubt) {
+        attempt->in_doubt = attempt->needs_sweep = true;
+    } else if (query->error.code == ERROR_FENCED && attempt->in_doubt) {
+        /* It may be our own doubtful change that has arrived late. The next reload will tell. */
+        error_set(&query->error, ERROR_UNAVAILABLE, "the catalog changed under this attempt");
+    }
+    finish_recording(core, attempt, &query->error, query->in_doubt);
+}
+
+static void swap(struct core *core, struct attempt *attempt)
+{
+    struct change change;
+    change_begin(&change, &attempt->job, &attempt->ledger);
+    attempt->recorder->describe(core, attempt, &change);
+    emit_query(core, change_finish(&change), swapped, attempt);
+}
+
+static void reloaded(struct core *core, struct query *query)
+{
+    struct attempt *attempt = query->owner;
+    struct ledger ledger = {0};
+    struct error error;
+    if (!ledger_load(&ledger, query, &error)) {
+        finish_recording(core, attempt, &error, false);
+    } else if (!ledger.record || ledger.record->attempt != attempt->number) {
+        ledger_clear(&ledger);
+        error.code = ERROR_FENCED;
+        finish_recording(core, attempt, &error, false);
+    } else {
+        ledger_clear(&attempt->ledger);
+        attempt->ledger = ledger;
+        swap(core, attempt);
+    }
+}
+
+void attempt_record(struct core *core, struct attempt *attempt, const struct recorder *recorder)
+{
+    assert(!attempt->recorder);
+    attempt->recorder = recorder;
+    if (attempt->in_doubt)
+        emit_query(core, ledger_query(&attempt->job), reloaded, attempt);
+    else
+        swap(core, attempt);
+}

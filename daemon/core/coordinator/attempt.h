@@ -1,0 +1,107 @@
+/*
+ * One launch of a job, as its coordinator sees it. Handlers change its state and then call
+ * attempt_advance(), which starts whatever has become possible and frees the attempt at its end.
+ */
+#pragma once
+
+#include "daemon/core/bitset.h"
+#include "daemon/core/ledger.h"
+#include "daemon/core/state.h"
+
+enum attempt_state {
+    ATTEMPT_FORMING,
+    ATTEMPT_CLEARING, /* all have joined, and asked for a fresh start */
+    ATTEMPT_RUNNING,
+    ATTEMPT_YIELDING, /* superseded, but still committing what was fully handed over */
+    ATTEMPT_FENCED,   /* superseded; stays to say so until its ranks have gone */
+    ATTEMPT_FAILED,   /* never ran */
+};
+
+struct rank {
+    Pb__Presence__State presence;
+    uint32_t member, pid;
+    int64_t timeout_ms;
+    uint64_t next_save;
+};
+
+/* A node that has ranks of the attempt. The first is the chief's. */
+struct member {
+    uint64_t node;
+    char *name;
+};
+
+/* Who has arrived somewhere, among the ranks or the members, and how long the others may take. */
+struct roll {
+    struct bitset present;
+    int64_t since_ms, timeout_ms;
+};
+
+struct attempt;
+
+/* One change to the catalog: what it is, and what follows from it. */
+struct recorder {
+    void (*describe)(struct core *core, struct attempt *attempt, struct change *change);
+    /* `in_doubt`: it failed, but may have taken effect. */
+    void (*done)(struct core *core, struct attempt *attempt, const struct error *error,
+                 bool in_doubt);
+};
+
+struct attempt {
+    struct list in_core;
+    struct job job;
+    uint64_t number;
+    enum attempt_state state;
+    Pb__Join *terms; /* the chief's */
+
+    struct ledger ledger;
+    const struct recorder *recorder; /* of the change in flight */
+    bool in_doubt;                   /* the ledger may be behind the catalog */
+
+    struct rank *ranks;
+    struct member *members;
+    size_t member_count;
+    struct roll joined;
+    uint32_t gone;
+    struct error disagreement; /* dooms a forming attempt */
+
+    struct error refusal, shortage; /* see Standing in peer.proto */
+    uint64_t shortage_from;
+    bool moved; /* since the last tick */
+    int64_t disk_moved_ms;
+
+    struct list saves, failed_saves;
+    uint64_t next_save, last_id;
+    bool needs_sweep;
+    struct call *call;
+    uint64_t round;
+    struct list rejections;
+};
+
+/* Takes over the ledger, whose record names the new attempt. */
+struct attempt *attempt_new(struct core *core, const struct job *job, struct ledger *ledger,
+                            const Pb__Join *terms);
+struct attempt *attempt_find(struct core *core, const struct job *job, uint64_t number);
+void attempt_move(struct core *core, struct attempt *attempt, enum attempt_state state);
+/* May free the attempt. */
+void attempt_advance(struct core *core, struct attempt *attempt);
+
+void attempt_send(struct core *core, const struct attempt *attempt, uint64_t node,
+                  Pb__Peer *message);
+void attempt_broadcast(struct core *core, const struct attempt *attempt, Pb__Peer *message);
+/* Returns member_count for a node that is no member. */
+size_t attempt_member_index(const struct attempt *attempt, uint64_t node);
+bool attempt_has_rank(const struct attempt *attempt, uint32_t rank);
+bool attempt_is_superseded(const struct attempt *attempt);
+
+/* Why a save with this key cannot succeed. */
+bool attempt_accepts_save(const struct attempt *attempt, const Pb__SaveKey *key,
+                          struct error *error);
+void attempt_publish_standing(struct core *core, const struct attempt *attempt);
+/* NULL allows saves again. Neither has any effect once the attempt is superseded. */
+void attempt_refuse_saves(struct core *core, struct attempt *attempt, const struct error *refusal);
+
+/* Only while no other change is in flight. `done` is never called before this returns. */
+void attempt_record(struct core *core, struct attempt *attempt, const struct recorder *recorder);
+/* Moves to ATTEMPT_YIELDING or ATTEMPT_FENCED, and fails what can no longer succeed. */
+void attempt_supersede(struct core *core, struct attempt *attempt, enum attempt_state state);
+void attempt_set_fenced_error(const struct attempt *attempt, struct error *error);

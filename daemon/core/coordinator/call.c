@@ -1,0 +1,385 @@
+/*
+ * delete-backup is one swap, once all ranks have called it.
+ *
+ * restore tries checkpoints from the newest back. Each node verifies the parts that its ranks need.
+ * Damage on any node moves all to the one before, and is recorded so that the damaged checkpoint no
+ * longer counts as one of those kept. Any other trouble fails the call: falling back for a passing
+ * fault would throw away training.
+ */
+#include "daemon/core/coordinator/call.h"
+
+#include <inttypes.h>
+
+#include "daemon/core/coordinator/roll.h"
+#include "proto/text.h"
+
+enum call_state {
+    CALL_COLLECTING,
+    CALL_CHECKING,
+    CALL_DECIDED, /* waits for its turn to change the catalog */
+    CALL_RECORDING,
+};
+
+static const struct state_rule rules[] = {
+    [CALL_COLLECTING] = {"call collecting", STATE(CALL_CHECKING) | STATE(CALL_DECIDED)},
+    [CALL_CHECKING] = {"call checking", STATE(CALL_CHECKING) | STATE(CALL_DECIDED)},
+    [CALL_DECIDED] = {"call decided", STATE(CALL_RECORDING)},
+    [CALL_RECORDING] = {"call recording", STATE(CALL_CHECKING)},
+};
+
+struct call {
+    Pb__Call__WhatCase kind;
+    enum call_state state;
+    struct roll ranks, checkers;
+    struct error veto; /* the first rank's that brought a failure along */
+
+    struct numbers *wanted; /* parts, for each member */
+    size_t member_count;
+    bool names_shards;
+    uint32_t highest_named;
+    uint64_t candidate;
+    struct error damage; /* of the candidate */
+    char skipped[LIMIT_TEXT_BYTES];
+};
+
+static const char *name_of(Pb__Call__WhatCase kind)
+{
+    return kind == PB__CALL__WHAT_RESTORE ? "restore" : "delete_backup";
+}
+
+static void move(struct core *core, struct attempt *attempt, enum call_state state)
+{
+    attempt->call->state = state_move(core, &attempt->job, rules, attempt->call->state, state);
+}
+
+static void end(struct core *core, struct attempt *attempt, Pb__Outcome *outcome)
+{
+    struct call *call = attempt->call;
+    outcome->round = attempt->round++;
+    outcome->next_save = attempt->next_save;
+    if (!outcome->failure) {
+        for (uint32_t rank = 0; rank < attempt->terms->world_size; rank++)
+            attempt->ranks[rank].next_save = attempt->next_save;
+        attempt_refuse_saves(core, attempt, NULL);
+    }
+    attempt_broadcast(core, attempt, PEER(OUTCOME, outcome, outcome));
+
+    for (size_t i = 0; i < call->member_count; i++)
+        numbers_clear(&call->wanted[i]);
+    free(call->wanted);
+    roll_clear(&call->ranks);
+    roll_clear(&call->checkers);
+    free(call);
+    attempt->call = NULL;
+}
+
+static void end_in_failure(struct core *core, struct attempt *attempt, const struct error *error)
+{
+    emit_log(core, LOG_WARNING, &attempt->job, "%s failed: %s", name_of(attempt->call->kind),
+             error->text);
+    end(core, attempt, &(Pb__Outcome)MESSAGE(outcome, .failure = WIRE_ERROR(error)));
+}
+
+static bool is_deleted_already(const struct attempt *attempt)
+{
+    return attempt->ledger.record->finished && list_is_empty(&attempt->saves) &&
+           !attempt->in_doubt && !attempt_is_superseded(attempt);
+}
+
+void call_fail(struct core *core, struct attempt *attempt, const struct error *error)
+{
+    const struct call *call = attempt->call;
+    if (!call || call->state == CALL_RECORDING)
+        return;
+    /* Repeating a delete-backup is harmless, even when another rank has left since. */
+    if (call->kind == PB__CALL__WHAT_DELETE_BACKUP && error->code == ERROR_PEER_LOST &&
+        !call->veto.code && is_deleted_already(attempt))
+        end(core, attempt, &(Pb__Outcome)MESSAGE(outcome, .deleted = true));
+    else
+        end_in_failure(core, attempt, error);
+}
+
+static void end_restored(struct core *core, struct attempt *attempt,
+                         const Pb__Checkpoint *checkpoint)
+{
+    struct error note;
+    error_set(&note, ERROR_NONE, "restored checkpoint %" PRIu64 " at %s", checkpoint->id,
+              position_describe(checkpoint->position).text);
+    bool fell_back = attempt->call->skipped[0];
+    if (fell_back)
+        error_set(&note, ERROR_NONE, "%s, since %s", note.text, attempt->call->skipped);
+    emit_log(core, fell_back ? LOG_WARNING : LOG_INFO, &attempt->job, "%s", note.text);
+    end(core, attempt,
+        &(Pb__Outcome)MESSAGE(outcome, .restored = true, .warning = fell_back ? note.text : NULL));
+}
+
+static void note_skipped(struct call *call, const Pb__Checkpoint *checkpoint, const char *verdict,
+                         const char *reason)
+{
+    text_append(call->skipped, sizeof call->skipped, "%scheckpoint %" PRIu64 " at %s %s (%s)",
+                call->skipped[0] ? "; " : "", checkpoint->id,
+                position_describe(checkpoint->position).text, verdict, reason);
+}
+
+/* Shards of ranks that no longer exist are checked too, unless the ranks say which they need. */
+static void send_check(struct core *core, struct attempt *attempt, size_t member,
+                       Pb__CommitRecord *commit)
+{
+    const struct call *call = attempt->call;
+    uint64_t node = attempt->members[member].node;
+    struct bitset seen = bitset_make(part_of_shard(commit->checkpoint->world_size));
+    struct numbers parts = {0};
+    for (size_t i = 0; i < call->wanted[member].count; i++) {
+        uint32_t part = call->wanted[member].items[i];
+        if (part < seen.capacity && bitset_add(&seen, part))
+            numbers_add(&parts, part);
+    }
+    const Pb__Holding *held = call->names_shards ? NULL : commit_holding(commit, node);
+    for (size_t i = 0; held && i < held->n_parts; i++)
+        if (held->parts[i] >= part_of_shard(attempt->terms->world_size))
+            numbers_add(&parts, held->parts[i]);
+
+    Pb__Check check = MESSAGE(check, .round = attempt->round, .commit = commit,
+                              .n_parts = parts.count, .parts = parts.items);
+    attempt_send(core, attempt, node, PEER(CHECK, check, &check));
+    numbers_clear(&parts);
+    bitset_clear(&seen);
+}
+
+static Pb__CommitRecord *next_candidate(struct attempt *attempt)
+{
+    for (size_t i = attempt->ledger.count; i-- > 0;) {
+        Pb__CommitRecord *commit = attempt->ledger.commits[i];
+        if (commit->checkpoint->id >= attempt->call->candidate)
+            continue;
+        if (commit->condition != PB__CONDITION__REJECTED)
+            return commit;
+        note_skipped(attempt->call, commit->checkpoint, "was rejected", commit->reason);
+    }
+    return NULL;
+}
+
+static bool check_candidate(const struct call *call, const Pb__CommitRecord *commit,
+                            struct error *error)
+{
+    if (!commit)
+        return fail(error, ERROR_LOST,
+                    "this job was saved, but no checkpoint is usable; to start over, join with "
+                    "fresh=True or run `epochctl delete-backup`; %s",
+                    call->skipped);
+    return checkpoint_has_shard(commit->checkpoint, call->highest_named, error);
+}
+
+static void try_next_candidate(struct core *core, struct attempt *attempt)
+{
+    struct call *call = attempt->call;
+    Pb__CommitRecord *commit = next_candidate(attempt);
+    struct error error;
+    if (!check_candidate(call, commit, &error)) {
+        end_in_failure(core, attempt, &error);
+        return;
+    }
+    move(core, attempt, CALL_CHECKING);
+    call->candidate = commit->checkpoint->id;
+    roll_clear(&call->checkers);
+    call->checkers = roll_of_members(core, attempt, &call->ranks);
+    for (size_t i = 0; i < attempt->member_count; i++)
+        send_check(core, attempt, i, commit);
+}
+
+/* Goes on from the verdict on the candidate. */
+static void follow_verdict(struct core *core, struct attempt *attempt)
+{
+    struct call *call = attempt->call;
+    const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, call->candidate);
+    if (commit && !call->damage.code) {
+        end_restored(core, attempt, commit->checkpoint);
+        return;
+    }
+    if (commit)
+        note_skipped(call, commit->checkpoint, "is damaged", call->damage.text);
+    try_next_candidate(core, attempt);
+}
+
+static Pb__Condition verdict_of(const struct call *call)
+{
+    return call->damage.code ? PB__CONDITION__DAMAGED : PB__CONDITION__GOOD;
+}
+
+void call_checked(struct core *core, struct attempt *attempt, uint64_t sender,
+                  const Pb__Checked *checked)
+{
+    struct call *call = attempt->call;
+    if (!call || call->state != CALL_CHECKING || checked->round != attempt->round ||
+        checked->id != call->candidate || !roll_add_member(core, &call->checkers, attempt, sender))
+        return;
+
+    message_to_error(checked->failure, &call->damage);
+    if (call->damage.code && call->damage.code != ERROR_LOST) {
+        error_set(&call->damage, call->damage.code, "cannot read checkpoint %" PRIu64 " now: %s",
+                  call->candidate, call->damage.text);
+        end_in_failure(core, attempt, &call->damage);
+        return;
+    }
+    if (!call->damage.code && !bitset_is_full(&call->checkers.present))
+        return;
+
+    /* Only a check of every part can clear a checkpoint's name. */
+    const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, call->candidate);
+    if (commit && commit->condition != verdict_of(call) &&
+        (call->damage.code || !call->names_shards))
+        move(core, attempt, CALL_DECIDED);
+    else
+        follow_verdict(core, attempt);
+}
+
+static void describe_verdict(struct core *core, struct attempt *attempt, struct change *change)
+{
+    (void)core;
+    struct call *call = attempt->call;
+    const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, call->candidate);
+    if (commit && commit->condition != PB__CONDITION__REJECTED)
+        change_set_condition(change, commit, verdict_of(call),
+                             call->damage.code ? call->damage.text : "");
+}
+
+/* The note is a nicety: a full disk must not stand between a job and its checkpoint. */
+static void verdict_recorded(struct core *core, struct attempt *attempt, const struct error *error,
+                             bool in_doubt)
+{
+    (void)in_doubt;
+    if (error->code == ERROR_FENCED)
+        end_in_failure(core, attempt, error);
+    else
+        follow_verdict(core, attempt);
+}
+
+static void describe_deletion(struct core *core, struct attempt *attempt, struct change *change)
+{
+    (void)core;
+    (void)attempt;
+    change_delete_backup(change);
+    change->record.finished = true;
+}
+
+static void deleted(struct core *core, struct attempt *attempt, const struct error *error,
+                    bool in_doubt)
+{
+    (void)in_doubt;
+    if (error->code) {
+        end_in_failure(core, attempt, error);
+        return;
+    }
+    emit_log(core, LOG_INFO, &attempt->job, "finished, and deleted its backup");
+    end(core, attempt, &(Pb__Outcome)MESSAGE(outcome, .deleted = true));
+}
+
+void call_advance(struct core *core, struct attempt *attempt)
+{
+    static const struct recorder verdict = {describe_verdict, verdict_recorded};
+    static const struct recorder deletion = {describe_deletion, deleted};
+    const struct call *call = attempt->call;
+    /* Saves and rejections come first: the call must see their results. */
+    if (!call || attempt->recorder || !list_is_empty(&attempt->saves))
+        return;
+
+    bool restoring = call->kind == PB__CALL__WHAT_RESTORE;
+    if (call->state == CALL_COLLECTING && bitset_is_full(&call->ranks.present)) {
+        if (call->veto.code) {
+            end_in_failure(core, attempt, &call->veto);
+        } else if (!restoring) {
+            move(core, attempt, CALL_DECIDED);
+        } else if (attempt->ledger.count == 0) {
+            end(core, attempt, &(Pb__Outcome)PB__OUTCOME__INIT);
+        } else {
+            try_next_candidate(core, attempt);
+        }
+    }
+    if (attempt->call && attempt->call->state == CALL_DECIDED) {
+        move(core, attempt, CALL_RECORDING);
+        attempt_record(core, attempt, restoring ? &verdict : &deletion);
+    }
+}
+
+static struct call *begin_call(const struct attempt *attempt, Pb__Call__WhatCase kind)
+{
+    struct call *call = memory_new(struct call);
+    call->kind = kind;
+    call->ranks = roll_make(attempt->terms->world_size);
+    call->member_count = attempt->member_count;
+    call->wanted = memory_zeroed(call->member_count, sizeof(struct numbers));
+    call->candidate = UINT64_MAX;
+    return call;
+}
+
+static void note_wanted(struct attempt *attempt, uint32_t rank, const Pb__Restore *restore)
+{
+    struct call *call = attempt->call;
+    struct numbers *wanted = &call->wanted[attempt->ranks[rank].member];
+    numbers_add(wanted, CHIEF_PART);
+    if (!restore->names_shards)
+        numbers_add(wanted, part_of_shard(rank));
+    call->names_shards |= restore->names_shards;
+    for (size_t i = 0; i < restore->n_shards; i++) {
+        numbers_add(wanted, part_of_shard(restore->shards[i]));
+        if (restore->shards[i] > call->highest_named)
+            call->highest_named = restore->shards[i];
+    }
+}
+
+static bool can_complete(const struct attempt *attempt, const Pb__Call *arrival,
+                         struct error *error)
+{
+    if (attempt_is_superseded(attempt) || attempt->gone) {
+        *error = attempt_is_superseded(attempt) ? attempt->refusal : attempt->shortage;
+        return false;
+    }
+    if (arrival->what_case != attempt->call->kind)
+        return fail(error, ERROR_MISMATCH,
+                    "rank %" PRIu32 " calls %s while another calls %s; all ranks must make the "
+                    "same calls",
+                    arrival->rank, name_of(arrival->what_case), name_of(attempt->call->kind));
+    return true;
+}
+
+void call_arrive(struct core *core, struct attempt *attempt, const Pb__Call *arrival)
+{
+    /* A rank whose round is over has been told so by its node. */
+    if (!attempt_has_rank(attempt, arrival->rank) || arrival->round != attempt->round ||
+        arrival->what_case == PB__CALL__WHAT__NOT_SET)
+        return;
+    if (!attempt->call)
+        attempt->call = begin_call(attempt, arrival->what_case);
+
+    bool restoring = arrival->what_case == PB__CALL__WHAT_RESTORE;
+    if (!attempt->call->veto.code)
+        message_to_error(restoring ? arrival->restore->failure : arrival->delete_backup->failure,
+                         &attempt->call->veto);
+    struct error error;
+    if (!can_complete(attempt, arrival, &error))
+        call_fail(core, attempt, &error);
+    else if (roll_add_rank(core, &attempt->call->ranks, attempt, arrival->rank) && restoring)
+        note_wanted(attempt, arrival->rank, arrival->restore);
+}
+
+static bool is_on_time(const struct core *core, const struct attempt *attempt, struct error *error)
+{
+    const struct call *call = attempt->call;
+    if (call->state == CALL_CHECKING)
+        return roll_awaits_members(core, &call->checkers, attempt, "verify a checkpoint", error);
+    if (bitset_is_full(&call->ranks.present))
+        return true;
+    /* A rank that is still waiting for its saves to reach the disk is not late. */
+    if (core->now.steady_ms - attempt->disk_moved_ms < call->ranks.timeout_ms)
+        return true;
+    return roll_awaits_ranks(
+        core, &call->ranks, attempt,
+        call->kind == PB__CALL__WHAT_RESTORE ? "call restore" : "call delete_backup", error);
+}
+
+void call_tick(struct core *core, struct attempt *attempt)
+{
+    struct error error;
+    if (attempt->call && !is_on_time(core, attempt, &error))
+        end_in_failure(core, attempt, &error);
+}

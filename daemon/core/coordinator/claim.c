@@ -1,0 +1,173 @@
+/*
+ * Read the ledger; ask the coordinator of the current attempt to yield; read again, since it may
+ * have committed more; swap in the next attempt number. Asking is a courtesy, which spares a live
+ * launch and lets a dead one's last save finish. Safety rests on the swap alone, so a coordinator
+ * that does not answer is passed over, and a swap that loses a race starts again from the top.
+ */
+#include "daemon/core/coordinator/claim.h"
+
+#include <inttypes.h>
+
+#include "daemon/core/coordinator/muster.h"
+
+struct claim {
+    struct list in_core;
+    uint64_t id;
+    struct job job;
+    uint64_t session;
+    Pb__Enlist *chief;
+    struct ledger ledger;
+    uint64_t yielded; /* the last attempt that was asked, and gave way */
+    bool asking;
+    int64_t heard_ms, asked_ms;
+};
+
+static void read_ledger(struct core *core, struct claim *claim);
+
+static void free_claim(struct claim *claim)
+{
+    list_remove(&claim->in_core);
+    ledger_clear(&claim->ledger);
+    message_free(claim->chief);
+    free(claim);
+}
+
+static void answer_and_free(struct core *core, struct claim *claim, const struct error *error)
+{
+    Pb__Answer answer = MESSAGE(answer, .session = claim->session, .failure = WIRE_ERROR(error));
+    emit_to_peer(core, core->settings.node, &claim->job, 0, PEER(ANSWER, answer, &answer));
+    free_claim(claim);
+}
+
+static void swapped(struct core *core, struct query *query)
+{
+    struct claim *claim = query->owner;
+    if (query->error.code == ERROR_FENCED) {
+        read_ledger(core, claim);
+    } else if (query->error.code) {
+        answer_and_free(core, claim, &query->error);
+    } else if (claim->chief) {
+        ledger_apply(&claim->ledger, &claim->job, query);
+        muster_begin(core, attempt_new(core, &claim->job, &claim->ledger, claim->chief->join),
+                     claim->chief);
+        free_claim(claim);
+    } else {
+        emit_log(core, LOG_NOTICE, &claim->job, "an operator deleted the backup");
+        answer_and_free(core, claim, NULL);
+    }
+}
+
+static void swap(struct core *core, struct claim *claim)
+{
+    struct change change;
+    change_begin(&change, &claim->job, &claim->ledger);
+    change.record.attempt++;
+    change.record.coordinator = core->settings.node;
+    change.record.coordinator_name = (char *)core->settings.node_name;
+    if (claim->chief) {
+        change.record.world_size = claim->chief->join->world_size;
+        change.record.started_ms = core->now.unix_ms;
+    } else {
+        change_delete_backup(&change);
+    }
+    emit_query(core, change_finish(&change), swapped, claim);
+}
+
+static void ask_to_yield(struct core *core, struct claim *claim)
+{
+    const Pb__JobRecord *record = claim->ledger.record;
+    Pb__Yield yield = MESSAGE(yield, .claim = claim->id,
+                              .launch_id = claim->chief ? claim->chief->join->launch_id : "");
+    emit_to_peer(core, record->coordinator, &claim->job, record->attempt,
+                 PEER(YIELD, yield, &yield));
+}
+
+static bool may_claim(const struct claim *claim, struct error *error)
+{
+    if (claim->chief)
+        return record_accepts(claim->ledger.record, claim->chief->join, error);
+    return ledger_exists(&claim->ledger, &claim->job, error);
+}
+
+static void ledger_read(struct core *core, struct query *query)
+{
+    struct claim *claim = query->owner;
+    struct error error;
+    if (!ledger_load(&claim->ledger, query, &error) || !may_claim(claim, &error)) {
+        answer_and_free(core, claim, &error);
+    } else if (claim->ledger.record && claim->ledger.record->attempt != claim->yielded) {
+        claim->asking = true;
+        claim->heard_ms = claim->asked_ms = core->now.steady_ms;
+        ask_to_yield(core, claim);
+    } else {
+        swap(core, claim);
+    }
+}
+
+static void read_ledger(struct core *core, struct claim *claim)
+{
+    emit_query(core, ledger_query(&claim->job), ledger_read, claim);
+}
+
+void claim_begin(struct core *core, const struct job *job, uint64_t session,
+                 const Pb__Enlist *chief)
+{
+    /* The session is about to be told so. */
+    if (core->stopping)
+        return;
+    struct claim *claim = memory_new(struct claim);
+    claim->id = ++core->last_serial;
+    claim->job = *job;
+    claim->session = session;
+    claim->chief = chief ? message_copy(chief) : NULL;
+    list_append(&core->claims, &claim->in_core);
+    read_ledger(core, claim);
+}
+
+static void take_over(struct core *core, struct claim *claim)
+{
+    claim->asking = false;
+    claim->yielded = claim->ledger.record->attempt;
+    read_ledger(core, claim);
+}
+
+void claim_answered(struct core *core, uint64_t attempt, const Pb__YieldAnswer *answer)
+{
+    list_each (struct claim, claim, &core->claims, in_core) {
+        if (claim->id != answer->claim || !claim->asking ||
+            claim->ledger.record->attempt != attempt)
+            continue;
+        struct error error;
+        message_to_error(answer->failure, &error);
+        claim->heard_ms = core->now.steady_ms;
+        if (error.code)
+            answer_and_free(core, claim, &error);
+        else if (!answer->finishing)
+            take_over(core, claim);
+    }
+}
+
+static void tick(struct core *core, struct claim *claim)
+{
+    const Pb__JobRecord *record = claim->ledger.record;
+    int64_t now_ms = core->now.steady_ms;
+    if (now_ms - claim->heard_ms >= CORE_SILENCE_MS) {
+        take_over(core, claim);
+    } else if (claim->chief && now_ms - claim->asked_ms >= claim->chief->join->timeout_ms) {
+        struct error error;
+        error_set(&error, ERROR_TIMEOUT,
+                  "waited %g s for attempt %" PRIu64 " on node %s to commit what it was handed",
+                  (double)claim->chief->join->timeout_ms / 1000, record->attempt,
+                  record->coordinator_name);
+        answer_and_free(core, claim, &error);
+    } else {
+        ask_to_yield(core, claim);
+    }
+}
+
+void claims_tick(struct core *core)
+{
+    list_each (struct claim, claim, &core->claims, in_core)
+        if (claim->asking)
+            tick(core, claim);
+}

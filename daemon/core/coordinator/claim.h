@@ -1,0 +1,10 @@
+/* Becoming a job's one writer, for a new launch or for an operator's delete-backup. */
+#pragma once
+
+#include "daemon/core/state.h"
+
+/* `chief` is NULL for an operator. The session, which is on this node, gets an Answer. */
+void claim_begin(struct core *core, const struct job *job, uint64_t session,
+                 const Pb__Enlist *chief);
+void claim_answered(struct core *core, uint64_t attempt, const Pb__YieldAnswer *answer);
+void claims_tick(struct core *core);

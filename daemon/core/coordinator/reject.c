@@ -1,0 +1,80 @@
+#include "daemon/core/coordinator/reject.h"
+
+#include <inttypes.h>
+
+#include "daemon/core/coordinator/save.h"
+
+struct rejection {
+    struct list link;
+    uint64_t sender;
+    Pb__Rejection *message;
+};
+
+void rejections_add(struct attempt *attempt, uint64_t sender, const Pb__Rejection *message)
+{
+    struct rejection *rejection = memory_new(struct rejection);
+    rejection->sender = sender;
+    rejection->message = message_copy(message);
+    list_append(&attempt->rejections, &rejection->link);
+}
+
+static struct rejection *first_rejection(struct attempt *attempt)
+{
+    return list_first(&attempt->rejections, struct rejection, link);
+}
+
+static void answer(struct core *core, struct attempt *attempt, struct rejection *rejection,
+                   const struct error *error)
+{
+    Pb__Answer answer =
+        MESSAGE(answer, .session = rejection->message->session, .failure = WIRE_ERROR(error));
+    attempt_send(core, attempt, rejection->sender, PEER(ANSWER, answer, &answer));
+    list_remove(&rejection->link);
+    message_free(rejection->message);
+    free(rejection);
+}
+
+static void describe_rejection(struct core *core, struct attempt *attempt, struct change *change)
+{
+    (void)core;
+    const Pb__Reject *reject = first_rejection(attempt)->message->reject;
+    const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, reject->id);
+    if (commit)
+        change_set_condition(change, commit, PB__CONDITION__REJECTED, reject->reason);
+}
+
+static void rejected(struct core *core, struct attempt *attempt, const struct error *error,
+                     bool in_doubt)
+{
+    (void)in_doubt;
+    struct rejection *rejection = first_rejection(attempt);
+    const Pb__Rejection *message = rejection->message;
+    if (!error->code) {
+        struct error refusal;
+        error_set(&refusal, ERROR_INVALID,
+                  "rank %" PRIu32 " rejected checkpoint %" PRIu64
+                  ", so all ranks must restore again; its reason: %s",
+                  message->rank, message->reject->id, message->reject->reason);
+        emit_log(core, LOG_WARNING, &attempt->job, "%s", refusal.text);
+        attempt_refuse_saves(core, attempt, &refusal);
+        saves_fail_refused(core, attempt);
+    }
+    answer(core, attempt, rejection, error);
+}
+
+void rejections_advance(struct core *core, struct attempt *attempt)
+{
+    static const struct recorder recorder = {describe_rejection, rejected};
+    list_each (struct rejection, rejection, &attempt->rejections, link) {
+        if (attempt->recorder)
+            return;
+        const Pb__CommitRecord *commit =
+            ledger_find(&attempt->ledger, rejection->message->reject->id);
+        if (attempt_is_superseded(attempt))
+            answer(core, attempt, rejection, &attempt->refusal);
+        else if (commit && commit->condition == PB__CONDITION__REJECTED)
+            answer(core, attempt, rejection, NULL); /* another rank was quicker */
+        else
+            attempt_record(core, attempt, &recorder);
+    }
+}

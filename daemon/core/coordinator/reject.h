@@ -1,0 +1,7 @@
+/* Any rank may set a checkpoint aside for good. All ranks must then restore again. */
+#pragma once
+
+#include "daemon/core/coordinator/attempt.h"
+
+void rejections_add(struct attempt *attempt, uint64_t sender, const Pb__Rejection *rejection);
+void rejections_advance(struct core *core, struct attempt *attempt);

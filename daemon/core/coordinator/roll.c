@@ -1,0 +1,99 @@
+#include "daemon/core/coordinator/roll.h"
+
+#include <inttypes.h>
+
+#include "proto/text.h"
+
+enum {
+    NAMED_ABSENTEES = 4
+};
+
+struct roll roll_make(size_t size)
+{
+    return (struct roll){.present = bitset_make(size), .timeout_ms = INT64_MAX};
+}
+
+void roll_clear(struct roll *roll)
+{
+    bitset_clear(&roll->present);
+}
+
+bool roll_add_rank(struct core *core, struct roll *roll, const struct attempt *attempt,
+                   uint32_t rank)
+{
+    roll->since_ms = core->now.steady_ms;
+    if (attempt->ranks[rank].timeout_ms < roll->timeout_ms)
+        roll->timeout_ms = attempt->ranks[rank].timeout_ms;
+    return bitset_add(&roll->present, rank);
+}
+
+struct roll roll_of_members(struct core *core, const struct attempt *attempt,
+                            const struct roll *ranks)
+{
+    struct roll roll = roll_make(attempt->member_count);
+    roll.since_ms = core->now.steady_ms;
+    roll.timeout_ms = ranks->timeout_ms;
+    return roll;
+}
+
+bool roll_add_member(struct core *core, struct roll *roll, const struct attempt *attempt,
+                     uint64_t node)
+{
+    size_t index = attempt_member_index(attempt, node);
+    if (index >= roll->present.capacity || !bitset_add(&roll->present, index))
+        return false;
+    roll->since_ms = core->now.steady_ms;
+    return true;
+}
+
+struct rank_text rank_describe(const struct attempt *attempt, uint32_t rank)
+{
+    const struct rank *known = &attempt->ranks[rank];
+    struct rank_text out;
+    text_format(out.text, sizeof out.text, "rank %" PRIu32, rank);
+    if (known->presence != PB__PRESENCE__STATE__ABSENT)
+        text_append(out.text, sizeof out.text, " (pid %" PRIu32 " on node %s%s)", known->pid,
+                    attempt->members[known->member].name,
+                    known->presence == PB__PRESENCE__STATE__SILENT ? ", silent" : "");
+    return out;
+}
+
+static struct rank_text describe_member(const struct attempt *attempt, uint32_t index)
+{
+    struct rank_text out;
+    text_format(out.text, sizeof out.text, "node %s", attempt->members[index].name);
+    return out;
+}
+
+static bool time_out(const struct roll *roll, const struct attempt *attempt,
+                     struct rank_text (*describe)(const struct attempt *, uint32_t),
+                     const char *task, struct error *error)
+{
+    char names[LIMIT_TEXT_BYTES] = "";
+    size_t absent = roll->present.capacity - roll->present.count;
+    size_t named = 0;
+    for (uint32_t i = 0; named < absent && named < NAMED_ABSENTEES; i++)
+        if (!bitset_has(&roll->present, i))
+            text_append(names, sizeof names, "%s%s", named++ ? ", " : "",
+                        describe(attempt, i).text);
+    if (named < absent)
+        text_append(names, sizeof names, " and %zu more", absent - named);
+    return fail(error, ERROR_TIMEOUT, "waited %g s for %s to %s", (double)roll->timeout_ms / 1000,
+                names, task);
+}
+
+bool roll_awaits_ranks(const struct core *core, const struct roll *roll,
+                       const struct attempt *attempt, const char *task, struct error *error)
+{
+    return core->now.steady_ms - roll->since_ms < roll->timeout_ms ||
+           time_out(roll, attempt, rank_describe, task, error);
+}
+
+bool roll_awaits_members(const struct core *core, const struct roll *roll,
+                         const struct attempt *attempt, const char *task, struct error *error)
+{
+    /* Reports of progress come a tick apart, which must not count against a short timeout. */
+    return core->now.steady_ms - roll->since_ms < roll->timeout_ms ||
+           core->now.steady_ms - attempt->disk_moved_ms < roll->timeout_ms + TICK_MS ||
+           time_out(roll, attempt, describe_member, task, error);
+}

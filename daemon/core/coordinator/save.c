@@ -1,0 +1,363 @@
+/*
+ * A save collects an offer from each rank. Then it waits its turn, in the order in which the chief
+ * offered: one save at a time is written, by all its nodes at once. When each has voted, one swap
+ * commits it and prunes what it replaces. Until that swap any failure ends the save, for all ranks.
+ */
+#include "daemon/core/coordinator/save.h"
+
+#include <inttypes.h>
+
+#include "daemon/core/coordinator/roll.h"
+#include "daemon/core/retention.h"
+#include "proto/protocol.h"
+
+enum {
+    /* The rest of a swap's edits are the new commit and the job's record. */
+    MAX_PRUNED = QUERY_MAX_EDITS - 2,
+    REMEMBERED_FAILURES = 2 * LIMIT_SAVES_IN_FLIGHT,
+};
+
+enum save_state {
+    SAVE_COLLECTING,
+    SAVE_QUEUED,
+    SAVE_WRITING,
+    SAVE_WRITTEN,
+    SAVE_RECORDING,
+};
+
+static const struct state_rule rules[] = {
+    [SAVE_COLLECTING] = {"save collecting", STATE(SAVE_QUEUED)},
+    [SAVE_QUEUED] = {"save queued", STATE(SAVE_WRITING)},
+    [SAVE_WRITING] = {"save writing", STATE(SAVE_WRITTEN)},
+    [SAVE_WRITTEN] = {"save written", STATE(SAVE_RECORDING)},
+    [SAVE_RECORDING] = {"save recording", 0},
+};
+
+struct save {
+    struct list link;
+    enum save_state state;
+    Pb__Offer *first, *chief;
+    bool all_snapshots;
+    struct roll ranks, voters;
+
+    Pb__Checkpoint checkpoint; /* borrows from the chief's offer */
+    uint64_t bytes;
+    Pb__Holding **holdings;
+    size_t holding_count;
+    Pb__Pruned **pruned;
+    size_t pruned_count;
+};
+
+/* For ranks that arrive after a save has failed. */
+struct failed_save {
+    struct list link;
+    uint64_t number;
+    struct error error;
+};
+
+static void move(struct core *core, struct attempt *attempt, struct save *save,
+                 enum save_state state)
+{
+    save->state = state_move(core, &attempt->job, rules, save->state, state);
+}
+
+static void free_save(struct save *save)
+{
+    for (size_t i = 0; i < save->holding_count; i++)
+        message_free(save->holdings[i]);
+    for (size_t i = 0; i < save->pruned_count; i++)
+        message_free(save->pruned[i]);
+    free(save->holdings);
+    free(save->pruned);
+    roll_clear(&save->ranks);
+    roll_clear(&save->voters);
+    message_free(save->first);
+    message_free(save->chief);
+    list_remove(&save->link);
+    free(save);
+}
+
+static void settle(struct core *core, struct attempt *attempt, struct save *save,
+                   Pb__Settle *message)
+{
+    message->key = save->first->key;
+    attempt_broadcast(core, attempt, PEER(SETTLE, settle, message));
+    free_save(save);
+}
+
+static void forget_failure(struct failed_save *failed)
+{
+    list_remove(&failed->link);
+    free(failed);
+}
+
+void saves_forget_failures(struct attempt *attempt)
+{
+    list_each (struct failed_save, failed, &attempt->failed_saves, link)
+        forget_failure(failed);
+}
+
+static void remember_failure(struct attempt *attempt, uint64_t number, const struct error *error)
+{
+    if (list_length(&attempt->failed_saves) == REMEMBERED_FAILURES)
+        forget_failure(list_first(&attempt->failed_saves, struct failed_save, link));
+    struct failed_save *failed = memory_new(struct failed_save);
+    failed->number = number;
+    failed->error = *error;
+    list_append(&attempt->failed_saves, &failed->link);
+}
+
+static void fail_save(struct core *core, struct attempt *attempt, struct save *save,
+                      const struct error *cause, bool in_doubt)
+{
+    struct error error;
+    error_set(&error, cause->code, "the save at %s %s: %s",
+              position_describe(save->first->position).text,
+              in_doubt ? "could not be confirmed" : "failed", cause->text);
+    emit_log(core, LOG_WARNING, &attempt->job, "%s", error.text);
+    if (save->state == SAVE_COLLECTING && !save->first->key->alone)
+        remember_failure(attempt, save->first->key->number, &error);
+    Pb__Settle message = MESSAGE(settle, .failure = WIRE_ERROR(&error), .in_doubt = in_doubt);
+    settle(core, attempt, save, &message);
+}
+
+void saves_fail_refused(struct core *core, struct attempt *attempt)
+{
+    list_each (struct save, save, &attempt->saves, link) {
+        struct error error;
+        if (save->state == SAVE_COLLECTING &&
+            !attempt_accepts_save(attempt, save->first->key, &error))
+            fail_save(core, attempt, save, &error, false);
+    }
+}
+
+void saves_fail_all(struct core *core, struct attempt *attempt, const struct error *error)
+{
+    list_each (struct save, save, &attempt->saves, link)
+        fail_save(core, attempt, save, error, false);
+}
+
+static void answer_latecomer(struct core *core, struct attempt *attempt, uint64_t sender,
+                             const Pb__Offer *offer)
+{
+    struct error error;
+    error_set(&error, ERROR_TIMEOUT, "the other ranks gave up the save at %s long ago",
+              position_describe(offer->position).text);
+    list_each (struct failed_save, failed, &attempt->failed_saves, link)
+        if (failed->number == offer->key->number)
+            error = failed->error;
+    Pb__Settle message = MESSAGE(settle, .key = offer->key, .failure = WIRE_ERROR(&error));
+    attempt_send(core, attempt, sender, PEER(SETTLE, settle, &message));
+}
+
+/* Returns NULL for a save that is over. */
+static struct save *open_save(struct attempt *attempt, const Pb__Offer *offer)
+{
+    const Pb__SaveKey *key = offer->key;
+    list_each (struct save, save, &attempt->saves, link)
+        if (save_key_equal(save->first->key, key))
+            return save;
+    if (!key->alone && key->number < attempt->next_save)
+        return NULL;
+    if (!key->alone)
+        attempt->next_save = key->number + 1;
+
+    struct save *save = memory_new(struct save);
+    save->first = message_copy(offer);
+    save->all_snapshots = true;
+    save->ranks = roll_make(attempt->terms->world_size);
+    list_append(&attempt->saves, &save->link);
+    return save;
+}
+
+static bool check_offer(const struct attempt *attempt, const struct save *save,
+                        const Pb__Offer *offer, struct error *error)
+{
+    if (!attempt_accepts_save(attempt, offer->key, error))
+        return false;
+    message_to_error(offer->failure, error);
+    if (error->code)
+        return fail(error, error->code, "on rank %" PRIu32 ", %s", offer->rank, error->text);
+    if (!position_equal(offer->position, save->first->position))
+        return fail(error, ERROR_MISMATCH,
+                    "rank %" PRIu32 " saves %s, but rank %" PRIu32 " saves %s; all ranks must "
+                    "make the same saves",
+                    save->first->rank, position_describe(save->first->position).text, offer->rank,
+                    position_describe(offer->position).text);
+    return true;
+}
+
+void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
+                 const Pb__Offer *offer)
+{
+    if (!attempt_has_rank(attempt, offer->rank))
+        return;
+    if (!offer->key->alone)
+        attempt->ranks[offer->rank].next_save = offer->key->number + 1;
+    struct save *save = open_save(attempt, offer);
+    if (!save) {
+        answer_latecomer(core, attempt, sender, offer);
+        return;
+    }
+    if (!roll_add_rank(core, &save->ranks, attempt, offer->rank))
+        return;
+
+    struct error error;
+    if (!check_offer(attempt, save, offer, &error)) {
+        fail_save(core, attempt, save, &error, false);
+        return;
+    }
+    save->all_snapshots &= offer->snapshot;
+    if (offer->rank == 0) {
+        save->chief = message_copy(offer);
+        list_remove(&save->link);
+        list_append(&attempt->saves, &save->link);
+    }
+    if (save->chief && (offer->key->alone || bitset_is_full(&save->ranks.present)))
+        move(core, attempt, save, SAVE_QUEUED);
+}
+
+/* Only saves that the chief has offered have a place in the order. */
+static struct save *first_in_order(struct attempt *attempt)
+{
+    list_each (struct save, save, &attempt->saves, link)
+        if (save->chief)
+            return save;
+    return NULL;
+}
+
+static void begin_writing(struct core *core, struct attempt *attempt, struct save *save)
+{
+    const Pb__Offer *chief = save->chief;
+    move(core, attempt, save, SAVE_WRITING);
+    save->checkpoint = (Pb__Checkpoint)MESSAGE(
+        checkpoint, .id = ++attempt->last_id, .attempt = attempt->number, .series = BACKUP_SERIES,
+        .position = chief->position, .n_metrics = chief->n_metrics, .metrics = chief->metrics,
+        .world_size = attempt->terms->world_size, .created_ms = core->now.unix_ms,
+        .fingerprint = attempt->terms->fingerprint);
+    save->voters = roll_of_members(core, attempt, &save->ranks);
+
+    Pb__Write write = MESSAGE(write, .key = chief->key, .checkpoint = &save->checkpoint,
+                              .chief_files = chief->chief_files);
+    for (size_t i = 0; i < attempt->member_count; i++) {
+        if (i == 0 || !chief->key->alone)
+            attempt_send(core, attempt, attempt->members[i].node, PEER(WRITE, write, &write));
+        else
+            bitset_add(&save->voters.present, i);
+    }
+}
+
+void saves_vote(struct core *core, struct attempt *attempt, uint64_t sender, const Pb__Vote *vote)
+{
+    struct save *save = first_in_order(attempt);
+    if (!save || save->state != SAVE_WRITING || save->checkpoint.id != vote->id ||
+        !roll_add_member(core, &save->voters, attempt, sender))
+        return;
+    struct error error;
+    message_to_error(vote->failure, &error);
+    if (error.code) {
+        fail_save(core, attempt, save, &error, false);
+        return;
+    }
+
+    Pb__Holding holding =
+        MESSAGE(holding, .node = sender, .n_parts = vote->n_parts, .parts = vote->parts,
+                .node_name = attempt->members[attempt_member_index(attempt, sender)].name);
+    if (vote->n_parts)
+        array_append(save->holdings, save->holding_count, message_copy(&holding));
+    save->bytes += vote->bytes;
+    if (bitset_is_full(&save->voters.present))
+        move(core, attempt, save, SAVE_WRITTEN);
+}
+
+static void describe_commit(struct core *core, struct attempt *attempt, struct change *change)
+{
+    (void)core;
+    struct save *save = first_in_order(attempt);
+    Pb__CommitRecord commit =
+        MESSAGE(commit_record, .format = RECORD_FORMAT, .checkpoint = &save->checkpoint,
+                .bytes = save->bytes, .reason = "", .n_holdings = save->holding_count,
+                .holdings = save->holdings);
+    change_put(change, &commit);
+    change->record.last_id = save->checkpoint.id;
+    change->record.fingerprint = save->checkpoint.fingerprint;
+    change->record.finished = false;
+
+    Pb__CommitRecord *old[MAX_PRUNED];
+    size_t count = retention_prune(&attempt->ledger, attempt->terms->keep, old, MAX_PRUNED);
+    for (size_t i = 0; i < count; i++) {
+        const Pb__Checkpoint *checkpoint = old[i]->checkpoint;
+        Pb__Pruned pruned = MESSAGE(pruned, .id = checkpoint->id, .attempt = checkpoint->attempt);
+        array_append(save->pruned, save->pruned_count, message_copy(&pruned));
+        change_delete(change, old[i]);
+    }
+}
+
+static void committed(struct core *core, struct attempt *attempt, const struct error *error,
+                      bool in_doubt)
+{
+    struct save *save = first_in_order(attempt);
+    if (error->code) {
+        fail_save(core, attempt, save, error, in_doubt);
+        return;
+    }
+    const Pb__Checkpoint *checkpoint = &save->checkpoint;
+    emit_log(core, LOG_INFO, &attempt->job,
+             "committed checkpoint %" PRIu64 " at %s, %" PRIu64 " bytes", checkpoint->id,
+             position_describe(checkpoint->position).text, save->bytes);
+    Pb__Commit commit = MESSAGE(commit, .id = checkpoint->id, .position = checkpoint->position);
+    Pb__Settle message = MESSAGE(settle, .commit = &commit, .n_pruned = save->pruned_count,
+                                 .pruned = save->pruned, .sweep = attempt->needs_sweep);
+    attempt->needs_sweep = false;
+    settle(core, attempt, save, &message);
+}
+
+/* A snapshot that is still waiting for the disk is of no use once a newer one is whole. */
+static void replace_outrun_snapshots(struct core *core, struct attempt *attempt)
+{
+    struct save *older = NULL;
+    list_each (struct save, save, &attempt->saves, link) {
+        if (!save->chief)
+            continue;
+        bool replaceable = save->state == SAVE_QUEUED && save->all_snapshots;
+        if (older && replaceable && older->chief->key->alone == save->chief->key->alone) {
+            emit_log(core, LOG_INFO, &attempt->job,
+                     "the disk is behind: a newer snapshot replaces that at %s",
+                     position_describe(older->chief->position).text);
+            settle(core, attempt, older, &(Pb__Settle)PB__SETTLE__INIT);
+        }
+        older = replaceable ? save : NULL;
+    }
+}
+
+void saves_advance(struct core *core, struct attempt *attempt)
+{
+    static const struct recorder commit = {describe_commit, committed};
+    replace_outrun_snapshots(core, attempt);
+    struct save *save = first_in_order(attempt);
+    if (save && save->state == SAVE_QUEUED) {
+        begin_writing(core, attempt, save);
+    } else if (save && save->state == SAVE_WRITTEN && !attempt->recorder) {
+        move(core, attempt, save, SAVE_RECORDING);
+        attempt_record(core, attempt, &commit);
+    }
+}
+
+static bool is_on_time(const struct core *core, const struct attempt *attempt,
+                       const struct save *save, struct error *error)
+{
+    if (save->state == SAVE_COLLECTING)
+        return roll_awaits_ranks(core, &save->ranks, attempt, "hand over", error);
+    if (save->state == SAVE_WRITING)
+        return roll_awaits_members(core, &save->voters, attempt, "write it to disk", error);
+    return true;
+}
+
+void saves_tick(struct core *core, struct attempt *attempt)
+{
+    list_each (struct save, save, &attempt->saves, link) {
+        struct error error;
+        if (!is_on_time(core, attempt, save, &error))
+            fail_save(core, attempt, save, &error, false);
+    }
+}

@@ -1,0 +1,95 @@
+/*
+ * The core makes every decision and performs no I/O: an event and the time go in, and actions come
+ * out. It is single-threaded, and deterministic given its events.
+ *
+ * After each core_step(), perform all of its actions in order, without calling core_step() again
+ * from within one.
+ */
+#pragma once
+
+#include <syslog.h>
+
+#include "daemon/core/query.h"
+#include "daemon/core/task.h"
+
+enum {
+    CORE_NO_DEADLINE = -1,
+    /* A rank or a coordinator that is silent for this long may be superseded. */
+    CORE_SILENCE_MS = 5000,
+};
+
+/* The strings must outlive the core. */
+struct core_settings {
+    uint64_t node; /* the store's identity: a node that is wiped is a different node */
+    const char *node_name;
+    const char *release;
+    const char *catalog;
+    const char *state_dir;
+    uint64_t state_inode;
+    uint32_t uid, pid;
+    bool serves_all_users;
+    uint64_t snapshot_budget_bytes;
+    size_t max_connections;
+};
+
+struct moment {
+    int64_t steady_ms; /* for deadlines */
+    int64_t unix_ms;   /* for people */
+};
+
+enum event_kind {
+    EVENT_START, /* the first event */
+    EVENT_TICK,  /* the deadline has come, and all waiting input has been delivered */
+    EVENT_STOP,  /* finish what was handed over, and take on nothing new */
+    EVENT_CONNECTED,
+    EVENT_FRAME,
+    EVENT_OVERSIZED_FRAME, /* only `size` is known */
+    EVENT_DISCONNECTED,    /* not sent for a connection that the core has closed */
+    EVENT_PEER_MESSAGE,
+    EVENT_TASK_DONE,
+    EVENT_QUERY_DONE,
+};
+
+struct event {
+    enum event_kind kind;
+    uint32_t connection; /* a small number, which may be used again once it is closed */
+    uint32_t uid, pid;   /* of a new connection, from the kernel */
+    uint64_t node;       /* the sender of a peer message */
+    const uint8_t *data; /* borrowed for the step */
+    size_t size;
+    struct task *task;
+    struct query *query;
+};
+
+enum action_kind {
+    ACTION_READY,        /* recovery is over: accept connections */
+    ACTION_FAILED,       /* text: recovery is impossible; exit */
+    ACTION_STOPPED,      /* after EVENT_STOP, nothing is left to do */
+    ACTION_SEND,         /* connection, message, fd */
+    ACTION_CLOSE,        /* connection, after what was sent to it */
+    ACTION_SEND_TO_PEER, /* node, message; the node may be this one */
+    ACTION_RUN_TASK,     /* task */
+    ACTION_RUN_QUERY,    /* query */
+    ACTION_LOG,          /* priority, text */
+};
+
+/* Whoever performs an action owns its message, fd and text. */
+struct action {
+    enum action_kind kind;
+    uint32_t connection;
+    uint64_t node;
+    struct blob message;
+    int fd; /* to attach, or -1 */
+    struct task *task;
+    struct query *query;
+    int priority; /* as in syslog */
+    char *text;
+};
+
+struct core *core_new(const struct core_settings *settings);
+/* Only after ACTION_STOPPED. */
+void core_free(struct core *core);
+
+/* Returns the steady time at which EVENT_TICK is due, or CORE_NO_DEADLINE. */
+int64_t core_step(struct core *core, const struct event *event, struct moment now);
+bool core_next_action(struct core *core, struct action *action);

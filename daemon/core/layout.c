@@ -1,0 +1,104 @@
+#include "daemon/core/layout.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/core/checksum.h"
+#include "daemon/core/memory.h"
+#include "proto/text.h"
+
+#define KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+
+enum {
+    KEY_HINT_BYTES = 32,
+    KEY_HASH_DIGITS = 2 * sizeof(checksum),
+};
+
+/* A key is a harmless hint of the name, for people, and a hash of all of it. */
+void job_init(struct job *job, uint32_t uid, const char *name)
+{
+    job->uid = uid;
+    text_copy(job->name, sizeof job->name, name);
+
+    char *key = job->key.text;
+    text_copy(key, KEY_HINT_BYTES + 1, name);
+    for (char *at = key; *at; at++)
+        if (!strchr(KEY_CHARACTERS, *at))
+            *at = '_';
+    XXH128_hash_t hash = XXH3_128bits(name, strlen(name));
+    text_append(key, sizeof job->key.text, "-%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+}
+
+bool job_init_from_key(struct job *job, uint32_t uid, const char *key)
+{
+    const char *dash = strrchr(key, '-');
+    if (!dash || dash - key > KEY_HINT_BYTES || strlen(dash + 1) != KEY_HASH_DIGITS ||
+        key[strspn(key, KEY_CHARACTERS)] != '\0')
+        return false;
+    *job = (struct job){.uid = uid};
+    text_copy(job->key.text, sizeof job->key.text, key);
+    return true;
+}
+
+bool job_equal(const struct job *a, const struct job *b)
+{
+    return a->uid == b->uid && strcmp(a->key.text, b->key.text) == 0;
+}
+
+struct layout_name layout_checkpoint(struct checkpoint_ref ref)
+{
+    struct layout_name name;
+    text_format(name.text, sizeof name.text, "%08" PRIu64 "-%" PRIu64, ref.id, ref.attempt);
+    return name;
+}
+
+bool layout_parse_checkpoint(const char *name, struct checkpoint_ref *ref)
+{
+    char *end;
+    ref->id = strtoull(name, &end, 10);
+    ref->attempt = *end == '-' ? strtoull(end + 1, NULL, 10) : 0;
+    return strcmp(name, layout_checkpoint(*ref).text) == 0;
+}
+
+struct layout_name layout_part(uint32_t part)
+{
+    struct layout_name name = {"chief"};
+    if (part != CHIEF_PART)
+        text_format(name.text, sizeof name.text, "shard-%" PRIu32, shard_of_part(part));
+    return name;
+}
+
+struct layout_name layout_manifest(uint32_t part)
+{
+    struct layout_name name = layout_part(part);
+    text_append(name.text, sizeof name.text, ".manifest");
+    return name;
+}
+
+struct layout_name layout_work_dir(const char *session, uint64_t ticket, const char *suffix)
+{
+    struct layout_name name;
+    text_format(name.text, sizeof name.text, "%s.%" PRIu64 ".%s", session, ticket, suffix);
+    return name;
+}
+
+char *layout_work_prefix(const char *state_dir, uint32_t uid, const char *session)
+{
+    return memory_format("%s/" LAYOUT_USERS "/%" PRIu32 "/" LAYOUT_WORK "/%s", state_dir, uid,
+                         session);
+}
+
+char *layout_job_path(const char *state_dir, const struct job *job)
+{
+    return memory_format("%s/" LAYOUT_USERS "/%" PRIu32 "/" LAYOUT_JOBS "/%s", state_dir, job->uid,
+                         job->key.text);
+}
+
+char *layout_checkpoint_path(const char *state_dir, const struct job *job,
+                             struct checkpoint_ref ref)
+{
+    char *job_path = layout_job_path(state_dir, job);
+    char *path = memory_format("%s/%s", job_path, layout_checkpoint(ref).text);
+    free(job_path);
+    return path;
+}

@@ -1,0 +1,307 @@
+#include "daemon/core/ledger.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "proto/protocol.h"
+
+#define JOB_PREFIX "jobs/%" PRIu32 "/%s/"
+#define RECORD_NAME "job"
+
+static char *record_key(const struct job *job)
+{
+    return memory_format(JOB_PREFIX RECORD_NAME, job->uid, job->key.text);
+}
+
+/* Padded, so that keys sort as ids do. */
+static char *commit_key(const struct job *job, const Pb__CommitRecord *commit)
+{
+    return memory_format(JOB_PREFIX "series/%s/%020" PRIu64, job->uid, job->key.text,
+                         commit->checkpoint->series, commit->checkpoint->id);
+}
+
+static bool is_record_key(const char *key)
+{
+    const char *slash = strrchr(key, '/');
+    return slash && strcmp(slash + 1, RECORD_NAME) == 0;
+}
+
+struct query *ledger_query(const struct job *job)
+{
+    return query_new(QUERY_LIST, memory_format(JOB_PREFIX, job->uid, job->key.text));
+}
+
+struct query *ledger_query_all(const uint32_t *uid)
+{
+    return query_new(QUERY_LIST,
+                     uid ? memory_format("jobs/%" PRIu32 "/", *uid) : memory_copy_text("jobs/"));
+}
+
+struct query *ledger_query_record(const struct job *job, enum query_kind kind)
+{
+    return query_new(kind, record_key(job));
+}
+
+/* A damaged catalog says nothing about the checkpoints: they are out of reach, not lost. */
+static void *read_row(const ProtobufCMessageDescriptor *type, const struct row *row,
+                      struct error *error)
+{
+    void *message = message_unseal(type, row->value, error);
+    if (!message)
+        error_set(error, ERROR_UNAVAILABLE, "cannot read %s in the catalog: %s", row->key,
+                  error->text);
+    return message;
+}
+
+Pb__JobRecord *ledger_read_record(const struct row *row, struct error *error)
+{
+    return read_row(&pb__job_record__descriptor, row, error);
+}
+
+static bool load_rows(struct ledger *ledger, const struct row *rows, size_t count,
+                      struct error *error)
+{
+    if (!is_record_key(rows[0].key))
+        return fail(error, ERROR_UNAVAILABLE, "the catalog is damaged: %s belongs to no job",
+                    rows[0].key);
+    ledger->revision = rows[0].revision;
+    ledger->record = ledger_read_record(&rows[0], error);
+    if (!ledger->record)
+        return false;
+
+    for (size_t i = 1; i < count; i++) {
+        Pb__CommitRecord *commit = read_row(&pb__commit_record__descriptor, &rows[i], error);
+        if (!commit)
+            return false;
+        array_append(ledger->commits, ledger->count, commit);
+    }
+    if (ledger->count != ledger->record->commit_count)
+        return fail(error, ERROR_UNAVAILABLE,
+                    "the catalog is damaged: %s counts %" PRIu32 " checkpoints, but %zu are listed",
+                    rows[0].key, ledger->record->commit_count, ledger->count);
+    return true;
+}
+
+/* The length of "jobs/UID/KEY/". */
+static size_t job_prefix_length(const char *key)
+{
+    size_t length = 0;
+    for (int slashes = 0; key[length] && slashes < 3; length++)
+        slashes += key[length] == '/';
+    return length;
+}
+
+bool ledger_load_next(struct ledger *ledger, const struct query *query, size_t *next,
+                      struct error *error)
+{
+    const struct row *first = &query->rows[*next];
+    size_t prefix_length = job_prefix_length(first->key);
+    size_t count = 0;
+    for (; *next < query->row_count; ++*next, count++)
+        if (strncmp(query->rows[*next].key, first->key, prefix_length) != 0)
+            break;
+
+    struct ledger loaded = {0};
+    if (!load_rows(&loaded, first, count, error)) {
+        ledger_clear(&loaded);
+        return false;
+    }
+    ledger_clear(ledger);
+    *ledger = loaded;
+    return true;
+}
+
+bool ledger_load(struct ledger *ledger, const struct query *query, struct error *error)
+{
+    if (query->error.code) {
+        *error = query->error;
+        return false;
+    }
+    if (query->row_count == 0) {
+        ledger_clear(ledger);
+        return true;
+    }
+    size_t next = 0;
+    return ledger_load_next(ledger, query, &next, error);
+}
+
+void ledger_clear(struct ledger *ledger)
+{
+    for (size_t i = 0; i < ledger->count; i++)
+        message_free(ledger->commits[i]);
+    free(ledger->commits);
+    message_free(ledger->record);
+    *ledger = (struct ledger){0};
+}
+
+bool ledger_exists(const struct ledger *ledger, const struct job *job, struct error *error)
+{
+    if (ledger->record)
+        return true;
+    return fail(error, ERROR_INVALID,
+                "uid %" PRIu32 " has no job named \"%s\"; `epochctl jobs` shows those there are",
+                job->uid, job->name);
+}
+
+static int compare_id(const void *key, const void *item)
+{
+    uint64_t a = *(const uint64_t *)key;
+    uint64_t b = (*(Pb__CommitRecord *const *)item)->checkpoint->id;
+    return (a > b) - (a < b);
+}
+
+static Pb__CommitRecord **find_place(const struct ledger *ledger, uint64_t id)
+{
+    if (ledger->count == 0)
+        return NULL;
+    return bsearch(&id, ledger->commits, ledger->count, sizeof(Pb__CommitRecord *), compare_id);
+}
+
+Pb__CommitRecord *ledger_find(const struct ledger *ledger, uint64_t id)
+{
+    Pb__CommitRecord **place = find_place(ledger, id);
+    return place ? *place : NULL;
+}
+
+Pb__CommitRecord *ledger_newest_good(const struct ledger *ledger)
+{
+    for (size_t i = ledger->count; i-- > 0;)
+        if (ledger->commits[i]->condition == PB__CONDITION__GOOD)
+            return ledger->commits[i];
+    return NULL;
+}
+
+void change_begin(struct change *change, const struct job *job, const struct ledger *ledger)
+{
+    Pb__JobRecord first = MESSAGE(job_record, .format = RECORD_FORMAT, .uid = job->uid,
+                                  .name = (char *)job->name, .fingerprint = "");
+    *change = (struct change){
+        .job = job,
+        .ledger = ledger,
+        .record = ledger->record ? *ledger->record : first,
+        .query = query_new(QUERY_SWAP, record_key(job)),
+    };
+    change->query->revision = ledger->revision;
+}
+
+void change_put(struct change *change, const Pb__CommitRecord *commit)
+{
+    if (!ledger_find(change->ledger, commit->checkpoint->id))
+        change->record.commit_count++;
+    query_add_edit(change->query, (struct edit){.kind = EDIT_PUT,
+                                                .key = commit_key(change->job, commit),
+                                                .value = message_seal(commit)});
+}
+
+void change_set_condition(struct change *change, const Pb__CommitRecord *commit,
+                          Pb__Condition condition, const char *reason)
+{
+    Pb__CommitRecord changed = *commit;
+    changed.condition = condition;
+    changed.reason = (char *)reason;
+    change_put(change, &changed);
+}
+
+void change_delete(struct change *change, const Pb__CommitRecord *commit)
+{
+    change->record.commit_count--;
+    query_add_edit(change->query,
+                   (struct edit){.kind = EDIT_DELETE, .key = commit_key(change->job, commit)});
+}
+
+void change_delete_backup(struct change *change)
+{
+    const struct job *job = change->job;
+    char *prefix = memory_format(JOB_PREFIX "series/" BACKUP_SERIES "/", job->uid, job->key.text);
+    query_add_edit(change->query, (struct edit){.kind = EDIT_DELETE_PREFIX, .key = prefix});
+    change->record.commit_count = 0;
+    change->record.fingerprint = "";
+}
+
+struct query *change_finish(struct change *change)
+{
+    query_add_edit(change->query, (struct edit){.kind = EDIT_PUT,
+                                                .key = record_key(change->job),
+                                                .value = message_seal(&change->record)});
+    return change->query;
+}
+
+static void apply_put(struct ledger *ledger, const struct edit *edit)
+{
+    struct error error;
+    if (is_record_key(edit->key)) {
+        message_free(ledger->record);
+        ledger->record =
+            memory_require(message_unseal(&pb__job_record__descriptor, edit->value, &error));
+        return;
+    }
+    Pb__CommitRecord *commit =
+        memory_require(message_unseal(&pb__commit_record__descriptor, edit->value, &error));
+    Pb__CommitRecord **place = find_place(ledger, commit->checkpoint->id);
+    if (place) {
+        message_free(*place);
+        *place = commit;
+    } else {
+        array_append(ledger->commits, ledger->count, commit);
+    }
+}
+
+static void apply_deletions(struct ledger *ledger, const struct job *job, const struct query *swap)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < ledger->count; i++) {
+        char *key = commit_key(job, ledger->commits[i]);
+        bool deleted = false;
+        for (size_t j = 0; j < swap->edit_count; j++)
+            deleted |= swap->edits[j].kind != EDIT_PUT && edit_covers(&swap->edits[j], key);
+        free(key);
+        if (deleted)
+            message_free(ledger->commits[i]);
+        else
+            ledger->commits[kept++] = ledger->commits[i];
+    }
+    ledger->count = kept;
+}
+
+void ledger_apply(struct ledger *ledger, const struct job *job, const struct query *swap)
+{
+    for (size_t i = 0; i < swap->edit_count; i++)
+        if (swap->edits[i].kind == EDIT_PUT)
+            apply_put(ledger, &swap->edits[i]);
+    if (ledger->count != ledger->record->commit_count)
+        apply_deletions(ledger, job, swap);
+    ledger->revision = swap->revision;
+}
+
+bool holding_has(const Pb__Holding *holding, uint32_t part)
+{
+    return holding && numbers_sorted_contain(holding->parts, holding->n_parts, part);
+}
+
+const Pb__Holding *commit_holder(const Pb__CommitRecord *commit, uint32_t part)
+{
+    for (size_t i = 0; i < commit->n_holdings; i++)
+        if (holding_has(commit->holdings[i], part))
+            return commit->holdings[i];
+    return NULL;
+}
+
+const Pb__Holding *commit_holding(const Pb__CommitRecord *commit, uint64_t node)
+{
+    for (size_t i = 0; i < commit->n_holdings; i++)
+        if (commit->holdings[i]->node == node)
+            return commit->holdings[i];
+    return NULL;
+}
+
+bool record_accepts(const Pb__JobRecord *record, const Pb__Join *join, struct error *error)
+{
+    if (!record || join->fresh || !*record->fingerprint || !*join->fingerprint ||
+        strcmp(record->fingerprint, join->fingerprint) == 0)
+        return true;
+    return fail(error, ERROR_MISMATCH,
+                "this job's backup has the fingerprint \"%s\", not \"%s\"; to start over, join "
+                "with fresh=True or under another name; to adopt the backup, join with no "
+                "fingerprint and save once",
+                record->fingerprint, join->fingerprint);
+}

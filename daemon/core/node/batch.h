@@ -1,0 +1,28 @@
+/* What this node's ranks have handed over for one save, from then until the save is settled. */
+#pragma once
+
+#include "daemon/core/node/crew.h"
+
+/* Where the bytes of a part are: in a taken directory, in a slot, or nowhere. */
+struct source {
+    struct layout_name taken;
+    bool discard; /* the directory is not to be stored */
+    const void *image;
+    uint64_t bytes;
+};
+
+struct offer {
+    struct session *session;
+    uint64_t ticket;
+    struct source main, shard;
+    struct slot *slot;
+    struct names discarded_files;
+};
+
+/* Takes over what `offer` owns, and fills in its session and ticket. */
+void batch_add(struct core *core, struct session *session, const Pb__SaveKey *key,
+               const struct offer *offer);
+void batch_write(struct core *core, struct crew *crew, const Pb__Write *write);
+void batch_settle(struct core *core, struct crew *crew, const Pb__Settle *settle);
+
+uint32_t batch_hash_file_name(const char *path);

@@ -1,0 +1,33 @@
+/* This node's share of one attempt: its workers, and what their coordinator last said. */
+#pragma once
+
+#include "daemon/core/node/session.h"
+
+struct crew {
+    struct list in_core;
+    unsigned refs;
+    struct job job;
+    uint64_t attempt;
+    uint64_t coordinator;
+    struct list sessions, batches;
+    bool moved; /* disk work has progressed since the last tick */
+
+    Pb__Standing *standing;
+    uint64_t round;         /* of collective calls */
+    struct hold *candidate; /* the checkpoint that this round last checked */
+};
+
+/* Finds or makes the crew, and returns a reference to it. */
+struct crew *crew_open(struct core *core, const struct job *job, uint64_t attempt,
+                       uint64_t coordinator);
+struct crew *crew_ref(struct crew *crew);
+void crew_unref(struct core *core, struct crew *crew);
+
+void crew_send(struct core *core, struct crew *crew, Pb__Peer *message);
+void crew_set_candidate(struct core *core, struct crew *crew, struct hold *hold);
+void crew_set_standing(struct crew *crew, const Pb__Standing *standing);
+/* Why the coordinator would refuse this save, or NULL. */
+const Pb__Error *crew_refusal(const struct crew *crew, const Pb__SaveKey *key);
+
+void crew_show_progress(struct core *core, struct crew *crew);
+void crew_tick(struct core *core, struct crew *crew);

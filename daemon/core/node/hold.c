@@ -1,0 +1,170 @@
+#include "daemon/core/node/hold.h"
+
+#include <string.h>
+
+#include "daemon/core/ledger.h"
+#include "proto/scope.h"
+
+struct hold *hold_new(struct core *core, const struct job *job, const Pb__CommitRecord *commit)
+{
+    struct hold *hold = memory_new(struct hold);
+    hold->job = *job;
+    hold->commit = message_copy(commit);
+    hold->verified = bitset_make(part_of_shard(commit->checkpoint->world_size));
+    list_append(&core->holds, &hold->in_core);
+    return hold_ref(hold);
+}
+
+struct hold *hold_ref(struct hold *hold)
+{
+    hold->refs++;
+    return hold;
+}
+
+void hold_unref(struct core *core, struct hold *hold)
+{
+    if (--hold->refs > 0)
+        return;
+    list_remove(&hold->in_core);
+    struct checkpoint_ref ref = checkpoint_ref_of(hold->commit->checkpoint);
+    if (hold->doomed && !hold_defers_removal(core, &hold->job, ref))
+        emit_task(core, TASK_REMOVE_CHECKPOINT, &hold->job, NULL, NULL)->ref = ref;
+    bitset_clear(&hold->verified);
+    message_free(hold->commit);
+    free(hold);
+}
+
+bool hold_defers_removal(struct core *core, const struct job *job, struct checkpoint_ref ref)
+{
+    list_each (struct hold, hold, &core->holds, in_core) {
+        if (checkpoint_ref_equal(checkpoint_ref_of(hold->commit->checkpoint), ref) &&
+            job_equal(&hold->job, job)) {
+            hold->doomed = true;
+            return true;
+        }
+    }
+    return false;
+}
+
+char *hold_part_path(const struct core *core, const struct hold *hold, uint32_t part)
+{
+    const char *state_dir = core->settings.state_dir;
+    if (!commit_holder(hold->commit, part))
+        return memory_format("%s/" LAYOUT_EMPTY, state_dir);
+    scoped_memory char *directory =
+        layout_checkpoint_path(state_dir, &hold->job, checkpoint_ref_of(hold->commit->checkpoint));
+    return memory_format("%s/%s", directory, layout_part(part).text);
+}
+
+struct verification {
+    struct hold *hold;
+    unsigned pending;
+    struct error error;
+    hold_verified *done;
+    void *owner;
+};
+
+static void count_down(struct core *core, struct verification *verification)
+{
+    if (--verification->pending > 0)
+        return;
+    verification->done(core, verification->owner, verification->hold, &verification->error);
+    hold_unref(core, verification->hold);
+    free(verification);
+}
+
+/* Damage outranks other trouble: it settles the matter, where they only put it off. */
+static void note_error(struct verification *verification, const struct error *error)
+{
+    enum error_code known = verification->error.code;
+    if (!known || (error->code == ERROR_LOST && known != ERROR_LOST))
+        verification->error = *error;
+}
+
+static void part_verified(struct core *core, struct task *task)
+{
+    struct verification *verification = task->owner;
+    if (task->error.code)
+        note_error(verification, &task->error);
+    else
+        bitset_add(&verification->hold->verified, task->part.number);
+    count_down(core, verification);
+}
+
+static void verify_part(struct core *core, struct verification *verification, uint32_t part,
+                        bool *moved)
+{
+    struct hold *hold = verification->hold;
+    if (holding_has(commit_holding(hold->commit, core->settings.node), part)) {
+        struct task *task =
+            emit_task(core, TASK_VERIFY_PART, &hold->job, part_verified, verification);
+        task->moved = moved;
+        task->part.checkpoint = hold->commit->checkpoint;
+        task->part.number = part;
+        verification->pending++;
+        return;
+    }
+    const Pb__Holding *holder = commit_holder(hold->commit, part);
+    if (holder) {
+        struct error error;
+        error_set(&error, ERROR_UNAVAILABLE, "its part %s is on node %s, which is out of reach",
+                  layout_part(part).text, holder->node_name);
+        note_error(verification, &error);
+    } else {
+        bitset_add(&hold->verified, part);
+    }
+}
+
+void hold_verify(struct core *core, struct hold *hold, const uint32_t *parts, size_t count,
+                 bool *moved, hold_verified *done, void *owner)
+{
+    struct verification *verification = memory_new(struct verification);
+    *verification =
+        (struct verification){.hold = hold_ref(hold), .pending = 1, .done = done, .owner = owner};
+    for (size_t i = 0; i < count; i++)
+        if (parts[i] < hold->verified.capacity && !bitset_has(&hold->verified, parts[i]))
+            verify_part(core, verification, parts[i], moved);
+    count_down(core, verification);
+}
+
+static void release_at(struct core *core, struct session *session, size_t index)
+{
+    hold_unref(core, session->holds[index]);
+    session->hold_count--;
+    memmove(&session->holds[index], &session->holds[index + 1],
+            (session->hold_count - index) * sizeof(struct hold *));
+}
+
+void holds_add(struct core *core, struct session *session, struct hold *hold)
+{
+    if (session->hold_count == LIMIT_HOLDS_PER_WORKER)
+        release_at(core, session, 0);
+    session->holds[session->hold_count++] = hold_ref(hold);
+}
+
+static size_t find_index(const struct session *session, uint64_t id)
+{
+    size_t index = 0;
+    while (index < session->hold_count && session->holds[index]->commit->checkpoint->id != id)
+        index++;
+    return index;
+}
+
+struct hold *holds_find(const struct session *session, uint64_t id)
+{
+    size_t index = find_index(session, id);
+    return index < session->hold_count ? session->holds[index] : NULL;
+}
+
+void holds_release(struct core *core, struct session *session, uint64_t id)
+{
+    size_t index = find_index(session, id);
+    if (index < session->hold_count)
+        release_at(core, session, index);
+}
+
+void holds_release_all(struct core *core, struct session *session)
+{
+    while (session->hold_count)
+        release_at(core, session, session->hold_count - 1);
+}

@@ -1,0 +1,39 @@
+/* A checkpoint that someone on this node is reading. Its files stay even if it is pruned. */
+#pragma once
+
+#include "daemon/core/bitset.h"
+#include "daemon/core/node/session.h"
+
+struct hold {
+    struct list in_core;
+    unsigned refs;
+    struct job job;
+    Pb__CommitRecord *commit;
+    struct bitset verified; /* parts */
+    bool doomed;            /* remove its files once it is let go */
+};
+
+struct hold *hold_new(struct core *core, const struct job *job, const Pb__CommitRecord *commit);
+struct hold *hold_ref(struct hold *hold);
+void hold_unref(struct core *core, struct hold *hold);
+
+/* Returns true if the checkpoint is held. It is then removed later, and the caller must not. */
+bool hold_defers_removal(struct core *core, const struct job *job, struct checkpoint_ref ref);
+
+/* The directory of a part. The caller frees it. */
+char *hold_part_path(const struct core *core, const struct hold *hold, uint32_t part);
+
+typedef void hold_verified(struct core *core, void *owner, struct hold *hold,
+                           const struct error *error);
+/*
+ * Checks parts against their manifests, each at most once for a hold. The error is Lost if any is
+ * damaged. `done` may be called before this returns.
+ */
+void hold_verify(struct core *core, struct hold *hold, const uint32_t *parts, size_t count,
+                 bool *moved, hold_verified *done, void *owner);
+
+/* The holds of a worker. */
+void holds_add(struct core *core, struct session *session, struct hold *hold);
+struct hold *holds_find(const struct session *session, uint64_t id);
+void holds_release(struct core *core, struct session *session, uint64_t id);
+void holds_release_all(struct core *core, struct session *session);

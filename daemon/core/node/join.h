@@ -1,0 +1,17 @@
+/*
+ * How a worker finds its attempt. The chief asks its own node to start one. Every other rank
+ * watches the job's record, and asks the coordinator named there until one admits it.
+ */
+#pragma once
+
+#include "daemon/core/node/crew.h"
+
+void join_begin(struct core *core, struct session *session);
+void join_answered(struct core *core, struct session *session, uint64_t coordinator,
+                   const Pb__Peer *message);
+/* For an admission whose session has closed. */
+void join_withdraw(struct core *core, uint64_t coordinator, const struct job *job,
+                   const Pb__Peer *message);
+void join_started(struct core *core, struct crew *crew, const Pb__Started *started);
+/* False once a seeking worker has waited for too long. */
+bool join_may_go_on(struct core *core, const struct session *session, struct error *error);

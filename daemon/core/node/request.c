@@ -1,0 +1,213 @@
+/*
+ * The way in for all that clients send. A frame is decoded and checked here, once; handlers trust
+ * what they get. Our library never sends a frame that fails here, so one that does ends its
+ * connection.
+ */
+#include <inttypes.h>
+
+#include "daemon/core/node/collective.h"
+#include "daemon/core/node/handover.h"
+#include "daemon/core/node/inspect.h"
+#include "daemon/core/node/join.h"
+#include "daemon/core/node/node.h"
+#include "daemon/core/node/slots.h"
+#include "proto/protocol.h"
+#include "proto/rules.h"
+#include "proto/scope.h"
+#include "proto/text.h"
+
+static bool check_hello(const struct session *session, const Pb__Request *request,
+                        struct error *error)
+{
+    (void)session;
+    const Pb__Hello *hello = request->hello;
+    if (hello->oldest_version > PROTOCOL_VERSION || hello->newest_version < PROTOCOL_VERSION)
+        return fail(error, ERROR_MISMATCH,
+                    "the client speaks protocol versions %" PRIu32 " to %" PRIu32
+                    ", and this epochd speaks %d; upgrade the older of the two",
+                    hello->oldest_version, hello->newest_version, PROTOCOL_VERSION);
+    return true;
+}
+
+static void welcome(struct core *core, struct session *session)
+{
+    const struct core_settings *settings = &core->settings;
+    Pb__Welcome welcome =
+        MESSAGE(welcome, .version = PROTOCOL_VERSION, .node = (char *)settings->node_name,
+                .release = (char *)settings->release, .state_dir = (char *)settings->state_dir,
+                .state_inode = settings->state_inode);
+    session_move(core, session, SESSION_VISITOR);
+    session_reply(core, session, REPLY(WELCOME, welcome, &welcome));
+}
+
+static bool check_join(const struct session *session, const Pb__Request *request,
+                       struct error *error)
+{
+    (void)session;
+    const Pb__Join *join = request->join;
+    if (join->timeout_ms < 1 || join->timeout_ms > LIMIT_TIMEOUT_SECONDS * INT64_C(1000))
+        return fail(error, ERROR_INVALID, "the timeout must be from 1 ms to %d s",
+                    LIMIT_TIMEOUT_SECONDS);
+    return rules_check_job_name(join->job, error) &&
+           rules_check_rank(join->rank, join->world_size, error) &&
+           rules_check_launch(join->fingerprint, join->launch_id, error);
+}
+
+static bool check_slot(const struct session *session, const Pb__SlotContents *contents,
+                       struct error *error)
+{
+    const struct slot *slot =
+        contents->index < LIMIT_SLOTS_PER_WORKER ? &session->slots[contents->index] : NULL;
+    if (!slot || !slot->memory || slot->busy)
+        return fail(error, ERROR_INVALID, "slot %" PRIu32 " was not claimed", contents->index);
+    if (contents->shard_offset % SLOT_ALIGNMENT != 0 || contents->shard_offset > slot->bytes ||
+        contents->main_bytes > contents->shard_offset ||
+        contents->shard_bytes > slot->bytes - contents->shard_offset)
+        return fail(error, ERROR_INVALID, "the contents of a slot are misplaced");
+    return true;
+}
+
+static bool check_contents(const struct session *session, const Pb__HandOver *save,
+                           struct error *error)
+{
+    if (save->slot && (save->has_main_dir || save->has_shard_dir))
+        return fail(error, ERROR_INVALID, "a save has a slot or directories, not both");
+    bool has_main = save->slot ? save->slot->main_bytes > 0 : save->has_main_dir;
+    if (session->rank == 0 && !has_main && !save->failure)
+        return fail(error, ERROR_INVALID, "the chief's save lacks the chief's part");
+    return !save->slot || check_slot(session, save->slot, error);
+}
+
+static bool check_hand_over(const struct session *session, const Pb__Request *request,
+                            struct error *error)
+{
+    const Pb__HandOver *save = request->hand_over;
+    const Pb__Position *position = save->position;
+    if (save->ticket <= session->last_ticket)
+        return fail(error, ERROR_INVALID, "ticket %" PRIu64 " is out of order", save->ticket);
+    if (!rules_check_count(session->unsettled + 1, LIMIT_SAVES_IN_FLIGHT, "saves in flight",
+                           error) ||
+        !rules_check_count(save->n_metrics, LIMIT_METRICS, "metrics", error))
+        return false;
+    for (size_t i = 0; i < save->n_metrics; i++)
+        if (!rules_check_metric_name(save->metrics[i]->name, error))
+            return false;
+    return rules_check_position(position->epoch, position->has_step, position->step, error) &&
+           rules_check_alone(save->alone, session->rank, error) &&
+           check_contents(session, save, error);
+}
+
+static bool check_restore(const struct session *session, const Pb__Request *request,
+                          struct error *error)
+{
+    (void)session;
+    const Pb__Restore *restore = request->restore;
+    for (size_t i = 0; i < restore->n_shards; i++)
+        if (!rules_check_rank(restore->shards[i], LIMIT_WORLD_SIZE, error))
+            return false;
+    return rules_check_count(restore->n_shards, LIMIT_NAMED_SHARDS, "named shards", error);
+}
+
+static bool check_reject(const struct session *session, const Pb__Request *request,
+                         struct error *error)
+{
+    (void)session;
+    return text_check(request->reject->reason, LIMIT_TEXT_BYTES, "the reason", error);
+}
+
+static bool check_selection(const struct session *session, const Pb__Request *request,
+                            struct error *error)
+{
+    (void)session;
+    const Pb__Selection *selection = inspect_selection(request);
+    if (request->body_case == PB__REQUEST__BODY_LIST_JOBS && !selection->job)
+        return true;
+    return rules_check_job_name(selection->job, error);
+}
+
+struct handler {
+    enum session_state state;
+    bool (*check)(const struct session *session, const Pb__Request *request, struct error *error);
+    void (*serve)(struct core *core, struct session *session);
+};
+
+static const struct handler handlers[] = {
+    [PB__REQUEST__BODY_HELLO] = {SESSION_GREETING, check_hello, welcome},
+
+    [PB__REQUEST__BODY_JOIN] = {SESSION_VISITOR, check_join, join_begin},
+    [PB__REQUEST__BODY_CLAIM_SLOT] = {SESSION_WORKING, NULL, slots_claim},
+    [PB__REQUEST__BODY_HAND_OVER] = {SESSION_WORKING, check_hand_over, handover_begin},
+    [PB__REQUEST__BODY_RESTORE] = {SESSION_WORKING, check_restore, collective_call},
+    [PB__REQUEST__BODY_OPEN_SHARD] = {SESSION_WORKING, NULL, collective_open_shard},
+    [PB__REQUEST__BODY_REJECT] = {SESSION_WORKING, check_reject, collective_reject},
+    [PB__REQUEST__BODY_RELEASE] = {SESSION_WORKING, NULL, collective_release},
+    [PB__REQUEST__BODY_DELETE_BACKUP] = {SESSION_WORKING, NULL, collective_call},
+    [PB__REQUEST__BODY_LEAVE] = {SESSION_WORKING, NULL, session_leave},
+
+    [PB__REQUEST__BODY_STATUS] = {SESSION_VISITOR, NULL, inspect_status},
+    [PB__REQUEST__BODY_LIST_JOBS] = {SESSION_VISITOR, check_selection, inspect_jobs},
+    [PB__REQUEST__BODY_LIST_CHECKPOINTS] = {SESSION_VISITOR, check_selection, inspect_checkpoints},
+    [PB__REQUEST__BODY_VERIFY] = {SESSION_VISITOR, check_selection, inspect_checkpoints},
+    [PB__REQUEST__BODY_PURGE] = {SESSION_VISITOR, check_selection, inspect_purge},
+};
+
+static bool check_request(const struct session *session, const Pb__Request *request,
+                          struct error *error)
+{
+    if (!request)
+        return fail(error, ERROR_INVALID, "a frame is not a request of the epochd protocol");
+    size_t kind = request->body_case;
+    if (kind == PB__REQUEST__BODY_HEARTBEAT && session->state != SESSION_GREETING)
+        return true;
+    if (kind == PB__REQUEST__BODY__NOT_SET)
+        return fail(error, ERROR_INVALID, "this epochd does not know that request; upgrade it");
+
+    const struct handler *handler = kind < COUNT_OF(handlers) ? &handlers[kind] : NULL;
+    if (!handler || !handler->serve || handler->state != session->state || session->request)
+        return fail(
+            error, ERROR_INVALID, "the request %s is out of order",
+            protobuf_c_message_descriptor_get_field(&pb__request__descriptor, request->body_case)
+                ->name);
+    return !handler->check || handler->check(session, request, error);
+}
+
+static void drop_client(struct core *core, struct session *session, const struct error *error)
+{
+    emit_log(core, LOG_WARNING, NULL, "dropped pid %" PRIu32 " of uid %" PRIu32 ": %s",
+             session->pid, session->uid, error->text);
+    session_end(core, session, error);
+}
+
+void node_read_frame(struct core *core, uint32_t connection, const uint8_t *data, size_t size)
+{
+    struct session *session = session_at(core, connection);
+    if (!session)
+        return;
+
+    struct error error;
+    Pb__Request *request = pb__request__unpack(NULL, size, data);
+    if (!check_request(session, request, &error)) {
+        message_free(request);
+        drop_client(core, session, &error);
+        return;
+    }
+    session_hear(core, session);
+    if (request->body_case == PB__REQUEST__BODY_HEARTBEAT) {
+        message_free(request);
+        return;
+    }
+    session->request = request;
+    session->asked_ms = core->now.steady_ms;
+    handlers[request->body_case].serve(core, session);
+}
+
+void node_refuse_frame(struct core *core, uint32_t connection, size_t size)
+{
+    struct session *session = session_at(core, connection);
+    if (!session)
+        return;
+    struct error error;
+    error_set(&error, ERROR_INVALID, "a frame has %zu bytes; the limit is %d", size,
+              LIMIT_FRAME_BYTES);
+    drop_client(core, session, &error);
+}

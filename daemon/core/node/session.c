@@ -1,0 +1,258 @@
+#include "daemon/core/node/session.h"
+
+#include <assert.h>
+#include <inttypes.h>
+
+#include "daemon/core/node/crew.h"
+#include "daemon/core/node/hold.h"
+#include "daemon/core/node/join.h"
+#include "daemon/core/node/node.h"
+#include "daemon/core/node/slots.h"
+#include "proto/text.h"
+
+static const struct state_rule rules[] = {
+    [SESSION_GREETING] = {"client greeting", STATE(SESSION_VISITOR) | STATE(SESSION_CLOSED)},
+    [SESSION_VISITOR] = {"client visiting", STATE(SESSION_SEEKING) | STATE(SESSION_CLOSED)},
+    [SESSION_SEEKING] = {"worker seeking", STATE(SESSION_ADMITTED) | STATE(SESSION_CLOSED)},
+    [SESSION_ADMITTED] = {"worker admitted", STATE(SESSION_WORKING) | STATE(SESSION_CLOSED)},
+    [SESSION_WORKING] = {"worker working", STATE(SESSION_LEAVING) | STATE(SESSION_CLOSED)},
+    [SESSION_LEAVING] = {"worker leaving", STATE(SESSION_CLOSED)},
+    [SESSION_CLOSED] = {"closed", 0},
+};
+
+void session_move(struct core *core, struct session *session, enum session_state state)
+{
+    const struct job *job = session->job.name[0] ? &session->job : NULL;
+    session->state = state_move(core, job, rules, session->state, state);
+}
+
+void node_connect(struct core *core, uint32_t connection, uint32_t uid, uint32_t pid)
+{
+    while (core->connection_capacity <= connection)
+        array_append(core->by_connection, core->connection_capacity, NULL);
+    assert(!core->by_connection[connection]);
+
+    struct session *session = memory_new(struct session);
+    uint32_t serial = ++core->last_serial;
+    session->id = (uint64_t)serial << 32 | connection;
+    session->connection = connection;
+    session->uid = uid;
+    session->pid = pid;
+    session->refs = 1;
+    session->heard_ms = core->now.steady_ms;
+    /* The start time keeps a worker of an earlier daemon out of a newer one's directories. */
+    text_format(session->token.text, sizeof session->token.text, "%" PRIx64 "-%" PRIu32,
+                (uint64_t)core->started.unix_ms, serial);
+    list_append(&core->sessions, &session->in_core);
+    core->by_connection[connection] = session;
+
+    if (++core->connection_count > core->settings.max_connections) {
+        struct error error;
+        error_set(&error, ERROR_BUSY, "epochd on node %s is at its limit of %zu connections",
+                  core->settings.node_name, core->settings.max_connections);
+        session_end(core, session, &error);
+    }
+}
+
+struct session *session_at(struct core *core, uint32_t connection)
+{
+    return connection < core->connection_capacity ? core->by_connection[connection] : NULL;
+}
+
+struct session *session_find(struct core *core, uint64_t id)
+{
+    struct session *session = session_at(core, (uint32_t)id);
+    return session && session->id == id ? session : NULL;
+}
+
+struct session *session_ref(struct session *session)
+{
+    session->refs++;
+    return session;
+}
+
+void session_unref(struct core *core, struct session *session)
+{
+    if (--session->refs > 0)
+        return;
+    slots_release_idle(core, session);
+    if (session->crew) {
+        list_remove(&session->in_crew);
+        crew_unref(core, session->crew);
+    }
+    list_remove(&session->in_core);
+    message_free(session->request);
+    free(session);
+}
+
+bool session_is_serving(const struct session *session, Pb__Request__BodyCase kind)
+{
+    return session->request && session->request->body_case == kind;
+}
+
+static void send_with_fd(struct core *core, struct session *session, const Pb__Reply *message,
+                         int fd)
+{
+    emit(core, (struct action){.kind = ACTION_SEND,
+                               .connection = session->connection,
+                               .message = message_pack(message),
+                               .fd = fd});
+}
+
+void session_send(struct core *core, struct session *session, const Pb__Reply *message)
+{
+    if (session->state != SESSION_CLOSED)
+        send_with_fd(core, session, message, -1);
+}
+
+void session_warn(struct core *core, struct session *session, const char *text)
+{
+    Pb__Warning warning = MESSAGE(warning, .text = (char *)text);
+    session_send(core, session, REPLY(WARNING, warning, &warning));
+}
+
+static void forget_request(struct session *session)
+{
+    message_free(session->request);
+    session->request = NULL;
+}
+
+void session_reply(struct core *core, struct session *session, const Pb__Reply *reply)
+{
+    session_send(core, session, reply);
+    forget_request(session);
+}
+
+void session_reply_with_fd(struct core *core, struct session *session, const Pb__Reply *reply,
+                           int fd)
+{
+    assert(session->state != SESSION_CLOSED);
+    send_with_fd(core, session, reply, fd);
+    forget_request(session);
+}
+
+void session_finish_with(struct core *core, struct session *session, Pb__Error *failure)
+{
+    session_reply(core, session,
+                  failure ? REPLY(FAILURE, failure, failure) : REPLY(DONE, done, EMPTY_MESSAGE));
+}
+
+void session_finish(struct core *core, struct session *session, const struct error *error)
+{
+    session_finish_with(core, session, WIRE_ERROR(error));
+}
+
+static void report_presence(struct core *core, struct session *session, Pb__Presence__State state)
+{
+    Pb__Presence presence = MESSAGE(presence, .rank = session->rank, .state = state);
+    crew_send(core, session->crew, PEER(PRESENCE, presence, &presence));
+}
+
+static void set_presence(struct core *core, struct session *session, Pb__Presence__State state)
+{
+    session->presence = state;
+    report_presence(core, session, state);
+}
+
+static void work_removed(struct core *core, struct task *task)
+{
+    struct session *session = task->owner;
+    task_log_failure(core, task);
+    if (session->state == SESSION_LEAVING)
+        session_finish(core, session, NULL);
+    session_unref(core, session);
+}
+
+static void depart(struct core *core, struct session *session)
+{
+    report_presence(core, session, session->presence);
+    holds_release_all(core, session);
+    slots_release_idle(core, session);
+    struct task *task =
+        emit_task(core, TASK_REMOVE_WORK, &session->job, work_removed, session_ref(session));
+    text_format(task->prefix.text, sizeof task->prefix.text, "%s.", session->token.text);
+}
+
+void session_leave(struct core *core, struct session *session)
+{
+    session_move(core, session, SESSION_LEAVING);
+    session->presence = PB__PRESENCE__STATE__LEFT;
+    depart(core, session);
+}
+
+void session_handed_over(struct core *core, struct session *session)
+{
+    session->handing_over = false;
+    if (session->state == SESSION_CLOSED)
+        depart(core, session);
+}
+
+static void close_session(struct core *core, struct session *session)
+{
+    bool enlisted = session->state == SESSION_ADMITTED || session->state == SESSION_WORKING;
+    session_move(core, session, SESSION_CLOSED);
+    core->by_connection[session->connection] = NULL;
+    core->connection_count--;
+
+    if (enlisted) {
+        session->presence =
+            core->stopping ? PB__PRESENCE__STATE__DISMISSED : PB__PRESENCE__STATE__DIED;
+        /* Its hand-over still counts, and so must reach the coordinator before its death does. */
+        if (session->handing_over)
+            report_presence(core, session, PB__PRESENCE__STATE__SILENT);
+        else
+            depart(core, session);
+    }
+    session_unref(core, session);
+}
+
+void node_disconnect(struct core *core, uint32_t connection)
+{
+    struct session *session = session_at(core, connection);
+    if (session)
+        close_session(core, session);
+}
+
+void session_end(struct core *core, struct session *session, const struct error *error)
+{
+    if (session->state == SESSION_CLOSED)
+        return;
+    session_send(core, session, REPLY(FAILURE, failure, WIRE_ERROR(error)));
+    emit(core, (struct action){.kind = ACTION_CLOSE, .connection = session->connection});
+    close_session(core, session);
+}
+
+void session_hear(struct core *core, struct session *session)
+{
+    session->heard_ms = core->now.steady_ms;
+    if (session->presence == PB__PRESENCE__STATE__SILENT)
+        set_presence(core, session, PB__PRESENCE__STATE__HEARD);
+}
+
+static bool may_go_on(struct core *core, const struct session *session, struct error *error)
+{
+    if (core->stopping && !session->unsettled && !session->handing_over)
+        return fail(error, ERROR_UNAVAILABLE, "epochd on node %s is stopping; start it again",
+                    core->settings.node_name);
+    if (session->state == SESSION_GREETING &&
+        core->now.steady_ms - session->heard_ms >= LIMIT_HANDSHAKE_MS)
+        return fail(error, ERROR_TIMEOUT, "no hello came within %d ms", LIMIT_HANDSHAKE_MS);
+    return session->state != SESSION_SEEKING || join_may_go_on(core, session, error);
+}
+
+void session_tick(struct core *core, struct session *session)
+{
+    if (session->state == SESSION_CLOSED)
+        return;
+    if (session->moved)
+        session_send(core, session, REPLY(PROGRESS, progress, EMPTY_MESSAGE));
+    session->moved = false;
+
+    if (session->presence == PB__PRESENCE__STATE__HEARD &&
+        core->now.steady_ms - session->heard_ms >= CORE_SILENCE_MS)
+        set_presence(core, session, PB__PRESENCE__STATE__SILENT);
+
+    struct error error;
+    if (!may_go_on(core, session, &error))
+        session_end(core, session, &error);
+}

@@ -1,0 +1,85 @@
+/*
+ * One client connection. A session serves one request at a time, and outlives its connection for as
+ * long as tasks, queries or handed-over saves refer to it.
+ */
+#pragma once
+
+#include "daemon/core/state.h"
+
+enum session_state {
+    SESSION_GREETING,
+    SESSION_VISITOR, /* an operator, or a worker that has yet to ask to join */
+    SESSION_SEEKING, /* looks for the attempt of its launch */
+    SESSION_ADMITTED,
+    SESSION_WORKING,
+    SESSION_LEAVING,
+    SESSION_CLOSED,
+};
+
+struct slot {
+    void *memory; /* NULL if this index is unused */
+    uint64_t bytes;
+    bool busy;
+};
+
+struct session {
+    struct list in_core;
+    uint64_t id; /* never used twice, unlike the connection */
+    uint32_t connection, uid, pid;
+    enum session_state state;
+    unsigned refs;
+    Pb__Request *request; /* the one being served */
+    int64_t heard_ms, asked_ms;
+    bool moved; /* disk work for the request has progressed */
+    struct job job;
+
+    /* The rest is for workers. */
+    struct layout_name token; /* starts the names of its directories */
+    uint32_t rank;
+    int64_t job_revision; /* the last that it saw while seeking */
+    struct crew *crew;
+    struct list in_crew;
+    Pb__Presence__State presence;
+    bool in_call;      /* the coordinator has yet to end its collective call */
+    bool handing_over; /* the coordinator has yet to hear of its hand-over */
+    bool warned_of_strays;
+    uint64_t last_ticket, next_save, next_lone_save;
+    unsigned unsettled;
+    struct slot slots[LIMIT_SLOTS_PER_WORKER];
+    struct hold *holds[LIMIT_HOLDS_PER_WORKER];
+    size_t hold_count;
+};
+
+/* Only sessions that are still connected are found. */
+struct session *session_at(struct core *core, uint32_t connection);
+struct session *session_find(struct core *core, uint64_t id);
+
+struct session *session_ref(struct session *session);
+void session_unref(struct core *core, struct session *session);
+void session_move(struct core *core, struct session *session, enum session_state state);
+bool session_is_serving(const struct session *session, Pb__Request__BodyCase kind);
+
+/* An initializer: `REPLY(JOINED, joined, &joined)`. */
+#define REPLY(KIND, field, body)                                                                   \
+    (&(Pb__Reply)MESSAGE(reply, .body_case = PB__REPLY__BODY_##KIND, .field = (body)))
+
+/* Rows and notices. All sending is harmless once the session is closed. */
+void session_send(struct core *core, struct session *session, const Pb__Reply *message);
+void session_warn(struct core *core, struct session *session, const char *text);
+
+/* These end the request, and free it. */
+void session_reply(struct core *core, struct session *session, const Pb__Reply *reply);
+void session_reply_with_fd(struct core *core, struct session *session, const Pb__Reply *reply,
+                           int fd);
+/* Replies `failure`, or `done` if that is NULL. */
+void session_finish_with(struct core *core, struct session *session, Pb__Error *failure);
+void session_finish(struct core *core, struct session *session, const struct error *error);
+
+/* Says why, and closes. The session may be freed. */
+void session_end(struct core *core, struct session *session, const struct error *error);
+
+void session_hear(struct core *core, struct session *session);
+void session_leave(struct core *core, struct session *session);
+/* Call when a hand-over has been passed on. Completes a departure that had to wait for it. */
+void session_handed_over(struct core *core, struct session *session);
+void session_tick(struct core *core, struct session *session);

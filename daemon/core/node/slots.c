@@ -1,0 +1,92 @@
+#include "daemon/core/node/slots.h"
+
+enum {
+    /* Rounding up lets a slot fit again when a header has grown a little. */
+    SLOT_GRAIN_BYTES = 64 * 1024
+};
+
+static void unmap(struct core *core, void *memory, uint64_t bytes, int fd)
+{
+    struct task *task = emit_task(core, TASK_UNMAP_SLOT, NULL, NULL, NULL);
+    task->slot.memory = memory;
+    task->slot.bytes = bytes;
+    task->slot.fd = fd;
+    core->snapshot_bytes -= bytes;
+}
+
+static void release(struct core *core, struct slot *slot)
+{
+    if (slot->memory)
+        unmap(core, slot->memory, slot->bytes, -1);
+    *slot = (struct slot){0};
+}
+
+void slots_release_idle(struct core *core, struct session *session)
+{
+    for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
+        if (!session->slots[i].busy)
+            release(core, &session->slots[i]);
+}
+
+static Pb__Slot describe(const struct session *session, const struct slot *slot)
+{
+    if (!slot)
+        return (Pb__Slot)PB__SLOT__INIT;
+    return (Pb__Slot)MESSAGE(slot, .has_index = true, .index = (uint32_t)(slot - session->slots),
+                             .has_bytes = true, .bytes = slot->bytes);
+}
+
+static void reply(struct core *core, struct session *session, const struct slot *slot)
+{
+    Pb__Slot message = describe(session, slot);
+    session_reply(core, session, REPLY(SLOT, slot, &message));
+}
+
+/* The first that is idle and has at least this size, which an unused one has if that is 0. */
+static struct slot *find_idle(struct session *session, uint64_t bytes)
+{
+    for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
+        if (!session->slots[i].busy && session->slots[i].bytes >= bytes)
+            return &session->slots[i];
+    return NULL;
+}
+
+static void mapped(struct core *core, struct task *task)
+{
+    struct session *session = task->owner;
+    if (task->error.code) {
+        task_log_failure(core, task);
+        core->snapshot_bytes -= task->slot.bytes;
+        reply(core, session, NULL);
+    } else if (session->state == SESSION_CLOSED) {
+        unmap(core, task->slot.memory, task->slot.bytes, task->slot.fd);
+    } else {
+        struct slot *slot = find_idle(session, 0);
+        release(core, slot);
+        *slot = (struct slot){.memory = task->slot.memory, .bytes = task->slot.bytes};
+        Pb__Slot message = describe(session, slot);
+        session_reply_with_fd(core, session, REPLY(SLOT, slot, &message), task->slot.fd);
+    }
+    session_unref(core, session);
+}
+
+void slots_claim(struct core *core, struct session *session)
+{
+    uint64_t wanted = session->request->claim_slot->bytes;
+    uint64_t budget = core->settings.snapshot_budget_bytes;
+    struct slot *fitting = wanted ? find_idle(session, wanted) : NULL;
+    struct slot *spare = find_idle(session, 0);
+    if (fitting || !spare || wanted == 0 || wanted > budget) {
+        reply(core, session, fitting);
+        return;
+    }
+
+    /* The spare is only given up once its replacement exists: the worker has it mapped too. */
+    uint64_t bytes = (wanted + SLOT_GRAIN_BYTES - 1) / SLOT_GRAIN_BYTES * SLOT_GRAIN_BYTES;
+    if (core->snapshot_bytes - spare->bytes + bytes > budget) {
+        reply(core, session, NULL);
+        return;
+    }
+    core->snapshot_bytes += bytes;
+    emit_task(core, TASK_MAP_SLOT, &session->job, mapped, session_ref(session))->slot.bytes = bytes;
+}

@@ -1,0 +1,8 @@
+/* Shared memory for snapshots: a few slots for each worker, reused, under one budget. */
+#pragma once
+
+#include "daemon/core/node/session.h"
+
+/* Never waits for the disk: a worker that gets no slot writes files. */
+void slots_claim(struct core *core, struct session *session);
+void slots_release_idle(struct core *core, struct session *session);

@@ -1,0 +1,77 @@
+/*
+ * All that is asked of a catalog: ordered keys, opaque values and revisions. Like a task, a query
+ * leaves the core as an action and comes back, answered, as an event.
+ */
+#pragma once
+
+#include "daemon/core/memory.h"
+
+struct core;
+
+enum query_kind {
+    /* The row of `key`, if there is one. */
+    QUERY_GET,
+    /* The rows that start with `key`, in order, all as of one moment. */
+    QUERY_LIST,
+    /* As QUERY_GET, once the key's revision is not `revision`, or after `wait_ms`. */
+    QUERY_WATCH,
+    /*
+     * If the revision of `key` is `revision`, makes all `edits` at once and durably, and returns
+     * the new revision. Fails with Fenced if it is not.
+     */
+    QUERY_SWAP,
+};
+
+enum {
+    /* The revision of a key that does not exist. */
+    REVISION_NONE = 0,
+    /* Below etcd's limit for one transaction. */
+    QUERY_MAX_EDITS = 100,
+};
+
+struct edit {
+    enum {
+        EDIT_PUT,
+        EDIT_DELETE,
+        EDIT_DELETE_PREFIX,
+    } kind;
+    char *key;
+    struct blob value;
+};
+
+struct row {
+    char *key;
+    struct blob value;
+    int64_t revision;
+};
+
+struct query {
+    enum query_kind kind;
+    char *key;
+    int64_t revision;
+    int64_t wait_ms;
+    struct edit *edits;
+    size_t edit_count;
+
+    struct row *rows; /* out */
+    size_t row_count;
+    struct error error; /* out */
+    bool in_doubt;      /* out: a swap failed, but its edits may have been made all the same */
+
+    /* The rest is the core's own. */
+    void (*done)(struct core *core, struct query *query);
+    void *owner;
+};
+
+/* These take over the keys and values that they are given. */
+struct query *query_new(enum query_kind kind, char *key);
+void query_add_edit(struct query *query, struct edit edit);
+void query_add_row(struct query *query, struct row row);
+
+void query_clear_rows(struct query *query);
+void query_free(struct query *query);
+
+/* Of the key that a QUERY_GET or QUERY_WATCH asked for. */
+int64_t query_found_revision(const struct query *query);
+bool edit_covers(const struct edit *edit, const char *key);
+bool query_edits_key(const struct query *query, const char *key);

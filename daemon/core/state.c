@@ -1,0 +1,107 @@
+#include "daemon/core/state.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "proto/text.h"
+
+void emit(struct core *core, struct action action)
+{
+    array_append(core->actions, core->action_count, action);
+}
+
+bool core_next_action(struct core *core, struct action *action)
+{
+    if (core->actions_taken == core->action_count) {
+        core->actions_taken = core->action_count = 0;
+        return false;
+    }
+    *action = core->actions[core->actions_taken++];
+    return true;
+}
+
+void emit_log(struct core *core, int priority, const struct job *job, const char *format, ...)
+{
+    char what[2 * LIMIT_TEXT_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(what, sizeof what, format, arguments);
+    va_end(arguments);
+
+    char *text = job ? memory_format("job \"%s\" of uid %" PRIu32 ": %s",
+                                     job->name[0] ? job->name : job->key.text, job->uid, what)
+                     : memory_copy_text(what);
+    text_clean(text);
+    emit(core, (struct action){.kind = ACTION_LOG, .priority = priority, .text = text});
+}
+
+void emit_to_peer(struct core *core, uint64_t node, const struct job *job, uint64_t attempt,
+                  Pb__Peer *message)
+{
+    message->uid = job->uid;
+    message->job = (char *)job->name;
+    message->attempt = attempt;
+    emit(core, (struct action){
+                   .kind = ACTION_SEND_TO_PEER, .node = node, .message = message_pack(message)});
+}
+
+struct task *emit_task(struct core *core, enum task_kind kind, const struct job *job,
+                       task_done *done, void *owner)
+{
+    struct task *task = memory_new(struct task);
+    task->kind = kind;
+    task->done = done ? done : task_log_failure;
+    task->owner = owner;
+    if (job)
+        task->job = *job;
+    list_append(&core->tasks, &task->link);
+    emit(core, (struct action){.kind = ACTION_RUN_TASK, .task = task});
+    return task;
+}
+
+void task_finish(struct core *core, struct task *task)
+{
+    list_remove(&task->link);
+    task->done(core, task);
+
+    if (task->kind == TASK_TAKE) {
+        names_clear(&task->take.main.files);
+        names_clear(&task->take.shard.files);
+    } else if (task->kind == TASK_SURVEY_STORE || task->kind == TASK_SURVEY_JOB) {
+        free(task->survey.jobs);
+        free(task->survey.checkpoints);
+    }
+    free(task);
+}
+
+void task_log_failure(struct core *core, struct task *task)
+{
+    if (task->error.code)
+        emit_log(core, LOG_WARNING, task->job.key.text[0] ? &task->job : NULL, "%s",
+                 task->error.text);
+}
+
+void emit_query(struct core *core, struct query *query, query_done *done, void *owner)
+{
+    query->done = done;
+    query->owner = owner;
+    core->queries++;
+    emit(core, (struct action){.kind = ACTION_RUN_QUERY, .query = query});
+}
+
+void query_finish(struct core *core, struct query *query)
+{
+    core->queries--;
+    query->done(core, query);
+    query_free(query);
+}
+
+unsigned state_move(struct core *core, const struct job *job, const struct state_rule *rules,
+                    unsigned from, unsigned to)
+{
+    assert(rules[from].next & STATE(to));
+    emit_log(core, LOG_DEBUG, job, "%s -> %s", rules[from].name, rules[to].name);
+    return to;
+}

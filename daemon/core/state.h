@@ -1,0 +1,71 @@
+/* The state of a core, and the ways in which its parts emit actions. Private to daemon/core. */
+#pragma once
+
+#include "daemon/core/core.h"
+
+enum {
+    /* How finely deadlines are kept. */
+    TICK_MS = 200
+};
+
+struct core {
+    struct core_settings settings;
+    struct moment now, started;
+    int64_t next_tick_ms;
+    uint32_t last_serial;
+    bool stopping;
+
+    struct action *actions;
+    size_t action_count, actions_taken;
+    struct list tasks; /* in flight */
+    size_t queries;    /* in flight */
+
+    /* As a node. */
+    struct session **by_connection;
+    size_t connection_capacity, connection_count;
+    struct list sessions, crews, holds, blocked_jobs;
+    size_t jobs_to_recover;
+    uint64_t snapshot_bytes;
+
+    /* As a coordinator. */
+    struct list claims, attempts;
+};
+
+void emit(struct core *core, struct action action);
+
+/* `job` may be NULL. */
+PRINTF_LIKE(4)
+void emit_log(struct core *core, int priority, const struct job *job, const char *format, ...);
+
+/* An initializer: `PEER(VOTE, vote, &vote)`. emit_to_peer() fills in the rest. */
+#define PEER(KIND, field, body)                                                                    \
+    (&(Pb__Peer)MESSAGE(peer, .body_case = PB__PEER__BODY_##KIND, .field = (body)))
+void emit_to_peer(struct core *core, uint64_t node, const struct job *job, uint64_t attempt,
+                  Pb__Peer *message);
+
+typedef void task_done(struct core *core, struct task *task);
+/*
+ * Emits a task, to be filled in before this step ends. It is freed after `done` has seen it.
+ * Without `done`, a failure is logged. `job` may be NULL.
+ */
+struct task *emit_task(struct core *core, enum task_kind kind, const struct job *job,
+                       task_done *done, void *owner);
+void task_finish(struct core *core, struct task *task);
+/* For clean-up, whose failure stops nothing. */
+void task_log_failure(struct core *core, struct task *task);
+
+typedef void query_done(struct core *core, struct query *query);
+void emit_query(struct core *core, struct query *query, query_done *done, void *owner);
+void query_finish(struct core *core, struct query *query);
+
+/* One row of a table of legal state changes, indexed by state. */
+struct state_rule {
+    const char *name;
+    unsigned next; /* a union of STATE() */
+};
+
+#define STATE(state) (1U << (state))
+
+/* Asserts that the change is legal, traces it, and returns `to`. */
+unsigned state_move(struct core *core, const struct job *job, const struct state_rule *rules,
+                    unsigned from, unsigned to);

@@ -1,0 +1,99 @@
+/*
+ * Disk work. The core fills in a task and emits it; the store performs it on some other thread;
+ * it comes back as an event. Until then the core changes nothing that the task points to.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "daemon/core/layout.h"
+#include "daemon/core/list.h"
+#include "daemon/core/message.h"
+
+struct core;
+
+enum task_kind {
+    TASK_ADMIT_USER,        /* make the directories of job.uid */
+    TASK_MAP_SLOT,          /* slot */
+    TASK_UNMAP_SLOT,        /* slot */
+    TASK_TAKE,              /* take: move a worker's directories out of its reach, and check them */
+    TASK_WRITE_PART,        /* part: store it, hashed and synced */
+    TASK_VERIFY_PART,       /* part: fails with Lost if, and only if, it is damaged */
+    TASK_MARK_COMMITTED,    /* ref */
+    TASK_REMOVE_CHECKPOINT, /* ref */
+    TASK_REMOVE_TEMP,       /* prefix: workers' directories, whether taken or not */
+    TASK_REMOVE_WORK,       /* prefix: only those that were not taken */
+    TASK_SURVEY_STORE,      /* survey.jobs */
+    TASK_SURVEY_JOB,        /* survey.checkpoints */
+    TASK_MEASURE_DISK,      /* disk */
+    TASK_KIND_COUNT,
+};
+
+enum {
+    /* Past this many, files that only a non-chief wrote may go without a warning. */
+    TAKE_LISTED_FILES = 1024
+};
+
+struct taken_dir {
+    struct layout_name name; /* in: empty if there is no such directory */
+    bool discard;            /* in: only list it; nothing in it is checked */
+    bool empty;              /* out */
+    struct names files;      /* out: at most TAKE_LISTED_FILES */
+};
+
+struct found_checkpoint {
+    struct checkpoint_ref ref;
+    bool marked; /* as committed */
+};
+
+struct task {
+    enum task_kind kind;
+    struct job job;
+    struct error error;            /* out */
+    atomic_uint_fast64_t progress; /* the store counts it up as it goes */
+
+    union {
+        struct checkpoint_ref ref;
+        struct layout_name prefix;
+        struct {
+            uint64_t bytes;
+            void *memory;
+            int fd; /* out: for the worker */
+        } slot;
+        struct {
+            struct taken_dir main, shard;
+        } take;
+        struct {
+            const Pb__Checkpoint *checkpoint;
+            uint32_t number;
+            struct layout_name taken; /* the source of a write, unless it is `image` */
+            const void *image;        /* at a multiple of SLOT_ALIGNMENT */
+            uint64_t bytes;           /* in for an image, and out */
+        } part;
+        struct {
+            struct job *jobs;
+            struct found_checkpoint *checkpoints;
+            size_t count;
+        } survey;
+        struct {
+            uint64_t free_bytes, total_bytes;
+        } disk;
+    };
+
+    /* The rest is the core's own. */
+    void (*done)(struct core *core, struct task *task);
+    void *owner;
+    bool *moved; /* set at each tick that sees progress */
+    uint64_t seen_progress;
+    struct list link;
+};
+
+static inline struct checkpoint_ref checkpoint_ref_of(const Pb__Checkpoint *checkpoint)
+{
+    return (struct checkpoint_ref){.id = checkpoint->id, .attempt = checkpoint->attempt};
+}
+
+static inline bool checkpoint_ref_equal(struct checkpoint_ref a, struct checkpoint_ref b)
+{
+    return a.id == b.id && a.attempt == b.attempt;
+}
