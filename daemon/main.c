@@ -1,0 +1,117 @@
+#include <getopt.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "daemon/log.h"
+#include "daemon/runtime.h"
+#include "proto/text.h"
+
+enum {
+    EXIT_USAGE = 2
+};
+
+/* getopt's values for the flags that are not settings. A setting's is its index. */
+enum {
+    FLAG_CONFIG = SETTING_COUNT,
+    FLAG_CHECK_CONFIG,
+    FLAG_VERSION,
+    FLAG_HELP,
+    FLAG_COUNT,
+};
+
+/* What each flag was given: NULL if it was not, and "" if it takes nothing. */
+struct flags {
+    const char *values[FLAG_COUNT];
+};
+
+static void print_help(void)
+{
+    puts("Usage: epochd [OPTION]...\n"
+         "Keep the checkpoints of this node's training jobs. Stays in the foreground.\n");
+    for (size_t i = 0; i < SETTING_COUNT; i++) {
+        char flag[64];
+        text_format(flag, sizeof flag, "--%s %s", settings[i].name, settings[i].placeholder);
+        printf("  %-24s%s\n", flag, settings[i].help);
+    }
+    puts("\n"
+         "  --config FILE           read the above from an INI file; flags win\n"
+         "  --check-config          print the settings in force, and exit\n"
+         "  --version, --help");
+}
+
+static bool parse_flags(int argc, char **argv, struct flags *flags)
+{
+    struct option options[FLAG_COUNT + 1] = {
+        [FLAG_CONFIG] = {"config", required_argument, NULL, FLAG_CONFIG},
+        [FLAG_CHECK_CONFIG] = {"check-config", no_argument, NULL, FLAG_CHECK_CONFIG},
+        [FLAG_VERSION] = {"version", no_argument, NULL, FLAG_VERSION},
+        [FLAG_HELP] = {"help", no_argument, NULL, FLAG_HELP},
+    };
+    for (int i = 0; i < SETTING_COUNT; i++)
+        options[i] = (struct option){settings[i].name, required_argument, NULL, i};
+
+    for (int flag; (flag = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        if (flag >= FLAG_COUNT)
+            return false;
+        flags->values[flag] = optarg ? optarg : "";
+    }
+    if (optind < argc)
+        fputs("epochd: takes options only; commands go to epochctl\n", stderr);
+    return optind == argc;
+}
+
+static bool configure(struct config *config, const struct flags *flags, struct error *error)
+{
+    config_set_defaults(config);
+    if (flags->values[FLAG_CONFIG] && !config_read_file(config, flags->values[FLAG_CONFIG], error))
+        return false;
+    for (size_t i = 0; i < SETTING_COUNT; i++)
+        if (flags->values[i] && !settings[i].parse(config, flags->values[i], error))
+            return fail(error, ERROR_INVALID, "--%s: %s", settings[i].name, error->text);
+    return true;
+}
+
+static int run(const struct config *config)
+{
+    /* Each of these comes with an error from the call, or from a lease that we no longer need. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    signal(SIGIO, SIG_IGN);
+    /* The store states its modes, and users must be able to reach their files through them. */
+    umask(S_IWGRP | S_IWOTH);
+    log_set_up(config->log_level);
+
+    struct error error;
+    if (!runtime_run(config, &error)) {
+        log_write(LOG_ERR, "%s", error.text);
+        return EXIT_FAILURE;
+    }
+    log_write(LOG_INFO, "stopped");
+    return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+    struct flags flags = {0};
+    struct config config;
+    struct error error;
+    if (!parse_flags(argc, argv, &flags)) {
+        fputs("Try 'epochd --help'.\n", stderr);
+        return EXIT_USAGE;
+    }
+    if (flags.values[FLAG_HELP]) {
+        print_help();
+    } else if (flags.values[FLAG_VERSION]) {
+        puts("epochd " PACKAGE_VERSION);
+    } else if (!configure(&config, &flags, &error)) {
+        fprintf(stderr, "epochd: %s\n", error.text);
+        return EXIT_USAGE;
+    } else if (flags.values[FLAG_CHECK_CONFIG]) {
+        config_print(&config, stdout);
+    } else {
+        return run(&config);
+    }
+    return EXIT_SUCCESS;
+}

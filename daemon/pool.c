@@ -1,0 +1,131 @@
+#include "daemon/pool.h"
+
+#include <pthread.h>
+
+#include "daemon/core/list.h"
+#include "daemon/core/memory.h"
+
+struct work {
+    struct list link;
+    void *item;
+};
+
+struct pool {
+    const char *name;
+    pool_callback *run, *finish;
+    void *context;
+    uv_async_t wake_loop;
+    pthread_t *threads;
+    size_t thread_count, max_threads;
+    size_t in_flight;
+
+    pthread_mutex_t mutex; /* guards the rest */
+    pthread_cond_t wake_thread;
+    struct list waiting, finished;
+    bool closing;
+};
+
+static void *serve(void *argument)
+{
+    struct pool *pool = argument;
+    pthread_setname_np(pthread_self(), pool->name);
+    pthread_mutex_lock(&pool->mutex);
+    while (!pool->closing) {
+        struct work *work = list_first(&pool->waiting, struct work, link);
+        if (!work) {
+            pthread_cond_wait(&pool->wake_thread, &pool->mutex);
+            continue;
+        }
+        list_remove(&work->link);
+        pthread_mutex_unlock(&pool->mutex);
+        pool->run(pool->context, work->item);
+        pthread_mutex_lock(&pool->mutex);
+        list_append(&pool->finished, &work->link);
+        uv_async_send(&pool->wake_loop);
+    }
+    pthread_mutex_unlock(&pool->mutex);
+    return NULL;
+}
+
+static struct work *take_finished(struct pool *pool)
+{
+    pthread_mutex_lock(&pool->mutex);
+    struct work *work = list_first(&pool->finished, struct work, link);
+    if (work)
+        list_remove(&work->link);
+    pthread_mutex_unlock(&pool->mutex);
+    return work;
+}
+
+static void deliver(uv_async_t *wake_loop)
+{
+    struct pool *pool = wake_loop->data;
+    /* No more than were in flight, so that work which begets work cannot keep the loop here. */
+    for (size_t left = pool->in_flight; left > 0; left--) {
+        struct work *work = take_finished(pool);
+        if (!work)
+            return;
+        pool->in_flight--;
+        pool->finish(pool->context, work->item);
+        free(work);
+    }
+}
+
+/* Without even one thread nothing could ever finish, which is as fatal as having no memory. */
+static void add_thread(struct pool *pool)
+{
+    if (pthread_create(&pool->threads[pool->thread_count], NULL, serve, pool) == 0)
+        pool->thread_count++;
+    else if (pool->thread_count == 0)
+        abort();
+}
+
+struct pool *pool_open(uv_loop_t *loop, const char *name, size_t max_threads, pool_callback *run,
+                       pool_callback *finish, void *context)
+{
+    struct pool *pool = memory_new(struct pool);
+    *pool = (struct pool){.name = name,
+                          .run = run,
+                          .finish = finish,
+                          .context = context,
+                          .threads = memory_zeroed(max_threads, sizeof(pthread_t)),
+                          .max_threads = max_threads,
+                          .mutex = PTHREAD_MUTEX_INITIALIZER,
+                          .wake_thread = PTHREAD_COND_INITIALIZER};
+    list_init(&pool->waiting);
+    list_init(&pool->finished);
+    uv_async_init(loop, &pool->wake_loop, deliver);
+    pool->wake_loop.data = pool;
+    add_thread(pool);
+    return pool;
+}
+
+void pool_submit(struct pool *pool, void *item)
+{
+    struct work *work = memory_new(struct work);
+    work->item = item;
+    if (++pool->in_flight > pool->thread_count && pool->thread_count < pool->max_threads)
+        add_thread(pool);
+    pthread_mutex_lock(&pool->mutex);
+    list_append(&pool->waiting, &work->link);
+    pthread_cond_signal(&pool->wake_thread);
+    pthread_mutex_unlock(&pool->mutex);
+}
+
+static void free_pool(uv_handle_t *wake_loop)
+{
+    struct pool *pool = wake_loop->data;
+    free(pool->threads);
+    free(pool);
+}
+
+void pool_close(struct pool *pool)
+{
+    pthread_mutex_lock(&pool->mutex);
+    pool->closing = true;
+    pthread_cond_broadcast(&pool->wake_thread);
+    pthread_mutex_unlock(&pool->mutex);
+    for (size_t i = 0; i < pool->thread_count; i++)
+        pthread_join(pool->threads[i], NULL);
+    uv_close((uv_handle_t *)&pool->wake_loop, free_pool);
+}

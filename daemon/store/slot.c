@@ -1,0 +1,29 @@
+/*
+ * A slot is a sealed memfd: it has no name to leak, does not count against /dev/shm, and cannot be
+ * truncated under the daemon. The worker touches its pages first, and so its cgroup pays for them.
+ */
+#include <sys/mman.h>
+
+#include "daemon/store/internal.h"
+
+bool store_map_slot(const struct store *store, struct task *task, struct error *error)
+{
+    (void)store;
+    scoped_fd fd = memfd_create("epochd-slot", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0 || ftruncate(fd, (off_t)task->slot.bytes) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        return fail_errno(error, "cannot make snapshot memory, so the worker writes files");
+    task->slot.memory = mmap(NULL, task->slot.bytes, PROT_READ, MAP_SHARED, fd, 0);
+    if (task->slot.memory == MAP_FAILED)
+        return fail_errno(error, "cannot map snapshot memory, so the worker writes files");
+    task->slot.fd = scope_take_fd(&fd);
+    return true;
+}
+
+bool store_unmap_slot(const struct store *store, struct task *task, struct error *error)
+{
+    (void)store;
+    scope_close(&task->slot.fd);
+    return munmap(task->slot.memory, task->slot.bytes) == 0 ||
+           fail_errno(error, "cannot unmap snapshot memory");
+}

@@ -1,0 +1,108 @@
+#include <linux/capability.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+
+#include "daemon/lock.h"
+#include "daemon/log.h"
+#include "daemon/store/internal.h"
+#include "proto/text.h"
+
+#define LOCK_FILE "epochd.lock"
+
+/* Enough to read, move, remove and give away the files of any user. */
+static bool can_serve_all_users(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    uint32_t needed = 1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER;
+    return syscall(SYS_capget, &header, sets) == 0 && (sets[0].effective & needed) == needed;
+}
+
+static bool open_directory(struct store *store, const char *path, struct error *error)
+{
+    if (!fs_make_path(path, FS_PASSAGE_DIR) || !(store->path = realpath(path, NULL)))
+        return fail_errno(error, "cannot make the state directory %s (see --state-dir)", path);
+    if (!text_check(store->path, LIMIT_STATE_DIR_BYTES, "the state directory's path", error))
+        return false;
+    store->fd = open(store->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct stat status;
+    if (store->fd < 0 || fstat(store->fd, &status) < 0)
+        return fail_errno(error, "cannot open the state directory %s", path);
+    store->inode = status.st_ino;
+
+    scoped_memory char *lock_path = memory_format("%s/" LOCK_FILE, store->path);
+    scoped_memory char *what = memory_format("the state directory %s", store->path);
+    store->lock_fd = lock_take(lock_path, what, "--state-dir", error);
+    return store->lock_fd >= 0;
+}
+
+static bool make_layout(const struct store *store, struct error *error)
+{
+    scoped_fd users = fs_ensure_dir(store->fd, LAYOUT_USERS, FS_PASSAGE_DIR);
+    scoped_fd empty = users < 0 ? -1 : fs_ensure_dir(store->fd, LAYOUT_EMPTY, 0555);
+    if (empty < 0 || fsync(store->fd) < 0)
+        return fail_errno(error, "cannot set up %s", store->path);
+    return true;
+}
+
+bool store_open(struct store *store, const char *path, struct error *error)
+{
+    *store = (struct store){.fd = -1, .lock_fd = -1, .serves_all_users = can_serve_all_users()};
+    if (!open_directory(store, path, error) || !store_identify(store, error) ||
+        !make_layout(store, error)) {
+        store_close(store);
+        return false;
+    }
+    if (!store_remove_litter(store, error))
+        log_write(LOG_WARNING, "%s", error->text);
+    return true;
+}
+
+void store_close(struct store *store)
+{
+    scope_close(&store->fd);
+    scope_close(&store->lock_fd);
+    free(store->path);
+    store->path = NULL;
+}
+
+static bool measure_disk(const struct store *store, struct task *task, struct error *error)
+{
+    struct statvfs disk;
+    if (fstatvfs(store->fd, &disk) < 0)
+        return fail_errno(error, "cannot measure %s", store->path);
+    task->disk.free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
+    task->disk.total_bytes = (uint64_t)disk.f_blocks * disk.f_frsize;
+    return true;
+}
+
+static const struct {
+    store_operation *perform;
+    bool bulk;
+} operations[TASK_KIND_COUNT] = {
+    [TASK_ADMIT_USER] = {store_admit_user, false},
+    [TASK_MAP_SLOT] = {store_map_slot, false},
+    [TASK_UNMAP_SLOT] = {store_unmap_slot, true},
+    [TASK_TAKE] = {store_take, false},
+    [TASK_WRITE_PART] = {store_write_part, true},
+    [TASK_VERIFY_PART] = {store_verify_part, true},
+    [TASK_MARK_COMMITTED] = {store_mark_committed, false},
+    [TASK_REMOVE_CHECKPOINT] = {store_remove_checkpoint, true},
+    [TASK_REMOVE_TEMP] = {store_remove_temp, true},
+    [TASK_REMOVE_WORK] = {store_remove_work, false},
+    [TASK_SURVEY_STORE] = {store_survey, false},
+    [TASK_SURVEY_JOB] = {store_survey_job, false},
+    [TASK_MEASURE_DISK] = {measure_disk, false},
+};
+
+void store_perform(const struct store *store, struct task *task)
+{
+    if (operations[task->kind].perform(store, task, &task->error))
+        task->error.code = ERROR_NONE;
+}
+
+bool store_is_bulk_work(const struct task *task)
+{
+    return operations[task->kind].bulk;
+}

@@ -1,0 +1,105 @@
+/*
+ * Takes a directory by renaming it, which moves no bytes. A file that could still change, through
+ * another link or an open descriptor, is replaced by a copy. Nothing is synced here, since the
+ * worker is waiting. On failure the core has both places removed.
+ */
+#include <stdio.h>
+
+#include "daemon/store/internal.h"
+#include "daemon/store/walk.h"
+
+enum {
+    COPY_CHUNK_BYTES = 16 * 1024 * 1024
+};
+
+struct taking {
+    struct task *task;
+    struct taken_dir *dir;
+    int temp;
+};
+
+/* The kernel grants a read lease only if nobody has the file open, or mapped, for writing. */
+static bool may_have_writer(int fd)
+{
+    return fcntl(fd, F_SETLEASE, F_RDLCK) < 0 || fcntl(fd, F_SETLEASE, F_UNLCK) < 0;
+}
+
+static bool copy_bytes(struct task *task, int from, int to, off_t size)
+{
+    while (size > 0) {
+        size_t wanted = size < COPY_CHUNK_BYTES ? (size_t)size : COPY_CHUNK_BYTES;
+        ssize_t count = copy_file_range(from, NULL, to, NULL, wanted, 0);
+        if (count <= 0)
+            return count == 0;
+        size -= count;
+        task->progress++;
+    }
+    return true;
+}
+
+static bool replace_with_copy(const struct taking *taking, const struct walk_entry *entry)
+{
+    scoped_memory char *name = memory_format("%s.copy", taking->dir->name.text);
+    const struct stat *status = &entry->status;
+    scoped_fd copy = fs_create_file(taking->temp, name, status->st_mode & ACCESSPERMS);
+    return copy >= 0 && copy_bytes(taking->task, entry->fd, copy, status->st_size) &&
+           futimens(copy, (struct timespec[]){status->st_atim, status->st_mtim}) == 0 &&
+           fs_give_to(copy, status->st_uid) &&
+           renameat(taking->temp, name, entry->dir, entry->name) == 0;
+}
+
+static bool take_entry(void *context, const struct walk_entry *entry, struct error *error)
+{
+    const struct taking *taking = context;
+    struct taken_dir *dir = taking->dir;
+    taking->task->progress++;
+    if (*entry->path)
+        dir->empty = false;
+    if (!S_ISREG(entry->status.st_mode))
+        return true;
+
+    if (dir->files.count < TAKE_LISTED_FILES)
+        names_add(&dir->files, entry->path);
+    if (dir->discard)
+        return dir->files.count < TAKE_LISTED_FILES;
+    if ((entry->status.st_nlink > 1 || may_have_writer(entry->fd)) &&
+        !replace_with_copy(taking, entry))
+        return fail_errno(error, "cannot copy \"%s\", which is linked or still open", entry->path);
+    return true;
+}
+
+static bool move_out_of_reach(int work, int temp, const char *name)
+{
+    if (renameat(work, name, temp, name) == 0)
+        return true;
+    if (errno != EACCES)
+        return false;
+    scoped_fd fd = fs_open_forcibly(work, name);
+    return fd >= 0 && fs_unlock_dir(fd) && renameat(work, name, temp, name) == 0;
+}
+
+static bool take_dir(struct task *task, struct taken_dir *dir, int work, int temp,
+                     struct error *error)
+{
+    const char *name = dir->name.text;
+    if (!*name)
+        return true;
+    dir->empty = true;
+    if (!move_out_of_reach(work, temp, name) && !dir->discard)
+        return errno == ENOENT ? fail(error, ERROR_INVALID,
+                                      "the directory to save is gone; write inside it, and leave "
+                                      "it in place")
+                               : fail_errno(error, "cannot take the directory to save");
+    struct taking taking = {.task = task, .dir = dir, .temp = temp};
+    return walk(temp, name, task->job.uid, take_entry, &taking, error) || dir->discard;
+}
+
+bool store_take(const struct store *store, struct task *task, struct error *error)
+{
+    scoped_fd work = store_open_area(store, task->job.uid, LAYOUT_WORK);
+    scoped_fd temp = work < 0 ? -1 : store_open_area(store, task->job.uid, LAYOUT_TEMP);
+    if (temp < 0)
+        return fail_errno(error, "cannot open the worker's place in %s", store->path);
+    return take_dir(task, &task->take.main, work, temp, error) &&
+           take_dir(task, &task->take.shard, work, temp, error);
+}

@@ -1,0 +1,100 @@
+/*
+ * Each user has a directory that only they can enter. Within it they write in `work`; `temp` and
+ * `jobs` belong to the daemon.
+ */
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/store/internal.h"
+#include "proto/text.h"
+
+static struct layout_name user_name(uint32_t uid)
+{
+    struct layout_name name;
+    text_format(name.text, sizeof name.text, "%" PRIu32, uid);
+    return name;
+}
+
+int store_open_area(const struct store *store, uint32_t uid, const char *area)
+{
+    scoped_fd users = fs_open_dir(store->fd, LAYOUT_USERS);
+    scoped_fd user = fs_open_dir(users, user_name(uid).text);
+    return fs_open_dir(user, area);
+}
+
+static bool make_area(int user, const char *area, mode_t mode, uid_t owner)
+{
+    scoped_fd fd = fs_ensure_dir(user, area, mode);
+    return fd >= 0 && fs_give_to(fd, owner);
+}
+
+bool store_admit_user(const struct store *store, struct task *task, struct error *error)
+{
+    uint32_t uid = task->job.uid;
+    scoped_fd users = fs_open_dir(store->fd, LAYOUT_USERS);
+    scoped_fd user = fs_ensure_dir(users, user_name(uid).text, FS_PRIVATE_DIR);
+    if (user < 0 || !fs_give_to(user, uid) || !make_area(user, LAYOUT_WORK, FS_PRIVATE_DIR, uid) ||
+        !make_area(user, LAYOUT_TEMP, FS_PRIVATE_DIR, geteuid()) ||
+        !make_area(user, LAYOUT_JOBS, FS_PUBLIC_DIR, geteuid()) || fsync(user) < 0 ||
+        fsync(users) < 0)
+        return fail_errno(error, "cannot make the directories of uid %" PRIu32 " in %s", uid,
+                          store->path);
+    return true;
+}
+
+bool store_list_users(const struct store *store, struct numbers *uids, struct error *error)
+{
+    scoped_fd users = fs_open_dir(store->fd, LAYOUT_USERS);
+    scoped_names names = {0};
+    if (!fs_list(users, SIZE_MAX, &names))
+        return fail_errno(error, "cannot list %s/" LAYOUT_USERS, store->path);
+    for (size_t i = 0; i < names.count; i++) {
+        uint64_t uid;
+        if (text_to_number(names.items[i], UINT32_MAX, &uid))
+            numbers_add(uids, (uint32_t)uid);
+    }
+    return true;
+}
+
+static bool remove_from_area(const struct store *store, uint32_t uid, const char *area,
+                             const char *prefix, struct error *error)
+{
+    scoped_fd fd = store_open_area(store, uid, area);
+    scoped_names names = {0};
+    if (!fs_list(fd, SIZE_MAX, &names))
+        return errno == ENOENT ||
+               fail_errno(error, "cannot list the %s directory of uid %" PRIu32, area, uid);
+    bool removed = true;
+    for (size_t i = 0; i < names.count; i++)
+        if (strncmp(names.items[i], prefix, strlen(prefix)) == 0 &&
+            !fs_remove_tree(fd, names.items[i]))
+            removed =
+                fail_errno(error, "cannot remove %s/%s of uid %" PRIu32, area, names.items[i], uid);
+    return removed;
+}
+
+static bool remove_from_both(const struct store *store, uint32_t uid, const char *prefix,
+                             struct error *error)
+{
+    bool work_removed = remove_from_area(store, uid, LAYOUT_WORK, prefix, error);
+    return remove_from_area(store, uid, LAYOUT_TEMP, prefix, error) && work_removed;
+}
+
+bool store_remove_work(const struct store *store, struct task *task, struct error *error)
+{
+    return remove_from_area(store, task->job.uid, LAYOUT_WORK, task->prefix.text, error);
+}
+
+bool store_remove_temp(const struct store *store, struct task *task, struct error *error)
+{
+    return remove_from_both(store, task->job.uid, task->prefix.text, error);
+}
+
+bool store_remove_litter(const struct store *store, struct error *error)
+{
+    SCOPED(numbers_clear) struct numbers uids = {0};
+    bool removed = store_list_users(store, &uids, error);
+    for (size_t i = 0; i < uids.count; i++)
+        removed &= remove_from_both(store, uids.items[i], "", error);
+    return removed;
+}
