@@ -1,0 +1,194 @@
+ACLOCAL_AMFLAGS = -I m4
+AM_CPPFLAGS = -include config.h -I$(top_srcdir)/client/include \
+	$(JANSSON_CFLAGS) $(CORE_CFLAGS) $(DAEMON_CFLAGS)
+AM_CFLAGS = $(EPOCHD_CFLAGS) $(SANITIZER_CFLAGS)
+
+bin_PROGRAMS = epochd epochctl
+lib_LTLIBRARIES = libepochd.la
+include_HEADERS = client/include/epochd.h
+noinst_LTLIBRARIES = libproto.la libcore.la libdaemon.la libclient.la
+
+# Schemas: protobuf-c for the daemon, and nanopb for clients.
+
+schemas = proto/common.proto proto/wire.proto proto/stored.proto proto/peer.proto
+daemon_messages = $(schemas:.proto=.pb-c.c) $(schemas:.proto=.pb-c.h)
+client_messages = proto/common.pb.c proto/common.pb.h proto/wire.pb.c proto/wire.pb.h
+BUILT_SOURCES = $(daemon_messages) $(client_messages)
+
+proto/%.pb-c.c proto/%.pb-c.h: $(srcdir)/proto/%.proto $(schemas)
+	$(AM_V_GEN)$(PROTOC) --plugin=$(PROTOC_C) -I$(srcdir) --c_out=. $<
+
+# The generator imports a package named proto, which ours must not shadow.
+proto/%.pb.c proto/%.pb.h: $(srcdir)/proto/%.proto $(schemas) proto/common.options proto/wire.options
+	$(AM_V_GEN)env -u PYTHONPATH $(PROTOC) --plugin=$(PROTOC_NANOPB) -I$(srcdir) \
+		--nanopb_opt=-I$(srcdir) --nanopb_out=. $<
+
+libproto_la_SOURCES = \
+	proto/address.c \
+	proto/address.h \
+	proto/error.c \
+	proto/error.h \
+	proto/io.c \
+	proto/io.h \
+	proto/limits.h \
+	proto/protocol.h \
+	proto/rules.c \
+	proto/rules.h \
+	proto/scope.h \
+	proto/text.c \
+	proto/text.h
+libproto_la_LIBADD = $(JANSSON_LIBS)
+
+# The daemon. Its core links without libuv or SQLite, which keeps it free of I/O.
+
+libcore_la_SOURCES = \
+	daemon/core/bitset.h \
+	daemon/core/checksum.h \
+	daemon/core/coordinator/attempt.c \
+	daemon/core/coordinator/attempt.h \
+	daemon/core/coordinator/call.c \
+	daemon/core/coordinator/call.h \
+	daemon/core/coordinator/claim.c \
+	daemon/core/coordinator/claim.h \
+	daemon/core/coordinator/coordinator.c \
+	daemon/core/coordinator/coordinator.h \
+	daemon/core/coordinator/muster.c \
+	daemon/core/coordinator/muster.h \
+	daemon/core/coordinator/reject.c \
+	daemon/core/coordinator/reject.h \
+	daemon/core/coordinator/roll.c \
+	daemon/core/coordinator/roll.h \
+	daemon/core/coordinator/save.c \
+	daemon/core/coordinator/save.h \
+	daemon/core/core.c \
+	daemon/core/core.h \
+	daemon/core/layout.c \
+	daemon/core/layout.h \
+	daemon/core/ledger.c \
+	daemon/core/ledger.h \
+	daemon/core/list.h \
+	daemon/core/memory.c \
+	daemon/core/memory.h \
+	daemon/core/message.c \
+	daemon/core/message.h \
+	daemon/core/node/batch.c \
+	daemon/core/node/batch.h \
+	daemon/core/node/collective.c \
+	daemon/core/node/collective.h \
+	daemon/core/node/crew.c \
+	daemon/core/node/crew.h \
+	daemon/core/node/handover.c \
+	daemon/core/node/handover.h \
+	daemon/core/node/hold.c \
+	daemon/core/node/hold.h \
+	daemon/core/node/inspect.c \
+	daemon/core/node/inspect.h \
+	daemon/core/node/join.c \
+	daemon/core/node/join.h \
+	daemon/core/node/node.c \
+	daemon/core/node/node.h \
+	daemon/core/node/request.c \
+	daemon/core/node/session.c \
+	daemon/core/node/session.h \
+	daemon/core/node/slots.c \
+	daemon/core/node/slots.h \
+	daemon/core/node/sweep.c \
+	daemon/core/node/sweep.h \
+	daemon/core/query.c \
+	daemon/core/query.h \
+	daemon/core/retention.c \
+	daemon/core/retention.h \
+	daemon/core/state.c \
+	daemon/core/state.h \
+	daemon/core/task.h
+nodist_libcore_la_SOURCES = $(daemon_messages)
+libcore_la_LIBADD = libproto.la $(CORE_LIBS)
+
+libdaemon_la_SOURCES = \
+	daemon/catalog/catalog.h \
+	daemon/catalog/database.c \
+	daemon/catalog/database.h \
+	daemon/catalog/embedded.c \
+	daemon/config.c \
+	daemon/config.h \
+	daemon/config_file.c \
+	daemon/lock.c \
+	daemon/lock.h \
+	daemon/log.c \
+	daemon/log.h \
+	daemon/net/connection.c \
+	daemon/net/connection.h \
+	daemon/net/listener.c \
+	daemon/net/listener.h \
+	daemon/pool.c \
+	daemon/pool.h \
+	daemon/runtime.c \
+	daemon/runtime.h \
+	daemon/store/checkpoints.c \
+	daemon/store/fs.c \
+	daemon/store/fs.h \
+	daemon/store/hash.c \
+	daemon/store/hash.h \
+	daemon/store/identity.c \
+	daemon/store/internal.h \
+	daemon/store/slot.c \
+	daemon/store/store.c \
+	daemon/store/store.h \
+	daemon/store/take.c \
+	daemon/store/users.c \
+	daemon/store/verify.c \
+	daemon/store/walk.c \
+	daemon/store/walk.h \
+	daemon/store/write.c
+libdaemon_la_LIBADD = libcore.la $(DAEMON_LIBS)
+
+epochd_SOURCES = daemon/main.c
+epochd_LDADD = libdaemon.la
+
+# Clients.
+
+libclient_la_SOURCES = \
+	client/lib/api.c \
+	client/lib/api.h \
+	client/lib/backup.c \
+	client/lib/channel.c \
+	client/lib/channel.h \
+	client/lib/checkpoint.c \
+	client/lib/heartbeat.c \
+	client/lib/heartbeat.h \
+	client/lib/image.c \
+	client/lib/image.h \
+	client/lib/job.c \
+	client/lib/job.h \
+	client/lib/join.c \
+	client/lib/launcher.c \
+	client/lib/launcher.h \
+	client/lib/private_socket.c \
+	client/lib/private_socket.h \
+	client/lib/save.c \
+	client/lib/save.h \
+	client/lib/snapshot.c \
+	client/lib/tensor.c \
+	client/lib/tensor.h \
+	client/lib/tensors.c \
+	client/lib/tensors.h \
+	client/lib/wire.h
+nodist_libclient_la_SOURCES = $(client_messages)
+libclient_la_LIBADD = libproto.la $(NANOPB_LIBS)
+
+libepochd_la_SOURCES =
+libepochd_la_LIBADD = libclient.la
+libepochd_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/client/lib/libepochd.map
+EXTRA_libepochd_la_DEPENDENCIES = client/lib/libepochd.map
+
+epochctl_SOURCES = \
+	client/cli/commands.c \
+	client/cli/commands.h \
+	client/cli/main.c \
+	client/cli/report.c \
+	client/cli/report.h \
+	client/cli/show.c \
+	client/cli/show.h \
+	client/cli/table.c \
+	client/cli/table.h
+epochctl_LDADD = libclient.la

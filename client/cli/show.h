@@ -1,0 +1,12 @@
+/* Reports for people. */
+#pragma once
+
+#include <jansson.h>
+
+void show_ping(const json_t *daemon);
+void show_status(const json_t *status);
+void show_jobs(const json_t *jobs);
+void show_job(const json_t *job);
+void show_checkpoints(const json_t *checkpoints);
+void show_verdicts(const json_t *checkpoints);
+void show_deletion(const json_t *deletion);

@@ -1,0 +1,263 @@
+/*
+ * libepochd: checkpoints for multi-worker training that survive failures.
+ *
+ * A call that can fail returns an epochd_status, and epochd_last_error() then says why. A call that
+ * is marked "collective" must be made by all ranks, in the same order. Every wait ends with
+ * EPOCHD_TIMEOUT after the job's timeout without progress.
+ *
+ * A save is finished in the background. If that fails, the next call that saves, waits, restores,
+ * deletes or closes returns the failure. A save does its own work first all the same.
+ *
+ * Calls on one job may come from any thread, and take turns. In a forked child they fail with
+ * EPOCHD_INVALID, and closing does nothing. The library never exits, prints or touches a signal's
+ * disposition. It runs one thread for each job, with all signals blocked, for its heartbeat.
+ */
+#ifndef EPOCHD_H
+#define EPOCHD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum epochd_status {
+    EPOCHD_OK = 0,
+    EPOCHD_UNAVAILABLE = 1, /* the daemon, a disk or a checkpoint is out of reach for now */
+    EPOCHD_TIMEOUT = 2,
+    EPOCHD_PEER_LOST = 3, /* another rank died, left, or gave up a save */
+    EPOCHD_FENCED = 4,    /* a newer launch has taken the job over; exit */
+    EPOCHD_BUSY = 5,      /* another launch of the job is alive */
+    EPOCHD_MISMATCH = 6,  /* ranks, fingerprints or tensors disagree */
+    EPOCHD_LOST = 7,      /* the job was saved, but nothing usable is left */
+    EPOCHD_NO_SPACE = 8,
+    EPOCHD_DENIED = 9,
+    EPOCHD_INVALID = 10,
+    EPOCHD_INTERRUPTED = 11 /* see epochd_join_options.interrupted */
+} epochd_status;
+
+/* Of this thread's last call that failed. Valid until its next. */
+const char *epochd_last_error(void);
+const char *epochd_status_name(epochd_status status);
+const char *epochd_version(void);
+
+/* A rank or a world size that is left to the launcher, or the lack of a step. */
+#define EPOCHD_UNSET INT64_MIN
+
+typedef struct epochd_position {
+    int64_t epoch;
+    int64_t step;
+} epochd_position;
+
+/* Jobs ---------------------------------------------------------------------------------------- */
+
+typedef struct epochd_job epochd_job;
+
+#define EPOCHD_KEEP_ALL 0
+
+/* Start from EPOCHD_JOIN_OPTIONS_INIT. Later releases add fields at the end. */
+typedef struct epochd_join_options {
+    size_t size;
+    int64_t rank;
+    int64_t world_size;
+    int64_t keep;            /* how many backups; the chief's counts */
+    int64_t copies;          /* 0 for as many as is sensible */
+    int64_t fresh;           /* nonzero deletes the backup, once all ranks have joined */
+    double timeout;          /* in seconds without progress */
+    const char *fingerprint; /* of model and configuration; a backup with another is refused */
+    const char *launch_id;   /* only ranks that give the same one join each other */
+    const char *address;     /* NULL for EPOCHD_ADDRESS, or else the default socket */
+    /*
+     * Called about ten times a second during a wait, and must not call this library. If it returns
+     * nonzero, the call ends with EPOCHD_INTERRUPTED. Unless that call was epochd_wait(), the
+     * worker has then left the job.
+     */
+    int (*interrupted)(void *context);
+    void *context;
+} epochd_join_options;
+
+#define EPOCHD_JOIN_OPTIONS_INIT                                                                   \
+    {                                                                                              \
+        sizeof(epochd_join_options), EPOCHD_UNSET, EPOCHD_UNSET, 2, 0, 0, 600, NULL, NULL, NULL,   \
+            NULL, NULL                                                                             \
+    }
+
+/* Collective: waits for all ranks. `options` may be NULL, and is not kept. */
+epochd_status epochd_join(const char *name, const epochd_join_options *options, epochd_job **job);
+
+/* Waits until all that this worker has handed over is committed, or has failed. */
+epochd_status epochd_wait(epochd_job *job);
+
+/* Collective. Deletes every backup of the job, which is then finished. May be repeated. */
+epochd_status epochd_delete_backup(epochd_job *job);
+
+/* As epochd_wait(), and then leaves the job and frees it, whatever the result. Accepts NULL. */
+epochd_status epochd_close(epochd_job *job);
+
+/* Frees the job without waiting, as if the worker had died. What it handed over still counts. */
+void epochd_abandon(epochd_job *job);
+
+int64_t epochd_rank(const epochd_job *job);
+int64_t epochd_world_size(const epochd_job *job);
+int epochd_is_chief(const epochd_job *job);
+/* That of the restored checkpoint, and then of each commit heard of; -1 if nothing is saved. */
+int64_t epochd_saved_epoch(epochd_job *job);
+/* Where to go on after the restored checkpoint; the same on all ranks. Always has a step. */
+epochd_position epochd_resume_at(epochd_job *job);
+/* Whether the job's last act was epochd_delete_backup(). */
+int epochd_finished(epochd_job *job);
+
+/*
+ * The oldest unread warning, or NULL. Valid until this thread calls this again. Show these to the
+ * user: a restore that had to fall back is reported here.
+ */
+const char *epochd_next_warning(epochd_job *job);
+
+/* Saving -------------------------------------------------------------------------------------- */
+
+typedef struct epochd_metric {
+    const char *name;
+    double value;
+} epochd_metric;
+
+/* Start from EPOCHD_SAVE_OPTIONS_INIT. Later releases add fields at the end. */
+typedef struct epochd_save_options {
+    size_t size;
+    int64_t step;
+    int64_t alone; /* nonzero: only the chief makes this call, and no other rank is awaited */
+    const epochd_metric *metrics; /* the chief's count */
+    size_t metric_count;
+} epochd_save_options;
+
+#define EPOCHD_SAVE_OPTIONS_INIT                                                                   \
+    {                                                                                              \
+        sizeof(epochd_save_options), EPOCHD_UNSET, 0, NULL, 0                                      \
+    }
+
+typedef struct epochd_backup epochd_backup;
+
+/*
+ * Collective. Gives directories to write in; follow it with epochd_backup_end() or _abort(), which
+ * free the backup. One can be open at a time. It fails for a bad position, or with nowhere at all
+ * to write; other trouble is kept for the end, so that all ranks run their save code together.
+ */
+epochd_status epochd_backup_begin(epochd_job *job, int64_t epoch,
+                                  const epochd_save_options *options, epochd_backup **backup);
+/* Kept on the chief, and deleted on every other rank. */
+const char *epochd_backup_path(const epochd_backup *backup);
+/* Kept on every rank. */
+epochd_status epochd_backup_shard(epochd_backup *backup, const char **path);
+/* Hands the files over, without waiting for the disk. */
+epochd_status epochd_backup_end(epochd_backup *backup);
+/*
+ * Gives this checkpoint up, for all ranks. `errnum` is the errno that was the cause, or 0. Returns
+ * what the other ranks will get: EPOCHD_NO_SPACE if the disk is full, or else EPOCHD_PEER_LOST.
+ */
+epochd_status epochd_backup_abort(epochd_backup *backup, int errnum, const char *reason);
+
+/* As in the safetensors format. */
+typedef enum epochd_dtype {
+    EPOCHD_BOOL = 1,
+    EPOCHD_U8 = 2,
+    EPOCHD_I8 = 3,
+    EPOCHD_U16 = 4,
+    EPOCHD_I16 = 5,
+    EPOCHD_U32 = 6,
+    EPOCHD_I32 = 7,
+    EPOCHD_U64 = 8,
+    EPOCHD_I64 = 9,
+    EPOCHD_F16 = 10,
+    EPOCHD_BF16 = 11,
+    EPOCHD_F32 = 12,
+    EPOCHD_F64 = 13,
+    EPOCHD_F8_E4M3 = 14,
+    EPOCHD_F8_E5M2 = 15,
+    EPOCHD_C64 = 16
+} epochd_dtype;
+
+/* Contiguous, row-major and little-endian. */
+typedef struct epochd_tensor {
+    const char *name;
+    epochd_dtype dtype;
+    size_t ndim;
+    const uint64_t *shape;
+    void *data;
+} epochd_tensor;
+
+/*
+ * Collective; the fast path. Copies `tensors` (on the chief only) and `shard` (on every rank) into
+ * shared memory and returns. Each becomes a file named state.safetensors. A snapshot that the disk
+ * has not reached yet may be replaced by a newer one.
+ */
+epochd_status epochd_snapshot(epochd_job *job, int64_t epoch, const epochd_tensor *tensors,
+                              size_t tensor_count, const epochd_tensor *shard, size_t shard_count,
+                              const epochd_save_options *options);
+
+/* Restoring ----------------------------------------------------------------------------------- */
+
+typedef struct epochd_checkpoint epochd_checkpoint;
+
+/* Start from EPOCHD_RESTORE_OPTIONS_INIT. Later releases add fields at the end. */
+typedef struct epochd_restore_options {
+    size_t size;
+    const int64_t *shards; /* the ranks whose shards this worker needs; NULL for its own */
+    size_t shard_count;
+} epochd_restore_options;
+
+#define EPOCHD_RESTORE_OPTIONS_INIT                                                                \
+    {                                                                                              \
+        sizeof(epochd_restore_options), NULL, 0                                                    \
+    }
+
+/*
+ * Collective. Gives all ranks the newest checkpoint that passes its checksums, or NULL if nothing
+ * is saved. Its files are read-only, and stay until it is closed, this worker saves or deletes the
+ * backup, or the job is closed. The handle must be closed, before or after the job is.
+ */
+epochd_status epochd_restore(epochd_job *job, const epochd_restore_options *options,
+                             epochd_checkpoint **checkpoint);
+/* Accepts NULL. */
+void epochd_checkpoint_close(epochd_checkpoint *checkpoint);
+
+/* What these return is valid until the checkpoint is closed. */
+uint64_t epochd_checkpoint_id(const epochd_checkpoint *checkpoint);
+epochd_position epochd_checkpoint_position(const epochd_checkpoint *checkpoint);
+int64_t epochd_checkpoint_world_size(const epochd_checkpoint *checkpoint);
+const epochd_metric *epochd_checkpoint_metrics(const epochd_checkpoint *checkpoint, size_t *count);
+/* The directory of the chief's files. */
+const char *epochd_checkpoint_path(const epochd_checkpoint *checkpoint);
+/* The directory of a rank's shard, or with EPOCHD_UNSET this worker's. Verifies it first. */
+epochd_status epochd_checkpoint_shard(epochd_checkpoint *checkpoint, int64_t rank,
+                                      const char **path);
+
+/* Sets the checkpoint aside for good. Any rank may; all must then restore again. */
+epochd_status epochd_checkpoint_reject(epochd_checkpoint *checkpoint, const char *reason);
+
+/*
+ * Fills `tensors` from the chief's part of a snapshot and `shard` from this worker's, by name.
+ * If any is missing or has another type or shape, nothing is written: EPOCHD_MISMATCH.
+ */
+epochd_status epochd_checkpoint_read_into(epochd_checkpoint *checkpoint,
+                                          const epochd_tensor *tensors, size_t tensor_count,
+                                          const epochd_tensor *shard, size_t shard_count);
+
+/* The tensors of one part, for a reader that does not know them beforehand. */
+typedef struct epochd_tensors epochd_tensors;
+
+epochd_status epochd_checkpoint_tensors(epochd_checkpoint *checkpoint, epochd_tensors **tensors);
+epochd_status epochd_checkpoint_shard_tensors(epochd_checkpoint *checkpoint, int64_t rank,
+                                              epochd_tensors **tensors);
+/* Their `data` is NULL. Valid until epochd_tensors_close(). */
+const epochd_tensor *epochd_tensors_list(const epochd_tensors *tensors, size_t *count);
+/* As epochd_checkpoint_read_into(). */
+epochd_status epochd_tensors_read_into(const epochd_tensors *tensors, const epochd_tensor *into,
+                                       size_t count);
+/* Accepts NULL. */
+void epochd_tensors_close(epochd_tensors *tensors);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,282 @@
+/*
+ * The calling thread does its own reading, so a reply costs no hop between threads. The daemon
+ * keeps the deadlines that can name a culprit, and sends a notice whenever work moves. Ours is the
+ * last resort, for a daemon that says nothing at all. A request that is given up breaks the
+ * channel, because its reply could otherwise be taken for the next one's.
+ */
+#include "client/lib/channel.h"
+
+#include <limits.h>
+#include <pb_decode.h>
+#include <pb_encode.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+
+#include "client/lib/api.h"
+#include "proto/address.h"
+#include "proto/scope.h"
+#include "proto/text.h"
+
+enum {
+    POLL_SLICE_MS = 100,
+    /* Lets the daemon's own time-out, which says more, arrive first. */
+    PATIENCE_MARGIN_MS = 2000,
+};
+
+enum reading {
+    READ_MESSAGE,
+    READ_NOTHING_YET,
+    READ_BROKEN,
+};
+
+bool channel_break(struct channel *channel, const struct error *error)
+{
+    if (!channel->broken.code)
+        channel->broken = *error;
+    if (channel->broken.code == ERROR_INTERRUPTED)
+        error_set(&channel->broken, ERROR_UNAVAILABLE,
+                  "this worker left the job when a call was interrupted; join again");
+    shutdown(channel->socket.fd, SHUT_RDWR);
+    return false;
+}
+
+static enum reading lose_daemon(struct channel *channel, const char *how)
+{
+    struct error error;
+    error_set(&error, ERROR_UNAVAILABLE,
+              "epochd %s; check its log, and that it is running, and join again", how);
+    channel_break(channel, &error);
+    return READ_BROKEN;
+}
+
+/* Counts slices and not the clock, so time spent suspended is not held against the daemon. */
+static bool await(struct channel *channel, short events, struct error *error)
+{
+    const struct channel_options *options = &channel->options;
+    for (int64_t waited_ms = 0; waited_ms < options->timeout_ms + PATIENCE_MARGIN_MS;) {
+        struct pollfd watched = {.fd = channel->socket.fd, .events = events};
+        int ready = poll(&watched, 1, POLL_SLICE_MS);
+        if (ready > 0)
+            return true;
+        if (options->interrupted && options->interrupted(options->context))
+            return fail(error, ERROR_INTERRUPTED, "the wait was interrupted");
+        /* A stream of signals, as from a profiler, must not make the wait endless. */
+        waited_ms += ready == 0 ? POLL_SLICE_MS : 1;
+    }
+    return fail(error, ERROR_TIMEOUT,
+                "waited %g s for epochd on node %s, which made no progress; check it and its disk",
+                (double)options->timeout_ms / 1000,
+                channel->welcome.node[0] ? channel->welcome.node : "(this one)");
+}
+
+static ssize_t receive_some(struct channel *channel, size_t wanted)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct iovec piece = {channel->input + channel->received, wanted - channel->received};
+    struct msghdr message = {.msg_iov = &piece,
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof control};
+    ssize_t count = recvmsg(channel->socket.fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    const struct cmsghdr *rights = count > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len >= CMSG_LEN(sizeof(int))) {
+        scope_close(&channel->attached_fd);
+        memcpy(&channel->attached_fd, CMSG_DATA(rights), sizeof(int));
+    }
+    return count;
+}
+
+static enum reading read_message(struct channel *channel)
+{
+    while (!channel->broken.code) {
+        size_t length = channel->received < FRAME_HEADER_BYTES ? 0 : frame_length(channel->input);
+        if (length > LIMIT_FRAME_BYTES)
+            return lose_daemon(channel, "sent an oversized frame, or is not what listens there");
+        if (channel->received == FRAME_HEADER_BYTES + length) {
+            channel->received = 0;
+            pb_istream_t in = pb_istream_from_buffer(channel->input + FRAME_HEADER_BYTES, length);
+            return pb_decode(&in, pb_Reply_fields, &channel->reply)
+                       ? READ_MESSAGE
+                       : lose_daemon(channel, "sent a malformed frame");
+        }
+        ssize_t count = receive_some(channel, FRAME_HEADER_BYTES + length);
+        if (count < 0 && errno == EAGAIN)
+            return READ_NOTHING_YET;
+        if (count <= 0)
+            return lose_daemon(channel, "closed the connection");
+        channel->received += (size_t)count;
+    }
+    return READ_BROKEN;
+}
+
+static bool await_message(struct channel *channel, struct error *error)
+{
+    enum reading reading;
+    while ((reading = read_message(channel)) == READ_NOTHING_YET)
+        if (!await(channel, POLLIN, error))
+            return false;
+    if (reading == READ_BROKEN)
+        *error = channel->broken;
+    return reading == READ_MESSAGE;
+}
+
+/* A failure that answers no request is the daemon's last word. */
+static void take_notice(struct channel *channel)
+{
+    const pb_Reply *reply = &channel->reply;
+    if (reply->which_body == pb_Reply_failure_tag) {
+        struct error error;
+        error_set_received(&error, reply->failure.code, reply->failure.text);
+        channel_break(channel, &error);
+    } else if (channel->options.on_message) {
+        channel->options.on_message(channel->options.owner, reply);
+    }
+}
+
+bool channel_await_notice(struct channel *channel, struct error *error)
+{
+    if (!await_message(channel, error))
+        return false;
+    take_notice(channel);
+    return true;
+}
+
+void channel_poll(struct channel *channel)
+{
+    while (read_message(channel) == READ_MESSAGE)
+        take_notice(channel);
+}
+
+/* If the daemon has closed, the read that follows finds out why. */
+static bool send_request(struct channel *channel, struct error *error)
+{
+    pb_ostream_t out =
+        pb_ostream_from_buffer(channel->output + FRAME_HEADER_BYTES, LIMIT_FRAME_BYTES);
+    if (!pb_encode(&out, pb_Request_fields, &channel->request))
+        return fail(error, ERROR_INVALID, "cannot encode a request: %s", PB_GET_ERROR(&out));
+    frame_put_length(channel->output, (uint32_t)out.bytes_written);
+
+    size_t size = FRAME_HEADER_BYTES + out.bytes_written;
+    bool patient = true;
+    pthread_mutex_lock(&channel->send_mutex);
+    for (size_t sent = 0; patient && sent < size;) {
+        ssize_t count = send(channel->socket.fd, channel->output + sent, size - sent,
+                             MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (count >= 0)
+            sent += (size_t)count;
+        else if (errno == EAGAIN)
+            patient = await(channel, POLLOUT, error);
+        else
+            break;
+    }
+    pthread_mutex_unlock(&channel->send_mutex);
+    return patient;
+}
+
+pb_Request *channel_request(struct channel *channel, pb_size_t tag)
+{
+    memset(&channel->request, 0, sizeof channel->request);
+    channel->request.which_body = tag;
+    return &channel->request;
+}
+
+bool channel_call(struct channel *channel, pb_size_t expected, struct error *error)
+{
+    if (!send_request(channel, error))
+        return channel_break(channel, error);
+    const pb_Reply *reply = &channel->reply;
+    while (await_message(channel, error)) {
+        if (reply->which_body == expected)
+            return true;
+        if (reply->which_body == pb_Reply_failure_tag) {
+            error_set_received(error, reply->failure.code, reply->failure.text);
+            return false;
+        }
+        take_notice(channel);
+    }
+    return channel_break(channel, error);
+}
+
+void channel_send_heartbeat(struct channel *channel)
+{
+    /* An empty message in field 2. So small a frame is sent whole or not at all. */
+    static const uint8_t frame[] = {0, 0, 0, 2, pb_Request_heartbeat_tag << 3 | PB_WT_STRING, 0};
+    if (pthread_mutex_trylock(&channel->send_mutex) != 0)
+        return;
+    send(channel->socket.fd, frame, sizeof frame, MSG_DONTWAIT | MSG_NOSIGNAL);
+    pthread_mutex_unlock(&channel->send_mutex);
+}
+
+static bool connect_to(struct channel *channel, const char *path, struct error *error)
+{
+    struct sockaddr_un address;
+    if (strstr(path, "://"))
+        return fail(error, ERROR_INVALID, "the address %s is not the path of a socket", path);
+    if (!address_from_path(&address, path, error))
+        return false;
+
+    /* connect() waits while the daemon's queue of clients is full. */
+    struct timeval patience = {.tv_sec = channel->options.timeout_ms / 1000 + 1};
+    int fd = channel->socket.fd;
+    if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
+        TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof address)) == 0)
+        return true;
+    error_set_system(error, errno, "cannot reach epochd at %s", path);
+    return fail(error, error->code,
+                "%s; start it (`systemctl start epochd`, or just `epochd`), or set EPOCHD_ADDRESS "
+                "to its socket",
+                error->text);
+}
+
+static bool connect_to_daemon(struct channel *channel, struct error *error)
+{
+    const char *address = channel->options.address;
+    if (!address || !*address)
+        address = getenv("EPOCHD_ADDRESS");
+    if (address && *address)
+        return connect_to(channel, address, error);
+
+    /* A user's own daemon comes first, and the system's second. */
+    char own[PATH_MAX];
+    address_default_socket(own, sizeof own);
+    struct error ignored;
+    return connect_to(channel, own, error) || connect_to(channel, SYSTEM_SOCKET, &ignored);
+}
+
+static bool greet(struct channel *channel, struct error *error)
+{
+    channel_request(channel, pb_Request_hello_tag)->hello =
+        (pb_Hello){.oldest_version = PROTOCOL_VERSION, .newest_version = PROTOCOL_VERSION};
+    if (!channel_call(channel, pb_Reply_welcome_tag, error))
+        return false;
+    channel->welcome = channel->reply.welcome;
+    return true;
+}
+
+struct channel *channel_open(const struct channel_options *options, struct error *error)
+{
+    struct channel *channel = calloc(1, sizeof *channel);
+    if (!channel) {
+        (void)fail_memory(error);
+        return NULL;
+    }
+    channel->options = *options;
+    channel->attached_fd = -1;
+    pthread_mutex_init(&channel->send_mutex, NULL);
+    if ((private_socket_open(&channel->socket) || fail_errno(error, "cannot make a socket")) &&
+        connect_to_daemon(channel, error) && greet(channel, error))
+        return channel;
+    channel_close(channel);
+    return NULL;
+}
+
+void channel_close(struct channel *channel)
+{
+    if (!channel)
+        return;
+    private_socket_close(&channel->socket);
+    scope_close(&channel->attached_fd);
+    pthread_mutex_destroy(&channel->send_mutex);
+    free(channel);
+}

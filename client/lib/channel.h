@@ -1,0 +1,52 @@
+/* A client's connection to its daemon. Only channel_send_heartbeat() is safe beside other calls. */
+#pragma once
+
+#include <pthread.h>
+
+#include "client/lib/private_socket.h"
+#include "client/lib/wire.h"
+#include "proto/error.h"
+#include "proto/protocol.h"
+
+struct channel_options {
+    const char *address; /* or NULL */
+    int64_t timeout_ms;
+    /* Gets each row and notice, also of kinds that we do not know. */
+    void (*on_message)(void *owner, const pb_Reply *message);
+    void *owner;
+    int (*interrupted)(void *context); /* or NULL */
+    void *context;
+};
+
+struct channel {
+    struct channel_options options;
+    struct private_socket socket;
+    pthread_mutex_t send_mutex;
+    struct error broken; /* why it can no longer be used */
+    pb_Welcome welcome;
+
+    pb_Request request;
+    pb_Reply reply;
+    int attached_fd; /* came with the reply, or -1 */
+    size_t received;
+    uint8_t input[FRAME_HEADER_BYTES + LIMIT_FRAME_BYTES];
+    uint8_t output[FRAME_HEADER_BYTES + LIMIT_FRAME_BYTES];
+};
+
+struct channel *channel_open(const struct channel_options *options, struct error *error);
+/* Accepts NULL. */
+void channel_close(struct channel *channel);
+
+/* Clears the request, for the caller to fill in. */
+pb_Request *channel_request(struct channel *channel, pb_size_t tag);
+/* Sends the request, and waits until channel->reply has the kind `expected`. */
+bool channel_call(struct channel *channel, pb_size_t expected, struct error *error);
+
+/* Waits for one notice. Only an interruption or a time-out leaves the channel usable. */
+bool channel_await_notice(struct channel *channel, struct error *error);
+/* Takes in the notices that have come, without waiting. */
+void channel_poll(struct channel *channel);
+
+/* Ends the connection, so that the daemon takes the worker for dead. Returns false. */
+bool channel_break(struct channel *channel, const struct error *error);
+void channel_send_heartbeat(struct channel *channel);

@@ -1,0 +1,128 @@
+#include "client/lib/image.h"
+
+#include <endian.h>
+#include <jansson.h>
+#include <string.h>
+
+#include "client/lib/tensor.h"
+#include "proto/io.h"
+#include "proto/rules.h"
+#include "proto/scope.h"
+
+enum {
+    /* The header is padded so that the data starts on a cache line. */
+    DATA_ALIGNMENT = 64,
+    WIDEST_ELEMENT_BYTES = 8,
+};
+
+/* Wider types come first, which aligns every tensor without the gaps that the format forbids. */
+static bool lay_out(struct image *image, const epochd_tensor *tensors, size_t count,
+                    uint64_t *offsets, struct error *error)
+{
+    for (size_t width = WIDEST_ELEMENT_BYTES; width > 0; width /= 2) {
+        for (size_t i = 0; i < count; i++) {
+            uint64_t bytes;
+            if (!tensor_check(&tensors[i], &bytes, error))
+                return false;
+            if (dtype_bytes(tensors[i].dtype) != width)
+                continue;
+            image->extents[image->extent_count++] = (struct extent){tensors[i].data, bytes};
+            offsets[2 * i] = image->bytes;
+            offsets[2 * i + 1] = image->bytes += bytes;
+        }
+    }
+    return true;
+}
+
+static json_t *numbers_to_json(const uint64_t *numbers, size_t count)
+{
+    json_auto_t *array = json_array();
+    for (size_t i = 0; i < count; i++)
+        if (json_array_append_new(array, json_integer((json_int_t)numbers[i])) < 0)
+            return NULL;
+    return json_incref(array);
+}
+
+static bool describe(json_t *header, const epochd_tensor *tensor, const uint64_t offsets[2],
+                     struct error *error)
+{
+    if (json_object_get(header, tensor->name) || strcmp(tensor->name, "__metadata__") == 0)
+        return fail(error, ERROR_INVALID, "the tensor name \"%s\" is taken; choose another",
+                    tensor->name);
+    json_t *entry = json_pack("{s:s, s:o, s:o}", "dtype", dtype_name(tensor->dtype), "shape",
+                              numbers_to_json(tensor->shape, tensor->ndim), "data_offsets",
+                              numbers_to_json(offsets, 2));
+    if (!entry)
+        return fail_memory(error);
+    if (json_object_set_new(header, tensor->name, entry) < 0)
+        return fail(error, ERROR_INVALID, "the tensor name \"%s\" is not valid UTF-8",
+                    tensor->name);
+    return true;
+}
+
+static bool put_header(struct image *image, const json_t *header, struct error *error)
+{
+    scoped_memory char *text = json_dumps(header, JSON_COMPACT);
+    if (!text)
+        return fail_memory(error);
+    size_t length = strlen(text);
+    size_t size =
+        (IMAGE_LENGTH_BYTES + length + DATA_ALIGNMENT - 1) / DATA_ALIGNMENT * DATA_ALIGNMENT;
+    if (!rules_check_count(size, LIMIT_TENSOR_HEADER_BYTES, "bytes of tensor names and shapes",
+                           error))
+        return false;
+    image->header = malloc(size);
+    if (!image->header)
+        return fail_memory(error);
+
+    uint64_t padded_length = htole64(size - IMAGE_LENGTH_BYTES);
+    memset(image->header, ' ', size);
+    memcpy(image->header, &padded_length, IMAGE_LENGTH_BYTES);
+    memcpy(image->header + IMAGE_LENGTH_BYTES, text, length);
+    image->extents[0] = (struct extent){image->header, size};
+    image->bytes += size;
+    return true;
+}
+
+bool image_plan(struct image *image, const epochd_tensor *tensors, size_t count,
+                struct error *error)
+{
+    *image = (struct image){.extent_count = 1};
+    if (!rules_check_count(count, LIMIT_TENSORS, "tensors", error) ||
+        (count && !api_require(tensors, error)))
+        return false;
+    image->extents = calloc(count + 1, sizeof *image->extents);
+    scoped_memory uint64_t *offsets = calloc(2 * count + 1, sizeof *offsets);
+    json_auto_t *header = json_object();
+    if (!image->extents || !offsets || !header)
+        return fail_memory(error);
+
+    if (!lay_out(image, tensors, count, offsets, error))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        if (!describe(header, &tensors[i], &offsets[2 * i], error))
+            return false;
+    return put_header(image, header, error);
+}
+
+void image_clear(struct image *image)
+{
+    free(image->extents);
+    free(image->header);
+    *image = (struct image){0};
+}
+
+void image_copy(const struct image *image, uint8_t *to)
+{
+    for (size_t i = 0; i < image->extent_count; i++)
+        if (image->extents[i].bytes)
+            to = mempcpy(to, image->extents[i].data, image->extents[i].bytes);
+}
+
+bool image_write(const struct image *image, int fd)
+{
+    for (size_t i = 0; i < image->extent_count; i++)
+        if (!io_write_all(fd, image->extents[i].data, image->extents[i].bytes))
+            return false;
+    return true;
+}

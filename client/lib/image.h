@@ -1,0 +1,33 @@
+/*
+ * Tensors laid out as a safetensors file: the header's length in eight little-endian bytes, the
+ * header in JSON, and the data with no gaps.
+ */
+#pragma once
+
+#include "client/lib/api.h"
+
+enum {
+    IMAGE_LENGTH_BYTES = 8
+};
+
+struct extent {
+    const void *data;
+    uint64_t bytes;
+};
+
+/* All zeros is no file at all. */
+struct image {
+    struct extent *extents; /* the file is these, one after another; the tensors are not copied */
+    size_t extent_count;
+    uint64_t bytes;
+    char *header;
+};
+
+/* Clear the image afterwards, even on failure. */
+bool image_plan(struct image *image, const epochd_tensor *tensors, size_t count,
+                struct error *error);
+void image_clear(struct image *image);
+
+void image_copy(const struct image *image, uint8_t *to);
+/* Returns false with errno set. */
+bool image_write(const struct image *image, int fd);

@@ -1,0 +1,191 @@
+#include "client/lib/launcher.h"
+
+#include <inttypes.h>
+#include <jansson.h>
+#include <string.h>
+
+#include "epochd.h"
+#include "proto/rules.h"
+#include "proto/scope.h"
+#include "proto/text.h"
+
+/* Slurm's batch, extern and interactive steps have numbers from here up. */
+#define SLURM_FIRST_SPECIAL_STEP UINT32_C(0xfffffff0)
+
+struct launcher {
+    const char *rank, *world_size; /* the names of variables */
+    const char *id[3];             /* those that together tell one launch from another */
+    bool (*applies)(void);
+};
+
+static const char *variable(const char *name)
+{
+    const char *value = name ? getenv(name) : NULL;
+    return value && *value ? value : NULL;
+}
+
+/* A batch script has SLURM_PROCID too, but is one process however many tasks it asked for. */
+static bool is_in_srun_step(void)
+{
+    const char *step = variable("SLURM_STEP_ID");
+    uint64_t number;
+    return step && text_to_number(step, SLURM_FIRST_SPECIAL_STEP - 1, &number);
+}
+
+static const struct launcher own_variables = {"EPOCHD_RANK", "EPOCHD_WORLD_SIZE", {NULL}, NULL};
+
+/* torchrun counts restarts for each node, so that count would split one launch in two. */
+static const struct launcher other_launchers[] = {
+    {"RANK", "WORLD_SIZE", {"TORCHELASTIC_RUN_ID"}, NULL},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", {"PMIX_NAMESPACE"}, NULL},
+    {"PMI_RANK", "PMI_SIZE", {"PMI_JOBID"}, NULL},
+    {"SLURM_PROCID",
+     "SLURM_STEP_NUM_TASKS",
+     {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"},
+     is_in_srun_step},
+    {"SLURM_PROCID",
+     "SLURM_NTASKS",
+     {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"},
+     is_in_srun_step},
+    {"JOB_COMPLETION_INDEX", "EPOCHD_WORLD_SIZE", {NULL}, NULL},
+};
+
+static bool read_number(const char *name, int64_t *value, struct error *error)
+{
+    uint64_t number;
+    if (!text_to_number(variable(name), INT64_MAX, &number))
+        return fail(error, ERROR_INVALID, "%s is \"%s\"; set it to a whole number, not negative",
+                    name, variable(name));
+    *value = (int64_t)number;
+    return true;
+}
+
+/* The readers leave the placement as it is if their launcher is not the one in use. */
+static bool read_variables(const struct launcher *launcher, struct placement *placement,
+                           struct error *error)
+{
+    if (!variable(launcher->rank) || !variable(launcher->world_size) ||
+        (launcher->applies && !launcher->applies()))
+        return true;
+    for (size_t i = 0; i < COUNT_OF(launcher->id); i++)
+        if (variable(launcher->id[i]))
+            text_append(placement->launch_id, sizeof placement->launch_id, "%s%s",
+                        placement->launch_id[0] ? "." : "", variable(launcher->id[i]));
+    return read_number(launcher->rank, &placement->rank, error) &&
+           read_number(launcher->world_size, &placement->world_size, error);
+}
+
+static int64_t count_tasks(const json_t *cluster, const char *type)
+{
+    const json_t *tasks = json_object_get(cluster, type);
+    return (int64_t)(json_array_size(tasks) + json_object_size(tasks));
+}
+
+static int64_t task_index(const json_t *task)
+{
+    const json_t *index = json_object_get(task, "index");
+    uint64_t number;
+    if (json_is_string(index) && text_to_number(json_string_value(index), INT64_MAX, &number))
+        return (int64_t)number;
+    return json_is_integer(index) ? json_integer_value(index) : -1;
+}
+
+static bool place_in_cluster(const json_t *cluster, const json_t *task, struct placement *placement,
+                             struct error *error)
+{
+    /* "master" is the chief's name in older clusters. */
+    const char *chief = json_object_get(cluster, "chief") ? "chief" : "master";
+    const char *type = json_string_value(json_object_get(task, "type"));
+    int64_t index = task_index(task);
+    if (!type || index < 0)
+        return fail(error, ERROR_INVALID,
+                    "TF_CONFIG needs a \"task\" with a \"type\" and an \"index\" from 0");
+    if (strcmp(type, chief) != 0 && strcmp(type, "worker") != 0)
+        return fail(error, ERROR_INVALID,
+                    "by TF_CONFIG this is a task of type \"%s\", which has no rank; only the chief "
+                    "and workers join, unless rank and world size are given",
+                    type);
+    if (index >= count_tasks(cluster, type))
+        return fail(error, ERROR_INVALID, "the cluster in TF_CONFIG has no %s with index %" PRId64,
+                    type, index);
+
+    int64_t chiefs = count_tasks(cluster, chief);
+    placement->rank = strcmp(type, chief) == 0 ? index : chiefs + index;
+    placement->world_size = chiefs + count_tasks(cluster, "worker");
+    return true;
+}
+
+static bool read_tf_config(struct placement *placement, struct error *error)
+{
+    if (!variable("TF_CONFIG"))
+        return true;
+    json_error_t problem;
+    json_auto_t *config = json_loads(variable("TF_CONFIG"), 0, &problem);
+    if (!json_is_object(config))
+        return fail(error, ERROR_INVALID, "TF_CONFIG is not a JSON object%s%s", config ? "" : ": ",
+                    config ? "" : problem.text);
+    const json_t *cluster = json_object_get(config, "cluster");
+    return json_object_size(cluster) == 0 ||
+           place_in_cluster(cluster, json_object_get(config, "task"), placement, error);
+}
+
+static bool is_placed(const struct placement *placement)
+{
+    return placement->rank != EPOCHD_UNSET;
+}
+
+static bool read_environment(struct placement *placement, struct error *error)
+{
+    bool sound = read_variables(&own_variables, placement, error) &&
+                 (is_placed(placement) || read_tf_config(placement, error));
+    for (size_t i = 0; i < COUNT_OF(other_launchers) && sound && !is_placed(placement); i++)
+        sound = read_variables(&other_launchers[i], placement, error);
+    return sound;
+}
+
+/* Half of a pair shows that this is one worker of many, and must not pass for a lone chief. */
+static bool check_is_alone(const struct launcher *launcher, struct error *error)
+{
+    const char *rank = variable(launcher->rank);
+    const char *world_size = variable(launcher->world_size);
+    if ((rank && strcmp(rank, "0") != 0) || (world_size && strcmp(world_size, "1") != 0))
+        return fail(error, ERROR_INVALID, "%s is set and %s is not; set both, or neither",
+                    rank ? launcher->rank : launcher->world_size,
+                    rank ? launcher->world_size : launcher->rank);
+    return true;
+}
+
+static bool place_alone(int64_t rank, int64_t world_size, struct placement *placement,
+                        struct error *error)
+{
+    if (world_size == EPOCHD_UNSET &&
+        (!check_is_alone(&own_variables, error) || !check_is_alone(&other_launchers[0], error)))
+        return false;
+    if (rank > 0 || world_size > 1)
+        return fail(error, ERROR_INVALID,
+                    "no launcher says what the %s is; give both rank and world size",
+                    rank > 0 ? "world size" : "rank");
+    placement->rank = 0;
+    placement->world_size = 1;
+    return true;
+}
+
+bool launcher_place(int64_t rank, int64_t world_size, struct placement *placement,
+                    struct error *error)
+{
+    *placement = (struct placement){.rank = EPOCHD_UNSET, .world_size = EPOCHD_UNSET};
+    bool sound = read_environment(placement, error);
+    if ((rank == EPOCHD_UNSET || world_size == EPOCHD_UNSET) &&
+        (!sound || (!is_placed(placement) && !place_alone(rank, world_size, placement, error))))
+        return false;
+
+    /* A world of another size is not the one that this launcher started. */
+    if (world_size != EPOCHD_UNSET && world_size != placement->world_size) {
+        placement->launch_id[0] = '\0';
+        placement->rank = world_size == 1 ? 0 : placement->rank;
+        placement->world_size = world_size;
+    }
+    if (rank != EPOCHD_UNSET)
+        placement->rank = rank;
+    return rules_check_rank(placement->rank, placement->world_size, error);
+}

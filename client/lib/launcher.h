@@ -1,0 +1,15 @@
+/* A worker's rank, from its arguments or from the environment that its launcher has set. */
+#pragma once
+
+#include <stdint.h>
+
+#include "proto/error.h"
+
+struct placement {
+    int64_t rank, world_size;
+    char launch_id[LIMIT_TOKEN_BYTES + 1]; /* empty if the launcher gives none */
+};
+
+/* `rank` and `world_size` may each be EPOCHD_UNSET. */
+bool launcher_place(int64_t rank, int64_t world_size, struct placement *placement,
+                    struct error *error);

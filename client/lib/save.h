@@ -1,0 +1,29 @@
+/* What backup and snapshot share. All of these are called with the job entered. */
+#pragma once
+
+#include "client/lib/job.h"
+
+struct save {
+    epochd_job *job;
+    pb_HandOver request;
+    struct error trouble; /* makes this a failed save, of which all ranks are told */
+    char main_path[PATH_MAX], shard_path[PATH_MAX];
+};
+
+/*
+ * Fails for a call that cannot count as this rank's turn at all. Other faults are kept as trouble,
+ * since the other ranks have to hear of them to stay in step.
+ */
+bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
+                const epochd_save_options *options, struct error *error);
+/* Makes main_path or shard_path. A failure becomes the save's trouble. */
+bool save_make_dir(struct save *save, bool shard);
+void save_remove_dirs(const struct save *save);
+/* Fails with this save's own failure only. */
+bool save_hand_over(struct save *save, struct error *error);
+/* As save_hand_over(), and then reports earlier failures too. */
+bool save_finish(struct save *save, struct error *error);
+
+/* Accepts NULL. */
+void backup_free(epochd_backup *backup);
+void snapshot_unmap_slots(epochd_job *job);

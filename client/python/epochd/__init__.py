@@ -1,0 +1,49 @@
+"""Checkpoints for multi-worker training that survive failures.
+
+    with epochd.join("resnet") as job:
+        if saved := job.restore():
+            load(saved.path)
+        for epoch in range(job.resume_at.epoch, 90):
+            train_one_epoch()
+            with job.backup(epoch) as b:
+                save(b.path)
+        job.delete_backup()
+
+Warnings, such as that a restore had to fall back, go to the logger "epochd".
+"""
+
+from ._backup import Backup
+from ._checkpoint import Checkpoint
+from ._errors import (
+    Busy,
+    Denied,
+    Error,
+    Fenced,
+    Invalid,
+    Lost,
+    Mismatch,
+    NoSpace,
+    PeerLost,
+    Timeout,
+    Unavailable,
+)
+from ._job import Job, Position, join
+
+__all__ = [
+    "Backup",
+    "Busy",
+    "Checkpoint",
+    "Denied",
+    "Error",
+    "Fenced",
+    "Invalid",
+    "Job",
+    "Lost",
+    "Mismatch",
+    "NoSpace",
+    "PeerLost",
+    "Position",
+    "Timeout",
+    "Unavailable",
+    "join",
+]

@@ -1,0 +1,100 @@
+import os
+from collections.abc import Mapping
+from ctypes import byref, c_char_p, c_void_p, sizeof
+from pathlib import Path
+from types import TracebackType
+from typing import SupportsFloat
+
+from . import _native
+from ._errors import Invalid, NoSpace
+from ._link import Link
+
+Metrics = Mapping[str, SupportsFloat]
+
+
+def save_options(step: int | None, *, alone: bool) -> _native.SaveOptions:
+    return _native.SaveOptions(
+        size=sizeof(_native.SaveOptions),
+        step=_native.to_optional_integer(step, "the step"),
+        alone=bool(alone),
+    )
+
+
+def add_metrics(options: _native.SaveOptions, metrics: Metrics | None) -> None:
+    try:
+        values = {name: float(value) for name, value in dict(metrics or {}).items()}
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise Invalid(f"metrics must be a dict of names to numbers: {error}") from error
+    options.metrics = (_native.Metric * len(values))(
+        *((_native.to_text(name, "a metric's name"), value) for name, value in values.items())
+    )
+    options.metric_count = len(values)
+
+
+class Backup:
+    """Directories to save into, for the length of a `with` block. Made by `Job.backup`."""
+
+    path: Path
+    """Kept on the chief, and deleted on every other rank."""
+
+    def __init__(
+        self, link: Link, epoch: int, options: _native.SaveOptions, trouble: Invalid | None
+    ) -> None:
+        self._link = link
+        self._epoch = epoch
+        self._options = options
+        # Raised after the block, which other ranks may need this one to run.
+        self._trouble = trouble
+        self._handle = c_void_p()
+
+    def __enter__(self) -> "Backup":
+        link, handle = self._link, c_void_p()
+        with link.lock:
+            status = link.library.epochd_backup_begin(
+                link.open_job(), self._epoch, byref(self._options), byref(handle)
+            )
+            if status:
+                link.finish(status)
+            self._handle = handle
+            self.path = Path(os.fsdecode(link.library.epochd_backup_path(handle)))
+        return self
+
+    def shard(self) -> Path:
+        """A directory that is kept on every rank."""
+        link, path = self._link, c_char_p()
+        with link.lock:
+            link.finish(link.library.epochd_backup_shard(self._open_handle(), byref(path)))
+            return Path(os.fsdecode(path.value or b""))
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        exception: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        link = self._link
+        with link.lock:
+            if exception is not None and not link.job:
+                return
+            handle, self._handle = self._open_handle(), c_void_p()
+            cause = self._trouble if exception is None else exception
+            if cause is None:
+                link.finish(link.library.epochd_backup_end(handle))
+            else:
+                self._abort(handle, cause)
+        if exception is None and self._trouble:
+            raise self._trouble
+
+    def _abort(self, handle: c_void_p, cause: BaseException) -> None:
+        errnum = (cause.errno or 0) if isinstance(cause, OSError) else 0
+        reason = _native.to_reason(f"{type(cause).__name__}: {cause}")
+        error = _native.last_error(self._link.library.epochd_backup_abort(handle, errnum, reason))
+        self._link.finish(0)
+        if isinstance(error, NoSpace) and isinstance(cause, OSError | RuntimeError):
+            raise error from cause
+
+    def _open_handle(self) -> c_void_p:
+        self._link.open_job()
+        if not self._handle:
+            raise Invalid("a backup can only be used inside its with block")
+        return self._handle

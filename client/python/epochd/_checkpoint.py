@@ -1,0 +1,121 @@
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Mapping
+from ctypes import byref, c_char_p, c_size_t, c_void_p
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._errors import Invalid
+from ._link import Link
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Checkpoint:
+    """A verified checkpoint. Made by `Job.restore`.
+
+    Its files are read-only, and stay until it is closed, this worker saves or deletes the backup,
+    or the job is closed.
+    """
+
+    id: int
+    epoch: int
+    step: int | None
+    metrics: dict[str, float]
+    world_size: int
+    """That of the launch which saved it."""
+    path: Path
+    """The directory of the chief's files."""
+
+    def __init__(self, link: Link, handle: c_void_p) -> None:
+        library = link.library
+        self._link = link
+        self._handle = handle
+        self._close = weakref.finalize(self, library.epochd_checkpoint_close, handle)
+        self._close.atexit = False
+
+        position = library.epochd_checkpoint_position(handle)
+        count = c_size_t()
+        metrics = library.epochd_checkpoint_metrics(handle, byref(count))
+        self.id = library.epochd_checkpoint_id(handle)
+        self.epoch = position.epoch
+        self.step = None if position.step == _native.UNSET else position.step
+        self.metrics = {metric.name.decode(): metric.value for metric in metrics[: count.value]}
+        self.world_size = library.epochd_checkpoint_world_size(handle)
+        self.path = Path(os.fsdecode(library.epochd_checkpoint_path(handle)))
+
+    def shard(self, rank: int | None = None) -> Path:
+        """The directory of that rank's shard, or of this worker's own, verified."""
+        path = c_char_p()
+        with self._link.lock:
+            self._call("shard", _native.to_optional_integer(rank, "the rank"), byref(path))
+            return Path(os.fsdecode(path.value or b""))
+
+    def tensors(self) -> dict[str, NDArray[Any]]:
+        """The chief's tensors of a snapshot, as new arrays."""
+        return self._read_all("tensors")
+
+    def shard_tensors(self, rank: int | None = None) -> dict[str, NDArray[Any]]:
+        """The tensors in that rank's shard of a snapshot, or in this worker's own."""
+        return self._read_all("shard_tensors", _native.to_optional_integer(rank, "the rank"))
+
+    def read_into(
+        self, tensors: Mapping[str, Any], *, shard: Mapping[str, Any] | None = None
+    ) -> None:
+        """Fills existing arrays by name: the reverse of `Job.snapshot`.
+
+        If any is missing, or has another type or shape, raises `Mismatch` and fills none.
+        """
+        from ._arrays import Tensors
+
+        main = Tensors(tensors, to_fill=True)
+        own = Tensors({} if shard is None else shard, to_fill=True)
+        self._call("read_into", main.described, main.count, own.described, own.count)
+        main.copy_back()
+        own.copy_back()
+
+    def reject(self, reason: str) -> None:
+        """Sets this checkpoint aside for good. Any rank may; all must then restore again."""
+        self._call("reject", _native.to_reason(str(reason)))
+
+    def close(self) -> None:
+        """Lets this checkpoint be pruned."""
+        with self._link.lock:
+            self._close()
+            self._link.finish(0)
+
+    def __enter__(self) -> Checkpoint:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<epochd.Checkpoint {self.id}: epoch {self.epoch}, step {self.step}>"
+
+    def _call(self, name: str, *arguments: object) -> None:
+        link = self._link
+        with link.lock:
+            if not self._close.alive:
+                raise Invalid(f"checkpoint {self.id} is closed; use it before closing it")
+            function = getattr(link.library, f"epochd_checkpoint_{name}")
+            link.finish(function(self._handle, *arguments))
+
+    def _read_all(self, opener: str, *arguments: object) -> dict[str, NDArray[Any]]:
+        from ._arrays import Tensors, allocate
+
+        library, file, count = self._link.library, c_void_p(), c_size_t()
+        try:
+            self._call(opener, *arguments, byref(file))
+            listed = library.epochd_tensors_list(file, byref(count))
+            arrays = {listed[i].name.decode(): allocate(listed[i]) for i in range(count.value)}
+            into = Tensors(arrays, to_fill=True)
+            if status := library.epochd_tensors_read_into(file, into.described, into.count):
+                raise _native.last_error(status)
+            return arrays
+        finally:
+            library.epochd_tensors_close(file)
