@@ -192,3 +192,95 @@ epochctl_SOURCES = \
 	client/cli/table.c \
 	client/cli/table.h
 epochctl_LDADD = libclient.la
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = client/lib/epochd.pc
+
+# The example uses the public header and the shared library alone.
+noinst_PROGRAMS = charmodel
+charmodel_SOURCES = \
+	client/examples/charmodel.c \
+	client/examples/mesh.c \
+	client/examples/mesh.h \
+	client/examples/network.c \
+	client/examples/network.h
+charmodel_LDADD = libepochd.la -lm
+charmodel_LDFLAGS = -no-install
+
+# systemd.
+
+unit_DATA = systemd/epochd.service
+dist_sysusers_DATA = systemd/epochd.conf
+
+systemd/epochd.service: systemd/epochd.service.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) systemd && sed 's|@bindir[@]|$(bindir)|' $< >$@
+
+# Tests. `make check` leaves out those that need root or a framework.
+
+check_LTLIBRARIES = faults.la
+faults_la_SOURCES = tests/faults.c
+faults_la_CFLAGS = $(EPOCHD_CFLAGS)
+faults_la_LDFLAGS = -module -avoid-version -rpath /nowhere
+faults_la_LIBADD = -ldl
+
+unit_tests = test_daemon test_client
+unit_support = tests/unit/main.c tests/unit/unit.h
+if HAVE_CHECK
+check_PROGRAMS = $(unit_tests)
+endif
+
+test_daemon_SOURCES = $(unit_support) \
+	tests/unit/cluster.c \
+	tests/unit/cluster.h \
+	tests/unit/test_catalog.c \
+	tests/unit/test_cluster.c \
+	tests/unit/test_fs.c \
+	tests/unit/test_records.c \
+	tests/unit/test_text.c
+test_daemon_LDADD = libdaemon.la $(CHECK_LIBS)
+
+test_client_SOURCES = $(unit_support) \
+	tests/unit/test_api.c \
+	tests/unit/test_launcher.c \
+	tests/unit/test_tensors.c
+test_client_LDADD = libclient.la $(CHECK_LIBS)
+
+test_python = EPOCHD_TEST_BUILD=$(abs_builddir) PYTHONDONTWRITEBYTECODE=1 \
+	PYTHONPATH=$(abs_srcdir)/client/python:$(abs_srcdir)/tests $(sanitizer_runtime) $(PYTHON)
+if SANITIZERS
+# Python loads a sanitized libepochd, but has leaks of its own.
+sanitizer_runtime = ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD=$$($(CC) -print-file-name=libasan.so)
+endif
+PYTEST_ARGS = -m 'not root' $(srcdir)/tests/system
+
+check-local: check-unit check-system
+
+check-unit: all $(check_PROGRAMS)
+	@test -n "$(check_PROGRAMS)" || { echo "The unit tests need Check (Debian: check)."; exit 1; }
+	for test in $(unit_tests); do ./$$test || exit; done
+
+check-system: all $(check_LTLIBRARIES)
+	$(test_python) -m pytest -q -p no:cacheprovider $(PYTEST_ARGS)
+
+bench: all $(check_LTLIBRARIES)
+	$(test_python) $(srcdir)/tests/bench/snapshot_stall.py
+
+# Every C file, with the flags that it is built with. `make -j tidy` checks several at once.
+tidy_sources = $(filter %.c,$(DIST_SOURCES))
+tidy: $(tidy_sources:=.tidy)
+%.c.tidy: $(BUILT_SOURCES)
+	@clang-tidy --quiet $(srcdir)/$*.c -- -std=c11 -isystem . -I$(srcdir) $(AM_CPPFLAGS) 2>&1 | \
+		{ ! grep -v 'warnings\? generated\.$$'; }
+
+.PHONY: check-unit check-system bench tidy
+
+CLEANFILES = $(BUILT_SOURCES) $(unit_DATA)
+EXTRA_DIST = $(schemas) proto/common.options proto/wire.options client/lib/libepochd.map \
+	systemd/epochd.service.in client/examples/demo.sh client/examples/ddp_digits.py \
+	client/python/pyproject.toml client/python/epochd \
+	tests/conftest.py tests/harness.py tests/worker.py tests/requirements.txt \
+	tests/bench tests/frameworks tests/system \
+	bootstrap docs README.md .clang-format .clang-tidy ruff.toml
+
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

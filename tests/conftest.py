@@ -1,0 +1,35 @@
+import os
+
+import pytest
+from harness import Node, scratch_directory
+
+LAUNCHER_PREFIXES = ("SLURM_", "OMPI_", "PMI", "TORCHELASTIC_")
+LAUNCHER_NAMES = {"RANK", "WORLD_SIZE", "TF_CONFIG", "JOB_COMPLETION_INDEX"} | {
+    f"EPOCHD_{name}" for name in ("RANK", "WORLD_SIZE", "LAUNCH_ID", "ADDRESS")
+}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "root: mounts file systems or becomes other users")
+    # The tests may themselves be running under a launcher.
+    for name in list(os.environ):
+        if name in LAUNCHER_NAMES or name.startswith(LAUNCHER_PREFIXES):
+            del os.environ[name]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("root") and os.geteuid() != 0:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("this test needs root")
+
+
+@pytest.fixture
+def scratch():
+    with scratch_directory() as path:
+        yield path
+
+
+@pytest.fixture
+def node(scratch):
+    with Node(scratch) as running:
+        yield running
