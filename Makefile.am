@@ -168,6 +168,8 @@ libclient_la_SOURCES = \
 	client/lib/save.c \
 	client/lib/save.h \
 	client/lib/snapshot.c \
+	client/lib/stream.c \
+	client/lib/stream.h \
 	client/lib/tensor.c \
 	client/lib/tensor.h \
 	client/lib/tensors.c \

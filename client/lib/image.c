@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <string.h>
 
+#include "client/lib/stream.h"
 #include "client/lib/tensor.h"
 #include "proto/io.h"
 #include "proto/rules.h"
@@ -114,9 +115,12 @@ void image_clear(struct image *image)
 
 void image_copy(const struct image *image, uint8_t *to)
 {
-    for (size_t i = 0; i < image->extent_count; i++)
-        if (image->extents[i].bytes)
-            to = mempcpy(to, image->extents[i].data, image->extents[i].bytes);
+    for (size_t i = 0; i < image->extent_count; i++) {
+        const struct extent *extent = &image->extents[i];
+        if (extent->bytes)
+            stream_copy(to, extent->data, extent->bytes);
+        to += extent->bytes;
+    }
 }
 
 bool image_write(const struct image *image, int fd)
