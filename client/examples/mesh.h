@@ -4,7 +4,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum { MESH_MAX_RANKS = 64 };
+enum {
+    MESH_MAX_RANKS = 64
+};
 
 struct mesh {
     int rank, size;
