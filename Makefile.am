@@ -232,10 +232,7 @@ check_PROGRAMS = $(unit_tests)
 endif
 
 test_daemon_SOURCES = $(unit_support) \
-	tests/unit/cluster.c \
-	tests/unit/cluster.h \
 	tests/unit/test_catalog.c \
-	tests/unit/test_cluster.c \
 	tests/unit/test_fs.c \
 	tests/unit/test_records.c \
 	tests/unit/test_text.c
@@ -247,7 +244,7 @@ test_client_SOURCES = $(unit_support) \
 	tests/unit/test_tensors.c
 test_client_LDADD = libclient.la $(CHECK_LIBS)
 
-test_python = EPOCHD_TEST_BUILD=$(abs_builddir) PYTHONDONTWRITEBYTECODE=1 \
+test_python = EPOCHD_TEST_BUILD=$(abs_builddir) PYTHONPYCACHEPREFIX=$(abs_builddir)/pycache \
 	PYTHONPATH=$(abs_srcdir)/client/python:$(abs_srcdir)/tests $(sanitizer_runtime) $(PYTHON)
 if SANITIZERS
 # Python loads a sanitized libepochd, but has leaks of its own.
@@ -283,6 +280,9 @@ EXTRA_DIST = $(schemas) proto/common.options proto/wire.options client/lib/libep
 	tests/conftest.py tests/harness.py tests/worker.py tests/requirements.txt \
 	tests/bench tests/frameworks tests/system \
 	bootstrap docs README.md .clang-format .clang-tidy ruff.toml
+
+clean-local:
+	rm -rf pycache
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

@@ -120,6 +120,17 @@ def scratch_directory():
         yield Path(path)
 
 
+@contextlib.contextmanager
+def mounted(point, *source):
+    point.mkdir(exist_ok=True)
+    result = run("mount", *source, point)
+    assert result.returncode == 0, result.stderr
+    try:
+        yield point
+    finally:
+        run("umount", point)
+
+
 class Worker:
     """A process that runs the code that it is sent, for tests that stop or kill one."""
 
@@ -216,6 +227,10 @@ class Node:
         self.process.send_signal(signal.SIGCONT)
         self.process.terminate()
         self.await_exit(0)
+
+    def suspend(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
 
     def kill(self):
         self.process.kill()

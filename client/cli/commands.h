@@ -32,4 +32,4 @@ struct command {
 extern const struct command commands[];
 
 /* For channel_options.on_message, with the invocation as the owner. */
-void commands_collect(void *invocation, const pb_Reply *message);
+void commands_collect(void *owner, const pb_Reply *message);

@@ -63,4 +63,4 @@ bool job_call_collectively(epochd_job *job, bool *has_failure, pb_Error *failure
 
 /* NULL if nothing is saved. */
 void job_resume_after(epochd_job *job, const pb_Position *saved);
-void job_hear(void *job, const pb_Reply *notice);
+void job_hear(void *owner, const pb_Reply *notice);

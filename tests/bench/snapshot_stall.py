@@ -15,9 +15,9 @@ ROUNDS = 15
 TARGET = 1.5
 
 
-def milliseconds(action):
+def milliseconds(action, *arguments, **options):
     start = time.perf_counter()
-    action()
+    action(*arguments, **options)
     return (time.perf_counter() - start) * 1000
 
 
@@ -34,9 +34,9 @@ def measure(job, state, tensors):
     copies, stalls = [], []
     for step in range(ROUNDS + 1):
         state += 1
-        copies.append(milliseconds(lambda: np.copyto(touched, state)))
+        copies.append(milliseconds(np.copyto, touched, state))
         state += 1
-        stalls.append(milliseconds(lambda step=step: job.snapshot(0, tensors, step=step)))
+        stalls.append(milliseconds(job.snapshot, 0, tensors, step=step))
         job.wait()
 
     restored = job.restore().tensors()
@@ -55,7 +55,9 @@ def main():
                 first, stall, copy = measure(job, state, split(state, count))
                 job.delete_backup()
             ratios.append(stall / copy)
-            print(f"{count:7}  {copy:7.1f} ms  {stall:5.1f} ms  {ratios[-1]:5.2f}  {first:11.0f} ms")
+            print(
+                f"{count:7}  {copy:7.1f} ms  {stall:5.1f} ms  {ratios[-1]:5.2f}  {first:11.0f} ms"
+            )
     return 0 if max(ratios) <= TARGET else 1
 
 

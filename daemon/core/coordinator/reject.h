@@ -3,5 +3,5 @@
 
 #include "daemon/core/coordinator/attempt.h"
 
-void rejections_add(struct attempt *attempt, uint64_t sender, const Pb__Rejection *rejection);
+void rejections_add(struct attempt *attempt, uint64_t sender, const Pb__Rejection *message);
 void rejections_advance(struct core *core, struct attempt *attempt);

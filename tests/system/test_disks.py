@@ -1,0 +1,124 @@
+"""Real file systems that fill up or lose power."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import struct
+
+import numpy as np
+import pytest
+from harness import (
+    Node,
+    assert_all_fail,
+    mounted,
+    on_all,
+    restore,
+    run,
+    save,
+    together,
+)
+
+import epochd
+
+pytestmark = pytest.mark.root
+
+EXT4_IOC_SHUTDOWN = 0x8004587D
+NOLOGFLUSH = 2
+MIB = 1 << 20
+
+
+@pytest.fixture
+def image(scratch):
+    path = scratch / "ext4.img"
+    assert run("mkfs.ext4", "-q", path, "64M").returncode == 0
+    return path
+
+
+def cut_power(disk):
+    descriptor = os.open(disk, os.O_RDONLY)
+    fcntl.ioctl(descriptor, EXT4_IOC_SHUTDOWN, struct.pack("I", NOLOGFLUSH))
+    os.close(descriptor)
+
+
+def test_what_was_committed_survives_a_power_cut(scratch, image):
+    for epoch in range(5):
+        with mounted(scratch / "disk", image) as disk, Node(scratch, state=disk / "state") as node:
+            jobs, tensors = node.join_all(2, keep=1), node.join("tensors", keep=1)
+            if epoch:
+                assert together(jobs, restore) == [epoch - 1] * 2
+                assert (tensors.restore().tensors()["weights"] == epoch - 1).all()
+            tensors.snapshot(epoch, {"weights": np.full(10_001, epoch)})
+            tensors.wait()
+            together(jobs, lambda job, epoch=epoch: save(job, epoch))
+            cut_power(disk)
+            node.kill()
+
+
+def fill_up(disk, leave):
+    with (disk / "ballast").open("wb", buffering=0) as ballast:
+        with contextlib.suppress(OSError):
+            while True:
+                ballast.write(bytes(4096))
+        ballast.truncate(ballast.tell() - leave)
+
+
+def write_files(job):
+    with job.backup(2) as backup:
+        (backup.path / "model").write_bytes(bytes(MIB if job.is_chief else 0))
+    job.wait()
+
+
+def write_tensors(job):
+    job.snapshot(2, {"weights": np.zeros(MIB, np.uint8)})
+    job.wait()
+
+
+def write_only_a_manifest(job):
+    with job.backup(2):
+        pass
+    job.wait()
+
+
+@pytest.mark.parametrize(
+    ("write", "free"),
+    [(write_files, MIB // 2), (write_tensors, MIB // 2), (write_only_a_manifest, 0)],
+)
+def test_a_full_disk_fails_all_ranks_and_the_epoch_can_be_saved_again(scratch, write, free):
+    with (
+        mounted(scratch / "disk", "-t", "tmpfs", "-o", "size=8M", "tmpfs") as disk,
+        Node(scratch, state=disk / "state") as node,
+    ):
+        jobs = node.join_all(2, keep=1)
+        together(jobs, lambda job: save(job, 1))
+        fill_up(disk, leave=free)
+        results = on_all(jobs, write)
+        assert_all_fail(results, epochd.NoSpace)
+        assert results[0].errno == errno.ENOSPC
+        assert together(jobs, restore) == [1, 1]
+        (disk / "ballast").unlink()
+        together(jobs, write)
+        assert node.epochs() == [2]
+
+
+def test_small_temp_space_does_not_matter(node, scratch):
+    shrink = f"mount -t tmpfs -o size=64M shm /dev/shm && mount -t tmpfs -o size=4k tmp {scratch}/t"
+    (scratch / "t").mkdir()
+    prefix = ("unshare", "--mount", "sh", "-c", shrink + ' && exec "$@"', "sh")
+    worker = node.worker(prefix, TMPDIR=str(scratch / "t"))
+    worker.run("""
+import numpy
+state = numpy.ones(128 << 20, numpy.uint8)
+with epochd.join("job") as job:
+    job.snapshot(0, {"state": state})
+    with job.backup(1) as backup:
+        state.tofile(backup.path / "state")
+""")
+    assert [row["bytes"] // MIB for row in node.report("verify", "job")] == [128, 128]
+
+
+def test_a_worker_that_cannot_see_the_store_is_told_what_to_mount(node):
+    hide = f'mount -t tmpfs empty {node.state} && exec "$@"'
+    worker = node.worker(("unshare", "--mount", "sh", "-c", hide, "sh"))
+    with pytest.raises(epochd.Unavailable, match=f"mount {node.state}"):
+        worker.run("epochd.join('job')")

@@ -1,0 +1,71 @@
+#include "client/lib/launcher.h"
+#include "epochd.h"
+#include "proto/scope.h"
+#include "proto/text.h"
+#include "tests/unit/unit.h"
+
+#define TF_CONFIG(cluster, type, index)                                                            \
+    "TF_CONFIG={\"cluster\":{" cluster "},\"task\":{\"type\":\"" type "\",\"index\":" index "}}"
+#define WORKERS "\"worker\":[\"a\",\"b\"]"
+#define EVERY_ROLE WORKERS ",\"chief\":[\"c\"],\"ps\":[\"d\"],\"evaluator\":[\"e\"]"
+
+/* The outcome is "RANK/WORLD_SIZE LAUNCH_ID", or words of the error. */
+static const struct {
+    const char *environment, *outcome;
+} launches[] = {
+    {"", "0/1 "},
+    {"EPOCHD_RANK=1 EPOCHD_WORLD_SIZE=2 RANK=5 WORLD_SIZE=8 TF_CONFIG=nonsense", "1/2 "},
+    {TF_CONFIG(WORKERS, "worker", "0") " RANK=5 WORLD_SIZE=8", "0/2 "},
+    {TF_CONFIG(EVERY_ROLE, "chief", "0"), "0/3 "},
+    {TF_CONFIG(EVERY_ROLE, "worker", "\"1\""), "2/3 "},
+    {TF_CONFIG(EVERY_ROLE, "evaluator", "0"), "has no rank"},
+    {TF_CONFIG(EVERY_ROLE, "ps", "0"), "has no rank"},
+    {TF_CONFIG(WORKERS, "worker", "2"), "no worker with index 2"},
+    {"TF_CONFIG={}", "0/1 "},
+    {"TF_CONFIG={'a':1}", "not a JSON object"},
+    {"RANK=5 WORLD_SIZE=8 TORCHELASTIC_RUN_ID=r TORCHELASTIC_RESTART_COUNT=2 PMI_RANK=0 PMI_SIZE=2",
+     "5/8 r"},
+    {"OMPI_COMM_WORLD_RANK=2 OMPI_COMM_WORLD_SIZE=3 PMIX_NAMESPACE=n PMI_RANK=0 PMI_SIZE=2",
+     "2/3 n"},
+    {"PMI_RANK=1 PMI_SIZE=2 SLURM_PROCID=3 SLURM_NTASKS=4 SLURM_STEP_ID=0", "1/2 "},
+    {"SLURM_PROCID=3 SLURM_NTASKS=4 SLURM_JOB_ID=77 SLURM_STEP_ID=0", "3/4 77.0"},
+    {"SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_JOB_ID=77", "0/1 "},
+    {"SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_ID=4294967290", "0/1 "},
+    {"JOB_COMPLETION_INDEX=2 EPOCHD_WORLD_SIZE=4", "2/4 "},
+    {"RANK=1", "WORLD_SIZE is not"},
+    {"RANK=one WORLD_SIZE=2", "RANK is \"one\""},
+    {"RANK=2 WORLD_SIZE=2", "from 0 to 1"},
+};
+
+static void set_environment(const char *assignments)
+{
+    static char copy[512];
+    text_copy(copy, sizeof copy, assignments);
+    clearenv();
+    for (char *rest = copy, *word; (word = strsep(&rest, " ")) && *word;)
+        putenv(word);
+}
+
+TEST_EACH(the_first_launcher_that_matches_gives_the_rank, COUNT_OF(launches))
+{
+    struct error error;
+    struct placement place;
+    set_environment(launches[_i].environment);
+    if (launcher_place(EPOCHD_UNSET, EPOCHD_UNSET, &place, &error)) {
+        char found[512];
+        text_format(found, sizeof found, "%jd/%jd %s", (intmax_t)place.rank,
+                    (intmax_t)place.world_size, place.launch_id);
+        ck_assert_str_eq(found, launches[_i].outcome);
+    } else {
+        ck_assert_msg(strstr(error.text, launches[_i].outcome), "%s", error.text);
+    }
+}
+
+TEST(arguments_win_even_over_a_bad_environment)
+{
+    struct error error;
+    struct placement place;
+    set_environment(TF_CONFIG(EVERY_ROLE, "ps", "0"));
+    assert_succeeds(launcher_place(3, 4, &place, &error));
+    ck_assert(place.rank == 3 && place.world_size == 4);
+}

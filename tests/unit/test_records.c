@@ -1,0 +1,90 @@
+#include "daemon/core/retention.h"
+#include "proto/scope.h"
+#include "proto/text.h"
+#include "tests/unit/unit.h"
+
+static struct blob sealed_record(uint32_t format)
+{
+    Pb__JobRecord record = MESSAGE(job_record, .format = format, .name = "job", .attempt = 7,
+                                   .coordinator_name = "a", .fingerprint = "");
+    return message_seal(&record);
+}
+
+TEST(every_flipped_bit_and_every_cut_breaks_a_seal)
+{
+    struct error error;
+    const ProtobufCMessageDescriptor *type = &pb__job_record__descriptor;
+    struct blob sealed = sealed_record(RECORD_FORMAT);
+    for (size_t bit = 0; bit < 8 * sealed.size; bit++) {
+        sealed.data[bit / 8] ^= (uint8_t)(1U << bit % 8);
+        assert_fails(message_unseal(type, sealed, &error), ERROR_LOST, "checksum");
+        sealed.data[bit / 8] ^= (uint8_t)(1U << bit % 8);
+        assert_fails(message_unseal(type, (struct blob){sealed.data, bit / 8}, &error), ERROR_LOST,
+                     "it");
+    }
+    Pb__JobRecord *record = message_unseal(type, sealed, &error);
+    ck_assert_uint_eq(record->attempt, 7);
+    message_free(record);
+    free(sealed.data);
+}
+
+TEST(a_newer_record_is_not_taken_for_damage)
+{
+    struct error error;
+    struct blob sealed = sealed_record(RECORD_FORMAT + 1);
+    assert_fails(message_unseal(&pb__job_record__descriptor, sealed, &error), ERROR_UNAVAILABLE,
+                 "upgrade");
+    free(sealed.data);
+}
+
+/* Stores depend on this never changing. */
+TEST(a_job_key_is_a_hint_and_a_hash)
+{
+    struct job job;
+    struct job same;
+    job_init(&job, 0, "../x");
+    ck_assert_str_eq(job.key.text, "___x-bd15ffc83bbfd04de92d0c4f2d7e1749");
+    ck_assert(job_init_from_key(&same, 0, job.key.text) && job_equal(&job, &same));
+    job_init(&same, 0, "__/x");
+    ck_assert(!job_equal(&job, &same));
+    ck_assert(!job_init_from_key(&same, 0, "lost+found"));
+}
+
+TEST(only_our_own_names_are_taken_for_checkpoints)
+{
+    struct checkpoint_ref ref;
+    ck_assert(layout_parse_checkpoint("00000012-3", &ref) && ref.id == 12 && ref.attempt == 3);
+    const char *const others[] = {"", "12-3", "00000012", "00000012-3.bak", "00000012-03"};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        ck_assert_msg(!layout_parse_checkpoint(others[i], &ref), "%s", others[i]);
+}
+
+/* Oldest first: g is good and d is damaged. What a new commit prunes becomes a dot. */
+static const struct {
+    uint32_t keep;
+    const char *before, *after;
+} prunings[] = {
+    {KEEP_ALL, "gdg", "gdg"}, {1, "gg", ".."},     {2, "", ""},       {2, "ggg", "..g"},
+    {2, "ggd", ".gd"},        {2, "gddd", "g.dd"}, {2, "gdg", "..g"}, {3, "dgdg", ".gdg"},
+};
+
+TEST_EACH(retention_counts_only_good_checkpoints, COUNT_OF(prunings))
+{
+    enum {
+        MOST = 8
+    };
+    char found[MOST];
+    Pb__CommitRecord commits[MOST];
+    Pb__CommitRecord *listed[MOST];
+    Pb__CommitRecord *pruned[MOST];
+    text_copy(found, sizeof found, prunings[_i].before);
+    struct ledger ledger = {.commits = listed, .count = strlen(found)};
+    for (size_t i = 0; i < ledger.count; i++) {
+        commits[i] = (Pb__CommitRecord)PB__COMMIT_RECORD__INIT;
+        commits[i].condition = found[i] == 'g' ? PB__CONDITION__GOOD : PB__CONDITION__DAMAGED;
+        listed[i] = &commits[i];
+    }
+    for (size_t i = retention_prune(&ledger, prunings[_i].keep, pruned, MOST); i-- > 0;)
+        found[pruned[i] - commits] = '.';
+    ck_assert_str_eq(found, prunings[_i].after);
+}
