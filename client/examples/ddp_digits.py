@@ -14,6 +14,8 @@ import torch
 import torch.distributed as dist
 from sklearn.datasets import load_digits
 from torch import nn
+from torch.distributed import PrefixStore  # type: ignore[attr-defined]
+from torch.distributed.rendezvous import rendezvous
 from torch.nn.parallel import DistributedDataParallel
 
 import epochd
@@ -24,8 +26,8 @@ SAVE_EVERY_STEPS = 5
 
 def connect_ranks(job: epochd.Job) -> None:
     """torchrun's store outlives a restart, and the last launch's addresses must not be reused."""
-    store, _, _ = next(dist.rendezvous("env://"))
-    launch = dist.PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+    store, _, _ = next(rendezvous("env://"))
+    launch = PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
     dist.init_process_group("gloo", store=launch, rank=job.rank, world_size=job.world_size)
 
 
@@ -45,7 +47,7 @@ class Trainer:
     def batches(self, epoch: int) -> tuple[torch.Tensor, ...]:
         order = torch.randperm(len(self.labels), generator=torch.Generator().manual_seed(epoch))
         share = len(order) // self.job.world_size
-        return order[self.job.rank * share :][:share].split(BATCH)
+        return torch.split(order[self.job.rank * share :][:share], BATCH)
 
     def learn(self, batch: torch.Tensor) -> float:
         self.optimizer.zero_grad()

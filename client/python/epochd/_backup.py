@@ -25,9 +25,11 @@ def add_metrics(options: _native.SaveOptions, metrics: Metrics | None) -> None:
         values = {name: float(value) for name, value in dict(metrics or {}).items()}
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise Invalid(f"metrics must be a dict of names to numbers: {error}") from error
-    options.metrics = (_native.Metric * len(values))(
-        *((_native.to_text(name, "a metric's name"), value) for name, value in values.items())
-    )
+    listed = [
+        _native.Metric(_native.to_text(name, "a metric's name"), value)
+        for name, value in values.items()
+    ]
+    options.metrics = (_native.Metric * len(listed))(*listed)
     options.metric_count = len(values)
 
 
