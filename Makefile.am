@@ -1,6 +1,6 @@
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -include config.h -I$(top_srcdir)/client/include \
-	$(JANSSON_CFLAGS) $(CORE_CFLAGS) $(DAEMON_CFLAGS)
+	$(PROTO_CFLAGS) $(CORE_CFLAGS) $(DAEMON_CFLAGS)
 AM_CFLAGS = $(EPOCHD_CFLAGS) $(SANITIZER_CFLAGS)
 
 bin_PROGRAMS = epochd epochctl
@@ -26,24 +26,53 @@ proto/%.pb.c proto/%.pb.h: $(srcdir)/proto/%.proto $(schemas) proto/common.optio
 libproto_la_SOURCES = \
 	proto/address.c \
 	proto/address.h \
+	proto/clock.h \
+	proto/dial.c \
+	proto/dial.h \
 	proto/error.c \
 	proto/error.h \
 	proto/io.c \
 	proto/io.h \
+	proto/key.c \
+	proto/key.h \
 	proto/limits.h \
 	proto/protocol.h \
 	proto/rules.c \
 	proto/rules.h \
 	proto/scope.h \
 	proto/text.c \
-	proto/text.h
-libproto_la_LIBADD = $(JANSSON_LIBS)
+	proto/text.h \
+	proto/tls.c \
+	proto/tls.h
+libproto_la_LIBADD = $(PROTO_LIBS)
 
 # The daemon. Its core links without libuv or SQLite, which keeps it free of I/O.
 
 libcore_la_SOURCES = \
 	daemon/core/bitset.h \
 	daemon/core/checksum.h \
+	daemon/core/cluster/amend.c \
+	daemon/core/cluster/amend.h \
+	daemon/core/cluster/archive.c \
+	daemon/core/cluster/archive.h \
+	daemon/core/cluster/drain.c \
+	daemon/core/cluster/drain.h \
+	daemon/core/cluster/enrolment.c \
+	daemon/core/cluster/enrolment.h \
+	daemon/core/cluster/errand.c \
+	daemon/core/cluster/errand.h \
+	daemon/core/cluster/placement.c \
+	daemon/core/cluster/placement.h \
+	daemon/core/cluster/rebuild.c \
+	daemon/core/cluster/rebuild.h \
+	daemon/core/cluster/repair.c \
+	daemon/core/cluster/repair.h \
+	daemon/core/cluster/roster.c \
+	daemon/core/cluster/roster.h \
+	daemon/core/cluster/salvage.c \
+	daemon/core/cluster/salvage.h \
+	daemon/core/cluster/spread.c \
+	daemon/core/cluster/spread.h \
 	daemon/core/coordinator/attempt.c \
 	daemon/core/coordinator/attempt.h \
 	daemon/core/coordinator/call.c \
@@ -54,12 +83,18 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/coordinator.h \
 	daemon/core/coordinator/muster.c \
 	daemon/core/coordinator/muster.h \
+	daemon/core/coordinator/presence.c \
+	daemon/core/coordinator/presence.h \
 	daemon/core/coordinator/reject.c \
 	daemon/core/coordinator/reject.h \
+	daemon/core/coordinator/relay.c \
+	daemon/core/coordinator/relay.h \
 	daemon/core/coordinator/roll.c \
 	daemon/core/coordinator/roll.h \
 	daemon/core/coordinator/save.c \
 	daemon/core/coordinator/save.h \
+	daemon/core/copies.c \
+	daemon/core/copies.h \
 	daemon/core/core.c \
 	daemon/core/core.h \
 	daemon/core/layout.c \
@@ -71,12 +106,16 @@ libcore_la_SOURCES = \
 	daemon/core/memory.h \
 	daemon/core/message.c \
 	daemon/core/message.h \
+	daemon/core/node/audit.c \
+	daemon/core/node/audit.h \
 	daemon/core/node/batch.c \
 	daemon/core/node/batch.h \
 	daemon/core/node/collective.c \
 	daemon/core/node/collective.h \
 	daemon/core/node/crew.c \
 	daemon/core/node/crew.h \
+	daemon/core/node/gate.c \
+	daemon/core/node/gate.h \
 	daemon/core/node/handover.c \
 	daemon/core/node/handover.h \
 	daemon/core/node/hold.c \
@@ -87,13 +126,21 @@ libcore_la_SOURCES = \
 	daemon/core/node/join.h \
 	daemon/core/node/node.c \
 	daemon/core/node/node.h \
+	daemon/core/node/order.c \
+	daemon/core/node/order.h \
 	daemon/core/node/request.c \
 	daemon/core/node/session.c \
 	daemon/core/node/session.h \
+	daemon/core/node/shelf.c \
+	daemon/core/node/shelf.h \
 	daemon/core/node/slots.c \
 	daemon/core/node/slots.h \
-	daemon/core/node/sweep.c \
-	daemon/core/node/sweep.h \
+	daemon/core/node/supply.c \
+	daemon/core/node/supply.h \
+	daemon/core/node/tidy.c \
+	daemon/core/node/tidy.h \
+	daemon/core/node/upkeep.c \
+	daemon/core/node/upkeep.h \
 	daemon/core/query.c \
 	daemon/core/query.h \
 	daemon/core/retention.c \
@@ -105,10 +152,17 @@ nodist_libcore_la_SOURCES = $(daemon_messages)
 libcore_la_LIBADD = libproto.la $(CORE_LIBS)
 
 libdaemon_la_SOURCES = \
+	daemon/catalog/catalog.c \
 	daemon/catalog/catalog.h \
 	daemon/catalog/database.c \
 	daemon/catalog/database.h \
 	daemon/catalog/embedded.c \
+	daemon/catalog/etcd.c \
+	daemon/catalog/gateway.c \
+	daemon/catalog/gateway.h \
+	daemon/catalog/remote.c \
+	daemon/catalog/server.c \
+	daemon/catalog/server.h \
 	daemon/config.c \
 	daemon/config.h \
 	daemon/config_file.c \
@@ -116,10 +170,25 @@ libdaemon_la_SOURCES = \
 	daemon/lock.h \
 	daemon/log.c \
 	daemon/log.h \
+	daemon/loop.h \
+	daemon/net/calls.c \
+	daemon/net/calls.h \
+	daemon/net/clients.c \
+	daemon/net/clients.h \
 	daemon/net/connection.c \
 	daemon/net/connection.h \
+	daemon/net/links.c \
+	daemon/net/links.h \
 	daemon/net/listener.c \
 	daemon/net/listener.h \
+	daemon/net/port.c \
+	daemon/net/port.h \
+	daemon/net/stream.c \
+	daemon/net/stream.h \
+	daemon/net/transfer.c \
+	daemon/net/transfer.h \
+	daemon/network.c \
+	daemon/network.h \
 	daemon/pool.c \
 	daemon/pool.h \
 	daemon/runtime.c \
@@ -131,12 +200,16 @@ libdaemon_la_SOURCES = \
 	daemon/store/hash.h \
 	daemon/store/identity.c \
 	daemon/store/internal.h \
+	daemon/store/marks.c \
+	daemon/store/part.h \
+	daemon/store/read.c \
+	daemon/store/receive.c \
 	daemon/store/slot.c \
 	daemon/store/store.c \
 	daemon/store/store.h \
+	daemon/store/survey.c \
 	daemon/store/take.c \
 	daemon/store/users.c \
-	daemon/store/verify.c \
 	daemon/store/walk.c \
 	daemon/store/walk.h \
 	daemon/store/write.c
@@ -165,9 +238,13 @@ libclient_la_SOURCES = \
 	client/lib/launcher.h \
 	client/lib/private_socket.c \
 	client/lib/private_socket.h \
+	client/lib/reconnect.c \
+	client/lib/reconnect.h \
 	client/lib/save.c \
 	client/lib/save.h \
 	client/lib/snapshot.c \
+	client/lib/socket.c \
+	client/lib/socket.h \
 	client/lib/stream.c \
 	client/lib/stream.h \
 	client/lib/tensor.c \
@@ -227,16 +304,18 @@ faults_la_LIBADD = -ldl
 
 unit_tests = test_daemon test_client
 unit_support = tests/unit/main.c tests/unit/unit.h
-if HAVE_CHECK
-check_PROGRAMS = $(unit_tests)
-endif
+check_PROGRAMS = $(unit_tests) test_catalog
 
 test_daemon_SOURCES = $(unit_support) \
-	tests/unit/test_catalog.c \
+	tests/unit/test_placement.c \
 	tests/unit/test_fs.c \
 	tests/unit/test_records.c \
 	tests/unit/test_text.c
 test_daemon_LDADD = libdaemon.la $(CHECK_LIBS)
+
+# The system tests run this against each kind of catalog.
+test_catalog_SOURCES = $(unit_support) tests/unit/test_catalog.c
+test_catalog_LDADD = libdaemon.la $(CHECK_LIBS)
 
 test_client_SOURCES = $(unit_support) \
 	tests/unit/test_api.c \
@@ -255,10 +334,9 @@ PYTEST_ARGS = -m 'not root' $(srcdir)/tests/system
 check-local: check-unit check-system
 
 check-unit: all $(check_PROGRAMS)
-	@test -n "$(check_PROGRAMS)" || { echo "The unit tests need Check (Debian: check)."; exit 1; }
 	for test in $(unit_tests); do ./$$test || exit; done
 
-check-system: all $(check_LTLIBRARIES)
+check-system: all $(check_LTLIBRARIES) test_catalog
 	$(test_python) -m pytest -q -p no:cacheprovider $(PYTEST_ARGS)
 
 bench: all $(check_LTLIBRARIES)
@@ -277,7 +355,7 @@ CLEANFILES = $(BUILT_SOURCES) $(unit_DATA)
 EXTRA_DIST = $(schemas) proto/common.options proto/wire.options client/lib/libepochd.map \
 	systemd/epochd.service.in client/examples/demo.sh client/examples/ddp_digits.py \
 	client/python/pyproject.toml client/python/epochd \
-	tests/conftest.py tests/harness.py tests/worker.py tests/requirements.txt \
+	tests/cluster.py tests/conftest.py tests/etcd.py tests/harness.py tests/worker.py tests/requirements.txt \
 	tests/bench tests/frameworks tests/system \
 	bootstrap docs README.md .clang-format .clang-tidy ruff.toml
 

@@ -35,11 +35,11 @@ EPOCHD_PROGRAM([PROTOC_NANOPB], [protoc-gen-nanopb], [nanopb])
 AC_ARG_VAR([PYTHON], [a Python with pytest and NumPy, for the tests])
 AC_PATH_PROG([PYTHON], [python3], [python3])
 
-PKG_CHECK_MODULES([JANSSON], [jansson >= 2.10])
+PKG_CHECK_MODULES([PROTO], [jansson >= 2.11 libssl >= 3.0 libcrypto])
 PKG_CHECK_MODULES([CORE], [libprotobuf-c >= 1.3 libxxhash >= 0.8])
-PKG_CHECK_MODULES([DAEMON], [libuv >= 1.40 sqlite3 >= 3.20 inih libsystemd])
-PKG_CHECK_MODULES([CHECK], [check >= 0.12], [have_check=yes], [have_check=no])
-AM_CONDITIONAL([HAVE_CHECK], [test "$have_check" = yes])
+PKG_CHECK_MODULES([DAEMON], [libuv >= 1.40 sqlite3 >= 3.20 inih >= 48 libsystemd libcurl >= 7.66])
+# Looked up when the tests are linked, so that it can be installed after the rest is built.
+AC_SUBST([CHECK_LIBS], ['`$(PKG_CONFIG) --libs check`'])
 AM_CONDITIONAL([SANITIZERS], [test "$enable_sanitizers" = yes])
 
 # nanopb has no pkg-config file.

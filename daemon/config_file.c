@@ -7,11 +7,13 @@
 #include "daemon/core/memory.h"
 #include "proto/scope.h"
 
+#define NO_BREAK_SPACE "\xc2\xa0"
+
 struct reading {
     struct config *config;
     FILE *file;
     int line;
-    int set_on_line[SETTING_COUNT];
+    int set_on_line[SETTINGS];
     struct error *error; /* the first, which ends the reading */
 };
 
@@ -27,6 +29,15 @@ static char *read_line(char *buffer, int size, void *context)
                   "the line is longer than %d bytes, or the file is not UTF-8 text", size - 3);
         return NULL;
     }
+    /* Either would hide a setting, or become part of a value, without anyone seeing it. */
+    const char *carriage_return = strchr(buffer, '\r');
+    if (carriage_return && carriage_return[strspn(carriage_return, "\r\n")])
+        error_set(reading->error, ERROR_INVALID, "lines end in CR alone; save it with LF or CRLF");
+    else if (strstr(buffer, NO_BREAK_SPACE))
+        error_set(reading->error, ERROR_INVALID,
+                  "this line has a no-break space; type a plain one");
+    if (reading->error->code)
+        return NULL;
     const char *start = buffer + strspn(buffer, " \t");
     return memmove(buffer, start, strlen(start) + 1);
 }
@@ -36,7 +47,7 @@ static const struct setting *find_setting(const char *key)
     scoped_memory char *name = memory_copy_text(key);
     for (char *at = name; (at = strchr(at, '_'));)
         *at = '-';
-    for (size_t i = 0; i < SETTING_COUNT; i++)
+    for (size_t i = 0; i < SETTINGS; i++)
         if (strcasecmp(settings[i].name, name) == 0)
             return &settings[i];
     return NULL;
@@ -52,9 +63,9 @@ static bool parse_value(struct config *config, const struct setting *setting, co
         return fail(error, ERROR_INVALID,
                     "a # after a value could be a comment or part of it; put a comment on its own "
                     "line, or the value in quotes");
-    if (setting->is_path && value[0] != '/')
+    if (setting->kind == SETTING_PATH && value[0] != '/')
         return fail(error, ERROR_INVALID, "\"%s\" is not an absolute path; start it with /", value);
-    return setting->parse(config, value, error);
+    return config_set(config, setting, value, error);
 }
 
 static int on_setting(void *context, const char *section, const char *key, const char *value)
@@ -84,6 +95,7 @@ bool config_read_file(struct config *config, const char *path, struct error *err
     if (!reading.file)
         return fail_errno(error, "cannot read %s", path);
     error->code = ERROR_NONE;
+    ini_max_line = 2 * PATH_MAX;
     int bad_line = ini_parse_stream(read_line, &reading, on_setting, &reading);
     int errnum = ferror(reading.file) ? errno : 0;
     fclose(reading.file);

@@ -14,7 +14,7 @@ enum {
 
 /* getopt's values for the flags that are not settings. A setting's is its index. */
 enum {
-    FLAG_CONFIG = SETTING_COUNT,
+    FLAG_CONFIG = SETTINGS,
     FLAG_CHECK_CONFIG,
     FLAG_VERSION,
     FLAG_HELP,
@@ -30,7 +30,7 @@ static void print_help(void)
 {
     puts("Usage: epochd [OPTION]...\n"
          "Keep the checkpoints of this node's training jobs. Stays in the foreground.\n");
-    for (size_t i = 0; i < SETTING_COUNT; i++) {
+    for (size_t i = 0; i < SETTINGS; i++) {
         char flag[64];
         text_format(flag, sizeof flag, "--%s %s", settings[i].name, settings[i].placeholder);
         printf("  %-24s%s\n", flag, settings[i].help);
@@ -49,7 +49,7 @@ static bool parse_flags(int argc, char **argv, struct flags *flags)
         [FLAG_VERSION] = {"version", no_argument, NULL, FLAG_VERSION},
         [FLAG_HELP] = {"help", no_argument, NULL, FLAG_HELP},
     };
-    for (int i = 0; i < SETTING_COUNT; i++)
+    for (int i = 0; i < SETTINGS; i++)
         options[i] = (struct option){settings[i].name, required_argument, NULL, i};
 
     for (int flag; (flag = getopt_long(argc, argv, "", options, NULL)) != -1;) {
@@ -67,10 +67,10 @@ static bool configure(struct config *config, const struct flags *flags, struct e
     config_set_defaults(config);
     if (flags->values[FLAG_CONFIG] && !config_read_file(config, flags->values[FLAG_CONFIG], error))
         return false;
-    for (size_t i = 0; i < SETTING_COUNT; i++)
-        if (flags->values[i] && !settings[i].parse(config, flags->values[i], error))
+    for (size_t i = 0; i < SETTINGS; i++)
+        if (flags->values[i] && !config_set(config, &settings[i], flags->values[i], error))
             return fail(error, ERROR_INVALID, "--%s: %s", settings[i].name, error->text);
-    return true;
+    return config_complete(config, error);
 }
 
 static int run(const struct config *config)
@@ -81,7 +81,7 @@ static int run(const struct config *config)
     signal(SIGIO, SIG_IGN);
     /* The store states its modes, and users must be able to reach their files through them. */
     umask(S_IWGRP | S_IWOTH);
-    log_set_up(config->log_level);
+    log_set_up((int)config->log_level);
 
     struct error error;
     if (!runtime_run(config, &error)) {

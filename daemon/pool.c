@@ -30,7 +30,7 @@ static void *serve(void *argument)
     struct pool *pool = argument;
     pthread_setname_np(pthread_self(), pool->name);
     pthread_mutex_lock(&pool->mutex);
-    while (!pool->closing) {
+    while (!pool->closing || !list_is_empty(&pool->waiting)) {
         struct work *work = list_first(&pool->waiting, struct work, link);
         if (!work) {
             pthread_cond_wait(&pool->wake_thread, &pool->mutex);
@@ -96,7 +96,6 @@ struct pool *pool_open(uv_loop_t *loop, const char *name, size_t max_threads, po
     list_init(&pool->finished);
     uv_async_init(loop, &pool->wake_loop, deliver);
     pool->wake_loop.data = pool;
-    add_thread(pool);
     return pool;
 }
 
@@ -127,5 +126,6 @@ void pool_close(struct pool *pool)
     pthread_mutex_unlock(&pool->mutex);
     for (size_t i = 0; i < pool->thread_count; i++)
         pthread_join(pool->threads[i], NULL);
+    deliver(&pool->wake_loop);
     uv_close((uv_handle_t *)&pool->wake_loop, free_pool);
 }

@@ -17,5 +17,5 @@ typedef void pool_callback(void *context, void *item);
 struct pool *pool_open(uv_loop_t *loop, const char *name, size_t max_threads, pool_callback *run,
                        pool_callback *finish, void *context);
 void pool_submit(struct pool *pool, void *item);
-/* Only when no item is in flight. */
+/* Blocks until the items in flight have been run and finished. */
 void pool_close(struct pool *pool);

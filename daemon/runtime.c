@@ -1,14 +1,14 @@
 #include "daemon/runtime.h"
 
+#include <sys/random.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
-#include <time.h>
 
-#include "daemon/catalog/catalog.h"
 #include "daemon/log.h"
 #include "daemon/net/listener.h"
+#include "daemon/network.h"
 #include "daemon/pool.h"
-#include "daemon/store/store.h"
+#include "proto/clock.h"
 #include "proto/scope.h"
 
 enum {
@@ -19,6 +19,13 @@ enum {
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
+static const char *const lane_names[LANE_COUNT] = {
+    [LANE_QUICK] = "epochd-quick",
+    [LANE_BULK] = "epochd-bulk",
+    [LANE_ARCHIVE] = "epochd-archive",
+    [LANE_NETWORK] = "epochd-fetch",
+};
+
 struct runtime {
     const struct config *config;
     struct error *error;
@@ -26,9 +33,10 @@ struct runtime {
     struct store store;
     struct core *core;
     struct catalog *catalog;
-    struct pool *quick_pool, *bulk_pool;
-    struct connections *connections;
+    struct pool *pools[LANE_COUNT];
+    struct clients *clients;
     struct listener *listener;
+    struct network network;
 
     int64_t deadline_ms;
     uv_timer_t wake, stop_timer;
@@ -40,18 +48,18 @@ struct runtime {
     bool finished;
 };
 
-static int64_t clock_ms(clockid_t clock)
+static void accepted(void *context, int fd)
 {
-    struct timespec time;
-    clock_gettime(clock, &time);
-    return time.tv_sec * INT64_C(1000) + time.tv_nsec / 1000000;
+    const struct runtime *runtime = context;
+    clients_add(runtime->clients, fd, NULL);
 }
 
 static void become_ready(struct runtime *runtime)
 {
     if (!runtime->listener)
         return;
-    listener_start(runtime->listener);
+    listener_start(runtime->listener, accepted, runtime);
+    runtime->network.clients = runtime->clients;
     log_write(LOG_INFO, "epochd %s is ready: node %s, socket %s, state directory %s",
               PACKAGE_VERSION, runtime->config->node, runtime->config->socket, runtime->store.path);
     sd_notify(0, "READY=1");
@@ -59,11 +67,24 @@ static void become_ready(struct runtime *runtime)
 
 static void send_to_peer(struct runtime *runtime, const struct action *action)
 {
-    /* With no link to it, another node is simply out of reach, which the core is built for. */
     if (action->node == runtime->store.node)
         array_append(runtime->loopback, runtime->loopback_count, action->message);
     else
-        free(action->message.data);
+        links_send(runtime->network.links, action->node, action->text, action->message);
+}
+
+static void feed(void *context, const struct event *event);
+
+static void query_answered(void *context, struct query *query)
+{
+    feed(context, &(struct event){.kind = EVENT_QUERY_DONE, .query = query});
+}
+
+/* Threads may be busy or stuck, and cannot be joined. This is a crash, and as safe as one. */
+static void give_up(const char *why)
+{
+    log_write(LOG_ERR, "%s", why);
+    _exit(EXIT_FAILURE);
 }
 
 static void perform(struct runtime *runtime, const struct action *action)
@@ -73,26 +94,30 @@ static void perform(struct runtime *runtime, const struct action *action)
         become_ready(runtime);
         break;
     case ACTION_FAILED:
-        error_set(runtime->error, ERROR_UNAVAILABLE, "%s", action->text);
-        runtime->finished = true;
+        give_up(action->text);
+        break;
+    case ACTION_WINDING_DOWN:
+        network_stop_listening(&runtime->network);
+        runtime->catalog->interrupt(runtime->catalog);
         break;
     case ACTION_STOPPED:
         runtime->finished = true;
         break;
     case ACTION_SEND:
-        connection_send(runtime->connections, action->connection, action->message, action->fd);
+        clients_send(runtime->clients, action->connection, action->message, action->fd);
         break;
     case ACTION_CLOSE:
-        connection_close(runtime->connections, action->connection);
+        clients_close(runtime->clients, action->connection);
         break;
     case ACTION_SEND_TO_PEER:
         send_to_peer(runtime, action);
         break;
     case ACTION_RUN_TASK:
-        pool_submit(store_is_bulk_work(action->task) ? runtime->bulk_pool : runtime->quick_pool,
-                    action->task);
+        pool_submit(runtime->pools[store_lane(action->task)], action->task);
         break;
     case ACTION_RUN_QUERY:
+        action->query->answered = query_answered;
+        action->query->context = runtime;
         runtime->catalog->submit(runtime->catalog, action->query);
         break;
     case ACTION_LOG:
@@ -104,7 +129,7 @@ static void perform(struct runtime *runtime, const struct action *action)
 
 static void step(struct runtime *runtime, const struct event *event)
 {
-    struct moment now = {clock_ms(CLOCK_MONOTONIC), clock_ms(CLOCK_REALTIME)};
+    struct moment now = {clock_steady_ms(), clock_read_ms(CLOCK_REALTIME)};
     runtime->deadline_ms = core_step(runtime->core, event, now);
     /* Only the last step's word counts: a message still on its way may bring new work. */
     runtime->finished = false;
@@ -131,11 +156,9 @@ static void feed(void *context, const struct event *event)
     }
     runtime->loopback_count = 0;
 
-    int64_t wait_ms = runtime->deadline_ms - clock_ms(CLOCK_MONOTONIC);
-    if (runtime->deadline_ms == CORE_NO_DEADLINE)
-        uv_timer_stop(&runtime->wake);
-    else /* It repeats because libuv may run it just before it blocks, and then block for good. */
-        uv_timer_start(&runtime->wake, do_nothing, wait_ms > 0 ? (uint64_t)wait_ms + 1 : 0, 1);
+    int64_t wait_ms = runtime->deadline_ms - clock_steady_ms();
+    /* It repeats because libuv may run it just before it blocks, and then block for good. */
+    uv_timer_start(&runtime->wake, do_nothing, wait_ms > 0 ? (uint64_t)wait_ms + 1 : 0, 1);
 }
 
 /*
@@ -145,15 +168,18 @@ static void feed(void *context, const struct event *event)
 static void tick(uv_check_t *check)
 {
     struct runtime *runtime = check->data;
-    if (runtime->deadline_ms != CORE_NO_DEADLINE &&
-        clock_ms(CLOCK_MONOTONIC) >= runtime->deadline_ms)
+    if (clock_steady_ms() >= runtime->deadline_ms)
         feed(runtime, &(struct event){.kind = EVENT_TICK});
 }
 
-static void run_task(void *context, void *task)
+static void run_task(void *context, void *item)
 {
     const struct runtime *runtime = context;
-    store_perform(&runtime->store, task);
+    struct task *task = item;
+    if (task->kind == TASK_FETCH_PART)
+        transfers_fetch(runtime->network.transfers, task);
+    else
+        store_perform(&runtime->store, task);
 }
 
 static void task_finished(void *context, void *task)
@@ -161,17 +187,10 @@ static void task_finished(void *context, void *task)
     feed(context, &(struct event){.kind = EVENT_TASK_DONE, .task = task});
 }
 
-static void query_answered(void *context, struct query *query)
-{
-    feed(context, &(struct event){.kind = EVENT_QUERY_DONE, .query = query});
-}
-
-/* A thread that is stuck in the kernel cannot be joined. This is a crash, and as safe as one. */
 static void stop_now(uv_timer_t *timer)
 {
     (void)timer;
-    log_write(LOG_ERR, "stopped with work unfinished; what was committed is safe");
-    _exit(EXIT_FAILURE);
+    give_up("stopped with work unfinished; what was committed is safe");
 }
 
 static void on_signal(uv_signal_t *handle, int number)
@@ -184,6 +203,7 @@ static void on_signal(uv_signal_t *handle, int number)
     sd_notify(0, "STOPPING=1");
     listener_close(runtime->listener);
     runtime->listener = NULL;
+    runtime->network.clients = NULL;
     uv_timer_start(&runtime->stop_timer, stop_now, runtime->config->stop_timeout_ms, 0);
     feed(runtime, &(struct event){.kind = EVENT_STOP});
 }
@@ -202,17 +222,29 @@ static size_t allow_connections(void)
 
 static struct core *new_core(const struct runtime *runtime)
 {
+    const struct config *config = runtime->config;
+    uint64_t seed;
+    if (getentropy(&seed, sizeof seed) < 0)
+        give_up("cannot get random bytes");
     return core_new(&(struct core_settings){
+        .catalog_id = runtime->store.catalog,
+        .seed = seed,
+        .address = config->advertise,
+        .domain = config->domain,
+        .failure_timeout_ms = (int64_t)config->failure_timeout_ms,
+        .repair_after_ms = (int64_t)config->repair_after_ms,
+        .has_archive = *config->archive != '\0',
+        .archive_keep = (uint32_t)config->archive_keep,
         .node = runtime->store.node,
-        .node_name = runtime->config->node,
+        .node_name = config->node,
         .release = PACKAGE_VERSION,
-        .catalog = runtime->config->catalog,
+        .catalog = config->catalog,
         .state_dir = runtime->store.path,
         .state_inode = runtime->store.inode,
         .uid = geteuid(),
         .pid = (uint32_t)getpid(),
         .serves_all_users = runtime->store.serves_all_users,
-        .snapshot_budget_bytes = runtime->config->snapshot_memory_bytes,
+        .snapshot_budget_bytes = config->snapshot_memory_bytes,
         .max_connections = allow_connections(),
     });
 }
@@ -221,10 +253,9 @@ static void serve(struct runtime *runtime)
 {
     uv_loop_t *loop = &runtime->loop;
     runtime->core = new_core(runtime);
-    runtime->quick_pool =
-        pool_open(loop, "epochd-quick", THREADS_PER_POOL, run_task, task_finished, runtime);
-    runtime->bulk_pool =
-        pool_open(loop, "epochd-bulk", THREADS_PER_POOL, run_task, task_finished, runtime);
+    for (size_t i = 0; i < LANE_COUNT; i++)
+        runtime->pools[i] =
+            pool_open(loop, lane_names[i], THREADS_PER_POOL, run_task, task_finished, runtime);
     uv_timer_init(loop, &runtime->wake);
     uv_timer_init(loop, &runtime->stop_timer);
     uv_check_init(loop, &runtime->tick);
@@ -245,8 +276,8 @@ static void serve(struct runtime *runtime)
     uv_close((uv_handle_t *)&runtime->tick, NULL);
     uv_close((uv_handle_t *)&runtime->stop_timer, NULL);
     uv_close((uv_handle_t *)&runtime->wake, NULL);
-    pool_close(runtime->bulk_pool);
-    pool_close(runtime->quick_pool);
+    for (size_t i = 0; i < LANE_COUNT; i++)
+        pool_close(runtime->pools[i]);
     core_free(runtime->core);
     free(runtime->loopback);
 }
@@ -254,27 +285,31 @@ static void serve(struct runtime *runtime)
 static void open_and_serve(struct runtime *runtime)
 {
     struct error *error = runtime->error;
-    runtime->catalog =
-        catalog_open_embedded(&runtime->loop, runtime->store.path, query_answered, runtime, error);
-    if (!runtime->catalog)
+    const struct config *config = runtime->config;
+    uv_loop_t *loop = &runtime->loop;
+    struct network *network = &runtime->network;
+    if (!network_open(network, loop, config, &runtime->store, feed, runtime, error))
         return;
-    runtime->connections = connections_new(&runtime->loop, feed, runtime);
-    runtime->listener =
-        listener_open(&runtime->loop, runtime->config->socket, runtime->connections, error);
-    if (runtime->listener) {
+    runtime->clients = clients_new(loop, feed, runtime);
+    runtime->catalog = catalog_open(loop, config, network->calls, error);
+    if (runtime->catalog)
+        runtime->listener = listener_open_unix(loop, config->socket, error);
+    if (runtime->listener && network_listen(network, loop, config, runtime->catalog, error)) {
         error->code = ERROR_NONE;
         serve(runtime);
     }
-    if (runtime->listener)
-        listener_close(runtime->listener);
-    connections_free(runtime->connections);
-    runtime->catalog->close(runtime->catalog);
+    listener_close(runtime->listener);
+    clients_free(runtime->clients);
+    network_close(network);
+    if (runtime->catalog)
+        runtime->catalog->close(runtime->catalog);
 }
 
 bool runtime_run(const struct config *config, struct error *error)
 {
     struct runtime runtime = {.config = config, .error = error};
-    if (!store_open(&runtime.store, config->state_dir, error))
+    if (!store_open(&runtime.store, config->state_dir, *config->archive ? config->archive : NULL,
+                    error))
         return false;
     int result = uv_loop_init(&runtime.loop);
     if (result < 0) {

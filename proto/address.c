@@ -50,3 +50,38 @@ bool address_from_path(struct sockaddr_un *address, const char *path, struct err
     text_copy(address->sun_path, sizeof address->sun_path, path);
     return true;
 }
+
+bool address_split(const char *address, struct endpoint *endpoint, struct error *error)
+{
+    static const char name_characters[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+    bool bracketed = address[0] == '[';
+    const char *host = address + bracketed;
+    size_t length = bracketed ? strcspn(host, "]/ ") : strspn(host, name_characters);
+    const char *separator = bracketed ? "]:" : ":";
+    const char *port_text = text_after(separator, host + length);
+    uint64_t port;
+    if (length == 0 || strlen(address) > LIMIT_ADDRESS_BYTES || !port_text ||
+        !text_to_number(port_text, UINT16_MAX, &port) || port == 0)
+        return fail(error, ERROR_INVALID,
+                    "\"%s\" is not HOST:PORT, such as node1:7470, 10.0.0.1:7470 or [fd00::1]:7470",
+                    address);
+    text_copy(endpoint->host, length + 1, host);
+    text_format(endpoint->port, sizeof endpoint->port, "%u", (unsigned)port);
+    return true;
+}
+
+struct addrinfo *address_resolve(const char *address, struct error *error)
+{
+    struct endpoint endpoint;
+    if (!address_split(address, &endpoint, error))
+        return NULL;
+    struct addrinfo *found;
+    struct addrinfo hints = {.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    int result = getaddrinfo(endpoint.host, endpoint.port, &hints, &found);
+    if (result == 0)
+        return found;
+    error_set(error, ERROR_UNAVAILABLE, "cannot look up %s: %s", endpoint.host,
+              gai_strerror(result));
+    return NULL;
+}

@@ -5,6 +5,13 @@ enum {
     /* Holds the largest legal message, a checkpoint with all its metrics, with room to spare. */
     LIMIT_FRAME_BYTES = 64 * 1024,
 
+    /* Between daemons: holds all that a node has of a job with 100,000 checkpoints. */
+    LIMIT_PEER_FRAME_BYTES = 32 * 1024 * 1024,
+    /* The longest host name, in brackets, and a port. */
+    LIMIT_ADDRESS_BYTES = 263,
+    /* The setting, with all of etcd's endpoints. */
+    LIMIT_CATALOG_BYTES = 1024,
+
     /* Long enough that a job can be named after a directory. */
     LIMIT_JOB_NAME_BYTES = 1024,
     /* Names of nodes, series and metrics. */
@@ -45,6 +52,8 @@ enum {
     /* Replies that a client has not read: many times the longest listing. */
     LIMIT_BACKLOG_BYTES = 64 * 1024 * 1024,
     LIMIT_HANDSHAKE_MS = 10 * 1000,
+    /* TCP connections that have yet to show a key. Past it the oldest is dropped. */
+    LIMIT_HANDSHAKES = 256,
     /* A year, which stands for "never" without overflowing any clock. */
     LIMIT_TIMEOUT_SECONDS = 365 * 24 * 60 * 60,
 };

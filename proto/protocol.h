@@ -9,7 +9,8 @@ enum {
     PROTOCOL_VERSION = 1,
     /* A frame is its length, as four big-endian bytes, and then one message. */
     FRAME_HEADER_BYTES = 4,
-    HEARTBEAT_INTERVAL_MS = 1000,
+    /* Heartbeats and pings are sent this many times within the failure time-out. */
+    BEATS_PER_TIMEOUT = 5,
     /* Images in a slot start at a multiple of this, so that they can be written with O_DIRECT. */
     SLOT_ALIGNMENT = 4096,
 };

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #define SPACES " \t\r\n"
 
@@ -78,6 +79,11 @@ void text_append(char *to, size_t size, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(to + used, size - used, format, arguments);
     va_end(arguments);
+}
+
+const char *text_after(const char *prefix, const char *text)
+{
+    return strncasecmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
 bool text_to_number(const char *text, uint64_t highest, uint64_t *number)

@@ -20,5 +20,8 @@ void text_copy(char *to, size_t size, const char *from);
 PRINTF_LIKE(3) void text_format(char *to, size_t size, const char *format, ...);
 PRINTF_LIKE(3) void text_append(char *to, size_t size, const char *format, ...);
 
+/* What follows the prefix, in any letter case, or NULL if the text does not start with it. */
+const char *text_after(const char *prefix, const char *text);
+
 /* Accepts one decimal number from 0 to `highest`, with spaces around it at most. */
 bool text_to_number(const char *text, uint64_t highest, uint64_t *number);

@@ -1,11 +1,12 @@
 import os
 
 import pytest
+from cluster import Cluster
 from harness import Node, scratch_directory
 
 LAUNCHER_PREFIXES = ("SLURM_", "OMPI_", "PMI", "TORCHELASTIC_")
 LAUNCHER_NAMES = {"RANK", "WORLD_SIZE", "TF_CONFIG", "JOB_COMPLETION_INDEX"} | {
-    f"EPOCHD_{name}" for name in ("RANK", "WORLD_SIZE", "LAUNCH_ID", "ADDRESS")
+    f"EPOCHD_{name}" for name in ("RANK", "WORLD_SIZE", "LAUNCH_ID", "ADDRESS", "KEY_FILE")
 }
 
 
@@ -32,4 +33,10 @@ def scratch():
 @pytest.fixture
 def node(scratch):
     with Node(scratch) as running:
+        yield running
+
+
+@pytest.fixture
+def cluster(scratch):
+    with Cluster(scratch) as running:
         yield running

@@ -176,8 +176,11 @@ class Worker:
 class Node:
     """One daemon with a state directory of its own. It must stop cleanly at the end."""
 
-    def __init__(self, directory, *, state=None, flags=(), command=(BUILD / "epochd",)):
+    def __init__(
+        self, directory, *, name="alpha", state=None, flags=(), command=(BUILD / "epochd",)
+    ):
         self.directory = directory
+        self.name = name
         self.state = state or directory / "state"
         self.socket = directory / "socket"
         self.flags = flags
@@ -202,7 +205,7 @@ class Node:
         shim = self.directory / "faults.so"
         if not shim.exists():
             shutil.copy(BUILD / ".libs/faults.so", shim)
-        places = ["--state-dir", self.state, "--socket", self.socket, "--node", "alpha"]
+        places = ["--state-dir", self.state, "--socket", self.socket, "--node", self.name]
         with (
             socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd,
             (self.directory / "log").open("a") as log,
@@ -242,6 +245,12 @@ class Node:
             assert process.wait(PATIENCE) == expected, self.log
         finally:
             process.kill()
+
+    def wipe(self):
+        """The node dies, and its disk with it."""
+        if self.process:
+            self.kill()
+        shutil.rmtree(self.state)
 
     def restart(self):
         self.stop()

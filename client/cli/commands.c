@@ -1,12 +1,14 @@
 #include "client/cli/commands.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
 #include "client/cli/report.h"
 #include "client/cli/show.h"
+#include "proto/text.h"
 
 void commands_collect(void *owner, const pb_Reply *message)
 {
@@ -15,11 +17,13 @@ void commands_collect(void *owner, const pb_Reply *message)
         json_array_append_new(invocation->rows, report_job(&message->job_row));
     else if (message->which_body == pb_Reply_checkpoint_row_tag)
         report_add_checkpoint(invocation->rows, &message->checkpoint_row);
+    else if (message->which_body == pb_Reply_node_row_tag)
+        json_array_append_new(invocation->rows, report_node(&message->node_row));
     else if (message->which_body == pb_Reply_warning_tag)
         fprintf(stderr, "epochctl: %s\n", message->warning.text);
 }
 
-/* For any request that takes a Selection: the members of a oneof share their storage. */
+/* For any request that takes a Selection or nothing: the members of a oneof share their storage. */
 static json_t *ask(struct invocation *invocation, pb_size_t tag, struct error *error)
 {
     json_auto_t *rows = json_array();
@@ -90,42 +94,103 @@ static enum exit_code judge_verdicts(const json_t *rows)
     return EXIT_OK;
 }
 
-static bool confirm(const struct invocation *invocation, size_t count, struct error *error)
+static bool confirm(const struct invocation *invocation, const char *question, struct error *error)
 {
-    if (invocation->yes || count == 0 || !isatty(STDIN_FILENO))
+    if (invocation->yes || !isatty(STDIN_FILENO))
         return true;
-    fprintf(stderr, "Delete the %zu backup%s of \"%s\", so that it starts over? [y/N] ", count,
-            count == 1 ? "" : "s", invocation->selection.job);
+    fprintf(stderr, "%s [y/N] ", question);
     char answer[16] = "";
     if (fgets(answer, sizeof answer, stdin))
         answer[strcspn(answer, " \r\n")] = '\0';
     return strcasecmp(answer, "y") == 0 || strcasecmp(answer, "yes") == 0 ||
-           fail(error, ERROR_INVALID, "nothing was deleted");
+           fail(error, ERROR_INVALID, "nothing was changed");
 }
 
 static json_t *delete_backup(struct invocation *invocation, struct error *error)
 {
     invocation->selection.has_set_aside = invocation->selection.set_aside = true;
     json_auto_t *doomed = gather_checkpoints(invocation, error);
-    if (!doomed || !confirm(invocation, json_array_size(doomed), error))
+    size_t count = json_array_size(doomed);
+    char question[2 * LIMIT_JOB_NAME_BYTES];
+    text_format(question, sizeof question,
+                "Delete the %zu backup%s of \"%s\", so that it starts over?", count,
+                count == 1 ? "" : "s", invocation->subject);
+    if (!doomed || (count > 0 && !confirm(invocation, question, error)))
         return NULL;
     json_auto_t *done = ask(invocation, pb_Request_purge_tag, error);
     return done ? json_pack("{s:s, s:I}", "job", invocation->selection.job, "deleted",
-                            (json_int_t)json_array_size(doomed))
+                            (json_int_t)count)
                 : NULL;
 }
 
+static json_t *gather_nodes(struct invocation *invocation, struct error *error)
+{
+    return ask(invocation, pb_Request_list_nodes_tag, error);
+}
+
+static json_t *drain(struct invocation *invocation, struct error *error)
+{
+    static const char *const outcomes[] = {
+        [pb_Duty_ACTIVE] = "active", [pb_Duty_DRAINING] = "drained", [pb_Duty_GONE] = "forgotten"};
+    if (invocation->duty == pb_Duty_GONE &&
+        !confirm(invocation, "Take all that this node held for lost?", error))
+        return NULL;
+    pb_Drain *request = &channel_request(invocation->channel, pb_Request_drain_tag)->drain;
+    SET_TEXT(request->node, invocation->subject);
+    request->duty = invocation->duty;
+    if (!channel_call(invocation->channel, pb_Reply_done_tag, error))
+        return NULL;
+    return json_pack("{s:s, s:s}", "node", invocation->subject, "state",
+                     outcomes[invocation->duty]);
+}
+
+static json_t *rebuild(struct invocation *invocation, struct error *error)
+{
+    return ask(invocation, pb_Request_rebuild_tag, error);
+}
+
+static bool derive_key(const struct invocation *invocation, struct key *key, struct error *error)
+{
+    const char *path = invocation->key_file ? invocation->key_file : getenv("EPOCHD_KEY_FILE");
+    struct key cluster;
+    if (!path)
+        return fail(error, ERROR_INVALID,
+                    "a user's key is made from the cluster's; give --key-file");
+    return key_read(path, &cluster, error) &&
+           (key_derive(&cluster, key_identity(&(struct key){.uid = invocation->selection.uid}).text,
+                       key) ||
+            fail(error, ERROR_INVALID, "%s is not the cluster's key", path));
+}
+
+static json_t *keygen(struct invocation *invocation, struct error *error)
+{
+    struct key key;
+    if (!(invocation->selection.has_uid ? derive_key(invocation, &key, error)
+                                        : key_generate(&key, error)) ||
+        !key_write(invocation->subject, &key, error))
+        return NULL;
+    return json_pack("{s:s, s:s}", "file", invocation->subject, "identity",
+                     key_identity(&key).text);
+}
+
 const struct command commands[] = {
-    {"ping", "", "check that the daemon answers", 0, 0, gather_ping, show_ping, NULL},
-    {"status", "", "this node's workers, memory and disk", 0, 0, gather_status, show_status, NULL},
-    {"jobs", "", "list jobs", 0, 0, gather_jobs, show_jobs, NULL},
-    {"ls", "JOB", "list a job's checkpoints, oldest first", 1, 1, gather_checkpoints,
-     show_checkpoints, NULL},
-    {"show", "JOB [ID]", "a job, and its newest checkpoint or that one", 1, 2, gather_job, show_job,
-     NULL},
-    {"verify", "JOB [ID]", "read checkpoints, and compare their checksums", 1, 2, gather_verdicts,
-     show_verdicts, judge_verdicts},
-    {"delete-backup", "JOB", "delete a stopped job's backup, so that it starts over", 1, 1,
-     delete_backup, show_deletion, NULL},
+    {"ping", "", "check that the daemon answers", ABOUT_NOTHING, 0, 0, gather_ping, show_ping},
+    {"status", "", "this node's workers, memory and disk", ABOUT_NOTHING, 0, 0, gather_status,
+     show_status},
+    {"jobs", "", "list jobs", ABOUT_NOTHING, 0, 0, gather_jobs, show_jobs},
+    {"ls", "JOB", "list a job's checkpoints, oldest first", ABOUT_JOB, 1, 1, gather_checkpoints,
+     show_checkpoints},
+    {"show", "JOB [ID]", "a job, and its newest checkpoint or that one", ABOUT_JOB, 1, 2,
+     gather_job, show_job},
+    {"verify", "JOB [ID]", "read every copy, and compare its checksums", ABOUT_JOB, 1, 2,
+     gather_verdicts, show_verdicts, judge_verdicts},
+    {"delete-backup", "JOB", "delete a stopped job's backup, so that it starts over", ABOUT_JOB, 1,
+     1, delete_backup, show_deletion},
+    {"nodes", "", "list the nodes of the cluster", ABOUT_NOTHING, 0, 0, gather_nodes, show_nodes},
+    {"drain", "NODE", "move a node's copies to others", ABOUT_NODE, 1, 1, drain, show_duty},
+    {"rebuild", "", "remake the catalog from the nodes and the archive", ABOUT_NOTHING, 0, 0,
+     rebuild, show_jobs},
+    {"keygen", "FILE", "write a cluster key, or with --user that user's", ABOUT_FILE, 1, 1, keygen,
+     show_key},
     {NULL},
 };

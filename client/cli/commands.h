@@ -16,12 +16,21 @@ enum exit_code {
 struct invocation {
     struct channel *channel;
     pb_Selection selection;
+    const char *subject; /* the first argument */
+    const char *key_file;
+    pb_Duty duty;
     bool yes;
     json_t *rows; /* of the request in progress */
 };
 
 struct command {
     const char *name, *arguments, *help;
+    enum {
+        ABOUT_NOTHING,
+        ABOUT_JOB,
+        ABOUT_NODE,
+        ABOUT_FILE, /* and needs no daemon */
+    } about;
     int fewest_arguments, most_arguments;
     json_t *(*gather)(struct invocation *invocation, struct error *error);
     void (*show)(const json_t *report);

@@ -31,8 +31,11 @@ static void print_help(FILE *out)
           "  --all               ls: also damaged and rejected checkpoints\n"
           "  --series NAME       only checkpoints of this series\n"
           "  --user USER         that user's jobs (for root)\n"
-          "  --yes               do not ask before deleting\n"
-          "  --address PATH      the daemon's socket; by default $EPOCHD_ADDRESS\n"
+          "  --yes               do not ask before deleting or forgetting\n"
+          "  --undo              drain: let the node take copies again\n"
+          "  --forget            drain: the node is gone for good\n"
+          "  --address ADDRESS   a socket, or tcp://HOST:PORT; by default $EPOCHD_ADDRESS\n"
+          "  --key-file FILE     for TCP and keygen --user; by default $EPOCHD_KEY_FILE\n"
           "  --timeout SECONDS   give up on a daemon that makes no progress (30)\n"
           "  --version, --help\n\n"
           "Exit status: 0 done, 1 refused or failed, 2 bad usage, 3 no daemon, 4 damage found.\n",
@@ -76,6 +79,15 @@ static bool apply_option(struct arguments *arguments, int option, struct error *
         return arguments->version = true;
     case 'A':
         arguments->connection.address = optarg;
+        return true;
+    case 'k':
+        arguments->connection.key_file = arguments->invocation.key_file = optarg;
+        return true;
+    case 'U':
+    case 'F':
+        if (arguments->invocation.duty != pb_Duty_DRAINING)
+            return fail(error, ERROR_INVALID, "give one of --undo and --forget");
+        arguments->invocation.duty = option == 'U' ? pb_Duty_ACTIVE : pb_Duty_GONE;
         return true;
     case 's':
         selection->has_series = true;
@@ -121,17 +133,30 @@ static bool choose_command(struct arguments *arguments, int count, char **words,
     if (arguments->invocation.selection.has_series && strcmp(command->name, "delete-backup") == 0)
         return fail(error, ERROR_INVALID, "delete-backup takes no --series");
     arguments->command = command;
+    arguments->invocation.subject = words[1];
+    if (command->about == ABOUT_NODE)
+        return text_check_name(words[1], LIMIT_NAME_BYTES, "the node's name", error);
+    if (command->about == ABOUT_FILE)
+        return text_check_name(words[1], PATH_MAX, "the file's name", error);
     return select_job(&arguments->invocation.selection, count - 1, words + 1, error);
 }
 
 static bool parse(struct arguments *arguments, int argc, char **argv, struct error *error)
 {
     static const struct option options[] = {
-        {"json", no_argument, NULL, 'j'},          {"all", no_argument, NULL, 'a'},
-        {"series", required_argument, NULL, 's'},  {"user", required_argument, NULL, 'u'},
-        {"yes", no_argument, NULL, 'y'},           {"address", required_argument, NULL, 'A'},
-        {"timeout", required_argument, NULL, 't'}, {"version", no_argument, NULL, 'V'},
-        {"help", no_argument, NULL, 'h'},          {NULL},
+        {"json", no_argument, NULL, 'j'},
+        {"all", no_argument, NULL, 'a'},
+        {"series", required_argument, NULL, 's'},
+        {"user", required_argument, NULL, 'u'},
+        {"yes", no_argument, NULL, 'y'},
+        {"address", required_argument, NULL, 'A'},
+        {"timeout", required_argument, NULL, 't'},
+        {"version", no_argument, NULL, 'V'},
+        {"key-file", required_argument, NULL, 'k'},
+        {"undo", no_argument, NULL, 'U'},
+        {"forget", no_argument, NULL, 'F'},
+        {"help", no_argument, NULL, 'h'},
+        {NULL},
     };
     for (int option; (option = getopt_long(argc, argv, "hy", options, NULL)) != -1;)
         if (!apply_option(arguments, option, error))
@@ -152,11 +177,11 @@ static enum exit_code run(struct arguments *arguments)
     struct invocation *invocation = &arguments->invocation;
     arguments->connection.on_message = commands_collect;
     arguments->connection.owner = invocation;
-    invocation->channel = channel_open(&arguments->connection, &error);
-    if (!invocation->channel)
-        return complain(&error, EXIT_NO_DAEMON);
-
     const struct command *command = arguments->command;
+    if (command->about != ABOUT_FILE &&
+        !(invocation->channel = channel_open(&arguments->connection, &error)))
+        return complain(&error, error.code == ERROR_DENIED ? EXIT_REFUSED : EXIT_NO_DAEMON);
+
     json_auto_t *report = command->gather(invocation, &error);
     channel_close(invocation->channel);
     if (!report)
@@ -173,7 +198,8 @@ static enum exit_code run(struct arguments *arguments)
 int main(int argc, char **argv)
 {
     setlocale(LC_CTYPE, "");
-    struct arguments arguments = {.connection.timeout_ms = DEFAULT_TIMEOUT_SECONDS * INT64_C(1000)};
+    struct arguments arguments = {.connection.timeout_ms = DEFAULT_TIMEOUT_SECONDS * INT64_C(1000),
+                                  .invocation.duty = pb_Duty_DRAINING};
     struct error error;
     if (!parse(&arguments, argc, argv, &error))
         return complain(&error, EXIT_USAGE);

@@ -46,7 +46,7 @@ json_t *report_status(const pb_Welcome *welcome, const pb_Status *status)
     set_text(report, "state_dir", welcome->state_dir);
     set_text(report, "catalog", status->catalog);
     set_number(report, "running_jobs", status->running_jobs);
-    set_number(report, "blocked_jobs", status->blocked_jobs);
+    set_text(report, "catalog_problem", status->catalog_problem.text);
     set_number(report, "workers", status->workers);
     set_number(report, "saves_in_flight", status->saves_in_flight);
     set_number(report, "snapshot_bytes", status->snapshot_bytes);
@@ -74,6 +74,19 @@ json_t *report_job(const pb_JobRow *row)
     json_object_set_new(report, "saved", time_or_null(row->has_newest_ms, row->newest_ms));
     set_number(report, "checkpoints", row->checkpoints);
     set_number(report, "bytes", row->bytes);
+    return report;
+}
+
+json_t *report_node(const pb_NodeRow *row)
+{
+    json_t *report = json_object();
+    set_text(report, "name", row->name);
+    set_text(report, "state", row->up ? "up" : "down");
+    set_text(report, "address", row->address);
+    set_text(report, "domain", row->domain);
+    json_object_set_new(report, "draining", json_boolean(row->duty == pb_Duty_DRAINING));
+    json_object_set_new(report, "awaits_rebuild", json_boolean(row->awaits_rebuild));
+    set_number(report, "parts", row->parts);
     return report;
 }
 
@@ -113,6 +126,8 @@ static json_t *report_checkpoint(const pb_CheckpointRow *row)
     json_object_set_new(report, "step", number_or_null(position->has_step, position->step));
     set_number(report, "bytes", row->bytes);
     json_object_set_new(report, "nodes", json_array());
+    set_number(report, "copies", row->copies);
+    json_object_set_new(report, "archived", json_boolean(row->archived));
     set_text(report, "path", row->has_path ? row->path : NULL);
     json_object_set_new(report, "created", time_or_null(true, checkpoint->created_ms));
     set_number(report, "attempt", checkpoint->attempt);

@@ -10,5 +10,6 @@
 json_t *report_daemon(const pb_Welcome *welcome);
 json_t *report_status(const pb_Welcome *welcome, const pb_Status *status);
 json_t *report_job(const pb_JobRow *row);
+json_t *report_node(const pb_NodeRow *row);
 /* Appends to the array, or extends its last item if the row continues that. */
 void report_add_checkpoint(json_t *checkpoints, const pb_CheckpointRow *row);

@@ -25,7 +25,7 @@ void show_status(const json_t *status)
         {"State directory", "state_dir", format_plain},
         {"Catalog", "catalog", format_plain},
         {"Running jobs", "running_jobs", format_plain},
-        {"Blocked jobs", "blocked_jobs", format_plain},
+        {"Catalog problem", "catalog_problem", format_plain},
         {"Workers", "workers", format_plain},
         {"Saves in flight", "saves_in_flight", format_plain},
         {"Snapshot memory", "snapshot_bytes", format_size},
@@ -83,6 +83,8 @@ void show_job(const json_t *job)
         {"Metrics", "metrics", format_plain},
         {"Size", "bytes", format_size},
         {"Nodes", "nodes", format_plain},
+        {"Copies", "copies", format_plain},
+        {"Archived", "archived", format_plain},
         {"Path", "path", format_plain},
         {NULL},
     };
@@ -97,11 +99,18 @@ void show_job(const json_t *job)
 void show_checkpoints(const json_t *checkpoints)
 {
     static const struct field columns[] = {
-        {"ID", "id", format_plain},           {"SERIES", "series", format_plain},
-        {"EPOCH", "epoch", format_plain},     {"STEP", "step", format_plain},
-        {"SIZE", "bytes", format_size},       {"SAVED", "created", format_age},
-        {"STATE", "state", format_plain},     {"NODES", "nodes", format_plain},
-        {"METRICS", "metrics", format_plain}, {NULL},
+        {"ID", "id", format_plain},
+        {"SERIES", "series", format_plain},
+        {"EPOCH", "epoch", format_plain},
+        {"STEP", "step", format_plain},
+        {"SIZE", "bytes", format_size},
+        {"SAVED", "created", format_age},
+        {"STATE", "state", format_plain},
+        {"COPIES", "copies", format_plain},
+        {"ARCHIVED", "archived", format_plain},
+        {"NODES", "nodes", format_plain},
+        {"METRICS", "metrics", format_plain},
+        {NULL},
     };
     table_print(columns, checkpoints, "No checkpoints.");
 }
@@ -129,4 +138,29 @@ void show_deletion(const json_t *deletion)
     json_int_t count = json_integer_value(json_object_get(deletion, "deleted"));
     printf("Deleted %lld backup%s of \"%s\".\n", count, count == 1 ? "" : "s",
            text_of(deletion, "job"));
+}
+
+void show_nodes(const json_t *nodes)
+{
+    static const struct field columns[] = {
+        {"NODE", "name", format_plain},
+        {"STATE", "state", format_plain},
+        {"ADDRESS", "address", format_plain},
+        {"DOMAIN", "domain", format_plain},
+        {"PARTS", "parts", format_plain},
+        {"DRAINING", "draining", format_plain},
+        {"AWAITS REBUILD", "awaits_rebuild", format_plain},
+        {NULL},
+    };
+    table_print(columns, nodes, "No nodes.");
+}
+
+void show_duty(const json_t *change)
+{
+    printf("Node %s is %s.\n", text_of(change, "node"), text_of(change, "state"));
+}
+
+void show_key(const json_t *key)
+{
+    printf("Wrote the %s key to %s.\n", text_of(key, "identity"), text_of(key, "file"));
 }

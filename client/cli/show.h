@@ -10,3 +10,6 @@ void show_job(const json_t *job);
 void show_checkpoints(const json_t *checkpoints);
 void show_verdicts(const json_t *checkpoints);
 void show_deletion(const json_t *deletion);
+void show_nodes(const json_t *nodes);
+void show_duty(const json_t *change);
+void show_key(const json_t *key);

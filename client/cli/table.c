@@ -25,6 +25,8 @@ static void append_scalar(struct cell *cell, const json_t *value, const char *if
         APPEND(cell, "%s", json_string_value(value));
     else if (json_is_integer(value))
         APPEND(cell, "%lld", json_integer_value(value));
+    else if (json_is_true(value))
+        APPEND(cell, "yes");
     else if (json_is_real(value))
         APPEND(cell, "%.6g", json_real_value(value));
     else

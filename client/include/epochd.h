@@ -8,6 +8,8 @@
  * A save is finished in the background. If that fails, the next call that saves, waits, restores,
  * deletes or closes returns the failure. A save does its own work first all the same.
  *
+ * A restart of any daemon fails at most the saves that are under way.
+ *
  * Calls on one job may come from any thread, and take turns. In a forked child they fail with
  * EPOCHD_INVALID, and closing does nothing. The library never exits, prints or touches a signal's
  * disposition. It runs one thread for each job, with all signals blocked, for its heartbeat.
@@ -26,7 +28,7 @@ typedef enum epochd_status {
     EPOCHD_OK = 0,
     EPOCHD_UNAVAILABLE = 1, /* the daemon, a disk or a checkpoint is out of reach for now */
     EPOCHD_TIMEOUT = 2,
-    EPOCHD_PEER_LOST = 3, /* another rank died, left, or gave up a save */
+    EPOCHD_PEER_LOST = 3, /* another rank died, left, gave up a save, or is out of reach */
     EPOCHD_FENCED = 4,    /* a newer launch has taken the job over; exit */
     EPOCHD_BUSY = 5,      /* another launch of the job is alive */
     EPOCHD_MISMATCH = 6,  /* ranks, fingerprints or tensors disagree */
@@ -62,7 +64,7 @@ typedef struct epochd_join_options {
     int64_t rank;
     int64_t world_size;
     int64_t keep;            /* how many backups; the chief's counts */
-    int64_t copies;          /* 0 for as many as is sensible */
+    int64_t copies;          /* on distinct nodes; 0 for two, or one while no second node is up */
     int64_t fresh;           /* nonzero deletes the backup, once all ranks have joined */
     double timeout;          /* in seconds without progress */
     const char *fingerprint; /* of model and configuration; a backup with another is refused */
@@ -152,7 +154,8 @@ epochd_status epochd_backup_shard(epochd_backup *backup, const char **path);
 epochd_status epochd_backup_end(epochd_backup *backup);
 /*
  * Gives this checkpoint up, for all ranks. `errnum` is the errno that was the cause, or 0. Returns
- * what the other ranks will get: EPOCHD_NO_SPACE if the disk is full, or else EPOCHD_PEER_LOST.
+ * EPOCHD_NO_SPACE if the disk is full, EPOCHD_UNAVAILABLE if the daemon has restarted under the
+ * save, or else EPOCHD_PEER_LOST, as the other ranks will get.
  */
 epochd_status epochd_backup_abort(epochd_backup *backup, int errnum, const char *reason);
 

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include "client/lib/save.h"
 #include "proto/text.h"
@@ -32,6 +33,12 @@ static bool provide_dir(struct save *save, bool shard, struct error *error)
     }
     text_copy(shard ? save->shard_path : save->main_path, PATH_MAX, path);
     return true;
+}
+
+void backup_spoil(epochd_backup *backup, const struct error *trouble)
+{
+    if (backup && !backup->save.trouble.code)
+        backup->save.trouble = *trouble;
 }
 
 void backup_free(epochd_backup *backup)
@@ -124,7 +131,12 @@ epochd_status epochd_backup_abort(epochd_backup *backup, int errnum, const char 
     if (!enter(backup, error))
         return api_status(false);
     struct save *save = &backup->save;
-    if (save->trouble.code == ERROR_NO_SPACE || is_disk_full(save, errnum))
+    channel_poll(save->job->channel);
+    backup_spoil(backup, &save->job->channel->broken);
+    if (save->trouble.code == ERROR_UNAVAILABLE && access(save->main_path, F_OK) < 0)
+        error_set(&save->trouble, ERROR_UNAVAILABLE,
+                  "the directory to save in was removed, since %s", save->trouble.text);
+    else if (save->trouble.code == ERROR_NO_SPACE || is_disk_full(save, errnum))
         error_set(&save->trouble, ERROR_NO_SPACE, "there is no space in %s: %s",
                   save->job->channel->welcome.state_dir, reason ? reason : "a write failed");
     else

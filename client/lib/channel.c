@@ -6,17 +6,14 @@
  */
 #include "client/lib/channel.h"
 
-#include <limits.h>
 #include <pb_decode.h>
 #include <pb_encode.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/time.h>
+#include <unistd.h>
 
 #include "client/lib/api.h"
-#include "proto/address.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 enum {
     POLL_SLICE_MS = 100,
@@ -32,30 +29,33 @@ enum reading {
 
 bool channel_break(struct channel *channel, const struct error *error)
 {
-    if (!channel->broken.code)
+    if (!channel->broken.code) {
         channel->broken = *error;
+        channel->broken_ms = clock_steady_ms();
+        channel->may_return = error->code == ERROR_UNAVAILABLE;
+    }
     if (channel->broken.code == ERROR_INTERRUPTED)
         error_set(&channel->broken, ERROR_UNAVAILABLE,
                   "this worker left the job when a call was interrupted; join again");
-    shutdown(channel->socket.fd, SHUT_RDWR);
+    shutdown(channel->socket.private.fd, SHUT_RDWR);
     return false;
 }
 
 static enum reading lose_daemon(struct channel *channel, const char *how)
 {
     struct error error;
-    error_set(&error, ERROR_UNAVAILABLE,
-              "epochd %s; check its log, and that it is running, and join again", how);
+    error_set(&error, ERROR_UNAVAILABLE, "epochd %s; check its log, and that it is running", how);
     channel_break(channel, &error);
     return READ_BROKEN;
 }
 
 /* Counts slices and not the clock, so time spent suspended is not held against the daemon. */
-static bool await(struct channel *channel, short events, struct error *error)
+static bool await(void *context, short events, struct error *error)
 {
+    const struct channel *channel = context;
     const struct channel_options *options = &channel->options;
     for (int64_t waited_ms = 0; waited_ms < options->timeout_ms + PATIENCE_MARGIN_MS;) {
-        struct pollfd watched = {.fd = channel->socket.fd, .events = events};
+        struct pollfd watched = {.fd = channel->socket.private.fd, .events = events};
         int ready = poll(&watched, 1, POLL_SLICE_MS);
         if (ready > 0)
             return true;
@@ -72,18 +72,10 @@ static bool await(struct channel *channel, short events, struct error *error)
 
 static ssize_t receive_some(struct channel *channel, size_t wanted)
 {
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct iovec piece = {channel->input + channel->received, wanted - channel->received};
-    struct msghdr message = {.msg_iov = &piece,
-                             .msg_iovlen = 1,
-                             .msg_control = control,
-                             .msg_controllen = sizeof control};
-    ssize_t count = recvmsg(channel->socket.fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    const struct cmsghdr *rights = count > 0 ? CMSG_FIRSTHDR(&message) : NULL;
-    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len >= CMSG_LEN(sizeof(int))) {
-        scope_close(&channel->attached_fd);
-        memcpy(&channel->attached_fd, CMSG_DATA(rights), sizeof(int));
-    }
+    pthread_mutex_lock(&channel->socket_mutex);
+    ssize_t count = socket_receive(&channel->socket, channel->input + channel->received,
+                                   wanted - channel->received);
+    pthread_mutex_unlock(&channel->socket_mutex);
     return count;
 }
 
@@ -159,10 +151,9 @@ static bool send_request(struct channel *channel, struct error *error)
 
     size_t size = FRAME_HEADER_BYTES + out.bytes_written;
     bool patient = true;
-    pthread_mutex_lock(&channel->send_mutex);
+    pthread_mutex_lock(&channel->socket_mutex);
     for (size_t sent = 0; patient && sent < size;) {
-        ssize_t count = send(channel->socket.fd, channel->output + sent, size - sent,
-                             MSG_DONTWAIT | MSG_NOSIGNAL);
+        ssize_t count = socket_send(&channel->socket, channel->output + sent, size - sent);
         if (count >= 0)
             sent += (size_t)count;
         else if (errno == EAGAIN)
@@ -170,7 +161,7 @@ static bool send_request(struct channel *channel, struct error *error)
         else
             break;
     }
-    pthread_mutex_unlock(&channel->send_mutex);
+    pthread_mutex_unlock(&channel->socket_mutex);
     return patient;
 }
 
@@ -183,6 +174,10 @@ pb_Request *channel_request(struct channel *channel, pb_size_t tag)
 
 bool channel_call(struct channel *channel, pb_size_t expected, struct error *error)
 {
+    if (channel->broken.code) {
+        *error = channel->broken;
+        return false;
+    }
     if (!send_request(channel, error))
         return channel_break(channel, error);
     const pb_Reply *reply = &channel->reply;
@@ -200,57 +195,42 @@ bool channel_call(struct channel *channel, pb_size_t expected, struct error *err
 
 void channel_send_heartbeat(struct channel *channel)
 {
-    /* An empty message in field 2. So small a frame is sent whole or not at all. */
+    /* An empty message in field 2. If there is any room, so small a frame is sent whole. */
     static const uint8_t frame[] = {0, 0, 0, 2, pb_Request_heartbeat_tag << 3 | PB_WT_STRING, 0};
-    if (pthread_mutex_trylock(&channel->send_mutex) != 0)
+    if (pthread_mutex_trylock(&channel->socket_mutex) != 0)
         return;
-    send(channel->socket.fd, frame, sizeof frame, MSG_DONTWAIT | MSG_NOSIGNAL);
-    pthread_mutex_unlock(&channel->send_mutex);
+    struct pollfd room = {.fd = channel->greeted ? channel->socket.private.fd : -1,
+                          .events = POLLOUT};
+    if (poll(&room, 1, 0) > 0)
+        socket_send(&channel->socket, frame, sizeof frame);
+    pthread_mutex_unlock(&channel->socket_mutex);
 }
 
-static bool connect_to(struct channel *channel, const char *path, struct error *error)
+static void set_greeted(struct channel *channel, bool greeted)
 {
-    struct sockaddr_un address;
-    if (strstr(path, "://"))
-        return fail(error, ERROR_INVALID, "the address %s is not the path of a socket", path);
-    if (!address_from_path(&address, path, error))
-        return false;
-
-    /* connect() waits while the daemon's queue of clients is full. */
-    struct timeval patience = {.tv_sec = channel->options.timeout_ms / 1000 + 1};
-    int fd = channel->socket.fd;
-    if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
-        TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&address, sizeof address)) == 0)
-        return true;
-    error_set_system(error, errno, "cannot reach epochd at %s", path);
-    return fail(error, error->code,
-                "%s; start it (`systemctl start epochd`, or just `epochd`), or set EPOCHD_ADDRESS "
-                "to its socket",
-                error->text);
+    pthread_mutex_lock(&channel->socket_mutex);
+    channel->greeted = greeted;
+    pthread_mutex_unlock(&channel->socket_mutex);
 }
 
-static bool connect_to_daemon(struct channel *channel, struct error *error)
+bool channel_reopen(struct channel *channel, struct error *error)
 {
-    const char *address = channel->options.address;
-    if (!address || !*address)
-        address = getenv("EPOCHD_ADDRESS");
-    if (address && *address)
-        return connect_to(channel, address, error);
-
-    /* A user's own daemon comes first, and the system's second. */
-    char own[PATH_MAX];
-    address_default_socket(own, sizeof own);
-    struct error ignored;
-    return connect_to(channel, own, error) || connect_to(channel, SYSTEM_SOCKET, &ignored);
-}
-
-static bool greet(struct channel *channel, struct error *error)
-{
+    set_greeted(channel, false);
+    channel->broken.code = ERROR_NONE;
+    channel->may_return = false;
+    channel->received = 0;
     channel_request(channel, pb_Request_hello_tag)->hello =
-        (pb_Hello){.oldest_version = PROTOCOL_VERSION, .newest_version = PROTOCOL_VERSION};
-    if (!channel_call(channel, pb_Reply_welcome_tag, error))
-        return false;
+        (pb_Hello){.oldest_version = PROTOCOL_VERSION,
+                   .newest_version = PROTOCOL_VERSION,
+                   .has_uid = true,
+                   .uid = geteuid(),
+                   .has_pid = true,
+                   .pid = (uint32_t)getpid()};
+    if (!socket_connect(&channel->socket, channel->options.timeout_ms, error) ||
+        !channel_call(channel, pb_Reply_welcome_tag, error))
+        return channel_break(channel, error);
     channel->welcome = channel->reply.welcome;
+    set_greeted(channel, true);
     return true;
 }
 
@@ -262,10 +242,11 @@ struct channel *channel_open(const struct channel_options *options, struct error
         return NULL;
     }
     channel->options = *options;
-    channel->attached_fd = -1;
-    pthread_mutex_init(&channel->send_mutex, NULL);
-    if ((private_socket_open(&channel->socket) || fail_errno(error, "cannot make a socket")) &&
-        connect_to_daemon(channel, error) && greet(channel, error))
+    channel->socket.await = await;
+    channel->socket.context = channel;
+    pthread_mutex_init(&channel->socket_mutex, NULL);
+    if (socket_choose(&channel->socket, options->address, options->key_file, error) &&
+        channel_reopen(channel, error))
         return channel;
     channel_close(channel);
     return NULL;
@@ -275,8 +256,7 @@ void channel_close(struct channel *channel)
 {
     if (!channel)
         return;
-    private_socket_close(&channel->socket);
-    scope_close(&channel->attached_fd);
-    pthread_mutex_destroy(&channel->send_mutex);
+    socket_close(&channel->socket);
+    pthread_mutex_destroy(&channel->socket_mutex);
     free(channel);
 }

@@ -3,13 +3,13 @@
 
 #include <pthread.h>
 
-#include "client/lib/private_socket.h"
+#include "client/lib/socket.h"
 #include "client/lib/wire.h"
-#include "proto/error.h"
+#include "proto/clock.h"
 #include "proto/protocol.h"
 
 struct channel_options {
-    const char *address; /* or NULL */
+    const char *address, *key_file; /* or NULL */
     int64_t timeout_ms;
     /* Gets each row and notice, also of kinds that we do not know. */
     void (*on_message)(void *owner, const pb_Reply *message);
@@ -20,20 +20,24 @@ struct channel_options {
 
 struct channel {
     struct channel_options options;
-    struct private_socket socket;
-    pthread_mutex_t send_mutex;
+    pthread_mutex_t socket_mutex;
+    struct daemon_socket socket;
+    bool greeted;
     struct error broken; /* why it can no longer be used */
+    int64_t broken_ms;
+    bool may_return; /* it was the daemon that went away */
     pb_Welcome welcome;
 
     pb_Request request;
     pb_Reply reply;
-    int attached_fd; /* came with the reply, or -1 */
     size_t received;
     uint8_t input[FRAME_HEADER_BYTES + LIMIT_FRAME_BYTES];
     uint8_t output[FRAME_HEADER_BYTES + LIMIT_FRAME_BYTES];
 };
 
 struct channel *channel_open(const struct channel_options *options, struct error *error);
+/* Connects again to the same daemon. On failure the channel is broken. */
+bool channel_reopen(struct channel *channel, struct error *error);
 /* Accepts NULL. */
 void channel_close(struct channel *channel);
 

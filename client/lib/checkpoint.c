@@ -1,5 +1,5 @@
 /* Restoring, and what can be done with the checkpoint that it gives. */
-#include "client/lib/job.h"
+#include "client/lib/reconnect.h"
 #include "client/lib/tensors.h"
 #include "proto/rules.h"
 #include "proto/scope.h"
@@ -80,6 +80,7 @@ static bool restore(epochd_job *job, const epochd_restore_options *options,
 {
     if (!job_drain(job, 0, error))
         return false;
+    reconnect_patiently(job);
     pb_Restore *request = &channel_request(job->channel, pb_Request_restore_tag)->restore;
     if (!name_shards(request, options, error))
         job_note_failure(job, error);
@@ -88,6 +89,7 @@ static bool restore(epochd_job *job, const epochd_restore_options *options,
         return false;
 
     const pb_Restored *restored = &job->channel->reply.restored;
+    job->terms.resume.restored_id = restored->checkpoint.id;
     job_resume_after(job, restored->has_checkpoint ? &restored->checkpoint.position : NULL);
     return !restored->has_checkpoint || make_checkpoint(job, restored, checkpoint, error);
 }
@@ -202,6 +204,7 @@ epochd_status epochd_checkpoint_reject(epochd_checkpoint *checkpoint, const char
     if (!api_require(checkpoint, error) || !api_require(reason, error) ||
         !job_enter(checkpoint->job, error))
         return api_status(false);
+    reconnect_patiently(checkpoint->job);
     struct channel *channel = checkpoint->job->channel;
     pb_Reject *request = &channel_request(channel, pb_Request_reject_tag)->reject;
     request->id = epochd_checkpoint_id(checkpoint);

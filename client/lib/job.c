@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/lib/reconnect.h"
 #include "proto/text.h"
 
 static bool lock(epochd_job *job, struct error *error)
@@ -104,6 +105,9 @@ void job_hear(void *owner, const pb_Reply *notice)
     epochd_job *job = owner;
     if (notice->which_body == pb_Reply_settled_tag) {
         hear_settled(job, &notice->settled);
+    } else if (notice->which_body == pb_Reply_next_save_tag) {
+        job->terms.resume.next_save = notice->next_save;
+        job->terms.resume.must_restore = false;
     } else if (notice->which_body == pb_Reply_warning_tag && job->warning_count < JOB_WARNINGS) {
         job->warnings[job->warning_count] = strdup(notice->warning.text);
         job->warning_count += job->warnings[job->warning_count] != NULL;
@@ -147,6 +151,7 @@ static bool delete_backup(epochd_job *job, struct error *error)
 {
     if (!job_drain(job, 0, error))
         return false;
+    reconnect_patiently(job);
     pb_DeleteBackup *request =
         &channel_request(job->channel, pb_Request_delete_backup_tag)->delete_backup;
     if (!job_call_collectively(job, &request->has_failure, &request->failure, pb_Reply_done_tag,

@@ -19,12 +19,13 @@ struct mapped_slot {
 struct epochd_job {
     int64_t rank, world_size;
     pid_t pid;
-    char work_prefix[PATH_MAX];
 
     pthread_mutex_t mutex;
     unsigned refs;           /* the worker's, and one for each open checkpoint */
     struct channel *channel; /* NULL once closed */
     struct heartbeat *heartbeat;
+    pb_Join terms; /* for joining again */
+    char work_prefix[PATH_MAX];
 
     int64_t saved_epoch;
     epochd_position resume_at;

@@ -72,13 +72,13 @@ static bool check_sees_state_dir(const pb_Welcome *welcome, struct error *error)
 static bool join(epochd_job *job, const char *name, const epochd_join_options *options,
                  struct error *error)
 {
-    pb_Join request;
-    if (!describe_join(name, options, &request, error))
+    const pb_Join *request = &job->terms;
+    if (!describe_join(name, options, &job->terms, error))
         return false;
-    job->rank = request.rank;
-    job->world_size = request.world_size;
+    job->rank = request->rank;
+    job->world_size = request->world_size;
     job->channel = channel_open(&(struct channel_options){.address = options->address,
-                                                          .timeout_ms = request.timeout_ms,
+                                                          .timeout_ms = request->timeout_ms,
                                                           .on_message = job_hear,
                                                           .owner = job,
                                                           .interrupted = options->interrupted,
@@ -87,12 +87,14 @@ static bool join(epochd_job *job, const char *name, const epochd_join_options *o
     if (!job->channel || !check_sees_state_dir(&job->channel->welcome, error))
         return false;
     job->heartbeat = heartbeat_start(job, error);
-    channel_request(job->channel, pb_Request_join_tag)->join = request;
+    channel_request(job->channel, pb_Request_join_tag)->join = *request;
     if (!job->heartbeat || !channel_call(job->channel, pb_Reply_joined_tag, error))
         return false;
 
     const pb_Joined *joined = &job->channel->reply.joined;
     SET_TEXT(job->work_prefix, joined->work_prefix);
+    job->terms.has_resume = true;
+    job->terms.resume = joined->resume;
     job->finished = joined->finished;
     job_resume_after(job, joined->has_newest ? &joined->newest : NULL);
     return true;

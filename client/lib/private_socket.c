@@ -31,11 +31,12 @@ static void watch_forks(void)
     pthread_atfork(lock, unlock, close_all_in_child);
 }
 
-bool private_socket_open(struct private_socket *private)
+bool private_socket_open(struct private_socket *private, int family, int flags)
 {
     pthread_once(&once, watch_forks);
     lock();
-    *private = (struct private_socket){socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), sockets};
+    *private =
+        (struct private_socket){socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0), sockets};
     if (private->fd >= 0)
         sockets = private;
     unlock();

@@ -12,5 +12,5 @@ struct private_socket {
 };
 
 /* Returns false with errno set. The struct must not move until it is closed. */
-bool private_socket_open(struct private_socket *private);
+bool private_socket_open(struct private_socket *private, int family, int flags);
 void private_socket_close(struct private_socket *private);

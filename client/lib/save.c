@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "client/lib/reconnect.h"
 #include "proto/rules.h"
 #include "proto/text.h"
 
@@ -47,7 +48,7 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
     save->request.position =
         (pb_Position){.epoch = epoch, .has_step = has_step, .step = chosen.step};
     save->request.alone = chosen.alone;
-    channel_poll(job->channel);
+    reconnect_patiently(job);
     save->trouble = job->channel->broken;
     copy_metrics(&save->request, &chosen, &save->trouble);
     return true;
@@ -106,6 +107,7 @@ bool save_hand_over(struct save *save, struct error *error)
     }
 
     bool accepted = channel_call(channel, pb_Reply_done_tag, error);
+    job->terms.resume.next_save += !save->request.alone;
     job->unsettled += accepted;
     return accepted;
 }

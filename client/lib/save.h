@@ -24,6 +24,7 @@ bool save_hand_over(struct save *save, struct error *error);
 /* As save_hand_over(), and then reports earlier failures too. */
 bool save_finish(struct save *save, struct error *error);
 
-/* Accepts NULL. */
+/* These two accept NULL. */
+void backup_spoil(epochd_backup *backup, const struct error *trouble);
 void backup_free(epochd_backup *backup);
 void snapshot_unmap_slots(epochd_job *job);

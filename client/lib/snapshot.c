@@ -39,7 +39,7 @@ static struct mapped_slot *claim_slot(struct save *save, uint64_t bytes)
     channel_request(channel, pb_Request_claim_slot_tag)->claim_slot.bytes = bytes;
     if (!channel_call(channel, pb_Reply_slot_tag, &save->trouble))
         return NULL;
-    scoped_fd fd = scope_take_fd(&channel->attached_fd);
+    scoped_fd fd = scope_take_fd(&channel->socket.attached_fd);
     const pb_Slot *given = &channel->reply.slot;
     if (!given->has_index || given->index >= LIMIT_SLOTS_PER_WORKER)
         return NULL;

@@ -194,8 +194,25 @@ static void swap(sqlite3 *database, struct query *query)
     sqlite3_exec(database, "ROLLBACK", NULL, NULL, NULL);
 }
 
+/* Nothing can change it between this and the query, since this thread is the only writer. */
+static bool is_the_catalog(sqlite3 *database, struct query *query)
+{
+    scoped_memory char *identity = query_identity(query->catalog);
+    int64_t matches;
+    if (!select_number(database,
+                       "SELECT count(*) FROM entries WHERE key = CAST('" IDENTITY_KEY
+                       "' AS BLOB) AND value = ?1",
+                       identity, &matches, &query->error))
+        return false;
+    if (!matches)
+        query_refuse(query);
+    return matches;
+}
+
 void database_answer(sqlite3 *database, struct query *query)
 {
+    if (query->catalog && !is_the_catalog(database, query))
+        return;
     switch (query->kind) {
     case QUERY_GET:
     case QUERY_WATCH:

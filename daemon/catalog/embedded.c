@@ -6,6 +6,7 @@
 #include "daemon/catalog/catalog.h"
 #include "daemon/catalog/database.h"
 #include "daemon/core/list.h"
+#include "daemon/loop.h"
 #include "daemon/pool.h"
 #include "proto/scope.h"
 
@@ -15,8 +16,7 @@ struct embedded {
     sqlite3 *database;
     struct pool *pool;
     struct list watches;
-    catalog_answered *answered;
-    void *context;
+    bool interrupted;
 };
 
 struct watch {
@@ -26,16 +26,11 @@ struct watch {
     struct query *query;
 };
 
-static void free_watch(uv_handle_t *timer)
-{
-    free(timer->data);
-}
-
 static void wake(uv_timer_t *timer)
 {
     struct watch *watch = timer->data;
     list_remove(&watch->link);
-    uv_close((uv_handle_t *)timer, free_watch);
+    uv_close((uv_handle_t *)timer, loop_free_owner);
     watch->query->wait_ms = 0;
     query_clear_rows(watch->query);
     pool_submit(watch->embedded->pool, watch->query);
@@ -46,8 +41,7 @@ static void park(struct embedded *embedded, struct query *query)
     struct watch *watch = memory_new(struct watch);
     watch->embedded = embedded;
     watch->query = query;
-    uv_timer_init(embedded->loop, &watch->timer);
-    watch->timer.data = watch;
+    loop_timer_init(embedded->loop, &watch->timer, watch);
     uv_timer_start(&watch->timer, wake, (uint64_t)query->wait_ms, 0);
     list_append(&embedded->watches, &watch->link);
 }
@@ -69,14 +63,14 @@ static void finish(void *context, void *item)
 {
     struct embedded *embedded = context;
     struct query *query = item;
-    if (query->kind == QUERY_WATCH && query->wait_ms > 0 && !query->error.code &&
-        query_found_revision(query) == query->revision) {
+    if (query->kind == QUERY_WATCH && query->wait_ms > 0 && !embedded->interrupted &&
+        !query->error.code && query_found_revision(query) == query->revision) {
         park(embedded, query);
         return;
     }
     if (query->kind == QUERY_SWAP && !query->error.code)
         wake_watchers(embedded, query);
-    embedded->answered(embedded->context, query);
+    query->answered(query->context, query);
 }
 
 static void submit(struct catalog *catalog, struct query *query)
@@ -84,17 +78,24 @@ static void submit(struct catalog *catalog, struct query *query)
     pool_submit(container_of(catalog, struct embedded, catalog)->pool, query);
 }
 
+static void interrupt(struct catalog *catalog)
+{
+    struct embedded *embedded = container_of(catalog, struct embedded, catalog);
+    embedded->interrupted = true;
+    list_each (struct watch, watch, &embedded->watches, link)
+        wake(&watch->timer);
+}
+
 static void close_embedded(struct catalog *catalog)
 {
     struct embedded *embedded = container_of(catalog, struct embedded, catalog);
+    interrupt(catalog);
     pool_close(embedded->pool);
     database_close(embedded->database);
     free(embedded);
 }
 
-struct catalog *catalog_open_embedded(uv_loop_t *loop, const char *state_dir,
-                                      catalog_answered *answered, void *context,
-                                      struct error *error)
+struct catalog *catalog_open_embedded(uv_loop_t *loop, const char *state_dir, struct error *error)
 {
     scoped_memory char *path = memory_format("%s/catalog.db", state_dir);
     sqlite3 *database = database_open(path, error);
@@ -102,11 +103,8 @@ struct catalog *catalog_open_embedded(uv_loop_t *loop, const char *state_dir,
         return NULL;
 
     struct embedded *embedded = memory_new(struct embedded);
-    *embedded = (struct embedded){.catalog = {submit, close_embedded},
-                                  .loop = loop,
-                                  .database = database,
-                                  .answered = answered,
-                                  .context = context};
+    *embedded = (struct embedded){
+        .catalog = {submit, interrupt, close_embedded}, .loop = loop, .database = database};
     list_init(&embedded->watches);
     embedded->pool = pool_open(loop, "epochd-catalog", 1, run, finish, embedded);
     return &embedded->catalog;

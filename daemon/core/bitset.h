@@ -37,6 +37,12 @@ static inline bool bitset_add(struct bitset *set, size_t number)
     return true;
 }
 
+static inline void bitset_remove(struct bitset *set, size_t number)
+{
+    set->count -= bitset_has(set, number);
+    set->bits[number / 8] &= (uint8_t) ~(1U << number % 8);
+}
+
 static inline bool bitset_is_full(const struct bitset *set)
 {
     return set->count == set->capacity;

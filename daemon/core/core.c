@@ -1,25 +1,31 @@
-/* Routes each event to the half of the core that it concerns: the node, or a coordinator. */
+/* Routes each event to the parts of the core that it concerns. */
+#include "daemon/core/cluster/drain.h"
+#include "daemon/core/cluster/enrolment.h"
+#include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/node/node.h"
-#include "daemon/core/state.h"
+#include "proto/scope.h"
 
 struct core *core_new(const struct core_settings *settings)
 {
     struct core *core = memory_new(struct core);
     core->settings = *settings;
-    list_init(&core->tasks);
-    list_init(&core->sessions);
-    list_init(&core->crews);
-    list_init(&core->holds);
-    list_init(&core->blocked_jobs);
-    list_init(&core->claims);
-    list_init(&core->attempts);
+    core->catalog = settings->catalog_id;
+    core->roster = roster_new();
+    core->enrolment = enrolment_new();
+    struct list *lists[] = {&core->tasks,   &core->errands, &core->drains,   &core->sessions,
+                            &core->crews,   &core->holds,   &core->supplies, &core->orders,
+                            &core->shelves, &core->claims,  &core->attempts};
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        list_init(lists[i]);
     return core;
 }
 
 void core_free(struct core *core)
 {
     node_free(core);
+    roster_free(core->roster);
+    free(core->enrolment);
     free(core->actions);
     free(core);
 }
@@ -31,6 +37,7 @@ static void receive_peer_message(struct core *core, const struct event *event)
         emit_log(core, LOG_WARNING, NULL, "dropped a malformed message from another node");
         return;
     }
+    roster_hear(core, event->node);
     struct job job;
     job_init(&job, message->uid, message->job);
     if (!coordinator_receive(core, event->node, &job, message))
@@ -40,12 +47,53 @@ static void receive_peer_message(struct core *core, const struct event *event)
 
 static void notice_progress(struct core *core)
 {
+    core->disk_moved = false;
     list_each (struct task, task, &core->tasks, link) {
         uint64_t progress = task->progress;
+        core->disk_moved |= progress != task->seen_progress;
         if (task->moved && progress != task->seen_progress)
             *task->moved = true;
         task->seen_progress = progress;
     }
+}
+
+static void tick(struct core *core)
+{
+    core->ticked_ms = core->now.steady_ms;
+    notice_progress(core);
+    roster_tick(core);
+    errands_tick(core);
+    drains_tick(core);
+    node_tick(core);
+    coordinator_tick(core);
+}
+
+static void lose_peer(struct core *core, uint64_t node, int64_t silent_ms)
+{
+    roster_lose(core, node, silent_ms);
+    errands_lose_node(core, node);
+    node_lose_peer(core, node, silent_ms);
+    coordinator_lose_node(core, node, silent_ms);
+}
+
+static bool has_jobs(const struct core *core)
+{
+    return !list_is_empty(&core->crews) || !list_is_empty(&core->claims) ||
+           !list_is_empty(&core->attempts);
+}
+
+/* Once the workers are served, work in the background is cut short: a patrol takes it up again. */
+static void wind_down(struct core *core)
+{
+    if (!core->winding_down)
+        emit(core, (struct action){.kind = ACTION_WINDING_DOWN});
+    core->winding_down = true;
+    errands_tick(core);
+    list_each (struct task, task, &core->tasks, link)
+        task->cancelled = true;
+    if (list_is_empty(&core->tasks) && core->queries == 0 && list_is_empty(&core->sessions) &&
+        list_is_empty(&core->supplies) && list_is_empty(&core->errands))
+        emit(core, (struct action){.kind = ACTION_STOPPED});
 }
 
 static void handle(struct core *core, const struct event *event)
@@ -56,17 +104,14 @@ static void handle(struct core *core, const struct event *event)
         node_recover(core);
         break;
     case EVENT_TICK:
-        core->next_tick_ms = core->now.steady_ms + TICK_MS;
-        notice_progress(core);
-        node_tick(core);
-        coordinator_tick(core);
+        tick(core);
         break;
     case EVENT_STOP:
         core->stopping = true;
-        node_tick(core);
+        tick(core);
         break;
     case EVENT_CONNECTED:
-        node_connect(core, event->connection, event->uid, event->pid);
+        node_connect(core, event->connection, event->caller);
         break;
     case EVENT_FRAME:
         node_read_frame(core, event->connection, event->data, event->size);
@@ -79,6 +124,9 @@ static void handle(struct core *core, const struct event *event)
         break;
     case EVENT_PEER_MESSAGE:
         receive_peer_message(core, event);
+        break;
+    case EVENT_PEER_LOST:
+        lose_peer(core, event->node, event->silent_ms);
         break;
     case EVENT_TASK_DONE:
         task_finish(core, event->task);
@@ -93,11 +141,9 @@ int64_t core_step(struct core *core, const struct event *event, struct moment no
 {
     core->now = now;
     handle(core, event);
-
-    if (!list_is_empty(&core->sessions) || !list_is_empty(&core->claims) ||
-        !list_is_empty(&core->attempts))
-        return core->next_tick_ms;
-    if (core->stopping && list_is_empty(&core->tasks) && core->queries == 0)
-        emit(core, (struct action){.kind = ACTION_STOPPED});
-    return CORE_NO_DEADLINE;
+    if (core->stopping && !has_jobs(core))
+        wind_down(core);
+    bool idle = !*core->settings.address && list_is_empty(&core->sessions) && !has_jobs(core) &&
+                list_is_empty(&core->tasks) && !core->stopping;
+    return core->ticked_ms + (idle ? IDLE_TICK_MS : TICK_MS);
 }

@@ -12,16 +12,13 @@
 #include "daemon/core/query.h"
 #include "daemon/core/task.h"
 
-enum {
-    CORE_NO_DEADLINE = -1,
-    /* A rank or a coordinator that is silent for this long may be superseded. */
-    CORE_SILENCE_MS = 5000,
-};
-
 /* The strings must outlive the core. */
 struct core_settings {
-    uint64_t node; /* the store's identity: a node that is wiped is a different node */
+    uint64_t node;       /* the store's identity: a node that is wiped is a different node */
+    uint64_t catalog_id; /* of the catalog that the store belongs to, or 0 */
+    uint64_t seed;       /* for ids that must differ from all others */
     const char *node_name;
+    const char *address, *domain; /* may be empty */
     const char *release;
     const char *catalog;
     const char *state_dir;
@@ -30,6 +27,10 @@ struct core_settings {
     bool serves_all_users;
     uint64_t snapshot_budget_bytes;
     size_t max_connections;
+    int64_t failure_timeout_ms; /* a rank or a node that is silent for this long has failed */
+    int64_t repair_after_ms;
+    bool has_archive;
+    uint32_t archive_keep;
 };
 
 struct moment {
@@ -46,28 +47,40 @@ enum event_kind {
     EVENT_OVERSIZED_FRAME, /* only `size` is known */
     EVENT_DISCONNECTED,    /* not sent for a connection that the core has closed */
     EVENT_PEER_MESSAGE,
+    EVENT_PEER_LOST, /* messages to or from the node may have been dropped */
     EVENT_TASK_DONE,
     EVENT_QUERY_DONE,
 };
 
+struct caller {
+    enum {
+        CALLER_LOCAL,       /* the kernel gives uid and pid */
+        CALLER_USER_KEY,    /* the key gives the uid */
+        CALLER_CLUSTER_KEY, /* an administrator, who may act as any user */
+    } kind;
+    uint32_t uid, pid;
+};
+
 struct event {
     enum event_kind kind;
-    uint32_t connection; /* a small number, which may be used again once it is closed */
-    uint32_t uid, pid;   /* of a new connection, from the kernel */
-    uint64_t node;       /* the sender of a peer message */
-    const uint8_t *data; /* borrowed for the step */
+    uint32_t connection;  /* a small number, which may be used again once it is closed */
+    struct caller caller; /* of a new connection */
+    uint64_t node;        /* the sender of a peer message, or the peer that was lost */
+    int64_t silent_ms;    /* for how long a lost peer has not been heard */
+    const uint8_t *data;  /* borrowed for the step */
     size_t size;
     struct task *task;
     struct query *query;
 };
 
 enum action_kind {
-    ACTION_READY,        /* recovery is over: accept connections */
-    ACTION_FAILED,       /* text: recovery is impossible; exit */
+    ACTION_READY,        /* accept clients */
+    ACTION_FAILED,       /* text: this node cannot go on; exit */
+    ACTION_WINDING_DOWN, /* only background work is left: end watches, and wait for no catalog */
     ACTION_STOPPED,      /* after EVENT_STOP, nothing is left to do */
     ACTION_SEND,         /* connection, message, fd */
     ACTION_CLOSE,        /* connection, after what was sent to it */
-    ACTION_SEND_TO_PEER, /* node, message; the node may be this one */
+    ACTION_SEND_TO_PEER, /* node, message, and its address as text, if known; it may be this node */
     ACTION_RUN_TASK,     /* task */
     ACTION_RUN_QUERY,    /* query */
     ACTION_LOG,          /* priority, text */
@@ -90,6 +103,6 @@ struct core *core_new(const struct core_settings *settings);
 /* Only after ACTION_STOPPED. */
 void core_free(struct core *core);
 
-/* Returns the steady time at which EVENT_TICK is due, or CORE_NO_DEADLINE. */
+/* Returns the steady time at which EVENT_TICK is due. */
 int64_t core_step(struct core *core, const struct event *event, struct moment now);
 bool core_next_action(struct core *core, struct action *action);

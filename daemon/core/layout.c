@@ -75,6 +75,20 @@ struct layout_name layout_manifest(uint32_t part)
     return name;
 }
 
+bool layout_parse_manifest(const char *name, uint32_t *part)
+{
+    const char *rank = text_after("shard-", name);
+    *part = rank ? part_of_shard((uint32_t)strtoul(rank, NULL, 10)) : CHIEF_PART;
+    return strcmp(name, layout_manifest(*part).text) == 0;
+}
+
+struct layout_name layout_user(uint32_t uid)
+{
+    struct layout_name name;
+    text_format(name.text, sizeof name.text, "%" PRIu32, uid);
+    return name;
+}
+
 struct layout_name layout_work_dir(const char *session, uint64_t ticket, const char *suffix)
 {
     struct layout_name name;

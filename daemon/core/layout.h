@@ -4,6 +4,7 @@
  *   users/UID/work/SESSION.TICKET.main     what a worker is writing
  *   users/UID/temp/                        what was handed over, and what is being removed
  *   users/UID/jobs/KEY/ID-ATTEMPT/chief    a stored part, beside chief.manifest
+ *   marks/UID/KEY                          what this node last heard of a job
  *   empty                                  stands for any part that has no files
  */
 #pragma once
@@ -16,6 +17,7 @@
 #define LAYOUT_WORK "work"
 #define LAYOUT_TEMP "temp"
 #define LAYOUT_JOBS "jobs"
+#define LAYOUT_MARKS "marks"
 #define LAYOUT_EMPTY "empty"
 
 enum {
@@ -62,6 +64,9 @@ struct layout_name layout_checkpoint(struct checkpoint_ref ref);
 bool layout_parse_checkpoint(const char *name, struct checkpoint_ref *ref);
 struct layout_name layout_part(uint32_t part);
 struct layout_name layout_manifest(uint32_t part);
+/* Returns false if `name` is not one that layout_manifest() makes. */
+bool layout_parse_manifest(const char *name, uint32_t *part);
+struct layout_name layout_user(uint32_t uid);
 struct layout_name layout_work_dir(const char *session, uint64_t ticket, const char *suffix);
 
 /* These return absolute paths, which the caller frees. */

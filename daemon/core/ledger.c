@@ -26,20 +26,20 @@ static bool is_record_key(const char *key)
     return slash && strcmp(slash + 1, RECORD_NAME) == 0;
 }
 
-struct query *ledger_query(const struct job *job)
+struct query *ledger_query(uint64_t catalog, const struct job *job)
 {
-    return query_new(QUERY_LIST, memory_format(JOB_PREFIX, job->uid, job->key.text));
+    return query_new(QUERY_LIST, catalog, memory_format(JOB_PREFIX, job->uid, job->key.text));
 }
 
-struct query *ledger_query_all(const uint32_t *uid)
+struct query *ledger_query_all(uint64_t catalog, const uint32_t *uid)
 {
-    return query_new(QUERY_LIST,
+    return query_new(QUERY_LIST, catalog,
                      uid ? memory_format("jobs/%" PRIu32 "/", *uid) : memory_copy_text("jobs/"));
 }
 
-struct query *ledger_query_record(const struct job *job, enum query_kind kind)
+struct query *ledger_watch_record(uint64_t catalog, const struct job *job)
 {
-    return query_new(kind, record_key(job));
+    return query_new(QUERY_WATCH, catalog, record_key(job));
 }
 
 /* A damaged catalog says nothing about the checkpoints: they are out of reach, not lost. */
@@ -101,7 +101,7 @@ bool ledger_load_next(struct ledger *ledger, const struct query *query, size_t *
         if (strncmp(query->rows[*next].key, first->key, prefix_length) != 0)
             break;
 
-    struct ledger loaded = {0};
+    struct ledger loaded = {.catalog = query->catalog};
     if (!load_rows(&loaded, first, count, error)) {
         ledger_clear(&loaded);
         return false;
@@ -119,17 +119,34 @@ bool ledger_load(struct ledger *ledger, const struct query *query, struct error 
     }
     if (query->row_count == 0) {
         ledger_clear(ledger);
+        ledger->catalog = query->catalog;
         return true;
     }
     size_t next = 0;
     return ledger_load_next(ledger, query, &next, error);
 }
 
+bool ledger_check_formats(const struct query *query, struct error *error)
+{
+    for (size_t i = 0; i < query->row_count; i++) {
+        struct error problem = {0};
+        message_free(message_unseal(&pb__versioned__descriptor, query->rows[i].value, &problem));
+        if (problem.code == ERROR_UNAVAILABLE)
+            return fail(error, problem.code, "cannot read %s in the catalog: %s",
+                        query->rows[i].key, problem.text);
+    }
+    return true;
+}
+
+int64_t ledger_revision(const struct query *query)
+{
+    return query->row_count && is_record_key(query->rows[0].key) ? query->rows[0].revision
+                                                                 : REVISION_NONE;
+}
+
 void ledger_clear(struct ledger *ledger)
 {
-    for (size_t i = 0; i < ledger->count; i++)
-        message_free(ledger->commits[i]);
-    free(ledger->commits);
+    messages_free(ledger->commits, ledger->count);
     message_free(ledger->record);
     *ledger = (struct ledger){0};
 }
@@ -145,9 +162,7 @@ bool ledger_exists(const struct ledger *ledger, const struct job *job, struct er
 
 static int compare_id(const void *key, const void *item)
 {
-    uint64_t a = *(const uint64_t *)key;
-    uint64_t b = (*(Pb__CommitRecord *const *)item)->checkpoint->id;
-    return (a > b) - (a < b);
+    return COMPARE(*(const uint64_t *)key, (*(Pb__CommitRecord *const *)item)->checkpoint->id);
 }
 
 static Pb__CommitRecord **find_place(const struct ledger *ledger, uint64_t id)
@@ -171,17 +186,56 @@ Pb__CommitRecord *ledger_newest_good(const struct ledger *ledger)
     return NULL;
 }
 
+void ledger_add_holders(const struct ledger *ledger, struct nodes *nodes)
+{
+    for (size_t i = 0; i < ledger->count; i++)
+        for (size_t j = 0; j < ledger->commits[i]->n_holdings; j++)
+            nodes_add(nodes, ledger->commits[i]->holdings[j]->node);
+}
+
+Pb__Mark *ledger_mark(const struct ledger *ledger)
+{
+    Pb__Mark mark = MESSAGE(mark, .format = RECORD_FORMAT, .catalog = ledger->catalog,
+                            .record = ledger->record);
+    Pb__Mark *made = message_copy(&mark);
+    for (size_t i = 0; i < ledger->count; i++) {
+        const Pb__CommitRecord *commit = ledger->commits[i];
+        const Pb__Checkpoint *checkpoint = commit->checkpoint;
+        Pb__Kept kept = MESSAGE(kept, .id = checkpoint->id, .attempt = checkpoint->attempt,
+                                .position = checkpoint->position, .condition = commit->condition,
+                                .reason = commit->reason, .archival = commit->archival,
+                                .pruned = commit->pruned);
+        array_append(made->kept, made->n_kept, message_copy(&kept));
+    }
+    return made;
+}
+
+static int compare_kept_id(const void *key, const void *item)
+{
+    return COMPARE(*(const uint64_t *)key, (*(Pb__Kept *const *)item)->id);
+}
+
+const Pb__Kept *mark_find(const Pb__Mark *mark, struct checkpoint_ref ref)
+{
+    Pb__Kept **place = mark->n_kept ? bsearch(&ref.id, mark->kept, mark->n_kept, sizeof(Pb__Kept *),
+                                              compare_kept_id)
+                                    : NULL;
+    return place && (*place)->attempt == ref.attempt ? *place : NULL;
+}
+
 void change_begin(struct change *change, const struct job *job, const struct ledger *ledger)
 {
-    Pb__JobRecord first = MESSAGE(job_record, .format = RECORD_FORMAT, .uid = job->uid,
-                                  .name = (char *)job->name, .fingerprint = "");
+    Pb__JobRecord first =
+        MESSAGE(job_record, .format = RECORD_FORMAT, .uid = job->uid, .name = (char *)job->name,
+                .fingerprint = "", .origin = ledger->catalog);
     *change = (struct change){
         .job = job,
         .ledger = ledger,
         .record = ledger->record ? *ledger->record : first,
-        .query = query_new(QUERY_SWAP, record_key(job)),
+        .query = query_new(QUERY_SWAP, ledger->catalog, record_key(job)),
     };
     change->query->revision = ledger->revision;
+    change->record.sequence++;
 }
 
 void change_put(struct change *change, const Pb__CommitRecord *commit)
@@ -200,6 +254,25 @@ void change_set_condition(struct change *change, const Pb__CommitRecord *commit,
     changed.condition = condition;
     changed.reason = (char *)reason;
     change_put(change, &changed);
+}
+
+void change_set_archival(struct change *change, const Pb__CommitRecord *commit,
+                         Pb__Archival archival)
+{
+    Pb__CommitRecord changed = *commit;
+    changed.archival = archival;
+    if (changed.pruned && archival == PB__ARCHIVAL__UNARCHIVED)
+        change_delete(change, commit);
+    else
+        change_put(change, &changed);
+}
+
+void change_prune(struct change *change, const Pb__CommitRecord *commit)
+{
+    Pb__CommitRecord pruned = *commit;
+    pruned.pruned = true;
+    pruned.n_holdings = 0;
+    change_set_archival(change, &pruned, commit->archival);
 }
 
 void change_delete(struct change *change, const Pb__CommitRecord *commit)
@@ -273,29 +346,13 @@ void ledger_apply(struct ledger *ledger, const struct job *job, const struct que
     ledger->revision = swap->revision;
 }
 
-bool holding_has(const Pb__Holding *holding, uint32_t part)
-{
-    return holding && numbers_sorted_contain(holding->parts, holding->n_parts, part);
-}
-
-const Pb__Holding *commit_holder(const Pb__CommitRecord *commit, uint32_t part)
-{
-    for (size_t i = 0; i < commit->n_holdings; i++)
-        if (holding_has(commit->holdings[i], part))
-            return commit->holdings[i];
-    return NULL;
-}
-
-const Pb__Holding *commit_holding(const Pb__CommitRecord *commit, uint64_t node)
-{
-    for (size_t i = 0; i < commit->n_holdings; i++)
-        if (commit->holdings[i]->node == node)
-            return commit->holdings[i];
-    return NULL;
-}
-
 bool record_accepts(const Pb__JobRecord *record, const Pb__Join *join, struct error *error)
 {
+    if (join->resume)
+        return (record && record->launch == join->resume->launch) ||
+               fail(error, ERROR_FENCED,
+                    "this launch was superseded by a newer one or by an operator, and can change "
+                    "nothing more; let this worker exit");
     if (!record || join->fresh || !*record->fingerprint || !*join->fingerprint ||
         strcmp(record->fingerprint, join->fingerprint) == 0)
         return true;

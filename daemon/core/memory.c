@@ -64,9 +64,7 @@ void numbers_add(struct numbers *numbers, uint32_t number)
 
 static int compare_numbers(const void *left, const void *right)
 {
-    uint32_t a = *(const uint32_t *)left;
-    uint32_t b = *(const uint32_t *)right;
-    return (a > b) - (a < b);
+    return COMPARE(*(const uint32_t *)left, *(const uint32_t *)right);
 }
 
 void numbers_sort(struct numbers *numbers)
@@ -84,4 +82,24 @@ void numbers_clear(struct numbers *numbers)
 {
     free(numbers->items);
     *numbers = (struct numbers){0};
+}
+
+bool nodes_contain(const struct nodes *nodes, uint64_t node)
+{
+    for (size_t i = 0; i < nodes->count; i++)
+        if (nodes->items[i] == node)
+            return true;
+    return false;
+}
+
+void nodes_add(struct nodes *nodes, uint64_t node)
+{
+    if (!nodes_contain(nodes, node))
+        array_append(nodes->items, nodes->count, node);
+}
+
+void nodes_clear(struct nodes *nodes)
+{
+    free(nodes->items);
+    *nodes = (struct nodes){0};
 }

@@ -30,6 +30,9 @@ NEVER_NULL void *memory_require(void *allocated);
         (count)++;                                                                                 \
     } while (0)
 
+/* For qsort() and bsearch(). */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
 /* Bytes that their holder owns. */
 struct blob {
     uint8_t *data;
@@ -53,3 +56,13 @@ void numbers_add(struct numbers *numbers, uint32_t number);
 void numbers_sort(struct numbers *numbers);
 bool numbers_sorted_contain(const uint32_t *items, size_t count, uint32_t number);
 void numbers_clear(struct numbers *numbers);
+
+/* A set of nodes, in the order in which they were added. */
+struct nodes {
+    uint64_t *items;
+    size_t count;
+};
+
+bool nodes_contain(const struct nodes *nodes, uint64_t node);
+void nodes_add(struct nodes *nodes, uint64_t node);
+void nodes_clear(struct nodes *nodes);

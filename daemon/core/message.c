@@ -50,6 +50,13 @@ void message_free(void *message)
     protobuf_c_message_free_unpacked(message, NULL);
 }
 
+void messages_free(void *messages, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        message_free(((void **)messages)[i]);
+    free(messages);
+}
+
 struct blob message_seal(const void *message)
 {
     struct blob blob = pack_with_room(message, sizeof(checksum));

@@ -23,9 +23,11 @@ struct blob message_pack(const void *message);
 NEVER_NULL void *message_copy(const void *message);
 /* For what was unpacked or copied. Accepts NULL. */
 void message_free(void *message);
+/* For an array of such messages, which goes too. */
+void messages_free(void *messages, size_t count);
 
 enum {
-    /* Of manifests and catalog records. */
+    /* Of manifests, marks and catalog records. */
     RECORD_FORMAT = 1
 };
 

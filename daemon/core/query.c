@@ -1,12 +1,14 @@
 #include "daemon/core/query.h"
 
 #include <assert.h>
+#include <inttypes.h>
 #include <string.h>
 
-struct query *query_new(enum query_kind kind, char *key)
+struct query *query_new(enum query_kind kind, uint64_t catalog, char *key)
 {
     struct query *query = memory_new(struct query);
     query->kind = kind;
+    query->catalog = catalog;
     query->key = key;
     return query;
 }
@@ -20,6 +22,17 @@ void query_add_edit(struct query *query, struct edit edit)
 void query_add_row(struct query *query, struct row row)
 {
     array_append(query->rows, query->row_count, row);
+}
+
+char *query_identity(uint64_t catalog)
+{
+    return memory_format("%" PRIu64, catalog);
+}
+
+void query_refuse(struct query *query)
+{
+    error_set(&query->error, ERROR_UNAVAILABLE,
+              "the catalog was wiped or replaced; put it back, or run `epochctl rebuild`");
 }
 
 void query_clear_rows(struct query *query)

@@ -13,11 +13,11 @@ enum query_kind {
     QUERY_GET,
     /* The rows that start with `key`, in order, all as of one moment. */
     QUERY_LIST,
-    /* As QUERY_GET, once the key's revision is not `revision`, or after `wait_ms`. */
+    /* As QUERY_GET, once the key's revision is not `revision`, or after `wait_ms` at most. */
     QUERY_WATCH,
     /*
      * If the revision of `key` is `revision`, makes all `edits` at once and durably, and returns
-     * the new revision. Fails with Fenced if it is not.
+     * the new revision. Fails with Fenced if it is not. No two edits may touch the same key.
      */
     QUERY_SWAP,
 };
@@ -28,6 +28,9 @@ enum {
     /* Below etcd's limit for one transaction. */
     QUERY_MAX_EDITS = 100,
 };
+
+/* Holds the catalog's identity, in decimal. */
+#define IDENTITY_KEY "cluster/id"
 
 struct edit {
     enum {
@@ -47,6 +50,8 @@ struct row {
 
 struct query {
     enum query_kind kind;
+    /* Unless this is 0, a catalog with another identity does nothing but query_refuse(). */
+    uint64_t catalog;
     char *key;
     int64_t revision;
     int64_t wait_ms;
@@ -58,15 +63,23 @@ struct query {
     struct error error; /* out */
     bool in_doubt;      /* out: a swap failed, but its edits may have been made all the same */
 
+    /* For the catalog to call. */
+    void (*answered)(void *context, struct query *query);
+    void *context;
+
     /* The rest is the core's own. */
     void (*done)(struct core *core, struct query *query);
     void *owner;
 };
 
 /* These take over the keys and values that they are given. */
-struct query *query_new(enum query_kind kind, char *key);
+struct query *query_new(enum query_kind kind, uint64_t catalog, char *key);
 void query_add_edit(struct query *query, struct edit edit);
 void query_add_row(struct query *query, struct row row);
+
+/* The value that IDENTITY_KEY has in that catalog. The caller frees it. */
+char *query_identity(uint64_t catalog);
+void query_refuse(struct query *query);
 
 void query_clear_rows(struct query *query);
 void query_free(struct query *query);

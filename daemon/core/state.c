@@ -5,7 +5,15 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "daemon/core/checksum.h"
+#include "daemon/core/cluster/roster.h"
 #include "proto/text.h"
+
+uint64_t core_new_id(struct core *core)
+{
+    uint32_t serial = ++core->last_serial;
+    return XXH3_64bits_withSeed(&serial, sizeof serial, core->settings.seed) | 1;
+}
 
 void emit(struct core *core, struct action action)
 {
@@ -40,11 +48,14 @@ void emit_log(struct core *core, int priority, const struct job *job, const char
 void emit_to_peer(struct core *core, uint64_t node, const struct job *job, uint64_t attempt,
                   Pb__Peer *message)
 {
-    message->uid = job->uid;
-    message->job = (char *)job->name;
+    const struct peer *peer = roster_find(core, node);
+    message->uid = job ? job->uid : 0;
+    message->job = job ? (char *)job->name : "";
     message->attempt = attempt;
-    emit(core, (struct action){
-                   .kind = ACTION_SEND_TO_PEER, .node = node, .message = message_pack(message)});
+    emit(core, (struct action){.kind = ACTION_SEND_TO_PEER,
+                               .node = node,
+                               .message = message_pack(message),
+                               .text = peer ? memory_copy_text(peer->record->address) : NULL});
 }
 
 struct task *emit_task(struct core *core, enum task_kind kind, const struct job *job,
@@ -61,6 +72,14 @@ struct task *emit_task(struct core *core, enum task_kind kind, const struct job 
     return task;
 }
 
+void survey_clear(struct survey *survey)
+{
+    for (size_t i = 0; i < survey->count; i++)
+        numbers_clear(&survey->found[i].parts);
+    free(survey->found);
+    *survey = (struct survey){0};
+}
+
 void task_finish(struct core *core, struct task *task)
 {
     list_remove(&task->link);
@@ -69,9 +88,12 @@ void task_finish(struct core *core, struct task *task)
     if (task->kind == TASK_TAKE) {
         names_clear(&task->take.main.files);
         names_clear(&task->take.shard.files);
-    } else if (task->kind == TASK_SURVEY_STORE || task->kind == TASK_SURVEY_JOB) {
-        free(task->survey.jobs);
-        free(task->survey.checkpoints);
+    } else if (task->kind == TASK_SURVEY_STORE) {
+        free(task->jobs.items);
+    } else if (task->kind == TASK_SURVEY_JOB) {
+        survey_clear(&task->survey);
+    } else if (task->kind == TASK_TAKE_STOCK) {
+        messages_free(task->stock.items, task->stock.count);
     }
     free(task);
 }

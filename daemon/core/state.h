@@ -5,31 +5,41 @@
 
 enum {
     /* How finely deadlines are kept. */
-    TICK_MS = 200
+    TICK_MS = 200,
+    IDLE_TICK_MS = 1000,
 };
 
 struct core {
     struct core_settings settings;
     struct moment now, started;
-    int64_t next_tick_ms;
+    int64_t ticked_ms;
     uint32_t last_serial;
-    bool stopping;
+    bool stopping, winding_down;
+    bool disk_moved; /* some task made progress before this tick */
 
     struct action *actions;
     size_t action_count, actions_taken;
     struct list tasks; /* in flight */
     size_t queries;    /* in flight */
 
+    /* As a member of the cluster. */
+    uint64_t catalog; /* the identity of the one that the store belongs to */
+    struct roster *roster;
+    struct enrolment *enrolment;
+    struct list errands, drains;
+
     /* As a node. */
     struct session **by_connection;
     size_t connection_capacity, connection_count;
-    struct list sessions, crews, holds, blocked_jobs;
-    size_t jobs_to_recover;
+    struct list sessions, crews, holds, supplies, orders, shelves;
     uint64_t snapshot_bytes;
 
     /* As a coordinator. */
     struct list claims, attempts;
 };
+
+/* Not 0, and never given before, on any node. */
+uint64_t core_new_id(struct core *core);
 
 void emit(struct core *core, struct action action);
 
@@ -40,6 +50,7 @@ void emit_log(struct core *core, int priority, const struct job *job, const char
 /* An initializer: `PEER(VOTE, vote, &vote)`. emit_to_peer() fills in the rest. */
 #define PEER(KIND, field, body)                                                                    \
     (&(Pb__Peer)MESSAGE(peer, .body_case = PB__PEER__BODY_##KIND, .field = (body)))
+/* `job` may be NULL. */
 void emit_to_peer(struct core *core, uint64_t node, const struct job *job, uint64_t attempt,
                   Pb__Peer *message);
 

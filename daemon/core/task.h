@@ -13,18 +13,23 @@
 struct core;
 
 enum task_kind {
+    TASK_BIND,              /* bind: record which catalog the store belongs to */
     TASK_ADMIT_USER,        /* make the directories of job.uid */
     TASK_MAP_SLOT,          /* slot */
     TASK_UNMAP_SLOT,        /* slot */
     TASK_TAKE,              /* take: move a worker's directories out of its reach, and check them */
     TASK_WRITE_PART,        /* part: store it, hashed and synced */
-    TASK_VERIFY_PART,       /* part: fails with Lost if, and only if, it is damaged */
-    TASK_MARK_COMMITTED,    /* ref */
+    TASK_VERIFY_PART,       /* part */
+    TASK_FETCH_PART,        /* part: store a verified copy from the holder, in place of any other */
+    TASK_ARCHIVE_PART,      /* part: the same, from this node to the archive */
+    TASK_UNARCHIVE_PART,    /* part: and back */
+    TASK_WRITE_MARK,        /* mark */
     TASK_REMOVE_CHECKPOINT, /* ref */
     TASK_REMOVE_TEMP,       /* prefix: workers' directories, whether taken or not */
     TASK_REMOVE_WORK,       /* prefix: only those that were not taken */
-    TASK_SURVEY_STORE,      /* survey.jobs */
-    TASK_SURVEY_JOB,        /* survey.checkpoints */
+    TASK_SURVEY_STORE,      /* jobs: those with a checkpoint or a mark */
+    TASK_SURVEY_JOB,        /* survey */
+    TASK_TAKE_STOCK,        /* stock */
     TASK_MEASURE_DISK,      /* disk */
     TASK_KIND_COUNT,
 };
@@ -42,15 +47,24 @@ struct taken_dir {
 };
 
 struct found_checkpoint {
-    struct checkpoint_ref ref;
-    bool marked; /* as committed */
+    struct checkpoint_ref ref; /* first, for checkpoint_ref_compare() */
+    struct numbers parts;      /* sorted */
+};
+
+struct survey {
+    bool with_parts;                /* in */
+    struct found_checkpoint *found; /* sorted */
+    size_t count;
+    uint64_t marked_catalog, marked_sequence; /* 0 without a mark */
 };
 
 struct task {
     enum task_kind kind;
     struct job job;
-    struct error error;            /* out */
+    bool in_archive;               /* and not in this node's store */
+    struct error error;            /* out: Lost if, and only if, what it read is damaged */
     atomic_uint_fast64_t progress; /* the store counts it up as it goes */
+    atomic_bool cancelled;         /* the core may set this at any time, to end a copy early */
 
     union {
         struct checkpoint_ref ref;
@@ -64,17 +78,28 @@ struct task {
             struct taken_dir main, shard;
         } take;
         struct {
-            const Pb__Checkpoint *checkpoint;
+            const Pb__CommitRecord *commit;
             uint32_t number;
             struct layout_name taken; /* the source of a write, unless it is `image` */
             const void *image;        /* at a multiple of SLOT_ALIGNMENT */
             uint64_t bytes;           /* in for an image, and out */
+            uint64_t holder;          /* the source of a fetch */
+            char address[LIMIT_ADDRESS_BYTES + 1];
         } part;
         struct {
-            struct job *jobs;
-            struct found_checkpoint *checkpoints;
+            uint64_t catalog; /* in, and out: the one that it belongs to now */
+            bool overrule;    /* even if it belongs to another */
+        } bind;
+        const Pb__Mark *mark;
+        struct {
+            struct job *items;
             size_t count;
-        } survey;
+        } jobs;
+        struct survey survey;
+        struct {
+            Pb__Inventory **items;
+            size_t count;
+        } stock;
         struct {
             uint64_t free_bytes, total_bytes;
         } disk;
@@ -88,9 +113,18 @@ struct task {
     struct list link;
 };
 
+void survey_clear(struct survey *survey);
+
 static inline struct checkpoint_ref checkpoint_ref_of(const Pb__Checkpoint *checkpoint)
 {
     return (struct checkpoint_ref){.id = checkpoint->id, .attempt = checkpoint->attempt};
+}
+
+static inline int checkpoint_ref_compare(const void *left, const void *right)
+{
+    const struct checkpoint_ref *a = left;
+    const struct checkpoint_ref *b = right;
+    return a->id != b->id ? COMPARE(a->id, b->id) : COMPARE(a->attempt, b->attempt);
 }
 
 static inline bool checkpoint_ref_equal(struct checkpoint_ref a, struct checkpoint_ref b)

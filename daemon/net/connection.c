@@ -1,14 +1,15 @@
 /*
- * A send goes straight to the socket, and what does not fit is queued. While the queue is long we
- * stop reading, so a client that does not read cannot make us produce more.
+ * A send goes straight to the socket, and what does not fit is queued.
  *
  * When a send fails, the queue is dropped and the socket is shut down. The failure then surfaces
- * as the end of input, after any frames that the client had already sent.
+ * as the end of input, after any frames that the other side had already sent.
  */
 #include "daemon/net/connection.h"
 
 #include <sys/socket.h>
 
+#include "daemon/core/list.h"
+#include "daemon/loop.h"
 #include "proto/protocol.h"
 #include "proto/scope.h"
 
@@ -20,17 +21,22 @@ enum {
 
 struct outgoing {
     struct list link;
-    uint8_t header[FRAME_HEADER_BYTES];
-    struct blob message;
-    size_t sent;
+    size_t size, sent;
     int fd;
+    uint8_t frame[];
 };
 
 struct connection {
     uv_poll_t poll;
-    struct connections *all;
+    uv_timer_t beat;
+    int open_handles;
+    const struct connection_kind *kind;
+    void *owner;
     int fd; /* -1 once closed */
+    struct tls *tls;
     int watched_events;
+    int64_t timeout_ms; /* 0 if it is not kept alive */
+    uint64_t heard_ms;
 
     uint8_t header[FRAME_HEADER_BYTES];
     struct blob body;
@@ -40,33 +46,11 @@ struct connection {
     size_t queued_bytes;
 };
 
-struct connections {
-    uv_loop_t *loop;
-    connection_handler *handle;
-    void *context;
-    struct connection **by_fd;
-    size_t capacity;
-};
-
-struct connections *connections_new(uv_loop_t *loop, connection_handler *handle, void *context)
-{
-    struct connections *all = memory_new(struct connections);
-    *all = (struct connections){.loop = loop, .handle = handle, .context = context};
-    return all;
-}
-
-void connections_free(struct connections *all)
-{
-    free(all->by_fd);
-    free(all);
-}
-
 static void dequeue(struct connection *connection, struct outgoing *outgoing)
 {
-    connection->queued_bytes -= sizeof *outgoing + outgoing->message.size;
+    connection->queued_bytes -= sizeof *outgoing + outgoing->size;
     list_remove(&outgoing->link);
     scope_close(&outgoing->fd);
-    free(outgoing->message.data);
     free(outgoing);
 }
 
@@ -77,16 +61,13 @@ static void give_up_sending(struct connection *connection)
     shutdown(connection->fd, SHUT_RDWR);
 }
 
-static ssize_t send_some(int socket, const struct outgoing *outgoing)
+static ssize_t send_some(const struct connection *connection, struct outgoing *outgoing)
 {
-    size_t header_sent = outgoing->sent < FRAME_HEADER_BYTES ? outgoing->sent : FRAME_HEADER_BYTES;
-    size_t body_sent = outgoing->sent - header_sent;
-    struct iovec pieces[] = {
-        {(void *)(outgoing->header + header_sent), FRAME_HEADER_BYTES - header_sent},
-        {outgoing->message.data + body_sent, outgoing->message.size - body_sent},
-    };
-    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = COUNT_OF(pieces)};
+    struct iovec rest = {outgoing->frame + outgoing->sent, outgoing->size - outgoing->sent};
+    if (connection->tls)
+        return tls_send(connection->tls, rest.iov_base, rest.iov_len);
 
+    struct msghdr message = {.msg_iov = &rest, .msg_iovlen = 1};
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
     if (outgoing->fd >= 0 && outgoing->sent == 0) {
         message.msg_control = control;
@@ -96,94 +77,111 @@ static ssize_t send_some(int socket, const struct outgoing *outgoing)
             .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
         memcpy(CMSG_DATA(rights), &outgoing->fd, sizeof(int));
     }
-    return sendmsg(socket, &message, MSG_NOSIGNAL);
+    return sendmsg(connection->fd, &message, MSG_NOSIGNAL);
 }
 
 static void flush(struct connection *connection)
 {
-    list_each (struct outgoing, outgoing, &connection->queue, link) {
-        ssize_t count = send_some(connection->fd, outgoing);
+    for (struct outgoing *next; (next = list_first(&connection->queue, struct outgoing, link));) {
+        ssize_t count = send_some(connection, next);
         if (count < 0 && errno != EAGAIN && errno != EINTR)
             give_up_sending(connection);
         if (count < 0)
             return;
-        outgoing->sent += (size_t)count;
-        if (outgoing->sent < FRAME_HEADER_BYTES + outgoing->message.size)
-            return;
-        dequeue(connection, outgoing);
+        next->sent += (size_t)count;
+        if (next->sent == next->size)
+            dequeue(connection, next);
     }
 }
 
-static void free_connection(uv_handle_t *poll)
+static void handle_closed(uv_handle_t *handle)
 {
-    struct connection *connection = poll->data;
+    struct connection *connection = handle->data;
+    if (--connection->open_handles > 0)
+        return;
+    tls_free(connection->tls);
     free(connection->body.data);
     free(connection);
 }
 
-static void close_connection(struct connection *connection)
+void connection_close(struct connection *connection)
 {
+    flush(connection);
     give_up_sending(connection);
-    connection->all->by_fd[connection->fd] = NULL;
-    uv_close((uv_handle_t *)&connection->poll, free_connection);
+    uv_close((uv_handle_t *)&connection->poll, handle_closed);
+    uv_close((uv_handle_t *)&connection->beat, handle_closed);
     scope_close(&connection->fd);
 }
 
-static void report(struct connection *connection, struct event event)
+static int64_t silent_ms(const struct connection *connection)
 {
-    event.connection = (uint32_t)connection->fd;
-    connection->all->handle(connection->all->context, &event);
+    return (int64_t)(uv_now(connection->poll.loop) - connection->heard_ms);
 }
 
-static void disconnect(struct connection *connection)
+static void end(struct connection *connection)
 {
-    report(connection, (struct event){.kind = EVENT_DISCONNECTED});
-    close_connection(connection);
+    connection->kind->on_end(connection->owner, silent_ms(connection));
 }
 
 /* Returns whether `buffer` is now full. */
 static bool receive(struct connection *connection, uint8_t *buffer, size_t size)
 {
-    if (connection->received < size) {
-        ssize_t count =
-            recv(connection->fd, buffer + connection->received, size - connection->received, 0);
+    while (connection->received < size) {
+        uint8_t *at = buffer + connection->received;
+        size_t wanted = size - connection->received;
+        ssize_t count = connection->tls ? tls_receive(connection->tls, at, wanted)
+                                        : recv(connection->fd, at, wanted, 0);
         if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR))
-            disconnect(connection);
-        if (count <= 0 || (connection->received += (size_t)count) < size)
+            end(connection);
+        if (count <= 0)
             return false;
+        connection->received += (size_t)count;
+        connection->heard_ms = uv_now(connection->poll.loop);
     }
     connection->received = 0;
     return true;
+}
+
+static bool read_header(struct connection *connection)
+{
+    if (!receive(connection, connection->header, FRAME_HEADER_BYTES))
+        return false;
+    size_t size = frame_length(connection->header);
+    if (size <= connection->kind->frame_bytes)
+        connection->body = (struct blob){memory_zeroed(size, 1), size};
+    else if (connection->kind->on_oversized)
+        connection->kind->on_oversized(connection->owner, size);
+    else
+        end(connection);
+    return connection->body.data != NULL;
 }
 
 /* Returns whether there may be another. */
 static bool read_frame(struct connection *connection)
 {
     struct blob *body = &connection->body;
-    if (!body->data) {
-        if (!receive(connection, connection->header, FRAME_HEADER_BYTES))
-            return false;
-        body->size = frame_length(connection->header);
-        if (body->size > LIMIT_FRAME_BYTES) {
-            report(connection, (struct event){.kind = EVENT_OVERSIZED_FRAME, .size = body->size});
-            return false;
-        }
-        body->data = memory_zeroed(body->size, 1);
-    }
-    if (!receive(connection, body->data, body->size))
+    if ((!body->data && !read_header(connection)) || !receive(connection, body->data, body->size))
         return false;
-    report(connection, (struct event){.kind = EVENT_FRAME, .data = body->data, .size = body->size});
+    if (body->size > 0 || !connection->timeout_ms)
+        connection->kind->on_frame(connection->owner, body->data, body->size);
     free(body->data);
     body->data = NULL;
     return connection->fd >= 0;
+}
+
+static void read_frames(struct connection *connection)
+{
+    for (int count = 1; read_frame(connection); count++)
+        if (count >= FRAMES_PER_TURN && !(connection->tls && tls_has_pending(connection->tls)))
+            return;
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events);
 
 static void watch(struct connection *connection)
 {
-    int events = (connection->queued_bytes < READ_PAUSE_BYTES ? UV_READABLE : 0) |
-                 (connection->queued_bytes > 0 ? UV_WRITABLE : 0);
+    bool paused = connection->kind->throttles && connection->queued_bytes >= READ_PAUSE_BYTES;
+    int events = (paused ? 0 : UV_READABLE) | (connection->queued_bytes > 0 ? UV_WRITABLE : 0);
     if (events != connection->watched_events)
         uv_poll_start(&connection->poll, events, on_ready);
     connection->watched_events = events;
@@ -197,60 +195,72 @@ static void on_ready(uv_poll_t *poll, int status, int events)
         while (read_frame(connection))
             continue;
         if (connection->fd >= 0)
-            disconnect(connection);
+            end(connection);
         return;
     }
     if (events & UV_WRITABLE)
         flush(connection);
-    for (int i = 0; events & UV_READABLE && i < FRAMES_PER_TURN && read_frame(connection); i++)
-        continue;
+    if (events & UV_READABLE)
+        read_frames(connection);
     if (connection->fd >= 0)
         watch(connection);
 }
 
-void connections_add(struct connections *all, int fd)
+struct connection *connection_new(uv_loop_t *loop, int fd, struct tls *tls,
+                                  const struct connection_kind *kind, void *owner)
 {
     struct connection *connection = memory_new(struct connection);
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
-        uv_poll_init(all->loop, &connection->poll, fd) < 0) {
-        close(fd);
-        free(connection);
-        return;
-    }
-    connection->poll.data = connection;
-    connection->all = all;
-    connection->fd = fd;
+    *connection = (struct connection){.open_handles = 2,
+                                      .kind = kind,
+                                      .owner = owner,
+                                      .fd = fd,
+                                      .tls = tls,
+                                      .heard_ms = uv_now(loop)};
+    loop_poll_init(loop, &connection->poll, fd, connection);
+    loop_timer_init(loop, &connection->beat, connection);
     list_init(&connection->queue);
-    while (all->capacity <= (size_t)fd)
-        array_append(all->by_fd, all->capacity, NULL);
-    all->by_fd[fd] = connection;
-
     watch(connection);
-    report(connection,
-           (struct event){.kind = EVENT_CONNECTED, .uid = peer.uid, .pid = (uint32_t)peer.pid});
+    return connection;
 }
 
-void connection_send(struct connections *all, uint32_t number, struct blob message, int attached_fd)
+void connection_send(struct connection *connection, struct blob message, int attached_fd)
 {
-    struct connection *connection = all->by_fd[number];
     bool socket_is_full = connection->queued_bytes > 0;
-    struct outgoing *outgoing = memory_new(struct outgoing);
-    *outgoing = (struct outgoing){.message = message, .fd = attached_fd};
-    frame_put_length(outgoing->header, (uint32_t)message.size);
+    size_t size = FRAME_HEADER_BYTES + message.size;
+    struct outgoing *outgoing = memory_zeroed(1, sizeof *outgoing + size);
+    outgoing->size = size;
+    outgoing->fd = attached_fd;
+    frame_put_length(outgoing->frame, (uint32_t)message.size);
+    if (message.size)
+        memcpy(outgoing->frame + FRAME_HEADER_BYTES, message.data, message.size);
+    free(message.data);
     list_append(&connection->queue, &outgoing->link);
-    connection->queued_bytes += sizeof *outgoing + message.size;
+    connection->queued_bytes += sizeof *outgoing + size;
 
-    if (connection->queued_bytes > LIMIT_BACKLOG_BYTES)
+    if (connection->queued_bytes > connection->kind->backlog_bytes)
         give_up_sending(connection);
     else if (!socket_is_full)
         flush(connection);
     watch(connection);
 }
 
-void connection_close(struct connections *all, uint32_t number)
+static void beat(uv_timer_t *timer)
 {
-    flush(all->by_fd[number]);
-    close_connection(all->by_fd[number]);
+    struct connection *connection = timer->data;
+    /* Timers run before polling, so after a stall of our own the input may just be waiting. */
+    if (silent_ms(connection) >= connection->timeout_ms)
+        read_frames(connection);
+    if (connection->fd < 0)
+        return;
+    if (silent_ms(connection) >= connection->timeout_ms)
+        end(connection);
+    else if (connection->queued_bytes == 0)
+        connection_send(connection, (struct blob){0}, -1);
+}
+
+void connection_keep_alive(struct connection *connection, int64_t timeout_ms)
+{
+    uint64_t interval_ms = (uint64_t)timeout_ms / BEATS_PER_TIMEOUT;
+    connection->timeout_ms = timeout_ms;
+    uv_timer_start(&connection->beat, beat, interval_ms, interval_ms);
 }

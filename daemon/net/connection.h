@@ -1,23 +1,31 @@
-/* Frames over a Unix socket. libuv's streams cannot pass a memfd, so this is built on uv_poll. */
+/* Frames over a Unix socket or TLS. libuv's streams cannot pass a memfd, so this uses uv_poll. */
 #pragma once
 
 #include <uv.h>
 
-#include "daemon/core/core.h"
+#include "daemon/core/memory.h"
+#include "proto/tls.h"
 
-struct connections;
+struct connection;
 
-/* Gets EVENT_CONNECTED, _FRAME, _OVERSIZED_FRAME and _DISCONNECTED, and may send and close. */
-typedef void connection_handler(void *context, const struct event *event);
+/* Any of these may send on, or close, any connection. */
+struct connection_kind {
+    size_t frame_bytes, backlog_bytes; /* limits */
+    /* Whether to stop reading while much is unsent. Only one side may, or both could stop. */
+    bool throttles;
+    void (*on_frame)(void *owner, const uint8_t *data, size_t size);
+    /* Must close the connection. Without it, such a frame just ends the connection. */
+    void (*on_oversized)(void *owner, size_t size);
+    /* Must close the connection. `silent_ms` is the time since its last input. */
+    void (*on_end)(void *owner, int64_t silent_ms);
+};
 
-struct connections *connections_new(uv_loop_t *loop, connection_handler *handle, void *context);
-/* Only when all are closed. */
-void connections_free(struct connections *all);
+/* Takes over a connected, non-blocking socket, and its TLS if it has that. */
+struct connection *connection_new(uv_loop_t *loop, int fd, struct tls *tls,
+                                  const struct connection_kind *kind, void *owner);
+/* Sends empty frames, expects them, and ends the connection after that long without input. */
+void connection_keep_alive(struct connection *connection, int64_t timeout_ms);
 
-/* Takes over a connected, non-blocking socket. Its number is the connection's. */
-void connections_add(struct connections *all, int fd);
-
-/* These two never call the handler. The message and `attached_fd`, unless -1, are taken over. */
-void connection_send(struct connections *all, uint32_t number, struct blob message,
-                     int attached_fd);
-void connection_close(struct connections *all, uint32_t number);
+/* These two never call back. The message and `attached_fd`, unless -1, are taken over. */
+void connection_send(struct connection *connection, struct blob message, int attached_fd);
+void connection_close(struct connection *connection);

@@ -1,6 +1,6 @@
 /*
- * A lock file beside the socket says whether its daemon is alive. With the lock in hand, a socket
- * that is already there is stale, and is replaced. Anything else of that name is left alone.
+ * A lock file beside a Unix socket says whether its daemon is alive. With the lock in hand, a
+ * socket that is already there is stale, and is replaced. Anything else of that name is left alone.
  */
 #include "daemon/net/listener.h"
 
@@ -9,6 +9,7 @@
 
 #include "daemon/lock.h"
 #include "daemon/log.h"
+#include "daemon/loop.h"
 #include "daemon/store/fs.h"
 #include "proto/address.h"
 
@@ -22,14 +23,19 @@ struct listener {
     uv_poll_t poll;
     uv_timer_t pause;
     int open_handles;
-    struct sockaddr_un address;
     int fd, lock_fd;
-    struct connections *connections;
+    char *path;            /* of a Unix socket */
+    struct listener *next; /* on another address of the same host */
+    listener_accepted *accepted;
+    void *context;
 };
+
+static void on_ready(uv_poll_t *poll, int status, int events);
 
 static void resume(uv_timer_t *pause)
 {
-    listener_start(pause->data);
+    struct listener *listener = pause->data;
+    uv_poll_start(&listener->poll, UV_READABLE, on_ready);
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events)
@@ -40,7 +46,7 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd >= 0) {
-            connections_add(listener->connections, fd);
+            listener->accepted(listener->context, fd);
             continue;
         }
         if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
@@ -52,74 +58,107 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     }
 }
 
-static bool bind_socket(struct listener *listener, const char *path, struct error *error)
+/* Returns NULL with errno set. */
+static struct listener *listen_at(uv_loop_t *loop, const struct sockaddr *address, socklen_t size)
 {
-    scoped_memory char *copy = memory_copy_text(path);
-    if (!address_from_path(&listener->address, path, error))
-        return false;
-    if (!fs_make_path(dirname(copy), FS_PUBLIC_DIR))
-        return fail_errno(error, "cannot make the directory of %s (see --socket)", path);
-
-    scoped_memory char *lock_path = memory_format("%s.lock", path);
-    scoped_memory char *what = memory_format("the socket %s", path);
-    listener->lock_fd = lock_take(lock_path, what, "--socket", error);
-    if (listener->lock_fd < 0)
-        return false;
-    struct stat status;
-    if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode))
-        return fail(error, ERROR_INVALID, "%s exists and is not a socket; choose another --socket",
-                    path);
-    unlink(path);
-
-    /* Anyone may connect: the kernel tells us who it is. */
-    listener->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (listener->fd < 0 ||
-        bind(listener->fd, (struct sockaddr *)&listener->address, sizeof listener->address) < 0 ||
-        chmod(path, 0666) < 0 || listen(listener->fd, SOMAXCONN) < 0)
-        return fail_errno(error, "cannot listen on %s", path);
-    return true;
-}
-
-static void free_listener(struct listener *listener)
-{
-    scope_close(&listener->fd);
-    scope_close(&listener->lock_fd);
-    free(listener);
-}
-
-struct listener *listener_open(uv_loop_t *loop, const char *path, struct connections *connections,
-                               struct error *error)
-{
-    struct listener *listener = memory_new(struct listener);
-    listener->fd = listener->lock_fd = -1;
-    listener->connections = connections;
-    if (!bind_socket(listener, path, error) ||
-        (uv_poll_init(loop, &listener->poll, listener->fd) < 0 &&
-         !fail(error, ERROR_UNAVAILABLE, "cannot watch %s", path))) {
-        free_listener(listener);
+    scoped_fd fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        bind(fd, address, size) < 0 || listen(fd, SOMAXCONN) < 0)
         return NULL;
-    }
-    uv_timer_init(loop, &listener->pause);
-    listener->poll.data = listener->pause.data = listener;
-    listener->open_handles = 2;
+    struct listener *listener = memory_new(struct listener);
+    *listener = (struct listener){.open_handles = 2, .fd = scope_take_fd(&fd), .lock_fd = -1};
+    loop_poll_init(loop, &listener->poll, listener->fd, listener);
+    loop_timer_init(loop, &listener->pause, listener);
     return listener;
 }
 
-void listener_start(struct listener *listener)
+/* Returns the lock, or -1. */
+static int clear_the_way(const char *path, struct error *error)
 {
-    uv_poll_start(&listener->poll, UV_READABLE, on_ready);
+    scoped_memory char *copy = memory_copy_text(path);
+    if (!fs_make_path(dirname(copy), FS_PUBLIC_DIR)) {
+        error_set_system(error, errno, "cannot make the directory of %s (see --socket)", path);
+        return -1;
+    }
+    scoped_memory char *lock_path = memory_format("%s.lock", path);
+    scoped_memory char *what = memory_format("the socket %s", path);
+    scoped_fd lock = lock_take(lock_path, what, "--socket", error);
+    if (lock < 0)
+        return -1;
+    struct stat status;
+    if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode)) {
+        error_set(error, ERROR_INVALID, "%s exists and is not a socket; choose another --socket",
+                  path);
+        return -1;
+    }
+    unlink(path);
+    return scope_take_fd(&lock);
+}
+
+struct listener *listener_open_unix(uv_loop_t *loop, const char *path, struct error *error)
+{
+    struct sockaddr_un address;
+    scoped_fd lock = address_from_path(&address, path, error) ? clear_the_way(path, error) : -1;
+    if (lock < 0)
+        return NULL;
+    struct listener *listener = listen_at(loop, (struct sockaddr *)&address, sizeof address);
+    /* Anyone may connect: the kernel tells us who it is. */
+    if (!listener || chmod(path, 0666) < 0) {
+        error_set_system(error, errno, "cannot listen on %s", path);
+        listener_close(listener);
+        return NULL;
+    }
+    listener->lock_fd = scope_take_fd(&lock);
+    listener->path = memory_copy_text(path);
+    return listener;
+}
+
+struct listener *listener_open_tcp(uv_loop_t *loop, const char *address, struct error *error)
+{
+    struct addrinfo *targets = address_resolve(address, error);
+    if (!targets)
+        return NULL;
+    /* A name may also stand for addresses that this machine lacks, such as IPv6 ones. */
+    struct listener *all = NULL;
+    for (const struct addrinfo *target = targets; target; target = target->ai_next) {
+        struct listener *listener = listen_at(loop, target->ai_addr, target->ai_addrlen);
+        if (listener) {
+            listener->next = all;
+            all = listener;
+        } else {
+            error_set_system(error, errno, "cannot listen on %s (see --listen)", address);
+        }
+    }
+    freeaddrinfo(targets);
+    return all;
+}
+
+void listener_start(struct listener *listener, listener_accepted *accepted, void *context)
+{
+    for (; listener; listener = listener->next) {
+        listener->accepted = accepted;
+        listener->context = context;
+        resume(&listener->pause);
+    }
 }
 
 static void handle_closed(uv_handle_t *handle)
 {
     struct listener *listener = handle->data;
-    if (--listener->open_handles == 0)
-        free_listener(listener);
+    if (--listener->open_handles > 0)
+        return;
+    scope_close(&listener->fd);
+    scope_close(&listener->lock_fd);
+    free(listener->path);
+    free(listener);
 }
 
 void listener_close(struct listener *listener)
 {
-    unlink(listener->address.sun_path);
-    uv_close((uv_handle_t *)&listener->poll, handle_closed);
-    uv_close((uv_handle_t *)&listener->pause, handle_closed);
+    for (; listener; listener = listener->next) {
+        if (listener->path)
+            unlink(listener->path);
+        uv_close((uv_handle_t *)&listener->poll, handle_closed);
+        uv_close((uv_handle_t *)&listener->pause, handle_closed);
+    }
 }

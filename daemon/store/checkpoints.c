@@ -1,10 +1,12 @@
-/* Whole checkpoint directories: finding, marking and removing them. */
+/* Whole checkpoint directories: making, finding and removing them. */
 #include <inttypes.h>
 
 #include "daemon/store/internal.h"
 
-/* Not what makes a checkpoint committed, but evidence against a catalog that has forgotten it. */
-#define COMMITTED_MARK "committed"
+enum {
+    /* A job's directory is removed with its last checkpoint, perhaps just as we enter it. */
+    DIRECTORY_TRIES = 8
+};
 
 int store_open_job(const struct store *store, const struct job *job)
 {
@@ -19,73 +21,53 @@ int store_open_checkpoint(const struct store *store, const struct job *job,
     return fs_open_dir(job_dir, layout_checkpoint(ref).text);
 }
 
-/* Also if a user has put something else in a directory's place, which must not stop the daemon. */
-static bool is_absent(void)
+bool store_is_absent(void)
 {
     return errno == ENOENT || errno == ENOTDIR || errno == ELOOP;
 }
 
-bool store_mark_committed(const struct store *store, struct task *task, struct error *error)
+bool place_open(struct place *place, const struct store *store, struct task *task,
+                struct error *error)
 {
-    scoped_fd directory = store_open_checkpoint(store, &task->job, task->ref);
-    scoped_fd mark = fs_create_file(directory, COMMITTED_MARK, 0444);
-    if (mark < 0 && errno != EEXIST && !is_absent())
-        return fail_errno(error, "cannot mark checkpoint %" PRIu64 " as committed", task->ref.id);
-    return true;
+    *place = (struct place){store_open_area(store, task->job.uid, LAYOUT_JOBS), -1, -1};
+    /* A node can hold copies for a user who has never been on it. */
+    if (place->jobs < 0 && errno == ENOENT) {
+        if (!store_admit_user(store, task, error))
+            return false;
+        place->jobs = store_open_area(store, task->job.uid, LAYOUT_JOBS);
+    }
+    struct layout_name name = layout_checkpoint(checkpoint_ref_of(task->part.commit->checkpoint));
+    for (int try = 0;
+         try < DIRECTORY_TRIES && place->directory < 0 && (try == 0 || errno == ENOENT); try++) {
+        scope_close(&place->job);
+        place->job = fs_ensure_dir(place->jobs, task->job.key.text, FS_PUBLIC_DIR);
+        place->directory = fs_ensure_dir(place->job, name.text, FS_PUBLIC_DIR);
+    }
+    return place->directory >= 0 || fail_errno(error, "cannot make its directory");
+}
+
+bool place_sync(const struct place *place, struct error *error)
+{
+    return (fsync(place->directory) == 0 && fsync(place->job) == 0 && fsync(place->jobs) == 0) ||
+           fail_errno(error, "cannot sync its directory");
+}
+
+void place_close(struct place *place)
+{
+    scope_close(&place->directory);
+    scope_close(&place->job);
+    scope_close(&place->jobs);
 }
 
 bool store_remove_checkpoint(const struct store *store, struct task *task, struct error *error)
 {
     scoped_fd jobs = store_open_area(store, task->job.uid, LAYOUT_JOBS);
     scoped_fd job_dir = fs_open_dir(jobs, task->job.key.text);
-    if (job_dir < 0 && is_absent())
+    if (job_dir < 0 && store_is_absent())
         return true;
     if (job_dir < 0 || !fs_remove_tree(job_dir, layout_checkpoint(task->ref).text))
         return fail_errno(error, "cannot remove checkpoint %" PRIu64, task->ref.id);
     /* Succeeds only if that was the last. */
     unlinkat(jobs, task->job.key.text, AT_REMOVEDIR);
-    return true;
-}
-
-static bool survey_user(const struct store *store, uint32_t uid, struct task *task,
-                        struct error *error)
-{
-    scoped_fd jobs = store_open_area(store, uid, LAYOUT_JOBS);
-    scoped_names keys = {0};
-    if (!fs_list(jobs, SIZE_MAX, &keys))
-        return is_absent() ||
-               fail_errno(error, "cannot list the jobs of uid %" PRIu32 " in %s", uid, store->path);
-    for (size_t i = 0; i < keys.count; i++) {
-        struct job job;
-        if (job_init_from_key(&job, uid, keys.items[i]))
-            array_append(task->survey.jobs, task->survey.count, job);
-    }
-    return true;
-}
-
-bool store_survey(const struct store *store, struct task *task, struct error *error)
-{
-    SCOPED(numbers_clear) struct numbers uids = {0};
-    bool listed = store_list_users(store, &uids, error);
-    for (size_t i = 0; listed && i < uids.count; i++)
-        listed = survey_user(store, uids.items[i], task, error);
-    return listed;
-}
-
-bool store_survey_job(const struct store *store, struct task *task, struct error *error)
-{
-    scoped_fd job_dir = store_open_job(store, &task->job);
-    scoped_names names = {0};
-    if (!fs_list(job_dir, SIZE_MAX, &names))
-        return is_absent() || fail_errno(error, "cannot list the job's checkpoints");
-    for (size_t i = 0; i < names.count; i++) {
-        struct found_checkpoint found;
-        if (!layout_parse_checkpoint(names.items[i], &found.ref))
-            continue;
-        scoped_fd directory = fs_open_dir(job_dir, names.items[i]);
-        found.marked =
-            directory >= 0 && faccessat(directory, COMMITTED_MARK, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
-        array_append(task->survey.checkpoints, task->survey.count, found);
-    }
     return true;
 }

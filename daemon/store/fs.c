@@ -13,6 +13,7 @@ enum {
     REMOVAL_DEPTH = 32,
     /* A dead worker's child may still be adding files. */
     REMOVAL_PASSES = 8,
+    SYNC_STEP_BYTES = 8 * 1024 * 1024,
 };
 
 static int open_at(int dir, const char *name, int flags, mode_t mode)
@@ -50,6 +51,25 @@ int fs_ensure_dir(int dir, const char *name, mode_t mode)
     if (fd >= 0 || dir < 0 || errno != ENOENT)
         return fd;
     return mkdirat(dir, name, mode) == 0 || errno == EEXIST ? fs_open_dir(dir, name) : -1;
+}
+
+int fs_make_parent(int dir, const char *path, const char **name)
+{
+    scoped_fd parent = fs_open_dir(dir, ".");
+    for (*name = path; parent >= 0;) {
+        size_t length = strcspn(*name, "/");
+        scoped_memory char *first = memory_require(strndup(*name, length));
+        if (strcmp(first, "..") == 0) {
+            errno = ENOENT;
+            return -1;
+        }
+        if (!(*name)[length])
+            break;
+        scoped_fd outer = parent;
+        parent = fs_ensure_dir(outer, first, FS_PRIVATE_DIR);
+        *name += length + 1;
+    }
+    return scope_take_fd(&parent);
 }
 
 int fs_create_file(int dir, const char *name, mode_t mode)
@@ -111,10 +131,54 @@ bool fs_list(int dir, size_t most, struct names *names)
     return errnum == 0;
 }
 
+bool fs_read_file(int dir, const char *name, size_t most_bytes, struct blob *contents)
+{
+    *contents = (struct blob){0};
+    scoped_fd fd = fs_open_file(dir, name);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return false;
+    size_t size = (size_t)status.st_size;
+    if (!S_ISREG(status.st_mode) || size > most_bytes) {
+        errno = EBADMSG;
+        return false;
+    }
+    uint8_t *bytes = memory_zeroed(size, 1);
+    if (!io_read_all_at(fd, bytes, size, 0)) {
+        free(bytes);
+        return false;
+    }
+    *contents = (struct blob){bytes, size};
+    return true;
+}
+
 bool fs_write_synced(int dir, const char *name, mode_t mode, struct blob contents)
 {
     scoped_fd fd = fs_create_file(dir, name, mode);
     return fd >= 0 && io_write_all(fd, contents.data, contents.size) && fsync(fd) == 0;
+}
+
+bool fs_replace(int dir, const char *name, const char *draft, mode_t mode, struct blob contents)
+{
+    if (dir < 0 || !fs_remove_tree(dir, draft))
+        return false;
+    if (fs_write_synced(dir, draft, mode, contents) && renameat(dir, draft, dir, name) == 0)
+        return fsync(dir) == 0;
+    int errnum = errno;
+    unlinkat(dir, draft, 0);
+    errno = errnum;
+    return false;
+}
+
+bool fs_sync_stepwise(int fd, uint64_t size, atomic_uint_fast64_t *progress)
+{
+    for (uint64_t offset = 0; offset + SYNC_STEP_BYTES < size; offset += SYNC_STEP_BYTES) {
+        if (sync_file_range(fd, (off_t)offset, SYNC_STEP_BYTES, SYNC_FILE_RANGE_WAIT_BEFORE) < 0)
+            return false;
+        ++*progress;
+    }
+    ++*progress;
+    return fsync(fd) == 0;
 }
 
 bool fs_make_path(const char *path, mode_t mode)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 
 #include "daemon/core/memory.h"
@@ -26,6 +27,8 @@ int fs_open_file(int dir, const char *name);
 int fs_open_beneath(int dir, const char *path);
 /* Opens the directory, making it first if it is missing. Syncs nothing. */
 int fs_ensure_dir(int dir, const char *name, mode_t mode);
+/* Makes the directories on the way to `path`, and opens the last. `name` is what is left. */
+int fs_make_parent(int dir, const char *path, const char **name);
 /* Write-only. Fails if the name exists. */
 int fs_create_file(int dir, const char *name, mode_t mode);
 
@@ -38,7 +41,13 @@ bool fs_give_to(int fd, uid_t uid);
 
 /* Stops once it has `most` names. */
 bool fs_list(int dir, size_t most, struct names *names);
+/* Gives EBADMSG for what is too large or is no regular file. */
+bool fs_read_file(int dir, const char *name, size_t most_bytes, struct blob *contents);
 bool fs_write_synced(int dir, const char *name, mode_t mode, struct blob contents);
+/* Atomic and durable, by way of a file named `draft`. */
+bool fs_replace(int dir, const char *name, const char *draft, mode_t mode, struct blob contents);
+/* As fsync(), but counts `progress` up on the way, so that slow can be told from stuck. */
+bool fs_sync_stepwise(int fd, uint64_t size, atomic_uint_fast64_t *progress);
 /* Like mkdir -p, and durable. For paths from the operator, so it does follow links. */
 bool fs_make_path(const char *path, mode_t mode);
 /* Like rm -rf, to any depth. Stops at a mount point. */

@@ -1,16 +1,14 @@
 #include "daemon/store/hash.h"
 
-#include "proto/io.h"
+#include <string.h>
 
-enum {
-    /* Small enough to be hashed from the cache that it was read into. */
-    BUFFER_BYTES = 256 * 1024
-};
+#include "daemon/store/part.h"
+#include "proto/io.h"
 
 struct hasher hasher_make(struct task *task)
 {
     struct hasher hasher = {.state = memory_require(XXH3_createState()),
-                            .buffer = memory_require(malloc(BUFFER_BYTES)),
+                            .buffer = memory_require(malloc(PART_CHUNK_BYTES)),
                             .task = task};
     XXH3_128bits_reset(hasher.state);
     return hasher;
@@ -36,11 +34,20 @@ checksum hasher_finish(struct hasher *hasher)
     return sum;
 }
 
-/* Not mmap: a file that its owner truncates would then kill the daemon. */
+bool hasher_check(struct hasher *hasher, const Pb__Entry *entry, struct error *error)
+{
+    checksum sum = hasher_finish(hasher);
+    if (entry->checksum.len == sizeof sum && memcmp(&sum, entry->checksum.data, sizeof sum) == 0)
+        return true;
+    return fail(error, ERROR_LOST, "%s/%.*s has the wrong checksum",
+                layout_part(hasher->task->part.number).text, (int)entry->path.len,
+                entry->path.len ? (const char *)entry->path.data : "");
+}
+
 bool hasher_add_file(struct hasher *hasher, int fd, uint64_t offset, uint64_t size)
 {
-    for (uint64_t done = 0; done < size; done += BUFFER_BYTES) {
-        size_t count = size - done < BUFFER_BYTES ? size - done : BUFFER_BYTES;
+    for (uint64_t done = 0; done < size; done += PART_CHUNK_BYTES) {
+        size_t count = size - done < PART_CHUNK_BYTES ? size - done : PART_CHUNK_BYTES;
         if (!io_read_all_at(fd, hasher->buffer, count, offset + done))
             return false;
         hasher_add(hasher, hasher->buffer, count);

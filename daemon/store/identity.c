@@ -1,6 +1,5 @@
 /* The file that makes a directory a store. It is text, so that a person can read and mend it. */
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
 
@@ -8,49 +7,58 @@
 #include "proto/text.h"
 
 #define IDENTITY_FILE "epochd.store"
-#define NEW_IDENTITY_FILE IDENTITY_FILE ".new"
 
 enum {
-    STORE_FORMAT = 1
+    STORE_FORMAT = 1,
+    IDENTITY_BYTES = 4096,
 };
 
-static bool create(struct store *store, struct error *error)
+char *store_draft_name(const struct store *store, const char *name)
 {
-    /* Whatever is in there would be taken for ours, and some of it removed. */
-    if (faccessat(store->fd, LAYOUT_USERS, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
-        return fail(error, ERROR_INVALID,
-                    "%s has a directory \"" LAYOUT_USERS "\" but no file " IDENTITY_FILE
-                    "; put that file back, or give epochd a directory of its own",
-                    store->path);
-    if (getrandom(&store->node, sizeof store->node, 0) < 0)
-        return fail_errno(error, "cannot choose an id for this node");
+    return memory_format("%s.new-%" PRIx64, name, store->node);
+}
 
+static bool write_identity(const struct store *store, uint64_t catalog, struct error *error)
+{
     scoped_memory char *text =
-        memory_format("format %d\nnode %" PRIu64 "\n", STORE_FORMAT, store->node);
-    unlinkat(store->fd, NEW_IDENTITY_FILE, 0);
-    if (!fs_write_synced(store->fd, NEW_IDENTITY_FILE, 0644,
-                         (struct blob){(uint8_t *)text, strlen(text)}) ||
-        renameat(store->fd, NEW_IDENTITY_FILE, store->fd, IDENTITY_FILE) < 0 ||
-        fsync(store->fd) < 0)
-        return fail_errno(error, "cannot write %s/" IDENTITY_FILE, store->path);
-    return true;
+        memory_format("format %d\nnode %" PRIu64 "\ncatalog %" PRIu64 "\n", STORE_FORMAT,
+                      store->is_archive ? 0 : store->node, catalog);
+    scoped_memory char *draft = store_draft_name(store, IDENTITY_FILE);
+    return fs_replace(store->fd, IDENTITY_FILE, draft, 0644,
+                      (struct blob){(uint8_t *)text, strlen(text)}) ||
+           fail_errno(error, "cannot write %s/" IDENTITY_FILE, store->path);
+}
+
+/* Whatever is in there would be taken for ours, and some of it removed. */
+static bool check_is_unused(const struct store *store, struct error *error)
+{
+    if (faccessat(store->fd, LAYOUT_USERS, F_OK, AT_SYMLINK_NOFOLLOW) < 0 &&
+        faccessat(store->fd, LAYOUT_MARKS, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+        return true;
+    return fail(error, ERROR_INVALID,
+                "%s has \"" LAYOUT_USERS "\" or \"" LAYOUT_MARKS "\" but no file " IDENTITY_FILE
+                "; put that file back, or give epochd a directory of its own",
+                store->path);
 }
 
 static bool read_line(char **rest, const char *key, uint64_t *value)
 {
     const char *line = strsep(rest, "\n");
-    return line && strncmp(line, key, strlen(key)) == 0 &&
-           text_to_number(line + strlen(key), UINT64_MAX, value);
+    const char *digits = line ? text_after(key, line) : NULL;
+    return digits && text_to_number(digits, UINT64_MAX, value);
 }
 
-bool store_identify(struct store *store, struct error *error)
+/* If it fails for want of the file, `missing` is set. */
+static bool read_identity(const struct store *store, uint64_t *node, uint64_t *catalog,
+                          bool *missing, struct error *error)
 {
-    scoped_fd fd = fs_open_file(store->fd, IDENTITY_FILE);
-    if (fd < 0 && errno == ENOENT)
-        return create(store, error);
-    char text[256] = "";
-    if (fd < 0 || read(fd, text, sizeof text - 1) < 0)
+    struct blob contents;
+    bool read = fs_read_file(store->fd, IDENTITY_FILE, IDENTITY_BYTES, &contents);
+    *missing = !read && errno == ENOENT;
+    if (!read)
         return fail_errno(error, "cannot read %s/" IDENTITY_FILE, store->path);
+    scoped_memory char *text = memory_require(strndup((char *)contents.data, contents.size));
+    free(contents.data);
 
     char *rest = text;
     uint64_t format = 0;
@@ -59,10 +67,63 @@ bool store_identify(struct store *store, struct error *error)
                     "the store in %s has format %" PRIu64
                     ", and this epochd knows up to %d; upgrade epochd",
                     store->path, format, STORE_FORMAT);
-    if (format != STORE_FORMAT || !read_line(&rest, "node", &store->node))
+    if (format != STORE_FORMAT || !read_line(&rest, "node", node) ||
+        !read_line(&rest, "catalog", catalog))
         return fail(error, ERROR_INVALID,
-                    "%s/" IDENTITY_FILE " is damaged; it should have the two lines \"format %d\" "
-                    "and \"node NUMBER\"",
+                    "%s/" IDENTITY_FILE " is damaged; it should have the lines \"format %d\", "
+                    "\"node NUMBER\" and \"catalog NUMBER\"",
                     store->path, STORE_FORMAT);
+    return true;
+}
+
+bool store_identify(struct store *store, struct error *error)
+{
+    bool missing;
+    if (read_identity(store, &store->node, &store->catalog, &missing, error))
+        return store->node ||
+               fail(error, ERROR_INVALID,
+                    "%s is an archive; give it as --archive, not as --state-dir", store->path);
+    if (!missing || !check_is_unused(store, error))
+        return false;
+    if (getentropy(&store->node, sizeof store->node) < 0)
+        return fail_errno(error, "cannot choose an id for this node");
+    store->node |= 1;
+    return write_identity(store, 0, error);
+}
+
+static bool open_archive(const struct store *store, struct store *archive, bool *unused,
+                         struct error *error)
+{
+    *archive = (struct store){.path = memory_copy_text(store->archive_path),
+                              .fd = open(store->archive_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
+                              .lock_fd = -1,
+                              .node = store->node,
+                              .is_archive = true};
+    if (archive->fd < 0)
+        return fail_errno(error, "cannot open the archive %s", archive->path);
+    uint64_t node;
+    return read_identity(archive, &node, &archive->catalog, unused, error) &&
+           (node == 0 || fail(error, ERROR_INVALID, "the archive %s is a node's state directory",
+                              archive->path));
+}
+
+/* Without its file, an archive is most likely an empty mount point. */
+bool store_open_archive(const struct store *store, struct store *archive, struct error *error)
+{
+    return open_archive(store, archive, &(bool){false}, error);
+}
+
+bool store_bind(const struct store *store, struct task *task, struct error *error)
+{
+    if (!task->in_archive)
+        return write_identity(store, task->bind.catalog, error);
+    scoped_store archive;
+    bool unused = false;
+    if (!open_archive(store, &archive, &unused, error) &&
+        !(unused && check_is_unused(&archive, error)))
+        return false;
+    if (unused || task->bind.overrule)
+        return write_identity(&archive, task->bind.catalog, error);
+    task->bind.catalog = archive.catalog;
     return true;
 }

@@ -1,24 +1,59 @@
-/* Shared by the files of the store. */
+/* Shared by the files of the store. An archive is a store too, in which the daemon owns all. */
 #pragma once
 
 #include "daemon/store/fs.h"
 #include "daemon/store/store.h"
 
+#define scoped_store SCOPED(store_close) struct store
+
 /* One for each kind of task. */
 typedef bool store_operation(const struct store *store, struct task *task, struct error *error);
-store_operation store_admit_user, store_map_slot, store_unmap_slot, store_take, store_write_part,
-    store_verify_part, store_mark_committed, store_remove_checkpoint, store_remove_temp,
-    store_remove_work, store_survey, store_survey_job;
+store_operation store_bind, store_admit_user, store_map_slot, store_unmap_slot, store_take,
+    store_write_part, store_verify_part, store_archive_part, store_unarchive_part, store_write_mark,
+    store_remove_checkpoint, store_remove_temp, store_remove_work, store_survey, store_survey_job,
+    store_take_stock;
+
+/* Reads the store's format and identity, or gives a new store both. */
+bool store_identify(struct store *store, struct error *error);
+/* Close it even on failure. */
+bool store_open_archive(const struct store *store, struct store *archive, struct error *error);
+/* For what will be renamed to `name`. No other node uses it. The caller frees it. */
+char *store_draft_name(const struct store *store, const char *name);
 
 /* These return a descriptor, or -1 with errno set. `area` is LAYOUT_WORK, _TEMP or _JOBS. */
 int store_open_area(const struct store *store, uint32_t uid, const char *area);
+int store_open_marks(const struct store *store, uint32_t uid);
 int store_open_job(const struct store *store, const struct job *job);
 int store_open_checkpoint(const struct store *store, const struct job *job,
                           struct checkpoint_ref ref);
+/* Whether errno says so, also if a user has put something else in a directory's place. */
+bool store_is_absent(void);
 
-bool store_list_users(const struct store *store, struct numbers *uids, struct error *error);
+/* The directory of a task's checkpoint, which this makes if need be, and those above it. */
+struct place {
+    int jobs, job, directory;
+};
+
+#define scoped_place SCOPED(place_close) struct place
+
+/* Close it even on failure. */
+bool place_open(struct place *place, const struct store *store, struct task *task,
+                struct error *error);
+bool place_sync(const struct place *place, struct error *error);
+void place_close(struct place *place);
+
+/* Gives NULL for a mark that is missing or damaged. */
+bool store_read_mark(const struct store *store, const struct job *job, Pb__Mark **mark,
+                     struct error *error);
+
+uid_t store_owner(const struct store *store, uint32_t uid);
+/* Adds those that have a directory in `top`, which is LAYOUT_USERS or _MARKS. */
+bool store_list_users(const struct store *store, const char *top, struct numbers *uids,
+                      struct error *error);
 /* Empties the work and temp directories of all users. */
 bool store_remove_litter(const struct store *store, struct error *error);
 
-/* Reads the store's format and the node's id, or gives a new store both. */
-bool store_identify(struct store *store, struct error *error);
+static inline mode_t read_only(mode_t mode)
+{
+    return (mode & 0555) | S_IRUSR;
+}

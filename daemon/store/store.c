@@ -46,9 +46,13 @@ static bool make_layout(const struct store *store, struct error *error)
     return true;
 }
 
-bool store_open(struct store *store, const char *path, struct error *error)
+bool store_open(struct store *store, const char *path, const char *archive_path,
+                struct error *error)
 {
-    *store = (struct store){.fd = -1, .lock_fd = -1, .serves_all_users = can_serve_all_users()};
+    *store = (struct store){.fd = -1,
+                            .lock_fd = -1,
+                            .serves_all_users = can_serve_all_users(),
+                            .archive_path = archive_path};
     if (!open_directory(store, path, error) || !store_identify(store, error) ||
         !make_layout(store, error)) {
         store_close(store);
@@ -79,30 +83,45 @@ static bool measure_disk(const struct store *store, struct task *task, struct er
 
 static const struct {
     store_operation *perform;
-    bool bulk;
+    enum lane lane;
 } operations[TASK_KIND_COUNT] = {
-    [TASK_ADMIT_USER] = {store_admit_user, false},
-    [TASK_MAP_SLOT] = {store_map_slot, false},
-    [TASK_UNMAP_SLOT] = {store_unmap_slot, true},
-    [TASK_TAKE] = {store_take, false},
-    [TASK_WRITE_PART] = {store_write_part, true},
-    [TASK_VERIFY_PART] = {store_verify_part, true},
-    [TASK_MARK_COMMITTED] = {store_mark_committed, false},
-    [TASK_REMOVE_CHECKPOINT] = {store_remove_checkpoint, true},
-    [TASK_REMOVE_TEMP] = {store_remove_temp, true},
-    [TASK_REMOVE_WORK] = {store_remove_work, false},
-    [TASK_SURVEY_STORE] = {store_survey, false},
-    [TASK_SURVEY_JOB] = {store_survey_job, false},
-    [TASK_MEASURE_DISK] = {measure_disk, false},
+    [TASK_BIND] = {store_bind, LANE_QUICK},
+    [TASK_ADMIT_USER] = {store_admit_user, LANE_QUICK},
+    [TASK_MAP_SLOT] = {store_map_slot, LANE_QUICK},
+    [TASK_UNMAP_SLOT] = {store_unmap_slot, LANE_BULK},
+    [TASK_TAKE] = {store_take, LANE_QUICK},
+    [TASK_WRITE_PART] = {store_write_part, LANE_BULK},
+    [TASK_VERIFY_PART] = {store_verify_part, LANE_BULK},
+    [TASK_FETCH_PART] = {NULL, LANE_NETWORK},
+    [TASK_ARCHIVE_PART] = {store_archive_part, LANE_ARCHIVE},
+    [TASK_UNARCHIVE_PART] = {store_unarchive_part, LANE_ARCHIVE},
+    [TASK_WRITE_MARK] = {store_write_mark, LANE_QUICK},
+    [TASK_REMOVE_CHECKPOINT] = {store_remove_checkpoint, LANE_BULK},
+    [TASK_REMOVE_TEMP] = {store_remove_temp, LANE_BULK},
+    [TASK_REMOVE_WORK] = {store_remove_work, LANE_QUICK},
+    [TASK_SURVEY_STORE] = {store_survey, LANE_QUICK},
+    [TASK_SURVEY_JOB] = {store_survey_job, LANE_QUICK},
+    [TASK_TAKE_STOCK] = {store_take_stock, LANE_BULK},
+    [TASK_MEASURE_DISK] = {measure_disk, LANE_QUICK},
 };
+
+static bool perform(const struct store *store, struct task *task, struct error *error)
+{
+    store_operation *operation = operations[task->kind].perform;
+    /* Binding opens the archive itself, since it may have to make it one. */
+    if (!task->in_archive || task->kind == TASK_BIND)
+        return operation(store, task, error);
+    scoped_store archive;
+    return store_open_archive(store, &archive, error) && operation(&archive, task, error);
+}
 
 void store_perform(const struct store *store, struct task *task)
 {
-    if (operations[task->kind].perform(store, task, &task->error))
+    if (perform(store, task, &task->error))
         task->error.code = ERROR_NONE;
 }
 
-bool store_is_bulk_work(const struct task *task)
+enum lane store_lane(const struct task *task)
 {
-    return operations[task->kind].bulk;
+    return task->in_archive ? LANE_ARCHIVE : operations[task->kind].lane;
 }

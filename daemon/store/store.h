@@ -7,17 +7,29 @@ struct store {
     char *path; /* absolute, with no link in it */
     int fd, lock_fd;
     uint64_t node, inode;
-    bool serves_all_users;
+    uint64_t catalog; /* that it belonged to when it was opened, or 0 */
+    bool serves_all_users, is_archive;
+    const char *archive_path; /* or NULL */
 };
 
 /*
  * Creates the state directory if need be, locks it, and removes the temporary files of the last
  * daemon. Refuses one that is in use or of a newer format, and then changes nothing in it.
  */
-bool store_open(struct store *store, const char *path, struct error *error);
+bool store_open(struct store *store, const char *path, const char *archive_path,
+                struct error *error);
 void store_close(struct store *store);
 
-/* Blocks. Any number of threads may call it at once. */
+/* Blocks. Any number of threads may call it at once. Not for TASK_FETCH_PART. */
 void store_perform(const struct store *store, struct task *task);
-/* Whether the time that a task takes grows with the size of a checkpoint. */
-bool store_is_bulk_work(const struct task *task);
+
+/* Tasks of one lane never wait for those of another. */
+enum lane {
+    LANE_QUICK,
+    LANE_BULK, /* takes longer the larger the checkpoint is */
+    LANE_ARCHIVE,
+    LANE_NETWORK,
+    LANE_COUNT,
+};
+
+enum lane store_lane(const struct task *task);

@@ -8,17 +8,15 @@
 #include "daemon/store/internal.h"
 #include "proto/text.h"
 
-static struct layout_name user_name(uint32_t uid)
+uid_t store_owner(const struct store *store, uint32_t uid)
 {
-    struct layout_name name;
-    text_format(name.text, sizeof name.text, "%" PRIu32, uid);
-    return name;
+    return store->is_archive ? geteuid() : uid;
 }
 
 int store_open_area(const struct store *store, uint32_t uid, const char *area)
 {
     scoped_fd users = fs_open_dir(store->fd, LAYOUT_USERS);
-    scoped_fd user = fs_open_dir(users, user_name(uid).text);
+    scoped_fd user = fs_open_dir(users, layout_user(uid).text);
     return fs_open_dir(user, area);
 }
 
@@ -31,23 +29,26 @@ static bool make_area(int user, const char *area, mode_t mode, uid_t owner)
 bool store_admit_user(const struct store *store, struct task *task, struct error *error)
 {
     uint32_t uid = task->job.uid;
-    scoped_fd users = fs_open_dir(store->fd, LAYOUT_USERS);
-    scoped_fd user = fs_ensure_dir(users, user_name(uid).text, FS_PRIVATE_DIR);
-    if (user < 0 || !fs_give_to(user, uid) || !make_area(user, LAYOUT_WORK, FS_PRIVATE_DIR, uid) ||
-        !make_area(user, LAYOUT_TEMP, FS_PRIVATE_DIR, geteuid()) ||
-        !make_area(user, LAYOUT_JOBS, FS_PUBLIC_DIR, geteuid()) || fsync(user) < 0 ||
-        fsync(users) < 0)
+    uid_t owner = store_owner(store, uid);
+    scoped_fd users = fs_ensure_dir(store->fd, LAYOUT_USERS, FS_PASSAGE_DIR);
+    scoped_fd user = fs_ensure_dir(users, layout_user(uid).text, FS_PRIVATE_DIR);
+    bool made = user >= 0 && fs_give_to(user, owner) &&
+                (store->is_archive || (make_area(user, LAYOUT_WORK, FS_PRIVATE_DIR, owner) &&
+                                       make_area(user, LAYOUT_TEMP, FS_PRIVATE_DIR, geteuid()))) &&
+                make_area(user, LAYOUT_JOBS, FS_PUBLIC_DIR, geteuid());
+    if (!made || fsync(user) < 0 || fsync(users) < 0 || fsync(store->fd) < 0)
         return fail_errno(error, "cannot make the directories of uid %" PRIu32 " in %s", uid,
                           store->path);
     return true;
 }
 
-bool store_list_users(const struct store *store, struct numbers *uids, struct error *error)
+bool store_list_users(const struct store *store, const char *top, struct numbers *uids,
+                      struct error *error)
 {
-    scoped_fd users = fs_open_dir(store->fd, LAYOUT_USERS);
+    scoped_fd users = fs_open_dir(store->fd, top);
     scoped_names names = {0};
     if (!fs_list(users, SIZE_MAX, &names))
-        return fail_errno(error, "cannot list %s/" LAYOUT_USERS, store->path);
+        return errno == ENOENT || fail_errno(error, "cannot list %s/%s", store->path, top);
     for (size_t i = 0; i < names.count; i++) {
         uint64_t uid;
         if (text_to_number(names.items[i], UINT32_MAX, &uid))
@@ -93,7 +94,7 @@ bool store_remove_temp(const struct store *store, struct task *task, struct erro
 bool store_remove_litter(const struct store *store, struct error *error)
 {
     SCOPED(numbers_clear) struct numbers uids = {0};
-    bool removed = store_list_users(store, &uids, error);
+    bool removed = store_list_users(store, LAYOUT_USERS, &uids, error);
     for (size_t i = 0; i < uids.count; i++)
         removed &= remove_from_both(store, uids.items[i], "", error);
     return removed;

@@ -14,9 +14,7 @@
 #include "proto/protocol.h"
 
 enum {
-    CHUNK_BYTES = 8 * 1024 * 1024,
-    /* A job's directory is removed with its last checkpoint, perhaps just as we enter it. */
-    DIRECTORY_TRIES = 8,
+    CHUNK_BYTES = 8 * 1024 * 1024
 };
 
 struct writer {
@@ -32,10 +30,12 @@ static size_t chunk_at(uint64_t offset, uint64_t size)
     return size - offset < CHUNK_BYTES ? size - offset : CHUNK_BYTES;
 }
 
-static void add_entry(struct writer *writer, const char *path, uint64_t bytes, const checksum *sum)
+static void add_entry(struct writer *writer, const char *path, mode_t mode, uint64_t bytes,
+                      const checksum *sum)
 {
     Pb__Entry entry = MESSAGE(entry, .path = {strlen(path), (uint8_t *)path}, .directory = !sum,
-                              .bytes = bytes, .checksum = {sum ? sizeof *sum : 0, (uint8_t *)sum});
+                              .mode = mode & ACCESSPERMS, .bytes = bytes,
+                              .checksum = {sum ? sizeof *sum : 0, (uint8_t *)sum});
     array_append(writer->manifest.entries, writer->manifest.n_entries, message_copy(&entry));
     writer->bytes += bytes;
 }
@@ -46,7 +46,7 @@ static bool hash_entry(void *context, const struct walk_entry *entry, struct err
     struct writer *writer = context;
     if (S_ISDIR(entry->status.st_mode)) {
         if (*entry->path)
-            add_entry(writer, entry->path, 0, NULL);
+            add_entry(writer, entry->path, entry->status.st_mode, 0, NULL);
         return true;
     }
     uint64_t size = (uint64_t)entry->status.st_size;
@@ -56,28 +56,19 @@ static bool hash_entry(void *context, const struct walk_entry *entry, struct err
             !hasher_add_file(writer->hasher, entry->fd, offset, count))
             return fail_errno(error, "cannot store \"%s\"", entry->path);
     }
-    if (fchmod(entry->fd, (entry->status.st_mode & 0555) | S_IRUSR) < 0)
+    if (fchmod(entry->fd, read_only(entry->status.st_mode)) < 0)
         return fail_errno(error, "cannot make \"%s\" read-only", entry->path);
     checksum sum = hasher_finish(writer->hasher);
-    add_entry(writer, entry->path, size, &sum);
+    add_entry(writer, entry->path, entry->status.st_mode, size, &sum);
     return true;
 }
 
-/* Waits chunk by chunk, so that a slow disk can be told from a stuck one. */
 static bool sync_entry(void *context, const struct walk_entry *entry, struct error *error)
 {
     struct writer *writer = context;
-    bool synced = true;
-    for (off_t offset = 0;
-         synced && offset + CHUNK_BYTES < entry->status.st_size && S_ISREG(entry->status.st_mode);
-         offset += CHUNK_BYTES) {
-        synced = sync_file_range(entry->fd, offset, CHUNK_BYTES, SYNC_FILE_RANGE_WAIT_BEFORE) == 0;
-        writer->task->progress++;
-    }
-    if (!synced || fsync(entry->fd) < 0)
-        return fail_errno(error, "cannot sync \"%s\"", *entry->path ? entry->path : ".");
-    writer->task->progress++;
-    return true;
+    uint64_t size = S_ISREG(entry->status.st_mode) ? (uint64_t)entry->status.st_size : 0;
+    return fs_sync_stepwise(entry->fd, size, &writer->task->progress) ||
+           fail_errno(error, "cannot sync \"%s\"", *entry->path ? entry->path : ".");
 }
 
 /* Two walks, so that many small files share a few journal commits. */
@@ -120,7 +111,7 @@ static bool write_image(struct writer *writer, const char *part, struct error *e
     if (fsync(fd) < 0 || fsync(directory) < 0)
         return fail_errno(error, "cannot sync " SNAPSHOT_FILE);
     checksum sum = hasher_finish(writer->hasher);
-    add_entry(writer, SNAPSHOT_FILE, writer->task->part.bytes, &sum);
+    add_entry(writer, SNAPSHOT_FILE, S_IRUSR, writer->task->part.bytes, &sum);
     return true;
 }
 
@@ -141,9 +132,9 @@ static bool write_contents(const struct store *store, struct task *task, int dir
         .task = task,
         .hasher = &hasher,
         .directory = directory,
-        .manifest = MESSAGE(manifest, .format = RECORD_FORMAT, .uid = task->job.uid,
-                            .job = task->job.name, .part = task->part.number,
-                            .checkpoint = (Pb__Checkpoint *)task->part.checkpoint),
+        .manifest =
+            MESSAGE(manifest, .format = RECORD_FORMAT, .uid = task->job.uid, .job = task->job.name,
+                    .part = task->part.number, .commit = (Pb__CommitRecord *)task->part.commit),
     };
     struct layout_name part = layout_part(task->part.number);
     bool written = (task->part.image ? write_image(&writer, part.text, error)
@@ -156,30 +147,11 @@ static bool write_contents(const struct store *store, struct task *task, int dir
     return written;
 }
 
-static bool write_part(const struct store *store, struct task *task, struct error *error)
-{
-    struct layout_name name = layout_checkpoint(checkpoint_ref_of(task->part.checkpoint));
-    scoped_fd jobs = store_open_area(store, task->job.uid, LAYOUT_JOBS);
-    scoped_fd job = -1;
-    scoped_fd directory = -1;
-    for (int try = 0; try < DIRECTORY_TRIES && directory < 0 && (try == 0 || errno == ENOENT);
-         try++) {
-        scope_close(&job);
-        job = fs_ensure_dir(jobs, task->job.key.text, FS_PUBLIC_DIR);
-        directory = fs_ensure_dir(job, name.text, FS_PUBLIC_DIR);
-    }
-    if (directory < 0)
-        return fail_errno(error, "cannot make its directory");
-    if (!write_contents(store, task, directory, error))
-        return false;
-    if (fsync(directory) < 0 || fsync(job) < 0 || fsync(jobs) < 0)
-        return fail_errno(error, "cannot sync its directory");
-    return true;
-}
-
 bool store_write_part(const struct store *store, struct task *task, struct error *error)
 {
-    return write_part(store, task, error) ||
+    scoped_place place;
+    return (place_open(&place, store, task, error) &&
+            write_contents(store, task, place.directory, error) && place_sync(&place, error)) ||
            fail(error, error->code, "part %s in %s: %s", layout_part(task->part.number).text,
                 store->path, error->text);
 }

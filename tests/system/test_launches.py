@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sqlite3
 
 import pytest
 from harness import (
@@ -119,18 +118,6 @@ def test_a_silent_launch_is_superseded_and_can_then_change_nothing(node):
         with pytest.raises(epochd.Fenced):
             old.run(call)
     assert node.epochs() == [1, 2]
-
-
-def test_the_catalog_fences_even_a_coordinator_that_was_not_told(node):
-    job = node.join()
-    save(job, 1)
-    with sqlite3.connect(node.state / "catalog.db") as catalog:
-        catalog.execute("UPDATE entries SET revision = revision + 100")
-    with pytest.raises(epochd.Fenced):
-        save(job, 2)
-    with pytest.raises(epochd.Fenced):
-        job.delete_backup()
-    assert node.epochs() == [1]
 
 
 def test_a_survivor_of_the_last_launch_is_fenced(node):

@@ -1,4 +1,7 @@
-/* The contract of daemon/core/query.h. */
+/*
+ * The contract of daemon/core/query.h, for the catalog in the settings file $EPOCHD_TEST_CONFIG.
+ * It must have an identity. Each test keeps to keys of its own.
+ */
 #include "daemon/catalog/catalog.h"
 #include "proto/scope.h"
 #include "proto/text.h"
@@ -7,7 +10,11 @@
 #define scoped_query SCOPED(free_query) struct query *
 
 static uv_loop_t loop;
+static struct config config;
+static struct key key;
+static struct calls *calls;
 static struct catalog *catalog;
+static char prefix[32];
 
 static void free_query(struct query **query)
 {
@@ -24,12 +31,18 @@ static void open_catalog(void)
 {
     struct error error;
     ck_assert(uv_loop_init(&loop) == 0);
-    catalog = catalog_open_embedded(&loop, ".", answered, NULL, &error);
+    config_set_defaults(&config);
+    assert_succeeds(config_read_file(&config, getenv("EPOCHD_TEST_CONFIG"), &error));
+    assert_succeeds(!*config.key_file || key_read(config.key_file, &key, &error));
+    text_format(prefix, sizeof prefix, "test/%d/", getpid());
+    calls = calls_new(&loop, &key, (int64_t)config.failure_timeout_ms);
+    catalog = catalog_open(&loop, &config, calls, &error);
     assert_succeeds(catalog);
 }
 
 static void close_catalog(void)
 {
+    calls_free(calls);
     catalog->close(catalog);
     uv_run(&loop, UV_RUN_DEFAULT);
     ck_assert(uv_loop_close(&loop) == 0);
@@ -37,6 +50,7 @@ static void close_catalog(void)
 
 static struct query *submit(struct query *query)
 {
+    query->answered = answered;
     catalog->submit(catalog, query);
     ck_assert(!query->owner);
     return query;
@@ -49,23 +63,25 @@ static struct query *await(struct query *query)
     return query;
 }
 
-static struct query *new_query(enum query_kind kind, const char *key, int64_t revision)
+static struct query *new_query(enum query_kind kind, const char *name, int64_t revision)
 {
-    struct query *query = query_new(kind, memory_copy_text(key));
+    struct query *query = query_new(kind, 0, memory_format("%s%s", prefix, name));
     query->revision = revision;
     return query;
 }
 
-static void add_edit(struct query *swap, int kind, const char *key, const char *value)
+static void add_edit(struct query *swap, int kind, const char *name, const char *value)
 {
     struct blob blob = {(uint8_t *)memory_copy_text(value), strlen(value)};
-    query_add_edit(swap, (struct edit){.kind = kind, .key = memory_copy_text(key), .value = blob});
+    query_add_edit(
+        swap,
+        (struct edit){.kind = kind, .key = memory_format("%s%s", prefix, name), .value = blob});
 }
 
-static struct query *new_put(const char *key, int64_t revision, const char *value)
+static struct query *new_put(const char *name, int64_t revision, const char *value)
 {
-    struct query *swap = new_query(QUERY_SWAP, key, revision);
-    add_edit(swap, EDIT_PUT, key, value);
+    struct query *swap = new_query(QUERY_SWAP, name, revision);
+    add_edit(swap, EDIT_PUT, name, value);
     return swap;
 }
 
@@ -76,13 +92,13 @@ static int64_t apply(struct query *given)
     return swap->revision;
 }
 
-static void assert_lists(const char *prefix, const char *expected)
+static void assert_lists(const char *start, const char *expected)
 {
-    scoped_query list = await(submit(new_query(QUERY_LIST, prefix, 0)));
+    scoped_query list = await(submit(new_query(QUERY_LIST, start, 0)));
     char found[256] = "";
     for (const struct row *row = list->rows; row < list->rows + list->row_count; row++)
-        text_append(found, sizeof found, "%s=%.*s ", row->key, (int)row->value.size,
-                    (const char *)row->value.data);
+        text_append(found, sizeof found, "%s=%.*s ", row->key + strlen(prefix),
+                    (int)row->value.size, (const char *)row->value.data);
     ck_assert_msg(!list->error.code, "%s", list->error.text);
     ck_assert_str_eq(found, expected);
 }
@@ -153,5 +169,66 @@ TEST(a_watch_ends_with_a_change_or_with_its_time)
 
     revision = apply(new_put("job", revision, "2"));
     ck_assert_int_eq(query_found_revision(await(patient)), revision);
+    close_catalog();
+}
+
+TEST(an_interruption_ends_a_watch)
+{
+    open_catalog();
+    scoped_query watch = new_query(QUERY_WATCH, "job", REVISION_NONE);
+    watch->wait_ms = 3600000;
+    submit(watch);
+    apply(new_put("other", REVISION_NONE, "1"));
+    catalog->interrupt(catalog);
+    ck_assert_uint_eq(await(watch)->row_count, 0);
+    close_catalog();
+}
+
+TEST(a_long_list_of_any_bytes_comes_back_whole)
+{
+    enum {
+        SWAPS = 7,
+        ROWS = SWAPS * (QUERY_MAX_EDITS - 1),
+    };
+    uint8_t bytes[ROWS];
+    for (size_t i = 0; i < ROWS; i++)
+        bytes[i] = (uint8_t)i;
+    open_catalog();
+    int64_t revision = REVISION_NONE;
+    for (size_t row = 0; row < ROWS;) {
+        struct query *swap = new_put("job", revision, "1");
+        for (; swap->edit_count < QUERY_MAX_EDITS; row++)
+            query_add_edit(swap, (struct edit){EDIT_PUT,
+                                               memory_format("%srow/%04zu", prefix, row),
+                                               {memory_copy(bytes, row), row}});
+        revision = apply(swap);
+    }
+    scoped_query list = await(submit(new_query(QUERY_LIST, "row/", 0)));
+    ck_assert_uint_eq(list->row_count, ROWS);
+    for (size_t row = 0; row < ROWS; row++) {
+        ck_assert_uint_eq(list->rows[row].value.size, row);
+        ck_assert(memcmp(list->rows[row].value.data, bytes, row) == 0);
+    }
+    close_catalog();
+}
+
+TEST(a_query_for_another_catalog_is_refused)
+{
+    open_catalog();
+    scoped_query identity = await(submit(query_new(QUERY_GET, 0, memory_copy_text(IDENTITY_KEY))));
+    char digits[32] = "";
+    memcpy(digits, identity->rows[0].value.data, identity->rows[0].value.size);
+    struct query *own = new_put("job", REVISION_NONE, "1");
+    own->catalog = strtoull(digits, NULL, 10);
+    int64_t revision = apply(own);
+
+    for (enum query_kind kind = QUERY_GET; kind <= QUERY_SWAP; kind++) {
+        scoped_query foreign = new_put("job", revision, "2");
+        foreign->kind = kind;
+        foreign->catalog = 2;
+        ck_assert(strstr(await(submit(foreign))->error.text, "wiped or replaced"));
+        ck_assert(foreign->row_count == 0 && !foreign->in_doubt);
+    }
+    assert_lists("", "job=1 ");
     close_catalog();
 }

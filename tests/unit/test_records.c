@@ -84,7 +84,7 @@ TEST_EACH(retention_counts_only_good_checkpoints, COUNT_OF(prunings))
         commits[i].condition = found[i] == 'g' ? PB__CONDITION__GOOD : PB__CONDITION__DAMAGED;
         listed[i] = &commits[i];
     }
-    for (size_t i = retention_prune(&ledger, prunings[_i].keep, pruned, MOST); i-- > 0;)
+    for (size_t i = retention_prune(&ledger, prunings[_i].keep, false, pruned, MOST); i-- > 0;)
         found[pruned[i] - commits] = '.';
     ck_assert_str_eq(found, prunings[_i].after);
 }

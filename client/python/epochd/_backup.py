@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import SupportsFloat
 
 from . import _native
-from ._errors import Invalid, NoSpace
+from ._errors import Invalid, NoSpace, Unavailable
 from ._link import Link
 
 Metrics = Mapping[str, SupportsFloat]
@@ -92,7 +92,7 @@ class Backup:
         reason = _native.to_reason(f"{type(cause).__name__}: {cause}")
         error = _native.last_error(self._link.library.epochd_backup_abort(handle, errnum, reason))
         self._link.finish(0)
-        if isinstance(error, NoSpace) and isinstance(cause, OSError | RuntimeError):
+        if isinstance(error, NoSpace | Unavailable) and isinstance(cause, OSError | RuntimeError):
             raise error from cause
 
     def _open_handle(self) -> c_void_p:

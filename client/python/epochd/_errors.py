@@ -14,7 +14,7 @@ class Timeout(Error):
 
 
 class PeerLost(Error):
-    """Another rank died, left, or gave up a save."""
+    """Another rank died, left, gave up a save, or is out of reach."""
 
 
 class Fenced(Error):

@@ -6,6 +6,12 @@
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/roll.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/core/node/shelf.h"
+#include "proto/scope.h"
+
+enum {
+    DEFAULT_COPIES = 2
+};
 
 static const struct state_rule rules[] = {
     [ATTEMPT_FORMING] = {"attempt forming",
@@ -73,7 +79,9 @@ void attempt_advance(struct core *core, struct attempt *attempt)
 
     if (attempt->state == ATTEMPT_YIELDING)
         attempt_move(core, attempt, ATTEMPT_FENCED);
-    if (attempt->state == ATTEMPT_FAILED || attempt->gone == attempt->terms->world_size)
+    if (attempt->state == ATTEMPT_FAILED ||
+        attempt->gone + attempt->away == attempt->terms->world_size ||
+        (core->stopping && attempt->ranks[0].presence > PB__PRESENCE__STATE__SILENT))
         free_attempt(attempt);
 }
 
@@ -86,7 +94,20 @@ void attempt_send(struct core *core, const struct attempt *attempt, uint64_t nod
 void attempt_broadcast(struct core *core, const struct attempt *attempt, Pb__Peer *message)
 {
     for (size_t i = 0; i < attempt->member_count; i++)
-        attempt_send(core, attempt, attempt->members[i].node, message);
+        if (!attempt->members[i].lost)
+            attempt_send(core, attempt, attempt->members[i].node, message);
+}
+
+void attempt_announce(struct core *core, const struct attempt *attempt, struct nodes *others)
+{
+    for (size_t i = 0; i < attempt->member_count; i++)
+        nodes_add(others, attempt->members[i].node);
+    shelf_announce(core, &attempt->job, &attempt->ledger, others);
+}
+
+uint32_t attempt_copies(const struct attempt *attempt)
+{
+    return attempt->terms->copies ? attempt->terms->copies : DEFAULT_COPIES;
 }
 
 size_t attempt_member_index(const struct attempt *attempt, uint64_t node)
@@ -106,11 +127,6 @@ bool attempt_is_superseded(const struct attempt *attempt)
 {
     return attempt->state == ATTEMPT_YIELDING || attempt->state == ATTEMPT_FENCED;
 }
-
-#define STANDING(attempt)                                                                          \
-    MESSAGE(standing, .refusal = WIRE_ERROR(&(attempt)->refusal),                                  \
-            .shortage = WIRE_ERROR(&(attempt)->shortage),                                          \
-            .shortage_from = (attempt)->shortage_from)
 
 bool attempt_accepts_save(const struct attempt *attempt, const Pb__SaveKey *key,
                           struct error *error)
@@ -174,18 +190,24 @@ static void finish_recording(struct core *core, struct attempt *attempt, struct 
     attempt_advance(core, attempt);
 }
 
+static void reload(struct core *core, struct attempt *attempt);
+
 static void swapped(struct core *core, struct query *query)
 {
     struct attempt *attempt = query->owner;
-    if (!query->error.code) {
-        ledger_apply(&attempt->ledger, &attempt->job, query);
-        attempt->in_doubt = false;
-    } else if (query->in_doubt) {
-        attempt->in_doubt = attempt->needs_sweep = true;
-    } else if (query->error.code == ERROR_FENCED && attempt->in_doubt) {
-        /* It may be our own doubtful change that has arrived late. The next reload will tell. */
-        error_set(&query->error, ERROR_UNAVAILABLE, "the catalog changed under this attempt");
+    /* It may only have been a repair, or our own doubtful change arriving late. */
+    if (query->error.code == ERROR_FENCED) {
+        reload(core, attempt);
+        return;
     }
+    if (!query->error.code) {
+        SCOPED(nodes_clear) struct nodes former_holders = {0};
+        ledger_add_holders(&attempt->ledger, &former_holders);
+        ledger_apply(&attempt->ledger, &attempt->job, query);
+        attempt_announce(core, attempt, &former_holders);
+        attempt->in_doubt = false;
+    }
+    attempt->in_doubt |= query->in_doubt;
     finish_recording(core, attempt, &query->error, query->in_doubt);
 }
 
@@ -197,30 +219,44 @@ static void swap(struct core *core, struct attempt *attempt)
     emit_query(core, change_finish(&change), swapped, attempt);
 }
 
+/* This is the fence: an attempt goes on only from a record that is still its own. */
+static bool is_current(const struct attempt *attempt, const Pb__JobRecord *record)
+{
+    return record && record->attempt == attempt->number && !record->closed &&
+           record->launch == attempt->ledger.record->launch;
+}
+
 static void reloaded(struct core *core, struct query *query)
 {
     struct attempt *attempt = query->owner;
     struct ledger ledger = {0};
-    struct error error;
-    if (!ledger_load(&ledger, query, &error)) {
-        finish_recording(core, attempt, &error, false);
-    } else if (!ledger.record || ledger.record->attempt != attempt->number) {
-        ledger_clear(&ledger);
+    struct error error = {0};
+    if (ledger_load(&ledger, query, &error) && !is_current(attempt, ledger.record))
         error.code = ERROR_FENCED;
+    if (error.code) {
+        ledger_clear(&ledger);
         finish_recording(core, attempt, &error, false);
-    } else {
-        ledger_clear(&attempt->ledger);
-        attempt->ledger = ledger;
-        swap(core, attempt);
+        return;
     }
+    ledger_clear(&attempt->ledger);
+    attempt->ledger = ledger;
+    if (attempt->recorder->describe)
+        swap(core, attempt);
+    else
+        finish_recording(core, attempt, &error, false);
+}
+
+static void reload(struct core *core, struct attempt *attempt)
+{
+    emit_query(core, ledger_query(attempt->ledger.catalog, &attempt->job), reloaded, attempt);
 }
 
 void attempt_record(struct core *core, struct attempt *attempt, const struct recorder *recorder)
 {
     assert(!attempt->recorder);
     attempt->recorder = recorder;
-    if (attempt->in_doubt)
-        emit_query(core, ledger_query(&attempt->job), reloaded, attempt);
-    else
+    if (recorder->describe)
         swap(core, attempt);
+    else
+        reload(core, attempt);
 }

@@ -21,6 +21,7 @@ struct rank {
     Pb__Presence__State presence;
     uint32_t member, pid;
     int64_t timeout_ms;
+    int64_t away_since_ms;
     uint64_t next_save;
 };
 
@@ -28,6 +29,7 @@ struct rank {
 struct member {
     uint64_t node;
     char *name;
+    bool lost; /* its link; it is left out until one of its ranks comes back */
 };
 
 /* Who has arrived somewhere, among the ranks or the members, and how long the others may take. */
@@ -40,6 +42,7 @@ struct attempt;
 
 /* One change to the catalog: what it is, and what follows from it. */
 struct recorder {
+    /* Is called again if another change comes first. With NULL, the ledger is only read again. */
     void (*describe)(struct core *core, struct attempt *attempt, struct change *change);
     /* `in_doubt`: it failed, but may have taken effect. */
     void (*done)(struct core *core, struct attempt *attempt, const struct error *error,
@@ -61,7 +64,7 @@ struct attempt {
     struct member *members;
     size_t member_count;
     struct roll joined;
-    uint32_t gone;
+    uint32_t gone, away;
     struct error disagreement; /* dooms a forming attempt */
 
     struct error refusal, shortage; /* see Standing in peer.proto */
@@ -71,7 +74,8 @@ struct attempt {
 
     struct list saves, failed_saves;
     uint64_t next_save, last_id;
-    bool needs_sweep;
+    struct error lapse; /* for saves that a rank missed while it was away */
+    bool short_of_copies;
     struct call *call;
     uint64_t round;
     struct list rejections;
@@ -88,10 +92,19 @@ void attempt_advance(struct core *core, struct attempt *attempt);
 void attempt_send(struct core *core, const struct attempt *attempt, uint64_t node,
                   Pb__Peer *message);
 void attempt_broadcast(struct core *core, const struct attempt *attempt, Pb__Peer *message);
+/* Sends the job's mark to all members and holders, and to `others`, which it adds them to. */
+void attempt_announce(struct core *core, const struct attempt *attempt, struct nodes *others);
 /* Returns member_count for a node that is no member. */
 size_t attempt_member_index(const struct attempt *attempt, uint64_t node);
 bool attempt_has_rank(const struct attempt *attempt, uint32_t rank);
+uint32_t attempt_copies(const struct attempt *attempt);
 bool attempt_is_superseded(const struct attempt *attempt);
+
+/* An initializer. */
+#define STANDING(attempt)                                                                          \
+    MESSAGE(standing, .refusal = WIRE_ERROR(&(attempt)->refusal),                                  \
+            .shortage = WIRE_ERROR(&(attempt)->shortage),                                          \
+            .shortage_from = (attempt)->shortage_from)
 
 /* Why a save with this key cannot succeed. */
 bool attempt_accepts_save(const struct attempt *attempt, const Pb__SaveKey *key,

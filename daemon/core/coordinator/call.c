@@ -1,30 +1,35 @@
 /*
  * delete-backup is one swap, once all ranks have called it.
  *
- * restore tries checkpoints from the newest back. Each node verifies the parts that its ranks need.
- * Damage on any node moves all to the one before, and is recorded so that the damaged checkpoint no
- * longer counts as one of those kept. Any other trouble fails the call: falling back for a passing
- * fault would throw away training.
+ * restore tries checkpoints from the newest back. Each node verifies or fetches the parts that its
+ * ranks need. A part with no sound copy left moves all to the one before, and is recorded so that
+ * the damaged checkpoint no longer counts as one of those kept. Any other trouble fails the call:
+ * falling back for a passing fault would throw away training.
  */
 #include "daemon/core/coordinator/call.h"
 
 #include <inttypes.h>
 
+#include "daemon/core/coordinator/relay.h"
 #include "daemon/core/coordinator/roll.h"
+#include "daemon/core/copies.h"
 #include "proto/text.h"
 
 enum call_state {
     CALL_COLLECTING,
+    CALL_READING, /* copies may have moved, and the attempt may have been superseded */
     CALL_CHECKING,
     CALL_DECIDED, /* waits for its turn to change the catalog */
     CALL_RECORDING,
 };
 
 static const struct state_rule rules[] = {
-    [CALL_COLLECTING] = {"call collecting", STATE(CALL_CHECKING) | STATE(CALL_DECIDED)},
-    [CALL_CHECKING] = {"call checking", STATE(CALL_CHECKING) | STATE(CALL_DECIDED)},
+    [CALL_COLLECTING] = {"call collecting", STATE(CALL_READING) | STATE(CALL_DECIDED)},
+    [CALL_READING] = {"call reading", STATE(CALL_CHECKING) | STATE(CALL_COLLECTING)},
+    [CALL_CHECKING] = {"call checking",
+                       STATE(CALL_CHECKING) | STATE(CALL_DECIDED) | STATE(CALL_COLLECTING)},
     [CALL_DECIDED] = {"call decided", STATE(CALL_RECORDING)},
-    [CALL_RECORDING] = {"call recording", STATE(CALL_CHECKING)},
+    [CALL_RECORDING] = {"call recording", STATE(CALL_CHECKING) | STATE(CALL_COLLECTING)},
 };
 
 struct call {
@@ -38,6 +43,7 @@ struct call {
     bool names_shards;
     uint32_t highest_named;
     uint64_t candidate;
+    struct relay relay;
     struct error damage; /* of the candidate */
     char skipped[LIMIT_TEXT_BYTES];
 };
@@ -69,6 +75,7 @@ static void end(struct core *core, struct attempt *attempt, Pb__Outcome *outcome
     free(call->wanted);
     roll_clear(&call->ranks);
     roll_clear(&call->checkers);
+    relay_clear(&call->relay);
     free(call);
     attempt->call = NULL;
 }
@@ -123,13 +130,13 @@ static void note_skipped(struct call *call, const Pb__Checkpoint *checkpoint, co
 
 /* Shards of ranks that no longer exist are checked too, unless the ranks say which they need. */
 static void send_check(struct core *core, struct attempt *attempt, size_t member,
-                       Pb__CommitRecord *commit)
+                       Pb__CommitRecord *commit, uint64_t chief_source)
 {
     const struct call *call = attempt->call;
     uint64_t node = attempt->members[member].node;
     struct bitset seen = bitset_make(part_of_shard(commit->checkpoint->world_size));
     struct numbers parts = {0};
-    for (size_t i = 0; i < call->wanted[member].count; i++) {
+    for (size_t i = 0; member < call->member_count && i < call->wanted[member].count; i++) {
         uint32_t part = call->wanted[member].items[i];
         if (part < seen.capacity && bitset_add(&seen, part))
             numbers_add(&parts, part);
@@ -139,11 +146,22 @@ static void send_check(struct core *core, struct attempt *attempt, size_t member
         if (held->parts[i] >= part_of_shard(attempt->terms->world_size))
             numbers_add(&parts, held->parts[i]);
 
-    Pb__Check check = MESSAGE(check, .round = attempt->round, .commit = commit,
-                              .n_parts = parts.count, .parts = parts.items);
+    Pb__Check check =
+        MESSAGE(check, .round = attempt->round, .commit = commit, .n_parts = parts.count,
+                .parts = parts.items, .chief_source = chief_source);
     attempt_send(core, attempt, node, PEER(CHECK, check, &check));
     numbers_clear(&parts);
     bitset_clear(&seen);
+}
+
+static void send_checks(struct core *core, struct attempt *attempt)
+{
+    struct call *call = attempt->call;
+    Pb__CommitRecord *commit = ledger_find(&attempt->ledger, call->candidate);
+    size_t member;
+    uint64_t source;
+    while (commit && relay_next(&call->relay, &member, &source))
+        send_check(core, attempt, member, commit, source);
 }
 
 static Pb__CommitRecord *next_candidate(struct attempt *attempt)
@@ -170,9 +188,20 @@ static bool check_candidate(const struct call *call, const Pb__CommitRecord *com
     return checkpoint_has_shard(commit->checkpoint, call->highest_named, error);
 }
 
+static void collect_again(struct core *core, struct attempt *attempt)
+{
+    move(core, attempt, CALL_COLLECTING);
+    attempt->call->candidate = UINT64_MAX;
+    attempt->call->skipped[0] = '\0';
+}
+
 static void try_next_candidate(struct core *core, struct attempt *attempt)
 {
     struct call *call = attempt->call;
+    if (!bitset_is_full(&call->ranks.present)) {
+        collect_again(core, attempt);
+        return;
+    }
     Pb__CommitRecord *commit = next_candidate(attempt);
     struct error error;
     if (!check_candidate(call, commit, &error)) {
@@ -183,8 +212,8 @@ static void try_next_candidate(struct core *core, struct attempt *attempt)
     call->candidate = commit->checkpoint->id;
     roll_clear(&call->checkers);
     call->checkers = roll_of_members(core, attempt, &call->ranks);
-    for (size_t i = 0; i < attempt->member_count; i++)
-        send_check(core, attempt, i, commit);
+    relay_begin(&call->relay, core, attempt, commit);
+    send_checks(core, attempt);
 }
 
 /* Goes on from the verdict on the candidate. */
@@ -221,8 +250,11 @@ void call_checked(struct core *core, struct attempt *attempt, uint64_t sender,
         end_in_failure(core, attempt, &call->damage);
         return;
     }
-    if (!call->damage.code && !bitset_is_full(&call->checkers.present))
+    if (!call->damage.code && !bitset_is_full(&call->checkers.present)) {
+        relay_add_source(&call->relay, sender);
+        send_checks(core, attempt);
         return;
+    }
 
     /* Only a check of every part can clear a checkpoint's name. */
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, call->candidate);
@@ -274,10 +306,25 @@ static void deleted(struct core *core, struct attempt *attempt, const struct err
     end(core, attempt, &(Pb__Outcome)MESSAGE(outcome, .deleted = true));
 }
 
+static void ledger_read(struct core *core, struct attempt *attempt, const struct error *error,
+                        bool in_doubt)
+{
+    (void)in_doubt;
+    if (!attempt->call || attempt->call->state != CALL_READING)
+        return;
+    if (error->code)
+        end_in_failure(core, attempt, error);
+    else if (attempt->ledger.count == 0)
+        end(core, attempt, &(Pb__Outcome)PB__OUTCOME__INIT);
+    else
+        try_next_candidate(core, attempt);
+}
+
 void call_advance(struct core *core, struct attempt *attempt)
 {
     static const struct recorder verdict = {describe_verdict, verdict_recorded};
     static const struct recorder deletion = {describe_deletion, deleted};
+    static const struct recorder reading = {NULL, ledger_read};
     const struct call *call = attempt->call;
     /* Saves and rejections come first: the call must see their results. */
     if (!call || attempt->recorder || !list_is_empty(&attempt->saves))
@@ -289,10 +336,9 @@ void call_advance(struct core *core, struct attempt *attempt)
             end_in_failure(core, attempt, &call->veto);
         } else if (!restoring) {
             move(core, attempt, CALL_DECIDED);
-        } else if (attempt->ledger.count == 0) {
-            end(core, attempt, &(Pb__Outcome)PB__OUTCOME__INIT);
         } else {
-            try_next_candidate(core, attempt);
+            move(core, attempt, CALL_READING);
+            attempt_record(core, attempt, &reading);
         }
     }
     if (attempt->call && attempt->call->state == CALL_DECIDED) {
@@ -306,8 +352,6 @@ static struct call *begin_call(const struct attempt *attempt, Pb__Call__WhatCase
     struct call *call = memory_new(struct call);
     call->kind = kind;
     call->ranks = roll_make(attempt->terms->world_size);
-    call->member_count = attempt->member_count;
-    call->wanted = memory_zeroed(call->member_count, sizeof(struct numbers));
     call->candidate = UINT64_MAX;
     return call;
 }
@@ -315,6 +359,8 @@ static struct call *begin_call(const struct attempt *attempt, Pb__Call__WhatCase
 static void note_wanted(struct attempt *attempt, uint32_t rank, const Pb__Restore *restore)
 {
     struct call *call = attempt->call;
+    while (call->member_count < attempt->member_count)
+        array_append(call->wanted, call->member_count, (struct numbers){0});
     struct numbers *wanted = &call->wanted[attempt->ranks[rank].member];
     numbers_add(wanted, CHIEF_PART);
     if (!restore->names_shards)
@@ -362,15 +408,27 @@ void call_arrive(struct core *core, struct attempt *attempt, const Pb__Call *arr
         note_wanted(attempt, arrival->rank, arrival->restore);
 }
 
+void call_lose_member(struct core *core, struct attempt *attempt, size_t member)
+{
+    struct call *call = attempt->call;
+    if (!call)
+        return;
+    for (uint32_t rank = 0; rank < attempt->terms->world_size; rank++)
+        if (attempt->ranks[rank].member == member)
+            bitset_remove(&call->ranks.present, rank);
+    if (call->state == CALL_CHECKING && !bitset_is_full(&call->ranks.present))
+        collect_again(core, attempt);
+}
+
 static bool is_on_time(const struct core *core, const struct attempt *attempt, struct error *error)
 {
     const struct call *call = attempt->call;
     if (call->state == CALL_CHECKING)
         return roll_awaits_members(core, &call->checkers, attempt, "verify a checkpoint", error);
-    if (bitset_is_full(&call->ranks.present))
+    if (call->state != CALL_COLLECTING || bitset_is_full(&call->ranks.present))
         return true;
     /* A rank that is still waiting for its saves to reach the disk is not late. */
-    if (core->now.steady_ms - attempt->disk_moved_ms < call->ranks.timeout_ms)
+    if (!attempt->away && core->now.steady_ms - attempt->disk_moved_ms < call->ranks.timeout_ms)
         return true;
     return roll_awaits_ranks(
         core, &call->ranks, attempt,

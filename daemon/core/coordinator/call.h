@@ -8,5 +8,7 @@ void call_checked(struct core *core, struct attempt *attempt, uint64_t sender,
                   const Pb__Checked *checked);
 void call_advance(struct core *core, struct attempt *attempt);
 void call_tick(struct core *core, struct attempt *attempt);
+/* The member's ranks must arrive again, and whatever was being checked starts over. */
+void call_lose_member(struct core *core, struct attempt *attempt, size_t member);
 /* Ends the call under way, if there is one, unless the catalog is already being changed for it. */
 void call_fail(struct core *core, struct attempt *attempt, const struct error *error);

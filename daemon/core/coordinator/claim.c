@@ -9,6 +9,11 @@
 #include <inttypes.h>
 
 #include "daemon/core/coordinator/muster.h"
+#include "daemon/core/node/shelf.h"
+#include "proto/scope.h"
+
+/* Far more than the changes that any node can know of and a rebuild not. */
+#define SEQUENCE_LEAP (UINT64_C(1) << 32)
 
 struct claim {
     struct list in_core;
@@ -52,6 +57,11 @@ static void swapped(struct core *core, struct query *query)
                      claim->chief);
         free_claim(claim);
     } else {
+        SCOPED(nodes_clear) struct nodes concerned = {0};
+        nodes_add(&concerned, core->settings.node);
+        ledger_add_holders(&claim->ledger, &concerned);
+        ledger_apply(&claim->ledger, &claim->job, query);
+        shelf_announce(core, &claim->job, &claim->ledger, &concerned);
         emit_log(core, LOG_NOTICE, &claim->job, "an operator deleted the backup");
         answer_and_free(core, claim, NULL);
     }
@@ -61,14 +71,20 @@ static void swap(struct core *core, struct claim *claim)
 {
     struct change change;
     change_begin(&change, &claim->job, &claim->ledger);
+    /* From here on, the marks of a node that missed the rebuild must not outrank ours. */
+    if (claim->ledger.record && !claim->ledger.record->coordinator)
+        change.record.sequence += SEQUENCE_LEAP;
     change.record.attempt++;
+    change.record.closed = !claim->chief;
     change.record.coordinator = core->settings.node;
     change.record.coordinator_name = (char *)core->settings.node_name;
-    if (claim->chief) {
+    if (!claim->chief) {
+        change.record.launch = 0;
+        change_delete_backup(&change);
+    } else if (!claim->chief->join->resume) {
+        change.record.launch = core_new_id(core);
         change.record.world_size = claim->chief->join->world_size;
         change.record.started_ms = core->now.unix_ms;
-    } else {
-        change_delete_backup(&change);
     }
     emit_query(core, change_finish(&change), swapped, claim);
 }
@@ -89,13 +105,19 @@ static bool may_claim(const struct claim *claim, struct error *error)
     return ledger_exists(&claim->ledger, &claim->job, error);
 }
 
+static bool must_ask(const struct claim *claim)
+{
+    const Pb__JobRecord *record = claim->ledger.record;
+    return record && record->coordinator && !record->closed && record->attempt != claim->yielded;
+}
+
 static void ledger_read(struct core *core, struct query *query)
 {
     struct claim *claim = query->owner;
     struct error error;
     if (!ledger_load(&claim->ledger, query, &error) || !may_claim(claim, &error)) {
         answer_and_free(core, claim, &error);
-    } else if (claim->ledger.record && claim->ledger.record->attempt != claim->yielded) {
+    } else if (must_ask(claim)) {
         claim->asking = true;
         claim->heard_ms = claim->asked_ms = core->now.steady_ms;
         ask_to_yield(core, claim);
@@ -106,7 +128,7 @@ static void ledger_read(struct core *core, struct query *query)
 
 static void read_ledger(struct core *core, struct claim *claim)
 {
-    emit_query(core, ledger_query(&claim->job), ledger_read, claim);
+    emit_query(core, ledger_query(core->catalog, &claim->job), ledger_read, claim);
 }
 
 void claim_begin(struct core *core, const struct job *job, uint64_t session,
@@ -151,7 +173,7 @@ static void tick(struct core *core, struct claim *claim)
 {
     const Pb__JobRecord *record = claim->ledger.record;
     int64_t now_ms = core->now.steady_ms;
-    if (now_ms - claim->heard_ms >= CORE_SILENCE_MS) {
+    if (now_ms - claim->heard_ms >= core->settings.failure_timeout_ms) {
         take_over(core, claim);
     } else if (claim->chief && now_ms - claim->asked_ms >= claim->chief->join->timeout_ms) {
         struct error error;
@@ -163,6 +185,21 @@ static void tick(struct core *core, struct claim *claim)
     } else {
         ask_to_yield(core, claim);
     }
+}
+
+bool claim_is_under_way(const struct core *core, const struct job *job)
+{
+    list_each (struct claim, claim, &core->claims, in_core)
+        if (job_equal(&claim->job, job))
+            return true;
+    return false;
+}
+
+void claims_lose_node(struct core *core, uint64_t node)
+{
+    list_each (struct claim, claim, &core->claims, in_core)
+        if (claim->asking && claim->ledger.record->coordinator == node)
+            take_over(core, claim);
 }
 
 void claims_tick(struct core *core)

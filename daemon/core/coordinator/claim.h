@@ -1,4 +1,5 @@
-/* Becoming a job's one writer, for a new launch or for an operator's delete-backup. */
+/* Becoming a job's one writer, for a new launch, one that resumes, or for an operator's
+ * delete-backup. */
 #pragma once
 
 #include "daemon/core/state.h"
@@ -7,4 +8,6 @@
 void claim_begin(struct core *core, const struct job *job, uint64_t session,
                  const Pb__Enlist *chief);
 void claim_answered(struct core *core, uint64_t attempt, const Pb__YieldAnswer *answer);
+bool claim_is_under_way(const struct core *core, const struct job *job);
+void claims_lose_node(struct core *core, uint64_t node);
 void claims_tick(struct core *core);

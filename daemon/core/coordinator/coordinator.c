@@ -1,8 +1,10 @@
 #include "daemon/core/coordinator/coordinator.h"
 
+#include "daemon/core/cluster/errand.h"
 #include "daemon/core/coordinator/call.h"
 #include "daemon/core/coordinator/claim.h"
 #include "daemon/core/coordinator/muster.h"
+#include "daemon/core/coordinator/presence.h"
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/save.h"
 
@@ -11,7 +13,7 @@ static void deliver(struct core *core, struct attempt *attempt, uint64_t sender,
 {
     switch (message->body_case) {
     case PB__PEER__BODY_PRESENCE:
-        muster_set_presence(core, attempt, message->presence);
+        presence_set(core, attempt, message->presence);
         break;
     case PB__PEER__BODY_OFFER:
         saves_offer(core, attempt, sender, message->offer);
@@ -36,16 +38,47 @@ static void deliver(struct core *core, struct attempt *attempt, uint64_t sender,
     attempt_advance(core, attempt);
 }
 
+static struct attempt *find_launch(struct core *core, const struct job *job, uint64_t launch)
+{
+    list_each (struct attempt, attempt, &core->attempts, in_core)
+        if (attempt->ledger.record->launch == launch && job_equal(&attempt->job, job))
+            return attempt;
+    return NULL;
+}
+
+static void enlist(struct core *core, struct attempt *attempt, uint64_t sender,
+                   const struct job *job, const Pb__Enlist *enlist)
+{
+    const Pb__Join *join = enlist->join;
+    if (join->resume)
+        attempt = find_launch(core, job, join->resume->launch);
+    if (join->rank == 0 && !(join->resume && attempt))
+        claim_begin(core, job, enlist->session, enlist);
+    else
+        muster_enlist(core, attempt, sender, job, enlist);
+}
+
+static void report_census(struct core *core, const struct attempt *attempt, struct asker asker)
+{
+    Pb__Report report = PB__REPORT__INIT;
+    if (attempt) {
+        report.has_workers = report.has_forming = true;
+        report.workers = (uint32_t)attempt->joined.present.count - attempt->gone - attempt->away;
+        report.forming = attempt->state == ATTEMPT_FORMING;
+    }
+    errand_report(core, asker, &report);
+}
+
 bool coordinator_receive(struct core *core, uint64_t sender, const struct job *job,
                          const Pb__Peer *message)
 {
     struct attempt *attempt = attempt_find(core, job, message->attempt);
     switch (message->body_case) {
     case PB__PEER__BODY_ENLIST:
-        if (message->enlist->join->rank == 0)
-            claim_begin(core, job, message->enlist->session, message->enlist);
-        else
-            muster_enlist(core, attempt, sender, job, message->enlist);
+        enlist(core, attempt, sender, job, message->enlist);
+        return true;
+    case PB__PEER__BODY_CENSUS:
+        report_census(core, attempt, (struct asker){sender, message->errand});
         return true;
     case PB__PEER__BODY_PURGE:
         claim_begin(core, job, message->purge->session, NULL);
@@ -78,6 +111,10 @@ void coordinator_tick(struct core *core)
         if (attempt->moved)
             attempt_broadcast(core, attempt, PEER(PROGRESS, progress, EMPTY_MESSAGE));
         attempt->moved = false;
+        /* The catalog was rebuilt, and no attempt outlives that. */
+        if (attempt->ledger.catalog != core->catalog && attempt->state == ATTEMPT_RUNNING &&
+            !attempt->recorder)
+            attempt_supersede(core, attempt, ATTEMPT_FENCED);
         muster_tick(core, attempt);
         saves_tick(core, attempt);
         call_tick(core, attempt);
@@ -85,14 +122,19 @@ void coordinator_tick(struct core *core)
     }
 }
 
-uint32_t coordinator_count_workers(struct core *core, const struct job *job, uint64_t attempt)
+void coordinator_lose_node(struct core *core, uint64_t node, int64_t silent_ms)
 {
-    const struct attempt *found = attempt_find(core, job, attempt);
-    return found ? (uint32_t)found->joined.present.count - found->gone : 0;
+    claims_lose_node(core, node);
+    list_each (struct attempt, attempt, &core->attempts, in_core) {
+        presence_lose_node(core, attempt, node, core->now.steady_ms - silent_ms);
+        attempt_advance(core, attempt);
+    }
 }
 
-bool coordinator_is_forming(struct core *core, const struct job *job, uint64_t attempt)
+bool coordinator_is_active(struct core *core, const struct job *job)
 {
-    const struct attempt *found = attempt_find(core, job, attempt);
-    return found && found->state == ATTEMPT_FORMING;
+    list_each (struct attempt, attempt, &core->attempts, in_core)
+        if (job_equal(&attempt->job, job))
+            return true;
+    return claim_is_under_way(core, job);
 }

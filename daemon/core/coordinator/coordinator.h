@@ -7,6 +7,7 @@
 bool coordinator_receive(struct core *core, uint64_t sender, const struct job *job,
                          const Pb__Peer *message);
 void coordinator_tick(struct core *core);
+void coordinator_lose_node(struct core *core, uint64_t node, int64_t silent_ms);
 
-uint32_t coordinator_count_workers(struct core *core, const struct job *job, uint64_t attempt);
-bool coordinator_is_forming(struct core *core, const struct job *job, uint64_t attempt);
+/* Whether this node has, or is starting, an attempt of the job. */
+bool coordinator_is_active(struct core *core, const struct job *job);

@@ -3,18 +3,16 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/core/coordinator/call.h"
+#include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/roll.h"
-#include "daemon/core/coordinator/save.h"
+#include "proto/scope.h"
 
 enum {
     /* A doomed attempt stays this long after each arrival, so that late ranks hear why. */
-    DISAGREEMENT_LINGER_MS = 2000,
-    /* Each part is kept by the node that it was handed to, and by no other. */
-    COPIES_MADE = 1,
+    DISAGREEMENT_LINGER_MS = 2000
 };
 
-static void fail_to_start(struct core *core, struct attempt *attempt, const struct error *error)
+void muster_fail(struct core *core, struct attempt *attempt, const struct error *error)
 {
     emit_log(core, LOG_WARNING, &attempt->job, "attempt %" PRIu64 " did not start: %s",
              attempt->number, error->text);
@@ -23,24 +21,36 @@ static void fail_to_start(struct core *core, struct attempt *attempt, const stru
     attempt_move(core, attempt, ATTEMPT_FAILED);
 }
 
-static void start(struct core *core, struct attempt *attempt)
+static void run(struct core *core, struct attempt *attempt, bool must_restore)
 {
-    const struct ledger *ledger = &attempt->ledger;
     attempt_move(core, attempt, ATTEMPT_RUNNING);
-    emit_log(core, LOG_INFO, &attempt->job, "attempt %" PRIu64 " started, world size %" PRIu32,
-             attempt->number, attempt->terms->world_size);
-    if (ledger->count) {
+    emit_log(core, LOG_INFO, &attempt->job, "attempt %" PRIu64 " %s, world size %" PRIu32,
+             attempt->number, attempt->terms->resume ? "continues the last" : "started",
+             attempt->terms->world_size);
+    /* Whatever earlier attempts left unfinished can no longer be committed. */
+    SCOPED(nodes_clear) struct nodes told = {0};
+    attempt_announce(core, attempt, &told);
+    if (must_restore) {
         struct error unrestored;
         error_set(&unrestored, ERROR_INVALID,
                   "this job has a backup that was not restored; restore it before saving, or join "
                   "with fresh=True to start over");
         attempt_refuse_saves(core, attempt, &unrestored);
     }
+}
+
+static void start(struct core *core, struct attempt *attempt)
+{
+    const struct ledger *ledger = &attempt->ledger;
+    Pb__Resume resume =
+        MESSAGE(resume, .launch = ledger->record->launch, .must_restore = ledger->count > 0);
+    run(core, attempt, resume.must_restore);
 
     const Pb__CommitRecord *newest = ledger_newest_good(ledger);
-    Pb__Started started = MESSAGE(started, .finished = ledger->record->finished,
+    Pb__Started started = MESSAGE(started, .finished = ledger->record->finished, .resume = &resume,
                                   .newest = newest ? newest->checkpoint->position : NULL);
-    if (attempt->terms->copies == 0)
+    attempt->short_of_copies = roster_count_takers(core) < attempt_copies(attempt);
+    if (attempt->short_of_copies)
         started.warning = "no second node is up, so checkpoints have one copy and go with this "
                           "node's disk; join with copies=1 to accept that";
     attempt_broadcast(core, attempt, PEER(STARTED, started, &started));
@@ -59,7 +69,7 @@ static void cleared(struct core *core, struct attempt *attempt, const struct err
 {
     (void)in_doubt;
     if (error->code)
-        fail_to_start(core, attempt, error);
+        muster_fail(core, attempt, error);
     else
         start(core, attempt);
 }
@@ -68,8 +78,14 @@ static void cleared(struct core *core, struct attempt *attempt, const struct err
 static void all_joined(struct core *core, struct attempt *attempt)
 {
     static const struct recorder clearing = {describe_clearing, cleared};
+    size_t nodes = roster_count_takers(core);
+    if (!attempt->disagreement.code && attempt->terms->copies > nodes)
+        error_set(&attempt->disagreement, ERROR_UNAVAILABLE,
+                  "%" PRIu32 " copies need as many nodes, and the number up is %zu; see `epochctl "
+                  "nodes`, or ask for fewer",
+                  attempt->terms->copies, nodes);
     if (attempt->disagreement.code) {
-        fail_to_start(core, attempt, &attempt->disagreement);
+        muster_fail(core, attempt, &attempt->disagreement);
     } else if (attempt->terms->fresh) {
         attempt_move(core, attempt, ATTEMPT_CLEARING);
         attempt_record(core, attempt, &clearing);
@@ -95,10 +111,6 @@ static bool agrees_with_chief(const Pb__Join *chief, const Pb__Join *join, struc
                     "rank %" PRIu32
                     " and the chief disagree on fresh; all ranks must give the same",
                     join->rank);
-    if (join->copies > COPIES_MADE)
-        return fail(error, ERROR_UNAVAILABLE,
-                    "%" PRIu32 " copies need as many nodes, and only one is up; ask for one copy",
-                    join->copies);
     return true;
 }
 
@@ -108,7 +120,8 @@ static void admit(struct core *core, struct attempt *attempt, uint64_t node,
     size_t member = attempt_member_index(attempt, node);
     if (member == attempt->member_count)
         array_append(attempt->members, attempt->member_count,
-                     ((struct member){node, memory_copy_text(enlist->node_name)}));
+                     ((struct member){node, memory_copy_text(enlist->node_name), false}));
+    attempt->members[member].lost = false;
 
     uint32_t rank = enlist->join->rank;
     attempt->ranks[rank] = (struct rank){.presence = PB__PRESENCE__STATE__HEARD,
@@ -119,7 +132,7 @@ static void admit(struct core *core, struct attempt *attempt, uint64_t node,
     attempt->moved = true;
 
     Pb__Answer answer = MESSAGE(answer, .session = enlist->session, .has_admitted_rank = true,
-                                .admitted_rank = rank);
+                                .admitted_rank = rank, .has_round = true, .round = attempt->round);
     attempt_send(core, attempt, node, PEER(ANSWER, answer, &answer));
 }
 
@@ -137,10 +150,29 @@ static bool consider(struct core *core, struct attempt *attempt, uint64_t node,
     return true;
 }
 
+/* The others are away until they come back, and no save can do without them. */
+static void continue_launch(struct core *core, struct attempt *attempt, const Pb__Enlist *chief)
+{
+    admit(core, attempt, core->settings.node, chief);
+    for (uint32_t rank = 1; rank < attempt->terms->world_size; rank++) {
+        attempt->ranks[rank] = (struct rank){.presence = PB__PRESENCE__STATE__AWAY,
+                                             .away_since_ms = core->now.steady_ms};
+        bitset_add(&attempt->joined.present, rank);
+        attempt->away++;
+    }
+    const Pb__Resume *resume = chief->join->resume;
+    const Pb__CommitRecord *restored = ledger_find(&attempt->ledger, resume->restored_id);
+    run(core, attempt,
+        resume->must_restore || (restored && restored->condition == PB__CONDITION__REJECTED));
+}
+
 void muster_begin(struct core *core, struct attempt *attempt, const Pb__Enlist *chief)
 {
     struct error error;
-    consider(core, attempt, core->settings.node, chief, &error);
+    if (chief->join->resume)
+        continue_launch(core, attempt, chief);
+    else
+        consider(core, attempt, core->settings.node, chief, &error);
     attempt_advance(core, attempt);
 }
 
@@ -178,11 +210,37 @@ static bool has_room_for(const struct attempt *attempt, const Pb__Join *join)
            strcmp(join->launch_id, attempt->terms->launch_id) == 0;
 }
 
+/* With no error, a rank that is refused may be admitted later, when it is known to be away. */
+static bool readmit(struct core *core, struct attempt *attempt, uint64_t node,
+                    const Pb__Enlist *enlist, struct error *error)
+{
+    uint32_t rank = enlist->join->rank;
+    if (attempt_is_superseded(attempt)) {
+        attempt_set_fenced_error(attempt, error);
+        return false;
+    }
+    if (!attempt_has_rank(attempt, rank) ||
+        attempt->ranks[rank].presence > PB__PRESENCE__STATE__AWAY)
+        return fail(
+            error, ERROR_FENCED,
+            "this worker lost its connection, and was taken for dead; launch the job again");
+    if (attempt->ranks[rank].presence != PB__PRESENCE__STATE__AWAY)
+        return false;
+    attempt->away--;
+    admit(core, attempt, node, enlist);
+    Pb__Standing standing = STANDING(attempt);
+    attempt_send(core, attempt, node, PEER(STANDING, standing, &standing));
+    return true;
+}
+
 void muster_enlist(struct core *core, struct attempt *attempt, uint64_t sender,
                    const struct job *job, const Pb__Enlist *enlist)
 {
     struct error error = {0};
-    if (has_room_for(attempt, enlist->join)) {
+    if (enlist->join->resume) {
+        if (attempt && readmit(core, attempt, sender, enlist, &error))
+            return;
+    } else if (has_room_for(attempt, enlist->join)) {
         if (consider(core, attempt, sender, enlist, &error)) {
             attempt_advance(core, attempt);
             return;
@@ -200,7 +258,7 @@ static void give_way(struct core *core, struct attempt *attempt)
     if (attempt->state == ATTEMPT_FORMING) {
         struct error fenced;
         attempt_set_fenced_error(attempt, &fenced);
-        fail_to_start(core, attempt, &fenced);
+        muster_fail(core, attempt, &fenced);
     } else if (attempt->state == ATTEMPT_RUNNING) {
         attempt_supersede(core, attempt, ATTEMPT_YIELDING);
     }
@@ -223,57 +281,6 @@ void muster_yield(struct core *core, struct attempt *attempt, uint64_t sender,
     emit_to_peer(core, sender, job, message->attempt, PEER(YIELD_ANSWER, yield_answer, &answer));
 }
 
-static void describe_departure(const struct attempt *attempt, uint32_t rank, struct error *error)
-{
-    struct rank_text who = rank_describe(attempt, rank);
-    switch (attempt->ranks[rank].presence) {
-    case PB__PRESENCE__STATE__LEFT:
-        error_set(error, ERROR_PEER_LOST, "%s has left the job; all ranks must make the same calls",
-                  who.text);
-        break;
-    case PB__PRESENCE__STATE__DISMISSED:
-        error_set(error, ERROR_UNAVAILABLE, "the epochd of %s is stopping", who.text);
-        break;
-    default:
-        error_set(error, ERROR_PEER_LOST, "%s has died; launch the job again to resume", who.text);
-        break;
-    }
-}
-
-static void depart(struct core *core, struct attempt *attempt, uint32_t rank)
-{
-    struct error error;
-    describe_departure(attempt, rank, &error);
-    attempt->gone++;
-    if (attempt->ranks[rank].presence == PB__PRESENCE__STATE__DIED)
-        emit_log(core, LOG_WARNING, &attempt->job, "%s has died",
-                 rank_describe(attempt, rank).text);
-    if (attempt->state == ATTEMPT_FORMING) {
-        fail_to_start(core, attempt, attempt->disagreement.code ? &attempt->disagreement : &error);
-        return;
-    }
-
-    /* What it handed over before it went can still be committed. */
-    uint64_t first_missed = attempt->ranks[rank].next_save;
-    if (!attempt->shortage.code || first_missed < attempt->shortage_from) {
-        attempt->shortage = error;
-        attempt->shortage_from = first_missed;
-        attempt_publish_standing(core, attempt);
-        saves_fail_refused(core, attempt);
-    }
-    call_fail(core, attempt, &error);
-}
-
-void muster_set_presence(struct core *core, struct attempt *attempt, const Pb__Presence *presence)
-{
-    if (!attempt_has_rank(attempt, presence->rank) ||
-        attempt->ranks[presence->rank].presence > PB__PRESENCE__STATE__SILENT)
-        return;
-    attempt->ranks[presence->rank].presence = presence->state;
-    if (presence->state > PB__PRESENCE__STATE__SILENT)
-        depart(core, attempt, presence->rank);
-}
-
 void muster_tick(struct core *core, struct attempt *attempt)
 {
     if (attempt->state != ATTEMPT_FORMING)
@@ -283,7 +290,7 @@ void muster_tick(struct core *core, struct attempt *attempt)
                                      "join; check the launcher and the world size", &error);
     bool lingered = core->now.steady_ms - attempt->joined.since_ms >= DISAGREEMENT_LINGER_MS;
     if (attempt->disagreement.code && (lingered || !waiting))
-        fail_to_start(core, attempt, &attempt->disagreement);
+        muster_fail(core, attempt, &attempt->disagreement);
     else if (!waiting)
-        fail_to_start(core, attempt, &error);
+        muster_fail(core, attempt, &error);
 }

@@ -1,4 +1,5 @@
-/* Who belongs to an attempt: joining it, leaving it, and keeping a second launch out of it. */
+/* Who belongs to an attempt: joining it, coming back to it, and keeping a second launch out of it.
+ */
 #pragma once
 
 #include "daemon/core/coordinator/attempt.h"
@@ -12,5 +13,6 @@ void muster_enlist(struct core *core, struct attempt *attempt, uint64_t sender,
 void muster_yield(struct core *core, struct attempt *attempt, uint64_t sender,
                   const struct job *job, const Pb__Peer *message);
 
-void muster_set_presence(struct core *core, struct attempt *attempt, const Pb__Presence *presence);
+/* Ends an attempt that is still forming. */
+void muster_fail(struct core *core, struct attempt *attempt, const struct error *error);
 void muster_tick(struct core *core, struct attempt *attempt);

@@ -33,6 +33,9 @@ struct roll roll_of_members(struct core *core, const struct attempt *attempt,
     struct roll roll = roll_make(attempt->member_count);
     roll.since_ms = core->now.steady_ms;
     roll.timeout_ms = ranks->timeout_ms;
+    for (size_t i = 0; i < attempt->member_count; i++)
+        if (attempt->members[i].lost)
+            bitset_add(&roll.present, i);
     return roll;
 }
 
@@ -51,7 +54,7 @@ struct rank_text rank_describe(const struct attempt *attempt, uint32_t rank)
     const struct rank *known = &attempt->ranks[rank];
     struct rank_text out;
     text_format(out.text, sizeof out.text, "rank %" PRIu32, rank);
-    if (known->presence != PB__PRESENCE__STATE__ABSENT)
+    if (known->pid)
         text_append(out.text, sizeof out.text, " (pid %" PRIu32 " on node %s%s)", known->pid,
                     attempt->members[known->member].name,
                     known->presence == PB__PRESENCE__STATE__SILENT ? ", silent" : "");
@@ -82,11 +85,35 @@ static bool time_out(const struct roll *roll, const struct attempt *attempt,
                 names, task);
 }
 
+void rank_describe_absence(const struct attempt *attempt, uint32_t rank, struct error *error)
+{
+    error_set(error, ERROR_PEER_LOST,
+              "%s is out of reach; if its node is dead, launch the job again",
+              rank_describe(attempt, rank).text);
+}
+
+/* A rank whose daemon restarts has the failure time-out in which to come back. */
+static bool may_come_back(const struct core *core, const struct roll *roll,
+                          const struct attempt *attempt, struct error *error)
+{
+    int64_t grace_ms = core->stopping ? 0 : core->settings.failure_timeout_ms;
+    for (uint32_t i = 0; attempt->away && i < roll->present.capacity; i++) {
+        const struct rank *rank = &attempt->ranks[i];
+        if (rank->presence == PB__PRESENCE__STATE__AWAY && !bitset_has(&roll->present, i) &&
+            core->now.steady_ms - rank->away_since_ms >= grace_ms) {
+            rank_describe_absence(attempt, i, error);
+            return false;
+        }
+    }
+    return true;
+}
+
 bool roll_awaits_ranks(const struct core *core, const struct roll *roll,
                        const struct attempt *attempt, const char *task, struct error *error)
 {
-    return core->now.steady_ms - roll->since_ms < roll->timeout_ms ||
-           time_out(roll, attempt, rank_describe, task, error);
+    return may_come_back(core, roll, attempt, error) &&
+           (core->now.steady_ms - roll->since_ms < roll->timeout_ms ||
+            time_out(roll, attempt, rank_describe, task, error));
 }
 
 bool roll_awaits_members(const struct core *core, const struct roll *roll,

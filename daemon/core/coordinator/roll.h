@@ -9,14 +9,14 @@ void roll_clear(struct roll *roll);
 /* The wait starts again, and is bounded by the least patient of those that have arrived. */
 bool roll_add_rank(struct core *core, struct roll *roll, const struct attempt *attempt,
                    uint32_t rank);
-/* A roll of members, which have as long to answer as `ranks` would wait. */
+/* Of members, which have as long to answer as `ranks` would wait. Lost ones are not awaited. */
 struct roll roll_of_members(struct core *core, const struct attempt *attempt,
                             const struct roll *ranks);
 /* False for a node that is no member, or has answered already. */
 bool roll_add_member(struct core *core, struct roll *roll, const struct attempt *attempt,
                      uint64_t node);
 
-/* These give Timeout once the wait is over. `task` completes "waited 5 s for rank 1 to ...". */
+/* These fail once the wait is over. `task` completes "waited 5 s for rank 1 to ...". */
 bool roll_awaits_ranks(const struct core *core, const struct roll *roll,
                        const struct attempt *attempt, const char *task, struct error *error);
 bool roll_awaits_members(const struct core *core, const struct roll *roll,
@@ -28,3 +28,4 @@ struct rank_text {
 
 /* "rank 1 (pid 4711 on node a)". */
 struct rank_text rank_describe(const struct attempt *attempt, uint32_t rank);
+void rank_describe_absence(const struct attempt *attempt, uint32_t rank, struct error *error);

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 
 #include "daemon/core/coordinator/roll.h"
+#include "daemon/core/copies.h"
 #include "daemon/core/retention.h"
 #include "proto/protocol.h"
 
@@ -40,12 +41,12 @@ struct save {
     bool all_snapshots;
     struct roll ranks, voters;
 
+    struct bitset parts;
+
     Pb__Checkpoint checkpoint; /* borrows from the chief's offer */
-    uint64_t bytes;
-    Pb__Holding **holdings;
-    size_t holding_count;
-    Pb__Pruned **pruned;
-    size_t pruned_count;
+    Pb__CommitRecord commit;   /* owns only its holdings */
+    struct copies copies;
+    struct error shortfall;
 };
 
 /* For ranks that arrive after a save has failed. */
@@ -63,12 +64,9 @@ static void move(struct core *core, struct attempt *attempt, struct save *save,
 
 static void free_save(struct save *save)
 {
-    for (size_t i = 0; i < save->holding_count; i++)
-        message_free(save->holdings[i]);
-    for (size_t i = 0; i < save->pruned_count; i++)
-        message_free(save->pruned[i]);
-    free(save->holdings);
-    free(save->pruned);
+    messages_free(save->commit.holdings, save->commit.n_holdings);
+    copies_clear(&save->copies);
+    bitset_clear(&save->parts);
     roll_clear(&save->ranks);
     roll_clear(&save->voters);
     message_free(save->first);
@@ -131,6 +129,42 @@ void saves_fail_refused(struct core *core, struct attempt *attempt)
     }
 }
 
+static bool has_offer_of(const struct attempt *attempt, const struct save *save, size_t member)
+{
+    for (uint32_t rank = 0; rank < attempt->terms->world_size; rank++)
+        if (attempt->ranks[rank].member == member && bitset_has(&save->ranks.present, rank))
+            return true;
+    return false;
+}
+
+/* A member that is only stopping still writes the saves that are whole. */
+void saves_fail_of_member(struct core *core, struct attempt *attempt, size_t member,
+                          const struct error *error)
+{
+    enum save_state last = attempt->members[member].lost ? SAVE_WRITING : SAVE_COLLECTING;
+    list_each (struct save, save, &attempt->saves, link)
+        if (save->state <= last && has_offer_of(attempt, save, member) &&
+            !bitset_has(&save->voters.present, member))
+            fail_save(core, attempt, save, error, false);
+}
+
+void saves_skip_to(struct core *core, struct attempt *attempt, uint32_t rank, uint64_t number)
+{
+    struct error missed;
+    error_set(&missed, ERROR_PEER_LOST, "%s missed it while a daemon was out of reach",
+              rank_describe(attempt, rank).text);
+    attempt->ranks[rank].next_save = number;
+    if (number > attempt->next_save) {
+        attempt->next_save = number;
+        attempt->lapse = missed;
+    }
+    list_each (struct save, save, &attempt->saves, link) {
+        const Pb__SaveKey *key = save->first->key;
+        if (!key->alone && key->number < number && !bitset_has(&save->ranks.present, rank))
+            fail_save(core, attempt, save, &missed, false);
+    }
+}
+
 void saves_fail_all(struct core *core, struct attempt *attempt, const struct error *error)
 {
     list_each (struct save, save, &attempt->saves, link)
@@ -143,6 +177,9 @@ static void answer_latecomer(struct core *core, struct attempt *attempt, uint64_
     struct error error;
     error_set(&error, ERROR_TIMEOUT, "the other ranks gave up the save at %s long ago",
               position_describe(offer->position).text);
+    if (attempt->lapse.code)
+        error_set(&error, attempt->lapse.code, "the save at %s failed: %s",
+                  position_describe(offer->position).text, attempt->lapse.text);
     list_each (struct failed_save, failed, &attempt->failed_saves, link)
         if (failed->number == offer->key->number)
             error = failed->error;
@@ -166,6 +203,8 @@ static struct save *open_save(struct attempt *attempt, const Pb__Offer *offer)
     save->first = message_copy(offer);
     save->all_snapshots = true;
     save->ranks = roll_make(attempt->terms->world_size);
+    save->parts = bitset_make(part_of_shard(attempt->terms->world_size));
+    bitset_add(&save->parts, CHIEF_PART);
     list_append(&attempt->saves, &save->link);
     return save;
 }
@@ -208,6 +247,8 @@ void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
         return;
     }
     save->all_snapshots &= offer->snapshot;
+    if (offer->has_shard)
+        bitset_add(&save->parts, part_of_shard(offer->rank));
     if (offer->rank == 0) {
         save->chief = message_copy(offer);
         list_remove(&save->link);
@@ -235,12 +276,17 @@ static void begin_writing(struct core *core, struct attempt *attempt, struct sav
         .position = chief->position, .n_metrics = chief->n_metrics, .metrics = chief->metrics,
         .world_size = attempt->terms->world_size, .created_ms = core->now.unix_ms,
         .fingerprint = attempt->terms->fingerprint);
+    save->commit = (Pb__CommitRecord)MESSAGE(
+        commit_record, .format = RECORD_FORMAT, .checkpoint = &save->checkpoint, .reason = "",
+        .parts = {(save->parts.capacity + 7) / 8, save->parts.bits},
+        .copies = attempt_copies(attempt));
     save->voters = roll_of_members(core, attempt, &save->ranks);
 
-    Pb__Write write = MESSAGE(write, .key = chief->key, .checkpoint = &save->checkpoint,
-                              .chief_files = chief->chief_files);
+    Pb__Write write =
+        MESSAGE(write, .key = chief->key, .commit = &save->commit,
+                .chief_files = chief->chief_files, .strict = attempt->terms->copies != 0);
     for (size_t i = 0; i < attempt->member_count; i++) {
-        if (i == 0 || !chief->key->alone)
+        if (i == 0 || (!chief->key->alone && !attempt->members[i].lost))
             attempt_send(core, attempt, attempt->members[i].node, PEER(WRITE, write, &write));
         else
             bitset_add(&save->voters.present, i);
@@ -260,37 +306,36 @@ void saves_vote(struct core *core, struct attempt *attempt, uint64_t sender, con
         return;
     }
 
-    Pb__Holding holding =
-        MESSAGE(holding, .node = sender, .n_parts = vote->n_parts, .parts = vote->parts,
-                .node_name = attempt->members[attempt_member_index(attempt, sender)].name);
-    if (vote->n_parts)
-        array_append(save->holdings, save->holding_count, message_copy(&holding));
-    save->bytes += vote->bytes;
-    if (bitset_is_full(&save->voters.present))
+    if (vote->shortfall)
+        message_to_error(vote->shortfall, &save->shortfall);
+    copies_add_holdings(&save->copies, vote->holdings, vote->n_holdings);
+    save->commit.bytes += vote->bytes;
+    if (!bitset_is_full(&save->voters.present))
+        return;
+    copies_put_in(&save->copies, &save->commit);
+    /* Whatever has gone wrong on the way, nothing is committed with a part that nobody holds. */
+    if (commit_fewest_copies(&save->commit) > 0) {
         move(core, attempt, save, SAVE_WRITTEN);
+        return;
+    }
+    error_set(&error, ERROR_UNAVAILABLE, "a part that was handed over is gone");
+    fail_save(core, attempt, save, &error, false);
 }
 
 static void describe_commit(struct core *core, struct attempt *attempt, struct change *change)
 {
     (void)core;
     struct save *save = first_in_order(attempt);
-    Pb__CommitRecord commit =
-        MESSAGE(commit_record, .format = RECORD_FORMAT, .checkpoint = &save->checkpoint,
-                .bytes = save->bytes, .reason = "", .n_holdings = save->holding_count,
-                .holdings = save->holdings);
-    change_put(change, &commit);
+    change_put(change, &save->commit);
     change->record.last_id = save->checkpoint.id;
     change->record.fingerprint = save->checkpoint.fingerprint;
     change->record.finished = false;
 
     Pb__CommitRecord *old[MAX_PRUNED];
-    size_t count = retention_prune(&attempt->ledger, attempt->terms->keep, old, MAX_PRUNED);
-    for (size_t i = 0; i < count; i++) {
-        const Pb__Checkpoint *checkpoint = old[i]->checkpoint;
-        Pb__Pruned pruned = MESSAGE(pruned, .id = checkpoint->id, .attempt = checkpoint->attempt);
-        array_append(save->pruned, save->pruned_count, message_copy(&pruned));
-        change_delete(change, old[i]);
-    }
+    size_t count = retention_prune(&attempt->ledger, attempt->terms->keep,
+                                   save->shortfall.code != ERROR_NONE, old, MAX_PRUNED);
+    for (size_t i = 0; i < count; i++)
+        change_prune(change, old[i]);
 }
 
 static void committed(struct core *core, struct attempt *attempt, const struct error *error,
@@ -304,11 +349,17 @@ static void committed(struct core *core, struct attempt *attempt, const struct e
     const Pb__Checkpoint *checkpoint = &save->checkpoint;
     emit_log(core, LOG_INFO, &attempt->job,
              "committed checkpoint %" PRIu64 " at %s, %" PRIu64 " bytes", checkpoint->id,
-             position_describe(checkpoint->position).text, save->bytes);
+             position_describe(checkpoint->position).text, save->commit.bytes);
     Pb__Commit commit = MESSAGE(commit, .id = checkpoint->id, .position = checkpoint->position);
-    Pb__Settle message = MESSAGE(settle, .commit = &commit, .n_pruned = save->pruned_count,
-                                 .pruned = save->pruned, .sweep = attempt->needs_sweep);
-    attempt->needs_sweep = false;
+    Pb__Settle message = MESSAGE(settle, .commit = &commit);
+    if (save->shortfall.code && !attempt->short_of_copies) {
+        error_set(&save->shortfall, save->shortfall.code,
+                  "checkpoints have one copy for now, and the last with two is kept: %s",
+                  save->shortfall.text);
+        message.warning = save->shortfall.text;
+        emit_log(core, LOG_WARNING, &attempt->job, "%s", message.warning);
+    }
+    attempt->short_of_copies = save->shortfall.code != ERROR_NONE;
     settle(core, attempt, save, &message);
 }
 

@@ -1,5 +1,6 @@
 /*
- * On Write, each part is stored by a task of its own, and the node votes when all have finished.
+ * On Write, each part is stored by a task of its own. Other nodes then fetch their copies, and the
+ * node votes.
  * On Settle, the node tidies up and only then tells its workers, so that a worker whose wait() has
  * returned finds no temp directory, no pruned checkpoint and no space taken by a failed one.
  */
@@ -9,8 +10,10 @@
 #include <string.h>
 
 #include "daemon/core/checksum.h"
+#include "daemon/core/cluster/spread.h"
 #include "daemon/core/node/hold.h"
-#include "daemon/core/node/sweep.h"
+#include "daemon/core/node/shelf.h"
+#include "proto/scope.h"
 
 struct batch {
     struct list in_crew;
@@ -18,9 +21,11 @@ struct batch {
     Pb__SaveKey key;
     struct offer *offers;
     size_t offer_count;
-    unsigned writes, chores; /* tasks in flight */
+    unsigned writes, chores; /* in flight; the making of copies counts as a write */
 
-    Pb__Checkpoint *checkpoint; /* from Write on */
+    Pb__CommitRecord *commit; /* from Write on */
+    bool strict, voted;
+    struct nodes copiers;
     struct numbers parts;
     uint64_t bytes;
     struct error write_error;
@@ -60,7 +65,8 @@ static void free_batch(struct core *core, struct batch *batch)
     crew_unref(core, batch->crew);
     free(batch->offers);
     numbers_clear(&batch->parts);
-    message_free(batch->checkpoint);
+    nodes_clear(&batch->copiers);
+    message_free(batch->commit);
     message_free(batch->settle);
     free(batch);
 }
@@ -113,17 +119,50 @@ static void free_slots(struct batch *batch)
     }
 }
 
-static void vote(struct core *core, struct batch *batch)
+static void vote(struct core *core, struct batch *batch, const struct copies *copies,
+                 const struct error *shortfall)
 {
     free_slots(batch);
     if (batch->write_error.code)
         error_set(&batch->write_error, batch->write_error.code, "on node %s, %s",
                   core->settings.node_name, batch->write_error.text);
-    numbers_sort(&batch->parts);
-    Pb__Vote vote = MESSAGE(vote, .id = batch->checkpoint->id, .bytes = batch->bytes,
-                            .n_parts = batch->parts.count, .parts = batch->parts.items,
-                            .failure = WIRE_ERROR(&batch->write_error));
+    Pb__CommitRecord placed;
+    copies_put_in(copies, &placed);
+    Pb__Vote vote =
+        MESSAGE(vote, .id = batch->commit->checkpoint->id, .bytes = batch->bytes,
+                .n_holdings = placed.n_holdings, .holdings = placed.holdings,
+                .failure = WIRE_ERROR(&batch->write_error), .shortfall = WIRE_ERROR(shortfall));
     crew_send(core, batch->crew, PEER(VOTE, vote, &vote));
+    batch->voted = !vote.failure;
+    messages_free(placed.holdings, placed.n_holdings);
+}
+
+static void copies_made(struct core *core, void *owner, const struct spread_result *result)
+{
+    struct batch *batch = owner;
+    for (size_t i = 0; i < result->asked.count; i++)
+        nodes_add(&batch->copiers, result->asked.items[i]);
+    if (batch->strict)
+        batch->write_error = result->shortfall;
+    SCOPED(copies_clear)
+    struct copies copies = spread_drop_spares(core, &result->copies, batch->commit->copies);
+    vote(core, batch, &copies, &result->shortfall);
+    batch->writes--;
+    advance(core, batch);
+}
+
+static void make_copies(struct core *core, struct batch *batch)
+{
+    free_slots(batch);
+    numbers_sort(&batch->parts);
+    Pb__Holding own = MESSAGE(holding, .node = core->settings.node, .n_parts = batch->parts.count,
+                              .parts = batch->parts.items);
+    Pb__CommitRecord so_far = *batch->commit;
+    so_far.holdings = &(Pb__Holding *){&own};
+    so_far.n_holdings = 1;
+    batch->writes++;
+    spread_begin(core, &batch->crew->job, &so_far, &batch->parts, &batch->crew->moved, copies_made,
+                 batch);
 }
 
 static void part_written(struct core *core, struct task *task)
@@ -132,8 +171,14 @@ static void part_written(struct core *core, struct task *task)
     if (task->error.code && !batch->write_error.code)
         batch->write_error = task->error;
     batch->bytes += task->part.bytes;
-    if (--batch->writes == 0)
-        vote(core, batch);
+    if (--batch->writes > 0)
+        return;
+    if (!batch->write_error.code && !batch->settle) {
+        make_copies(core, batch);
+        return;
+    }
+    if (!batch->settle)
+        vote(core, batch, &(struct copies){0}, NULL);
     advance(core, batch);
 }
 
@@ -144,7 +189,7 @@ static void write_part(struct core *core, struct batch *batch, uint32_t number,
         return;
     struct task *task = emit_task(core, TASK_WRITE_PART, &batch->crew->job, part_written, batch);
     task->moved = &batch->crew->moved;
-    task->part.checkpoint = batch->checkpoint;
+    task->part.commit = batch->commit;
     task->part.number = number;
     task->part.taken = source->taken;
     task->part.image = source->image;
@@ -176,9 +221,10 @@ static void warn_of_stray_file(struct core *core, const struct offer *offer,
 void batch_write(struct core *core, struct crew *crew, const Pb__Write *write)
 {
     struct batch *batch = open_batch(crew, write->key);
-    if (batch->checkpoint)
+    if (batch->commit)
         return;
-    batch->checkpoint = message_copy(write->checkpoint);
+    batch->commit = message_copy(write->commit);
+    batch->strict = write->strict;
     if (batch->offer_count == 0)
         error_set(&batch->write_error, ERROR_UNAVAILABLE, "what was handed over is gone");
 
@@ -190,13 +236,26 @@ void batch_write(struct core *core, struct crew *crew, const Pb__Write *write)
             warn_of_stray_file(core, offer, write->chief_files);
     }
     if (batch->writes == 0)
-        vote(core, batch);
+        vote(core, batch, &(struct copies){0}, NULL);
 }
 
-static void remove_checkpoint(struct core *core, struct batch *batch, struct checkpoint_ref ref)
+static void discard(struct core *core, struct batch *batch)
 {
+    Pb__Checkpoint *checkpoint = batch->commit->checkpoint;
+    struct checkpoint_ref ref = checkpoint_ref_of(checkpoint);
     if (!hold_defers_removal(core, &batch->crew->job, ref))
         start_chore(core, batch, TASK_REMOVE_CHECKPOINT)->ref = ref;
+    for (size_t i = 0; i < batch->copiers.count; i++)
+        emit_to_peer(core, batch->copiers.items[i], &batch->crew->job, 0,
+                     PEER(DISCARD, discard, checkpoint));
+}
+
+static void pruned(struct core *core, void *owner, const struct error *patrol_error)
+{
+    (void)patrol_error;
+    struct batch *batch = owner;
+    batch->chores--;
+    advance(core, batch);
 }
 
 static void tidy(struct core *core, struct batch *batch)
@@ -204,22 +263,14 @@ static void tidy(struct core *core, struct batch *batch)
     const Pb__Settle *settle = batch->settle;
     batch->tidied = true;
     free_slots(batch);
-
-    if (batch->parts.count && settle->commit)
-        start_chore(core, batch, TASK_MARK_COMMITTED)->ref = checkpoint_ref_of(batch->checkpoint);
-    else if (batch->parts.count && !settle->in_doubt)
-        remove_checkpoint(core, batch, checkpoint_ref_of(batch->checkpoint));
-
-    for (size_t i = 0; i < batch->offer_count && !settle->commit; i++) {
+    if (settle->commit)
+        return;
+    if (batch->parts.count && !settle->in_doubt)
+        discard(core, batch);
+    for (size_t i = 0; i < batch->offer_count; i++) {
         remove_source(core, batch, &batch->offers[i].main);
         remove_source(core, batch, &batch->offers[i].shard);
     }
-    for (size_t i = 0; i < settle->n_pruned; i++)
-        remove_checkpoint(
-            core, batch,
-            (struct checkpoint_ref){settle->pruned[i]->id, settle->pruned[i]->attempt});
-    if (settle->sweep)
-        sweep_job(core, &batch->crew->job, NULL, NULL);
 }
 
 static void tell_workers(struct core *core, struct batch *batch)
@@ -230,6 +281,8 @@ static void tell_workers(struct core *core, struct batch *batch)
         Pb__Settled settled =
             MESSAGE(settled, .has_ticket = true, .ticket = offer->ticket,
                     .commit = batch->settle->commit, .failure = batch->settle->failure);
+        if (batch->settle->warning && offer->session->rank == 0)
+            session_warn(core, offer->session, batch->settle->warning);
         session_send(core, offer->session, REPLY(SETTLED, settled, &settled));
         offer->session->unsettled--;
     }
@@ -244,7 +297,8 @@ static void advance(struct core *core, struct batch *batch)
 
     bool idle = batch->writes == 0 && batch->chores == 0;
     /* A time-out may mean that the disk is stuck, and then tidying would be too. */
-    bool urgent = batch->settle->failure && batch->settle->failure->code == ERROR_TIMEOUT;
+    const Pb__Error *failure = batch->settle->failure;
+    bool urgent = failure && failure->code == ERROR_TIMEOUT;
     if (!batch->told && (idle || urgent))
         tell_workers(core, batch);
     if (idle)
@@ -265,5 +319,25 @@ void batch_settle(struct core *core, struct crew *crew, const Pb__Settle *settle
         tell_onlookers(core, crew, settle->commit);
     struct batch *batch = open_batch(crew, settle->key);
     batch->settle = message_copy(settle);
-    advance(core, batch);
+    /* The mark that came just before is being acted on. */
+    if (settle->commit) {
+        batch->chores++;
+        shelf_await(core, &crew->job, pruned, batch);
+    } else {
+        advance(core, batch);
+    }
+}
+
+void batches_abandon(struct core *core, struct crew *crew, const struct error *why)
+{
+    list_each (struct batch, batch, &crew->batches, in_crew) {
+        if (batch->settle)
+            continue;
+        struct error error;
+        error_set(&error, why->code, "a save %s: %s",
+                  batch->voted ? "could not be confirmed" : "failed", why->text);
+        batch->settle = message_copy(&(Pb__Settle)MESSAGE(
+            settle, .key = &batch->key, .failure = WIRE_ERROR(&error), .in_doubt = batch->voted));
+        advance(core, batch);
+    }
 }

@@ -24,5 +24,7 @@ void batch_add(struct core *core, struct session *session, const Pb__SaveKey *ke
                const struct offer *offer);
 void batch_write(struct core *core, struct crew *crew, const Pb__Write *write);
 void batch_settle(struct core *core, struct crew *crew, const Pb__Settle *settle);
+/* Fails the saves that the coordinator can no longer settle. */
+void batches_abandon(struct core *core, struct crew *crew, const struct error *why);
 
 uint32_t batch_hash_file_name(const char *path);

@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "daemon/core/ledger.h"
+#include "daemon/core/copies.h"
 #include "daemon/core/node/hold.h"
-#include "daemon/core/node/sweep.h"
+#include "daemon/core/node/shelf.h"
 #include "proto/scope.h"
 
 void collective_call(struct core *core, struct session *session)
@@ -18,6 +18,8 @@ void collective_call(struct core *core, struct session *session)
         call.delete_backup = session->request->delete_backup;
     }
     session->in_call = true;
+    session->call_attempt = session->crew->attempt;
+    session->call_round = call.round;
     crew_send(core, session->crew, PEER(CALL, call, &call));
 }
 
@@ -38,6 +40,7 @@ void collective_check(struct core *core, struct crew *crew, const Pb__Check *che
 {
     crew->round = check->round;
     crew_set_candidate(core, crew, hold_new(core, &crew->job, check->commit));
+    crew->candidate->chief_source = check->chief_source;
     hold_verify(core, crew->candidate, check->parts, check->n_parts, &crew->moved, checked,
                 crew_ref(crew));
 }
@@ -47,7 +50,7 @@ static Pb__Shard locate_shard(const struct core *core, const struct hold *hold, 
 {
     uint32_t part = part_of_shard(rank);
     return (Pb__Shard)MESSAGE(shard, .path = hold_part_path(core, hold, part),
-                              .empty = !commit_holder(hold->commit, part));
+                              .empty = !commit_has_part(hold->commit, part));
 }
 
 static void reply_restored(struct core *core, struct session *session, struct hold *hold)
@@ -56,6 +59,8 @@ static void reply_restored(struct core *core, struct session *session, struct ho
     Pb__Shard shard = PB__SHARD__INIT;
     if (hold) {
         holds_add(core, session, hold);
+        if (hold->mended)
+            session_warn(core, session, hold->mended);
         restored.checkpoint = hold->commit->checkpoint;
         restored.path = hold_part_path(core, hold, CHIEF_PART);
     }
@@ -68,13 +73,21 @@ static void reply_restored(struct core *core, struct session *session, struct ho
     free(shard.path);
 }
 
-static void backup_removed(struct core *core, void *owner)
+static void backup_removed(struct core *core, void *session, const struct error *patrol_error)
 {
-    struct crew *crew = owner;
-    list_each (struct session, session, &crew->sessions, in_crew)
-        if (session_is_serving(session, PB__REQUEST__BODY_DELETE_BACKUP) && !session->in_call)
-            session_finish(core, session, NULL);
-    crew_unref(core, crew);
+    (void)patrol_error;
+    session_finish(core, session, NULL);
+    session_unref(core, session);
+}
+
+/* The worker keeps the same count, for a daemon that has restarted and lost ours. */
+static void bring_in_step(struct core *core, struct session *session, const Pb__Outcome *outcome)
+{
+    Pb__Resume *resume = session->terms->resume;
+    session->next_save = outcome->next_save;
+    resume->must_restore = false;
+    resume->restored_id = outcome->restored ? session->crew->candidate->commit->checkpoint->id : 0;
+    session_send(core, session, REPLY(NEXT_SAVE, next_save, outcome->next_save));
 }
 
 static void end_call(struct core *core, struct session *session, const Pb__Outcome *outcome)
@@ -85,11 +98,14 @@ static void end_call(struct core *core, struct session *session, const Pb__Outco
         session_finish_with(core, session, outcome->failure);
         return;
     }
-    session->next_save = outcome->next_save;
-    if (outcome->deleted)
+    bring_in_step(core, session, outcome);
+    if (outcome->deleted) {
         holds_release_all(core, session);
-    else
+        shelf_patrol(core, &session->job);
+        shelf_await(core, &session->job, backup_removed, session_ref(session));
+    } else {
         reply_restored(core, session, outcome->restored ? session->crew->candidate : NULL);
+    }
 }
 
 void collective_outcome(struct core *core, struct crew *crew, const Pb__Outcome *outcome)
@@ -101,8 +117,6 @@ void collective_outcome(struct core *core, struct crew *crew, const Pb__Outcome 
         session->in_call = false;
     }
     crew_set_candidate(core, crew, NULL);
-    if (outcome->deleted)
-        sweep_job(core, &crew->job, backup_removed, crew_ref(crew));
 }
 
 static void shard_verified(struct core *core, void *owner, struct hold *hold,

@@ -1,12 +1,15 @@
 #include "daemon/core/node/crew.h"
 
+#include "daemon/core/cluster/roster.h"
+#include "daemon/core/node/batch.h"
 #include "daemon/core/node/hold.h"
 
 struct crew *crew_open(struct core *core, const struct job *job, uint64_t attempt,
                        uint64_t coordinator)
 {
     list_each (struct crew, crew, &core->crews, in_core)
-        if (crew->attempt == attempt && job_equal(&crew->job, job))
+        if (!crew->lost && crew->attempt == attempt && crew->coordinator == coordinator &&
+            job_equal(&crew->job, job))
             return crew_ref(crew);
 
     struct crew *crew = memory_new(struct crew);
@@ -37,7 +40,8 @@ void crew_unref(struct core *core, struct crew *crew)
 
 void crew_send(struct core *core, struct crew *crew, Pb__Peer *message)
 {
-    emit_to_peer(core, crew->coordinator, &crew->job, crew->attempt, message);
+    if (!crew->lost)
+        emit_to_peer(core, crew->coordinator, &crew->job, crew->attempt, message);
 }
 
 void crew_set_candidate(struct core *core, struct crew *crew, struct hold *hold)
@@ -56,6 +60,36 @@ void crew_set_standing(struct crew *crew, const Pb__Standing *standing)
 const Pb__Error *crew_refusal(const struct crew *crew, const Pb__SaveKey *key)
 {
     return crew->standing ? standing_refusal(crew->standing, key) : NULL;
+}
+
+void crew_describe_loss(const struct core *core, uint64_t coordinator, struct error *error)
+{
+    error_set(error, ERROR_PEER_LOST, "node %s, where the chief runs, is out of reach",
+              roster_name(core, coordinator));
+}
+
+static void set_adrift(struct core *core, struct session *session, const struct error *why,
+                       int64_t since_ms)
+{
+    struct crew *crew = session->crew;
+    list_remove(&session->in_crew);
+    session->crew = NULL;
+    crew_unref(core, crew);
+    session->search = (struct search){.lapse = *why, .since_ms = since_ms};
+    session->waiting |= session->in_call || session_is_serving(session, PB__REQUEST__BODY_REJECT);
+    if (session->state == SESSION_ADMITTED)
+        session_end(core, session, why);
+}
+
+void crew_lose_coordinator(struct core *core, struct crew *crew, int64_t silent_ms)
+{
+    struct error why;
+    crew_describe_loss(core, crew->coordinator, &why);
+    crew_ref(crew)->lost = true;
+    batches_abandon(core, crew, &why);
+    list_each (struct session, session, &crew->sessions, in_crew)
+        set_adrift(core, session, &why, core->now.steady_ms - silent_ms);
+    crew_unref(core, crew);
 }
 
 void crew_show_progress(struct core *core, struct crew *crew)

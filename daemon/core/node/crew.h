@@ -10,6 +10,7 @@ struct crew {
     uint64_t attempt;
     uint64_t coordinator;
     struct list sessions, batches;
+    bool lost;  /* its link to the coordinator; those that come back form a new crew */
     bool moved; /* disk work has progressed since the last tick */
 
     Pb__Standing *standing;
@@ -28,6 +29,10 @@ void crew_set_candidate(struct core *core, struct crew *crew, struct hold *hold)
 void crew_set_standing(struct crew *crew, const Pb__Standing *standing);
 /* Why the coordinator would refuse this save, or NULL. */
 const Pb__Error *crew_refusal(const struct crew *crew, const Pb__SaveKey *key);
+
+/* Sets its workers adrift, and fails their saves. */
+void crew_lose_coordinator(struct core *core, struct crew *crew, int64_t silent_ms);
+void crew_describe_loss(const struct core *core, uint64_t coordinator, struct error *error);
 
 void crew_show_progress(struct core *core, struct crew *crew);
 void crew_tick(struct core *core, struct crew *crew);

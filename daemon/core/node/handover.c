@@ -20,15 +20,17 @@ static Pb__SaveKey next_key(const struct session *session)
 }
 
 static void tell_coordinator(struct core *core, struct session *session, Pb__FileNames *chief_files,
-                             const struct error *failure)
+                             bool has_shard, const struct error *failure)
 {
     const Pb__HandOver *save = session->request->hand_over;
     Pb__SaveKey key = next_key(session);
-    Pb__Offer offer = MESSAGE(offer, .rank = session->rank, .key = &key, .position = save->position,
-                              .n_metrics = session->rank == 0 ? save->n_metrics : 0,
-                              .metrics = save->metrics, .snapshot = save->snapshot,
-                              .chief_files = chief_files, .failure = WIRE_ERROR(failure));
-    crew_send(core, session->crew, PEER(OFFER, offer, &offer));
+    Pb__Offer offer =
+        MESSAGE(offer, .rank = session->rank, .key = &key, .position = save->position,
+                .n_metrics = session->rank == 0 ? save->n_metrics : 0, .metrics = save->metrics,
+                .snapshot = save->snapshot, .chief_files = chief_files, .has_shard = has_shard,
+                .failure = WIRE_ERROR(failure));
+    if (session->crew)
+        crew_send(core, session->crew, PEER(OFFER, offer, &offer));
     ++*(key.alone ? &session->next_lone_save : &session->next_save);
     session_handed_over(core, session);
 }
@@ -53,15 +55,16 @@ static void refuse(struct core *core, struct session *session, const struct erro
     *refusal = (struct refusal){.session = session_ref(session), .error = *error};
     struct task *task = emit_task(core, TASK_REMOVE_TEMP, &session->job, refused, refusal);
     task->prefix = layout_work_dir(session->token.text, session->last_ticket, "");
-    tell_coordinator(core, session, NULL, error);
+    tell_coordinator(core, session, NULL, false, error);
 }
 
 static void accept_offer(struct core *core, struct session *session, struct offer *offer,
                          Pb__FileNames *chief_files)
 {
     Pb__SaveKey key = next_key(session);
+    bool has_shard = offer->shard.image || (offer->shard.taken.text[0] && !offer->shard.discard);
     batch_add(core, session, &key, offer);
-    tell_coordinator(core, session, chief_files, NULL);
+    tell_coordinator(core, session, chief_files, has_shard, NULL);
     session_finish(core, session, NULL);
 }
 
@@ -110,6 +113,8 @@ static void taken(struct core *core, struct task *task)
     struct session *session = task->owner;
     if (task->error.code)
         refuse(core, session, &task->error);
+    else if (!session->crew)
+        refuse(core, session, &session->search.lapse);
     else
         accept_directories(core, session, &task->take.main, &task->take.shard);
     session_unref(core, session);
@@ -133,6 +138,10 @@ static bool may_save(struct core *core, const struct session *session, struct er
     if (core->stopping)
         return fail(error, ERROR_UNAVAILABLE, "epochd on node %s is stopping",
                     core->settings.node_name);
+    if (!session->crew) {
+        *error = session->search.lapse;
+        return false;
+    }
     Pb__SaveKey key = next_key(session);
     const Pb__Error *failure = session->request->hand_over->failure;
     message_to_error(failure ? failure : crew_refusal(session->crew, &key), error);

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#include "daemon/core/ledger.h"
+#include "daemon/core/copies.h"
+#include "daemon/core/node/supply.h"
 #include "proto/scope.h"
 
 struct hold *hold_new(struct core *core, const struct job *job, const Pb__CommitRecord *commit)
@@ -26,9 +27,9 @@ void hold_unref(struct core *core, struct hold *hold)
     if (--hold->refs > 0)
         return;
     list_remove(&hold->in_core);
-    struct checkpoint_ref ref = checkpoint_ref_of(hold->commit->checkpoint);
-    if (hold->doomed && !hold_defers_removal(core, &hold->job, ref))
-        emit_task(core, TASK_REMOVE_CHECKPOINT, &hold->job, NULL, NULL)->ref = ref;
+    if (hold->doomed)
+        hold_remove(core, &hold->job, checkpoint_ref_of(hold->commit->checkpoint));
+    free(hold->mended);
     bitset_clear(&hold->verified);
     message_free(hold->commit);
     free(hold);
@@ -46,10 +47,16 @@ bool hold_defers_removal(struct core *core, const struct job *job, struct checkp
     return false;
 }
 
+void hold_remove(struct core *core, const struct job *job, struct checkpoint_ref ref)
+{
+    if (!hold_defers_removal(core, job, ref))
+        emit_task(core, TASK_REMOVE_CHECKPOINT, job, NULL, NULL)->ref = ref;
+}
+
 char *hold_part_path(const struct core *core, const struct hold *hold, uint32_t part)
 {
     const char *state_dir = core->settings.state_dir;
-    if (!commit_holder(hold->commit, part))
+    if (!commit_has_part(hold->commit, part))
         return memory_format("%s/" LAYOUT_EMPTY, state_dir);
     scoped_memory char *directory =
         layout_checkpoint_path(state_dir, &hold->job, checkpoint_ref_of(hold->commit->checkpoint));
@@ -68,7 +75,8 @@ static void count_down(struct core *core, struct verification *verification)
 {
     if (--verification->pending > 0)
         return;
-    verification->done(core, verification->owner, verification->hold, &verification->error);
+    if (verification->done)
+        verification->done(core, verification->owner, verification->hold, &verification->error);
     hold_unref(core, verification->hold);
     free(verification);
 }
@@ -81,13 +89,17 @@ static void note_error(struct verification *verification, const struct error *er
         verification->error = *error;
 }
 
-static void part_verified(struct core *core, struct task *task)
+static void supplied(struct core *core, void *owner, uint32_t part, const struct error *error,
+                     const char *mended)
 {
-    struct verification *verification = task->owner;
-    if (task->error.code)
-        note_error(verification, &task->error);
+    struct verification *verification = owner;
+    struct hold *hold = verification->hold;
+    if (error->code)
+        note_error(verification, error);
     else
-        bitset_add(&verification->hold->verified, task->part.number);
+        bitset_add(&hold->verified, part);
+    if (mended && !hold->mended)
+        hold->mended = memory_copy_text(mended);
     count_down(core, verification);
 }
 
@@ -95,24 +107,19 @@ static void verify_part(struct core *core, struct verification *verification, ui
                         bool *moved)
 {
     struct hold *hold = verification->hold;
-    if (holding_has(commit_holding(hold->commit, core->settings.node), part)) {
-        struct task *task =
-            emit_task(core, TASK_VERIFY_PART, &hold->job, part_verified, verification);
-        task->moved = moved;
-        task->part.checkpoint = hold->commit->checkpoint;
-        task->part.number = part;
-        verification->pending++;
+    if (!commit_has_part(hold->commit, part)) {
+        bitset_add(&hold->verified, part);
         return;
     }
-    const Pb__Holding *holder = commit_holder(hold->commit, part);
-    if (holder) {
-        struct error error;
-        error_set(&error, ERROR_UNAVAILABLE, "its part %s is on node %s, which is out of reach",
-                  layout_part(part).text, holder->node_name);
-        note_error(verification, &error);
-    } else {
-        bitset_add(&hold->verified, part);
-    }
+    verification->pending++;
+    supply_part(
+        core, &(struct supply_request){.job = &hold->job,
+                                       .commit = hold->commit,
+                                       .part = part,
+                                       .first_source = part == CHIEF_PART ? hold->chief_source : 0,
+                                       .moved = moved,
+                                       .done = supplied,
+                                       .owner = verification});
 }
 
 void hold_verify(struct core *core, struct hold *hold, const uint32_t *parts, size_t count,
@@ -125,6 +132,16 @@ void hold_verify(struct core *core, struct hold *hold, const uint32_t *parts, si
         if (parts[i] < hold->verified.capacity && !bitset_has(&hold->verified, parts[i]))
             verify_part(core, verification, parts[i], moved);
     count_down(core, verification);
+}
+
+void hold_mend(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
+               const uint32_t *parts, size_t count)
+{
+    if (commit->n_holdings < 2 && commit->archival != PB__ARCHIVAL__ARCHIVED)
+        return;
+    struct hold *hold = hold_new(core, job, commit);
+    hold_verify(core, hold, parts, count, NULL, NULL, NULL);
+    hold_unref(core, hold);
 }
 
 static void release_at(struct core *core, struct session *session, size_t index)

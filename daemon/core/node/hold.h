@@ -10,6 +10,8 @@ struct hold {
     struct job job;
     Pb__CommitRecord *commit;
     struct bitset verified; /* parts */
+    uint64_t chief_source;  /* the node to ask first for the chief's part, or 0 */
+    char *mended;           /* tells of a damaged copy that was passed over */
     bool doomed;            /* remove its files once it is let go */
 };
 
@@ -20,17 +22,24 @@ void hold_unref(struct core *core, struct hold *hold);
 /* Returns true if the checkpoint is held. It is then removed later, and the caller must not. */
 bool hold_defers_removal(struct core *core, const struct job *job, struct checkpoint_ref ref);
 
+/* Now, or once it is let go. */
+void hold_remove(struct core *core, const struct job *job, struct checkpoint_ref ref);
+
 /* The directory of a part. The caller frees it. */
 char *hold_part_path(const struct core *core, const struct hold *hold, uint32_t part);
 
 typedef void hold_verified(struct core *core, void *owner, struct hold *hold,
                            const struct error *error);
 /*
- * Checks parts against their manifests, each at most once for a hold. The error is Lost if any is
- * damaged. `done` may be called before this returns.
+ * Checks parts against their manifests, each at most once for a hold, and fetches those that fail.
+ * The error is Lost if any has no sound copy left. `done` may be called before this returns.
  */
 void hold_verify(struct core *core, struct hold *hold, const uint32_t *parts, size_t count,
                  bool *moved, hold_verified *done, void *owner);
+
+/* The same in the background, if there is anywhere to fetch from. */
+void hold_mend(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
+               const uint32_t *parts, size_t count);
 
 /* The holds of a worker. */
 void holds_add(struct core *core, struct session *session, struct hold *hold);

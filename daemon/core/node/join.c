@@ -2,19 +2,43 @@
 
 #include <inttypes.h>
 
+#include "daemon/core/cluster/enrolment.h"
+#include "daemon/core/cluster/roster.h"
 #include "daemon/core/ledger.h"
-#include "daemon/core/node/sweep.h"
+#include "daemon/core/node/node.h"
+#include "daemon/core/node/shelf.h"
 #include "proto/scope.h"
 
 enum {
     /* The same attempt can give another answer later: a silent rank may wake. */
-    ASK_AGAIN_MS = 1000
+    ASK_AGAIN_MS = 1000,
+    /* No key has this revision, so a watch for it returns at once. */
+    REVISION_UNSEEN = -1,
 };
+
+static bool is_searching(const struct core *core, const struct session *session)
+{
+    return session->state == SESSION_SEEKING ||
+           (session->state == SESSION_WORKING && !session->crew && !core->stopping);
+}
+
+/* This ends a first search. A later one is tried again, unless the launch has been superseded. */
+static void stumble(struct core *core, struct session *session, const struct error *error)
+{
+    if (session->state != SESSION_WORKING) {
+        session_end(core, session, error);
+        return;
+    }
+    session->search.busy = false;
+    session->search.lapse = *error;
+    node_retry_requests(core);
+}
 
 static void enlist(struct core *core, struct session *session, uint64_t node, uint64_t attempt)
 {
-    Pb__Enlist enlist = MESSAGE(enlist, .session = session->id, .join = session->request->join,
+    Pb__Enlist enlist = MESSAGE(enlist, .session = session->id, .join = session->terms,
                                 .pid = session->pid, .node_name = (char *)core->settings.node_name);
+    session->search.asked = node;
     emit_to_peer(core, node, &session->job, attempt, PEER(ENLIST, enlist, &enlist));
 }
 
@@ -26,17 +50,14 @@ static bool follow_record(struct core *core, struct session *session, const stru
     *error = query->error;
     if (error->code)
         return false;
-    session->job_revision = query_found_revision(query);
-    if (query->row_count == 0) {
-        watch_job(core, session);
-        return true;
-    }
-
+    session->search.revision = query_found_revision(query);
+    Pb__JobRecord *record = query->row_count ? ledger_read_record(&query->rows[0], error) : NULL;
     /* Checked here too, because a chief that is refused starts no attempt to tell the others. */
-    Pb__JobRecord *record = ledger_read_record(&query->rows[0], error);
-    bool accepted = record && record_accepts(record, session->request->join, error);
-    if (accepted)
+    bool accepted = !error->code && record_accepts(record, session->terms, error);
+    if (accepted && record && record->coordinator)
         enlist(core, session, record->coordinator, record->attempt);
+    else if (accepted)
+        watch_job(core, session);
     message_free(record);
     return accepted;
 }
@@ -45,17 +66,63 @@ static void job_seen(struct core *core, struct query *query)
 {
     struct session *session = query->owner;
     struct error error;
-    if (session->state == SESSION_SEEKING && !follow_record(core, session, query, &error))
-        session_end(core, session, &error);
+    if (is_searching(core, session) && !follow_record(core, session, query, &error))
+        stumble(core, session, &error);
     session_unref(core, session);
 }
 
 static void watch_job(struct core *core, struct session *session)
 {
-    struct query *query = ledger_query_record(&session->job, QUERY_WATCH);
-    query->revision = session->job_revision;
+    if (!is_searching(core, session))
+        return;
+    struct query *query = ledger_watch_record(core->catalog, &session->job);
+    query->revision = session->search.revision;
     query->wait_ms = ASK_AGAIN_MS;
     emit_query(core, query, job_seen, session_ref(session));
+}
+
+static void patrolled(struct core *core, void *owner, const struct error *error)
+{
+    struct session *session = owner;
+    if (is_searching(core, session)) {
+        if (error->code)
+            stumble(core, session, error);
+        else if (session->rank == 0)
+            enlist(core, session, core->settings.node, 0);
+        else
+            watch_job(core, session);
+    }
+    session_unref(core, session);
+}
+
+/* The patrol catches a catalog that has forgotten this job, before that can start it afresh. */
+static void search(struct core *core, struct session *session)
+{
+    session->search.busy = true;
+    session->search.revision = REVISION_UNSEEN;
+    shelf_patrol(core, &session->job);
+    shelf_await(core, &session->job, patrolled, session_ref(session));
+}
+
+static void start_working(struct core *core, struct session *session, Pb__Joined *joined)
+{
+    scoped_memory char *prefix =
+        layout_work_prefix(core->settings.state_dir, session->uid, session->token.text);
+    joined->work_prefix = prefix;
+    session_move(core, session, SESSION_WORKING);
+    session_reply(core, session, REPLY(JOINED, joined, joined));
+}
+
+static void resume(struct core *core, struct session *session)
+{
+    struct error why;
+    error_set(&why, ERROR_UNAVAILABLE,
+              "epochd on node %s has restarted, and seeks the job's others",
+              core->settings.node_name);
+    session->next_save = session->terms->resume->next_save;
+    session->presence = PB__PRESENCE__STATE__HEARD;
+    start_working(core, session, &(Pb__Joined)PB__JOINED__INIT);
+    session->search = (struct search){.lapse = why, .since_ms = core->now.steady_ms};
 }
 
 static void user_admitted(struct core *core, struct task *task)
@@ -63,51 +130,86 @@ static void user_admitted(struct core *core, struct task *task)
     struct session *session = task->owner;
     if (task->error.code)
         session_end(core, session, &task->error);
-    else if (session->state == SESSION_SEEKING && session->rank == 0)
-        enlist(core, session, core->settings.node, 0);
+    else if (session->state == SESSION_SEEKING && session->terms->resume)
+        resume(core, session);
     else if (session->state == SESSION_SEEKING)
-        watch_job(core, session);
+        search(core, session);
     session_unref(core, session);
-}
-
-static bool may_join(struct core *core, const struct session *session, struct error *error)
-{
-    if (session->uid != core->settings.uid && !core->settings.serves_all_users)
-        return fail(error, ERROR_DENIED,
-                    "this epochd runs as uid %" PRIu32 " without the capabilities to serve uid "
-                    "%" PRIu32 "; start one of your own, or use the system service",
-                    core->settings.uid, session->uid);
-    return sweep_trusts_catalog(core, &session->job, error);
 }
 
 void join_begin(struct core *core, struct session *session)
 {
-    job_init(&session->job, session->uid, session->request->join->job);
-    session->rank = session->request->join->rank;
+    session->terms = message_copy(session->request->join);
+    job_init(&session->job, session->uid, session->terms->job);
+    session->rank = session->terms->rank;
     session_move(core, session, SESSION_SEEKING);
-
-    struct error error;
-    if (may_join(core, session, &error))
+    if (session->uid == core->settings.uid || core->settings.serves_all_users) {
         emit_task(core, TASK_ADMIT_USER, &session->job, user_admitted, session_ref(session));
-    else
-        session_end(core, session, &error);
+        return;
+    }
+    struct error error;
+    error_set(&error, ERROR_DENIED,
+              "this epochd runs as uid %" PRIu32 " without the capabilities to serve uid "
+              "%" PRIu32 "; start one of your own, or use the system service",
+              core->settings.uid, session->uid);
+    session_end(core, session, &error);
+}
+
+/* A call that was under way is made again, unless its round has ended without this rank. */
+static void come_back(struct core *core, struct session *session, const Pb__Answer *answer)
+{
+    struct crew *crew = session->crew;
+    Pb__Presence presence = MESSAGE(presence, .rank = session->rank, .state = session->presence,
+                                    .has_next_save = true, .next_save = session->next_save);
+    crew_send(core, crew, PEER(PRESENCE, presence, &presence));
+    crew->round = answer->round;
+    if (session->in_call && session->call_attempt == crew->attempt &&
+        session->call_round != crew->round)
+        session_finish(core, session, &session->search.lapse);
+    session->in_call = false;
+    node_retry_requests(core);
+}
+
+static void admitted(struct core *core, struct session *session, uint64_t coordinator,
+                     const Pb__Peer *message)
+{
+    session->crew = crew_open(core, &session->job, message->attempt, coordinator);
+    list_append(&session->crew->sessions, &session->in_crew);
+    if (session->state == SESSION_WORKING) {
+        come_back(core, session, message->answer);
+    } else {
+        session_move(core, session, SESSION_ADMITTED);
+        session->presence = PB__PRESENCE__STATE__HEARD;
+    }
 }
 
 void join_answered(struct core *core, struct session *session, uint64_t coordinator,
                    const Pb__Peer *message)
 {
-    if (message->answer->failure) {
-        struct error error;
-        message_to_error(message->answer->failure, &error);
-        session_end(core, session, &error);
+    struct error error;
+    message_to_error(message->answer->failure, &error);
+    session->search.asked = 0;
+    if (error.code) {
+        stumble(core, session, &error);
     } else if (message->answer->later) {
+        error_set(&session->search.lapse, ERROR_PEER_LOST,
+                  "the chief has not come back to node %s; if it has died, launch the job again",
+                  roster_name(core, coordinator));
         watch_job(core, session);
+    } else if (session->state == SESSION_LEAVING) {
+        join_withdraw(core, coordinator, &session->job, message);
     } else {
-        session_move(core, session, SESSION_ADMITTED);
-        session->presence = PB__PRESENCE__STATE__HEARD;
-        session->crew = crew_open(core, &session->job, message->attempt, coordinator);
-        list_append(&session->crew->sessions, &session->in_crew);
+        admitted(core, session, coordinator, message);
     }
+}
+
+void join_lose_node(struct core *core, struct session *session, uint64_t node)
+{
+    if (session->search.asked != node)
+        return;
+    session->search.asked = 0;
+    crew_describe_loss(core, node, &session->search.lapse);
+    watch_job(core, session);
 }
 
 void join_withdraw(struct core *core, uint64_t coordinator, const struct job *job,
@@ -118,19 +220,6 @@ void join_withdraw(struct core *core, uint64_t coordinator, const struct job *jo
     emit_to_peer(core, coordinator, job, message->attempt, PEER(PRESENCE, presence, &presence));
 }
 
-static void start_working(struct core *core, struct session *session, const Pb__Started *started)
-{
-    if (started->warning && session->rank == 0)
-        session_warn(core, session, started->warning);
-    scoped_memory char *prefix =
-        layout_work_prefix(core->settings.state_dir, session->uid, session->token.text);
-    Pb__Joined joined =
-        MESSAGE(joined, .attempt = session->crew->attempt, .finished = started->finished,
-                .newest = started->newest, .work_prefix = prefix);
-    session_move(core, session, SESSION_WORKING);
-    session_reply(core, session, REPLY(JOINED, joined, &joined));
-}
-
 void join_started(struct core *core, struct crew *crew, const Pb__Started *started)
 {
     struct error error;
@@ -138,23 +227,35 @@ void join_started(struct core *core, struct crew *crew, const Pb__Started *start
     list_each (struct session, session, &crew->sessions, in_crew) {
         if (session->state != SESSION_ADMITTED)
             continue;
-        if (error.code)
+        if (error.code) {
             session_end(core, session, &error);
-        else
-            start_working(core, session, started);
+            continue;
+        }
+        if (started->warning && session->rank == 0)
+            session_warn(core, session, started->warning);
+        session->terms->resume = message_copy(started->resume);
+        start_working(core, session,
+                      &(Pb__Joined)MESSAGE(joined, .attempt = crew->attempt,
+                                           .finished = started->finished, .newest = started->newest,
+                                           .resume = started->resume));
     }
-    /* Whatever earlier attempts left unfinished can no longer be committed. */
-    if (!error.code)
-        sweep_job(core, &crew->job, NULL, NULL);
 }
 
-bool join_may_go_on(struct core *core, const struct session *session, struct error *error)
+bool join_tick(struct core *core, struct session *session, struct error *error)
 {
-    const Pb__Join *join = session->request->join;
-    if (join->rank == 0 || core->now.steady_ms - session->asked_ms < join->timeout_ms)
+    if (!is_searching(core, session))
+        return true;
+    if (session->state == SESSION_WORKING) {
+        if (!session->search.busy && session->search.lapse.code != ERROR_FENCED &&
+            enrolment_trust(core, &session->search.lapse) == TRUST_GIVEN)
+            search(core, session);
+        return true;
+    }
+    int64_t timeout_ms = session->terms->timeout_ms;
+    if (session->rank == 0 || core->now.steady_ms - session->asked_ms < timeout_ms)
         return true;
     return fail(error, ERROR_TIMEOUT,
                 "waited %g s for rank 0, the chief, to join; check that it was started, with the "
-                "same job name and launch id, and that its own join did not fail",
-                (double)join->timeout_ms / 1000);
+                "same job name, launch id and catalog, and that its own join did not fail",
+                (double)timeout_ms / 1000);
 }

@@ -1,23 +1,63 @@
 #include "daemon/core/node/node.h"
 
+#include "daemon/core/cluster/enrolment.h"
+#include "daemon/core/cluster/errand.h"
+#include "daemon/core/cluster/roster.h"
 #include "daemon/core/node/batch.h"
 #include "daemon/core/node/collective.h"
+#include "daemon/core/node/hold.h"
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/node/join.h"
-#include "daemon/core/node/sweep.h"
+#include "daemon/core/node/order.h"
+#include "daemon/core/node/shelf.h"
+#include "daemon/core/node/supply.h"
+
+static void store_surveyed(struct core *core, struct task *task)
+{
+    /* Serving a store that cannot be compared with the catalog could start its jobs afresh. */
+    if (task->error.code) {
+        emit(core,
+             (struct action){.kind = ACTION_FAILED, .text = memory_copy_text(task->error.text)});
+        return;
+    }
+    for (size_t i = 0; i < task->jobs.count; i++)
+        shelf_patrol_soon(core, &task->jobs.items[i]);
+    if (task->jobs.count)
+        enrolment_note_job(core);
+    roster_begin(core);
+}
+
+void node_recover(struct core *core)
+{
+    emit_task(core, TASK_SURVEY_STORE, NULL, store_surveyed, NULL);
+}
 
 void node_free(struct core *core)
 {
-    sweep_forget_blocked_jobs(core);
+    shelves_free(core);
     free(core->by_connection);
 }
 
 void node_tick(struct core *core)
 {
+    supplies_tick(core);
+    orders_tick(core);
+    node_retry_requests(core);
     list_each (struct session, session, &core->sessions, in_core)
         session_tick(core, session);
     list_each (struct crew, crew, &core->crews, in_core)
         crew_tick(core, crew);
+    shelves_tick(core);
+}
+
+void node_lose_peer(struct core *core, uint64_t node, int64_t silent_ms)
+{
+    supplies_lose_node(core, node);
+    list_each (struct session, session, &core->sessions, in_core)
+        join_lose_node(core, session, node);
+    list_each (struct crew, crew, &core->crews, in_core)
+        if (crew->coordinator == node && !crew->lost)
+            crew_lose_coordinator(core, crew, silent_ms);
 }
 
 static void receive_answer(struct core *core, uint64_t sender, const struct job *job,
@@ -26,19 +66,15 @@ static void receive_answer(struct core *core, uint64_t sender, const struct job 
     const Pb__Answer *answer = message->answer;
     struct session *session = session_find(core, answer->session);
     if (!session) {
-        /* It was admitted, or it changed the catalog, and went before it heard so. */
         if (answer->has_admitted_rank)
             join_withdraw(core, sender, job, message);
-        else if (!answer->failure && !answer->later)
-            sweep_job(core, job, NULL, NULL);
-        return;
-    }
-    if (session_is_serving(session, PB__REQUEST__BODY_JOIN))
+    } else if (session->search.asked == sender) {
         join_answered(core, session, sender, message);
-    else if (session_is_serving(session, PB__REQUEST__BODY_PURGE))
+    } else if (session_is_serving(session, PB__REQUEST__BODY_PURGE)) {
         inspect_purged(core, session, answer);
-    else if (session_is_serving(session, PB__REQUEST__BODY_REJECT))
+    } else if (session_is_serving(session, PB__REQUEST__BODY_REJECT)) {
         session_finish_with(core, session, answer->failure);
+    }
 }
 
 static void deliver_to_crew(struct core *core, struct crew *crew, const Pb__Peer *message)
@@ -73,12 +109,40 @@ static void deliver_to_crew(struct core *core, struct crew *crew, const Pb__Peer
 void node_receive(struct core *core, uint64_t sender, const struct job *job,
                   const Pb__Peer *message)
 {
-    if (message->body_case == PB__PEER__BODY_ANSWER) {
+    struct asker asker = {sender, message->errand};
+    switch (message->body_case) {
+    case PB__PEER__BODY_ANSWER:
         receive_answer(core, sender, job, message);
-        return;
+        break;
+    case PB__PEER__BODY_TIDY:
+        shelf_tidy(core, job, message->tidy);
+        break;
+    case PB__PEER__BODY_DISCARD:
+        hold_remove(core, job, checkpoint_ref_of(message->discard));
+        break;
+    case PB__PEER__BODY_PATROL:
+        shelf_patrol_soon(core, job);
+        break;
+    case PB__PEER__BODY_PROBE:
+        errand_finish(core, asker, NULL);
+        break;
+    case PB__PEER__BODY_ORDER:
+        order_receive(core, asker, job, message->order);
+        break;
+    case PB__PEER__BODY_STOCKTAKING:
+        order_take_stock(core, asker, message->stocktaking->of_archive);
+        break;
+    case PB__PEER__BODY_ADOPT:
+        enrolment_adopt(core, asker, message->adopt);
+        break;
+    case PB__PEER__BODY_REPORT:
+        errands_hear(core, sender, message);
+        break;
+    default: {
+        /* Even with all its workers gone, a node has files to remove and votes to refuse. */
+        struct crew *crew = crew_open(core, job, message->attempt, sender);
+        deliver_to_crew(core, crew, message);
+        crew_unref(core, crew);
     }
-    /* Even with all its workers gone, a node has files to prune and votes to refuse. */
-    struct crew *crew = crew_open(core, job, message->attempt, sender);
-    deliver_to_crew(core, crew, message);
-    crew_unref(core, crew);
+    }
 }

@@ -5,7 +5,11 @@
  */
 #include <inttypes.h>
 
+#include "daemon/core/cluster/drain.h"
+#include "daemon/core/cluster/rebuild.h"
+#include "daemon/core/node/audit.h"
 #include "daemon/core/node/collective.h"
+#include "daemon/core/node/gate.h"
 #include "daemon/core/node/handover.h"
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/node/join.h"
@@ -19,23 +23,28 @@
 static bool check_hello(const struct session *session, const Pb__Request *request,
                         struct error *error)
 {
-    (void)session;
     const Pb__Hello *hello = request->hello;
     if (hello->oldest_version > PROTOCOL_VERSION || hello->newest_version < PROTOCOL_VERSION)
         return fail(error, ERROR_MISMATCH,
                     "the client speaks protocol versions %" PRIu32 " to %" PRIu32
                     ", and this epochd speaks %d; upgrade the older of the two",
                     hello->oldest_version, hello->newest_version, PROTOCOL_VERSION);
+    if (session->caller.kind == CALLER_CLUSTER_KEY && !hello->has_uid)
+        return fail(error, ERROR_INVALID, "with the cluster key, a hello must name a uid");
     return true;
 }
 
 static void welcome(struct core *core, struct session *session)
 {
     const struct core_settings *settings = &core->settings;
-    Pb__Welcome welcome =
-        MESSAGE(welcome, .version = PROTOCOL_VERSION, .node = (char *)settings->node_name,
-                .release = (char *)settings->release, .state_dir = (char *)settings->state_dir,
-                .state_inode = settings->state_inode);
+    Pb__Welcome welcome = MESSAGE(
+        welcome, .version = PROTOCOL_VERSION, .node = (char *)settings->node_name,
+        .release = (char *)settings->release, .state_dir = (char *)settings->state_dir,
+        .state_inode = settings->state_inode, .failure_timeout_ms = settings->failure_timeout_ms);
+    if (session->caller.kind == CALLER_CLUSTER_KEY)
+        session->uid = session->request->hello->uid;
+    if (session->caller.kind != CALLER_LOCAL)
+        session->pid = session->request->hello->pid;
     session_move(core, session, SESSION_VISITOR);
     session_reply(core, session, REPLY(WELCOME, welcome, &welcome));
 }
@@ -125,31 +134,69 @@ static bool check_selection(const struct session *session, const Pb__Request *re
     return rules_check_job_name(selection->job, error);
 }
 
+static bool check_drain(const struct session *session, const Pb__Request *request,
+                        struct error *error)
+{
+    (void)session;
+    if ((unsigned)request->drain->duty > PB__DUTY__GONE)
+        return fail(error, ERROR_INVALID, "this epochd does not know that duty; upgrade it");
+    return text_check_name(request->drain->node, LIMIT_NAME_BYTES, "the node's name", error);
+}
+
 struct handler {
     enum session_state state;
+    enum gate gate;
     bool (*check)(const struct session *session, const Pb__Request *request, struct error *error);
     void (*serve)(struct core *core, struct session *session);
 };
 
+#define BODY(kind) [PB__REQUEST__BODY_##kind]
+
 static const struct handler handlers[] = {
-    [PB__REQUEST__BODY_HELLO] = {SESSION_GREETING, check_hello, welcome},
+    BODY(HELLO) = {SESSION_GREETING, GATE_NONE, check_hello, welcome},
 
-    [PB__REQUEST__BODY_JOIN] = {SESSION_VISITOR, check_join, join_begin},
-    [PB__REQUEST__BODY_CLAIM_SLOT] = {SESSION_WORKING, NULL, slots_claim},
-    [PB__REQUEST__BODY_HAND_OVER] = {SESSION_WORKING, check_hand_over, handover_begin},
-    [PB__REQUEST__BODY_RESTORE] = {SESSION_WORKING, check_restore, collective_call},
-    [PB__REQUEST__BODY_OPEN_SHARD] = {SESSION_WORKING, NULL, collective_open_shard},
-    [PB__REQUEST__BODY_REJECT] = {SESSION_WORKING, check_reject, collective_reject},
-    [PB__REQUEST__BODY_RELEASE] = {SESSION_WORKING, NULL, collective_release},
-    [PB__REQUEST__BODY_DELETE_BACKUP] = {SESSION_WORKING, NULL, collective_call},
-    [PB__REQUEST__BODY_LEAVE] = {SESSION_WORKING, NULL, session_leave},
+    BODY(JOIN) = {SESSION_VISITOR, GATE_CATALOG, check_join, join_begin},
+    BODY(CLAIM_SLOT) = {SESSION_WORKING, GATE_NONE, NULL, slots_claim},
+    BODY(HAND_OVER) = {SESSION_WORKING, GATE_CREW, check_hand_over, handover_begin},
+    BODY(RESTORE) = {SESSION_WORKING, GATE_CREW, check_restore, collective_call},
+    BODY(OPEN_SHARD) = {SESSION_WORKING, GATE_NONE, NULL, collective_open_shard},
+    BODY(REJECT) = {SESSION_WORKING, GATE_CREW, check_reject, collective_reject},
+    BODY(RELEASE) = {SESSION_WORKING, GATE_NONE, NULL, collective_release},
+    BODY(DELETE_BACKUP) = {SESSION_WORKING, GATE_CREW, NULL, collective_call},
+    BODY(LEAVE) = {SESSION_WORKING, GATE_NONE, NULL, session_leave},
 
-    [PB__REQUEST__BODY_STATUS] = {SESSION_VISITOR, NULL, inspect_status},
-    [PB__REQUEST__BODY_LIST_JOBS] = {SESSION_VISITOR, check_selection, inspect_jobs},
-    [PB__REQUEST__BODY_LIST_CHECKPOINTS] = {SESSION_VISITOR, check_selection, inspect_checkpoints},
-    [PB__REQUEST__BODY_VERIFY] = {SESSION_VISITOR, check_selection, inspect_checkpoints},
-    [PB__REQUEST__BODY_PURGE] = {SESSION_VISITOR, check_selection, inspect_purge},
+    BODY(STATUS) = {SESSION_VISITOR, GATE_NONE, NULL, inspect_status},
+    BODY(LIST_JOBS) = {SESSION_VISITOR, GATE_CATALOG, check_selection, inspect_jobs},
+    BODY(LIST_CHECKPOINTS) = {SESSION_VISITOR, GATE_CATALOG, check_selection, audit_begin},
+    BODY(VERIFY) = {SESSION_VISITOR, GATE_CATALOG, check_selection, audit_begin},
+    BODY(PURGE) = {SESSION_VISITOR, GATE_CATALOG, check_selection, inspect_purge},
+    BODY(LIST_NODES) = {SESSION_VISITOR, GATE_ROSTER, NULL, inspect_nodes},
+    BODY(DRAIN) = {SESSION_VISITOR, GATE_ROSTER, check_drain, drain_begin},
+    BODY(REBUILD) = {SESSION_VISITOR, GATE_ROSTER, NULL, rebuild_begin},
 };
+
+static void try_serving(struct core *core, struct session *session)
+{
+    const struct handler *handler = &handlers[session->request->body_case];
+    struct error error;
+    enum passage passage = gate_check(core, session, handler->gate, &error);
+    session->waiting = passage == PASSAGE_LATER;
+    /* A save that is refused still has files to remove, and a turn to count. */
+    if (passage == PASSAGE_NOW ||
+        (passage == PASSAGE_REFUSED && handler->serve == handover_begin)) {
+        handler->serve(core, session);
+    } else if (passage == PASSAGE_REFUSED) {
+        session->in_call = false;
+        session_finish(core, session, &error);
+    }
+}
+
+void node_retry_requests(struct core *core)
+{
+    list_each (struct session, session, &core->sessions, in_core)
+        if (session->waiting && session->state != SESSION_CLOSED)
+            try_serving(core, session);
+}
 
 static bool check_request(const struct session *session, const Pb__Request *request,
                           struct error *error)
@@ -198,7 +245,7 @@ void node_read_frame(struct core *core, uint32_t connection, const uint8_t *data
     }
     session->request = request;
     session->asked_ms = core->now.steady_ms;
-    handlers[request->body_case].serve(core, session);
+    try_serving(core, session);
 }
 
 void node_refuse_frame(struct core *core, uint32_t connection, size_t size)

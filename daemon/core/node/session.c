@@ -13,7 +13,8 @@
 static const struct state_rule rules[] = {
     [SESSION_GREETING] = {"client greeting", STATE(SESSION_VISITOR) | STATE(SESSION_CLOSED)},
     [SESSION_VISITOR] = {"client visiting", STATE(SESSION_SEEKING) | STATE(SESSION_CLOSED)},
-    [SESSION_SEEKING] = {"worker seeking", STATE(SESSION_ADMITTED) | STATE(SESSION_CLOSED)},
+    [SESSION_SEEKING] = {"worker seeking",
+                         STATE(SESSION_ADMITTED) | STATE(SESSION_WORKING) | STATE(SESSION_CLOSED)},
     [SESSION_ADMITTED] = {"worker admitted", STATE(SESSION_WORKING) | STATE(SESSION_CLOSED)},
     [SESSION_WORKING] = {"worker working", STATE(SESSION_LEAVING) | STATE(SESSION_CLOSED)},
     [SESSION_LEAVING] = {"worker leaving", STATE(SESSION_CLOSED)},
@@ -26,7 +27,7 @@ void session_move(struct core *core, struct session *session, enum session_state
     session->state = state_move(core, job, rules, session->state, state);
 }
 
-void node_connect(struct core *core, uint32_t connection, uint32_t uid, uint32_t pid)
+void node_connect(struct core *core, uint32_t connection, struct caller caller)
 {
     while (core->connection_capacity <= connection)
         array_append(core->by_connection, core->connection_capacity, NULL);
@@ -36,8 +37,9 @@ void node_connect(struct core *core, uint32_t connection, uint32_t uid, uint32_t
     uint32_t serial = ++core->last_serial;
     session->id = (uint64_t)serial << 32 | connection;
     session->connection = connection;
-    session->uid = uid;
-    session->pid = pid;
+    session->caller = caller;
+    session->uid = caller.uid;
+    session->pid = caller.pid;
     session->refs = 1;
     session->heard_ms = core->now.steady_ms;
     /* The start time keeps a worker of an earlier daemon out of a newer one's directories. */
@@ -81,6 +83,7 @@ void session_unref(struct core *core, struct session *session)
         crew_unref(core, session->crew);
     }
     list_remove(&session->in_core);
+    message_free(session->terms);
     message_free(session->request);
     free(session);
 }
@@ -88,6 +91,12 @@ void session_unref(struct core *core, struct session *session)
 bool session_is_serving(const struct session *session, Pb__Request__BodyCase kind)
 {
     return session->request && session->request->body_case == kind;
+}
+
+bool session_is_administrator(const struct core *core, const struct session *session)
+{
+    return session->caller.kind == CALLER_CLUSTER_KEY || session->uid == 0 ||
+           session->uid == core->settings.uid;
 }
 
 static void send_with_fd(struct core *core, struct session *session, const Pb__Reply *message,
@@ -115,6 +124,7 @@ static void forget_request(struct session *session)
 {
     message_free(session->request);
     session->request = NULL;
+    session->waiting = false;
 }
 
 void session_reply(struct core *core, struct session *session, const Pb__Reply *reply)
@@ -145,7 +155,8 @@ void session_finish(struct core *core, struct session *session, const struct err
 static void report_presence(struct core *core, struct session *session, Pb__Presence__State state)
 {
     Pb__Presence presence = MESSAGE(presence, .rank = session->rank, .state = state);
-    crew_send(core, session->crew, PEER(PRESENCE, presence, &presence));
+    if (session->crew)
+        crew_send(core, session->crew, PEER(PRESENCE, presence, &presence));
 }
 
 static void set_presence(struct core *core, struct session *session, Pb__Presence__State state)
@@ -195,8 +206,7 @@ static void close_session(struct core *core, struct session *session)
     core->connection_count--;
 
     if (enlisted) {
-        session->presence =
-            core->stopping ? PB__PRESENCE__STATE__DISMISSED : PB__PRESENCE__STATE__DIED;
+        session->presence = core->stopping ? PB__PRESENCE__STATE__AWAY : PB__PRESENCE__STATE__DIED;
         /* Its hand-over still counts, and so must reach the coordinator before its death does. */
         if (session->handing_over)
             report_presence(core, session, PB__PRESENCE__STATE__SILENT);
@@ -229,7 +239,7 @@ void session_hear(struct core *core, struct session *session)
         set_presence(core, session, PB__PRESENCE__STATE__HEARD);
 }
 
-static bool may_go_on(struct core *core, const struct session *session, struct error *error)
+static bool may_go_on(struct core *core, struct session *session, struct error *error)
 {
     if (core->stopping && !session->unsettled && !session->handing_over)
         return fail(error, ERROR_UNAVAILABLE, "epochd on node %s is stopping; start it again",
@@ -237,19 +247,19 @@ static bool may_go_on(struct core *core, const struct session *session, struct e
     if (session->state == SESSION_GREETING &&
         core->now.steady_ms - session->heard_ms >= LIMIT_HANDSHAKE_MS)
         return fail(error, ERROR_TIMEOUT, "no hello came within %d ms", LIMIT_HANDSHAKE_MS);
-    return session->state != SESSION_SEEKING || join_may_go_on(core, session, error);
+    return join_tick(core, session, error);
 }
 
 void session_tick(struct core *core, struct session *session)
 {
     if (session->state == SESSION_CLOSED)
         return;
-    if (session->moved)
+    if (session->moved || session->waiting)
         session_send(core, session, REPLY(PROGRESS, progress, EMPTY_MESSAGE));
     session->moved = false;
 
     if (session->presence == PB__PRESENCE__STATE__HEARD &&
-        core->now.steady_ms - session->heard_ms >= CORE_SILENCE_MS)
+        core->now.steady_ms - session->heard_ms >= core->settings.failure_timeout_ms)
         set_presence(core, session, PB__PRESENCE__STATE__SILENT);
 
     struct error error;

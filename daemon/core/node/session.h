@@ -22,13 +22,24 @@ struct slot {
     bool busy;
 };
 
+/* For an attempt to belong to. */
+struct search {
+    bool busy;
+    uint64_t asked;     /* the node whose answer is awaited, or 0 */
+    int64_t revision;   /* of the job's record, when last seen */
+    struct error lapse; /* why a worker is adrift */
+    int64_t since_ms;
+};
+
 struct session {
     struct list in_core;
     uint64_t id; /* never used twice, unlike the connection */
     uint32_t connection, uid, pid;
+    struct caller caller;
     enum session_state state;
     unsigned refs;
     Pb__Request *request; /* the one being served */
+    bool waiting;         /* for the catalog or for a coordinator, before it can be served */
     int64_t heard_ms, asked_ms;
     bool moved; /* disk work for the request has progressed */
     struct job job;
@@ -36,11 +47,13 @@ struct session {
     /* The rest is for workers. */
     struct layout_name token; /* starts the names of its directories */
     uint32_t rank;
-    int64_t job_revision; /* the last that it saw while seeking */
-    struct crew *crew;
+    Pb__Join *terms;
+    struct search search;
+    struct crew *crew; /* NULL while it is adrift */
     struct list in_crew;
     Pb__Presence__State presence;
-    bool in_call;      /* the coordinator has yet to end its collective call */
+    bool in_call; /* the coordinator has yet to end its collective call */
+    uint64_t call_attempt, call_round;
     bool handing_over; /* the coordinator has yet to hear of its hand-over */
     bool warned_of_strays;
     uint64_t last_ticket, next_save, next_lone_save;
@@ -58,6 +71,8 @@ struct session *session_ref(struct session *session);
 void session_unref(struct core *core, struct session *session);
 void session_move(struct core *core, struct session *session, enum session_state state);
 bool session_is_serving(const struct session *session, Pb__Request__BodyCase kind);
+
+bool session_is_administrator(const struct core *core, const struct session *session);
 
 /* An initializer: `REPLY(JOINED, joined, &joined)`. */
 #define REPLY(KIND, field, body)                                                                   \

@@ -1,0 +1,30 @@
+/* etcd's JSON gateway, on whichever member answers. Calls block, and may come from any thread. */
+#pragma once
+
+#include <jansson.h>
+
+#include "daemon/config.h"
+#include "daemon/core/memory.h"
+
+struct gateway;
+
+/* Reads HOST:PORT,...[/PREFIX], and returns the prefix, or NULL. Clear `endpoints` even then. */
+const char *gateway_split(const char *text, struct names *endpoints, struct error *error);
+
+/* Takes over the endpoints. */
+struct gateway *gateway_new(const struct config *config, struct names endpoints);
+void gateway_free(struct gateway *gateway);
+/* Ends all waits and retries, now and from now on. */
+void gateway_interrupt(struct gateway *gateway);
+
+struct gateway_reply {
+    json_t *body;    /* NULL on failure */
+    bool unanswered; /* some try may have been carried out without our hearing of it */
+    bool compacted;  /* the revision that was asked for is not there */
+};
+
+/* Takes over the request. */
+struct gateway_reply gateway_call(struct gateway *gateway, const char *method, json_t *request,
+                                  struct error *error);
+/* Starts a watch, and returns once it has anything to say, or after `wait_ms`. */
+void gateway_await(struct gateway *gateway, json_t *request, int64_t wait_ms);

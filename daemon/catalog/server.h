@@ -1,0 +1,18 @@
+/* Serves this daemon's embedded catalog to the other nodes. */
+#pragma once
+
+#include "daemon/catalog/catalog.h"
+
+enum {
+    /* Holds a listing of a million checkpoints. */
+    CATALOG_BACKLOG_BYTES = 512 * 1024 * 1024
+};
+
+struct server;
+
+/* With a NULL catalog, it tells each caller that this node keeps none. */
+struct server *server_new(uv_loop_t *loop, struct catalog *catalog, int64_t timeout_ms);
+/* Takes over the socket and its TLS. */
+void server_add(struct server *server, int fd, struct tls *tls);
+/* Hangs up on all. Their queries are dropped as they are answered. */
+void server_free(struct server *server);

@@ -1,0 +1,155 @@
+#include "daemon/core/cluster/drain.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/core/cluster/errand.h"
+#include "daemon/core/cluster/roster.h"
+#include "daemon/core/copies.h"
+#include "daemon/core/node/inspect.h"
+#include "proto/scope.h"
+
+enum {
+    /* With no checkpoint moved for this long, something stands in the way. */
+    PATIENCE_MS = 30 * 60 * 1000,
+};
+
+struct drain {
+    struct list in_core;
+    struct session *session;
+    uint64_t node;
+    Pb__Duty duty;
+    bool busy, probed;
+    uint64_t parts_left;
+    int64_t moved_ms, counted_ms;
+};
+
+static void finish(struct core *core, struct drain *drain, const struct error *error)
+{
+    session_finish(core, drain->session, error);
+    session_unref(core, drain->session);
+    list_remove(&drain->in_core);
+    free(drain);
+}
+
+static bool count_job(const struct core *core, const struct drain *drain,
+                      const struct ledger *ledger, uint64_t *parts, struct error *error)
+{
+    for (size_t i = 0; i < ledger->count; i++) {
+        const Pb__CommitRecord *commit = ledger->commits[i];
+        const Pb__Holding *holding = commit_holding(commit, drain->node);
+        if (!holding || commit->condition != PB__CONDITION__GOOD)
+            continue;
+        *parts += holding->n_parts;
+        if (commit->copies > roster_count_takers(core))
+            return fail(error, ERROR_UNAVAILABLE,
+                        "job \"%s\" needs %" PRIu32 " copies, and the number of other nodes up is "
+                        "%zu; the node keeps its copies, and is draining until --undo",
+                        ledger->record->name, commit->copies, roster_count_takers(core));
+    }
+    return true;
+}
+
+static void counted(struct core *core, struct query *query)
+{
+    struct drain *drain = query->owner;
+    struct error *error = &query->error;
+    SCOPED(ledger_clear) struct ledger ledger = {0};
+    uint64_t parts = 0;
+    for (size_t next = 0; next < query->row_count && !error->code;)
+        if (ledger_load_next(&ledger, query, &next, error))
+            count_job(core, drain, &ledger, &parts, error);
+
+    if (parts != drain->parts_left)
+        drain->moved_ms = core->now.steady_ms;
+    if (!error->code && core->now.steady_ms - drain->moved_ms >= PATIENCE_MS)
+        error_set(error, ERROR_TIMEOUT,
+                  "%" PRIu64 " parts are not moving; see the logs of the nodes that hold them",
+                  parts);
+    drain->parts_left = parts;
+    drain->counted_ms = core->now.steady_ms;
+    drain->busy = false;
+    if (error->code || parts == 0)
+        finish(core, drain, error);
+}
+
+static void swapped(struct core *core, struct query *query)
+{
+    struct drain *drain = query->owner;
+    drain->busy = false;
+    if (query->error.code && query->error.code != ERROR_FENCED)
+        finish(core, drain, &query->error);
+}
+
+static void probed(struct core *core, void *owner, uint64_t node, const Pb__Report *report,
+                   const struct error *error)
+{
+    (void)error;
+    struct drain *drain = owner;
+    drain->busy = false;
+    drain->probed = true;
+    if (!report)
+        return;
+    struct error refusal;
+    error_set(&refusal, ERROR_BUSY, "node %s is up; drain it and stop it before forgetting it",
+              roster_name(core, node));
+    finish(core, drain, &refusal);
+}
+
+static void advance(struct core *core, struct drain *drain)
+{
+    const struct peer *peer = roster_find(core, drain->node);
+    drain->busy = true;
+    if (drain->duty == PB__DUTY__GONE && !drain->probed) {
+        errand_send(core, drain->node, NULL, PEER(PROBE, probe, EMPTY_MESSAGE),
+                    &(struct errand_owner){.done = probed, .owner = drain});
+    } else if (peer && peer->record->duty != drain->duty && !drain->counted_ms) {
+        Pb__NodeRecord record = *peer->record;
+        record.duty = drain->duty;
+        struct query *swap = roster_change(core->roster);
+        roster_put(swap, &record);
+        emit_query(core, swap, swapped, drain);
+    } else if (roster_duty(core, drain->node) == PB__DUTY__DRAINING) {
+        emit_query(core, ledger_query_all(core->catalog, NULL), counted, drain);
+    } else {
+        struct error error = {0};
+        if (drain->duty == PB__DUTY__DRAINING)
+            error_set(&error, ERROR_UNAVAILABLE, "the drain was undone before it had finished");
+        finish(core, drain, &error);
+    }
+}
+
+void drain_begin(struct core *core, struct session *session)
+{
+    if (!inspect_admit_administrator(core, session))
+        return;
+    const Pb__Drain *request = session->request->drain;
+    for (size_t i = 0; i < core->roster->count; i++) {
+        const Pb__NodeRecord *record = core->roster->ring[i]->record;
+        if (record->duty == PB__DUTY__GONE || strcmp(record->name, request->node) != 0)
+            continue;
+        struct drain *drain = memory_new(struct drain);
+        *drain = (struct drain){.session = session_ref(session),
+                                .node = record->node,
+                                .duty = request->duty,
+                                .moved_ms = core->now.steady_ms};
+        list_append(&core->drains, &drain->in_core);
+        advance(core, drain);
+        return;
+    }
+    struct error error;
+    error_set(&error, ERROR_INVALID,
+              "there is no node \"%s\"; `epochctl nodes` shows those there are", request->node);
+    session_finish(core, session, &error);
+}
+
+void drains_tick(struct core *core)
+{
+    list_each (struct drain, drain, &core->drains, in_core) {
+        drain->session->moved = true;
+        if (!drain->busy && drain->session->state == SESSION_CLOSED)
+            finish(core, drain, NULL);
+        else if (!drain->busy && core->now.steady_ms - drain->counted_ms >= IDLE_TICK_MS)
+            advance(core, drain);
+    }
+}

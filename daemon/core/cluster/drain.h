@@ -1,0 +1,7 @@
+/* An operator changes a node's duty. A drain then waits until the keepers have emptied the node. */
+#pragma once
+
+#include "daemon/core/node/session.h"
+
+void drain_begin(struct core *core, struct session *session);
+void drains_tick(struct core *core);

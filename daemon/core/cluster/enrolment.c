@@ -1,0 +1,284 @@
+/*
+ * A store belongs to one catalog, and so does an archive. A node that meets another one writes its
+ * doubt into its own record there, and then no node starts or prunes a job until a rebuild.
+ *
+ * A new catalog cannot tell a new cluster from one whose catalog was wiped. So it opens only after
+ * the failure time-out, by when every live node has had its say, and once the archive has answered.
+ */
+#include "daemon/core/cluster/enrolment.h"
+
+#include <string.h>
+
+#include "daemon/core/cluster/roster.h"
+#include "daemon/core/node/node.h"
+#include "proto/text.h"
+
+/* The store, or the archive. */
+struct binding {
+    bool busy;
+    int64_t retry_at_ms;
+    struct error trouble;
+};
+
+struct enrolment {
+    bool blank, ready, failed;
+    bool registered;                  /* in this run */
+    bool absolved;                    /* by a rebuild, which our record does not show yet */
+    char doubt[LIMIT_TEXT_BYTES + 1]; /* that our record does not show yet */
+
+    uint64_t seen_catalog;
+    int64_t seen_since_ms;
+    struct binding store, archive;
+    uint64_t archive_catalog; /* 0 until it has answered */
+};
+
+struct enrolment *enrolment_new(void)
+{
+    struct enrolment *enrolment = memory_new(struct enrolment);
+    enrolment->blank = true;
+    return enrolment;
+}
+
+void enrolment_note_job(struct core *core)
+{
+    core->enrolment->blank = false;
+}
+
+void enrolment_announce_ready(struct core *core)
+{
+    if (!core->enrolment->ready)
+        emit(core, (struct action){.kind = ACTION_READY});
+    core->enrolment->ready = true;
+}
+
+static void bound(struct core *core, struct task *task)
+{
+    struct binding *binding = task->owner;
+    if (task->error.code && !binding->trouble.code)
+        emit_log(core, LOG_ERR, NULL, "%s", task->error.text);
+    *binding = (struct binding){.trouble = task->error};
+    if (task->error.code) {
+        binding->retry_at_ms = core->now.steady_ms + IDLE_TICK_MS;
+        enrolment_announce_ready(core);
+    } else if (task->in_archive) {
+        core->enrolment->archive_catalog = task->bind.catalog;
+    } else {
+        core->catalog = task->bind.catalog;
+    }
+    roster_advance(core);
+}
+
+static void bind_to_catalog(struct core *core, struct binding *binding)
+{
+    if (binding->busy || core->now.steady_ms < binding->retry_at_ms)
+        return;
+    binding->busy = true;
+    struct task *task = emit_task(core, TASK_BIND, NULL, bound, binding);
+    task->in_archive = binding == &core->enrolment->archive;
+    task->bind.catalog = core->roster->catalog;
+    task->bind.overrule = !task->in_archive;
+}
+
+/* Why this node itself disbelieves the catalog, or "". */
+static const char *own_doubt(const struct core *core)
+{
+    const struct enrolment *enrolment = core->enrolment;
+    uint64_t catalog = core->roster->catalog;
+    if (core->catalog != catalog && !enrolment->blank)
+        return "has jobs from another catalog";
+    if (enrolment->archive_catalog && enrolment->archive_catalog != catalog)
+        return "has an archive from another catalog";
+    return enrolment->doubt;
+}
+
+static bool is_rival(const struct core *core, const Pb__NodeRecord *other)
+{
+    const struct core_settings *own = &core->settings;
+    return other->node != own->node && other->duty != PB__DUTY__GONE &&
+           (strcmp(other->name, own->node_name) == 0 ||
+            (*own->address && strcmp(other->address, own->address) == 0));
+}
+
+/* A node of our name or address is one that we replace, unless it turns out to be alive. */
+static bool has_outlived_rivals(struct core *core)
+{
+    struct enrolment *enrolment = core->enrolment;
+    bool outlived = true;
+    for (size_t i = 0; i < core->roster->count && !enrolment->failed; i++) {
+        const struct peer *peer = core->roster->ring[i];
+        const Pb__NodeRecord *rival = peer->record;
+        if (!is_rival(core, rival))
+            continue;
+        enrolment->failed = enrolment->registered || (peer->heard && !peer->down);
+        if (enrolment->failed)
+            emit(core, (struct action){.kind = ACTION_FAILED,
+                                       .text = memory_format(
+                                           "another epochd is node %s, at %s; give each node its "
+                                           "own --node and --advertise",
+                                           rival->name, rival->address)});
+        if (!peer->down && strcmp(rival->address, core->settings.address) != 0) {
+            roster_keep_in_touch(core, rival->node);
+            outlived = false;
+        }
+    }
+    return outlived && !enrolment->failed;
+}
+
+static struct query *register_node(struct core *core, const Pb__NodeRecord *record)
+{
+    if (!has_outlived_rivals(core))
+        return NULL;
+    struct query *swap = roster_change(core->roster);
+    roster_put(swap, record);
+    for (size_t i = 0; i < core->roster->count; i++) {
+        Pb__NodeRecord rival = *core->roster->ring[i]->record;
+        if (!is_rival(core, &rival))
+            continue;
+        rival.duty = PB__DUTY__GONE;
+        roster_put(swap, &rival);
+    }
+    return swap;
+}
+
+static bool is_registered_as(const Pb__NodeRecord *listed, const Pb__NodeRecord *wanted)
+{
+    return listed && listed->started_ms == wanted->started_ms && listed->duty == wanted->duty &&
+           !*listed->doubt == !*wanted->doubt;
+}
+
+/* A doubt stays in the record until a rebuild, whatever this node has forgotten since. */
+static Pb__NodeRecord describe_node(const struct core *core, const Pb__NodeRecord *listed)
+{
+    const struct core_settings *own = &core->settings;
+    const char *doubt = own_doubt(core);
+    if (!*doubt && listed && !core->enrolment->absolved)
+        doubt = listed->doubt;
+    bool draining = listed && listed->duty == PB__DUTY__DRAINING;
+    return (Pb__NodeRecord)MESSAGE(node_record, .format = RECORD_FORMAT, .node = own->node,
+                                   .name = (char *)own->node_name, .address = (char *)own->address,
+                                   .domain = (char *)own->domain,
+                                   .duty = draining ? PB__DUTY__DRAINING : PB__DUTY__ACTIVE,
+                                   .started_ms = core->started.unix_ms, .doubt = (char *)doubt);
+}
+
+static bool awaits_archive(const struct core *core)
+{
+    return core->settings.has_archive && !core->enrolment->archive_catalog;
+}
+
+static bool may_open(const struct core *core)
+{
+    int64_t waited_ms = core->now.steady_ms - core->enrolment->seen_since_ms;
+    return (!*core->settings.address || waited_ms >= core->settings.failure_timeout_ms) &&
+           !awaits_archive(core);
+}
+
+static void notice_catalog(struct core *core)
+{
+    struct enrolment *enrolment = core->enrolment;
+    if (enrolment->seen_catalog == core->roster->catalog)
+        return;
+    enrolment->seen_catalog = core->roster->catalog;
+    enrolment->seen_since_ms = core->now.steady_ms;
+    enrolment->registered = false;
+}
+
+struct query *enrolment_advance(struct core *core)
+{
+    struct enrolment *enrolment = core->enrolment;
+    const struct roster *roster = core->roster;
+    notice_catalog(core);
+    if (!roster->catalog)
+        return roster_create(core_new_id(core));
+    if (core->catalog != roster->catalog && enrolment->blank) {
+        bind_to_catalog(core, &enrolment->store);
+        return NULL;
+    }
+    if (core->catalog == roster->catalog && awaits_archive(core))
+        bind_to_catalog(core, &enrolment->archive);
+
+    const struct peer *self = roster_find(core, core->settings.node);
+    Pb__NodeRecord wanted = describe_node(core, self ? self->record : NULL);
+    if (!is_registered_as(self ? self->record : NULL, &wanted))
+        return register_node(core, &wanted);
+    enrolment->registered = true;
+    enrolment->absolved = false;
+    enrolment->doubt[0] = '\0';
+    if (!roster->open && may_open(core))
+        return roster_open(roster);
+    enrolment_announce_ready(core);
+    node_retry_requests(core);
+    return NULL;
+}
+
+enum trust enrolment_check(const struct core *core, struct error *error)
+{
+    if (core->enrolment->registered)
+        return TRUST_GIVEN;
+    *error = core->roster->trouble.code ? core->roster->trouble : core->enrolment->store.trouble;
+    if (!error->code)
+        error_set(error, ERROR_UNAVAILABLE, "node %s has not entered the catalog yet",
+                  core->settings.node_name);
+    return TRUST_PENDING;
+}
+
+static bool check_doubts(const struct core *core, struct error *error)
+{
+    const char *name = core->settings.node_name;
+    const char *doubt = own_doubt(core);
+    for (size_t i = 0; i < core->roster->count && !*doubt; i++) {
+        const Pb__NodeRecord *record = core->roster->ring[i]->record;
+        name = record->name;
+        doubt = record->duty == PB__DUTY__GONE ? "" : record->doubt;
+    }
+    return !*doubt || fail(error, ERROR_UNAVAILABLE,
+                           "the catalog cannot be trusted, since node %s %s; put the right "
+                           "catalog back, or run `epochctl rebuild`",
+                           name, doubt);
+}
+
+enum trust enrolment_trust(const struct core *core, struct error *error)
+{
+    if (enrolment_check(core, error) != TRUST_GIVEN)
+        return TRUST_PENDING;
+    if (!check_doubts(core, error))
+        return TRUST_REFUSED;
+    if (core->roster->open)
+        return TRUST_GIVEN;
+    const struct error *archive = &core->enrolment->archive.trouble;
+    if (awaits_archive(core))
+        error_set(error, ERROR_UNAVAILABLE,
+                  "the catalog is new, and the archive has not said whether it holds jobs%s%s",
+                  archive->code ? ": " : "", archive->code ? archive->text : "");
+    else
+        error_set(error, ERROR_UNAVAILABLE, "the catalog is new, and waits to hear from all nodes");
+    return TRUST_PENDING;
+}
+
+void enrolment_doubt(struct core *core, const char *reason)
+{
+    text_copy(core->enrolment->doubt, sizeof core->enrolment->doubt, reason);
+    roster_advance(core);
+}
+
+static void adopted(struct core *core, struct task *task)
+{
+    struct enrolment *enrolment = core->enrolment;
+    if (!task->error.code) {
+        core->catalog = task->bind.catalog;
+        enrolment->absolved = true;
+        enrolment->doubt[0] = '\0';
+        enrolment->archive_catalog = 0;
+        roster_advance(core);
+    }
+    errand_finish(core, *(struct asker *)task->owner, &task->error);
+    free(task->owner);
+}
+
+void enrolment_adopt(struct core *core, struct asker asker, uint64_t catalog)
+{
+    struct task *task =
+        emit_task(core, TASK_BIND, NULL, adopted, memory_copy(&asker, sizeof asker));
+    task->bind.catalog = catalog;
+    task->bind.overrule = true;
+}

@@ -1,0 +1,293 @@
+/*
+ * Takes stock of every node; rewrites each job that the catalog has wrong; and only then has the
+ * archive and the nodes adopt the catalog, which ends their doubts. A job that is written in
+ * several swaps has its full count from the first, so until the last it reads as damaged, never as
+ * shorter.
+ */
+#include "daemon/core/cluster/rebuild.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/core/cluster/errand.h"
+#include "daemon/core/cluster/roster.h"
+#include "daemon/core/cluster/salvage.h"
+#include "daemon/core/node/inspect.h"
+#include "proto/scope.h"
+
+enum {
+    /* Well below the 1.5 MiB that etcd takes in one request. */
+    SWAP_BYTES = 512 * 1024
+};
+
+struct rebuild {
+    struct session *session;
+    uint64_t catalog;
+    size_t pending;
+    struct error error;
+    struct nodes surveyed;
+    struct evidence *evidence; /* by job, once all is in */
+    size_t count;
+
+    /* The job in hand. */
+    size_t first, beyond;
+    struct job job;
+    struct ledger listed;
+    struct salvage salvage;
+    size_t next_commit;
+    bool must_clear;
+};
+
+static void finish(struct core *core, struct rebuild *rebuild)
+{
+    if (!rebuild->error.code)
+        emit_log(core, LOG_NOTICE, NULL, "rebuilt the catalog from %zu nodes",
+                 rebuild->surveyed.count);
+    session_finish(core, rebuild->session, &rebuild->error);
+    session_unref(core, rebuild->session);
+    for (size_t i = 0; i < rebuild->count; i++)
+        message_free(rebuild->evidence[i].inventory);
+    free(rebuild->evidence);
+    nodes_clear(&rebuild->surveyed);
+    ledger_clear(&rebuild->listed);
+    ledger_clear(&rebuild->salvage.ledger);
+    free(rebuild);
+}
+
+static void adopted(struct core *core, void *owner, uint64_t node, const Pb__Report *report,
+                    const struct error *error)
+{
+    (void)node;
+    (void)report;
+    struct rebuild *rebuild = owner;
+    if (error->code)
+        error_set(&rebuild->error, error->code, "%s; run the rebuild again", error->text);
+    if (--rebuild->pending == 0)
+        finish(core, rebuild);
+}
+
+static void have_nodes_adopt(struct core *core, struct rebuild *rebuild)
+{
+    rebuild->pending = rebuild->surveyed.count;
+    for (size_t i = 0; i < rebuild->surveyed.count; i++)
+        errand_send(core, rebuild->surveyed.items[i], NULL, PEER(ADOPT, adopt, rebuild->catalog),
+                    &(struct errand_owner){.done = adopted, .owner = rebuild});
+}
+
+static void archive_bound(struct core *core, struct task *task)
+{
+    struct rebuild *rebuild = task->owner;
+    rebuild->error = task->error;
+    if (task->error.code)
+        finish(core, rebuild);
+    else
+        have_nodes_adopt(core, rebuild);
+}
+
+static void conclude(struct core *core, struct rebuild *rebuild)
+{
+    if (!core->settings.has_archive) {
+        have_nodes_adopt(core, rebuild);
+        return;
+    }
+    struct task *task = emit_task(core, TASK_BIND, NULL, archive_bound, rebuild);
+    task->in_archive = task->bind.overrule = true;
+    task->bind.catalog = rebuild->catalog;
+}
+
+static void next_job(struct core *core, struct rebuild *rebuild);
+static void write_more(struct core *core, struct rebuild *rebuild);
+
+static void report_job(struct core *core, struct rebuild *rebuild)
+{
+    const struct ledger *ledger = &rebuild->salvage.ledger;
+    for (size_t i = 0; i < ledger->count; i++) {
+        const Pb__CommitRecord *commit = ledger->commits[i];
+        if (commit->condition != PB__CONDITION__DAMAGED)
+            continue;
+        struct error note;
+        error_set(&note, ERROR_NONE, "job \"%s\": checkpoint %" PRIu64 " at %s is unusable: %s",
+                  rebuild->job.name, commit->checkpoint->id,
+                  position_describe(commit->checkpoint->position).text, commit->reason);
+        session_warn(core, rebuild->session, note.text);
+    }
+    Pb__JobRow row = inspect_describe_job(ledger);
+    session_send(core, rebuild->session, REPLY(JOB_ROW, job_row, &row));
+}
+
+static void swapped(struct core *core, struct query *query)
+{
+    struct rebuild *rebuild = query->owner;
+    rebuild->listed.revision = query->revision;
+    rebuild->session->moved = true;
+    if (query->error.code == ERROR_FENCED) {
+        next_job(core, rebuild);
+    } else if (query->error.code) {
+        rebuild->error = query->error;
+        finish(core, rebuild);
+    } else {
+        write_more(core, rebuild);
+    }
+}
+
+static bool is_listed_as_is(const struct rebuild *rebuild, const Pb__CommitRecord *commit)
+{
+    const Pb__CommitRecord *listed = ledger_find(&rebuild->listed, commit->checkpoint->id);
+    if (rebuild->salvage.replaces || !listed)
+        return false;
+    struct blob a = message_pack(listed);
+    struct blob b = message_pack(commit);
+    bool same = a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
+    free(a.data);
+    free(b.data);
+    return same;
+}
+
+static void add_commits(struct rebuild *rebuild, struct change *change)
+{
+    const struct ledger *ledger = &rebuild->salvage.ledger;
+    size_t bytes = 0;
+    while (rebuild->next_commit < ledger->count && bytes < SWAP_BYTES &&
+           change->query->edit_count < QUERY_MAX_EDITS - 1) {
+        const Pb__CommitRecord *commit = ledger->commits[rebuild->next_commit++];
+        if (!is_listed_as_is(rebuild, commit)) {
+            change_put(change, commit);
+            bytes += protobuf_c_message_get_packed_size(&commit->base);
+        }
+    }
+}
+
+static void write_more(struct core *core, struct rebuild *rebuild)
+{
+    struct change change;
+    change_begin(&change, &rebuild->job, &rebuild->listed);
+    if (rebuild->must_clear)
+        change_delete_backup(&change);
+    else
+        add_commits(rebuild, &change);
+    rebuild->must_clear = false;
+    change.record = *rebuild->salvage.ledger.record;
+    if (change.query->edit_count) {
+        emit_query(core, change_finish(&change), swapped, rebuild);
+        return;
+    }
+    query_free(change.query);
+    report_job(core, rebuild);
+    rebuild->first = rebuild->beyond;
+    next_job(core, rebuild);
+}
+
+/* A ledger that cannot be read is replaced, unless it is of a format that we do not know. */
+static void ledger_read(struct core *core, struct query *query)
+{
+    struct rebuild *rebuild = query->owner;
+    struct error damage;
+    ledger_clear(&rebuild->listed);
+    ledger_clear(&rebuild->salvage.ledger);
+    ledger_load(&rebuild->listed, query, &damage);
+    rebuild->listed.catalog = rebuild->catalog;
+    rebuild->listed.revision = ledger_revision(query);
+    rebuild->error = query->error;
+    if (rebuild->error.code || !ledger_check_formats(query, &rebuild->error) ||
+        !salvage_job(core, &rebuild->job, &rebuild->listed, &rebuild->evidence[rebuild->first],
+                     rebuild->beyond - rebuild->first, &rebuild->salvage, &rebuild->error)) {
+        finish(core, rebuild);
+        return;
+    }
+    rebuild->must_clear = rebuild->salvage.replaces;
+    rebuild->next_commit = 0;
+    write_more(core, rebuild);
+}
+
+static int compare_jobs(const void *left, const void *right)
+{
+    const Pb__Inventory *a = ((const struct evidence *)left)->inventory;
+    const Pb__Inventory *b = ((const struct evidence *)right)->inventory;
+    return a->uid != b->uid ? COMPARE(a->uid, b->uid) : strcmp(a->job, b->job);
+}
+
+static void next_job(struct core *core, struct rebuild *rebuild)
+{
+    if (rebuild->first == rebuild->count) {
+        conclude(core, rebuild);
+        return;
+    }
+    const struct evidence *first = &rebuild->evidence[rebuild->first];
+    while (rebuild->beyond < rebuild->count &&
+           compare_jobs(first, &rebuild->evidence[rebuild->beyond]) == 0)
+        rebuild->beyond++;
+    job_init(&rebuild->job, first->inventory->uid, first->inventory->job);
+    emit_query(core, ledger_query(rebuild->catalog, &rebuild->job), ledger_read, rebuild);
+}
+
+static void add_from_node(void *owner, uint64_t node, const Pb__Report *report)
+{
+    struct rebuild *rebuild = owner;
+    if (report->inventory)
+        array_append(rebuild->evidence, rebuild->count,
+                     ((struct evidence){node, message_copy(report->inventory)}));
+}
+
+static void add_from_archive(void *owner, uint64_t node, const Pb__Report *report)
+{
+    (void)node;
+    add_from_node(owner, 0, report);
+}
+
+/* A node that is down can be left out, unless it is one of those that asked for the rebuild. */
+static void stock_taken(struct core *core, void *owner, uint64_t node, const Pb__Report *report,
+                        const struct error *error)
+{
+    struct rebuild *rebuild = owner;
+    const struct peer *peer = roster_find(core, node);
+    if (!error->code) {
+        nodes_add(&rebuild->surveyed, node);
+    } else if (report || node == core->settings.node) {
+        rebuild->error = *error;
+    } else if (peer && *peer->record->doubt) {
+        error_set(&rebuild->error, error->code,
+                  "%s; bring it back, or give it up with `epochctl drain --forget`", error->text);
+    } else {
+        struct error note;
+        error_set(&note, ERROR_NONE, "%s, and is left out", error->text);
+        session_warn(core, rebuild->session, note.text);
+    }
+    if (--rebuild->pending > 0)
+        return;
+    if (rebuild->error.code) {
+        finish(core, rebuild);
+        return;
+    }
+    if (rebuild->count)
+        qsort(rebuild->evidence, rebuild->count, sizeof(struct evidence), compare_jobs);
+    next_job(core, rebuild);
+}
+
+static void ask_for_stock(struct core *core, struct rebuild *rebuild, uint64_t node,
+                          bool of_archive)
+{
+    Pb__Stocktaking stocktaking = MESSAGE(stocktaking, .of_archive = of_archive);
+    rebuild->pending++;
+    errand_send(core, node, NULL, PEER(STOCKTAKING, stocktaking, &stocktaking),
+                &(struct errand_owner){.done = stock_taken,
+                                       .more = of_archive ? add_from_archive : add_from_node,
+                                       .owner = rebuild,
+                                       .moved = &rebuild->session->moved});
+}
+
+void rebuild_begin(struct core *core, struct session *session)
+{
+    if (!inspect_admit_administrator(core, session))
+        return;
+    struct rebuild *rebuild = memory_new(struct rebuild);
+    rebuild->session = session_ref(session);
+    rebuild->catalog = core->roster->catalog;
+    ask_for_stock(core, rebuild, core->settings.node, false);
+    if (core->settings.has_archive)
+        ask_for_stock(core, rebuild, core->settings.node, true);
+    for (size_t i = 0; i < core->roster->count; i++) {
+        const Pb__NodeRecord *record = core->roster->ring[i]->record;
+        if (record->duty != PB__DUTY__GONE && record->node != core->settings.node)
+            ask_for_stock(core, rebuild, record->node, false);
+    }
+}

@@ -1,0 +1,8 @@
+/* Remakes the copies that a job's checkpoints lack, and moves those on draining nodes. */
+#pragma once
+
+#include "daemon/core/ledger.h"
+#include "daemon/core/node/shelf.h"
+
+/* Takes on the newest checkpoint that can be helped, if any, and then has the shelf patrolled. */
+void repair_review(struct core *core, struct shelf *shelf, const struct ledger *ledger);

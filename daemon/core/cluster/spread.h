@@ -1,0 +1,25 @@
+/* Has other nodes fetch parts, until each has as many copies as its commit asks for. */
+#pragma once
+
+#include "daemon/core/copies.h"
+#include "daemon/core/state.h"
+
+struct spread_result {
+    struct copies copies; /* those that there were, and the new ones */
+    size_t added;
+    struct nodes asked;     /* all that may have fetched something */
+    struct error shortfall; /* why some part still has too few */
+};
+
+typedef void spread_done(struct core *core, void *owner, const struct spread_result *result);
+
+/* Copies on a node that is lost or draining do not count. `done` may be called at once. */
+void spread_begin(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
+                  const struct numbers *parts, bool *moved, spread_done *done, void *owner);
+
+/* Those of a part's copies that count. The caller clears the result. */
+struct nodes spread_sound_holders(const struct core *core, const struct copies *copies,
+                                  uint32_t part);
+/* Leaves out those on nodes that are gone, and those on draining nodes that are not needed. */
+struct copies spread_drop_spares(const struct core *core, const struct copies *copies,
+                                 uint32_t wanted);

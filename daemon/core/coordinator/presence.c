@@ -1,0 +1,95 @@
+#include "daemon/core/coordinator/presence.h"
+
+#include "daemon/core/coordinator/call.h"
+#include "daemon/core/coordinator/muster.h"
+#include "daemon/core/coordinator/roll.h"
+#include "daemon/core/coordinator/save.h"
+
+/* Returns whether the attempt was still forming, and so has failed. */
+static bool fail_if_forming(struct core *core, struct attempt *attempt, const struct error *error)
+{
+    if (attempt->state != ATTEMPT_FORMING)
+        return false;
+    muster_fail(core, attempt, attempt->disagreement.code ? &attempt->disagreement : error);
+    return true;
+}
+
+static void depart(struct core *core, struct attempt *attempt, uint32_t rank)
+{
+    struct error error;
+    struct rank_text who = rank_describe(attempt, rank);
+    attempt->gone++;
+    if (attempt->ranks[rank].presence == PB__PRESENCE__STATE__LEFT) {
+        error_set(&error, ERROR_PEER_LOST,
+                  "%s has left the job; all ranks must make the same calls", who.text);
+    } else {
+        error_set(&error, ERROR_PEER_LOST, "%s has died; launch the job again to resume", who.text);
+        emit_log(core, LOG_WARNING, &attempt->job, "%s has died", who.text);
+    }
+    if (fail_if_forming(core, attempt, &error))
+        return;
+
+    /* What it handed over before it went can still be committed. */
+    uint64_t first_missed = attempt->ranks[rank].next_save;
+    if (!attempt->shortage.code || first_missed < attempt->shortage_from) {
+        attempt->shortage = error;
+        attempt->shortage_from = first_missed;
+        attempt_publish_standing(core, attempt);
+        saves_fail_refused(core, attempt);
+    }
+    call_fail(core, attempt, &error);
+}
+
+static void go_away(struct attempt *attempt, struct rank *rank, int64_t since_ms)
+{
+    rank->presence = PB__PRESENCE__STATE__AWAY;
+    rank->away_since_ms = since_ms;
+    attempt->away++;
+}
+
+static void do_without(struct core *core, struct attempt *attempt, size_t member,
+                       const struct error *error)
+{
+    if (!fail_if_forming(core, attempt, error)) {
+        saves_fail_of_member(core, attempt, member, error);
+        call_lose_member(core, attempt, member);
+    }
+}
+
+void presence_set(struct core *core, struct attempt *attempt, const Pb__Presence *presence)
+{
+    if (!attempt_has_rank(attempt, presence->rank))
+        return;
+    struct rank *rank = &attempt->ranks[presence->rank];
+    if (rank->presence > PB__PRESENCE__STATE__SILENT)
+        return;
+    if (presence->has_next_save)
+        saves_skip_to(core, attempt, presence->rank, presence->next_save);
+    rank->presence = presence->state;
+    if (presence->state == PB__PRESENCE__STATE__AWAY) {
+        struct error error;
+        error_set(&error, ERROR_PEER_LOST, "the epochd of %s is stopping",
+                  rank_describe(attempt, presence->rank).text);
+        go_away(attempt, rank, core->now.steady_ms);
+        do_without(core, attempt, rank->member, &error);
+    } else if (presence->state > PB__PRESENCE__STATE__AWAY) {
+        depart(core, attempt, presence->rank);
+    }
+}
+
+void presence_lose_node(struct core *core, struct attempt *attempt, uint64_t node, int64_t since_ms)
+{
+    size_t member = attempt_member_index(attempt, node);
+    if (member == attempt->member_count || attempt->members[member].lost)
+        return;
+    attempt->members[member].lost = true;
+    for (uint32_t i = 0; i < attempt->terms->world_size; i++) {
+        struct rank *rank = &attempt->ranks[i];
+        if (rank->member == member && (rank->presence == PB__PRESENCE__STATE__HEARD ||
+                                       rank->presence == PB__PRESENCE__STATE__SILENT))
+            go_away(attempt, rank, since_ms);
+    }
+    struct error error;
+    error_set(&error, ERROR_PEER_LOST, "node %s is out of reach", attempt->members[member].name);
+    do_without(core, attempt, member, &error);
+}

@@ -1,0 +1,8 @@
+/* Ranks that fall silent, leave or die, and nodes that go out of reach. */
+#pragma once
+
+#include "daemon/core/coordinator/attempt.h"
+
+void presence_set(struct core *core, struct attempt *attempt, const Pb__Presence *presence);
+void presence_lose_node(struct core *core, struct attempt *attempt, uint64_t node,
+                        int64_t since_ms);

@@ -1,0 +1,204 @@
+#include "daemon/core/node/audit.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/core/cluster/errand.h"
+#include "daemon/core/cluster/roster.h"
+#include "daemon/core/copies.h"
+#include "daemon/core/node/inspect.h"
+#include "proto/scope.h"
+
+/* Checkpoints are verified one at a time, each on all its holders at once. */
+struct audit {
+    struct session *session;
+    struct ledger ledger;
+    Pb__Error **problems; /* for each commit */
+    size_t next, pending;
+};
+
+static void send_row(struct core *core, struct session *session, const Pb__CommitRecord *commit,
+                     Pb__Error *problem)
+{
+    const struct core_settings *settings = &core->settings;
+    scoped_memory char *path = NULL;
+    if (commit_holding(commit, settings->node))
+        path = layout_checkpoint_path(settings->state_dir, &session->job,
+                                      checkpoint_ref_of(commit->checkpoint));
+    char *nodes[LIMIT_NODES_PER_ROW];
+    Pb__CheckpointRow row = MESSAGE(
+        checkpoint_row, .checkpoint = commit->checkpoint, .bytes = commit->bytes,
+        .condition = commit->condition, .reason = commit->reason, .nodes = nodes, .path = path,
+        .problem = problem, .archived = commit->archival == PB__ARCHIVAL__ARCHIVED);
+
+    /* A node that is gone holds nothing, and its name may be another's by now. */
+    Pb__CommitRecord extant = *commit;
+    scoped_memory Pb__Holding **holdings = memory_zeroed(commit->n_holdings, sizeof(Pb__Holding *));
+    extant.holdings = holdings;
+    extant.n_holdings = 0;
+    for (size_t i = 0; i < commit->n_holdings; i++)
+        if (roster_duty(core, commit->holdings[i]->node) != PB__DUTY__GONE)
+            holdings[extant.n_holdings++] = commit->holdings[i];
+    row.copies = commit_fewest_copies(&extant);
+
+    for (size_t i = 0; i < extant.n_holdings; i++) {
+        if (row.n_nodes == LIMIT_NODES_PER_ROW) {
+            session_send(core, session, REPLY(CHECKPOINT_ROW, checkpoint_row, &row));
+            row.n_nodes = 0;
+        }
+        nodes[row.n_nodes++] = (char *)roster_name(core, holdings[i]->node);
+    }
+    session_send(core, session, REPLY(CHECKPOINT_ROW, checkpoint_row, &row));
+}
+
+static bool is_selected(const struct session *session, const Pb__CommitRecord *commit)
+{
+    const Pb__Selection *selection = inspect_selection(session->request);
+    if (selection->has_id)
+        return commit->checkpoint->id == selection->id;
+    return (selection->set_aside || commit->condition == PB__CONDITION__GOOD) &&
+           (!selection->series || strcmp(selection->series, commit->checkpoint->series) == 0);
+}
+
+static void finish(struct core *core, struct audit *audit, const struct error *error)
+{
+    session_finish(core, audit->session, error);
+    session_unref(core, audit->session);
+    if (audit->problems)
+        messages_free(audit->problems, audit->ledger.count);
+    ledger_clear(&audit->ledger);
+    free(audit);
+}
+
+/* A checkpoint that was pruned while it was being read is not a damaged one. */
+static void ledger_read_again(struct core *core, struct query *query)
+{
+    struct audit *audit = query->owner;
+    SCOPED(ledger_clear) struct ledger now = {0};
+    struct error error = {0};
+    ledger_load(&now, query, &error);
+    for (size_t i = 0; i < audit->ledger.count; i++) {
+        const Pb__CommitRecord *commit = audit->ledger.commits[i];
+        const Pb__CommitRecord *still = ledger_find(&now, commit->checkpoint->id);
+        if (!still || still->pruned != commit->pruned || !is_selected(audit->session, commit))
+            continue;
+        if (audit->problems[i])
+            emit_log(core, LOG_ERR, &audit->session->job,
+                     "checkpoint %" PRIu64 " fails verification: %s", commit->checkpoint->id,
+                     audit->problems[i]->text);
+        send_row(core, audit->session, commit, audit->problems[i]);
+    }
+    finish(core, audit, &error);
+}
+
+static void verify_next(struct core *core, struct audit *audit);
+
+static void note_problem(struct audit *audit, const struct error *error)
+{
+    if (error->code && !audit->problems[audit->next])
+        audit->problems[audit->next] = message_copy(WIRE_ERROR(error));
+}
+
+static void verified(struct core *core, void *owner, uint64_t node, const Pb__Report *report,
+                     const struct error *error)
+{
+    (void)node;
+    (void)report;
+    struct audit *audit = owner;
+    note_problem(audit, error);
+    if (--audit->pending > 0)
+        return;
+    audit->next++;
+    verify_next(core, audit);
+}
+
+static void order(struct core *core, struct audit *audit, Pb__Order__Kind kind,
+                  const Pb__Holding *holding)
+{
+    Pb__Order order = MESSAGE(order, .kind = kind, .commit = audit->ledger.commits[audit->next],
+                              .n_parts = holding->n_parts, .parts = holding->parts);
+    audit->pending++;
+    errand_send(
+        core, holding->node, &audit->session->job, PEER(ORDER, order, &order),
+        &(struct errand_owner){.done = verified, .owner = audit, .moved = &audit->session->moved});
+}
+
+/* The archive is only read for what no node has, since it may be slow. */
+static void verify(struct core *core, struct audit *audit, const Pb__CommitRecord *commit)
+{
+    SCOPED(copies_clear) struct copies extant = {0};
+    for (size_t i = 0; i < commit->n_holdings; i++) {
+        if (roster_duty(core, commit->holdings[i]->node) != PB__DUTY__GONE) {
+            order(core, audit, PB__ORDER__KIND__VERIFY, commit->holdings[i]);
+            copies_add_holdings(&extant, &commit->holdings[i], 1);
+        }
+    }
+    copies_sort(&extant);
+    SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);
+    SCOPED(numbers_clear) struct numbers unheld = {0};
+    for (size_t i = 0; i < parts.count; i++)
+        if (copies_of_part(&extant, parts.items[i]).count == 0)
+            numbers_add(&unheld, parts.items[i]);
+
+    struct error error = {0};
+    if (unheld.count && commit->archival == PB__ARCHIVAL__ARCHIVED)
+        order(core, audit, PB__ORDER__KIND__VERIFY_ARCHIVED,
+              &(Pb__Holding)MESSAGE(holding, .node = core->settings.node, .n_parts = unheld.count,
+                                    .parts = unheld.items));
+    else if (unheld.count)
+        error_set(&error, ERROR_LOST, "no node holds %s", layout_part(unheld.items[0]).text);
+    note_problem(audit, &error);
+}
+
+static void verify_next(struct core *core, struct audit *audit)
+{
+    struct session *session = audit->session;
+    for (; audit->next < audit->ledger.count && session->state != SESSION_CLOSED; audit->next++) {
+        if (is_selected(session, audit->ledger.commits[audit->next]))
+            verify(core, audit, audit->ledger.commits[audit->next]);
+        if (audit->pending)
+            return;
+    }
+    emit_query(core, ledger_query(core->catalog, &session->job), ledger_read_again, audit);
+}
+
+static bool check_found(const struct session *session, const struct ledger *ledger,
+                        struct error *error)
+{
+    const Pb__Selection *selection = inspect_selection(session->request);
+    if (!ledger_exists(ledger, &session->job, error))
+        return false;
+    if (selection->has_id && !ledger_find(ledger, selection->id))
+        return fail(error, ERROR_INVALID,
+                    "this job has no checkpoint %" PRIu64 "; `epochctl ls` shows those it has",
+                    selection->id);
+    return true;
+}
+
+static void ledger_read(struct core *core, struct query *query)
+{
+    struct audit *audit = query->owner;
+    struct session *session = audit->session;
+    struct ledger *ledger = &audit->ledger;
+    struct error error;
+    if (!ledger_load(ledger, query, &error) || !check_found(session, ledger, &error)) {
+        finish(core, audit, &error);
+    } else if (session_is_serving(session, PB__REQUEST__BODY_VERIFY)) {
+        audit->problems = memory_zeroed(ledger->count, sizeof(Pb__Error *));
+        verify_next(core, audit);
+    } else {
+        for (size_t i = 0; i < ledger->count; i++)
+            if (is_selected(session, ledger->commits[i]))
+                send_row(core, session, ledger->commits[i], NULL);
+        finish(core, audit, NULL);
+    }
+}
+
+void audit_begin(struct core *core, struct session *session)
+{
+    if (!inspect_select_job(core, session))
+        return;
+    struct audit *audit = memory_new(struct audit);
+    audit->session = session_ref(session);
+    emit_query(core, ledger_query(core->catalog, &session->job), ledger_read, audit);
+}

@@ -1,0 +1,118 @@
+#include "daemon/core/node/order.h"
+
+#include "daemon/core/cluster/roster.h"
+#include "daemon/core/node/hold.h"
+#include "daemon/core/node/shelf.h"
+
+struct order {
+    struct list in_core;
+    struct asker asker;
+    Pb__Order__Kind kind;
+    struct hold *hold;
+    size_t pending;
+    struct error error;
+};
+
+static void count_down(struct core *core, struct order *order, const struct error *error)
+{
+    if (error->code && !order->error.code)
+        error_set(&order->error, error->code, "on node %s, %s", core->settings.node_name,
+                  error->text);
+    if (--order->pending > 0)
+        return;
+    errand_finish(core, order->asker, &order->error);
+    if (order->hold)
+        hold_unref(core, order->hold);
+    list_remove(&order->in_core);
+    free(order);
+}
+
+static void kept(struct core *core, void *order, struct hold *hold, const struct error *error)
+{
+    (void)hold;
+    count_down(core, order, error);
+}
+
+static void part_read(struct core *core, struct task *task)
+{
+    struct order *order = task->owner;
+    if (task->error.code == ERROR_LOST && !task->in_archive)
+        hold_mend(core, &task->job, order->hold->commit, &task->part.number, 1);
+    count_down(core, order, &task->error);
+}
+
+static void read_parts(struct core *core, struct order *order, const Pb__Order *given)
+{
+    for (size_t i = 0; i < given->n_parts; i++) {
+        enum task_kind kind =
+            given->kind == PB__ORDER__KIND__ARCHIVE ? TASK_ARCHIVE_PART : TASK_VERIFY_PART;
+        struct task *task = emit_task(core, kind, &order->hold->job, part_read, order);
+        task->in_archive = given->kind == PB__ORDER__KIND__VERIFY_ARCHIVED;
+        task->part.commit = order->hold->commit;
+        task->part.number = given->parts[i];
+        order->pending++;
+    }
+}
+
+static bool can_serve(const struct core *core, const Pb__Order *given, struct error *error)
+{
+    if (core->stopping)
+        return fail(error, ERROR_UNAVAILABLE, "epochd is stopping");
+    if (given->kind >= PB__ORDER__KIND__ARCHIVE && !core->settings.has_archive)
+        return fail(error, ERROR_UNAVAILABLE, "epochd has no --archive");
+    if (given->kind == PB__ORDER__KIND__KEEP &&
+        roster_duty(core, core->settings.node) == PB__DUTY__DRAINING)
+        return fail(error, ERROR_UNAVAILABLE, "epochd is draining");
+    return true;
+}
+
+static struct order *new_order(struct core *core, struct asker asker)
+{
+    struct order *order = memory_new(struct order);
+    *order = (struct order){.asker = asker, .pending = 1};
+    list_append(&core->orders, &order->in_core);
+    return order;
+}
+
+static void stock_taken(struct core *core, struct task *task)
+{
+    struct order *order = task->owner;
+    for (size_t i = 0; i < task->stock.count; i++)
+        errand_report(
+            core, order->asker,
+            &(Pb__Report)MESSAGE(report, .more = true, .inventory = task->stock.items[i]));
+    count_down(core, order, &task->error);
+}
+
+void order_take_stock(struct core *core, struct asker asker, bool of_archive)
+{
+    emit_task(core, TASK_TAKE_STOCK, NULL, stock_taken, new_order(core, asker))->in_archive =
+        of_archive;
+}
+
+void order_receive(struct core *core, struct asker asker, const struct job *job,
+                   const Pb__Order *given)
+{
+    struct order *order = new_order(core, asker);
+    order->kind = given->kind;
+    order->hold = hold_new(core, job, given->commit);
+
+    struct error error = {0};
+    bool accepted = can_serve(core, given, &error);
+    if (accepted && given->kind == PB__ORDER__KIND__KEEP) {
+        shelf_open(core, job);
+        order->pending++;
+        hold_verify(core, order->hold, given->parts, given->n_parts, NULL, kept, order);
+    } else if (accepted) {
+        read_parts(core, order, given);
+    }
+    count_down(core, order, &error);
+}
+
+/* Work that is queued behind other work is not stuck. Nor is a stuck archive worth a second try. */
+void orders_tick(struct core *core)
+{
+    list_each (struct order, order, &core->orders, in_core)
+        if (core->disk_moved || order->kind == PB__ORDER__KIND__ARCHIVE)
+            errand_report(core, order->asker, &(Pb__Report)MESSAGE(report, .more = true));
+}

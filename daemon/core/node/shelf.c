@@ -1,0 +1,232 @@
+/*
+ * A patrol lists the directories first and reads the catalog second, so whatever was committed when
+ * a directory was seen is in the ledger. A mark that is ahead of the ledger shows that the catalog
+ * is an old copy, and then nothing is removed.
+ */
+#include "daemon/core/node/shelf.h"
+
+#include "daemon/core/cluster/enrolment.h"
+#include "daemon/core/cluster/roster.h"
+#include "daemon/core/node/tidy.h"
+#include "daemon/core/node/upkeep.h"
+#include "proto/scope.h"
+
+enum {
+    BACKGROUND_PATROLS = 4
+};
+
+struct waiter {
+    struct list link;
+    shelf_ready *ready;
+    void *owner;
+};
+
+struct shelf *shelf_open(struct core *core, const struct job *job)
+{
+    list_each (struct shelf, shelf, &core->shelves, in_core) {
+        if (job_equal(&shelf->job, job)) {
+            if (job->name[0])
+                shelf->job = *job;
+            shelf->vacant = false;
+            return shelf;
+        }
+    }
+    struct shelf *shelf = memory_new(struct shelf);
+    shelf->job = *job;
+    shelf->patrol_at_ms = core->now.steady_ms + core->settings.repair_after_ms;
+    list_init(&shelf->waiters);
+    list_append(&core->shelves, &shelf->in_core);
+    return shelf;
+}
+
+static void advance(struct core *core, struct shelf *shelf);
+static void start_due_patrols(struct core *core);
+
+static void tidied(struct core *core, void *owner, const struct error *error)
+{
+    struct shelf *shelf = owner;
+    if (error->code)
+        emit_log(core, LOG_WARNING, &shelf->job, "%s", error->text);
+    shelf->busy = false;
+    advance(core, shelf);
+    start_due_patrols(core);
+}
+
+static void tidy(struct core *core, struct shelf *shelf, Pb__Mark *mark)
+{
+    enrolment_note_job(core);
+    shelf->busy = true;
+    tidy_begin(core, &shelf->job, mark, false, tidied, shelf);
+}
+
+static void end_patrol(struct core *core, struct shelf *shelf, const struct error *error)
+{
+    if (error->code && !shelf->trouble.code && !core->stopping)
+        emit_log(core, LOG_WARNING, &shelf->job, "%s", error->text);
+    shelf->trouble = *error;
+    survey_clear(&shelf->survey);
+    shelf->busy = false;
+}
+
+static bool check_ledger(struct core *core, const struct shelf *shelf, const struct ledger *ledger,
+                         struct error *error)
+{
+    if (shelf->survey.marked_sequence > (ledger->record ? ledger->record->sequence : 0))
+        enrolment_doubt(core, "knows of changes that the catalog has forgotten");
+    return enrolment_trust(core, error) == TRUST_GIVEN;
+}
+
+static void ledger_read(struct core *core, struct query *query)
+{
+    struct shelf *shelf = query->owner;
+    SCOPED(ledger_clear) struct ledger ledger = {0};
+    struct error error = {0};
+    bool sound = ledger_load(&ledger, query, &error) && check_ledger(core, shelf, &ledger, &error);
+    if (sound && ledger.record) {
+        job_init(&shelf->job, shelf->job.uid, ledger.record->name);
+        shelf->vacant &= !upkeep_review(core, shelf, &ledger);
+    }
+    shelf->vacant &= sound && shelf->survey.count == 0;
+    end_patrol(core, shelf, &error);
+    if (sound && ledger.record)
+        tidy(core, shelf, ledger_mark(&ledger));
+    else
+        advance(core, shelf);
+}
+
+static void surveyed(struct core *core, struct task *task)
+{
+    struct shelf *shelf = task->owner;
+    shelf->survey = task->survey;
+    task->survey = (struct survey){0};
+    if (!task->error.code) {
+        emit_query(core, ledger_query(core->catalog, &shelf->job), ledger_read, shelf);
+        return;
+    }
+    shelf->vacant = false;
+    end_patrol(core, shelf, &task->error);
+    advance(core, shelf);
+}
+
+static void patrol(struct core *core, struct shelf *shelf)
+{
+    shelf->wants_patrol = false;
+    shelf->busy = true;
+    /* Until the patrol, or anything that happens meanwhile, shows otherwise. */
+    shelf->vacant = true;
+    shelf->patrol_at_ms = core->now.steady_ms + core->settings.repair_after_ms;
+    emit_task(core, TASK_SURVEY_JOB, &shelf->job, surveyed, shelf)->survey.with_parts = true;
+}
+
+static void advance(struct core *core, struct shelf *shelf)
+{
+    while (!shelf->busy) {
+        struct waiter *waiter = list_first(&shelf->waiters, struct waiter, link);
+        if (shelf->news) {
+            tidy(core, shelf, shelf->news);
+            shelf->news = NULL;
+        } else if (shelf->wants_patrol) {
+            patrol(core, shelf);
+        } else if (waiter) {
+            list_remove(&waiter->link);
+            waiter->ready(core, waiter->owner, &shelf->trouble);
+            free(waiter);
+        } else {
+            return;
+        }
+    }
+}
+
+void shelf_tidy(struct core *core, const struct job *job, const Pb__Mark *mark)
+{
+    if (mark->catalog != core->catalog)
+        return;
+    struct shelf *shelf = shelf_open(core, job);
+    if (!shelf->news || shelf->news->record->sequence < mark->record->sequence) {
+        message_free(shelf->news);
+        shelf->news = message_copy(mark);
+    }
+    if (core->settings.has_archive && mark->record->coordinator == core->settings.node)
+        shelf->patrol_at_ms = 0;
+    advance(core, shelf);
+}
+
+void shelf_patrol(struct core *core, const struct job *job)
+{
+    struct shelf *shelf = shelf_open(core, job);
+    shelf->wants_patrol = true;
+    advance(core, shelf);
+}
+
+void shelf_await(struct core *core, const struct job *job, shelf_ready *ready, void *owner)
+{
+    struct shelf *shelf = shelf_open(core, job);
+    struct waiter *waiter = memory_new(struct waiter);
+    *waiter = (struct waiter){.ready = ready, .owner = owner};
+    list_append(&shelf->waiters, &waiter->link);
+    advance(core, shelf);
+}
+
+void shelf_patrol_soon(struct core *core, const struct job *job)
+{
+    shelf_open(core, job)->patrol_at_ms = 0;
+}
+
+void shelves_patrol_soon(struct core *core)
+{
+    list_each (struct shelf, shelf, &core->shelves, in_core)
+        shelf->patrol_at_ms = 0;
+}
+
+void shelf_nudge(struct core *core, const struct job *job, const struct nodes *nodes)
+{
+    for (size_t i = 0; i < nodes->count; i++)
+        if (!roster_is_down(core, nodes->items[i]))
+            emit_to_peer(core, nodes->items[i], job, 0, PEER(PATROL, patrol, EMPTY_MESSAGE));
+}
+
+void shelf_announce(struct core *core, const struct job *job, const struct ledger *ledger,
+                    struct nodes *others)
+{
+    Pb__Mark *mark = ledger_mark(ledger);
+    ledger_add_holders(ledger, others);
+    for (size_t i = 0; i < others->count; i++)
+        if (!roster_is_down(core, others->items[i]))
+            emit_to_peer(core, others->items[i], job, 0, PEER(TIDY, tidy, mark));
+    message_free(mark);
+}
+
+static void start_due_patrols(struct core *core)
+{
+    struct error ignored;
+    if (core->stopping || enrolment_trust(core, &ignored) != TRUST_GIVEN)
+        return;
+    size_t busy = 0;
+    list_each (struct shelf, shelf, &core->shelves, in_core)
+        busy += shelf->busy;
+    list_each (struct shelf, shelf, &core->shelves, in_core)
+        if (!shelf->busy && core->now.steady_ms >= shelf->patrol_at_ms &&
+            busy++ < BACKGROUND_PATROLS)
+            patrol(core, shelf);
+}
+
+static void free_shelf(struct shelf *shelf)
+{
+    list_remove(&shelf->in_core);
+    free(shelf);
+}
+
+void shelves_tick(struct core *core)
+{
+    list_each (struct shelf, shelf, &core->shelves, in_core) {
+        if (shelf->vacant && !shelf->busy && !shelf->repairing && !shelf->archiving)
+            free_shelf(shelf);
+    }
+    start_due_patrols(core);
+}
+
+void shelves_free(struct core *core)
+{
+    list_each (struct shelf, shelf, &core->shelves, in_core)
+        free_shelf(shelf);
+}

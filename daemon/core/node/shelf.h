@@ -1,0 +1,45 @@
+/*
+ * A job that this node has something of. Its coordinator sends a mark after each change, and for
+ * all that such news can miss, the node patrols: it compares its store with the catalog.
+ */
+#pragma once
+
+#include "daemon/core/ledger.h"
+#include "daemon/core/state.h"
+
+struct shelf {
+    struct list in_core, waiters;
+    struct job job;
+    Pb__Mark *news;
+    bool wants_patrol, busy;
+    int64_t patrol_at_ms;
+    struct survey survey; /* of the patrol under way */
+    struct error trouble; /* of the last */
+    bool vacant;          /* the last found nothing to look after */
+
+    bool repairing, archiving;
+    uint64_t archived_sequence;
+};
+
+typedef void shelf_ready(struct core *core, void *owner, const struct error *patrol_error);
+
+/* Finds or makes it. It stays for as long as patrols find something to look after. */
+struct shelf *shelf_open(struct core *core, const struct job *job);
+
+void shelf_tidy(struct core *core, const struct job *job, const Pb__Mark *mark);
+void shelf_patrol(struct core *core, const struct job *job);
+/* Calls back, perhaps at once, when the above have all been done. */
+void shelf_await(struct core *core, const struct job *job, shelf_ready *ready, void *owner);
+
+/* In the background, a few jobs at a time. */
+void shelf_patrol_soon(struct core *core, const struct job *job);
+void shelves_patrol_soon(struct core *core);
+/* Has those nodes do so. */
+void shelf_nudge(struct core *core, const struct job *job, const struct nodes *nodes);
+
+/* Sends the ledger's mark to its holders and to `others`, which it adds them to. */
+void shelf_announce(struct core *core, const struct job *job, const struct ledger *ledger,
+                    struct nodes *others);
+
+void shelves_tick(struct core *core);
+void shelves_free(struct core *core);

@@ -1,0 +1,209 @@
+/*
+ * The fetching side sends a Fetch. The holder sends the sealed manifest, and then each file in
+ * chunks, all as frames. A frame whose length has FAILURE_BIT set holds an Error instead, and is
+ * the last. Only the fetching side checks checksums, so what is checked is what gets stored.
+ */
+#include "daemon/net/transfer.h"
+
+#include <inttypes.h>
+
+#include "daemon/log.h"
+#include "daemon/net/stream.h"
+#include "daemon/pool.h"
+#include "daemon/store/part.h"
+#include "proto/protocol.h"
+
+#define FAILURE_BIT (UINT32_C(1) << 31)
+#define scoped_stream SCOPED(stream_close) struct stream
+
+enum {
+    SENDING_THREADS = 64,
+    /* In failure time-outs. A dead node is noticed sooner, by its link; this is for a busy disk. */
+    PATIENCE = 12,
+};
+
+struct transfers {
+    const struct store *store;
+    const struct key *key;
+    int64_t timeout_ms;
+    struct pool *pool;
+    atomic_bool closing;
+};
+
+static bool send_frame(struct stream *stream, struct blob body, uint32_t flags, struct error *error)
+{
+    uint8_t header[FRAME_HEADER_BYTES];
+    frame_put_length(header, (uint32_t)body.size | flags);
+    return stream_send(stream, header, sizeof header, error) &&
+           stream_send(stream, body.data, body.size, error);
+}
+
+static bool send_message(struct stream *stream, const void *message, uint32_t flags,
+                         struct error *error)
+{
+    struct blob body = message_pack(message);
+    bool sent = send_frame(stream, body, flags, error);
+    free(body.data);
+    return sent;
+}
+
+static bool receive_body(struct stream *stream, size_t size, size_t most, struct blob *body,
+                         struct error *error)
+{
+    if (size > most)
+        return fail(error, ERROR_UNAVAILABLE, "a frame of %zu bytes is too large", size);
+    *body = (struct blob){memory_zeroed(size, 1), size};
+    return stream_receive(stream, body->data, size, error);
+}
+
+/* Fails with the other side's own error if that is what comes. */
+static bool receive_length(struct stream *stream, size_t *size, struct error *error)
+{
+    uint8_t header[FRAME_HEADER_BYTES];
+    if (!stream_receive(stream, header, sizeof header, error))
+        return false;
+    *size = frame_length(header) & ~FAILURE_BIT;
+    if (!(frame_length(header) & FAILURE_BIT))
+        return true;
+    struct blob body = {0};
+    if (receive_body(stream, *size, LIMIT_FRAME_BYTES, &body, error)) {
+        Pb__Error *failure = pb__error__unpack(NULL, body.size, body.data);
+        error_set_received(error, failure ? failure->code : 0,
+                           failure ? failure->text : "nonsense");
+        message_free(failure);
+    }
+    free(body.data);
+    return false;
+}
+
+/* The caller frees the body, even on failure. */
+static bool receive_frame(struct stream *stream, size_t most, struct blob *body,
+                          struct error *error)
+{
+    size_t size;
+    return receive_length(stream, &size, error) && receive_body(stream, size, most, body, error);
+}
+
+static bool send_file(struct stream *stream, struct part_source *source, const Pb__Entry *entry,
+                      uint8_t *buffer, struct error *error)
+{
+    for (uint64_t offset = 0; offset < entry->bytes; offset += PART_CHUNK_BYTES) {
+        size_t size = part_chunk_at(entry, offset);
+        frame_put_length(buffer, (uint32_t)size);
+        if (*stream->cancelled)
+            return fail(error, ERROR_UNAVAILABLE, "its epochd is stopping");
+        if (!source->read(source, entry, offset, buffer + FRAME_HEADER_BYTES, size, error) ||
+            !stream_send(stream, buffer, FRAME_HEADER_BYTES + size, error))
+            return false;
+    }
+    return true;
+}
+
+static bool send_part(const struct store *store, struct stream *stream, const Pb__Fetch *fetch,
+                      struct error *error)
+{
+    if (!fetch || fetch->holder != store->node)
+        return fail(error, ERROR_UNAVAILABLE, "another node has its address now");
+    struct task task = {.part = {.commit = fetch->commit, .number = fetch->part}};
+    job_init(&task.job, fetch->uid, fetch->job);
+    scoped_reader reader;
+    struct part_source *source = &reader.source;
+    scoped_memory uint8_t *buffer = memory_zeroed(FRAME_HEADER_BYTES + PART_CHUNK_BYTES, 1);
+    bool sent = part_reader_open(&reader, store, &task, error) &&
+                send_frame(stream, source->sealed_manifest, 0, error);
+    for (size_t i = 0; sent && i < source->manifest->n_entries; i++)
+        sent = send_file(stream, source, source->manifest->entries[i], buffer, error);
+    if (sent)
+        log_write(LOG_DEBUG, "sent %s of checkpoint %" PRIu64, layout_part(fetch->part).text,
+                  fetch->commit->checkpoint->id);
+    return sent;
+}
+
+static void serve(void *context, void *stream)
+{
+    const struct transfers *transfers = context;
+    struct error error;
+    struct blob body = {0};
+    if (receive_frame(stream, LIMIT_PEER_FRAME_BYTES, &body, &error)) {
+        Pb__Fetch *fetch = pb__fetch__unpack(NULL, body.size, body.data);
+        if (!send_part(transfers->store, stream, fetch, &error))
+            send_message(stream, WIRE_ERROR(&error), FAILURE_BIT, &(struct error){0});
+        message_free(fetch);
+    }
+    free(body.data);
+    stream_close(stream);
+}
+
+static void served(void *context, void *stream)
+{
+    (void)context;
+    free(stream);
+}
+
+void transfers_serve(struct transfers *transfers, int fd, struct tls *tls)
+{
+    struct stream stream = {fd, tls, PATIENCE * transfers->timeout_ms, &transfers->closing};
+    pool_submit(transfers->pool, memory_copy(&stream, sizeof stream));
+}
+
+struct remote_part {
+    struct part_source source;
+    struct stream *stream;
+};
+
+static bool receive_chunk(struct part_source *source, const Pb__Entry *entry, uint64_t offset,
+                          void *buffer, size_t size, struct error *error)
+{
+    (void)entry;
+    (void)offset;
+    struct stream *stream = container_of(source, struct remote_part, source)->stream;
+    size_t announced;
+    return receive_length(stream, &announced, error) &&
+           (announced == size || fail(error, ERROR_UNAVAILABLE, "a chunk has the wrong size")) &&
+           stream_receive(stream, buffer, size, error);
+}
+
+static bool fetch(const struct transfers *transfers, struct task *task, struct error *error)
+{
+    scoped_stream stream = {-1, NULL, transfers->timeout_ms, &task->cancelled};
+    if (!stream_dial(&stream, task->part.address, transfers->key, TLS_TRANSFER, error))
+        return false;
+    stream.timeout_ms *= PATIENCE;
+    Pb__CommitRecord commit = *task->part.commit;
+    commit.n_holdings = 0;
+    Pb__Fetch request =
+        MESSAGE(fetch, .holder = task->part.holder, .uid = task->job.uid, .job = task->job.name,
+                .commit = &commit, .part = task->part.number);
+    struct remote_part remote = {.source.read = receive_chunk, .stream = &stream};
+    bool stored =
+        send_message(&stream, &request, 0, error) &&
+        receive_frame(&stream, PART_MANIFEST_BYTES, &remote.source.sealed_manifest, error) &&
+        part_source_unseal(&remote.source, task, error) &&
+        part_receive(transfers->store, task, &remote.source, error);
+    part_source_clear(&remote.source);
+    return stored;
+}
+
+void transfers_fetch(const struct transfers *transfers, struct task *task)
+{
+    if (fetch(transfers, task, &task->error))
+        task->error.code = ERROR_NONE;
+}
+
+struct transfers *transfers_new(uv_loop_t *loop, const struct store *store, const struct key *key,
+                                int64_t timeout_ms)
+{
+    struct transfers *transfers = memory_new(struct transfers);
+    transfers->store = store;
+    transfers->key = key;
+    transfers->timeout_ms = timeout_ms;
+    transfers->pool = pool_open(loop, "epochd-send", SENDING_THREADS, serve, served, transfers);
+    return transfers;
+}
+
+void transfers_free(struct transfers *transfers)
+{
+    transfers->closing = true;
+    pool_close(transfers->pool);
+    free(transfers);
+}

@@ -1,0 +1,19 @@
+/* The bytes of a part, from one node to another, on a connection and threads of their own. */
+#pragma once
+
+#include <uv.h>
+
+#include "daemon/store/store.h"
+#include "proto/tls.h"
+
+struct transfers;
+
+struct transfers *transfers_new(uv_loop_t *loop, const struct store *store, const struct key *key,
+                                int64_t timeout_ms);
+/* Breaks off what is being sent. */
+void transfers_free(struct transfers *transfers);
+
+/* Takes over the socket and its TLS, and sends the part that is asked for. */
+void transfers_serve(struct transfers *transfers, int fd, struct tls *tls);
+/* Performs a TASK_FETCH_PART. Blocks; any number of threads may call it at once. */
+void transfers_fetch(const struct transfers *transfers, struct task *task);

@@ -1,0 +1,131 @@
+/*
+ * Only what shows that the stored bytes are wrong or gone counts as damage; being short of memory
+ * or of descriptors does not. Nor does any error from an archive, which may show new names late.
+ */
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/store/hash.h"
+#include "daemon/store/internal.h"
+#include "daemon/store/part.h"
+#include "proto/io.h"
+
+static bool unreadable(const struct part_reader *reader, const char *what, struct error *error)
+{
+    int errnum = errno;
+    error_set_system(error, errnum, "cannot read %s", what);
+    if (!reader->store->is_archive &&
+        (errnum == ENOENT || errnum == ENOTDIR || errnum == ELOOP || errnum == ENXIO ||
+         errnum == ENODATA || errnum == EIO || errnum == EBADMSG || errnum == EUCLEAN))
+        error->code = ERROR_LOST;
+    return false;
+}
+
+bool part_source_unseal(struct part_source *source, const struct task *task, struct error *error)
+{
+    struct layout_name name = layout_manifest(task->part.number);
+    const Pb__Manifest *manifest = source->manifest =
+        message_unseal(&pb__manifest__descriptor, source->sealed_manifest, error);
+    if (!manifest)
+        return fail(error, error->code, "cannot use %s: %s", name.text, error->text);
+    const Pb__Checkpoint *wanted = task->part.commit->checkpoint;
+    const Pb__Checkpoint *found = manifest->commit->checkpoint;
+    if (manifest->uid != task->job.uid || strcmp(manifest->job, task->job.name) != 0 ||
+        manifest->part != task->part.number || found->created_ms != wanted->created_ms ||
+        !checkpoint_ref_equal(checkpoint_ref_of(found), checkpoint_ref_of(wanted)))
+        return fail(error, ERROR_LOST, "%s belongs to another part or checkpoint", name.text);
+    return true;
+}
+
+void part_source_clear(struct part_source *source)
+{
+    free(source->sealed_manifest.data);
+    message_free(source->manifest);
+}
+
+static char *path_of(const struct part_reader *reader, const Pb__Entry *entry)
+{
+    return memory_format("%s/%.*s", layout_part(reader->part).text, (int)entry->path.len,
+                         entry->path.len ? (const char *)entry->path.data : "");
+}
+
+bool part_reader_open_entry(struct part_reader *reader, const Pb__Entry *entry, struct error *error)
+{
+    scoped_memory char *path = path_of(reader, entry);
+    scope_close(&reader->fd);
+    reader->fd = fs_open_beneath(reader->directory, path);
+    struct stat status;
+    if (reader->fd < 0 || fstat(reader->fd, &status) < 0)
+        return unreadable(reader, path, error);
+    if (entry->directory ? !S_ISDIR(status.st_mode) : !S_ISREG(status.st_mode))
+        return fail(error, ERROR_LOST, "%s was replaced by something else", path);
+    if (!entry->directory && (uint64_t)status.st_size != entry->bytes)
+        return fail(error, ERROR_LOST, "%s has %jd bytes instead of %" PRIu64, path,
+                    (intmax_t)status.st_size, entry->bytes);
+    return true;
+}
+
+/* Not mmap: a file that its owner truncates would then kill the daemon. */
+static bool read_chunk(struct part_source *source, const Pb__Entry *entry, uint64_t offset,
+                       void *buffer, size_t size, struct error *error)
+{
+    struct part_reader *reader = container_of(source, struct part_reader, source);
+    if (offset == 0 && !part_reader_open_entry(reader, entry, error))
+        return false;
+    if (io_read_all_at(reader->fd, buffer, size, offset))
+        return true;
+    scoped_memory char *path = path_of(reader, entry);
+    return unreadable(reader, path, error);
+}
+
+bool part_reader_open(struct part_reader *reader, const struct store *store,
+                      const struct task *task, struct error *error)
+{
+    struct checkpoint_ref ref = checkpoint_ref_of(task->part.commit->checkpoint);
+    *reader = (struct part_reader){.source.read = read_chunk,
+                                   .store = store,
+                                   .part = task->part.number,
+                                   .directory = store_open_checkpoint(store, &task->job, ref),
+                                   .fd = -1};
+    if (reader->directory < 0)
+        return unreadable(reader, "its directory", error);
+    struct layout_name manifest = layout_manifest(reader->part);
+    if (!fs_read_file(reader->directory, manifest.text, PART_MANIFEST_BYTES,
+                      &reader->source.sealed_manifest))
+        return unreadable(reader, manifest.text, error);
+    struct layout_name name = layout_part(reader->part);
+    scoped_fd top = fs_open_dir(reader->directory, name.text);
+    return (top >= 0 || unreadable(reader, name.text, error)) &&
+           part_source_unseal(&reader->source, task, error);
+}
+
+void part_reader_close(struct part_reader *reader)
+{
+    part_source_clear(&reader->source);
+    scope_close(&reader->directory);
+    scope_close(&reader->fd);
+}
+
+static bool check_entry(struct part_reader *reader, struct hasher *hasher, const Pb__Entry *entry,
+                        struct error *error)
+{
+    if (entry->bytes == 0)
+        return part_reader_open_entry(reader, entry, error);
+    for (uint64_t offset = 0; offset < entry->bytes; offset += PART_CHUNK_BYTES) {
+        size_t size = part_chunk_at(entry, offset);
+        if (!read_chunk(&reader->source, entry, offset, hasher->buffer, size, error))
+            return false;
+        hasher_add(hasher, hasher->buffer, size);
+    }
+    return hasher_check(hasher, entry, error);
+}
+
+bool store_verify_part(const struct store *store, struct task *task, struct error *error)
+{
+    scoped_reader reader;
+    scoped_hasher hasher = hasher_make(task);
+    bool whole = part_reader_open(&reader, store, task, error);
+    for (size_t i = 0; whole && i < reader.source.manifest->n_entries; i++)
+        whole = check_entry(&reader, &hasher, reader.source.manifest->entries[i], error);
+    return whole;
+}

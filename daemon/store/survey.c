@@ -1,0 +1,185 @@
+/* Finding out what a store holds. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/store/internal.h"
+#include "daemon/store/part.h"
+#include "proto/protocol.h"
+
+static bool add_jobs(int directory, uint32_t uid, struct job **jobs, size_t *count)
+{
+    scoped_names keys = {0};
+    if (!fs_list(directory, SIZE_MAX, &keys))
+        return store_is_absent();
+    for (size_t i = 0; i < keys.count; i++) {
+        struct job job;
+        if (job_init_from_key(&job, uid, keys.items[i]))
+            array_append(*jobs, *count, job);
+    }
+    return true;
+}
+
+static int compare_jobs(const void *left, const void *right)
+{
+    const struct job *a = left;
+    const struct job *b = right;
+    return a->uid != b->uid ? COMPARE(a->uid, b->uid) : strcmp(a->key.text, b->key.text);
+}
+
+static bool list_jobs(const struct store *store, struct job **jobs, size_t *count,
+                      struct error *error)
+{
+    SCOPED(numbers_clear) struct numbers uids = {0};
+    if (!store_list_users(store, LAYOUT_USERS, &uids, error) ||
+        !store_list_users(store, LAYOUT_MARKS, &uids, error))
+        return false;
+    for (size_t i = 0; i < uids.count; i++) {
+        scoped_fd stored = store_open_area(store, uids.items[i], LAYOUT_JOBS);
+        bool listed = add_jobs(stored, uids.items[i], jobs, count);
+        scoped_fd marked = listed ? store_open_marks(store, uids.items[i]) : -1;
+        if (!listed || !add_jobs(marked, uids.items[i], jobs, count))
+            return fail_errno(error, "cannot list the jobs of uid %" PRIu32 " in %s", uids.items[i],
+                              store->path);
+    }
+    if (*count)
+        qsort(*jobs, *count, sizeof **jobs, compare_jobs);
+    size_t distinct = 0;
+    for (size_t i = 0; i < *count; i++)
+        if (i == 0 || !job_equal(&(*jobs)[i], &(*jobs)[distinct - 1]))
+            (*jobs)[distinct++] = (*jobs)[i];
+    *count = distinct;
+    return true;
+}
+
+bool store_survey(const struct store *store, struct task *task, struct error *error)
+{
+    return list_jobs(store, &task->jobs.items, &task->jobs.count, error);
+}
+
+static bool list_parts(int job_dir, const char *name, struct numbers *parts)
+{
+    scoped_fd directory = fs_open_dir(job_dir, name);
+    scoped_names names = {0};
+    if (!fs_list(directory, SIZE_MAX, &names))
+        return store_is_absent();
+    for (size_t i = 0; i < names.count; i++) {
+        uint32_t part;
+        if (layout_parse_manifest(names.items[i], &part))
+            numbers_add(parts, part);
+    }
+    numbers_sort(parts);
+    return true;
+}
+
+static bool list_checkpoints(const struct store *store, const struct job *job,
+                             struct survey *survey, struct error *error)
+{
+    scoped_fd job_dir = store_open_job(store, job);
+    scoped_names names = {0};
+    bool listed = fs_list(job_dir, SIZE_MAX, &names) || store_is_absent();
+    for (size_t i = 0; listed && i < names.count; i++) {
+        struct found_checkpoint found = {0};
+        if (!layout_parse_checkpoint(names.items[i], &found.ref))
+            continue;
+        listed = !survey->with_parts || list_parts(job_dir, names.items[i], &found.parts);
+        array_append(survey->found, survey->count, found);
+    }
+    if (survey->count)
+        qsort(survey->found, survey->count, sizeof *survey->found, checkpoint_ref_compare);
+    return listed || fail_errno(error, "cannot list the job's checkpoints in %s", store->path);
+}
+
+bool store_survey_job(const struct store *store, struct task *task, struct error *error)
+{
+    Pb__Mark *mark;
+    if (!store_read_mark(store, &task->job, &mark, error))
+        return false;
+    task->survey.marked_catalog = mark ? mark->catalog : 0;
+    task->survey.marked_sequence = mark ? mark->record->sequence : 0;
+    message_free(mark);
+    return list_checkpoints(store, &task->job, &task->survey, error);
+}
+
+/* A user can put anything in their own directory, and it must not pass for another's. */
+static bool is_in_its_place(const Pb__Manifest *manifest, const struct job *job,
+                            struct checkpoint_ref ref, uint32_t part)
+{
+    const Pb__Checkpoint *checkpoint = manifest->commit->checkpoint;
+    struct job named;
+    job_init(&named, manifest->uid, manifest->job);
+    return job_equal(&named, job) && manifest->part == part &&
+           checkpoint_ref_equal(checkpoint_ref_of(checkpoint), ref) &&
+           checkpoint->world_size <= LIMIT_WORLD_SIZE && part <= checkpoint->world_size &&
+           strcmp(checkpoint->series, BACKUP_SERIES) == 0 &&
+           protobuf_c_message_get_packed_size(&manifest->commit->base) <= LIMIT_FRAME_BYTES;
+}
+
+static void add_part(Pb__Inventory *inventory, Pb__Stock **stock, const Pb__Manifest *manifest)
+{
+    if (!*stock) {
+        *stock = message_copy(&(Pb__Stock)MESSAGE(stock, .commit = manifest->commit));
+        array_append(inventory->stocks, inventory->n_stocks, *stock);
+    }
+    if (!*inventory->job) {
+        free(inventory->job);
+        inventory->job = memory_copy_text(manifest->job);
+    }
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < manifest->n_entries; i++)
+        bytes += manifest->entries[i]->bytes;
+    array_append((*stock)->parts, (*stock)->n_parts, manifest->part);
+    array_append((*stock)->bytes, (*stock)->n_bytes, bytes);
+}
+
+/* A manifest that is damaged, or has just been pruned, is passed over. */
+static bool add_stock(const struct store *store, const struct job *job,
+                      const struct found_checkpoint *found, Pb__Inventory *inventory,
+                      struct error *error)
+{
+    scoped_fd directory = store_open_checkpoint(store, job, found->ref);
+    Pb__Stock *stock = NULL;
+    for (size_t i = 0; directory >= 0 && i < found->parts.count; i++) {
+        uint32_t part = found->parts.items[i];
+        SCOPED(part_source_clear) struct part_source read = {0};
+        if (!fs_read_file(directory, layout_manifest(part).text, PART_MANIFEST_BYTES,
+                          &read.sealed_manifest) &&
+            !store_is_absent() && errno != EBADMSG)
+            return fail_errno(error, "cannot read a manifest of %s", job->key.text);
+        read.manifest = message_unseal(&pb__manifest__descriptor, read.sealed_manifest, error);
+        if (read.manifest && is_in_its_place(read.manifest, job, found->ref, part))
+            add_part(inventory, &stock, read.manifest);
+    }
+    return directory >= 0 || store_is_absent() ||
+           fail_errno(error, "cannot open a checkpoint of %s", job->key.text);
+}
+
+static bool add_inventory(const struct store *store, struct task *task, const struct job *job,
+                          struct error *error)
+{
+    Pb__Mark *mark;
+    if (!store_read_mark(store, job, &mark, error))
+        return false;
+    Pb__Inventory *inventory = message_copy(
+        &(Pb__Inventory)MESSAGE(inventory, .uid = job->uid, .job = mark ? mark->record->name : ""));
+    inventory->mark = mark;
+
+    SCOPED(survey_clear) struct survey survey = {.with_parts = true};
+    bool sound = list_checkpoints(store, job, &survey, error);
+    for (size_t i = 0; sound && i < survey.count; i++, task->progress++)
+        sound = add_stock(store, job, &survey.found[i], inventory, error);
+    if (*inventory->job)
+        array_append(task->stock.items, task->stock.count, inventory);
+    else
+        message_free(inventory);
+    return sound;
+}
+
+bool store_take_stock(const struct store *store, struct task *task, struct error *error)
+{
+    scoped_memory struct job *jobs = NULL;
+    size_t count = 0;
+    bool sound = list_jobs(store, &jobs, &count, error);
+    for (size_t i = 0; sound && i < count; i++, task->progress++)
+        sound = add_inventory(store, task, &jobs[i], error);
+    return sound;
+}

@@ -1,0 +1,250 @@
+#include "proto/tls.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "proto/text.h"
+
+struct tls {
+    SSL *ssl;
+    int fd;
+    struct key own_key, caller_key;
+    enum tls_purpose purpose; /* TLS_PURPOSE_COUNT until it is known */
+};
+
+static const char *const protocols[TLS_PURPOSE_COUNT] = {
+    [TLS_CLIENT] = "epochd",
+    [TLS_LINK] = "epochd-link",
+    [TLS_CATALOG] = "epochd-catalog",
+    [TLS_TRANSFER] = "epochd-transfer",
+};
+
+static SSL_CTX *context;
+static BIO_METHOD *socket_method;
+
+/* OpenSSL's own socket would raise SIGPIPE in the worker. */
+static int socket_write(BIO *bio, const char *data, int size)
+{
+    const struct tls *tls = BIO_get_data(bio);
+    ssize_t count = send(tls->fd, data, (size_t)size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    BIO_clear_retry_flags(bio);
+    if (count < 0 && errno == EAGAIN)
+        BIO_set_retry_write(bio);
+    return (int)count;
+}
+
+static int socket_read(BIO *bio, char *data, int size)
+{
+    const struct tls *tls = BIO_get_data(bio);
+    ssize_t count = recv(tls->fd, data, (size_t)size, MSG_DONTWAIT);
+    BIO_clear_retry_flags(bio);
+    if (count < 0 && errno == EAGAIN)
+        BIO_set_retry_read(bio);
+    return (int)count;
+}
+
+static long socket_control(BIO *bio, int command, long number, void *pointer)
+{
+    (void)bio;
+    (void)number;
+    (void)pointer;
+    return command == BIO_CTRL_FLUSH;
+}
+
+static unsigned give_secret(const struct key *key, unsigned char *secret, unsigned size)
+{
+    if (size < KEY_SECRET_BYTES)
+        return 0;
+    memcpy(secret, key->secret, KEY_SECRET_BYTES);
+    return KEY_SECRET_BYTES;
+}
+
+static unsigned offer_key(SSL *ssl, const char *hint, char *identity, unsigned identity_size,
+                          unsigned char *secret, unsigned size)
+{
+    (void)hint;
+    const struct tls *tls = SSL_get_app_data(ssl);
+    text_copy(identity, identity_size, key_identity(&tls->own_key).text);
+    return give_secret(&tls->own_key, secret, size);
+}
+
+/* OpenSSL stops at the first identity that we know, and then demands proof of that key. */
+static unsigned find_key(SSL *ssl, const char *identity, unsigned char *secret, unsigned size)
+{
+    struct tls *tls = SSL_get_app_data(ssl);
+    return key_derive(&tls->own_key, identity, &tls->caller_key)
+               ? give_secret(&tls->caller_key, secret, size)
+               : 0;
+}
+
+static int choose_purpose(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
+                          const unsigned char *offered, unsigned size, void *unused)
+{
+    (void)unused;
+    struct tls *tls = SSL_get_app_data(ssl);
+    for (size_t i = 0; i < TLS_PURPOSE_COUNT; i++) {
+        if (size == 1 + strlen(protocols[i]) && memcmp(offered + 1, protocols[i], size - 1) == 0) {
+            tls->purpose = (enum tls_purpose)i;
+            *chosen = offered + 1;
+            *chosen_size = (unsigned char)(size - 1);
+            return SSL_TLSEXT_ERR_OK;
+        }
+    }
+    return SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+static void set_up(void)
+{
+    socket_method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "epochd");
+    SSL_CTX *made = socket_method ? SSL_CTX_new(TLS_method()) : NULL;
+    /* With one suite, its hash is always the one that these key callbacks stand for. */
+    if (!made || !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) ||
+        !SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256")) {
+        SSL_CTX_free(made);
+        return;
+    }
+    BIO_meth_set_write(socket_method, socket_write);
+    BIO_meth_set_read(socket_method, socket_read);
+    BIO_meth_set_ctrl(socket_method, socket_control);
+    SSL_CTX_set_psk_client_callback(made, offer_key);
+    SSL_CTX_set_psk_server_callback(made, find_key);
+    SSL_CTX_set_alpn_select_cb(made, choose_purpose, NULL);
+    /* No certificate is trusted and no ticket is issued, so the key is the only way in. */
+    SSL_CTX_set_verify(made, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_num_tickets(made, 0);
+    SSL_CTX_set_session_cache_mode(made, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_session_id_context(made, (const unsigned char *)"epochd", sizeof "epochd");
+    SSL_CTX_set_mode(made, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS);
+    context = made;
+}
+
+static struct tls *new_tls(int fd, const struct key *key, enum tls_purpose purpose)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_up);
+    struct tls *tls = context ? calloc(1, sizeof *tls) : NULL;
+    if (!tls)
+        return NULL;
+    *tls = (struct tls){.ssl = SSL_new(context), .fd = fd, .own_key = *key, .purpose = purpose};
+    BIO *bio = tls->ssl ? BIO_new(socket_method) : NULL;
+    if (!bio) {
+        tls_free(tls);
+        return NULL;
+    }
+    BIO_set_data(bio, tls);
+    BIO_set_init(bio, 1);
+    SSL_set_bio(tls->ssl, bio, bio);
+    SSL_set_app_data(tls->ssl, tls);
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    return tls;
+}
+
+struct tls *tls_new_caller(int fd, const struct key *key, enum tls_purpose purpose)
+{
+    char offer[32];
+    text_format(offer, sizeof offer, "%c%s", (int)strlen(protocols[purpose]), protocols[purpose]);
+    struct tls *tls = new_tls(fd, key, purpose);
+    if (!tls || SSL_set_alpn_protos(tls->ssl, (uint8_t *)offer, (unsigned)strlen(offer)) != 0) {
+        tls_free(tls);
+        return NULL;
+    }
+    tls->caller_key = *key;
+    SSL_set_connect_state(tls->ssl);
+    return tls;
+}
+
+struct tls *tls_new_answerer(int fd, const struct key *cluster_key)
+{
+    struct tls *tls = new_tls(fd, cluster_key, TLS_PURPOSE_COUNT);
+    if (tls)
+        SSL_set_accept_state(tls->ssl);
+    return tls;
+}
+
+void tls_free(struct tls *tls)
+{
+    if (!tls)
+        return;
+    SSL_free(tls->ssl);
+    explicit_bzero(tls, sizeof *tls);
+    free(tls);
+}
+
+static bool check_caller(const struct tls *tls, struct error *error)
+{
+    if (!SSL_session_reused(tls->ssl) || tls->purpose == TLS_PURPOSE_COUNT)
+        return fail(error, ERROR_DENIED, "the other side is not an epochd");
+    if (tls->purpose != TLS_CLIENT && !tls->caller_key.for_cluster)
+        return fail(error, ERROR_DENIED, "only the cluster key may speak for a node");
+    return true;
+}
+
+int tls_handshake(struct tls *tls, struct error *error)
+{
+    ERR_clear_error();
+    int outcome = SSL_get_error(tls->ssl, SSL_do_handshake(tls->ssl));
+    const char *reason = ERR_reason_error_string(ERR_peek_error());
+    ERR_clear_error();
+    switch (outcome) {
+    case SSL_ERROR_NONE:
+        return check_caller(tls, error) ? 0 : -1;
+    case SSL_ERROR_WANT_READ:
+        return POLLIN;
+    case SSL_ERROR_WANT_WRITE:
+        return POLLOUT;
+    case SSL_ERROR_SSL:
+        error_set(error, ERROR_DENIED, "TLS failed (%s); both sides need keys of one cluster",
+                  reason ? reason : "no reason given");
+        return -1;
+    default:
+        error_set(error, ERROR_UNAVAILABLE, "the connection was closed during the handshake");
+        return -1;
+    }
+}
+
+const struct key *tls_caller_key(const struct tls *tls)
+{
+    return &tls->caller_key;
+}
+
+enum tls_purpose tls_purpose(const struct tls *tls)
+{
+    return tls->purpose;
+}
+
+/* The queue of errors is the thread's, and the worker may be using OpenSSL too. */
+static ssize_t conclude(const struct tls *tls, int result, size_t count)
+{
+    if (result > 0)
+        return (ssize_t)count;
+    int outcome = SSL_get_error(tls->ssl, result);
+    ERR_clear_error();
+    errno = outcome == SSL_ERROR_WANT_READ || outcome == SSL_ERROR_WANT_WRITE ? EAGAIN : ECONNRESET;
+    return -1;
+}
+
+ssize_t tls_receive(struct tls *tls, void *data, size_t size)
+{
+    size_t count = 0;
+    ERR_clear_error();
+    int result = SSL_read_ex(tls->ssl, data, size, &count);
+    return conclude(tls, result, count);
+}
+
+ssize_t tls_send(struct tls *tls, const void *data, size_t size)
+{
+    size_t count = 0;
+    ERR_clear_error();
+    int result = SSL_write_ex(tls->ssl, data, size, &count);
+    return conclude(tls, result, count);
+}
+
+bool tls_has_pending(const struct tls *tls)
+{
+    return SSL_pending(tls->ssl) > 0;
+}

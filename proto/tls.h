@@ -1,0 +1,35 @@
+/* TLS 1.3 with a pre-shared key, on a socket that it does not own. No call blocks or signals. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "proto/key.h"
+
+/* What a connection is for, which ALPN tells the daemon. All but the first need the cluster key. */
+enum tls_purpose {
+    TLS_CLIENT,
+    TLS_LINK,
+    TLS_CATALOG,
+    TLS_TRANSFER,
+    TLS_PURPOSE_COUNT,
+};
+
+struct tls;
+
+/* These return NULL for lack of memory. */
+struct tls *tls_new_caller(int fd, const struct key *key, enum tls_purpose purpose);
+struct tls *tls_new_answerer(int fd, const struct key *cluster_key);
+/* Accepts NULL. */
+void tls_free(struct tls *tls);
+
+/* Returns 0 once it is done, -1 if it has failed, or else POLLIN or POLLOUT to wait for. */
+int tls_handshake(struct tls *tls, struct error *error);
+/* After the handshake. */
+const struct key *tls_caller_key(const struct tls *tls);
+enum tls_purpose tls_purpose(const struct tls *tls);
+
+/* As recv() and send(). After EAGAIN, the same bytes must be sent again. */
+ssize_t tls_receive(struct tls *tls, void *data, size_t size);
+ssize_t tls_send(struct tls *tls, const void *data, size_t size);
+/* Whether there is input that poll() cannot see. */
+bool tls_has_pending(const struct tls *tls);

@@ -1,0 +1,124 @@
+"""A real etcd of three members."""
+
+import base64
+import json
+import os
+import shutil
+import signal
+import ssl
+import subprocess
+import urllib.request
+
+import pytest
+from cluster import own_address
+from harness import PATIENCE, await_condition, run
+
+
+def make_certificate(directory, name, *options):
+    made = run(
+        *("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
+        *("-nodes", "-keyout", directory / f"{name}.key", "-out", directory / f"{name}.crt"),
+        *options,
+    )
+    assert made.returncode == 0, made.stderr
+
+
+class Etcd:
+    def __init__(self, directory, *, tls=False, flags=()):
+        if not shutil.which("etcd"):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("this test needs etcd")
+        self.directory = directory / "etcd"
+        self.directory.mkdir()
+        self.addresses = [own_address() for _ in range(3)]
+        self.url = "etcd://" + ",".join(self.addresses)
+        self.processes = [None] * 3
+        self.daemon_flags = ()
+        self._peers = [f"http://{own_address()}" for _ in range(3)]
+        self._scheme = "https" if tls else "http"
+        self._flags = flags
+        self._context = None
+        if tls:
+            self._demand_certificates()
+
+    def _demand_certificates(self):
+        at = self.directory
+        hosts = ",".join(f"IP:{address.split(':')[0]}" for address in self.addresses)
+        make_certificate(at, "ca", "-subj", "/CN=authority")
+        for name in ("server", "client"):
+            signed = ("-CA", at / "ca.crt", "-CAkey", at / "ca.key")
+            make_certificate(
+                at, name, *signed, "-subj", f"/CN={name}", "-addext", f"subjectAltName={hosts}"
+            )
+        self._flags += ("--client-cert-auth", f"--trusted-ca-file={at}/ca.crt")
+        self._flags += (f"--cert-file={at}/server.crt", f"--key-file={at}/server.key")
+        self.daemon_flags = ("--etcd-ca", at / "ca.crt", "--etcd-cert", at / "client.crt")
+        self.daemon_flags += ("--etcd-key", at / "client.key")
+        self._context = ssl.create_default_context(cafile=at / "ca.crt")
+        self._context.load_cert_chain(at / "client.crt", at / "client.key")
+
+    def __enter__(self):
+        for member in range(3):
+            self.start(member)
+        try:
+            await_condition(self.leader)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        for member in range(3):
+            self.kill(member)
+
+    def start(self, member):
+        client = f"{self._scheme}://{self.addresses[member]}"
+        cluster = ",".join(f"{index}={peer}" for index, peer in enumerate(self._peers))
+        with (self.directory / "log").open("a") as log:
+            self.processes[member] = subprocess.Popen(
+                [
+                    *("etcd", f"--name={member}", f"--data-dir={self.directory}/{member}"),
+                    *(f"--listen-client-urls={client}", f"--advertise-client-urls={client}"),
+                    f"--listen-peer-urls={self._peers[member]}",
+                    f"--initial-advertise-peer-urls={self._peers[member]}",
+                    *(f"--initial-cluster={cluster}", *self._flags),
+                ],
+                env={"PATH": os.environ["PATH"]},
+                stderr=log,
+            )
+
+    def kill(self, member):
+        if self.processes[member]:
+            self.processes[member].kill()
+            self.processes[member].wait()
+        self.processes[member] = None
+
+    def freeze(self, member):
+        self.processes[member].send_signal(signal.SIGSTOP)
+
+    def call(self, method, member=0, **request):
+        opener = urllib.request.build_opener(
+            urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=self._context)
+        )
+        url = f"{self._scheme}://{self.addresses[member]}/v3/{method}"
+        with opener.open(url, json.dumps(request).encode(), PATIENCE) as reply:
+            return json.load(reply)
+
+    def leader(self):
+        """A list of the leader's index, once all running members answer and there is one."""
+        try:
+            running = [member for member in range(3) if self.processes[member]]
+            states = {member: self.call("maintenance/status", member) for member in running}
+        except OSError:
+            return []
+        return [
+            m for m, state in states.items() if state.get("leader") == state["header"]["member_id"]
+        ]
+
+    def keys(self):
+        everything = base64.b64encode(b"\0").decode()
+        found = self.call("kv/range", key=everything, range_end=everything, keys_only=True)
+        return [base64.b64decode(item["key"]).decode() for item in found["kvs"]]
+
+    def compact(self):
+        revision = self.call("maintenance/status")["header"]["revision"]
+        self.call("kv/compaction", revision=revision, physical=True)

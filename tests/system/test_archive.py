@@ -1,0 +1,111 @@
+import errno
+
+import pytest
+from cluster import Cluster
+from harness import Node, await_condition, flip_a_bit, restore, save, together
+
+import epochd
+
+
+@pytest.fixture
+def archive(scratch):
+    (scratch / "archive").mkdir()
+    return scratch / "archive"
+
+
+@pytest.fixture
+def archiving(scratch, archive):
+    with Cluster(scratch, flags=("--archive", archive, "--archive-keep", "3")) as cluster:
+        yield cluster
+
+
+def in_archive(archive):
+    return sorted(int(path.name.split("-")[0]) for path in archive.glob("users/*/jobs/*/*"))
+
+
+def save_and_archive(cluster, jobs, epochs):
+    for epoch in epochs:
+        together(jobs, lambda job, epoch=epoch: save(job, epoch))
+        await_condition(lambda: cluster.checkpoints()[-1]["archived"])
+
+
+def test_the_archive_has_its_own_keep_count(archiving, archive):
+    jobs = archiving.join_all(keep=1)
+    save_and_archive(archiving, jobs, range(5))
+    found = [(row["epoch"], row["copies"], row["archived"]) for row in archiving.checkpoints()]
+    assert found == [(2, 0, True), (3, 0, True), (4, 2, True)]
+    await_condition(lambda: in_archive(archive) == [3, 4, 5])
+    archiving.await_no_litter()
+    assert archiving.nodes[1].ctl("verify", "job").returncode == 0
+
+    together(jobs, epochd.Job.restore)[0].reject("NaN")
+    assert together(jobs, restore) == [3] * 3
+    together(jobs, epochd.Job.delete_backup)
+    await_condition(lambda: not in_archive(archive))
+
+
+def test_a_cluster_whose_disks_were_all_wiped_restores_from_it(archiving, archive):
+    alpha, *_ = archiving
+    jobs = archiving.join_all()
+    save_and_archive(archiving, jobs, [1, 2])
+    together(jobs, epochd.Job.close)
+    archiving.replace(*archiving)
+    with pytest.raises(epochd.Unavailable, match=r"archive.*epochctl rebuild"):
+        alpha.join()
+    alpha.report("rebuild")
+    jobs = archiving.join_all()
+    assert together(jobs, restore) == [2] * 3
+    save_and_archive(archiving, jobs, [3])
+
+
+def test_the_archive_stands_in_for_lost_copies_and_is_verified_too(archiving, archive):
+    _, beta, gamma = archiving
+    jobs = archiving.join_all([beta, gamma], copies=1)
+    save_and_archive(archiving, jobs, [1, 2])
+    together(jobs, epochd.Job.close)
+    flip_a_bit(next(archive.glob("users/*/jobs/*/00000002-*/shard-1/rng")))
+    archiving.replace(gamma)
+    assert archiving.restored([beta, gamma], copies=1) == 1
+
+
+def test_training_goes_on_while_the_archive_hangs(scratch, archive):
+    with Node(scratch, flags=("--archive", archive)) as node:
+        job = node.join(keep=1)
+        node.set_fault("hold", "write", "archive/users")
+        save(job, 0)
+        await_condition(node.fault_was_hit)
+        for epoch in range(1, 5):
+            save(job, epoch)
+        assert node.epochs() == [0, 4]
+        assert restore(job) == 4
+        node.clear_fault()
+        await_condition(lambda: node.report("ls", "job")[-1]["archived"])
+
+
+def test_an_archive_that_hangs_or_shows_names_late_is_not_taken_for_empty(scratch, archive):
+    with Node(scratch, flags=("--archive", archive)) as node:
+        node.fill([1])
+        await_condition(lambda: "archived checkpoint" in node.log)
+        node.wipe()
+        node.set_fault("hold", "read", "archive/epochd.store")
+        node.start()
+        with pytest.raises(epochd.Unavailable, match="archive has not said"):
+            node.join(timeout=0.5)
+        node.clear_fault()
+        node.report("rebuild")
+
+        job = node.join()
+        node.set_fault(errno.ENOENT, "read", "archive/users")
+        with pytest.raises(epochd.Unavailable, match="in the archive"):
+            job.restore()
+        assert restore(job) == 1
+
+
+def test_a_missing_archive_is_reported_and_not_made(scratch, node):
+    node.fill([1])
+    node.flags = ("--archive", scratch / "unmounted")
+    node.restart()
+    with node.join() as job:
+        save(job, restore(job) + 1)
+    await_condition(lambda: "cannot open the archive" in node.log)
+    assert not (scratch / "unmounted").exists()

@@ -1,0 +1,175 @@
+"""Catalogs that are lost, outdated or foreign, and how they are made again."""
+
+import shutil
+import sqlite3
+
+import pytest
+from cluster import Cluster
+from etcd import Etcd
+from harness import Node, assert_all_fail, await_condition, on_all, restore, save, together
+
+import epochd
+
+
+def await_doubt(cluster, *nodes):
+    head = cluster.nodes[0]
+    await_condition(
+        lambda: all(cluster.roster(head).get(n.name, {}).get("awaits_rebuild") for n in nodes)
+    )
+
+
+def wipe_head(cluster):
+    head, *others = cluster
+    head.wipe()
+    head.start()
+    await_doubt(cluster, *(node for node in others if node.process))
+
+
+def test_with_the_catalogs_host_wiped_nothing_is_lost_and_rebuild_brings_all_back(cluster):
+    alpha, beta, gamma = cluster
+    cluster.fill([1, 2], fingerprint="model")
+    cluster.fill([5], [alpha], name="on the head")
+    cluster.fill([3, 4], name="poisoned")
+    cluster.fill([9], name="finished")
+    with beta.join("poisoned") as job:
+        job.restore().reject("NaN")
+    with gamma.join("finished") as job:
+        job.delete_backup()
+    cluster.await_no_litter()
+    before = [beta.stored(), gamma.stored()]
+
+    alpha.wipe()
+    alpha.start()
+    for node, name in ((alpha, "on the head"), (beta, "job"), (gamma, "job")):
+        with pytest.raises(epochd.Unavailable, match="epochctl rebuild"):
+            node.join(name)
+    beta.restart()
+    assert "epochctl rebuild" in beta.report("status")["catalog_problem"]
+    assert [beta.stored(), gamma.stored()] == before
+
+    await_doubt(cluster, beta, gamma)
+    rebuilt = {row["name"]: (row["state"], row["saved_epoch"]) for row in beta.report("rebuild")}
+    assert rebuilt == {
+        "job": ("stopped", 2),
+        "on the head": ("stopped", 5),
+        "poisoned": ("stopped", 3),
+        "finished": ("finished", -1),
+    }
+    with pytest.raises(epochd.Mismatch):
+        alpha.join(fingerprint="another")
+    assert cluster.restored([alpha], name="on the head") == 5
+    assert cluster.restored(name="poisoned") == 3
+    assert alpha.join("finished").finished
+    jobs = cluster.join_all()
+    together(jobs, lambda job: save(job, restore(job) + 1))
+    assert cluster.epochs() == [2, 3]
+    await_condition(lambda: all(row["copies"] >= 2 for row in cluster.checkpoints()))
+
+
+def test_rebuild_revives_nothing_from_a_node_that_missed_a_deletion(cluster):
+    alpha, beta, gamma = cluster
+    cluster.fill([1], copies=3)
+    gamma.kill()
+    beta.report("delete-backup", "job")
+    alpha.wipe()
+    gamma.start()
+    alpha.start()
+    await_doubt(cluster, beta, gamma)
+    assert gamma.stored()
+    assert alpha.report("rebuild")[0]["checkpoints"] == 0
+    await_condition(lambda: not gamma.stored())
+    assert gamma.join().restore() is None
+
+
+def test_a_node_that_missed_the_rebuild_brings_its_checkpoints_to_the_next(cluster):
+    alpha, beta, gamma = cluster
+    cluster.fill([1], [beta, gamma], copies=1)
+    gamma.stop()
+    wipe_head(cluster)
+    assert "found no copy" in alpha.ctl("rebuild").stderr
+    jobs = cluster.join_all([alpha, beta], copies=1)
+    assert_all_fail(on_all(jobs, restore), epochd.Lost)
+    together(jobs, epochd.Job.close)
+
+    gamma.start()
+    await_doubt(cluster, gamma)
+    alpha.report("rebuild")
+    assert cluster.restored([alpha, beta], copies=1) == 1
+
+
+def test_a_running_job_cannot_commit_to_a_wiped_catalog_and_is_fenced_by_the_rebuild(cluster):
+    alpha, beta, gamma = cluster
+    jobs = cluster.join_all([beta, gamma], keep=1)
+    together(jobs, lambda job: save(job, 1))
+    wipe_head(cluster)
+    assert_all_fail(on_all(jobs, lambda job: save(job, 2)), epochd.Unavailable, "rebuild")
+    alpha.report("rebuild")
+    await_condition(lambda: isinstance(on_all(jobs, lambda job: save(job, 3))[0], epochd.Fenced))
+    assert cluster.restored([gamma, alpha]) == 1
+
+
+def test_a_needless_rebuild_disturbs_nothing(cluster):
+    jobs = cluster.join_all()
+    together(jobs, lambda job: save(job, 1))
+    before = cluster.checkpoints()
+    cluster.nodes[1].report("rebuild")
+    assert cluster.checkpoints() == before
+    together(jobs, lambda job: save(job, 2))
+
+
+@pytest.mark.parametrize("harm", ["lost", "outdated", "damaged", "lost with the marks"])
+def test_a_lone_node_rebuilds_its_catalog(node, scratch, harm):
+    catalog = node.state / "catalog.db"
+    node.fill([0], keep=None)
+    shutil.copy(catalog, scratch / "old")
+    with node.join(keep=None) as job:
+        for epoch in range(restore(job) + 1, 120):
+            save(job, epoch)
+    before = node.report("ls", "job")
+    node.stop()
+    if harm == "outdated":
+        shutil.copy(scratch / "old", catalog)
+    elif harm == "damaged":
+        with sqlite3.connect(catalog) as database:
+            database.execute(
+                "UPDATE entries SET value = x'00' WHERE CAST(key AS TEXT) LIKE '%/job'"
+            )
+    else:
+        catalog.unlink()
+    if harm == "lost with the marks":
+        shutil.rmtree(node.state / "marks")
+    node.start()
+    with pytest.raises(epochd.Unavailable, match="catalog"):
+        node.join()
+    node.report("rebuild")
+    assert node.report("ls", "job") == before
+    assert node.restored() == 119
+
+
+def test_rebuild_moves_a_catalog_into_etcd(scratch):
+    with Etcd(scratch) as etcd, Node(scratch) as node:
+        node.fill(range(3), keep=None)
+        node.flags = ("--catalog", etcd.url)
+        node.restart()
+        node.report("rebuild")
+        assert node.epochs() == [0, 1, 2]
+        assert node.restored() == 2
+
+
+def test_a_node_brings_its_own_jobs_along_and_namesakes_are_never_mixed(scratch):
+    with Cluster(scratch, 2) as cluster:
+        alpha, beta = cluster
+        cluster.fill([1], [alpha], copies=1)
+        beta.wipe()
+        flags, beta.flags = beta.flags, ()
+        beta.start()
+        beta.fill([7])
+        beta.fill([8], name="other")
+        beta.flags = flags
+        beta.restart()
+
+        assert 'two different jobs named "job"' in alpha.ctl("rebuild").stderr
+        next(beta.state.glob("users/*/jobs/job-*")).rename(scratch / "set aside")
+        alpha.report("rebuild")
+        assert cluster.restored([beta]) == 1
+        assert cluster.restored([alpha], name="other") == 8
