@@ -329,6 +329,8 @@ if SANITIZERS
 # Python loads a sanitized libepochd, but has leaks of its own.
 sanitizer_runtime = ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD=$$($(CC) -print-file-name=libasan.so)
 endif
+# They spend most of their time waiting. Without pytest-xdist, set this to nothing.
+PYTEST_JOBS = -n 3
 PYTEST_ARGS = -m 'not root' $(srcdir)/tests/system
 
 check-local: check-unit check-system
@@ -337,10 +339,11 @@ check-unit: all $(check_PROGRAMS)
 	for test in $(unit_tests); do ./$$test || exit; done
 
 check-system: all $(check_LTLIBRARIES) test_catalog
-	$(test_python) -m pytest -q -p no:cacheprovider $(PYTEST_ARGS)
+	$(test_python) -m pytest -q -p no:cacheprovider $(PYTEST_JOBS) $(PYTEST_ARGS)
 
 bench: all $(check_LTLIBRARIES)
 	$(test_python) $(srcdir)/tests/bench/snapshot_stall.py
+	$(test_python) $(srcdir)/tests/bench/failure_detection.py
 
 # Every C file, with the flags that it is built with. `make -j tidy` checks several at once.
 tidy_sources = $(filter %.c,$(DIST_SOURCES))

@@ -32,7 +32,7 @@ AC_DEFUN([EPOCHD_PROGRAM],
 EPOCHD_PROGRAM([PROTOC], [protoc], [protobuf-compiler])
 EPOCHD_PROGRAM([PROTOC_C], [protoc-gen-c], [protobuf-c-compiler])
 EPOCHD_PROGRAM([PROTOC_NANOPB], [protoc-gen-nanopb], [nanopb])
-AC_ARG_VAR([PYTHON], [a Python with pytest and NumPy, for the tests])
+AC_ARG_VAR([PYTHON], [a Python with pytest, pytest-xdist and NumPy, for the tests])
 AC_PATH_PROG([PYTHON], [python3], [python3])
 
 PKG_CHECK_MODULES([PROTO], [jansson >= 2.11 libssl >= 3.0 libcrypto])

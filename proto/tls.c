@@ -114,11 +114,9 @@ static void set_up(void)
     SSL_CTX_set_psk_client_callback(made, offer_key);
     SSL_CTX_set_psk_server_callback(made, find_key);
     SSL_CTX_set_alpn_select_cb(made, choose_purpose, NULL);
-    /* No certificate is trusted and no ticket is issued, so the key is the only way in. */
-    SSL_CTX_set_verify(made, SSL_VERIFY_PEER, NULL);
+    /* With no certificate and no ticket, the key is the only way in. */
     SSL_CTX_set_num_tickets(made, 0);
     SSL_CTX_set_session_cache_mode(made, SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_session_id_context(made, (const unsigned char *)"epochd", sizeof "epochd");
     SSL_CTX_set_mode(made, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS);
     context = made;
 }
@@ -154,6 +152,8 @@ struct tls *tls_new_caller(int fd, const struct key *key, enum tls_purpose purpo
         return NULL;
     }
     tls->caller_key = *key;
+    /* No certificate is trusted, so a server that offers one in place of the key is refused. */
+    SSL_set_verify(tls->ssl, SSL_VERIFY_PEER, NULL);
     SSL_set_connect_state(tls->ssl);
     return tls;
 }

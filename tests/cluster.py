@@ -27,7 +27,7 @@ def keygen(path, *options):
 
 
 class Cluster:
-    """By default the first node, the head, keeps the catalog. A placement gives each rank's node."""
+    """By default the first node keeps the catalog. A placement gives each rank's node."""
 
     def __init__(self, directory, size=3, *, catalog=None, flags=()):
         self.directory = directory
@@ -48,7 +48,7 @@ class Cluster:
 
     def __exit__(self, *exception):
         # pytest shows this only for a test that has failed.
-        for node in self.nodes:
+        for node in self.nodes if "PYTEST_CURRENT_TEST" in os.environ else ():
             print(f"--- {node.name}\n{node.log[-4000:]}")
         self._resources.close()
 

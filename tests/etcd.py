@@ -114,7 +114,7 @@ class Etcd:
             m for m, state in states.items() if state.get("leader") == state["header"]["member_id"]
         ]
 
-    def keys(self):
+    def list_keys(self):
         everything = base64.b64encode(b"\0").decode()
         found = self.call("kv/range", key=everything, range_end=everything, keys_only=True)
         return [base64.b64decode(item["key"]).decode() for item in found["kvs"]]

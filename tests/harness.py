@@ -21,7 +21,7 @@ import epochd
 SOURCE = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ["EPOCHD_TEST_BUILD"]).resolve()
 # Never reached unless a test is failing.
-PATIENCE = 60
+PATIENCE = 25
 
 os.environ["EPOCHD_LIBRARY"] = str(BUILD / ".libs/libepochd.so")
 
@@ -191,12 +191,16 @@ class Node:
         self._resources = contextlib.ExitStack()
 
     def __enter__(self):
-        self.start()
+        try:
+            self.start()
+        except BaseException:
+            self.process.kill()
+            raise
         return self
 
     def __exit__(self, *exception):
         self.clear_fault()
-        self._resources.close()
+        self.dismiss_workers()
         if self.process:
             self.stop()
 
@@ -210,12 +214,15 @@ class Node:
             socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd,
             (self.directory / "log").open("a") as log,
         ):
-            systemd.bind("")
+            notify = self.directory / "notify"
+            notify.unlink(missing_ok=True)
+            systemd.bind(str(notify))
+            notify.chmod(0o666)
             self.process = subprocess.Popen(
                 [str(word) for word in (*self.command, *places, *self.flags)],
                 stderr=log,
                 env=native_environment(
-                    NOTIFY_SOCKET="@" + systemd.getsockname()[1:].decode(),
+                    NOTIFY_SOCKET=str(notify),
                     LD_PRELOAD=str(shim),
                     EPOCHD_TEST_FAULT=str(self._fault),
                 ),
@@ -251,6 +258,10 @@ class Node:
         if self.process:
             self.kill()
         shutil.rmtree(self.state)
+
+    def dismiss_workers(self):
+        """Otherwise they would come back to the next daemon."""
+        self._resources.close()
 
     def restart(self):
         self.stop()

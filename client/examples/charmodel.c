@@ -130,9 +130,7 @@ static float train_step(struct trainer *trainer)
 
 static void start(struct trainer *trainer, const char *name, const char *output)
 {
-    epochd_join_options options = EPOCHD_JOIN_OPTIONS_INIT;
-    options.copies = 1;
-    check(trainer, epochd_join(name, &options, &trainer->job));
+    check(trainer, epochd_join(name, NULL, &trainer->job));
     int rank = (int)epochd_rank(trainer->job);
     network_init(&trainer->weights);
     trainer->sampler = (uint64_t)rank;

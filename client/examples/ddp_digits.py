@@ -134,7 +134,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, required=True)
     arguments = parser.parse_args()
 
-    with epochd.join(arguments.job, copies=1) as job:
+    with epochd.join(arguments.job) as job:
         # A rank may have been killed after the very end.
         if job.finished:
             print(f"the job {arguments.job} has already finished; choose another --job")

@@ -1,5 +1,3 @@
-import errno
-
 import pytest
 from cluster import Cluster
 from harness import Node, await_condition, flip_a_bit, restore, save, together
@@ -83,22 +81,38 @@ def test_training_goes_on_while_the_archive_hangs(scratch, archive):
 
 
 def test_an_archive_that_hangs_or_shows_names_late_is_not_taken_for_empty(scratch, archive):
-    with Node(scratch, flags=("--archive", archive)) as node:
+    with Node(scratch, flags=("--archive", archive, "--log-level", "debug")) as node:
         node.fill([1])
-        await_condition(lambda: "archived checkpoint" in node.log)
+        await_condition(lambda: "up to date" in node.log.partition("archived checkpoint")[2])
         node.wipe()
         node.set_fault("hold", "read", "archive/epochd.store")
         node.start()
         with pytest.raises(epochd.Unavailable, match="archive has not said"):
             node.join(timeout=0.5)
         node.clear_fault()
-        node.report("rebuild")
 
-        job = node.join()
-        node.set_fault(errno.ENOENT, "read", "archive/users")
+        (archive / "users").rename(archive / "not shown yet")
+        node.wipe()
+        node.start()
+        assert "does not show checkpoint 1" in node.ctl("rebuild").stderr
+        (archive / "not shown yet").rename(archive / "users")
+        node.report("rebuild")
+        assert node.restored() == 1
+
+
+def test_a_name_that_the_archive_does_not_show_is_no_reason_to_fall_back(scratch, archive):
+    with Node(scratch, flags=("--archive", archive)) as node:
+        job = node.join(keep=1)
+        for epoch in (1, 2):
+            save(job, epoch)
+            await_condition(lambda: node.report("ls", "job")[-1]["archived"])
+        flip_a_bit(node.path_of(2) / "chief/model")
+        (late,) = archive.glob("users/*/jobs/*/00000002-*")
+        late.rename(archive / "not shown yet")
         with pytest.raises(epochd.Unavailable, match="in the archive"):
             job.restore()
-        assert restore(job) == 1
+        (archive / "not shown yet").rename(late)
+        assert restore(job) == 2
 
 
 def test_a_missing_archive_is_reported_and_not_made(scratch, node):

@@ -47,7 +47,7 @@ def test_clusters_share_an_etcd_under_their_prefixes(scratch):
             with Node(scratch, state=scratch / f"state{epoch}", flags=flags) as node:
                 node.fill([epoch])
                 assert node.epochs() == [epoch]
-        assert {key.split("cluster/")[0].split("jobs/")[0] for key in etcd.keys()} == {
+        assert {key.split("cluster/")[0].split("jobs/")[0] for key in etcd.list_keys()} == {
             "/epochd/",
             "/team/b/",
         }

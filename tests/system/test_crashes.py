@@ -62,6 +62,7 @@ def test_the_daemon_is_killed_at_each_storage_call_of_a_save(node, way):
             break
         node.await_exit(-signal.SIGKILL)
         node.clear_fault()
+        node.dismiss_workers()
         node.start()
         jobs = node.join_all(2, keep=1)
         (restored,) = set(together(jobs, restore_either))
@@ -69,6 +70,7 @@ def test_the_daemon_is_killed_at_each_storage_call_of_a_save(node, way):
         seen.add(restored - epoch)
         epoch = restored
         node.await_no_litter()
+    node.kill()
     assert results == [None, None]
     assert seen == {0, 1}
 
@@ -96,6 +98,7 @@ def test_a_graceful_stop_commits_what_was_handed_over(node):
     node.clear_fault()
     together(jobs, epochd.Job.wait)
     node.await_exit(0)
+    node.dismiss_workers()
     node.start()
     assert node.restored(2) == 5
 
@@ -112,6 +115,7 @@ def test_a_stop_gives_up_on_a_stuck_disk(node):
     with pytest.raises(epochd.Unavailable):
         job.wait()
     node.clear_fault()
+    node.dismiss_workers()
     node.start()
     assert node.restored() == 4
 

@@ -63,6 +63,7 @@ def test_with_nothing_usable_a_job_is_lost_and_not_fresh(node):
     for epoch in (3, 4):
         shutil.rmtree(node.path_of(epoch))
     for _ in range(2):
+        node.dismiss_workers()
         node.restart()
         jobs = node.join_all(2)
         assert_all_fail(on_all(jobs, restore), epochd.Lost, "fresh=True")

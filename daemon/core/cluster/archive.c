@@ -153,6 +153,8 @@ static void tidied(struct core *core, void *owner, const struct error *error)
     pass->error = *error;
     if (!error->code)
         pass->shelf->archived_sequence = pass->sequence;
+    if (!error->code && !pass->has_candidate)
+        emit_log(core, LOG_DEBUG, &pass->shelf->job, "the archive is up to date");
     if (!error->code && pass->has_candidate && !core->stopping)
         amend(core, &pass->shelf->job, &intent, pass);
     else
