@@ -105,6 +105,8 @@ void job_hear(void *owner, const pb_Reply *notice)
     epochd_job *job = owner;
     if (notice->which_body == pb_Reply_settled_tag) {
         hear_settled(job, &notice->settled);
+    } else if (notice->which_body == pb_Reply_stopping_tag) {
+        job->daemon_is_stopping = true;
     } else if (notice->which_body == pb_Reply_next_save_tag) {
         job->terms.resume.next_save = notice->next_save;
         job->terms.resume.must_restore = false;

@@ -34,6 +34,7 @@ struct epochd_job {
 
     uint64_t last_ticket;
     unsigned unsettled;
+    bool daemon_is_stopping;
     struct error unreported;
     char *warnings[JOB_WARNINGS];
     size_t warning_count;

@@ -14,6 +14,7 @@ static void write_off(epochd_job *job)
 {
     struct error ignored;
     job_drain(job, 0, &ignored);
+    job->daemon_is_stopping = false;
     snapshot_unmap_slots(job);
     backup_spoil(job->open_backup, &job->channel->broken);
 }
@@ -59,8 +60,13 @@ bool reconnect_once(epochd_job *job)
 
 void reconnect_patiently(epochd_job *job)
 {
-    const struct channel *channel = job->channel;
+    struct channel *channel = job->channel;
     const struct channel_options *options = &channel->options;
+    /* A daemon that is stopping would only refuse, so we wait for the next. */
+    struct error ignored;
+    channel_poll(channel);
+    while (job->daemon_is_stopping && channel_await_notice(channel, &ignored))
+        continue;
     while (reconnect_once(job)) {
         int64_t waited_ms = clock_steady_ms() - channel->broken_ms;
         if (waited_ms >= channel->welcome.failure_timeout_ms || waited_ms >= options->timeout_ms ||

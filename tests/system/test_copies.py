@@ -208,6 +208,15 @@ def test_copies_of_a_replaced_node_are_remade_in_the_background(cluster):
     assert cluster.restored() == 2
 
 
+def test_a_checkpoint_that_is_beyond_repair_does_not_hold_up_an_older_one(cluster):
+    alpha, beta, _ = cluster
+    cluster.fill([1, 2], [alpha], copies=3)
+    for (path,) in cluster.copies("chief", "00000002-*").values():
+        flip_a_bit(path / "model")
+    cluster.replace(beta)
+    await_condition(lambda: cluster.checkpoints()[0]["copies"] == 3)
+
+
 def test_copies_of_a_node_that_stays_down_are_remade(scratch):
     with Cluster(scratch, flags=("--repair-after", "1s")) as cluster:
         alpha, beta, gamma = cluster

@@ -86,6 +86,20 @@ def test_a_restart_in_mid_save_fails_that_save_and_no_other(cluster, victim, sta
     cluster.await_no_litter()
 
 
+def test_a_save_that_begins_during_a_graceful_stop_waits_for_the_next_daemon(node):
+    (worker,) = node.workers(1, "keep=None")
+    node.hold_disk()
+    worker.run("hand_over(job, 0)")
+    node.process.terminate()
+    await_condition(lambda: not node.socket.exists() and node.ctl("ping").returncode)
+    worker.start("save(job, 1)")
+    node.clear_fault()
+    node.await_exit(0)
+    node.start()
+    worker.result()
+    assert node.epochs() == [0, 1]
+
+
 def test_saves_fail_during_a_long_outage_and_work_after_it(cluster):
     _, beta, gamma = cluster
     jobs = cluster.join_all([beta, gamma], keep=None)

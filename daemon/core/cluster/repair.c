@@ -82,6 +82,10 @@ static void recorded(struct core *core, void *owner, const struct ledger *ledger
             nodes_add(&concerned, repair->made.items[i].node);
         shelf_nudge(core, &shelf->job, &concerned);
     }
+    if (ledger && !repair->changed) {
+        shelf->unrepairable = repair->commit->checkpoint->id;
+        shelf_patrol_soon(core, &shelf->job);
+    }
     shelf->repairing = false;
     copies_clear(&repair->made);
     message_free(repair->commit);
@@ -109,6 +113,7 @@ void repair_review(struct core *core, struct shelf *shelf, const struct ledger *
     for (size_t i = ledger->count; i-- > 0 && !shelf->repairing;) {
         const Pb__CommitRecord *commit = ledger->commits[i];
         if (commit->condition != PB__CONDITION__GOOD || commit->pruned ||
+            (shelf->unrepairable && commit->checkpoint->id >= shelf->unrepairable) ||
             !can_be_helped(core, commit))
             continue;
         shelf->repairing = true;
@@ -117,4 +122,6 @@ void repair_review(struct core *core, struct shelf *shelf, const struct ledger *
         SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);
         spread_begin(core, &shelf->job, commit, &parts, NULL, spread, repair);
     }
+    if (!shelf->repairing)
+        shelf->unrepairable = 0;
 }

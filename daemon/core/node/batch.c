@@ -170,6 +170,7 @@ static void part_written(struct core *core, struct task *task)
     struct batch *batch = task->owner;
     if (task->error.code && !batch->write_error.code)
         batch->write_error = task->error;
+    shelf_open(core, &task->job);
     batch->bytes += task->part.bytes;
     if (--batch->writes > 0)
         return;

@@ -2,7 +2,6 @@
 
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/node/hold.h"
-#include "daemon/core/node/shelf.h"
 
 struct order {
     struct list in_core;
@@ -100,7 +99,6 @@ void order_receive(struct core *core, struct asker asker, const struct job *job,
     struct error error = {0};
     bool accepted = can_serve(core, given, &error);
     if (accepted && given->kind == PB__ORDER__KIND__KEEP) {
-        shelf_open(core, job);
         order->pending++;
         hold_verify(core, order->hold, given->parts, given->n_parts, NULL, kept, order);
     } else if (accepted) {

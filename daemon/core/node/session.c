@@ -265,4 +265,6 @@ void session_tick(struct core *core, struct session *session)
     struct error error;
     if (!may_go_on(core, session, &error))
         session_end(core, session, &error);
+    else if (core->stopping)
+        session_send(core, session, REPLY(STOPPING, stopping, EMPTY_MESSAGE));
 }

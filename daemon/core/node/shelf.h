@@ -18,12 +18,13 @@ struct shelf {
     bool vacant;          /* the last found nothing to look after */
 
     bool repairing, archiving;
+    uint64_t unrepairable; /* the last id that a repair failed on; newer ones wait for older ones */
     uint64_t archived_sequence;
 };
 
 typedef void shelf_ready(struct core *core, void *owner, const struct error *patrol_error);
 
-/* Finds or makes it. It stays for as long as patrols find something to look after. */
+/* Call it after storing anything. It stays for as long as patrols find something to look after. */
 struct shelf *shelf_open(struct core *core, const struct job *job);
 
 void shelf_tidy(struct core *core, const struct job *job, const Pb__Mark *mark);

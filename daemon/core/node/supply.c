@@ -6,6 +6,7 @@
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
+#include "daemon/core/node/shelf.h"
 #include "proto/text.h"
 
 enum {
@@ -108,6 +109,7 @@ static void try_next(struct core *core, struct supply *supply);
 static void tried(struct core *core, struct task *task)
 {
     struct supply *supply = task->owner;
+    shelf_open(core, &supply->job);
     if (!task->error.code) {
         finish(core, supply, &task->error);
         return;
