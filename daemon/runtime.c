@@ -201,11 +201,11 @@ static void on_signal(uv_signal_t *handle, int number)
         return;
     log_write(LOG_INFO, "stopping, once what was handed over is committed");
     sd_notify(0, "STOPPING=1");
+    uv_timer_start(&runtime->stop_timer, stop_now, runtime->config->stop_timeout_ms, 0);
+    feed(runtime, &(struct event){.kind = EVENT_STOP});
     listener_close(runtime->listener);
     runtime->listener = NULL;
     runtime->network.clients = NULL;
-    uv_timer_start(&runtime->stop_timer, stop_now, runtime->config->stop_timeout_ms, 0);
-    feed(runtime, &(struct event){.kind = EVENT_STOP});
 }
 
 static size_t allow_connections(void)

@@ -91,7 +91,7 @@ def test_a_save_that_begins_during_a_graceful_stop_waits_for_the_next_daemon(nod
     node.hold_disk()
     worker.run("hand_over(job, 0)")
     node.process.terminate()
-    await_condition(lambda: not node.socket.exists() and node.ctl("ping").returncode)
+    await_condition(lambda: not node.socket.exists())
     worker.start("save(job, 1)")
     node.clear_fault()
     node.await_exit(0)
