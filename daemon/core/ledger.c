@@ -7,6 +7,8 @@
 
 #define JOB_PREFIX "jobs/%" PRIu32 "/%s/"
 #define RECORD_NAME "job"
+/* Far more than the changes that any node can know of and a rebuild not. */
+#define SEQUENCE_LEAP (UINT64_C(1) << 32)
 
 static char *record_key(const struct job *job)
 {
@@ -235,7 +237,13 @@ void change_begin(struct change *change, const struct job *job, const struct led
         .query = query_new(QUERY_SWAP, ledger->catalog, record_key(job)),
     };
     change->query->revision = ledger->revision;
-    change->record.sequence++;
+    change->record.sequence += !change->record.rebuilt;
+}
+
+void change_make_final(struct change *change)
+{
+    change->record.sequence += change->record.rebuilt ? SEQUENCE_LEAP : 0;
+    change->record.rebuilt = false;
 }
 
 void change_put(struct change *change, const Pb__CommitRecord *commit)
@@ -287,6 +295,7 @@ void change_delete_backup(struct change *change)
     const struct job *job = change->job;
     char *prefix = memory_format(JOB_PREFIX "series/" BACKUP_SERIES "/", job->uid, job->key.text);
     query_add_edit(change->query, (struct edit){.kind = EDIT_DELETE_PREFIX, .key = prefix});
+    change_make_final(change);
     change->record.commit_count = 0;
     change->record.fingerprint = "";
 }

@@ -62,6 +62,8 @@ struct change {
 };
 
 void change_begin(struct change *change, const struct job *job, const struct ledger *ledger);
+/* For a change that a user has asked for, which no later rebuild may undo. */
+void change_make_final(struct change *change);
 void change_put(struct change *change, const Pb__CommitRecord *commit);
 void change_set_condition(struct change *change, const Pb__CommitRecord *commit,
                           Pb__Condition condition, const char *reason);

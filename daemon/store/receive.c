@@ -9,6 +9,7 @@
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
 #include "proto/io.h"
+#include "proto/text.h"
 
 struct receiver {
     struct part_source *source;
@@ -16,6 +17,11 @@ struct receiver {
     int top;
     uid_t owner;
 };
+
+static bool is_wanted(const struct task *task, struct error *error)
+{
+    return !task->cancelled || fail(error, ERROR_UNAVAILABLE, "the copy was broken off");
+}
 
 static char *path_of(const Pb__Entry *entry)
 {
@@ -30,9 +36,8 @@ static bool fill(const struct receiver *receiver, const Pb__Entry *entry, int fd
     struct hasher *hasher = receiver->hasher;
     for (uint64_t offset = 0; offset < entry->bytes; offset += PART_CHUNK_BYTES) {
         size_t size = part_chunk_at(entry, offset);
-        if (hasher->task->cancelled)
-            return fail(error, ERROR_UNAVAILABLE, "the copy was broken off");
-        if (!receiver->source->read(receiver->source, entry, offset, hasher->buffer, size, error))
+        if (!is_wanted(hasher->task, error) ||
+            !receiver->source->read(receiver->source, entry, offset, hasher->buffer, size, error))
             return false;
         hasher_add(hasher, hasher->buffer, size);
         if (!io_write_all(fd, hasher->buffer, size) ||
@@ -101,13 +106,18 @@ bool part_receive(const struct store *store, struct task *task, struct part_sour
     scoped_place place;
     if (!place_open(&place, store, task, error))
         return false;
-    scoped_memory char *incoming = store_draft_name(store, layout_part(task->part.number).text);
+    /* A fetch may overtake a copy from an archive that is stuck. */
+    struct layout_name name = layout_part(task->part.number);
+    text_append(name.text, sizeof name.text,
+                task->kind == TASK_FETCH_PART ? ".fetched" : ".copied");
+    scoped_memory char *incoming = store_draft_name(store, name.text);
     scoped_fd top = fs_remove_tree(place.directory, incoming)
                         ? fs_ensure_dir(place.directory, incoming, FS_PRIVATE_DIR)
                         : -1;
     scoped_hasher hasher = hasher_make(task);
     struct receiver receiver = {source, &hasher, top, store_owner(store, task->job.uid)};
-    if (write_contents(&receiver, error) && put_in_place(&place, incoming, source, error))
+    if (write_contents(&receiver, error) && is_wanted(task, error) &&
+        put_in_place(&place, incoming, source, error))
         return true;
     fs_remove_tree(place.directory, incoming);
     return false;

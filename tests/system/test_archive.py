@@ -115,6 +115,22 @@ def test_a_name_that_the_archive_does_not_show_is_no_reason_to_fall_back(scratch
         assert restore(job) == 2
 
 
+def test_a_stuck_archive_does_not_keep_a_restore_from_a_holder_that_is_back(archiving):
+    alpha, beta, _ = archiving
+    jobs = archiving.join_all([beta], copies=1)
+    save_and_archive(archiving, jobs, [1])
+    together(jobs, epochd.Job.close)
+    beta.kill()
+    archiving.await_states(beta="down")
+    alpha.set_fault("hold", "read", "chief/model")
+    job = alpha.join(timeout=2)
+    with pytest.raises(epochd.Timeout):
+        job.restore()
+    beta.start()
+    archiving.await_states()
+    assert restore(job) == 1
+
+
 def test_a_missing_archive_is_reported_and_not_made(scratch, node):
     node.fill([1])
     node.flags = ("--archive", scratch / "unmounted")

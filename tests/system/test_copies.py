@@ -279,6 +279,58 @@ def test_drain_moves_copies_away_and_keeps_new_ones_off(cluster):
     assert not cluster.roster()["gamma"]["draining"]
 
 
+def test_drain_does_not_count_on_a_holder_that_is_down(cluster):
+    alpha, beta, gamma = cluster
+    cluster.fill([1], [beta], copies=1)
+    assert cluster.restored([gamma], copies=1) == 1
+    alpha.report("rebuild")
+    assert cluster.checkpoints()[0]["copies"] == 2
+    gamma.kill()
+    alpha.report("drain", "beta")
+    assert "alpha" in cluster.checkpoints()[0]["nodes"]
+
+
+def test_a_copy_that_comes_back_to_a_reader_outlasts_it(scratch):
+    with Cluster(scratch, 2) as cluster:
+        alpha, beta = cluster
+        cluster.fill([1], [beta], copies=1)
+        with beta.join() as job:
+            job.restore()
+            alpha.report("drain", "beta")
+            alpha.report("drain", "--undo", "beta")
+            alpha.report("drain", "alpha")
+            await_condition(lambda: not alpha.stored())
+        assert cluster.restored([beta], copies=1) == 1
+
+
+def test_a_shard_is_found_after_it_has_moved(cluster):
+    alpha, beta, _ = cluster
+    cluster.fill([1], [beta, beta], copies=1)
+    saved = alpha.join().restore()
+    alpha.report("drain", "beta")
+    await_condition(lambda: not beta.stored())
+    for rank in (0, 1):
+        assert (saved.shard(rank) / "rng").read_text() == f"rng 1 of {rank}"
+
+
+def test_a_part_that_moves_during_a_restore_is_not_taken_for_lost(cluster):
+    alpha, beta, gamma = cluster
+    cluster.fill([1], [beta], copies=1)
+    (worker,) = cluster.workers([gamma], "copies=1")
+    # A damaged copy of its own holds the node up just before it turns to the holder.
+    directory = gamma.state / beta.path_of(1).relative_to(beta.state)
+    shutil.copytree(beta.path_of(1), directory)
+    flip_a_bit(directory / "chief/model")
+    gamma.set_fault("hold", "read", "chief/model")
+    worker.start("restore(job)")
+    await_condition(gamma.fault_was_hit)
+    alpha.report("drain", "gamma")
+    alpha.report("drain", "beta")
+    await_condition(lambda: not beta.stored())
+    gamma.clear_fault()
+    assert worker.result() == 1
+
+
 def test_nodes_and_jobs_look_the_same_from_every_node(cluster):
     alpha, beta, gamma = cluster
     together(cluster.join_all([alpha, beta]), lambda job: save(job, 1))

@@ -42,6 +42,8 @@ def test_a_dead_or_frozen_node_is_named_to_the_others(cluster, fate, victim):
     for epoch in (1, 2):
         results = on_all(jobs, lambda job, epoch=epoch: save(job, epoch))
         assert_all_fail(results, epochd.PeerLost, f"node {placement[victim].name}")
+    results = on_all(jobs, lambda job: hand_over(job, 3))
+    assert_all_fail(results, epochd.PeerLost, f"node {placement[victim].name}")
 
 
 @pytest.mark.parametrize("how", ["stop", "kill"])

@@ -97,6 +97,52 @@ def test_a_node_that_missed_the_rebuild_brings_its_checkpoints_to_the_next(clust
     assert cluster.restored([alpha, beta], copies=1) == 1
 
 
+def test_launches_that_save_nothing_do_not_outrank_a_node_that_missed_the_rebuild(cluster):
+    alpha, beta, gamma = cluster
+    cluster.fill([1], [beta], copies=1)
+    with gamma.join() as job:
+        assert restore(job) == 1
+        beta.stop()
+        save(job, 2)
+    gamma.stop()
+    alpha.wipe()
+    alpha.start()
+    beta.start()
+    await_doubt(cluster, beta)
+    alpha.report("rebuild")
+    for _ in range(5):
+        assert cluster.restored([beta], copies=1) == 1
+
+    gamma.start()
+    await_doubt(cluster, gamma)
+    alpha.report("rebuild")
+    assert cluster.restored([beta], copies=1) == 2
+
+
+def test_a_running_job_does_not_go_on_over_an_old_copy_of_the_catalog(cluster, scratch):
+    alpha, beta, gamma = cluster
+    jobs = cluster.join_all([beta, gamma])
+    together(jobs, lambda job: save(job, 1))
+    shutil.copy(alpha.state / "catalog.db", scratch / "old")
+    for epoch in (2, 3, 4):
+        together(jobs, lambda job, epoch=epoch: save(job, epoch))
+    alpha.stop()
+    shutil.copy(scratch / "old", alpha.state / "catalog.db")
+    alpha.start()
+    assert_all_fail(on_all(jobs, epochd.Job.delete_backup), epochd.Unavailable, "rebuild")
+    await_doubt(cluster, beta)
+    alpha.report("rebuild")
+    assert cluster.epochs() == [3, 4]
+
+
+def test_rebuild_does_not_pass_over_a_node_that_is_down(cluster):
+    alpha, _, gamma = cluster
+    gamma.kill()
+    assert "node gamma is out of reach; bring it back" in alpha.ctl("rebuild").stderr
+    alpha.report("drain", "--forget", "gamma")
+    assert alpha.report("rebuild") == []
+
+
 def test_a_running_job_cannot_commit_to_a_wiped_catalog_and_is_fenced_by_the_rebuild(cluster):
     alpha, beta, gamma = cluster
     jobs = cluster.join_all([beta, gamma], keep=1)

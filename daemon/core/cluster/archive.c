@@ -164,8 +164,8 @@ static void tidied(struct core *core, void *owner, const struct error *error)
 void archive_review(struct core *core, struct shelf *shelf, const struct ledger *ledger)
 {
     const Pb__JobRecord *record = ledger->record;
-    /* A rebuilt job keeps its sequence until its next launch, so that newer marks can still win. */
-    bool has_candidate = candidate(ledger) && record->coordinator;
+    /* While the sequence stands still, the archive's mark could not follow. */
+    bool has_candidate = candidate(ledger) && !record->rebuilt;
     if (shelf->archiving || (!has_candidate && shelf->archived_sequence == record->sequence))
         return;
     shelf->archiving = true;

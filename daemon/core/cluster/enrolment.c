@@ -11,7 +11,6 @@
 
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/node/node.h"
-#include "proto/text.h"
 
 /* The store, or the archive. */
 struct binding {
@@ -22,9 +21,9 @@ struct binding {
 
 struct enrolment {
     bool blank, ready, failed;
-    bool registered;                  /* in this run */
-    bool absolved;                    /* by a rebuild, which our record does not show yet */
-    char doubt[LIMIT_TEXT_BYTES + 1]; /* that our record does not show yet */
+    bool registered; /* in this run */
+    bool absolved;   /* by a rebuild, which our record does not show yet */
+    bool doubts;     /* that our record does not show yet */
 
     uint64_t seen_catalog;
     int64_t seen_since_ms;
@@ -88,7 +87,7 @@ static const char *own_doubt(const struct core *core)
         return "has jobs from another catalog";
     if (enrolment->archive_catalog && enrolment->archive_catalog != catalog)
         return "has an archive from another catalog";
-    return enrolment->doubt;
+    return enrolment->doubts ? "knows of changes that the catalog has forgotten" : "";
 }
 
 static bool is_rival(const struct core *core, const Pb__NodeRecord *other)
@@ -203,7 +202,7 @@ struct query *enrolment_advance(struct core *core)
         return register_node(core, &wanted);
     enrolment->registered = true;
     enrolment->absolved = false;
-    enrolment->doubt[0] = '\0';
+    enrolment->doubts = false;
     if (!roster->open && may_open(core))
         return roster_open(roster);
     enrolment_announce_ready(core);
@@ -255,9 +254,9 @@ enum trust enrolment_trust(const struct core *core, struct error *error)
     return TRUST_PENDING;
 }
 
-void enrolment_doubt(struct core *core, const char *reason)
+void enrolment_doubt(struct core *core)
 {
-    text_copy(core->enrolment->doubt, sizeof core->enrolment->doubt, reason);
+    core->enrolment->doubts = true;
     roster_advance(core);
 }
 
@@ -267,7 +266,7 @@ static void adopted(struct core *core, struct task *task)
     if (!task->error.code) {
         core->catalog = task->bind.catalog;
         enrolment->absolved = true;
-        enrolment->doubt[0] = '\0';
+        enrolment->doubts = false;
         enrolment->archive_catalog = 0;
         roster_advance(core);
     }

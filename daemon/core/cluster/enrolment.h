@@ -23,7 +23,7 @@ enum trust enrolment_trust(const struct core *core, struct error *error);
 
 /* Until the store knows of a job, it follows any catalog. */
 void enrolment_note_job(struct core *core);
-/* Makes the whole catalog wait for a rebuild. */
-void enrolment_doubt(struct core *core, const char *reason);
+/* The catalog has forgotten something that this node knows, and must wait for a rebuild. */
+void enrolment_doubt(struct core *core);
 /* Serves the errand with which a rebuild ends. */
 void enrolment_adopt(struct core *core, struct asker asker, uint64_t catalog);

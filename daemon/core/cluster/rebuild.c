@@ -234,24 +234,18 @@ static void add_from_archive(void *owner, uint64_t node, const Pb__Report *repor
     add_from_node(owner, 0, report);
 }
 
-/* A node that is down can be left out, unless it is one of those that asked for the rebuild. */
+/* Without a node that is only down, what it alone holds would be recorded as lost. */
 static void stock_taken(struct core *core, void *owner, uint64_t node, const Pb__Report *report,
                         const struct error *error)
 {
     struct rebuild *rebuild = owner;
-    const struct peer *peer = roster_find(core, node);
-    if (!error->code) {
+    if (!error->code)
         nodes_add(&rebuild->surveyed, node);
-    } else if (report || node == core->settings.node) {
+    else if (report || node == core->settings.node)
         rebuild->error = *error;
-    } else if (peer && *peer->record->doubt) {
+    else
         error_set(&rebuild->error, error->code,
                   "%s; bring it back, or give it up with `epochctl drain --forget`", error->text);
-    } else {
-        struct error note;
-        error_set(&note, ERROR_NONE, "%s, and is left out", error->text);
-        session_warn(core, rebuild->session, note.text);
-    }
     if (--rebuild->pending > 0)
         return;
     if (rebuild->error.code) {

@@ -253,6 +253,7 @@ bool salvage_job(const struct core *core, const struct job *job, const struct le
         salvage_unmarked(&file, ledger);
         ledger->record->coordinator = ledger->record->launch = 0;
         ledger->record->closed = false;
+        ledger->record->rebuilt = true;
     }
     ledger->record->commit_count = (uint32_t)ledger->count;
     message_free(file.own_mark);

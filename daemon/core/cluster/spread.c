@@ -24,19 +24,28 @@ struct spread {
     struct spread_result result;
 };
 
-static bool counts(const struct core *core, uint64_t node)
+static bool is_known_to_be_up(const struct core *core, uint64_t node)
 {
-    return roster_duty(core, node) == PB__DUTY__ACTIVE && !roster_is_lost(core, node);
+    const struct peer *peer = roster_find(core, node);
+    return node == core->settings.node || (peer && peer->heard && !peer->down);
 }
 
+/* A draining node deletes its copy on the strength of the others, so then we take no chances. */
 struct nodes spread_sound_holders(const struct core *core, const struct copies *copies,
                                   uint32_t part)
 {
-    struct nodes holders = {0};
     struct copies of_part = copies_of_part(copies, part);
+    bool draining = false;
     for (size_t i = 0; i < of_part.count; i++)
-        if (counts(core, of_part.items[i].node))
-            nodes_add(&holders, of_part.items[i].node);
+        draining |= roster_duty(core, of_part.items[i].node) == PB__DUTY__DRAINING;
+
+    struct nodes holders = {0};
+    for (size_t i = 0; i < of_part.count; i++) {
+        uint64_t node = of_part.items[i].node;
+        if (roster_duty(core, node) == PB__DUTY__ACTIVE &&
+            (draining ? is_known_to_be_up(core, node) : !roster_is_lost(core, node)))
+            nodes_add(&holders, node);
+    }
     return holders;
 }
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/coordinator/call.h"
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/roll.h"
@@ -220,10 +221,18 @@ static void swap(struct core *core, struct attempt *attempt)
 }
 
 /* This is the fence: an attempt goes on only from a record that is still its own. */
-static bool is_current(const struct attempt *attempt, const Pb__JobRecord *record)
+static bool check_is_current(struct core *core, const struct attempt *attempt,
+                             const Pb__JobRecord *record, struct error *error)
 {
-    return record && record->attempt == attempt->number && !record->closed &&
-           record->launch == attempt->ledger.record->launch;
+    const Pb__JobRecord *own = attempt->ledger.record;
+    if (!record || (record->sequence < own->sequence && !record->rebuilt)) {
+        enrolment_doubt(core);
+        enrolment_trust(core, error);
+        return false;
+    }
+    return (record->attempt == attempt->number && !record->closed &&
+            record->launch == own->launch) ||
+           fail(error, ERROR_FENCED, "the attempt was superseded");
 }
 
 static void reloaded(struct core *core, struct query *query)
@@ -231,9 +240,8 @@ static void reloaded(struct core *core, struct query *query)
     struct attempt *attempt = query->owner;
     struct ledger ledger = {0};
     struct error error = {0};
-    if (ledger_load(&ledger, query, &error) && !is_current(attempt, ledger.record))
-        error.code = ERROR_FENCED;
-    if (error.code) {
+    if (!ledger_load(&ledger, query, &error) ||
+        !check_is_current(core, attempt, ledger.record, &error)) {
         ledger_clear(&ledger);
         finish_recording(core, attempt, &error, false);
         return;

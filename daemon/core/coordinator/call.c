@@ -43,6 +43,8 @@ struct call {
     bool names_shards;
     uint32_t highest_named;
     uint64_t candidate;
+    int64_t checked_revision; /* of the ledger, when the nodes were told where to fetch */
+    bool copies_moved;
     struct relay relay;
     struct error damage; /* of the candidate */
     char skipped[LIMIT_TEXT_BYTES];
@@ -210,6 +212,8 @@ static void try_next_candidate(struct core *core, struct attempt *attempt)
     }
     move(core, attempt, CALL_CHECKING);
     call->candidate = commit->checkpoint->id;
+    call->checked_revision = attempt->ledger.revision;
+    call->copies_moved = false;
     roll_clear(&call->checkers);
     call->checkers = roll_of_members(core, attempt, &call->ranks);
     relay_begin(&call->relay, core, attempt, commit);
@@ -270,7 +274,8 @@ static void describe_verdict(struct core *core, struct attempt *attempt, struct 
     (void)core;
     struct call *call = attempt->call;
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, call->candidate);
-    if (commit && commit->condition != PB__CONDITION__REJECTED)
+    call->copies_moved = call->damage.code && attempt->ledger.revision != call->checked_revision;
+    if (commit && commit->condition != PB__CONDITION__REJECTED && !call->copies_moved)
         change_set_condition(change, commit, verdict_of(call),
                              call->damage.code ? call->damage.text : "");
 }
@@ -280,10 +285,15 @@ static void verdict_recorded(struct core *core, struct attempt *attempt, const s
                              bool in_doubt)
 {
     (void)in_doubt;
-    if (error->code == ERROR_FENCED)
+    if (error->code == ERROR_FENCED) {
         end_in_failure(core, attempt, error);
-    else
+    } else if (attempt->call->copies_moved) {
+        /* The part may only have been looked for in the wrong place. */
+        attempt->call->candidate++;
+        try_next_candidate(core, attempt);
+    } else {
         follow_verdict(core, attempt);
+    }
 }
 
 static void describe_deletion(struct core *core, struct attempt *attempt, struct change *change)

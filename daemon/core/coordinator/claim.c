@@ -12,9 +12,6 @@
 #include "daemon/core/node/shelf.h"
 #include "proto/scope.h"
 
-/* Far more than the changes that any node can know of and a rebuild not. */
-#define SEQUENCE_LEAP (UINT64_C(1) << 32)
-
 struct claim {
     struct list in_core;
     uint64_t id;
@@ -71,9 +68,6 @@ static void swap(struct core *core, struct claim *claim)
 {
     struct change change;
     change_begin(&change, &claim->job, &claim->ledger);
-    /* From here on, the marks of a node that missed the rebuild must not outrank ours. */
-    if (claim->ledger.record && !claim->ledger.record->coordinator)
-        change.record.sequence += SEQUENCE_LEAP;
     change.record.attempt++;
     change.record.closed = !claim->chief;
     change.record.coordinator = core->settings.node;

@@ -116,6 +116,8 @@ void coordinator_tick(struct core *core)
             !attempt->recorder)
             attempt_supersede(core, attempt, ATTEMPT_FENCED);
         muster_tick(core, attempt);
+        if (!core->stopping)
+            presence_publish_absence(core, attempt);
         saves_tick(core, attempt);
         call_tick(core, attempt);
         attempt_advance(core, attempt);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/core/cluster/roster.h"
+#include "daemon/core/coordinator/presence.h"
 #include "daemon/core/coordinator/roll.h"
 #include "proto/scope.h"
 
@@ -228,6 +229,7 @@ static bool readmit(struct core *core, struct attempt *attempt, uint64_t node,
         return false;
     attempt->away--;
     admit(core, attempt, node, enlist);
+    presence_publish_absence(core, attempt);
     Pb__Standing standing = STANDING(attempt);
     attempt_send(core, attempt, node, PEER(STANDING, standing, &standing));
     return true;

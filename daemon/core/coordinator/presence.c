@@ -31,7 +31,7 @@ static void depart(struct core *core, struct attempt *attempt, uint32_t rank)
 
     /* What it handed over before it went can still be committed. */
     uint64_t first_missed = attempt->ranks[rank].next_save;
-    if (!attempt->shortage.code || first_missed < attempt->shortage_from) {
+    if (attempt->gone == 1 || first_missed < attempt->shortage_from) {
         attempt->shortage = error;
         attempt->shortage_from = first_missed;
         attempt_publish_standing(core, attempt);
@@ -75,6 +75,19 @@ void presence_set(struct core *core, struct attempt *attempt, const Pb__Presence
     } else if (presence->state > PB__PRESENCE__STATE__AWAY) {
         depart(core, attempt, presence->rank);
     }
+}
+
+void presence_publish_absence(struct core *core, struct attempt *attempt)
+{
+    if (attempt->gone)
+        return;
+    struct error absence = {0};
+    ranks_may_come_back(core, attempt, &(struct bitset){0}, &absence);
+    if (absence.code == attempt->shortage.code)
+        return;
+    attempt->shortage = absence;
+    attempt->shortage_from = 0;
+    attempt_publish_standing(core, attempt);
 }
 
 void presence_lose_node(struct core *core, struct attempt *attempt, uint64_t node, int64_t since_ms)

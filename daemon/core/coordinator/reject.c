@@ -39,6 +39,7 @@ static void describe_rejection(struct core *core, struct attempt *attempt, struc
     (void)core;
     const Pb__Reject *reject = first_rejection(attempt)->message->reject;
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, reject->id);
+    change_make_final(change);
     if (commit)
         change_set_condition(change, commit, PB__CONDITION__REJECTED, reject->reason);
 }

@@ -85,25 +85,17 @@ static bool time_out(const struct roll *roll, const struct attempt *attempt,
                 names, task);
 }
 
-void rank_describe_absence(const struct attempt *attempt, uint32_t rank, struct error *error)
-{
-    error_set(error, ERROR_PEER_LOST,
-              "%s is out of reach; if its node is dead, launch the job again",
-              rank_describe(attempt, rank).text);
-}
-
-/* A rank whose daemon restarts has the failure time-out in which to come back. */
-static bool may_come_back(const struct core *core, const struct roll *roll,
-                          const struct attempt *attempt, struct error *error)
+bool ranks_may_come_back(const struct core *core, const struct attempt *attempt,
+                         const struct bitset *excused, struct error *error)
 {
     int64_t grace_ms = core->stopping ? 0 : core->settings.failure_timeout_ms;
-    for (uint32_t i = 0; attempt->away && i < roll->present.capacity; i++) {
+    for (uint32_t i = 0; attempt->away && i < attempt->terms->world_size; i++) {
         const struct rank *rank = &attempt->ranks[i];
-        if (rank->presence == PB__PRESENCE__STATE__AWAY && !bitset_has(&roll->present, i) &&
-            core->now.steady_ms - rank->away_since_ms >= grace_ms) {
-            rank_describe_absence(attempt, i, error);
-            return false;
-        }
+        if (rank->presence == PB__PRESENCE__STATE__AWAY && !bitset_has(excused, i) &&
+            core->now.steady_ms - rank->away_since_ms >= grace_ms)
+            return fail(error, ERROR_PEER_LOST,
+                        "%s is out of reach; if its node is dead, launch the job again",
+                        rank_describe(attempt, i).text);
     }
     return true;
 }
@@ -111,7 +103,7 @@ static bool may_come_back(const struct core *core, const struct roll *roll,
 bool roll_awaits_ranks(const struct core *core, const struct roll *roll,
                        const struct attempt *attempt, const char *task, struct error *error)
 {
-    return may_come_back(core, roll, attempt, error) &&
+    return ranks_may_come_back(core, attempt, &roll->present, error) &&
            (core->now.steady_ms - roll->since_ms < roll->timeout_ms ||
             time_out(roll, attempt, rank_describe, task, error));
 }

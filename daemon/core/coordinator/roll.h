@@ -22,10 +22,13 @@ bool roll_awaits_ranks(const struct core *core, const struct roll *roll,
 bool roll_awaits_members(const struct core *core, const struct roll *roll,
                          const struct attempt *attempt, const char *task, struct error *error);
 
+/* A rank that is away has the failure time-out in which to come back. */
+bool ranks_may_come_back(const struct core *core, const struct attempt *attempt,
+                         const struct bitset *excused, struct error *error);
+
 struct rank_text {
     char text[64 + LIMIT_NAME_BYTES];
 };
 
 /* "rank 1 (pid 4711 on node a)". */
 struct rank_text rank_describe(const struct attempt *attempt, uint32_t rank);
-void rank_describe_absence(const struct attempt *attempt, uint32_t rank, struct error *error);

@@ -326,6 +326,7 @@ static void describe_commit(struct core *core, struct attempt *attempt, struct c
 {
     (void)core;
     struct save *save = first_in_order(attempt);
+    change_make_final(change);
     change_put(change, &save->commit);
     change->record.last_id = save->checkpoint.id;
     change->record.fingerprint = save->checkpoint.fingerprint;

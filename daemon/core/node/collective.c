@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/core/copies.h"
+#include "daemon/core/ledger.h"
 #include "daemon/core/node/hold.h"
 #include "daemon/core/node/shelf.h"
 #include "proto/scope.h"
@@ -98,6 +99,13 @@ static void end_call(struct core *core, struct session *session, const Pb__Outco
         session_finish_with(core, session, outcome->failure);
         return;
     }
+    /* It came back after the checks were over. */
+    if (outcome->restored && !session->crew->candidate) {
+        struct error missed;
+        error_set(&missed, ERROR_PEER_LOST, "this node was out of reach during the restore");
+        session_finish(core, session, &missed);
+        return;
+    }
     bring_in_step(core, session, outcome);
     if (outcome->deleted) {
         holds_release_all(core, session);
@@ -138,6 +146,35 @@ static void shard_verified(struct core *core, void *owner, struct hold *hold,
     session_unref(core, session);
 }
 
+static void open_shard(struct core *core, struct session *session, hold_verified *done);
+
+static void ledger_read(struct core *core, struct query *query)
+{
+    struct session *session = query->owner;
+    struct hold *hold = holds_find(session, session->request->open_shard->id);
+    SCOPED(ledger_clear) struct ledger ledger = {0};
+    struct error ignored;
+    const Pb__CommitRecord *commit = hold && ledger_load(&ledger, query, &ignored)
+                                         ? ledger_find(&ledger, hold->commit->checkpoint->id)
+                                         : NULL;
+    if (commit && commit->checkpoint->attempt == hold->commit->checkpoint->attempt) {
+        message_free(hold->commit);
+        hold->commit = message_copy(commit);
+    }
+    open_shard(core, session, shard_verified);
+    session_unref(core, session);
+}
+
+/* Its copies may have moved since the restore. */
+static void shard_tried(struct core *core, void *session, struct hold *hold,
+                        const struct error *error)
+{
+    if (error->code)
+        emit_query(core, ledger_query(core->catalog, &hold->job), ledger_read, session);
+    else
+        shard_verified(core, session, hold, error);
+}
+
 static bool check_shard(const struct hold *hold, const Pb__OpenShard *open, struct error *error)
 {
     if (!hold)
@@ -148,7 +185,7 @@ static bool check_shard(const struct hold *hold, const Pb__OpenShard *open, stru
     return checkpoint_has_shard(hold->commit->checkpoint, open->rank, error);
 }
 
-void collective_open_shard(struct core *core, struct session *session)
+static void open_shard(struct core *core, struct session *session, hold_verified *done)
 {
     const Pb__OpenShard *open = session->request->open_shard;
     struct hold *hold = holds_find(session, open->id);
@@ -158,7 +195,12 @@ void collective_open_shard(struct core *core, struct session *session)
         return;
     }
     uint32_t part = part_of_shard(open->rank);
-    hold_verify(core, hold, &part, 1, &session->moved, shard_verified, session_ref(session));
+    hold_verify(core, hold, &part, 1, &session->moved, done, session_ref(session));
+}
+
+void collective_open_shard(struct core *core, struct session *session)
+{
+    open_shard(core, session, shard_tried);
 }
 
 void collective_reject(struct core *core, struct session *session)

@@ -35,16 +35,29 @@ void hold_unref(struct core *core, struct hold *hold)
     free(hold);
 }
 
-bool hold_defers_removal(struct core *core, const struct job *job, struct checkpoint_ref ref)
+static bool set_doomed(struct core *core, const struct job *job, struct checkpoint_ref ref,
+                       bool doomed)
 {
+    bool held = false;
     list_each (struct hold, hold, &core->holds, in_core) {
         if (checkpoint_ref_equal(checkpoint_ref_of(hold->commit->checkpoint), ref) &&
             job_equal(&hold->job, job)) {
-            hold->doomed = true;
-            return true;
+            hold->doomed = doomed;
+            held = true;
         }
     }
-    return false;
+    return held;
+}
+
+bool hold_defers_removal(struct core *core, const struct job *job, struct checkpoint_ref ref)
+{
+    return set_doomed(core, job, ref, true);
+}
+
+void hold_reprieve(struct core *core, const struct hold *of_checkpoint)
+{
+    set_doomed(core, &of_checkpoint->job, checkpoint_ref_of(of_checkpoint->commit->checkpoint),
+               false);
 }
 
 void hold_remove(struct core *core, const struct job *job, struct checkpoint_ref ref)

@@ -25,6 +25,9 @@ bool hold_defers_removal(struct core *core, const struct job *job, struct checkp
 /* Now, or once it is let go. */
 void hold_remove(struct core *core, const struct job *job, struct checkpoint_ref ref);
 
+/* Takes that back, for a checkpoint that this node is to hold after all. */
+void hold_reprieve(struct core *core, const struct hold *of_checkpoint);
+
 /* The directory of a part. The caller frees it. */
 char *hold_part_path(const struct core *core, const struct hold *hold, uint32_t part);
 

@@ -99,6 +99,7 @@ void order_receive(struct core *core, struct asker asker, const struct job *job,
     struct error error = {0};
     bool accepted = can_serve(core, given, &error);
     if (accepted && given->kind == PB__ORDER__KIND__KEEP) {
+        hold_reprieve(core, order->hold);
         order->pending++;
         hold_verify(core, order->hold, given->parts, given->n_parts, NULL, kept, order);
     } else if (accepted) {

@@ -72,7 +72,7 @@ static bool check_ledger(struct core *core, const struct shelf *shelf, const str
                          struct error *error)
 {
     if (shelf->survey.marked_sequence > (ledger->record ? ledger->record->sequence : 0))
-        enrolment_doubt(core, "knows of changes that the catalog has forgotten");
+        enrolment_doubt(core);
     return enrolment_trust(core, error) == TRUST_GIVEN;
 }
 

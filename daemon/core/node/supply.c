@@ -54,6 +54,39 @@ static void list_sources(const struct core *core, struct supply *supply, uint64_
     add_holders(core, supply, true);
 }
 
+/* Another for the same part, that is or is not waiting for the archive, which may be stuck. */
+static struct supply *find_twin(struct core *core, const struct supply *of, bool at_archive)
+{
+    list_each (struct supply, supply, &core->supplies, in_core)
+        if (supply != of && supply->part == of->part && job_equal(&supply->job, &of->job) &&
+            checkpoint_ref_equal(checkpoint_ref_of(supply->commit->checkpoint),
+                                 checkpoint_ref_of(of->commit->checkpoint)) &&
+            (supply->task && supply->task->kind == TASK_UNARCHIVE_PART) == at_archive)
+            return supply;
+    return NULL;
+}
+
+static void free_supply(struct supply *supply)
+{
+    list_remove(&supply->in_core);
+    free(supply->requests);
+    nodes_clear(&supply->sources);
+    nodes_clear(&supply->damaged);
+    message_free(supply->commit);
+    free(supply);
+}
+
+static bool merge_with_twin(struct core *core, struct supply *supply, bool at_archive)
+{
+    struct supply *twin = find_twin(core, supply, at_archive);
+    if (!twin)
+        return false;
+    for (size_t i = 0; i < supply->request_count; i++)
+        array_append(twin->requests, twin->request_count, supply->requests[i]);
+    free_supply(supply);
+    return true;
+}
+
 static void ask_to_mend(struct core *core, struct supply *supply, uint64_t node)
 {
     Pb__Order order = MESSAGE(order, .kind = PB__ORDER__KIND__KEEP, .commit = supply->commit,
@@ -74,15 +107,14 @@ static void finish(struct core *core, struct supply *supply, const struct error 
                 supply->damaged.items[i] != THE_ARCHIVE)
                 ask_to_mend(core, supply, supply->damaged.items[i]);
     }
+    struct supply *overtaken = error->code ? NULL : find_twin(core, supply, true);
+    if (overtaken)
+        overtaken->task->cancelled = true;
     list_remove(&supply->in_core);
     for (size_t i = 0; i < supply->request_count; i++)
         supply->requests[i].done(core, supply->requests[i].owner, supply->part, error,
                                  note.text[0] ? note.text : NULL);
-    free(supply->requests);
-    nodes_clear(&supply->sources);
-    nodes_clear(&supply->damaged);
-    message_free(supply->commit);
-    free(supply);
+    free_supply(supply);
 }
 
 static void note_failure(const struct core *core, struct supply *supply, uint64_t source,
@@ -114,8 +146,13 @@ static void tried(struct core *core, struct task *task)
         finish(core, supply, &task->error);
         return;
     }
-    note_failure(core, supply, supply->sources.items[supply->next++], &task->error);
-    try_next(core, supply);
+    /* One that was overtaken starts again, and finds the part here. */
+    if (task->kind == TASK_UNARCHIVE_PART && task->cancelled && !core->winding_down)
+        supply->next = 0;
+    else
+        note_failure(core, supply, supply->sources.items[supply->next++], &task->error);
+    if (task->kind != TASK_UNARCHIVE_PART || !merge_with_twin(core, supply, false))
+        try_next(core, supply);
 }
 
 static bool can_ask(const struct core *core, uint64_t source, struct error *error)
@@ -154,6 +191,8 @@ static void try_next(struct core *core, struct supply *supply)
     struct error error;
     for (; supply->next < supply->sources.count; supply->next++) {
         uint64_t source = supply->sources.items[supply->next];
+        if (source == THE_ARCHIVE && merge_with_twin(core, supply, true))
+            return;
         if (can_ask(core, source, &error)) {
             ask(core, supply, source);
             return;
@@ -180,21 +219,14 @@ static void begin_unless_removing(struct core *core, struct supply *supply)
 
 void supply_part(struct core *core, const struct supply_request *request)
 {
-    struct checkpoint_ref ref = checkpoint_ref_of(request->commit->checkpoint);
-    list_each (struct supply, supply, &core->supplies, in_core) {
-        if (supply->part == request->part &&
-            checkpoint_ref_equal(checkpoint_ref_of(supply->commit->checkpoint), ref) &&
-            job_equal(&supply->job, request->job)) {
-            array_append(supply->requests, supply->request_count, *request);
-            return;
-        }
-    }
     struct supply *supply = memory_new(struct supply);
     supply->job = *request->job;
     supply->commit = message_copy(request->commit);
     supply->part = request->part;
     array_append(supply->requests, supply->request_count, *request);
     list_append(&core->supplies, &supply->in_core);
+    if (merge_with_twin(core, supply, false))
+        return;
     list_sources(core, supply, request->first_source);
     begin_unless_removing(core, supply);
 }
