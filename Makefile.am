@@ -323,7 +323,9 @@ test_client_SOURCES = $(unit_support) \
 	tests/unit/test_tensors.c
 test_client_LDADD = libclient.la $(CHECK_LIBS)
 
-test_python = EPOCHD_TEST_BUILD=$(abs_builddir) PYTHONPYCACHEPREFIX=$(abs_builddir)/pycache \
+# Compiling PyTorch anew for each launch would take most of the time.
+test_python = EPOCHD_TEST_BUILD=$(abs_builddir) \
+	PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(abs_builddir)/pycache \
 	PYTHONPATH=$(abs_srcdir)/client/python:$(abs_srcdir)/tests $(sanitizer_runtime) $(PYTHON)
 if SANITIZERS
 # Python loads a sanitized libepochd, but has leaks of its own.

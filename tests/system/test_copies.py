@@ -307,6 +307,7 @@ def test_a_shard_is_found_after_it_has_moved(cluster):
     alpha, beta, _ = cluster
     cluster.fill([1], [beta, beta], copies=1)
     saved = alpha.join().restore()
+    alpha.report("drain", "alpha")
     alpha.report("drain", "beta")
     await_condition(lambda: not beta.stored())
     for rank in (0, 1):
