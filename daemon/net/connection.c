@@ -252,15 +252,19 @@ static void beat(uv_timer_t *timer)
         read_frames(connection);
     if (connection->fd < 0)
         return;
-    if (silent_ms(connection) >= connection->timeout_ms)
+    int64_t left_ms = connection->timeout_ms - silent_ms(connection);
+    if (left_ms <= 0) {
         end(connection);
-    else if (connection->queued_bytes == 0)
+        return;
+    }
+    if (connection->queued_bytes == 0)
         connection_send(connection, (struct blob){0}, -1);
+    int64_t interval_ms = connection->timeout_ms / BEATS_PER_TIMEOUT;
+    uv_timer_start(timer, beat, (uint64_t)(left_ms < interval_ms ? left_ms : interval_ms), 0);
 }
 
 void connection_keep_alive(struct connection *connection, int64_t timeout_ms)
 {
-    uint64_t interval_ms = (uint64_t)timeout_ms / BEATS_PER_TIMEOUT;
     connection->timeout_ms = timeout_ms;
-    uv_timer_start(&connection->beat, beat, interval_ms, interval_ms);
+    uv_timer_start(&connection->beat, beat, (uint64_t)timeout_ms / BEATS_PER_TIMEOUT, 0);
 }
