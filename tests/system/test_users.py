@@ -69,3 +69,12 @@ for epoch in range(2):
 """)
         assert weights == "weights"
         node.await_no_litter()
+
+
+def test_a_copy_on_another_node_belongs_to_its_user_alone(cluster):
+    alpha, beta, _ = cluster
+    worker_of(alpha, ALICE).run("with epochd.join('job', copies=3) as job: save(job, 1)")
+    path = worker_of(beta, ALICE).run("job = epochd.join('job'); restore(job); job.restore().path")
+    assert (path / "model").stat().st_uid == ALICE
+    with pytest.raises(PermissionError):
+        worker_of(beta, BOB).run(f"Path('{path}/model').read_text()")
