@@ -3,7 +3,8 @@
  *
  * $EPOCHD_TEST_FAULT names a file with one line: ID ACTION SKIP CALL PATH. The first SKIP calls
  * named CALL (or any, for "*") on a path that contains PATH go through, and the next is hit:
- * "kill", "hold" until the file is gone, or an errno. A hit creates the file NAME.hit.
+ * "kill", "hold" until the file is gone, or an errno. "slow" delays that call and all later ones.
+ * A hit creates the file NAME.hit.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -51,7 +52,9 @@ static bool is_its_turn(const struct rule *rule)
     if (strcmp(counted.id, rule->id) != 0)
         seen = 0;
     counted = *rule;
-    bool turn = seen++ == strtol(rule->skip, NULL, 10);
+    long skip = strtol(rule->skip, NULL, 10);
+    bool turn = strcmp(rule->action, "slow") == 0 ? seen >= skip : seen == skip;
+    seen++;
     pthread_mutex_unlock(&mutex);
     return turn;
 }
@@ -71,6 +74,8 @@ static bool should_fail(const char *call, int fd)
     close(open(mark, O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
     if (strcmp(rule.action, "kill") == 0)
         raise(SIGKILL);
+    if (strcmp(rule.action, "slow") == 0)
+        usleep(50 * 1000);
     while (strcmp(rule.action, "hold") == 0 && access(control, F_OK) == 0)
         usleep(1000);
     errno = (int)strtol(rule.action, NULL, 10);

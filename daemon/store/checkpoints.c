@@ -65,7 +65,8 @@ bool store_remove_checkpoint(const struct store *store, struct task *task, struc
     scoped_fd job_dir = fs_open_dir(jobs, task->job.key.text);
     if (job_dir < 0 && store_is_absent())
         return true;
-    if (job_dir < 0 || !fs_remove_tree(job_dir, layout_checkpoint(task->ref).text))
+    if (job_dir < 0 ||
+        !fs_remove_tree_stepwise(job_dir, layout_checkpoint(task->ref).text, &task->progress))
         return fail_errno(error, "cannot remove checkpoint %" PRIu64, task->ref.id);
     /* Succeeds only if that was the last. */
     unlinkat(jobs, task->job.key.text, AT_REMOVEDIR);

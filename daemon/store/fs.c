@@ -198,6 +198,7 @@ bool fs_make_path(const char *path, mode_t mode)
 struct removal {
     int top;
     unsigned moved_up;
+    atomic_uint_fast64_t *progress;
 };
 
 static bool remove_entry(struct removal *removal, int dir, const char *name, unsigned depth);
@@ -222,6 +223,7 @@ static bool move_up(struct removal *removal, int dir, const char *name)
 
 static bool remove_entry(struct removal *removal, int dir, const char *name, unsigned depth)
 {
+    ++*removal->progress;
     if (unlinkat(dir, name, 0) == 0 || errno == ENOENT)
         return true;
     if (errno != EISDIR)
@@ -244,7 +246,13 @@ static bool remove_entry(struct removal *removal, int dir, const char *name, uns
     return true;
 }
 
+bool fs_remove_tree_stepwise(int dir, const char *name, atomic_uint_fast64_t *progress)
+{
+    return remove_entry(&(struct removal){.top = -1, .progress = progress}, dir, name, 0);
+}
+
 bool fs_remove_tree(int dir, const char *name)
 {
-    return remove_entry(&(struct removal){.top = -1}, dir, name, 0);
+    atomic_uint_fast64_t unwatched = 0;
+    return fs_remove_tree_stepwise(dir, name, &unwatched);
 }

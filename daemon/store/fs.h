@@ -52,3 +52,4 @@ bool fs_sync_stepwise(int fd, uint64_t size, atomic_uint_fast64_t *progress);
 bool fs_make_path(const char *path, mode_t mode);
 /* Like rm -rf, to any depth. Stops at a mount point. */
 bool fs_remove_tree(int dir, const char *name);
+bool fs_remove_tree_stepwise(int dir, const char *name, atomic_uint_fast64_t *progress);

@@ -57,9 +57,11 @@ bool store_list_users(const struct store *store, const char *top, struct numbers
     return true;
 }
 
-static bool remove_from_area(const struct store *store, uint32_t uid, const char *area,
-                             const char *prefix, struct error *error)
+static bool remove_from_area(const struct store *store, struct task *task, const char *area,
+                             struct error *error)
 {
+    uint32_t uid = task->job.uid;
+    const char *prefix = task->prefix.text;
     scoped_fd fd = store_open_area(store, uid, area);
     scoped_names names = {0};
     if (!fs_list(fd, SIZE_MAX, &names))
@@ -68,27 +70,21 @@ static bool remove_from_area(const struct store *store, uint32_t uid, const char
     bool removed = true;
     for (size_t i = 0; i < names.count; i++)
         if (strncmp(names.items[i], prefix, strlen(prefix)) == 0 &&
-            !fs_remove_tree(fd, names.items[i]))
+            !fs_remove_tree_stepwise(fd, names.items[i], &task->progress))
             removed =
                 fail_errno(error, "cannot remove %s/%s of uid %" PRIu32, area, names.items[i], uid);
     return removed;
 }
 
-static bool remove_from_both(const struct store *store, uint32_t uid, const char *prefix,
-                             struct error *error)
-{
-    bool work_removed = remove_from_area(store, uid, LAYOUT_WORK, prefix, error);
-    return remove_from_area(store, uid, LAYOUT_TEMP, prefix, error) && work_removed;
-}
-
 bool store_remove_work(const struct store *store, struct task *task, struct error *error)
 {
-    return remove_from_area(store, task->job.uid, LAYOUT_WORK, task->prefix.text, error);
+    return remove_from_area(store, task, LAYOUT_WORK, error);
 }
 
 bool store_remove_temp(const struct store *store, struct task *task, struct error *error)
 {
-    return remove_from_both(store, task->job.uid, task->prefix.text, error);
+    bool work_removed = remove_from_area(store, task, LAYOUT_WORK, error);
+    return remove_from_area(store, task, LAYOUT_TEMP, error) && work_removed;
 }
 
 bool store_remove_litter(const struct store *store, struct error *error)
@@ -96,6 +92,6 @@ bool store_remove_litter(const struct store *store, struct error *error)
     SCOPED(numbers_clear) struct numbers uids = {0};
     bool removed = store_list_users(store, LAYOUT_USERS, &uids, error);
     for (size_t i = 0; i < uids.count; i++)
-        removed &= remove_from_both(store, uids.items[i], "", error);
+        removed &= store_remove_temp(store, &(struct task){.job.uid = uids.items[i]}, error);
     return removed;
 }

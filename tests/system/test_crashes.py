@@ -132,6 +132,17 @@ def test_a_stuck_disk_holds_up_neither_another_job_nor_the_error(node):
     node.await_no_litter()
 
 
+def test_slow_pruning_is_progress_and_no_time_out(node):
+    job = node.join(keep=1, timeout=2)
+    with job.backup(0) as backup:
+        for index in range(100):
+            (backup.path / str(index)).touch()
+    job.wait()
+    node.set_fault("slow", "unlink", "chief")
+    save(job, 1)
+    assert len(node.stored()) == 1
+
+
 def test_a_frozen_daemon_is_a_time_out(node):
     job = node.join(timeout=1)
     node.suspend()

@@ -172,5 +172,5 @@ void archive_review(struct core *core, struct shelf *shelf, const struct ledger 
     struct pass *pass = memory_new(struct pass);
     *pass =
         (struct pass){.shelf = shelf, .sequence = record->sequence, .has_candidate = has_candidate};
-    tidy_begin(core, &shelf->job, ledger_mark(ledger), true, tidied, pass);
+    tidy_begin(core, &shelf->job, ledger_mark(ledger), true, NULL, tidied, pass);
 }

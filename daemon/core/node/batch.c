@@ -323,7 +323,7 @@ void batch_settle(struct core *core, struct crew *crew, const Pb__Settle *settle
     /* The mark that came just before is being acted on. */
     if (settle->commit) {
         batch->chores++;
-        shelf_await(core, &crew->job, pruned, batch);
+        shelf_await(core, &crew->job, &crew->moved, pruned, batch);
     } else {
         advance(core, batch);
     }

@@ -110,7 +110,7 @@ static void end_call(struct core *core, struct session *session, const Pb__Outco
     if (outcome->deleted) {
         holds_release_all(core, session);
         shelf_patrol(core, &session->job);
-        shelf_await(core, &session->job, backup_removed, session_ref(session));
+        shelf_await(core, &session->job, &session->moved, backup_removed, session_ref(session));
     } else {
         reply_restored(core, session, outcome->restored ? session->crew->candidate : NULL);
     }

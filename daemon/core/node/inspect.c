@@ -249,5 +249,5 @@ void inspect_purged(struct core *core, struct session *session, const Pb__Answer
     if (answer->failure)
         session_finish_with(core, session, answer->failure);
     else
-        shelf_await(core, &session->job, purge_swept, session_ref(session));
+        shelf_await(core, &session->job, &session->moved, purge_swept, session_ref(session));
 }

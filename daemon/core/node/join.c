@@ -101,7 +101,7 @@ static void search(struct core *core, struct session *session)
     session->search.busy = true;
     session->search.revision = REVISION_UNSEEN;
     shelf_patrol(core, &session->job);
-    shelf_await(core, &session->job, patrolled, session_ref(session));
+    shelf_await(core, &session->job, &session->moved, patrolled, session_ref(session));
 }
 
 static void start_working(struct core *core, struct session *session, Pb__Joined *joined)

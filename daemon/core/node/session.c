@@ -181,6 +181,7 @@ static void depart(struct core *core, struct session *session)
     slots_release_idle(core, session);
     struct task *task =
         emit_task(core, TASK_REMOVE_WORK, &session->job, work_removed, session_ref(session));
+    task->moved = &session->moved;
     text_format(task->prefix.text, sizeof task->prefix.text, "%s.", session->token.text);
 }
 

@@ -17,6 +17,7 @@ enum {
 
 struct waiter {
     struct list link;
+    bool *moved;
     shelf_ready *ready;
     void *owner;
 };
@@ -56,7 +57,7 @@ static void tidy(struct core *core, struct shelf *shelf, Pb__Mark *mark)
 {
     enrolment_note_job(core);
     shelf->busy = true;
-    tidy_begin(core, &shelf->job, mark, false, tidied, shelf);
+    tidy_begin(core, &shelf->job, mark, false, &shelf->moved, tidied, shelf);
 }
 
 static void end_patrol(struct core *core, struct shelf *shelf, const struct error *error)
@@ -158,11 +159,12 @@ void shelf_patrol(struct core *core, const struct job *job)
     advance(core, shelf);
 }
 
-void shelf_await(struct core *core, const struct job *job, shelf_ready *ready, void *owner)
+void shelf_await(struct core *core, const struct job *job, bool *moved, shelf_ready *ready,
+                 void *owner)
 {
     struct shelf *shelf = shelf_open(core, job);
     struct waiter *waiter = memory_new(struct waiter);
-    *waiter = (struct waiter){.ready = ready, .owner = owner};
+    *waiter = (struct waiter){.moved = moved, .ready = ready, .owner = owner};
     list_append(&shelf->waiters, &waiter->link);
     advance(core, shelf);
 }
@@ -219,6 +221,9 @@ static void free_shelf(struct shelf *shelf)
 void shelves_tick(struct core *core)
 {
     list_each (struct shelf, shelf, &core->shelves, in_core) {
+        list_each (struct waiter, waiter, &shelf->waiters, link)
+            *waiter->moved |= shelf->moved;
+        shelf->moved = false;
         if (shelf->vacant && !shelf->busy && !shelf->repairing && !shelf->archiving)
             free_shelf(shelf);
     }

@@ -11,7 +11,7 @@ struct shelf {
     struct list in_core, waiters;
     struct job job;
     Pb__Mark *news;
-    bool wants_patrol, busy;
+    bool wants_patrol, busy, moved;
     int64_t patrol_at_ms;
     struct survey survey; /* of the patrol under way */
     struct error trouble; /* of the last */
@@ -30,7 +30,8 @@ struct shelf *shelf_open(struct core *core, const struct job *job);
 void shelf_tidy(struct core *core, const struct job *job, const Pb__Mark *mark);
 void shelf_patrol(struct core *core, const struct job *job);
 /* Calls back, perhaps at once, when the above have all been done. */
-void shelf_await(struct core *core, const struct job *job, shelf_ready *ready, void *owner);
+void shelf_await(struct core *core, const struct job *job, bool *moved, shelf_ready *ready,
+                 void *owner);
 
 /* In the background, a few jobs at a time. */
 void shelf_patrol_soon(struct core *core, const struct job *job);

@@ -11,6 +11,7 @@ struct tidying {
     struct job job;
     Pb__Mark *mark;
     bool in_archive;
+    bool *moved;
     struct survey survey;
     size_t pending;
     struct error error;
@@ -29,6 +30,7 @@ static struct task *start(struct core *core, struct tidying *tidying, enum task_
 {
     struct task *task = emit_task(core, kind, &tidying->job, done, tidying);
     task->in_archive = tidying->in_archive;
+    task->moved = tidying->moved;
     tidying->pending++;
     return task;
 }
@@ -96,10 +98,14 @@ static void surveyed(struct core *core, struct task *task)
 }
 
 void tidy_begin(struct core *core, const struct job *job, Pb__Mark *mark, bool in_archive,
-                tidy_done *done, void *owner)
+                bool *moved, tidy_done *done, void *owner)
 {
     struct tidying *tidying = memory_new(struct tidying);
-    *tidying = (struct tidying){
-        .job = *job, .mark = mark, .in_archive = in_archive, .done = done, .owner = owner};
+    *tidying = (struct tidying){.job = *job,
+                                .mark = mark,
+                                .in_archive = in_archive,
+                                .moved = moved,
+                                .done = done,
+                                .owner = owner};
     start(core, tidying, TASK_SURVEY_JOB, surveyed);
 }

@@ -7,6 +7,6 @@ typedef void tidy_done(struct core *core, void *owner, const struct error *error
 
 /* Takes over the mark. Only one may run for a job and a place at a time. */
 void tidy_begin(struct core *core, const struct job *job, Pb__Mark *mark, bool in_archive,
-                tidy_done *done, void *owner);
+                bool *moved, tidy_done *done, void *owner);
 
 bool tidy_may_yet_commit(const Pb__JobRecord *record, struct checkpoint_ref ref);
