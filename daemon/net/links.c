@@ -16,7 +16,8 @@ enum {
 struct line {
     struct list in_all, in_link;
     struct links *links;
-    struct link *link; /* NULL until the caller has said who it is, and once the link is lost */
+    struct link
+        *link; /* NULL until the caller has said who it is, and for a call no longer needed */
     struct connection *connection;
     struct blob *unsent;
     size_t unsent_count;
@@ -95,6 +96,12 @@ static void attach(struct line *line, struct link *link)
     list_append(&link->lines, &line->in_link);
 }
 
+static void detach(struct line *line)
+{
+    line->link = NULL;
+    list_remove(&line->in_link);
+}
+
 static void lose(void *owner, int64_t silent_ms)
 {
     struct line *failed = owner;
@@ -104,8 +111,7 @@ static void lose(void *owner, int64_t silent_ms)
     if (!link)
         return;
     list_each (struct line, line, &link->lines, in_link) {
-        list_remove(&line->in_link);
-        line->link = NULL;
+        detach(line);
         if (line->connection)
             free_line(line);
     }
@@ -113,6 +119,24 @@ static void lose(void *owner, int64_t silent_ms)
     list_remove(&link->in_all);
     free(link);
     links->handle(links->context, &event);
+}
+
+static void send_unsent(struct line *from, struct connection *connection)
+{
+    for (size_t i = 0; i < from->unsent_count; i++)
+        connection_send(connection, from->unsent[i], -1);
+    from->unsent_count = 0;
+}
+
+/* A call of our own that is still under way may date from before the node came back. */
+static void accept_line(struct line *line, struct link *link)
+{
+    struct line *first = list_first(&link->lines, struct line, in_link);
+    if (first && !first->connection) {
+        send_unsent(first, line->connection);
+        detach(first);
+    }
+    attach(line, link);
 }
 
 /* The caller may be looking for a node that had this address before. */
@@ -125,7 +149,7 @@ static void read_hello(struct line *line, const uint8_t *data, size_t size)
                   hello->version, PROTOCOL_VERSION);
     if (hello && hello->version == PROTOCOL_VERSION && hello->receiver == links->own_node &&
         hello->sender != links->own_node)
-        attach(line, open_link(links, hello->sender));
+        accept_line(line, open_link(links, hello->sender));
     else
         free_line(line);
     message_free(hello);
@@ -174,9 +198,7 @@ static void called(void *owner, int fd, struct tls *tls, const struct error *err
     Pb__LinkHello hello = MESSAGE(link_hello, .version = PROTOCOL_VERSION,
                                   .sender = line->links->own_node, .receiver = line->link->node);
     connection_send(line->connection, message_pack(&hello), -1);
-    for (size_t i = 0; i < line->unsent_count; i++)
-        connection_send(line->connection, line->unsent[i], -1);
-    line->unsent_count = 0;
+    send_unsent(line, line->connection);
 }
 
 void links_send(struct links *links, uint64_t node, const char *address, struct blob message)

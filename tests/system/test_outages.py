@@ -7,6 +7,7 @@ import pytest
 from cluster import Cluster
 from harness import (
     BUILD,
+    PATIENCE,
     assert_all_fail,
     await_condition,
     hand_over,
@@ -20,6 +21,13 @@ from harness import (
 )
 
 import epochd
+
+
+@pytest.fixture
+def patient(scratch):
+    """However slow the machine is, a restart takes less than this cluster's failure time-out."""
+    with Cluster(scratch, flags=("--failure-timeout", PATIENCE, "--log-level", "debug")) as cluster:
+        yield cluster
 
 
 def test_a_dead_worker_is_named_to_ranks_on_other_nodes(cluster):
@@ -48,28 +56,28 @@ def test_a_dead_or_frozen_node_is_named_to_the_others(cluster, fate, victim):
 
 @pytest.mark.parametrize("how", ["stop", "kill"])
 @pytest.mark.parametrize("victim", ["catalog", "coordinator", "member"])
-def test_workers_ride_out_a_restart_between_saves(cluster, victim, how):
-    alpha, beta, gamma = cluster
+def test_workers_ride_out_a_restart_between_saves(patient, victim, how):
+    alpha, beta, gamma = patient
     node = {"catalog": alpha, "coordinator": beta, "member": gamma}[victim]
-    jobs = cluster.join_all([beta, gamma, alpha, gamma], keep=None)
+    jobs = patient.join_all([beta, gamma, alpha, gamma], keep=None)
     for epoch in range(3):
         together(jobs, lambda job, epoch=epoch: save(job, epoch))
         getattr(node, how)()
         node.start()
     assert together(jobs, restore) == [2] * 4
-    assert cluster.epochs() == [0, 1, 2]
+    assert patient.epochs() == [0, 1, 2]
     together(jobs, epochd.Job.delete_backup)
     together(jobs, epochd.Job.close)
-    cluster.await_no_litter()
+    patient.await_no_litter()
 
 
 @pytest.mark.parametrize("stage", ["collecting", "writing"])
 @pytest.mark.parametrize("victim", [0, 1])
-def test_a_restart_in_mid_save_fails_that_save_and_no_other(cluster, victim, stage):
-    alpha, beta, gamma = cluster
+def test_a_restart_in_mid_save_fails_that_save_and_no_other(patient, victim, stage):
+    alpha, beta, gamma = patient
     placement = [beta, gamma, alpha]
     node = placement[victim]
-    jobs = cluster.join_all(placement, keep=None)
+    jobs = patient.join_all(placement, keep=None)
     together(jobs, lambda job: save(job, 0))
     early = jobs if stage == "writing" else [jobs[victim]]
     node.set_fault("hold", "sync", f"shard-{victim}/rng")
@@ -83,9 +91,9 @@ def test_a_restart_in_mid_save_fails_that_save_and_no_other(cluster, victim, sta
     results = on_all(jobs, lambda job: job.wait() if job in early else save(job, 1))
     assert_all_fail(results, epochd.Error)
     together(jobs, lambda job: save(job, 2))
-    assert cluster.epochs() == [0, 2]
+    assert patient.epochs() == [0, 2]
     assert together(jobs, restore) == [2] * 3
-    cluster.await_no_litter()
+    patient.await_no_litter()
 
 
 def test_a_save_that_begins_during_a_graceful_stop_waits_for_the_next_daemon(node):
@@ -109,16 +117,18 @@ def test_saves_fail_during_a_long_outage_and_work_after_it(cluster):
     for epoch in range(3):
         assert_all_fail(on_all(jobs, lambda job, epoch=epoch: save(job, epoch)), epochd.Error)
     beta.start()
-    await_condition(lambda: beta.report("show", "job")["workers"] == 2)
+    beta.await_workers(1)
+    gamma.await_workers(1)
     together(jobs, lambda job: save(job, 3))
     assert cluster.epochs() == [3]
 
 
-def test_a_rank_that_waits_in_restore_rides_out_the_coordinators_restart(cluster):
-    _, beta, gamma = cluster
-    cluster.fill([5], [beta, gamma])
-    chief, other = cluster.workers([beta, gamma])
+def test_a_rank_that_waits_in_restore_rides_out_the_coordinators_restart(patient):
+    _, beta, gamma = patient
+    patient.fill([5], [beta, gamma])
+    chief, other = patient.workers([beta, gamma])
     other.start("restore(job)")
+    await_condition(lambda: "rank 1 calls restore" in beta.log)
     beta.restart()
     with pytest.raises(epochd.Invalid, match="not restored"):
         chief.run("save(job, 6, alone=True)")
@@ -235,6 +245,6 @@ def test_a_job_goes_on_after_a_partition_heals(switched):
     assert_all_fail(results[:2], epochd.PeerLost, "node gamma")
     assert_all_fail(results[2:], epochd.Error)
     switch.plug(2, into_hub=True)
-    await_condition(lambda: cluster.nodes[0].report("show", "job")["workers"] == 3)
+    cluster.nodes[2].await_workers(1)
     together(jobs, lambda job: save(job, 1))
     assert cluster.epochs() == [1]

@@ -60,18 +60,9 @@ static void move(struct core *core, struct attempt *attempt, enum call_state sta
     attempt->call->state = state_move(core, &attempt->job, rules, attempt->call->state, state);
 }
 
-static void end(struct core *core, struct attempt *attempt, Pb__Outcome *outcome)
+static void forget(struct attempt *attempt)
 {
     struct call *call = attempt->call;
-    outcome->round = attempt->round++;
-    outcome->next_save = attempt->next_save;
-    if (!outcome->failure) {
-        for (uint32_t rank = 0; rank < attempt->terms->world_size; rank++)
-            attempt->ranks[rank].next_save = attempt->next_save;
-        attempt_refuse_saves(core, attempt, NULL);
-    }
-    attempt_broadcast(core, attempt, PEER(OUTCOME, outcome, outcome));
-
     for (size_t i = 0; i < call->member_count; i++)
         numbers_clear(&call->wanted[i]);
     free(call->wanted);
@@ -80,6 +71,19 @@ static void end(struct core *core, struct attempt *attempt, Pb__Outcome *outcome
     relay_clear(&call->relay);
     free(call);
     attempt->call = NULL;
+}
+
+static void end(struct core *core, struct attempt *attempt, Pb__Outcome *outcome)
+{
+    outcome->round = attempt->round++;
+    outcome->next_save = attempt->next_save;
+    if (!outcome->failure) {
+        for (uint32_t rank = 0; rank < attempt->terms->world_size; rank++)
+            attempt->ranks[rank].next_save = attempt->next_save;
+        attempt_refuse_saves(core, attempt, NULL);
+    }
+    attempt_broadcast(core, attempt, PEER(OUTCOME, outcome, outcome));
+    forget(attempt);
 }
 
 static void end_in_failure(struct core *core, struct attempt *attempt, const struct error *error)
@@ -335,6 +339,10 @@ void call_advance(struct core *core, struct attempt *attempt)
     static const struct recorder verdict = {describe_verdict, verdict_recorded};
     static const struct recorder deletion = {describe_deletion, deleted};
     static const struct recorder reading = {NULL, ledger_read};
+    /* The ranks that wait in it make it again, once they have found the next coordinator. */
+    if (attempt->call && !attempt->recorder && core->stopping &&
+        attempt->ranks[0].presence == PB__PRESENCE__STATE__AWAY)
+        forget(attempt);
     const struct call *call = attempt->call;
     /* Saves and rejections come first: the call must see their results. */
     if (!call || attempt->recorder || !list_is_empty(&attempt->saves))
@@ -407,6 +415,8 @@ void call_arrive(struct core *core, struct attempt *attempt, const Pb__Call *arr
     if (!attempt->call)
         attempt->call = begin_call(attempt, arrival->what_case);
 
+    emit_log(core, LOG_DEBUG, &attempt->job, "rank %" PRIu32 " calls %s", arrival->rank,
+             name_of(arrival->what_case));
     bool restoring = arrival->what_case == PB__CALL__WHAT_RESTORE;
     if (!attempt->call->veto.code)
         message_to_error(restoring ? arrival->restore->failure : arrival->delete_backup->failure,
@@ -448,6 +458,6 @@ static bool is_on_time(const struct core *core, const struct attempt *attempt, s
 void call_tick(struct core *core, struct attempt *attempt)
 {
     struct error error;
-    if (attempt->call && !is_on_time(core, attempt, &error))
+    if (attempt->call && !core->stopping && !is_on_time(core, attempt, &error))
         end_in_failure(core, attempt, &error);
 }
