@@ -39,9 +39,9 @@ bool hasher_check(struct hasher *hasher, const Pb__Entry *entry, struct error *e
     checksum sum = hasher_finish(hasher);
     if (entry->checksum.len == sizeof sum && memcmp(&sum, entry->checksum.data, sizeof sum) == 0)
         return true;
-    return fail(error, ERROR_LOST, "%s/%.*s has the wrong checksum",
-                layout_part(hasher->task->part.number).text, (int)entry->path.len,
-                entry->path.len ? (const char *)entry->path.data : "");
+    scoped_memory char *path = part_entry_path(entry);
+    return fail(error, ERROR_LOST, "%s/%s has the wrong checksum",
+                layout_part(hasher->task->part.number).text, path);
 }
 
 bool hasher_add_file(struct hasher *hasher, int fd, uint64_t offset, uint64_t size)

@@ -23,6 +23,9 @@ struct part_source {
 bool part_source_unseal(struct part_source *source, const struct task *task, struct error *error);
 void part_source_clear(struct part_source *source);
 
+/* From the top of the part. The caller frees it. */
+char *part_entry_path(const Pb__Entry *entry);
+
 static inline size_t part_chunk_at(const Pb__Entry *entry, uint64_t offset)
 {
     return entry->bytes - offset < PART_CHUNK_BYTES ? entry->bytes - offset : PART_CHUNK_BYTES;

@@ -43,10 +43,16 @@ void part_source_clear(struct part_source *source)
     message_free(source->manifest);
 }
 
+char *part_entry_path(const Pb__Entry *entry)
+{
+    return memory_require(
+        strndup(entry->path.len ? (const char *)entry->path.data : "", entry->path.len));
+}
+
 static char *path_of(const struct part_reader *reader, const Pb__Entry *entry)
 {
-    return memory_format("%s/%.*s", layout_part(reader->part).text, (int)entry->path.len,
-                         entry->path.len ? (const char *)entry->path.data : "");
+    scoped_memory char *inner = part_entry_path(entry);
+    return memory_format("%s/%s", layout_part(reader->part).text, inner);
 }
 
 bool part_reader_open_entry(struct part_reader *reader, const Pb__Entry *entry, struct error *error)

@@ -3,7 +3,6 @@
  * renamed into place once every file has matched its checksum and is synced.
  */
 #include <stdio.h>
-#include <string.h>
 
 #include "daemon/store/hash.h"
 #include "daemon/store/internal.h"
@@ -21,12 +20,6 @@ struct receiver {
 static bool is_wanted(const struct task *task, struct error *error)
 {
     return !task->cancelled || fail(error, ERROR_UNAVAILABLE, "the copy was broken off");
-}
-
-static char *path_of(const Pb__Entry *entry)
-{
-    return memory_require(
-        strndup(entry->path.len ? (char *)entry->path.data : "", entry->path.len));
 }
 
 /* Starts each chunk on its way to the disk, which then works while the next one arrives. */
@@ -50,7 +43,7 @@ static bool fill(const struct receiver *receiver, const Pb__Entry *entry, int fd
 static bool write_entry(const struct receiver *receiver, const Pb__Entry *entry,
                         struct error *error)
 {
-    scoped_memory char *path = path_of(entry);
+    scoped_memory char *path = part_entry_path(entry);
     const char *name;
     scoped_fd parent = fs_make_parent(receiver->top, path, &name);
     scoped_fd fd = entry->directory ? fs_ensure_dir(parent, name, FS_PRIVATE_DIR)
@@ -62,7 +55,7 @@ static bool write_entry(const struct receiver *receiver, const Pb__Entry *entry,
 
 static bool sync_entry(const struct receiver *receiver, const Pb__Entry *entry, struct error *error)
 {
-    scoped_memory char *path = path_of(entry);
+    scoped_memory char *path = part_entry_path(entry);
     mode_t mode = entry->directory ? (entry->mode & ACCESSPERMS) | S_IRWXU : read_only(entry->mode);
     scoped_fd fd = fs_open_beneath(receiver->top, path);
     if (fd < 0 || fchmod(fd, mode) < 0 || !fs_give_to(fd, receiver->owner) ||

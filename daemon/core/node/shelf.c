@@ -180,11 +180,17 @@ void shelves_patrol_soon(struct core *core)
         shelf->patrol_at_ms = 0;
 }
 
-void shelf_nudge(struct core *core, const struct job *job, const struct nodes *nodes)
+static void tell_those_up(struct core *core, const struct job *job, const struct nodes *nodes,
+                          Pb__Peer *message)
 {
     for (size_t i = 0; i < nodes->count; i++)
         if (!roster_is_down(core, nodes->items[i]))
-            emit_to_peer(core, nodes->items[i], job, 0, PEER(PATROL, patrol, EMPTY_MESSAGE));
+            emit_to_peer(core, nodes->items[i], job, 0, message);
+}
+
+void shelf_nudge(struct core *core, const struct job *job, const struct nodes *nodes)
+{
+    tell_those_up(core, job, nodes, PEER(PATROL, patrol, EMPTY_MESSAGE));
 }
 
 void shelf_announce(struct core *core, const struct job *job, const struct ledger *ledger,
@@ -192,9 +198,7 @@ void shelf_announce(struct core *core, const struct job *job, const struct ledge
 {
     Pb__Mark *mark = ledger_mark(ledger);
     ledger_add_holders(ledger, others);
-    for (size_t i = 0; i < others->count; i++)
-        if (!roster_is_down(core, others->items[i]))
-            emit_to_peer(core, others->items[i], job, 0, PEER(TIDY, tidy, mark));
+    tell_those_up(core, job, others, PEER(TIDY, tidy, mark));
     message_free(mark);
 }
 
