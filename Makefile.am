@@ -50,7 +50,11 @@ libproto_la_LIBADD = $(PROTO_LIBS)
 
 libcore_la_SOURCES = \
 	daemon/core/bitset.h \
+	daemon/core/change.c \
+	daemon/core/change.h \
 	daemon/core/checksum.h \
+	daemon/core/choice.c \
+	daemon/core/choice.h \
 	daemon/core/cluster/amend.c \
 	daemon/core/cluster/amend.h \
 	daemon/core/cluster/archive.c \
@@ -75,6 +79,8 @@ libcore_la_SOURCES = \
 	daemon/core/cluster/spread.h \
 	daemon/core/coordinator/attempt.c \
 	daemon/core/coordinator/attempt.h \
+	daemon/core/coordinator/ballot.c \
+	daemon/core/coordinator/ballot.h \
 	daemon/core/coordinator/call.c \
 	daemon/core/coordinator/call.h \
 	daemon/core/coordinator/claim.c \
@@ -83,6 +89,8 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/coordinator.h \
 	daemon/core/coordinator/muster.c \
 	daemon/core/coordinator/muster.h \
+	daemon/core/coordinator/petition.c \
+	daemon/core/coordinator/petition.h \
 	daemon/core/coordinator/presence.c \
 	daemon/core/coordinator/presence.h \
 	daemon/core/coordinator/reject.c \
@@ -93,6 +101,8 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/roll.h \
 	daemon/core/coordinator/save.c \
 	daemon/core/coordinator/save.h \
+	daemon/core/coordinator/tries.c \
+	daemon/core/coordinator/tries.h \
 	daemon/core/copies.c \
 	daemon/core/copies.h \
 	daemon/core/core.c \
@@ -114,20 +124,30 @@ libcore_la_SOURCES = \
 	daemon/core/node/collective.h \
 	daemon/core/node/crew.c \
 	daemon/core/node/crew.h \
+	daemon/core/node/curation.c \
+	daemon/core/node/curation.h \
 	daemon/core/node/gate.c \
 	daemon/core/node/gate.h \
 	daemon/core/node/handover.c \
 	daemon/core/node/handover.h \
+	daemon/core/node/held.c \
+	daemon/core/node/held.h \
 	daemon/core/node/hold.c \
 	daemon/core/node/hold.h \
 	daemon/core/node/inspect.c \
 	daemon/core/node/inspect.h \
 	daemon/core/node/join.c \
 	daemon/core/node/join.h \
+	daemon/core/node/loan.c \
+	daemon/core/node/loan.h \
 	daemon/core/node/node.c \
 	daemon/core/node/node.h \
 	daemon/core/node/order.c \
 	daemon/core/node/order.h \
+	daemon/core/node/plea.c \
+	daemon/core/node/plea.h \
+	daemon/core/node/reading.c \
+	daemon/core/node/reading.h \
 	daemon/core/node/request.c \
 	daemon/core/node/session.c \
 	daemon/core/node/session.h \
@@ -224,9 +244,17 @@ libclient_la_SOURCES = \
 	client/lib/api.c \
 	client/lib/api.h \
 	client/lib/backup.c \
+	client/lib/cadence.c \
+	client/lib/cadence.h \
 	client/lib/channel.c \
 	client/lib/channel.h \
 	client/lib/checkpoint.c \
+	client/lib/checkpoint.h \
+	client/lib/client.c \
+	client/lib/client.h \
+	client/lib/contents.c \
+	client/lib/files.c \
+	client/lib/files.h \
 	client/lib/heartbeat.c \
 	client/lib/heartbeat.h \
 	client/lib/image.c \
@@ -236,24 +264,42 @@ libclient_la_SOURCES = \
 	client/lib/join.c \
 	client/lib/launcher.c \
 	client/lib/launcher.h \
+	client/lib/moment.c \
+	client/lib/number.c \
+	client/lib/number.h \
+	client/lib/output.c \
+	client/lib/position.h \
 	client/lib/private_socket.c \
 	client/lib/private_socket.h \
+	client/lib/reader.c \
+	client/lib/reader.h \
 	client/lib/reconnect.c \
 	client/lib/reconnect.h \
+	client/lib/restore.c \
 	client/lib/save.c \
 	client/lib/save.h \
+	client/lib/series.c \
+	client/lib/series.h \
+	client/lib/signals.c \
+	client/lib/signals.h \
 	client/lib/snapshot.c \
 	client/lib/socket.c \
 	client/lib/socket.h \
+	client/lib/staging.c \
+	client/lib/staging.h \
 	client/lib/stream.c \
 	client/lib/stream.h \
+	client/lib/template.c \
+	client/lib/template.h \
 	client/lib/tensor.c \
 	client/lib/tensor.h \
 	client/lib/tensors.c \
 	client/lib/tensors.h \
+	client/lib/voter.c \
+	client/lib/voter.h \
 	client/lib/wire.h
 nodist_libclient_la_SOURCES = $(client_messages)
-libclient_la_LIBADD = libproto.la $(NANOPB_LIBS)
+libclient_la_LIBADD = libproto.la $(NANOPB_LIBS) $(CLIENT_LIBS)
 
 libepochd_la_SOURCES =
 libepochd_la_LIBADD = libclient.la
@@ -263,13 +309,31 @@ EXTRA_libepochd_la_DEPENDENCIES = client/lib/libepochd.map
 epochctl_SOURCES = \
 	client/cli/commands.c \
 	client/cli/commands.h \
+	client/cli/entry.c \
+	client/cli/entry.h \
+	client/cli/export.c \
+	client/cli/field.h \
+	client/cli/import.c \
 	client/cli/main.c \
+	client/cli/manage.c \
+	client/cli/receipt.c \
+	client/cli/receipt.h \
 	client/cli/report.c \
 	client/cli/report.h \
+	client/cli/scan.c \
+	client/cli/scan.h \
 	client/cli/show.c \
 	client/cli/show.h \
+	client/cli/source.c \
+	client/cli/source.h \
 	client/cli/table.c \
-	client/cli/table.h
+	client/cli/table.h \
+	client/cli/tensorflow.c \
+	client/cli/tensorflow.h \
+	client/cli/tfstate.c \
+	client/cli/tfstate.h \
+	client/cli/tree.c \
+	client/cli/tree.h
 epochctl_LDADD = libclient.la
 
 pkgconfigdir = $(libdir)/pkgconfig
@@ -310,6 +374,7 @@ test_daemon_SOURCES = $(unit_support) \
 	tests/unit/test_placement.c \
 	tests/unit/test_fs.c \
 	tests/unit/test_records.c \
+	tests/unit/test_retention.c \
 	tests/unit/test_text.c
 test_daemon_LDADD = libdaemon.la $(CHECK_LIBS)
 
@@ -319,6 +384,7 @@ test_catalog_LDADD = libdaemon.la $(CHECK_LIBS)
 
 test_client_SOURCES = $(unit_support) \
 	tests/unit/test_api.c \
+	tests/unit/test_cadence.c \
 	tests/unit/test_launcher.c \
 	tests/unit/test_tensors.c
 test_client_LDADD = libclient.la $(CHECK_LIBS)

@@ -24,6 +24,10 @@ enum {
     LIMIT_STATE_DIR_BYTES = 1024,
 
     LIMIT_METRICS = 256,
+    /* Their policies are part of the job's record, and of the reply to a join. */
+    LIMIT_SERIES = 64,
+    /* They all move to another series in the swap that deletes the backup. */
+    LIMIT_PINNED_BACKUPS = 64,
     LIMIT_WORLD_SIZE = 128 * 1024,
     /* More can still be opened one by one. */
     LIMIT_NAMED_SHARDS = 4096,
@@ -39,8 +43,15 @@ enum {
     LIMIT_SAVES_IN_FLIGHT = 32,
     /* One being written, one waiting and one being filled. */
     LIMIT_SLOTS_PER_WORKER = 3,
-    /* Restored checkpoints that one worker keeps from pruning. Past it the oldest is let go. */
+    /* Checkpoints that one worker or reader keeps from pruning. Past it the oldest is let go. */
     LIMIT_HOLDS_PER_WORKER = 64,
+
+    /* For epochctl ls --dir and import. TensorFlow's state file is about 100 bytes a checkpoint. */
+    LIMIT_DIRECTORY_ENTRIES = 1000 * 1000,
+    LIMIT_STATE_FILE_BYTES = 16 * 1024 * 1024,
+    LIMIT_RECEIPT_BYTES = 512 * 1024 * 1024,
+    /* An import joins once for each. */
+    LIMIT_IMPORTED_SHARDS = 4096,
 
     LIMIT_TENSORS = 1000 * 1000,
     LIMIT_TENSOR_DIMENSIONS = 64,

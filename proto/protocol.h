@@ -13,10 +13,16 @@ enum {
     BEATS_PER_TIMEOUT = 5,
     /* Images in a slot start at a multiple of this, so that they can be written with O_DIRECT. */
     SLOT_ALIGNMENT = 4096,
+    /* The epoch of the state before training. */
+    INITIAL_EPOCH = -1,
 };
 
 #define BACKUP_SERIES "backup"
+/* Where pinned backups go when the backup is deleted. */
+#define PINNED_SERIES "pinned"
 #define SNAPSHOT_FILE "state.safetensors"
+/* A rank's opaque state: a file in its shard, or in a snapshot a tensor. */
+#define STATE_NAME "epochd.state"
 #define MAIN_DIR_SUFFIX "main"
 #define SHARD_DIR_SUFFIX "shard"
 

@@ -9,6 +9,11 @@ bool rules_check_job_name(const char *name, struct error *error)
     return text_check_name(name, LIMIT_JOB_NAME_BYTES, "the job name", error);
 }
 
+bool rules_check_series_name(const char *name, struct error *error)
+{
+    return text_check_name(name, LIMIT_NAME_BYTES, "the series' name", error);
+}
+
 bool rules_check_launch(const char *fingerprint, const char *launch_id, struct error *error)
 {
     return text_check(fingerprint, LIMIT_TOKEN_BYTES, "the fingerprint", error) &&

@@ -6,6 +6,7 @@
 #include "proto/error.h"
 
 bool rules_check_job_name(const char *name, struct error *error);
+bool rules_check_series_name(const char *name, struct error *error);
 bool rules_check_launch(const char *fingerprint, const char *launch_id, struct error *error);
 bool rules_check_rank(int64_t rank, int64_t world_size, struct error *error);
 bool rules_check_position(int64_t epoch, bool has_step, int64_t step, struct error *error);

@@ -86,6 +86,13 @@ const char *text_after(const char *prefix, const char *text)
     return strncasecmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
+const char *text_read_number(const char *text, uint64_t *number)
+{
+    char *end;
+    *number = strtoull(text, &end, 10);
+    return isdigit((unsigned char)*text) && *number < INT64_MAX ? end : NULL;
+}
+
 bool text_to_number(const char *text, uint64_t highest, uint64_t *number)
 {
     text += strspn(text, SPACES);

@@ -23,5 +23,7 @@ PRINTF_LIKE(3) void text_append(char *to, size_t size, const char *format, ...);
 /* What follows the prefix, in any letter case, or NULL if the text does not start with it. */
 const char *text_after(const char *prefix, const char *text);
 
+/* Reads the digits that the text starts with. Returns what follows, or NULL without a number. */
+const char *text_read_number(const char *text, uint64_t *number);
 /* Accepts one decimal number from 0 to `highest`, with spaces around it at most. */
 bool text_to_number(const char *text, uint64_t highest, uint64_t *number);

@@ -1,12 +1,15 @@
 #include "client/cli/commands.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
+#include "client/cli/entry.h"
 #include "client/cli/report.h"
+#include "client/cli/scan.h"
 #include "client/cli/show.h"
 #include "proto/text.h"
 
@@ -23,8 +26,8 @@ void commands_collect(void *owner, const pb_Reply *message)
         fprintf(stderr, "epochctl: %s\n", message->warning.text);
 }
 
-/* For any request that takes a Selection or nothing: the members of a oneof share their storage. */
-static json_t *ask(struct invocation *invocation, pb_size_t tag, struct error *error)
+/* The members of a oneof share their storage. */
+json_t *commands_ask(struct invocation *invocation, pb_size_t tag, struct error *error)
 {
     json_auto_t *rows = json_array();
     invocation->rows = rows;
@@ -51,12 +54,12 @@ static json_t *gather_status(struct invocation *invocation, struct error *error)
 
 static json_t *gather_jobs(struct invocation *invocation, struct error *error)
 {
-    return ask(invocation, pb_Request_list_jobs_tag, error);
+    return commands_ask(invocation, pb_Request_list_jobs_tag, error);
 }
 
 static json_t *gather_checkpoints(struct invocation *invocation, struct error *error)
 {
-    return ask(invocation, pb_Request_list_checkpoints_tag, error);
+    return commands_ask(invocation, pb_Request_list_checkpoints_tag, error);
 }
 
 static json_t *gather_job(struct invocation *invocation, struct error *error)
@@ -76,7 +79,7 @@ static json_t *gather_job(struct invocation *invocation, struct error *error)
 static json_t *gather_verdicts(struct invocation *invocation, struct error *error)
 {
     invocation->selection.has_set_aside = invocation->selection.set_aside = true;
-    json_t *rows = ask(invocation, pb_Request_verify_tag, error);
+    json_t *rows = commands_ask(invocation, pb_Request_verify_tag, error);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_t *row = json_array_get(rows, i);
         if (!json_object_get(row, "problem"))
@@ -94,11 +97,16 @@ static enum exit_code judge_verdicts(const json_t *rows)
     return EXIT_OK;
 }
 
-static bool confirm(const struct invocation *invocation, const char *question, struct error *error)
+bool commands_confirm(const struct invocation *invocation, struct error *error,
+                      const char *question, ...)
 {
     if (invocation->yes || !isatty(STDIN_FILENO))
         return true;
-    fprintf(stderr, "%s [y/N] ", question);
+    va_list arguments;
+    va_start(arguments, question);
+    vfprintf(stderr, question, arguments);
+    va_end(arguments);
+    fputs(" [y/N] ", stderr);
     char answer[16] = "";
     if (fgets(answer, sizeof answer, stdin))
         answer[strcspn(answer, " \r\n")] = '\0';
@@ -106,26 +114,22 @@ static bool confirm(const struct invocation *invocation, const char *question, s
            fail(error, ERROR_INVALID, "nothing was changed");
 }
 
-static json_t *delete_backup(struct invocation *invocation, struct error *error)
+const char *commands_series(const struct invocation *invocation)
 {
-    invocation->selection.has_set_aside = invocation->selection.set_aside = true;
-    json_auto_t *doomed = gather_checkpoints(invocation, error);
-    size_t count = json_array_size(doomed);
-    char question[2 * LIMIT_JOB_NAME_BYTES];
-    text_format(question, sizeof question,
-                "Delete the %zu backup%s of \"%s\", so that it starts over?", count,
-                count == 1 ? "" : "s", invocation->subject);
-    if (!doomed || (count > 0 && !confirm(invocation, question, error)))
-        return NULL;
-    json_auto_t *done = ask(invocation, pb_Request_purge_tag, error);
-    return done ? json_pack("{s:s, s:I}", "job", invocation->selection.job, "deleted",
-                            (json_int_t)count)
-                : NULL;
+    return invocation->selection.has_series ? invocation->selection.series : BACKUP_SERIES;
+}
+
+static json_t *list_directory(struct invocation *invocation, struct error *error)
+{
+    json_t *entries = scan_directory(invocation->path, invocation->state_file, error);
+    for (size_t i = 0; i < json_array_size(entries); i++)
+        json_array_set_new(entries, i, entry_report(json_array_get(entries, i)));
+    return entries;
 }
 
 static json_t *gather_nodes(struct invocation *invocation, struct error *error)
 {
-    return ask(invocation, pb_Request_list_nodes_tag, error);
+    return commands_ask(invocation, pb_Request_list_nodes_tag, error);
 }
 
 static json_t *drain(struct invocation *invocation, struct error *error)
@@ -133,7 +137,7 @@ static json_t *drain(struct invocation *invocation, struct error *error)
     static const char *const outcomes[] = {
         [pb_Duty_ACTIVE] = "active", [pb_Duty_DRAINING] = "drained", [pb_Duty_GONE] = "forgotten"};
     if (invocation->duty == pb_Duty_GONE &&
-        !confirm(invocation, "Take all that this node held for lost?", error))
+        !commands_confirm(invocation, error, "Take all that this node held for lost?"))
         return NULL;
     pb_Drain *request = &channel_request(invocation->channel, pb_Request_drain_tag)->drain;
     SET_TEXT(request->node, invocation->subject);
@@ -146,12 +150,13 @@ static json_t *drain(struct invocation *invocation, struct error *error)
 
 static json_t *rebuild(struct invocation *invocation, struct error *error)
 {
-    return ask(invocation, pb_Request_rebuild_tag, error);
+    return commands_ask(invocation, pb_Request_rebuild_tag, error);
 }
 
 static bool derive_key(const struct invocation *invocation, struct key *key, struct error *error)
 {
-    const char *path = invocation->key_file ? invocation->key_file : getenv("EPOCHD_KEY_FILE");
+    const char *path = invocation->connection.key_file ? invocation->connection.key_file
+                                                       : getenv("EPOCHD_KEY_FILE");
     struct key cluster;
     if (!path)
         return fail(error, ERROR_INVALID,
@@ -174,23 +179,45 @@ static json_t *keygen(struct invocation *invocation, struct error *error)
 }
 
 const struct command commands[] = {
-    {"ping", "", "check that the daemon answers", ABOUT_NOTHING, 0, 0, gather_ping, show_ping},
-    {"status", "", "this node's workers, memory and disk", ABOUT_NOTHING, 0, 0, gather_status,
+    {"ping", "", "check that the daemon answers", "", ABOUT_NOTHING, 0, 0, gather_ping, show_ping},
+    {"status", "", "this node's workers, memory and disk", "", ABOUT_NOTHING, 0, 0, gather_status,
      show_status},
-    {"jobs", "", "list jobs", ABOUT_NOTHING, 0, 0, gather_jobs, show_jobs},
-    {"ls", "JOB", "list a job's checkpoints, oldest first", ABOUT_JOB, 1, 1, gather_checkpoints,
-     show_checkpoints},
-    {"show", "JOB [ID]", "a job, and its newest checkpoint or that one", ABOUT_JOB, 1, 2,
+    {"jobs", "", "list jobs", "u", ABOUT_NOTHING, 0, 0, gather_jobs, show_jobs},
+    {"ls", "JOB", "list a job's checkpoints, or with --dir a directory's", "usa", ABOUT_JOB, 1, 1,
+     gather_checkpoints, show_checkpoints},
+    {"show", "JOB [ID]", "a job, and its newest checkpoint or that one", "usa", ABOUT_JOB, 1, 2,
      gather_job, show_job},
-    {"verify", "JOB [ID]", "read every copy, and compare its checksums", ABOUT_JOB, 1, 2,
+    {"verify", "JOB [ID]", "read every copy, and compare its checksums", "usa", ABOUT_JOB, 1, 2,
      gather_verdicts, show_verdicts, judge_verdicts},
-    {"delete-backup", "JOB", "delete a stopped job's backup, so that it starts over", ABOUT_JOB, 1,
-     1, delete_backup, show_deletion},
-    {"nodes", "", "list the nodes of the cluster", ABOUT_NOTHING, 0, 0, gather_nodes, show_nodes},
-    {"drain", "NODE", "move a node's copies to others", ABOUT_NODE, 1, 1, drain, show_duty},
-    {"rebuild", "", "remake the catalog from the nodes and the archive", ABOUT_NOTHING, 0, 0,
+    {"wait", "JOB [ID]", "wait for a checkpoint, or for the next after that one", "us", ABOUT_JOB,
+     1, 2, command_wait, show_checkpoint},
+    {"backup", "JOB", "have a running job save now", "us", ABOUT_JOB, 1, 1, command_backup,
+     show_save},
+    {"stop", "JOB", "have a running job save, and stop", "us", ABOUT_JOB, 1, 1, command_stop,
+     show_save},
+    {"rollback", "JOB ID", "set aside all that is newer, so that the job resumes there", "us",
+     ABOUT_JOB, 2, 2, command_rollback, show_rollback},
+    {"pin", "JOB ID", "keep a checkpoint, whatever the policy", "us", ABOUT_JOB, 2, 2, command_pin,
+     show_pin},
+    {"unpin", "JOB ID", "leave it to the policy again", "us", ABOUT_JOB, 2, 2, command_unpin,
+     show_pin},
+    {"delete-backup", "JOB", "delete a stopped job's backup, so that it starts over", "u",
+     ABOUT_JOB, 1, 1, command_delete_backup, show_deletion},
+    {"rm", "JOB [ID]", "delete a checkpoint, or a stopped job or its --series", "us", ABOUT_JOB, 1,
+     2, command_rm, show_deletion},
+    {"export", "JOB [ID] PATH", "write a checkpoint out as plain files", "usbTpf",
+     ABOUT_JOB_AND_PATH, 2, 3, command_export, show_export},
+    {"import", "JOB PATH", "take in a checkpoint, or a directory's newest", "seSf",
+     ABOUT_JOB_AND_PATH, 2, 2, command_import, show_import},
+    {"nodes", "", "list the nodes of the cluster", "", ABOUT_NOTHING, 0, 0, gather_nodes,
+     show_nodes},
+    {"drain", "NODE", "move a node's copies to others", "UF", ABOUT_NODE, 1, 1, drain, show_duty},
+    {"rebuild", "", "remake the catalog from the nodes and the archive", "", ABOUT_NOTHING, 0, 0,
      rebuild, show_jobs},
-    {"keygen", "FILE", "write a cluster key, or with --user that user's", ABOUT_FILE, 1, 1, keygen,
-     show_key},
+    {"keygen", "FILE", "write a cluster key, or with --user that user's", "u", ABOUT_FILE, 1, 1,
+     keygen, show_key},
     {NULL},
 };
+
+const struct command list_directory_command = {
+    "ls", "--dir DIR", "", "df", ABOUT_FILE, 0, 0, list_directory, show_entries};

@@ -1,7 +1,10 @@
 #include "client/cli/report.h"
 
+#include <limits.h>
 #include <math.h>
 #include <time.h>
+
+#include "proto/text.h"
 
 static json_t *number_or_null(bool present, int64_t number)
 {
@@ -115,25 +118,54 @@ static const char *name_of_condition(pb_Condition condition)
     return "unknown";
 }
 
-static json_t *report_checkpoint(const pb_CheckpointRow *row)
+json_t *report_name(const char *name)
 {
-    const pb_Checkpoint *checkpoint = &row->checkpoint;
-    const pb_Position *position = &checkpoint->position;
+    char clean[PATH_MAX];
+    text_copy(clean, sizeof clean, name);
+    text_clean(clean);
+    return json_string(clean);
+}
+
+static void set_place(json_t *report, uint64_t id, const char *series, const pb_Position *position)
+{
+    json_object_set_new(report, "id", number_or_null(position, (int64_t)id));
+    set_text(report, "series", series);
+    json_object_set_new(report, "epoch", number_or_null(position, position ? position->epoch : 0));
+    json_object_set_new(
+        report, "step",
+        number_or_null(position && position->has_step, position ? position->step : 0));
+}
+
+json_t *report_save(const char *job, const pb_Commit *commit)
+{
     json_t *report = json_object();
-    set_number(report, "id", checkpoint->id);
-    set_text(report, "series", checkpoint->series);
-    json_object_set_new(report, "epoch", json_integer(position->epoch));
-    json_object_set_new(report, "step", number_or_null(position->has_step, position->step));
-    set_number(report, "bytes", row->bytes);
-    json_object_set_new(report, "nodes", json_array());
-    set_number(report, "copies", row->copies);
-    json_object_set_new(report, "archived", json_boolean(row->archived));
-    set_text(report, "path", row->has_path ? row->path : NULL);
+    set_text(report, "job", job);
+    set_place(report, commit ? commit->id : 0, commit ? commit->series : NULL,
+              commit ? &commit->position : NULL);
+    return report;
+}
+
+json_t *report_contents(const pb_Checkpoint *checkpoint)
+{
+    json_t *report = json_object();
+    set_place(report, checkpoint->id, checkpoint->series, &checkpoint->position);
     json_object_set_new(report, "created", time_or_null(true, checkpoint->created_ms));
     set_number(report, "attempt", checkpoint->attempt);
     set_number(report, "world_size", checkpoint->world_size);
     set_text(report, "fingerprint", checkpoint->fingerprint);
     json_object_set_new(report, "metrics", report_metrics(checkpoint));
+    return report;
+}
+
+static json_t *report_checkpoint(const pb_CheckpointRow *row)
+{
+    json_t *report = report_contents(&row->checkpoint);
+    set_number(report, "bytes", row->bytes);
+    json_object_set_new(report, "nodes", json_array());
+    set_number(report, "copies", row->copies);
+    json_object_set_new(report, "archived", json_boolean(row->archived));
+    json_object_set_new(report, "pinned", json_boolean(row->pinned));
+    set_text(report, "path", row->has_path ? row->path : NULL);
     set_text(report, "state", name_of_condition(row->condition));
     set_text(report, "reason", row->reason);
     if (row->has_problem)

@@ -2,13 +2,9 @@
 
 #include <stdio.h>
 
+#include "client/cli/field.h"
 #include "client/cli/table.h"
-
-static const char *text_of(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
+#include "proto/text.h"
 
 void show_ping(const json_t *daemon)
 {
@@ -55,6 +51,30 @@ void show_jobs(const json_t *jobs)
     table_print(columns, jobs, "No jobs.");
 }
 
+void show_checkpoint(const json_t *checkpoint)
+{
+    static const struct field fields[] = {
+        {"Checkpoint", "id", format_plain},
+        {"Series", "series", format_plain},
+        {"State", "state", format_plain},
+        {"Reason", "reason", format_plain},
+        {"Epoch", "epoch", format_plain},
+        {"Step", "step", format_plain},
+        {"Saved", "created", format_age},
+        {"World size", "world_size", format_plain},
+        {"Fingerprint", "fingerprint", format_plain},
+        {"Metrics", "metrics", format_plain},
+        {"Size", "bytes", format_size},
+        {"Nodes", "nodes", format_plain},
+        {"Copies", "copies", format_plain},
+        {"Archived", "archived", format_plain},
+        {"Pinned", "pinned", format_plain},
+        {"Path", "path", format_plain},
+        {NULL},
+    };
+    table_print_record(fields, checkpoint);
+}
+
 void show_job(const json_t *job)
 {
     static const struct field job_fields[] = {
@@ -70,29 +90,11 @@ void show_job(const json_t *job)
         {"Size", "bytes", format_size},
         {NULL},
     };
-    static const struct field checkpoint_fields[] = {
-        {"Checkpoint", "id", format_plain},
-        {"Series", "series", format_plain},
-        {"State", "state", format_plain},
-        {"Reason", "reason", format_plain},
-        {"Epoch", "epoch", format_plain},
-        {"Step", "step", format_plain},
-        {"Saved", "created", format_age},
-        {"World size", "world_size", format_plain},
-        {"Fingerprint", "fingerprint", format_plain},
-        {"Metrics", "metrics", format_plain},
-        {"Size", "bytes", format_size},
-        {"Nodes", "nodes", format_plain},
-        {"Copies", "copies", format_plain},
-        {"Archived", "archived", format_plain},
-        {"Path", "path", format_plain},
-        {NULL},
-    };
     table_print_record(job_fields, job);
     const json_t *checkpoint = json_object_get(job, "checkpoint");
     if (json_is_object(checkpoint)) {
         putchar('\n');
-        table_print_record(checkpoint_fields, checkpoint);
+        show_checkpoint(checkpoint);
     }
 }
 
@@ -106,6 +108,7 @@ void show_checkpoints(const json_t *checkpoints)
         {"SIZE", "bytes", format_size},
         {"SAVED", "created", format_age},
         {"STATE", "state", format_plain},
+        {"PINNED", "pinned", format_plain},
         {"COPIES", "copies", format_plain},
         {"ARCHIVED", "archived", format_plain},
         {"NODES", "nodes", format_plain},
@@ -133,10 +136,69 @@ void show_verdicts(const json_t *checkpoints)
     table_print(columns, checkpoints, "No checkpoints.");
 }
 
+void show_entries(const json_t *entries)
+{
+    static const struct field columns[] = {
+        {"NAME", "name", format_plain},
+        {"LAYOUT", "layout", format_plain},
+        {"EPOCH", "epoch", format_plain},
+        {"STEP", "step", format_plain},
+        {"SIZE", "bytes", format_size},
+        {"RESULT", "problem", format_verdict},
+        {NULL},
+    };
+    table_print(columns, entries, "No checkpoints.");
+}
+
+/* "checkpoint 4 (epoch 3, step 20)". */
+static struct cell describe(const json_t *checkpoint)
+{
+    struct cell cell;
+    const json_t *step = json_object_get(checkpoint, "step");
+    text_format(cell.text, sizeof cell.text, "checkpoint %lld (epoch %lld%s%s)",
+                number_of(checkpoint, "id"), number_of(checkpoint, "epoch"),
+                json_is_integer(step) ? ", step " : "",
+                json_is_integer(step) ? format_plain(step).text : "");
+    return cell;
+}
+
+void show_save(const json_t *save)
+{
+    if (json_is_null(json_object_get(save, "id")))
+        printf("\"%s\" has finished.\n", text_of(save, "job"));
+    else
+        printf("\"%s\" has saved %s%s.\n", text_of(save, "job"), describe(save).text,
+               json_is_true(json_object_get(save, "stopped")) ? ", and stopped" : "");
+}
+
+void show_rollback(const json_t *rollback)
+{
+    printf("The series \"%s\" goes on from %s; %lld newer set aside.\n",
+           text_of(rollback, "series"), describe(rollback).text, number_of(rollback, "set_aside"));
+}
+
+void show_pin(const json_t *checkpoint)
+{
+    printf("%s %s.\n", json_is_true(json_object_get(checkpoint, "pinned")) ? "Pinned" : "Unpinned",
+           describe(checkpoint).text);
+}
+
+void show_export(const json_t *report)
+{
+    printf("Wrote %s to %s, %s.\n", describe(report).text, text_of(report, "path"),
+           format_size(json_object_get(report, "bytes")).text);
+}
+
+void show_import(const json_t *report)
+{
+    printf("Took %s in as %s of \"%s\", %s.\n", text_of(report, "path"), describe(report).text,
+           text_of(report, "job"), format_size(json_object_get(report, "bytes")).text);
+}
+
 void show_deletion(const json_t *deletion)
 {
-    json_int_t count = json_integer_value(json_object_get(deletion, "deleted"));
-    printf("Deleted %lld backup%s of \"%s\".\n", count, count == 1 ? "" : "s",
+    json_int_t count = number_of(deletion, "deleted");
+    printf("Deleted %lld checkpoint%s of \"%s\".\n", count, count == 1 ? "" : "s",
            text_of(deletion, "job"));
 }
 

@@ -11,8 +11,11 @@
  * A restart of any daemon fails at most the saves that are under way.
  *
  * Calls on one job may come from any thread, and take turns. In a forked child they fail with
- * EPOCHD_INVALID, and closing does nothing. The library never exits, prints or touches a signal's
- * disposition. It runs one thread for each job, with all signals blocked, for its heartbeat.
+ * EPOCHD_INVALID, and closing does nothing. The library never exits or prints, and only
+ * epochd_stop_on_signal() touches a signal's disposition. It runs one thread for each job, with all
+ * signals blocked, for its heartbeat.
+ *
+ * Wherever a series is named, NULL stands for "backup".
  */
 #ifndef EPOCHD_H
 #define EPOCHD_H
@@ -46,6 +49,8 @@ const char *epochd_version(void);
 
 /* A rank or a world size that is left to the launcher, or the lack of a step. */
 #define EPOCHD_UNSET INT64_MIN
+/* The epoch at which to save the state before training. It reads back as -1. */
+#define EPOCHD_INITIAL (INT64_MIN + 1)
 
 typedef struct epochd_position {
     int64_t epoch;
@@ -91,7 +96,7 @@ epochd_status epochd_join(const char *name, const epochd_join_options *options, 
 /* Waits until all that this worker has handed over is committed, or has failed. */
 epochd_status epochd_wait(epochd_job *job);
 
-/* Collective. Deletes every backup of the job, which is then finished. May be repeated. */
+/* Collective. Deletes the series "backup", and the job is then finished. May be repeated. */
 epochd_status epochd_delete_backup(epochd_job *job);
 
 /* As epochd_wait(), and then leaves the job and frees it, whatever the result. Accepts NULL. */
@@ -116,6 +121,53 @@ int epochd_finished(epochd_job *job);
  */
 const char *epochd_next_warning(epochd_job *job);
 
+/* Series -------------------------------------------------------------------------------------- */
+
+typedef enum epochd_mode {
+    EPOCHD_MIN = 1,
+    EPOCHD_MAX = 2
+} epochd_mode;
+
+/* Start from EPOCHD_POLICY_INIT. A rule that is 0 is off. Later releases add fields at the end. */
+typedef struct epochd_policy {
+    size_t size;
+
+    /* A checkpoint stays if any of these wants it. The newest always stays. */
+    int64_t
+        keep; /* the last N. By default all, or 1 beside another rule, or for backups the join's */
+    int64_t keep_best;
+    const char *metric; /* with `mode`, says which are the best */
+    int64_t mode;       /* an epochd_mode */
+    int64_t keep_every_epochs;
+    int64_t keep_every_steps;
+    double keep_every_hours;
+
+    /* epochd_should_save() says yes if any of these does. With none, it does after each epoch. */
+    int64_t every_epochs;
+    int64_t every_steps;
+    double every_seconds;
+    double overhead; /* the share of the time that saves may block the chief for, such as 0.01 */
+
+    /* A checkpoint from which this many launches in a row saved nothing is rejected. */
+    int64_t set_aside_after;
+} epochd_policy;
+
+#define EPOCHD_POLICY_INIT                                                                         \
+    {                                                                                              \
+        sizeof(epochd_policy), EPOCHD_UNSET, 0, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0                    \
+    }
+
+/*
+ * Gives a series its policy, which all ranks must give alike. From the series' next commit on, that
+ * is remembered across launches. With NULL the series keeps the one it has, or else keeps all.
+ */
+epochd_status epochd_series(epochd_job *job, const char *series, const epochd_policy *policy);
+/* As epochd_saved_epoch() and epochd_resume_at(), which are those of "backup". */
+int64_t epochd_series_saved_epoch(epochd_job *job, const char *series);
+epochd_position epochd_series_resume_at(epochd_job *job, const char *series);
+/* That of the series' last commit that this worker has heard of since it joined, or 0. */
+uint64_t epochd_series_saved_id(epochd_job *job, const char *series);
+
 /* Saving -------------------------------------------------------------------------------------- */
 
 typedef struct epochd_metric {
@@ -130,11 +182,14 @@ typedef struct epochd_save_options {
     int64_t alone; /* nonzero: only the chief makes this call, and no other rank is awaited */
     const epochd_metric *metrics; /* the chief's count */
     size_t metric_count;
+    const char *series;
+    const void *state; /* any bytes of this rank's, for epochd_checkpoint_state(), or NULL */
+    size_t state_bytes;
 } epochd_save_options;
 
 #define EPOCHD_SAVE_OPTIONS_INIT                                                                   \
     {                                                                                              \
-        sizeof(epochd_save_options), EPOCHD_UNSET, 0, NULL, 0                                      \
+        sizeof(epochd_save_options), EPOCHD_UNSET, 0, NULL, 0, NULL, NULL, 0                       \
     }
 
 typedef struct epochd_backup epochd_backup;
@@ -190,12 +245,70 @@ typedef struct epochd_tensor {
 
 /*
  * Collective; the fast path. Copies `tensors` (on the chief only) and `shard` (on every rank) into
- * shared memory and returns. Each becomes a file named state.safetensors. A snapshot that the disk
- * has not reached yet may be replaced by a newer one.
+ * shared memory and returns. Each becomes a file named state.safetensors. A backup that the disk
+ * has not reached yet may be replaced by a newer one, unless its policy keeps more than the last N.
  */
 epochd_status epochd_snapshot(epochd_job *job, int64_t epoch, const epochd_tensor *tensors,
                               size_t tensor_count, const epochd_tensor *shard, size_t shard_count,
                               const epochd_save_options *options);
+
+/* When to save -------------------------------------------------------------------------------- */
+
+/*
+ * Whether to save at this position, which has just been finished; `step` may be EPOCHD_UNSET. All
+ * ranks must ask at the same positions, and then get the same answer. With `last` nonzero it is
+ * yes, but it is always no for the position that the series last saved or restored.
+ *
+ * It waits only while the ranks agree on a save that is timed or was asked for. It fails only for a
+ * bad argument or an interruption: if they cannot agree, that is a warning.
+ */
+epochd_status epochd_should_save(epochd_job *job, const char *series, int64_t epoch, int64_t step,
+                                 int last, int *answer);
+/* Nonzero once epochd_should_save() has called for the save before a stop. */
+int epochd_should_stop(epochd_job *job);
+
+/* Any one rank may ask that all save to the series, at a position that none has passed. */
+epochd_status epochd_request_save(epochd_job *job, const char *series);
+/* And that they then stop. */
+epochd_status epochd_request_stop(epochd_job *job, const char *series);
+/* Has the signal do the same, in place of its handler, until the job is closed. */
+epochd_status epochd_stop_on_signal(epochd_job *job, const char *series, int signal_number);
+
+/* Outputs ------------------------------------------------------------------------------------- */
+
+/* Start from EPOCHD_OUTPUT_OPTIONS_INIT. Later releases add fields at the end. */
+typedef struct epochd_output_options {
+    size_t size;
+    int64_t epoch; /* from 0; {epoch} is one more, as in Keras */
+    int64_t step;
+    const epochd_metric *metrics;
+    size_t metric_count;
+    const epochd_metric *integers; /* more keys, which are formatted as whole numbers */
+    size_t integer_count;
+} epochd_output_options;
+
+#define EPOCHD_OUTPUT_OPTIONS_INIT                                                                 \
+    {                                                                                              \
+        sizeof(epochd_output_options), EPOCHD_UNSET, EPOCHD_UNSET, NULL, 0, NULL, 0                \
+    }
+
+typedef struct epochd_output epochd_output;
+
+/*
+ * For a file or a directory at the program's own path, given as a template with Python's format
+ * rules, such as "out/w.{epoch:02d}-{val_loss:.2f}.h5". Follow it with epochd_output_end() or
+ * _abort(), which free the output.
+ */
+epochd_status epochd_output_begin(epochd_job *job, const char *path_template,
+                                  const epochd_output_options *options, epochd_output **output);
+/* Where to write. It has the target's name, and does not exist yet unless the template ends in /.
+ */
+const char *epochd_output_path(const epochd_output *output);
+const char *epochd_output_target(const epochd_output *output);
+/* The chief's is synced, and replaces the target atomically. Every other rank's is deleted. */
+epochd_status epochd_output_end(epochd_output *output);
+/* Accepts NULL. */
+void epochd_output_abort(epochd_output *output);
 
 /* Restoring ----------------------------------------------------------------------------------- */
 
@@ -206,17 +319,22 @@ typedef struct epochd_restore_options {
     size_t size;
     const int64_t *shards; /* the ranks whose shards this worker needs; NULL for its own */
     size_t shard_count;
+    const char *series;
+    /* At most one of these three, and the same on all ranks. With none, the newest. */
+    int64_t best;
+    uint64_t id;
+    const epochd_position *position; /* with no step, the newest of that epoch */
 } epochd_restore_options;
 
 #define EPOCHD_RESTORE_OPTIONS_INIT                                                                \
     {                                                                                              \
-        sizeof(epochd_restore_options), NULL, 0                                                    \
+        sizeof(epochd_restore_options), NULL, 0, NULL, 0, 0, NULL                                  \
     }
 
 /*
  * Collective. Gives all ranks the newest checkpoint that passes its checksums, or NULL if nothing
- * is saved. Its files are read-only, and stay until it is closed, this worker saves or deletes the
- * backup, or the job is closed. The handle must be closed, before or after the job is.
+ * is saved. Its files are read-only, and stay until it is closed, this worker saves to its series
+ * or deletes that, or the job is closed. The handle must be closed, before or after the job is.
  */
 epochd_status epochd_restore(epochd_job *job, const epochd_restore_options *options,
                              epochd_checkpoint **checkpoint);
@@ -226,6 +344,7 @@ void epochd_checkpoint_close(epochd_checkpoint *checkpoint);
 /* What these return is valid until the checkpoint is closed. */
 uint64_t epochd_checkpoint_id(const epochd_checkpoint *checkpoint);
 epochd_position epochd_checkpoint_position(const epochd_checkpoint *checkpoint);
+const char *epochd_checkpoint_series(const epochd_checkpoint *checkpoint);
 int64_t epochd_checkpoint_world_size(const epochd_checkpoint *checkpoint);
 const epochd_metric *epochd_checkpoint_metrics(const epochd_checkpoint *checkpoint, size_t *count);
 /* The directory of the chief's files. */
@@ -233,6 +352,9 @@ const char *epochd_checkpoint_path(const epochd_checkpoint *checkpoint);
 /* The directory of a rank's shard, or with EPOCHD_UNSET this worker's. Verifies it first. */
 epochd_status epochd_checkpoint_shard(epochd_checkpoint *checkpoint, int64_t rank,
                                       const char **path);
+/* What that rank gave as epochd_save_options.state, or NULL. */
+epochd_status epochd_checkpoint_state(epochd_checkpoint *checkpoint, int64_t rank,
+                                      const void **state, size_t *bytes);
 
 /* Sets the checkpoint aside for good. Any rank may; all must then restore again. */
 epochd_status epochd_checkpoint_reject(epochd_checkpoint *checkpoint, const char *reason);
@@ -244,6 +366,11 @@ epochd_status epochd_checkpoint_reject(epochd_checkpoint *checkpoint, const char
 epochd_status epochd_checkpoint_read_into(epochd_checkpoint *checkpoint,
                                           const epochd_tensor *tensors, size_t tensor_count,
                                           const epochd_tensor *shard, size_t shard_count);
+/* The same from whichever shards have them. One that is in several gives EPOCHD_MISMATCH. */
+epochd_status epochd_checkpoint_gather(epochd_checkpoint *checkpoint, const epochd_tensor *tensors,
+                                       size_t count);
+/* XXH3-64 of the name, modulo the world size: deals tensors out to ranks. -1 for bad arguments. */
+int64_t epochd_owner_of(const char *name, int64_t world_size);
 
 /* The tensors of one part, for a reader that does not know them beforehand. */
 typedef struct epochd_tensors epochd_tensors;
@@ -258,6 +385,45 @@ epochd_status epochd_tensors_read_into(const epochd_tensors *tensors, const epoc
                                        size_t count);
 /* Accepts NULL. */
 void epochd_tensors_close(epochd_tensors *tensors);
+
+/* Readers ------------------------------------------------------------------------------------- */
+
+/* Start from EPOCHD_READ_OPTIONS_INIT. Later releases add fields at the end. */
+typedef struct epochd_read_options {
+    size_t size;
+    const char *series;
+    int64_t best;   /* epochd_latest(): nonzero for the best, by the series' policy */
+    double timeout; /* epochd_watch(): in seconds */
+    /* As in epochd_join_options. The callback must outlive the checkpoint. */
+    const char *address;
+    int (*interrupted)(void *context);
+    void *context;
+} epochd_read_options;
+
+#define EPOCHD_NO_TIMEOUT (-1.0)
+#define EPOCHD_READ_OPTIONS_INIT                                                                   \
+    {                                                                                              \
+        sizeof(epochd_read_options), NULL, 0, EPOCHD_NO_TIMEOUT, NULL, NULL, NULL                  \
+    }
+
+/*
+ * For evaluators and others that do not join, on any node. Gives a verified checkpoint, or NULL if
+ * there is none. Its files stay until it is closed, this process ends, or a daemon restarts.
+ */
+epochd_status epochd_latest(const char *name, const epochd_read_options *options,
+                            epochd_checkpoint **checkpoint);
+/*
+ * The same for the first commit after the one with the id `after`, or with 0 the oldest that is
+ * kept. Waits for it, or gives EPOCHD_TIMEOUT. Gives NULL once the job has finished.
+ */
+epochd_status epochd_watch(const char *name, uint64_t after, const epochd_read_options *options,
+                           epochd_checkpoint **checkpoint);
+/* Whether a commit between `after` and this one was pruned, deleted or set aside. */
+int epochd_checkpoint_follows_gap(const epochd_checkpoint *checkpoint);
+/* Whether the series has a checkpoint. Fetches nothing. */
+epochd_status epochd_exists(const char *name, const epochd_read_options *options, int *exists);
+/* Of this thread's last read, or NULL: what it had to pass over. Valid until its next. */
+const char *epochd_read_warning(void);
 
 #ifdef __cplusplus
 }

@@ -1,9 +1,9 @@
 /* A save whose files the program writes itself. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "client/lib/files.h"
 #include "client/lib/save.h"
 #include "proto/text.h"
 
@@ -24,10 +24,8 @@ static bool provide_dir(struct save *save, bool shard, struct error *error)
 {
     if (save_make_dir(save, shard))
         return true;
-    const char *temp = getenv("TMPDIR");
     char path[PATH_MAX];
-    text_format(path, sizeof path, "%s/epochd-XXXXXX", temp && *temp ? temp : P_tmpdir);
-    if (!mkdtemp(path)) {
+    if (!files_make_scratch(path)) {
         *error = save->trouble;
         return false;
     }
@@ -51,6 +49,14 @@ void backup_free(epochd_backup *backup)
     free(backup);
 }
 
+static void write_state(struct save *save)
+{
+    struct extent extent = {save->state, save->state_bytes};
+    if (save->state)
+        save_write_file(save, true, STATE_NAME,
+                        &(struct image){.extents = &extent, .extent_count = 1});
+}
+
 static bool begin(epochd_job *job, int64_t epoch, const epochd_save_options *options,
                   epochd_backup **result, struct error *error)
 {
@@ -59,6 +65,7 @@ static bool begin(epochd_job *job, int64_t epoch, const epochd_save_options *opt
         return fail_memory(error);
     if (save_begin(&backup->save, job, epoch, options, error)) {
         if (provide_dir(&backup->save, false, error)) {
+            write_state(&backup->save);
             *result = job->open_backup = backup;
             return true;
         }
@@ -131,14 +138,14 @@ epochd_status epochd_backup_abort(epochd_backup *backup, int errnum, const char 
     if (!enter(backup, error))
         return api_status(false);
     struct save *save = &backup->save;
-    channel_poll(save->job->channel);
-    backup_spoil(backup, &save->job->channel->broken);
+    channel_poll(save->job->client.channel);
+    backup_spoil(backup, &save->job->client.channel->broken);
     if (save->trouble.code == ERROR_UNAVAILABLE && access(save->main_path, F_OK) < 0)
         error_set(&save->trouble, ERROR_UNAVAILABLE,
                   "the directory to save in was removed, since %s", save->trouble.text);
     else if (save->trouble.code == ERROR_NO_SPACE || is_disk_full(save, errnum))
         error_set(&save->trouble, ERROR_NO_SPACE, "there is no space in %s: %s",
-                  save->job->channel->welcome.state_dir, reason ? reason : "a write failed");
+                  save->job->client.channel->welcome.state_dir, reason ? reason : "a write failed");
     else
         error_set(&save->trouble, ERROR_PEER_LOST, "the program gave it up: %s",
                   reason ? reason : "it did not say why");

@@ -19,6 +19,7 @@ enum {
     POLL_SLICE_MS = 100,
     /* Lets the daemon's own time-out, which says more, arrive first. */
     PATIENCE_MARGIN_MS = 2000,
+    SMALL_FRAME_BYTES = 512,
 };
 
 enum reading {
@@ -49,6 +50,12 @@ static enum reading lose_daemon(struct channel *channel, const char *how)
     return READ_BROKEN;
 }
 
+static bool check_is_uninterrupted(const struct channel_options *options, struct error *error)
+{
+    return !options->interrupted || !options->interrupted(options->context) ||
+           fail(error, ERROR_INTERRUPTED, "the wait was interrupted");
+}
+
 /* Counts slices and not the clock, so time spent suspended is not held against the daemon. */
 static bool await(void *context, short events, struct error *error)
 {
@@ -59,8 +66,8 @@ static bool await(void *context, short events, struct error *error)
         int ready = poll(&watched, 1, POLL_SLICE_MS);
         if (ready > 0)
             return true;
-        if (options->interrupted && options->interrupted(options->context))
-            return fail(error, ERROR_INTERRUPTED, "the wait was interrupted");
+        if (!check_is_uninterrupted(options, error))
+            return false;
         /* A stream of signals, as from a profiler, must not make the wait endless. */
         waited_ms += ready == 0 ? POLL_SLICE_MS : 1;
     }
@@ -193,16 +200,27 @@ bool channel_call(struct channel *channel, pb_size_t expected, struct error *err
     return channel_break(channel, error);
 }
 
-void channel_send_heartbeat(struct channel *channel)
+bool channel_idle(struct channel *channel, struct error *error)
 {
-    /* An empty message in field 2. If there is any room, so small a frame is sent whole. */
-    static const uint8_t frame[] = {0, 0, 0, 2, pb_Request_heartbeat_tag << 3 | PB_WT_STRING, 0};
-    if (pthread_mutex_trylock(&channel->socket_mutex) != 0)
+    poll(&(struct pollfd){.fd = channel->socket.private.fd, .events = POLLIN}, 1, POLL_SLICE_MS);
+    return check_is_uninterrupted(&channel->options, error);
+}
+
+/* If there is any room, so small a frame is sent whole. */
+void channel_tell(struct channel *channel, pb_size_t tag, const pb_msgdesc_t *type,
+                  const void *body)
+{
+    uint8_t frame[SMALL_FRAME_BYTES];
+    pb_ostream_t out =
+        pb_ostream_from_buffer(frame + FRAME_HEADER_BYTES, sizeof frame - FRAME_HEADER_BYTES);
+    if (!pb_encode_tag(&out, PB_WT_STRING, tag) || !pb_encode_submessage(&out, type, body))
         return;
+    frame_put_length(frame, (uint32_t)out.bytes_written);
+    pthread_mutex_lock(&channel->socket_mutex);
     struct pollfd room = {.fd = channel->greeted ? channel->socket.private.fd : -1,
                           .events = POLLOUT};
     if (poll(&room, 1, 0) > 0)
-        socket_send(&channel->socket, frame, sizeof frame);
+        socket_send(&channel->socket, frame, FRAME_HEADER_BYTES + out.bytes_written);
     pthread_mutex_unlock(&channel->socket_mutex);
 }
 

@@ -1,4 +1,4 @@
-/* A client's connection to its daemon. Only channel_send_heartbeat() is safe beside other calls. */
+/* A client's connection to its daemon. Only the calls that say so are safe beside others. */
 #pragma once
 
 #include <pthread.h>
@@ -53,4 +53,12 @@ void channel_poll(struct channel *channel);
 
 /* Ends the connection, so that the daemon takes the worker for dead. Returns false. */
 bool channel_break(struct channel *channel, const struct error *error);
-void channel_send_heartbeat(struct channel *channel);
+/* Waits a moment for something to read. Fails only for an interruption. */
+bool channel_idle(struct channel *channel, struct error *error);
+
+/*
+ * Sends a small request that has no reply, if there is room for it. Is safe beside other calls, and
+ * from within on_message.
+ */
+void channel_tell(struct channel *channel, pb_size_t tag, const pb_msgdesc_t *type,
+                  const void *body);

@@ -1,56 +1,83 @@
 #include "client/lib/heartbeat.h"
 
-#include <semaphore.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 
 #include "client/lib/reconnect.h"
+#include "client/lib/voter.h"
+#include "proto/scope.h"
 
 enum {
     LONGEST_REST_MS = 1000,
     REST_WHILE_CUT_OFF_MS = 100,
+    /* A call that is under way reads the notices itself, or will soon be over. */
+    REST_DURING_A_CALL_MS = 20,
 };
 
 struct heartbeat {
     epochd_job *job;
     pthread_t thread;
-    sem_t stop;
+    int stop_fd;
     int64_t interval_ms;
 };
 
-static bool rest(struct heartbeat *heartbeat, int64_t ms)
+/* How long to rest for, unless the descriptor has something to read. */
+struct rest {
+    int64_t ms;
+    int fd;
+};
+
+static bool take_rest(const struct heartbeat *heartbeat, struct rest rest)
 {
-    int64_t until_ms = clock_steady_ms() + ms;
-    struct timespec until = {until_ms / 1000, until_ms % 1000 * 1000000};
-    return sem_clockwait(&heartbeat->stop, CLOCK_MONOTONIC, &until) < 0;
+    struct pollfd watched[] = {{.fd = heartbeat->stop_fd, .events = POLLIN},
+                               {.fd = rest.fd, .events = POLLIN}};
+    return poll(watched, COUNT_OF(watched), (int)rest.ms) <= 0 || !watched[0].revents;
+}
+
+/* A worker may make no calls for days, with notices piling up or its daemon replaced. */
+static struct rest look_after(epochd_job *job, int64_t until_beat_ms)
+{
+    if (pthread_mutex_trylock(&job->client.mutex) != 0)
+        return (struct rest){REST_DURING_A_CALL_MS, -1};
+    struct channel *channel = job->client.channel;
+    bool cut_off = reconnect_once(job);
+    voter_tend(job);
+    struct rest rest = {cut_off ? REST_WHILE_CUT_OFF_MS : until_beat_ms,
+                        channel->broken.code ? -1 : channel->socket.private.fd};
+    pthread_mutex_unlock(&job->client.mutex);
+    return rest;
 }
 
 static void *beat(void *argument)
 {
-    struct heartbeat *heartbeat = argument;
+    const struct heartbeat *heartbeat = argument;
     epochd_job *job = heartbeat->job;
     pthread_setname_np(pthread_self(), "epochd-beat");
-    bool cut_off = false;
-    while (rest(heartbeat, cut_off ? REST_WHILE_CUT_OFF_MS : heartbeat->interval_ms)) {
-        channel_send_heartbeat(job->channel);
-        /* A worker may make no calls for days, with notices piling up or its daemon replaced. */
-        if (pthread_mutex_trylock(&job->mutex) == 0) {
-            cut_off = reconnect_once(job);
-            pthread_mutex_unlock(&job->mutex);
+    int64_t beat_at_ms = clock_steady_ms() + heartbeat->interval_ms;
+    for (struct rest rest = {0, -1}; take_rest(heartbeat, rest);) {
+        int64_t now_ms = clock_steady_ms();
+        if (now_ms >= beat_at_ms) {
+            channel_tell(job->client.channel, pb_Request_heartbeat_tag, pb_Empty_fields,
+                         &(pb_Empty){0});
+            beat_at_ms = now_ms + heartbeat->interval_ms;
         }
+        rest = look_after(job, beat_at_ms - now_ms);
     }
     return NULL;
 }
 
 struct heartbeat *heartbeat_start(epochd_job *job, struct error *error)
 {
-    struct heartbeat *heartbeat = malloc(sizeof *heartbeat);
-    int errnum = ENOMEM;
+    scoped_fd stop_fd = eventfd(0, EFD_CLOEXEC);
+    struct heartbeat *heartbeat = stop_fd < 0 ? NULL : malloc(sizeof *heartbeat);
+    int errnum = errno;
     if (heartbeat) {
-        int64_t interval_ms = job->channel->welcome.failure_timeout_ms / BEATS_PER_TIMEOUT;
+        int64_t interval_ms = job->client.channel->welcome.failure_timeout_ms / BEATS_PER_TIMEOUT;
         heartbeat->job = job;
+        heartbeat->stop_fd = stop_fd;
         heartbeat->interval_ms = interval_ms < LONGEST_REST_MS ? interval_ms : LONGEST_REST_MS;
-        sem_init(&heartbeat->stop, 0, 0);
         /* The thread inherits this mask, and so never takes a signal meant for the program. */
         sigset_t all;
         sigset_t previous;
@@ -59,8 +86,10 @@ struct heartbeat *heartbeat_start(epochd_job *job, struct error *error)
         errnum = pthread_create(&heartbeat->thread, NULL, beat, heartbeat);
         pthread_sigmask(SIG_SETMASK, &previous, NULL);
     }
-    if (errnum == 0)
+    if (heartbeat && errnum == 0) {
+        scope_take_fd(&stop_fd);
         return heartbeat;
+    }
     free(heartbeat);
     error_set_system(error, errnum, "cannot start the heartbeat's thread");
     return NULL;
@@ -70,8 +99,8 @@ void heartbeat_stop(struct heartbeat *heartbeat)
 {
     if (!heartbeat)
         return;
-    sem_post(&heartbeat->stop);
+    eventfd_write(heartbeat->stop_fd, 1);
     pthread_join(heartbeat->thread, NULL);
-    sem_destroy(&heartbeat->stop);
+    close(heartbeat->stop_fd);
     free(heartbeat);
 }

@@ -1,4 +1,5 @@
-/* A thread that shows the daemon that the worker is alive, however busy the program is. */
+/* A thread that shows the daemon that the worker is alive, and answers its polls, however busy the
+ * program is. */
 #pragma once
 
 #include "client/lib/job.h"

@@ -16,12 +16,12 @@ static void write_off(epochd_job *job)
     job_drain(job, 0, &ignored);
     job->daemon_is_stopping = false;
     snapshot_unmap_slots(job);
-    backup_spoil(job->open_backup, &job->channel->broken);
+    backup_spoil(job->open_backup, &job->client.channel->broken);
 }
 
 static bool rejoin(epochd_job *job)
 {
-    struct channel *channel = job->channel;
+    struct channel *channel = job->client.channel;
     struct error ignored;
     if (!channel_reopen(channel, &ignored))
         return false;
@@ -34,7 +34,7 @@ static bool rejoin(epochd_job *job)
 
 bool reconnect_once(epochd_job *job)
 {
-    struct channel *channel = job->channel;
+    struct channel *channel = job->client.channel;
     channel_poll(channel);
     if (!channel->may_return)
         return false;
@@ -60,7 +60,7 @@ bool reconnect_once(epochd_job *job)
 
 void reconnect_patiently(epochd_job *job)
 {
-    struct channel *channel = job->channel;
+    struct channel *channel = job->client.channel;
     const struct channel_options *options = &channel->options;
     /* A daemon that is stopping would only refuse, so we wait for the next. */
     struct error ignored;

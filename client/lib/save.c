@@ -1,17 +1,15 @@
 #include "client/lib/save.h"
 
-#include <ftw.h>
+#include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/stat.h>
 
+#include "client/lib/files.h"
 #include "client/lib/reconnect.h"
+#include "client/lib/series.h"
 #include "proto/rules.h"
+#include "proto/scope.h"
 #include "proto/text.h"
-
-enum {
-    OPEN_DIRECTORIES = 16
-};
 
 static bool copy_metrics(pb_HandOver *request, const epochd_save_options *options,
                          struct error *error)
@@ -30,27 +28,54 @@ static bool copy_metrics(pb_HandOver *request, const epochd_save_options *option
     return true;
 }
 
+/* A slip in the metric's name would otherwise lose the best checkpoint without a word. */
+static void warn_of_missing_metric(const struct save *save)
+{
+    struct series *series = save->series;
+    const pb_HandOver *request = &save->request;
+    if (!series->policy.keep_best || series->warned_of_metric ||
+        request->position.epoch == INITIAL_EPOCH)
+        return;
+    char given[LIMIT_TEXT_BYTES] = "";
+    for (size_t i = 0; i < request->metrics_count; i++) {
+        if (strcmp(request->metrics[i].name, series->policy.metric) == 0)
+            return;
+        text_append(given, sizeof given, "%s\"%s\"", i ? ", " : "", request->metrics[i].name);
+    }
+    series->warned_of_metric = true;
+    client_warn(
+        &save->job->client,
+        "the series \"%s\" keeps the best by \"%s\", and a save without that cannot be one; "
+        "this save has %s",
+        series->name, series->policy.metric, given[0] ? given : "no metrics");
+}
+
 bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
                 const epochd_save_options *options, struct error *error)
 {
     epochd_save_options chosen = EPOCHD_SAVE_OPTIONS_INIT;
     if (!api_read_options(&chosen, sizeof chosen, options, error))
         return false;
-    bool has_step = chosen.step != EPOCHD_UNSET;
-    if (!rules_check_position(epoch, has_step, chosen.step, error) ||
-        !rules_check_alone(chosen.alone, (uint32_t)job->rank, error))
+    if (!position_read(epoch, chosen.step, &save->request.position, error) ||
+        !rules_check_alone(chosen.alone, (uint32_t)job->rank, error) ||
+        !(save->series = series_open(job, chosen.series, error)))
         return false;
     if (job->open_backup)
         return fail(error, ERROR_INVALID, "a backup is still open; end it before the next save");
 
     save->job = job;
     save->request.ticket = ++job->last_ticket;
-    save->request.position =
-        (pb_Position){.epoch = epoch, .has_step = has_step, .step = chosen.step};
+    SET_TEXT(save->request.series, save->series->name);
+    save->request.has_policy = !job->terms.importing;
+    save->request.policy = save->series->policy;
+    save->state = chosen.state;
+    save->state_bytes = chosen.state_bytes;
+    save->began_ns = clock_steady_ns();
     save->request.alone = chosen.alone;
     reconnect_patiently(job);
-    save->trouble = job->channel->broken;
-    copy_metrics(&save->request, &chosen, &save->trouble);
+    save->trouble = job->client.channel->broken;
+    if (copy_metrics(&save->request, &chosen, &save->trouble) && job->rank == 0)
+        warn_of_missing_metric(save);
     return true;
 }
 
@@ -68,27 +93,27 @@ bool save_make_dir(struct save *save, bool shard)
     return true;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+void save_write_file(struct save *save, bool shard, const char *name, const struct image *image)
 {
-    (void)status;
-    (void)kind;
-    (void)place;
-    remove(path);
-    return 0;
+    if (!save_make_dir(save, shard))
+        return;
+    char path[PATH_MAX];
+    text_format(path, sizeof path, "%s/%s", shard ? save->shard_path : save->main_path, name);
+    scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0 || !image_write(image, fd) || close(scope_take_fd(&fd)) < 0)
+        error_set_system(&save->trouble, errno, "cannot write %s", path);
 }
 
 void save_remove_dirs(const struct save *save)
 {
-    const char *paths[] = {save->main_path, save->shard_path};
-    for (size_t i = 0; i < 2; i++)
-        if (paths[i][0])
-            nftw(paths[i], remove_entry, OPEN_DIRECTORIES, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    files_remove(save->main_path);
+    files_remove(save->shard_path);
 }
 
 bool save_hand_over(struct save *save, struct error *error)
 {
     epochd_job *job = save->job;
-    struct channel *channel = job->channel;
+    struct channel *channel = job->client.channel;
     channel_poll(channel);
     /* A rank that skipped its turn would be out of step with the others from then on. */
     if (!job_drain(job, LIMIT_SAVES_IN_FLIGHT - 1, error))
@@ -109,6 +134,8 @@ bool save_hand_over(struct save *save, struct error *error)
     bool accepted = channel_call(channel, pb_Reply_done_tag, error);
     job->terms.resume.next_save += !save->request.alone;
     job->unsettled += accepted;
+    cadence_note_save(&save->series->cadence, position_show(&save->request.position),
+                      save->began_ns);
     return accepted;
 }
 

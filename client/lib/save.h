@@ -1,10 +1,15 @@
 /* What backup and snapshot share. All of these are called with the job entered. */
 #pragma once
 
+#include "client/lib/image.h"
 #include "client/lib/job.h"
 
 struct save {
     epochd_job *job;
+    struct series *series;
+    int64_t began_ns;
+    const void *state; /* the caller's, until its call returns */
+    size_t state_bytes;
     pb_HandOver request;
     struct error trouble; /* makes this a failed save, of which all ranks are told */
     char main_path[PATH_MAX], shard_path[PATH_MAX];
@@ -18,6 +23,8 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
                 const epochd_save_options *options, struct error *error);
 /* Makes main_path or shard_path. A failure becomes the save's trouble. */
 bool save_make_dir(struct save *save, bool shard);
+/* Makes that directory, with one file in it. */
+void save_write_file(struct save *save, bool shard, const char *name, const struct image *image);
 void save_remove_dirs(const struct save *save);
 /* Fails with this save's own failure only. */
 bool save_hand_over(struct save *save, struct error *error);

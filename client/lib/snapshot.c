@@ -1,11 +1,9 @@
 /* A save of tensors: into a slot of shared memory if the daemon has one to give, or else files. */
-#include <fcntl.h>
 #include <sys/mman.h>
 
-#include "client/lib/image.h"
 #include "client/lib/save.h"
+#include "proto/rules.h"
 #include "proto/scope.h"
-#include "proto/text.h"
 
 static void unmap(struct mapped_slot *slot)
 {
@@ -35,7 +33,7 @@ static void map(struct mapped_slot *slot, int fd, uint64_t bytes)
 /* Returns NULL if there is none to be had. */
 static struct mapped_slot *claim_slot(struct save *save, uint64_t bytes)
 {
-    struct channel *channel = save->job->channel;
+    struct channel *channel = save->job->client.channel;
     channel_request(channel, pb_Request_claim_slot_tag)->claim_slot.bytes = bytes;
     if (!channel_call(channel, pb_Reply_slot_tag, &save->trouble))
         return NULL;
@@ -69,15 +67,22 @@ static bool copy_to_slot(struct save *save, const struct image *main, const stru
     return true;
 }
 
-static void write_file(struct save *save, const struct image *image, bool shard)
+static bool plan_shard(struct save *save, struct image *image, const epochd_tensor *tensors,
+                       size_t count)
 {
-    if (image->bytes == 0 || !save_make_dir(save, shard))
-        return;
-    char path[PATH_MAX];
-    text_format(path, sizeof path, "%s/" SNAPSHOT_FILE, shard ? save->shard_path : save->main_path);
-    scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0 || !image_write(image, fd) || close(scope_take_fd(&fd)) < 0)
-        error_set_system(&save->trouble, errno, "cannot write %s", path);
+    struct error *error = &save->trouble;
+    if (!rules_check_count(count, LIMIT_TENSORS, "tensors", error) ||
+        (count && !api_require(tensors, error)))
+        return false;
+    scoped_memory epochd_tensor *all = calloc(count + 1, sizeof *all);
+    if (!all)
+        return fail_memory(error);
+    for (size_t i = 0; i < count; i++)
+        all[i] = tensors[i];
+    uint64_t state_bytes = save->state_bytes;
+    if (save->state)
+        all[count++] = (epochd_tensor){STATE_NAME, EPOCHD_U8, 1, &state_bytes, (void *)save->state};
+    return count == 0 || image_plan(image, all, count, error);
 }
 
 static void fill(struct save *save, const epochd_tensor *tensors, size_t tensor_count,
@@ -87,12 +92,14 @@ static void fill(struct save *save, const epochd_tensor *tensors, size_t tensor_
     SCOPED(image_clear) struct image shard = {0};
     if (save->trouble.code ||
         (save->job->rank == 0 && !image_plan(&main, tensors, tensor_count, &save->trouble)) ||
-        (shard_count && !image_plan(&shard, shard_tensors, shard_count, &save->trouble)))
+        !plan_shard(save, &shard, shard_tensors, shard_count))
         return;
     if (main.bytes + shard.bytes == 0 || copy_to_slot(save, &main, &shard))
         return;
-    write_file(save, &main, false);
-    write_file(save, &shard, true);
+    if (main.bytes)
+        save_write_file(save, false, SNAPSHOT_FILE, &main);
+    if (shard.bytes)
+        save_write_file(save, true, SNAPSHOT_FILE, &shard);
 }
 
 epochd_status epochd_snapshot(epochd_job *job, int64_t epoch, const epochd_tensor *tensors,

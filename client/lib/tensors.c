@@ -9,6 +9,7 @@
 #include "client/lib/image.h"
 #include "client/lib/tensor.h"
 #include "proto/io.h"
+#include "proto/protocol.h"
 #include "proto/rules.h"
 #include "proto/scope.h"
 
@@ -18,7 +19,7 @@ struct epochd_tensors {
     json_t *header; /* owns the names; once read, it maps each to its index */
     epochd_tensor *list;
     uint64_t *offsets;
-    size_t count;
+    size_t count, listed; /* a rank's opaque state comes last, and is not listed */
 };
 
 static bool read_numbers(const json_t *array, uint64_t *numbers)
@@ -58,6 +59,14 @@ static bool read_entry(epochd_tensors *tensors, const char *name, const json_t *
     return true;
 }
 
+static bool index_entry(epochd_tensors *tensors, void *at, struct error *error)
+{
+    return read_entry(tensors, json_object_iter_key(at), json_object_iter_value(at), error) &&
+           (json_object_iter_set_new(tensors->header, at,
+                                     json_integer((json_int_t)tensors->count - 1)) == 0 ||
+            fail_memory(error));
+}
+
 static bool read_entries(epochd_tensors *tensors, struct error *error)
 {
     json_t *header = tensors->header;
@@ -69,13 +78,12 @@ static bool read_entries(epochd_tensors *tensors, struct error *error)
     if (!tensors->list || !tensors->offsets)
         return fail_memory(error);
 
-    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
-        if (!read_entry(tensors, json_object_iter_key(at), json_object_iter_value(at), error))
+    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at))
+        if (strcmp(json_object_iter_key(at), STATE_NAME) != 0 && !index_entry(tensors, at, error))
             return false;
-        if (json_object_iter_set_new(header, at, json_integer((json_int_t)tensors->count - 1)) < 0)
-            return fail_memory(error);
-    }
-    return true;
+    tensors->listed = tensors->count;
+    void *state = json_object_iter_at(header, STATE_NAME);
+    return !state || index_entry(tensors, state, error);
 }
 
 static bool read_header(epochd_tensors *tensors, struct error *error)
@@ -146,11 +154,11 @@ void epochd_tensors_close(epochd_tensors *tensors)
 
 const epochd_tensor *epochd_tensors_list(const epochd_tensors *tensors, size_t *count)
 {
-    *count = tensors->count;
+    *count = tensors->listed;
     return tensors->list;
 }
 
-static const epochd_tensor *find(const epochd_tensors *tensors, const char *name)
+const epochd_tensor *tensors_find(const epochd_tensors *tensors, const char *name)
 {
     const json_t *index = json_object_get(tensors->header, name);
     return index ? &tensors->list[json_integer_value(index)] : NULL;
@@ -171,7 +179,7 @@ bool tensors_match(const epochd_tensors *tensors, const epochd_tensor *into, siz
         uint64_t bytes;
         if (!tensor_check(&into[i], &bytes, error))
             return false;
-        const epochd_tensor *saved = find(tensors, into[i].name);
+        const epochd_tensor *saved = tensors_find(tensors, into[i].name);
         if (!saved)
             return fail(error, ERROR_MISMATCH, "the checkpoint has no tensor \"%s\"", into[i].name);
         if (!is_alike(saved, &into[i]))
@@ -185,7 +193,7 @@ bool tensors_read(const epochd_tensors *tensors, const epochd_tensor *into, size
                   struct error *error)
 {
     for (size_t i = 0; i < count; i++) {
-        uint64_t offset = tensors->offsets[find(tensors, into[i].name) - tensors->list];
+        uint64_t offset = tensors->offsets[tensors_find(tensors, into[i].name) - tensors->list];
         uint64_t bytes;
         if (!tensor_measure(&into[i], &bytes, error))
             return false;

@@ -18,10 +18,13 @@ static_assert(HOLDS_TEXT(pb_Error, text, LIMIT_TEXT_BYTES) &&
                   HOLDS_TEXT(pb_Join, launch_id, LIMIT_TOKEN_BYTES) &&
                   HOLDS_TEXT(pb_Checkpoint, fingerprint, LIMIT_TOKEN_BYTES) &&
                   HOLDS_TEXT(pb_Metric, name, LIMIT_NAME_BYTES) &&
+                  HOLDS_TEXT(pb_Policy, metric, LIMIT_NAME_BYTES) &&
+                  HOLDS_TEXT(pb_HandOver, series, LIMIT_NAME_BYTES) &&
                   HOLDS_TEXT(pb_Welcome, node, LIMIT_NAME_BYTES),
               "a text field in proto/*.options differs from its limit");
 static_assert(pb_arraysize(pb_HandOver, metrics) == LIMIT_METRICS &&
                   pb_arraysize(pb_Checkpoint, metrics) == LIMIT_METRICS &&
+                  pb_arraysize(pb_Joined, series) == LIMIT_SERIES &&
                   pb_arraysize(pb_Restore, shards) == LIMIT_NAMED_SHARDS &&
                   pb_arraysize(pb_CheckpointRow, nodes) == LIMIT_NODES_PER_ROW,
               "a list in proto/*.options differs from its limit");

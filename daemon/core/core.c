@@ -13,9 +13,10 @@ struct core *core_new(const struct core_settings *settings)
     core->catalog = settings->catalog_id;
     core->roster = roster_new();
     core->enrolment = enrolment_new();
-    struct list *lists[] = {&core->tasks,   &core->errands, &core->drains,   &core->sessions,
-                            &core->crews,   &core->holds,   &core->supplies, &core->orders,
-                            &core->shelves, &core->claims,  &core->attempts};
+    struct list *lists[] = {&core->tasks,    &core->errands, &core->drains,   &core->sessions,
+                            &core->crews,    &core->holds,   &core->supplies, &core->orders,
+                            &core->shelves,  &core->claims,  &core->attempts, &core->loans,
+                            &core->readings, &core->lookouts};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     return core;

@@ -15,18 +15,23 @@ enum {
 };
 
 /* A key is a harmless hint of the name, for people, and a hash of all of it. */
-void job_init(struct job *job, uint32_t uid, const char *name)
+struct layout_name layout_key(const char *name)
 {
-    job->uid = uid;
-    text_copy(job->name, sizeof job->name, name);
-
-    char *key = job->key.text;
-    text_copy(key, KEY_HINT_BYTES + 1, name);
-    for (char *at = key; *at; at++)
+    struct layout_name key;
+    text_copy(key.text, KEY_HINT_BYTES + 1, name);
+    for (char *at = key.text; *at; at++)
         if (!strchr(KEY_CHARACTERS, *at))
             *at = '_';
     XXH128_hash_t hash = XXH3_128bits(name, strlen(name));
-    text_append(key, sizeof job->key.text, "-%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+    text_append(key.text, sizeof key.text, "-%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+    return key;
+}
+
+void job_init(struct job *job, uint32_t uid, const char *name)
+{
+    job->uid = uid;
+    job->key = layout_key(name);
+    text_copy(job->name, sizeof job->name, name);
 }
 
 bool job_init_from_key(struct job *job, uint32_t uid, const char *key)

@@ -59,6 +59,8 @@ void job_init(struct job *job, uint32_t uid, const char *name);
 bool job_init_from_key(struct job *job, uint32_t uid, const char *key);
 bool job_equal(const struct job *a, const struct job *b);
 
+/* Of a job or a series. */
+struct layout_name layout_key(const char *name);
 struct layout_name layout_checkpoint(struct checkpoint_ref ref);
 /* Returns false if `name` is not one that layout_checkpoint() makes. */
 bool layout_parse_checkpoint(const char *name, struct checkpoint_ref *ref);

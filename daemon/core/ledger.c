@@ -3,23 +3,26 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "proto/protocol.h"
+#include "proto/scope.h"
 
 #define JOB_PREFIX "jobs/%" PRIu32 "/%s/"
 #define RECORD_NAME "job"
-/* Far more than the changes that any node can know of and a rebuild not. */
-#define SEQUENCE_LEAP (UINT64_C(1) << 32)
 
-static char *record_key(const struct job *job)
+char *ledger_record_key(const struct job *job)
 {
     return memory_format(JOB_PREFIX RECORD_NAME, job->uid, job->key.text);
 }
 
-/* Padded, so that keys sort as ids do. */
-static char *commit_key(const struct job *job, const Pb__CommitRecord *commit)
+char *ledger_series_prefix(const struct job *job, const char *series)
 {
-    return memory_format(JOB_PREFIX "series/%s/%020" PRIu64, job->uid, job->key.text,
-                         commit->checkpoint->series, commit->checkpoint->id);
+    return memory_format(JOB_PREFIX "series/%s%s", job->uid, job->key.text,
+                         series ? layout_key(series).text : "", series ? "/" : "");
+}
+
+char *ledger_commit_key(const struct job *job, const Pb__CommitRecord *commit)
+{
+    scoped_memory char *prefix = ledger_series_prefix(job, commit->checkpoint->series);
+    return memory_format("%s%020" PRIu64, prefix, commit->checkpoint->id);
 }
 
 static bool is_record_key(const char *key)
@@ -41,7 +44,7 @@ struct query *ledger_query_all(uint64_t catalog, const uint32_t *uid)
 
 struct query *ledger_watch_record(uint64_t catalog, const struct job *job)
 {
-    return query_new(QUERY_WATCH, catalog, record_key(job));
+    return query_new(QUERY_WATCH, catalog, ledger_record_key(job));
 }
 
 /* A damaged catalog says nothing about the checkpoints: they are out of reach, not lost. */
@@ -58,6 +61,12 @@ static void *read_row(const ProtobufCMessageDescriptor *type, const struct row *
 Pb__JobRecord *ledger_read_record(const struct row *row, struct error *error)
 {
     return read_row(&pb__job_record__descriptor, row, error);
+}
+
+static int compare_commits(const void *left, const void *right)
+{
+    return COMPARE((*(Pb__CommitRecord *const *)left)->checkpoint->id,
+                   (*(Pb__CommitRecord *const *)right)->checkpoint->id);
 }
 
 static bool load_rows(struct ledger *ledger, const struct row *rows, size_t count,
@@ -77,6 +86,8 @@ static bool load_rows(struct ledger *ledger, const struct row *rows, size_t coun
             return false;
         array_append(ledger->commits, ledger->count, commit);
     }
+    if (ledger->count)
+        qsort(ledger->commits, ledger->count, sizeof(Pb__CommitRecord *), compare_commits);
     if (ledger->count != ledger->record->commit_count)
         return fail(error, ERROR_UNAVAILABLE,
                     "the catalog is damaged: %s counts %" PRIu32 " checkpoints, but %zu are listed",
@@ -155,7 +166,7 @@ void ledger_clear(struct ledger *ledger)
 
 bool ledger_exists(const struct ledger *ledger, const struct job *job, struct error *error)
 {
-    if (ledger->record)
+    if (ledger->record && !ledger->record->removed)
         return true;
     return fail(error, ERROR_INVALID,
                 "uid %" PRIu32 " has no job named \"%s\"; `epochctl jobs` shows those there are",
@@ -180,10 +191,47 @@ Pb__CommitRecord *ledger_find(const struct ledger *ledger, uint64_t id)
     return place ? *place : NULL;
 }
 
-Pb__CommitRecord *ledger_newest_good(const struct ledger *ledger)
+Pb__CommitRecord *ledger_require(const struct ledger *ledger, uint64_t id, struct error *error)
+{
+    Pb__CommitRecord *commit = ledger_find(ledger, id);
+    if (!commit)
+        error_set(error, ERROR_INVALID,
+                  "this job has no checkpoint %" PRIu64 "; `epochctl ls` shows those it has", id);
+    return commit;
+}
+
+bool commit_is_in(const Pb__CommitRecord *commit, const char *series)
+{
+    return !series || strcmp(commit->checkpoint->series, series) == 0;
+}
+
+bool commit_check_series(const Pb__CommitRecord *commit, const char *series, struct error *error)
+{
+    return commit_is_in(commit, series) ||
+           fail(error, ERROR_INVALID, "checkpoint %" PRIu64 " is in the series \"%s\", not \"%s\"",
+                commit->checkpoint->id, commit->checkpoint->series, series);
+}
+
+struct lineup ledger_lineup(const struct ledger *ledger, const char *series)
+{
+    struct lineup lineup = {0};
+    for (size_t i = 0; i < ledger->count; i++)
+        if (commit_is_in(ledger->commits[i], series))
+            array_append(lineup.commits, lineup.count, ledger->commits[i]);
+    return lineup;
+}
+
+void lineup_clear(struct lineup *lineup)
+{
+    free(lineup->commits);
+    *lineup = (struct lineup){0};
+}
+
+Pb__CommitRecord *ledger_newest_good(const struct ledger *ledger, const char *series)
 {
     for (size_t i = ledger->count; i-- > 0;)
-        if (ledger->commits[i]->condition == PB__CONDITION__GOOD)
+        if (ledger->commits[i]->condition == PB__CONDITION__GOOD &&
+            commit_is_in(ledger->commits[i], series))
             return ledger->commits[i];
     return NULL;
 }
@@ -206,7 +254,8 @@ Pb__Mark *ledger_mark(const struct ledger *ledger)
         Pb__Kept kept = MESSAGE(kept, .id = checkpoint->id, .attempt = checkpoint->attempt,
                                 .position = checkpoint->position, .condition = commit->condition,
                                 .reason = commit->reason, .archival = commit->archival,
-                                .pruned = commit->pruned);
+                                .pruned = commit->pruned, .series = checkpoint->series,
+                                .pinned = commit->pinned, .previous = commit->previous);
         array_append(made->kept, made->n_kept, message_copy(&kept));
     }
     return made;
@@ -223,89 +272,6 @@ const Pb__Kept *mark_find(const Pb__Mark *mark, struct checkpoint_ref ref)
                                               compare_kept_id)
                                     : NULL;
     return place && (*place)->attempt == ref.attempt ? *place : NULL;
-}
-
-void change_begin(struct change *change, const struct job *job, const struct ledger *ledger)
-{
-    Pb__JobRecord first =
-        MESSAGE(job_record, .format = RECORD_FORMAT, .uid = job->uid, .name = (char *)job->name,
-                .fingerprint = "", .origin = ledger->catalog);
-    *change = (struct change){
-        .job = job,
-        .ledger = ledger,
-        .record = ledger->record ? *ledger->record : first,
-        .query = query_new(QUERY_SWAP, ledger->catalog, record_key(job)),
-    };
-    change->query->revision = ledger->revision;
-    change->record.sequence += !change->record.rebuilt;
-}
-
-void change_make_final(struct change *change)
-{
-    change->record.sequence += change->record.rebuilt ? SEQUENCE_LEAP : 0;
-    change->record.rebuilt = false;
-}
-
-void change_put(struct change *change, const Pb__CommitRecord *commit)
-{
-    if (!ledger_find(change->ledger, commit->checkpoint->id))
-        change->record.commit_count++;
-    query_add_edit(change->query, (struct edit){.kind = EDIT_PUT,
-                                                .key = commit_key(change->job, commit),
-                                                .value = message_seal(commit)});
-}
-
-void change_set_condition(struct change *change, const Pb__CommitRecord *commit,
-                          Pb__Condition condition, const char *reason)
-{
-    Pb__CommitRecord changed = *commit;
-    changed.condition = condition;
-    changed.reason = (char *)reason;
-    change_put(change, &changed);
-}
-
-void change_set_archival(struct change *change, const Pb__CommitRecord *commit,
-                         Pb__Archival archival)
-{
-    Pb__CommitRecord changed = *commit;
-    changed.archival = archival;
-    if (changed.pruned && archival == PB__ARCHIVAL__UNARCHIVED)
-        change_delete(change, commit);
-    else
-        change_put(change, &changed);
-}
-
-void change_prune(struct change *change, const Pb__CommitRecord *commit)
-{
-    Pb__CommitRecord pruned = *commit;
-    pruned.pruned = true;
-    pruned.n_holdings = 0;
-    change_set_archival(change, &pruned, commit->archival);
-}
-
-void change_delete(struct change *change, const Pb__CommitRecord *commit)
-{
-    change->record.commit_count--;
-    query_add_edit(change->query,
-                   (struct edit){.kind = EDIT_DELETE, .key = commit_key(change->job, commit)});
-}
-
-void change_delete_backup(struct change *change)
-{
-    const struct job *job = change->job;
-    char *prefix = memory_format(JOB_PREFIX "series/" BACKUP_SERIES "/", job->uid, job->key.text);
-    query_add_edit(change->query, (struct edit){.kind = EDIT_DELETE_PREFIX, .key = prefix});
-    change_make_final(change);
-    change->record.commit_count = 0;
-    change->record.fingerprint = "";
-}
-
-struct query *change_finish(struct change *change)
-{
-    query_add_edit(change->query, (struct edit){.kind = EDIT_PUT,
-                                                .key = record_key(change->job),
-                                                .value = message_seal(&change->record)});
-    return change->query;
 }
 
 static void apply_put(struct ledger *ledger, const struct edit *edit)
@@ -332,7 +298,7 @@ static void apply_deletions(struct ledger *ledger, const struct job *job, const 
 {
     size_t kept = 0;
     for (size_t i = 0; i < ledger->count; i++) {
-        char *key = commit_key(job, ledger->commits[i]);
+        char *key = ledger_commit_key(job, ledger->commits[i]);
         bool deleted = false;
         for (size_t j = 0; j < swap->edit_count; j++)
             deleted |= swap->edits[j].kind != EDIT_PUT && edit_covers(&swap->edits[j], key);
@@ -355,6 +321,15 @@ void ledger_apply(struct ledger *ledger, const struct job *job, const struct que
     ledger->revision = swap->revision;
 }
 
+const Pb__Series *record_series(const Pb__JobRecord *record, const char *name)
+{
+    static const Pb__Series unknown = PB__SERIES__INIT;
+    for (size_t i = 0; record && i < record->n_series; i++)
+        if (strcmp(record->series[i]->name, name) == 0)
+            return record->series[i];
+    return &unknown;
+}
+
 bool record_accepts(const Pb__JobRecord *record, const Pb__Join *join, struct error *error)
 {
     if (join->resume)
@@ -366,8 +341,8 @@ bool record_accepts(const Pb__JobRecord *record, const Pb__Join *join, struct er
         strcmp(record->fingerprint, join->fingerprint) == 0)
         return true;
     return fail(error, ERROR_MISMATCH,
-                "this job's backup has the fingerprint \"%s\", not \"%s\"; to start over, join "
-                "with fresh=True or under another name; to adopt the backup, join with no "
+                "this job's checkpoints have the fingerprint \"%s\", not \"%s\"; to start over, "
+                "join with fresh=True or under another name; to adopt them, join with no "
                 "fingerprint and save once",
                 record->fingerprint, join->fingerprint);
 }

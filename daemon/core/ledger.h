@@ -21,6 +21,17 @@ struct ledger {
     size_t count;
 };
 
+/* Some of a ledger's checkpoints, which it borrows. */
+struct lineup {
+    Pb__CommitRecord **commits;
+    size_t count;
+};
+
+/* The caller frees these. Wherever a series may be NULL, that stands for all. */
+char *ledger_record_key(const struct job *job);
+char *ledger_series_prefix(const struct job *job, const char *series);
+char *ledger_commit_key(const struct job *job, const Pb__CommitRecord *commit);
+
 /* Queries whose rows ledger_load() reads. A NULL `uid` lists all users' jobs. */
 struct query *ledger_query(uint64_t catalog, const struct job *job);
 struct query *ledger_query_all(uint64_t catalog, const uint32_t *uid);
@@ -43,8 +54,14 @@ void ledger_clear(struct ledger *ledger);
 
 bool ledger_exists(const struct ledger *ledger, const struct job *job, struct error *error);
 Pb__CommitRecord *ledger_find(const struct ledger *ledger, uint64_t id);
+Pb__CommitRecord *ledger_require(const struct ledger *ledger, uint64_t id, struct error *error);
 /* The newest that is neither damaged nor rejected, or NULL. */
-Pb__CommitRecord *ledger_newest_good(const struct ledger *ledger);
+Pb__CommitRecord *ledger_newest_good(const struct ledger *ledger, const char *series);
+/* Oldest first. */
+struct lineup ledger_lineup(const struct ledger *ledger, const char *series);
+void lineup_clear(struct lineup *lineup);
+bool commit_is_in(const Pb__CommitRecord *commit, const char *series);
+bool commit_check_series(const Pb__CommitRecord *commit, const char *series, struct error *error);
 
 /* Adds the nodes that hold any of its checkpoints. */
 void ledger_add_holders(const struct ledger *ledger, struct nodes *nodes);
@@ -53,29 +70,10 @@ void ledger_add_holders(const struct ledger *ledger, struct nodes *nodes);
 Pb__Mark *ledger_mark(const struct ledger *ledger);
 const Pb__Kept *mark_find(const Pb__Mark *mark, struct checkpoint_ref ref);
 
-/* A change being put together. `record` starts as a shallow copy, for the caller to alter. */
-struct change {
-    const struct job *job;
-    const struct ledger *ledger;
-    Pb__JobRecord record;
-    struct query *query;
-};
-
-void change_begin(struct change *change, const struct job *job, const struct ledger *ledger);
-/* For a change that a user has asked for, which no later rebuild may undo. */
-void change_make_final(struct change *change);
-void change_put(struct change *change, const Pb__CommitRecord *commit);
-void change_set_condition(struct change *change, const Pb__CommitRecord *commit,
-                          Pb__Condition condition, const char *reason);
-void change_set_archival(struct change *change, const Pb__CommitRecord *commit,
-                         Pb__Archival archival);
-/* Takes it off the nodes. It goes altogether unless it is in the archive. */
-void change_prune(struct change *change, const Pb__CommitRecord *commit);
-void change_delete(struct change *change, const Pb__CommitRecord *commit);
-void change_delete_backup(struct change *change);
-struct query *change_finish(struct change *change);
 /* Brings the ledger up to date with a swap that has succeeded. */
 void ledger_apply(struct ledger *ledger, const struct job *job, const struct query *swap);
 
+/* Gives a blank, with no name, for one that the record does not know. `record` may be NULL. */
+const Pb__Series *record_series(const Pb__JobRecord *record, const char *name);
 /* Whether this launch may build on the job's checkpoints. `record` may be NULL. */
 bool record_accepts(const Pb__JobRecord *record, const Pb__Join *join, struct error *error);

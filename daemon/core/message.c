@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/core/checksum.h"
+#include "proto/protocol.h"
 #include "proto/text.h"
 
 Pb__Error *message_from_error(Pb__Error *storage, const struct error *error)
@@ -43,6 +44,16 @@ void *message_copy(const void *message)
     void *copy = protobuf_c_message_unpack(base->descriptor, NULL, blob.size, blob.data);
     free(blob.data);
     return memory_require(copy);
+}
+
+bool message_equal(const void *a, const void *b)
+{
+    struct blob left = message_pack(a);
+    struct blob right = message_pack(b);
+    bool same = left.size == right.size && memcmp(left.data, right.data, left.size) == 0;
+    free(left.data);
+    free(right.data);
+    return same;
 }
 
 void message_free(void *message)
@@ -106,6 +117,8 @@ bool position_equal(const Pb__Position *a, const Pb__Position *b)
 struct position_text position_describe(const Pb__Position *position)
 {
     struct position_text out;
+    if (position->epoch == INITIAL_EPOCH)
+        return (struct position_text){"the start"};
     text_format(out.text, sizeof out.text, "epoch %" PRId64, position->epoch);
     if (position->has_step)
         text_append(out.text, sizeof out.text, ", step %" PRId64, position->step);

@@ -21,6 +21,7 @@ void message_to_error(const Pb__Error *wire, struct error *error);
 /* The arguments that are `void *` take any message type. */
 struct blob message_pack(const void *message);
 NEVER_NULL void *message_copy(const void *message);
+bool message_equal(const void *a, const void *b);
 /* For what was unpacked or copied. Accepts NULL. */
 void message_free(void *message);
 /* For an array of such messages, which goes too. */

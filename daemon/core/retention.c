@@ -1,26 +1,158 @@
+/*
+ * Each rule reads only the checkpoints that are left, and wants the same ones again once the rest
+ * are gone. So it needs no memory, and a restart or a rebuild cannot change what it keeps.
+ */
 #include "daemon/core/retention.h"
 
-#include "daemon/core/bitset.h"
-#include "daemon/core/copies.h"
+#include <math.h>
+#include <string.h>
 
-static void keep_newest(const struct ledger *ledger, uint32_t keep, struct bitset *kept)
+#include "daemon/core/copies.h"
+#include "proto/scope.h"
+
+struct score {
+    double loss;
+    uint32_t place;
+};
+
+static double metric_of(const Pb__Checkpoint *checkpoint, const char *name)
 {
-    uint32_t good = 1;
+    for (size_t i = 0; i < checkpoint->n_metrics; i++)
+        if (strcmp(checkpoint->metrics[i]->name, name) == 0)
+            return checkpoint->metrics[i]->value;
+    return NAN;
+}
+
+static int compare_scores(const void *left, const void *right)
+{
+    const struct score *a = left;
+    const struct score *b = right;
+    return a->loss != b->loss ? COMPARE(a->loss, b->loss) : COMPARE(a->place, b->place);
+}
+
+struct numbers retention_rank(const struct lineup *series, const Pb__Policy *policy)
+{
+    scoped_memory struct score *scores = memory_zeroed(series->count, sizeof *scores);
+    size_t count = 0;
+    for (uint32_t i = 0; i < series->count; i++) {
+        double value = metric_of(series->commits[i]->checkpoint, policy->metric);
+        if (!isnan(value))
+            scores[count++] = (struct score){policy->maximize ? -value : value, i};
+    }
+    qsort(scores, count, sizeof *scores, compare_scores);
+    struct numbers places = {0};
+    for (size_t i = 0; i < count; i++)
+        numbers_add(&places, scores[i].place);
+    return places;
+}
+
+/*
+ * Offers a checkpoint to a rule, and returns whether it fills the place that the rule has for it.
+ * A damaged one stays, since it may be mended or be of use in part, but it leaves the place open.
+ */
+static bool offer(const struct lineup *series, size_t place, struct bitset *kept)
+{
+    const Pb__CommitRecord *commit = series->commits[place];
+    if (commit->condition == PB__CONDITION__REJECTED || commit->pruned)
+        return false;
+    bitset_add(kept, place);
+    return commit->condition == PB__CONDITION__GOOD;
+}
+
+static void keep_best(const struct lineup *series, const Pb__Policy *policy, struct bitset *kept)
+{
+    SCOPED(numbers_clear) struct numbers ranking = retention_rank(series, policy);
+    uint32_t filled = 0;
+    for (size_t i = 0; i < ranking.count && filled < policy->keep_best; i++)
+        filled += offer(series, ranking.items[i], kept);
+}
+
+/* How many whole intervals lie behind a position. Steps are counted within their epoch. */
+struct milestone {
+    int64_t epoch, intervals;
+};
+
+static struct milestone epoch_milestone(const Pb__Position *position, int64_t interval)
+{
+    return (struct milestone){0, (position->epoch + !position->has_step) / interval};
+}
+
+static struct milestone step_milestone(const Pb__Position *position, int64_t interval)
+{
+    return (struct milestone){position->epoch,
+                              position->has_step ? (position->step + 1) / interval : 0};
+}
+
+/* The first at or past each, so that it does not matter whether a save falls right on it. */
+static void keep_milestones(const struct lineup *series,
+                            struct milestone (*reached)(const Pb__Position *, int64_t),
+                            int64_t interval, struct bitset *kept)
+{
+    struct milestone last = {0};
+    for (size_t i = 0; i < series->count; i++) {
+        struct milestone now = reached(series->commits[i]->checkpoint->position, interval);
+        bool is_new = now.epoch != last.epoch || now.intervals != last.intervals;
+        if (now.intervals > 0 && is_new && offer(series, i, kept))
+            last = now;
+    }
+}
+
+/* Either way round, so that one wrong clock does not switch the rule off. */
+static void keep_spaced(const struct lineup *series, int64_t interval_ms, struct bitset *kept)
+{
+    const Pb__Checkpoint *last = NULL;
+    for (size_t i = 0; i < series->count; i++) {
+        const Pb__Checkpoint *checkpoint = series->commits[i]->checkpoint;
+        bool apart = !last || fabs((double)checkpoint->created_ms - (double)last->created_ms) >=
+                                  (double)interval_ms;
+        if (apart && offer(series, i, kept))
+            last = checkpoint;
+    }
+}
+
+bool retention_seeks_treasures(const Pb__Policy *policy)
+{
+    return policy && (policy->keep_best || policy->keep_every_epochs || policy->keep_every_steps ||
+                      policy->keep_every_ms);
+}
+
+struct bitset retention_treasures(const struct lineup *series, const Pb__Policy *policy)
+{
+    struct bitset kept = bitset_make(series->count);
+    for (size_t i = 0; i < series->count; i++)
+        if (series->commits[i]->pinned)
+            bitset_add(&kept, i);
+    if (!policy)
+        return kept;
+    if (policy->keep_best)
+        keep_best(series, policy, &kept);
+    if (policy->keep_every_epochs > 0)
+        keep_milestones(series, epoch_milestone, policy->keep_every_epochs, &kept);
+    if (policy->keep_every_steps > 0)
+        keep_milestones(series, step_milestone, policy->keep_every_steps, &kept);
+    if (policy->keep_every_ms > 0)
+        keep_spaced(series, policy->keep_every_ms, &kept);
+    return kept;
+}
+
+static void keep_newest(const struct lineup *series, uint32_t keep, struct bitset *kept)
+{
+    uint32_t good = 0;
     uint32_t set_aside = 0;
-    for (size_t i = ledger->count; i-- > 0 && good < keep;) {
-        if (ledger->commits[i]->pruned)
+    for (size_t i = series->count; i-- > 0 && good < keep;) {
+        if (series->commits[i]->pruned)
             continue;
-        bool is_good = ledger->commits[i]->condition == PB__CONDITION__GOOD;
+        bool is_good = series->commits[i]->condition == PB__CONDITION__GOOD;
         if (is_good || set_aside++ < keep)
             bitset_add(kept, i);
         good += is_good;
     }
 }
 
-static void keep_newest_fully_copied(const struct ledger *ledger, struct bitset *kept)
+static void keep_newest_fully_copied(const struct lineup *series, struct bitset *kept)
 {
-    for (size_t i = ledger->count; i-- > 0;) {
-        const Pb__CommitRecord *commit = ledger->commits[i];
+    for (size_t i = series->count; i-- > 0;) {
+        const Pb__CommitRecord *commit = series->commits[i];
         if (commit->condition == PB__CONDITION__GOOD && commit_is_fully_copied(commit)) {
             bitset_add(kept, i);
             return;
@@ -28,22 +160,18 @@ static void keep_newest_fully_copied(const struct ledger *ledger, struct bitset 
     }
 }
 
-size_t retention_prune(const struct ledger *ledger, uint32_t keep, bool short_of_copies,
-                       Pb__CommitRecord **pruned, size_t capacity)
+struct lineup retention_prune(const struct lineup *series, const Pb__Policy *policy)
 {
-    if (keep == KEEP_ALL)
-        return 0;
-    struct bitset kept = bitset_make(ledger->count);
-    keep_newest(ledger, keep, &kept);
-    if (short_of_copies)
-        keep_newest_fully_copied(ledger, &kept);
-
-    size_t count = 0;
-    for (size_t i = 0; i < ledger->count && count < capacity; i++) {
-        Pb__CommitRecord *commit = ledger->commits[i];
+    struct lineup pruned = {0};
+    if (!policy || policy->keep == KEEP_ALL)
+        return pruned;
+    SCOPED(bitset_clear) struct bitset kept = retention_treasures(series, policy);
+    keep_newest(series, policy->keep, &kept);
+    keep_newest_fully_copied(series, &kept);
+    for (size_t i = 0; i < series->count; i++) {
+        Pb__CommitRecord *commit = series->commits[i];
         if (!bitset_has(&kept, i) && !commit->pruned && commit->archival != PB__ARCHIVAL__ARCHIVING)
-            pruned[count++] = commit;
+            array_append(pruned.commits, pruned.count, commit);
     }
-    bitset_clear(&kept);
-    return count;
+    return pruned;
 }

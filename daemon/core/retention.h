@@ -1,6 +1,7 @@
-/* Which checkpoints a new commit pushes out. */
+/* Which checkpoints of a series its policy wants. Lineups given here are oldest first. */
 #pragma once
 
+#include "daemon/core/bitset.h"
 #include "daemon/core/ledger.h"
 
 enum {
@@ -8,12 +9,18 @@ enum {
 };
 
 /*
- * Returns how many of the ledger's checkpoints go once one more is committed, at most `capacity`,
- * and puts them in `pruned`, oldest first.
+ * Those that go, oldest first, given that the last of the series has just been committed.
  *
- * The newest `keep` good ones stay, the new one included. Damaged and rejected ones do not count
- * towards that; up to `keep` of them stay for inspection, until `keep` good ones are newer. One
- * that is being archived stays. If the new one is `short_of_copies`, the newest that is not stays.
+ * The newest `keep` good ones stay. Damaged and rejected ones do not count towards that; up to
+ * `keep` of them stay for inspection, until `keep` good ones are newer. Treasures stay, and so do
+ * one that is being archived, and the newest that has all its copies.
  */
-size_t retention_prune(const struct ledger *ledger, uint32_t keep, bool short_of_copies,
-                       Pb__CommitRecord **pruned, size_t capacity);
+struct lineup retention_prune(const struct lineup *series, const Pb__Policy *policy);
+
+/* The places of those that stay whatever their age: pinned ones, the best, and milestones. */
+struct bitset retention_treasures(const struct lineup *series, const Pb__Policy *policy);
+/* Whether a checkpoint may turn out to be one by the policy alone. */
+bool retention_seeks_treasures(const Pb__Policy *policy);
+
+/* The places of those whose metric is a number, best first. Of two equals, the older wins. */
+struct numbers retention_rank(const struct lineup *series, const Pb__Policy *policy);

@@ -72,6 +72,14 @@ struct task *emit_task(struct core *core, enum task_kind kind, const struct job 
     return task;
 }
 
+const struct found_checkpoint *survey_find(const struct survey *survey, struct checkpoint_ref ref)
+{
+    if (survey->count == 0)
+        return NULL;
+    return bsearch(&ref, survey->found, survey->count, sizeof *survey->found,
+                   checkpoint_ref_compare);
+}
+
 void survey_clear(struct survey *survey)
 {
     for (size_t i = 0; i < survey->count; i++)

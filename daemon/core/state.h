@@ -31,7 +31,7 @@ struct core {
     /* As a node. */
     struct session **by_connection;
     size_t connection_capacity, connection_count;
-    struct list sessions, crews, holds, supplies, orders, shelves;
+    struct list sessions, crews, holds, loans, readings, lookouts, supplies, orders, shelves;
     uint64_t snapshot_bytes;
 
     /* As a coordinator. */

@@ -113,6 +113,7 @@ struct task {
     struct list link;
 };
 
+const struct found_checkpoint *survey_find(const struct survey *survey, struct checkpoint_ref ref);
 void survey_clear(struct survey *survey);
 
 static inline struct checkpoint_ref checkpoint_ref_of(const Pb__Checkpoint *checkpoint)

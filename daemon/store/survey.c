@@ -4,7 +4,7 @@
 
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
-#include "proto/protocol.h"
+#include "proto/rules.h"
 
 static bool add_jobs(int directory, uint32_t uid, struct job **jobs, size_t *count)
 {
@@ -110,7 +110,7 @@ static bool is_in_its_place(const Pb__Manifest *manifest, const struct job *job,
     return job_equal(&named, job) && manifest->part == part &&
            checkpoint_ref_equal(checkpoint_ref_of(checkpoint), ref) &&
            checkpoint->world_size <= LIMIT_WORLD_SIZE && part <= checkpoint->world_size &&
-           strcmp(checkpoint->series, BACKUP_SERIES) == 0 &&
+           rules_check_series_name(checkpoint->series, &(struct error){0}) &&
            protobuf_c_message_get_packed_size(&manifest->commit->base) <= LIMIT_FRAME_BYTES;
 }
 

@@ -164,7 +164,7 @@ def test_a_damaged_record_makes_a_job_unavailable_and_prunes_nothing(node):
     stored = node.stored()
     node.stop()
     with sqlite3.connect(node.state / "catalog.db") as catalog:
-        catalog.execute("DELETE FROM entries WHERE CAST(key AS TEXT) LIKE '%/backup/%2'")
+        catalog.execute("DELETE FROM entries WHERE CAST(key AS TEXT) LIKE '%/series/%2'")
     node.start()
     with pytest.raises(epochd.Unavailable, match="damaged"):
         node.join()

@@ -1,6 +1,5 @@
-#include "daemon/core/retention.h"
+#include "daemon/core/ledger.h"
 #include "proto/scope.h"
-#include "proto/text.h"
 #include "tests/unit/unit.h"
 
 static struct blob sealed_record(uint32_t format)
@@ -57,34 +56,4 @@ TEST(only_our_own_names_are_taken_for_checkpoints)
     const char *const others[] = {"", "12-3", "00000012", "00000012-3.bak", "00000012-03"};
     for (size_t i = 0; i < COUNT_OF(others); i++)
         ck_assert_msg(!layout_parse_checkpoint(others[i], &ref), "%s", others[i]);
-}
-
-/* Oldest first: g is good and d is damaged. What a new commit prunes becomes a dot. */
-static const struct {
-    uint32_t keep;
-    const char *before, *after;
-} prunings[] = {
-    {KEEP_ALL, "gdg", "gdg"}, {1, "gg", ".."},     {2, "", ""},       {2, "ggg", "..g"},
-    {2, "ggd", ".gd"},        {2, "gddd", "g.dd"}, {2, "gdg", "..g"}, {3, "dgdg", ".gdg"},
-};
-
-TEST_EACH(retention_counts_only_good_checkpoints, COUNT_OF(prunings))
-{
-    enum {
-        MOST = 8
-    };
-    char found[MOST];
-    Pb__CommitRecord commits[MOST];
-    Pb__CommitRecord *listed[MOST];
-    Pb__CommitRecord *pruned[MOST];
-    text_copy(found, sizeof found, prunings[_i].before);
-    struct ledger ledger = {.commits = listed, .count = strlen(found)};
-    for (size_t i = 0; i < ledger.count; i++) {
-        commits[i] = (Pb__CommitRecord)PB__COMMIT_RECORD__INIT;
-        commits[i].condition = found[i] == 'g' ? PB__CONDITION__GOOD : PB__CONDITION__DAMAGED;
-        listed[i] = &commits[i];
-    }
-    for (size_t i = retention_prune(&ledger, prunings[_i].keep, false, pruned, MOST); i-- > 0;)
-        found[pruned[i] - commits] = '.';
-    ck_assert_str_eq(found, prunings[_i].after);
 }

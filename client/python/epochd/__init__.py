@@ -27,7 +27,11 @@ from ._errors import (
     Timeout,
     Unavailable,
 )
-from ._job import Job, Position, join
+from ._job import Job, join
+from ._output import Output
+from ._readers import exists, latest, watch
+from ._reshard import owner_of, reshard
+from ._series import Position, Series
 
 __all__ = [
     "Backup",
@@ -41,9 +45,16 @@ __all__ = [
     "Lost",
     "Mismatch",
     "NoSpace",
+    "Output",
     "PeerLost",
     "Position",
+    "Series",
     "Timeout",
     "Unavailable",
+    "exists",
     "join",
+    "latest",
+    "owner_of",
+    "reshard",
+    "watch",
 ]

@@ -1,6 +1,6 @@
 import os
 from collections.abc import Mapping
-from ctypes import byref, c_char_p, c_void_p, sizeof
+from ctypes import Array, byref, c_char_p, c_void_p
 from pathlib import Path
 from types import TracebackType
 from typing import SupportsFloat
@@ -12,15 +12,7 @@ from ._link import Link
 Metrics = Mapping[str, SupportsFloat]
 
 
-def save_options(step: int | None, *, alone: bool) -> _native.SaveOptions:
-    return _native.SaveOptions(
-        size=sizeof(_native.SaveOptions),
-        step=_native.to_optional_integer(step, "the step"),
-        alone=bool(alone),
-    )
-
-
-def add_metrics(options: _native.SaveOptions, metrics: Metrics | None) -> None:
+def to_metrics(metrics: Metrics | None) -> Array[_native.Metric]:
     try:
         values = {name: float(value) for name, value in dict(metrics or {}).items()}
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
@@ -29,8 +21,19 @@ def add_metrics(options: _native.SaveOptions, metrics: Metrics | None) -> None:
         _native.Metric(_native.to_text(name, "a metric's name"), value)
         for name, value in values.items()
     ]
-    options.metrics = (_native.Metric * len(listed))(*listed)
-    options.metric_count = len(values)
+    return (_native.Metric * len(listed))(*listed)
+
+
+def add_extras(options: _native.SaveOptions, metrics: Metrics | None, state: bytes | None) -> None:
+    options.metrics = listed = to_metrics(metrics)
+    options.metric_count = len(listed)
+    if state is not None:
+        if not isinstance(state, bytes | bytearray | memoryview):
+            raise Invalid(
+                f"the state must be bytes, not {type(state).__name__}; serialise it first"
+            )
+        options.state = state = bytes(state)
+        options.state_bytes = len(state)
 
 
 class Backup:

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Mapping
-from ctypes import byref, c_char_p, c_size_t, c_void_p
+from collections.abc import Callable, Mapping
+from ctypes import byref, c_char, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,14 +15,20 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-class Checkpoint:
-    """A verified checkpoint. Made by `Job.restore`.
+def _close(link: Link, handle: c_void_p) -> None:
+    """Takes the link so that its callback outlives the call."""
+    link.library.epochd_checkpoint_close(handle)
 
-    Its files are read-only, and stay until it is closed, this worker saves or deletes the backup,
-    or the job is closed.
+
+class Checkpoint:
+    """A verified checkpoint. Made by `Job.restore`, `latest` and `watch`.
+
+    Its files are read-only, and stay until it is closed. A worker's also go when it saves to that
+    series or deletes it, or closes the job.
     """
 
     id: int
+    series: str
     epoch: int
     step: int | None
     metrics: dict[str, float]
@@ -30,18 +36,22 @@ class Checkpoint:
     """That of the launch which saved it."""
     path: Path
     """The directory of the chief's files."""
+    follows_gap: bool
+    """From `watch`: a commit between the last one and this is gone."""
 
     def __init__(self, link: Link, handle: c_void_p) -> None:
         library = link.library
         self._link = link
         self._handle = handle
-        self._close = weakref.finalize(self, library.epochd_checkpoint_close, handle)
+        self._close = weakref.finalize(self, _close, link, handle)
         self._close.atexit = False
 
         position = library.epochd_checkpoint_position(handle)
         count = c_size_t()
         metrics = library.epochd_checkpoint_metrics(handle, byref(count))
         self.id = library.epochd_checkpoint_id(handle)
+        self.series = library.epochd_checkpoint_series(handle).decode()
+        self.follows_gap = bool(library.epochd_checkpoint_follows_gap(handle))
         self.epoch = position.epoch
         self.step = None if position.step == _native.UNSET else position.step
         self.metrics = {metric.name.decode(): metric.value for metric in metrics[: count.value]}
@@ -55,13 +65,35 @@ class Checkpoint:
             self._call("shard", _native.to_optional_integer(rank, "the rank"), byref(path))
             return Path(os.fsdecode(path.value or b""))
 
+    def state(self, rank: int | None = None) -> bytes | None:
+        """What that rank, or this worker's, saved as `state`."""
+        data, size = c_void_p(), c_size_t()
+        with self._link.lock:
+            self._call(
+                "state", _native.to_optional_integer(rank, "the rank"), byref(data), byref(size)
+            )
+            return bytes((c_char * size.value).from_address(data.value)) if data.value else None
+
     def tensors(self) -> dict[str, NDArray[Any]]:
         """The chief's tensors of a snapshot, as new arrays."""
-        return self._read_all("tensors")
+        return self._read(lambda _: True, "tensors")
 
-    def shard_tensors(self, rank: int | None = None) -> dict[str, NDArray[Any]]:
-        """The tensors in that rank's shard of a snapshot, or in this worker's own."""
-        return self._read_all("shard_tensors", _native.to_optional_integer(rank, "the rank"))
+    def shard_tensors(
+        self, rank: int | None = None, *, where: Callable[[str], bool] = lambda _: True
+    ) -> dict[str, NDArray[Any]]:
+        """The tensors in that rank's shard of a snapshot, or in this worker's own.
+
+        `where` picks them by name.
+        """
+        return self._read(where, "shard_tensors", _native.to_optional_integer(rank, "the rank"))
+
+    def gather(self, tensors: Mapping[str, Any]) -> None:
+        """As `read_into`, from whichever shard has each name. One that several have is refused."""
+        from ._arrays import Tensors
+
+        into = Tensors(tensors, to_fill=True)
+        self._call("gather", into.described, into.count)
+        into.copy_back()
 
     def read_into(
         self, tensors: Mapping[str, Any], *, shard: Mapping[str, Any] | None = None
@@ -105,14 +137,17 @@ class Checkpoint:
             function = getattr(link.library, f"epochd_checkpoint_{name}")
             link.finish(function(self._handle, *arguments))
 
-    def _read_all(self, opener: str, *arguments: object) -> dict[str, NDArray[Any]]:
+    def _read(
+        self, where: Callable[[str], bool], opener: str, *arguments: object
+    ) -> dict[str, NDArray[Any]]:
         from ._arrays import Tensors, allocate
 
         library, file, count = self._link.library, c_void_p(), c_size_t()
         try:
             self._call(opener, *arguments, byref(file))
             listed = library.epochd_tensors_list(file, byref(count))
-            arrays = {listed[i].name.decode(): allocate(listed[i]) for i in range(count.value)}
+            named = {tensor.name.decode(): tensor for tensor in listed[: count.value]}
+            arrays = {name: allocate(tensor) for name, tensor in named.items() if where(name)}
             into = Tensors(arrays, to_fill=True)
             if status := library.epochd_tensors_read_into(file, into.described, into.count):
                 raise _native.last_error(status)

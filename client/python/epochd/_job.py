@@ -1,29 +1,26 @@
 import os
-from collections.abc import Iterable, Mapping
-from ctypes import byref, c_int64, c_void_p, sizeof
-from types import TracebackType
-from typing import Any, NamedTuple
+from ctypes import byref, sizeof
+from types import EllipsisType, TracebackType
+from typing import Literal
 
 from . import _native
-from ._backup import Backup, Metrics, add_metrics, save_options
-from ._checkpoint import Checkpoint
+from ._backup import Metrics
 from ._errors import Invalid
 from ._link import Link
+from ._output import Output
+from ._series import Saver, Series
+
+_MODES = {None: 0, "min": 1, "max": 2}
 
 
-class Position(NamedTuple):
-    epoch: int
-    step: int
+def _to_amount(value: float | None, what: str) -> float:
+    if value is not None and not _native.to_real(value, what) > 0:
+        raise Invalid(f"{what} is {value}; give more than 0, or None for no such rule")
+    return float(value or 0)
 
 
-class _Standing(NamedTuple):
-    saved_epoch: int
-    resume_at: Position
-    finished: bool
-
-
-class Job:
-    """One worker's place in a job. Made by `join`.
+class Job(Saver):
+    """One worker's place in a job. Made by `join`. Its saves go to the series "backup".
 
     All ranks must call `restore`, `backup`, `snapshot` and `delete_backup` in the same order. A
     save that fails in the background is raised by the next of those calls, `wait` or `close`.
@@ -34,97 +31,92 @@ class Job:
     is_chief: bool
 
     def __init__(self, link: Link) -> None:
-        self._link = link
+        super().__init__(link, b"backup")
         self.rank = link.library.epochd_rank(link.job)
         self.world_size = link.library.epochd_world_size(link.job)
         self.is_chief = self.rank == 0
-        # A path taken from one stays valid even if the program drops the object.
-        self._checkpoints: list[Checkpoint] = []
-        self._read_standing()
-
-    @property
-    def saved_epoch(self) -> int:
-        """That of the restored checkpoint, then of each commit heard of; -1 if nothing is saved."""
-        return self._read_standing().saved_epoch
-
-    @property
-    def resume_at(self) -> Position:
-        """Where to go on after the restored checkpoint. The same on all ranks."""
-        return self._read_standing().resume_at
+        self._should_stop = False
+        self._series: dict[str, Series] = {}
 
     @property
     def finished(self) -> bool:
         """Whether the job's last act was `delete_backup`."""
         return self._read_standing().finished
 
-    def restore(self, shards: Iterable[int] | None = None) -> Checkpoint | None:
-        """The newest checkpoint that passes its checksums, or None if nothing is saved.
-
-        `shards` names the ranks whose shards this worker needs, instead of its own.
-        """
-        options = _native.RestoreOptions(size=sizeof(_native.RestoreOptions))
-        if shards is not None:
-            ranks = [_native.to_integer(rank, "a shard's rank") for rank in shards]
-            options.shards = (c_int64 * (len(ranks) + 1))(*ranks)
-            options.shard_count = len(ranks)
-        link, handle = self._link, c_void_p()
+    @property
+    def should_stop(self) -> bool:
+        """True once `should_save` has called for the save before a stop. The same on all ranks."""
+        link = self._link
         with link.lock:
-            link.finish(link.library.epochd_restore(link.open_job(), byref(options), byref(handle)))
-            if not handle:
-                return None
-            self._checkpoints.append(Checkpoint(link, handle))
-            return self._checkpoints[-1]
+            if link.job:
+                self._should_stop = bool(link.library.epochd_should_stop(link.job))
+            return self._should_stop
 
-    def backup(
+    def series(
         self,
-        epoch: int,
+        name: str,
         *,
-        step: int | None = None,
-        metrics: Metrics | None = None,
-        alone: bool = False,
-    ) -> Backup:
-        """A context in which to write files. Leaving it hands them over without waiting for disk.
+        keep: int | EllipsisType | None = ...,
+        keep_best: int | None = None,
+        metric: str | None = None,
+        mode: Literal["min", "max"] | None = None,
+        keep_every_epochs: int | None = None,
+        keep_every_steps: int | None = None,
+        keep_every_hours: float | None = None,
+        every_epochs: int | None = None,
+        every_steps: int | None = None,
+        every_seconds: float | None = None,
+        overhead: float | None = None,
+        set_aside_after: int | None = None,
+    ) -> Series:
+        """A line of checkpoints with a policy of its own, which survives `delete_backup`.
 
-        An exception in it gives this checkpoint up, for all ranks. With `alone`, only the chief
-        makes the call.
+        With only a name, it has the policy that it last saved under. The name "backup" gives the
+        job's own saves a policy. All ranks must give the same.
         """
-        options, trouble = save_options(step, alone=alone), None
-        try:
-            add_metrics(options, metrics)
-        except Invalid as error:
-            trouble = error
-        return Backup(self._link, _native.to_integer(epoch, "the epoch"), options, trouble)
-
-    def snapshot(
-        self,
-        epoch: int,
-        tensors: Mapping[str, Any],
-        *,
-        shard: Mapping[str, Any] | None = None,
-        step: int | None = None,
-        metrics: Metrics | None = None,
-    ) -> None:
-        """The fast path: copies arrays into shared memory, and returns.
-
-        `tensors` are kept from the chief, and `shard` from every rank.
-        """
-        from ._arrays import Tensors
-
-        link, options = self._link, save_options(step, alone=False)
-        epoch = _native.to_integer(epoch, "the epoch")
-        try:
-            add_metrics(options, metrics)
-            main = Tensors(tensors if self.is_chief else {})
-            own = Tensors({} if shard is None else shard)
-        except Invalid:
-            # Gives up this rank's turn, so that the others hear of it and stay in step.
-            with self.backup(epoch, step=step):
-                raise
-        contents = (main.described, main.count, own.described, own.count)
+        if mode not in _MODES:
+            raise Invalid(f'the mode is {mode!r}; give "min" or "max"')
+        policy = _native.Policy(
+            size=sizeof(_native.Policy),
+            keep=_native.UNSET if keep is ... else _native.to_count(keep, "keep", "all"),
+            keep_best=_native.to_count(keep_best, "keep_best", "no such rule"),
+            metric=None if metric is None else _native.to_text(metric, "the metric"),
+            mode=_MODES[mode],
+            keep_every_epochs=_native.to_count(
+                keep_every_epochs, "keep_every_epochs", "no such rule"
+            ),
+            keep_every_steps=_native.to_count(keep_every_steps, "keep_every_steps", "no such rule"),
+            keep_every_hours=_to_amount(keep_every_hours, "keep_every_hours"),
+            every_epochs=_native.to_count(every_epochs, "every_epochs", "no such rule"),
+            every_steps=_native.to_count(every_steps, "every_steps", "no such rule"),
+            every_seconds=_to_amount(every_seconds, "every_seconds"),
+            overhead=_to_amount(overhead, "overhead"),
+            set_aside_after=_native.to_count(set_aside_after, "set_aside_after", "no such rule"),
+        )
+        is_blank = bytes(policy) == bytes(_native.Policy(size=policy.size, keep=_native.UNSET))
+        link, encoded = self._link, _native.to_text(name, "the series' name")
         with link.lock:
             link.finish(
-                link.library.epochd_snapshot(link.open_job(), epoch, *contents, byref(options))
+                link.library.epochd_series(
+                    link.open_job(), encoded, None if is_blank else byref(policy)
+                )
             )
+            return self._series.setdefault(name, Series(link, encoded))
+
+    def output(
+        self,
+        template: str | os.PathLike[str],
+        *,
+        epoch: int | None = None,
+        step: int | None = None,
+        metrics: Metrics | None = None,
+    ) -> Output:
+        """A context that gives a path to write a file or a directory at.
+
+        The chief's then replaces what the template names, atomically, and the others' are deleted.
+        In the template, `{epoch}` is `epoch + 1`, as in Keras.
+        """
+        return Output(self._link, template, epoch, step, metrics)
 
     def wait(self) -> None:
         """Returns when all that was handed over is settled, and raises if any of it failed."""
@@ -146,7 +138,7 @@ class Job:
                 return
             try:
                 self.wait()
-                self._read_standing()
+                self._remember_standings()
                 link.finish(link.library.epochd_close(link.take_job()))
             finally:
                 self._abandon()
@@ -171,31 +163,14 @@ class Job:
     def _abandon(self) -> None:
         link = self._link
         with link.lock:
-            self._read_standing()
+            self._remember_standings()
             link.library.epochd_abandon(link.take_job())
-            self._checkpoints.clear()
+            link.checkpoints.clear()
 
-    def _read_standing(self) -> _Standing:
-        """The last one read stays, for after the job is closed."""
-        link = self._link
-        with link.lock:
-            if link.job:
-                resume_at = link.library.epochd_resume_at(link.job)
-                self._standing = _Standing(
-                    link.library.epochd_saved_epoch(link.job),
-                    Position(resume_at.epoch, resume_at.step),
-                    bool(link.library.epochd_finished(link.job)),
-                )
-            return self._standing
-
-
-def _to_count(value: int | None, what: str, meaning_of_none: str) -> int:
-    """The library spells None as 0, so a 0 from the program must not get through."""
-    if value is None:
-        return 0
-    if (count := _native.to_integer(value, what)) < 1:
-        raise Invalid(f"{what} is {count}; give at least 1, or None for {meaning_of_none}")
-    return count
+    def _remember_standings(self) -> None:
+        self._should_stop = self.should_stop
+        for saver in (self, *self._series.values()):
+            saver._read_standing()
 
 
 def join(
@@ -217,23 +192,21 @@ def join(
     every backup. A backup with another `fingerprint` is refused. `fresh` deletes the backup.
     `timeout` is in seconds without progress, and bounds all later waits too.
     """
-    if not isinstance(timeout, int | float):
-        raise Invalid(f"the timeout must be a number of seconds, not {timeout!r}")
     options = _native.JoinOptions(
         size=sizeof(_native.JoinOptions),
         rank=_native.to_optional_integer(rank, "the rank"),
         world_size=_native.to_optional_integer(world_size, "the world size"),
-        keep=_to_count(keep, "keep", "all"),
-        copies=_to_count(copies, "copies", "the default"),
+        keep=_native.to_count(keep, "keep", "all"),
+        copies=_native.to_count(copies, "copies", "the default"),
         fresh=bool(fresh),
-        timeout=timeout,
+        timeout=_native.to_real(timeout, "the timeout"),
     )
     if fingerprint is not None:
         options.fingerprint = _native.to_text(fingerprint, "the fingerprint")
     if launch_id is not None:
         options.launch_id = _native.to_text(launch_id, "the launch id")
     if address is not None:
-        options.address = _native.to_text(os.fsdecode(address), "the address")
+        options.address = _native.to_path(address, "the address")
     encoded_name = _native.to_text(name, "the job name")
     link = Link()
     link.join(encoded_name, options)

@@ -16,6 +16,10 @@ _logger = logging.getLogger("epochd")
 _joined: set["Link"] = set()
 
 
+def warn(text: str) -> None:
+    _logger.warning("epochd: %s", text)
+
+
 def _catch_signals(caught: list[BaseException]) -> Iterator[int]:
     """The library resumes this during a wait, which lets Python's signal handlers run.
 
@@ -36,13 +40,15 @@ def _catch_signals(caught: list[BaseException]) -> Iterator[int]:
 class Link:
     def __init__(self) -> None:
         self.library = _native.library()
-        self.job = c_void_p()
+        self.job = c_void_p()  # stays NULL for a reader
+        # A path taken from one stays valid even if the program drops the object.
+        self.checkpoints: list[object] = []
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._caught: list[BaseException] = []
         signals = _catch_signals(self._caught)
         next(signals)
-        self._interrupted = _native.Interrupted(signals.__next__)
+        self.interrupted = _native.Interrupted(signals.__next__)
 
     @property
     def lock(self) -> AbstractContextManager[object]:
@@ -56,7 +62,7 @@ class Link:
         return os.getpid() != self._pid
 
     def join(self, name: bytes, options: _native.JoinOptions) -> None:
-        options.interrupted = self._interrupted
+        options.interrupted = self.interrupted
         status = self.library.epochd_join(name, byref(options), byref(self.job))
         if self.job:
             _joined.add(self)
@@ -77,7 +83,7 @@ class Link:
         """Ends each call: logs its warnings, and raises its error."""
         error = _native.last_error(status) if status else None
         while self.job and (warning := self.library.epochd_next_warning(self.job)):
-            _logger.warning("epochd: %s", warning.decode())
+            warn(warning.decode())
         if self._caught:
             raise self._caught.pop()
         if error:

@@ -1,6 +1,7 @@
 """epochd.h, for ctypes."""
 
 import functools
+import numbers
 import operator
 import os
 from ctypes import (
@@ -21,6 +22,8 @@ from typing import Any, SupportsIndex
 from ._errors import BY_STATUS, Error, Invalid, Unavailable
 
 UNSET = -(2**63)
+INITIAL = UNSET + 1
+NO_TIMEOUT = -1.0
 
 Interrupted = CFUNCTYPE(c_int)
 
@@ -57,11 +60,64 @@ class SaveOptions(Structure):
         ("alone", c_int64),
         ("metrics", POINTER(Metric)),
         ("metric_count", c_size_t),
+        ("series", c_char_p),
+        ("state", c_char_p),
+        ("state_bytes", c_size_t),
+    )
+
+
+class Policy(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("keep", c_int64),
+        ("keep_best", c_int64),
+        ("metric", c_char_p),
+        ("mode", c_int64),
+        ("keep_every_epochs", c_int64),
+        ("keep_every_steps", c_int64),
+        ("keep_every_hours", c_double),
+        ("every_epochs", c_int64),
+        ("every_steps", c_int64),
+        ("every_seconds", c_double),
+        ("overhead", c_double),
+        ("set_aside_after", c_int64),
+    )
+
+
+class OutputOptions(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("epoch", c_int64),
+        ("step", c_int64),
+        ("metrics", POINTER(Metric)),
+        ("metric_count", c_size_t),
+        ("integers", POINTER(Metric)),
+        ("integer_count", c_size_t),
+    )
+
+
+class ReadOptions(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("series", c_char_p),
+        ("best", c_int64),
+        ("timeout", c_double),
+        ("address", c_char_p),
+        ("interrupted", Interrupted),
+        ("context", c_void_p),
     )
 
 
 class RestoreOptions(Structure):
-    _fields_ = (("size", c_size_t), ("shards", POINTER(c_int64)), ("shard_count", c_size_t))
+    _fields_ = (
+        ("size", c_size_t),
+        ("shards", POINTER(c_int64)),
+        ("shard_count", c_size_t),
+        ("series", c_char_p),
+        ("best", c_int64),
+        ("id", c_uint64),
+        ("position", POINTER(Position)),
+    )
 
 
 class Tensor(Structure):
@@ -89,8 +145,25 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "abandon": (None, _HANDLE),
     "rank": (c_int64, _HANDLE),
     "world_size": (c_int64, _HANDLE),
-    "saved_epoch": (c_int64, _HANDLE),
-    "resume_at": (Position, _HANDLE),
+    "series": (_STATUS, _HANDLE, c_char_p, POINTER(Policy)),
+    "series_saved_epoch": (c_int64, _HANDLE, c_char_p),
+    "series_saved_id": (c_uint64, _HANDLE, c_char_p),
+    "series_resume_at": (Position, _HANDLE, c_char_p),
+    "should_save": (_STATUS, _HANDLE, c_char_p, c_int64, c_int64, c_int, POINTER(c_int)),
+    "should_stop": (c_int, _HANDLE),
+    "request_save": (_STATUS, _HANDLE, c_char_p),
+    "request_stop": (_STATUS, _HANDLE, c_char_p),
+    "stop_on_signal": (_STATUS, _HANDLE, c_char_p, c_int),
+    "output_begin": (_STATUS, _HANDLE, c_char_p, POINTER(OutputOptions), _NEW_HANDLE),
+    "output_path": (c_char_p, _HANDLE),
+    "output_target": (c_char_p, _HANDLE),
+    "output_end": (_STATUS, _HANDLE),
+    "output_abort": (None, _HANDLE),
+    "latest": (_STATUS, c_char_p, POINTER(ReadOptions), _NEW_HANDLE),
+    "watch": (_STATUS, c_char_p, c_uint64, POINTER(ReadOptions), _NEW_HANDLE),
+    "exists": (_STATUS, c_char_p, POINTER(ReadOptions), POINTER(c_int)),
+    "read_warning": (c_char_p,),
+    "owner_of": (c_int64, c_char_p, c_int64),
     "finished": (c_int, _HANDLE),
     "next_warning": (c_char_p, _HANDLE),
     "backup_begin": (_STATUS, _HANDLE, c_int64, POINTER(SaveOptions), _NEW_HANDLE),
@@ -107,6 +180,10 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "checkpoint_metrics": (POINTER(Metric), _HANDLE, POINTER(c_size_t)),
     "checkpoint_path": (c_char_p, _HANDLE),
     "checkpoint_shard": (_STATUS, _HANDLE, c_int64, POINTER(c_char_p)),
+    "checkpoint_series": (c_char_p, _HANDLE),
+    "checkpoint_follows_gap": (c_int, _HANDLE),
+    "checkpoint_state": (_STATUS, _HANDLE, c_int64, POINTER(c_void_p), POINTER(c_size_t)),
+    "checkpoint_gather": (_STATUS, _HANDLE, *_TENSORS),
     "checkpoint_reject": (_STATUS, _HANDLE, c_char_p),
     "checkpoint_read_into": (_STATUS, _HANDLE, *_TENSORS, *_TENSORS),
     "checkpoint_tensors": (_STATUS, _HANDLE, _NEW_HANDLE),
@@ -141,13 +218,34 @@ def to_integer(value: SupportsIndex, what: str) -> int:
         number = operator.index(value)
     except TypeError:
         raise Invalid(f"{what} must be an integer, not {value!r}") from None
-    if not UNSET < number < -UNSET:
+    if not INITIAL < number < -UNSET:
         raise Invalid(f"{what} is {number}, which does not fit in 64 bits")
     return number
 
 
 def to_optional_integer(value: SupportsIndex | None, what: str) -> int:
     return UNSET if value is None else to_integer(value, what)
+
+
+def to_count(value: SupportsIndex | None, what: str, meaning_of_none: str) -> int:
+    """The library spells None as 0, so a 0 from the program must not get through."""
+    if value is None:
+        return 0
+    if (count := to_integer(value, what)) < 1:
+        raise Invalid(f"{what} is {count}; give at least 1, or None for {meaning_of_none}")
+    return count
+
+
+def to_real(value: object, what: str) -> float:
+    if not isinstance(value, numbers.Real):
+        raise Invalid(f"{what} must be a number, not {value!r}")
+    return float(value)
+
+
+def to_path(value: str | os.PathLike[str], what: str) -> bytes:
+    if not isinstance(value, str | os.PathLike) or b"\0" in os.fsencode(value):
+        raise Invalid(f"{what} must be a path with no NUL in it, not {value!r}")
+    return os.fsencode(value)
 
 
 def to_text(value: object, what: str) -> bytes:

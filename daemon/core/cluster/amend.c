@@ -11,9 +11,9 @@ static void ledger_read(struct core *core, struct query *query);
 
 static void finish(struct core *core, struct amending *amending, const struct error *error)
 {
-    if (error->code)
+    if (error->code && error->code != ERROR_INVALID)
         emit_log(core, LOG_WARNING, &amending->job, "%s", error->text);
-    amending->amendment->done(core, amending->owner, error->code ? NULL : &amending->ledger);
+    amending->amendment->done(core, amending->owner, error->code ? NULL : &amending->ledger, error);
     ledger_clear(&amending->ledger);
     free(amending);
 }

@@ -1,8 +1,9 @@
 /*
- * One pass brings the archive's mark up to date and removes what has gone; records that the newest
- * checkpoint is being archived, which keeps it from pruning; has its holders copy it; and records
- * that it is there, dropping those beyond the archive's keep count. A slow archive skips
- * checkpoints, and a stuck one keeps one from being pruned. Nothing waits for either.
+ * One pass brings the archive's mark up to date and removes what has gone; records that one
+ * checkpoint is being archived, which keeps it from pruning; tells the archive so, lest another
+ * node remove it; has its holders copy it; and records that it is there, dropping those beyond the
+ * archive's keep count. A slow archive skips checkpoints, and a stuck one keeps one from being
+ * pruned. Nothing waits for either.
  */
 #include "daemon/core/cluster/archive.h"
 
@@ -13,6 +14,8 @@
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/node/tidy.h"
+#include "daemon/core/retention.h"
+#include "proto/protocol.h"
 #include "proto/scope.h"
 
 struct pass {
@@ -20,15 +23,40 @@ struct pass {
     uint64_t sequence;
     bool has_candidate;
     uint64_t id;
+    Pb__CommitRecord *commit;
     size_t pending;
     struct error error;
 };
 
-/* The newest good checkpoint, unless that is in the archive already. */
-static const Pb__CommitRecord *candidate(const struct ledger *ledger)
+static struct bitset find_treasures(const struct ledger *ledger, const struct lineup *series,
+                                    const char *name)
 {
-    const Pb__CommitRecord *newest = ledger_newest_good(ledger);
-    return newest && newest->archival != PB__ARCHIVAL__ARCHIVED ? newest : NULL;
+    return retention_treasures(series, record_series(ledger->record, name)->policy);
+}
+
+/* The newest that the archive should have, and lacks. */
+static const Pb__CommitRecord *candidate_in(const struct ledger *ledger, const char *name)
+{
+    SCOPED(lineup_clear) struct lineup series = ledger_lineup(ledger, name);
+    SCOPED(bitset_clear) struct bitset treasures = find_treasures(ledger, &series, name);
+    const Pb__CommitRecord *newest = ledger_newest_good(ledger, name);
+    for (size_t i = series.count; i-- > 0;) {
+        const Pb__CommitRecord *commit = series.commits[i];
+        if ((commit == newest || bitset_has(&treasures, i)) &&
+            commit->condition == PB__CONDITION__GOOD && commit->archival != PB__ARCHIVAL__ARCHIVED)
+            return commit;
+    }
+    return NULL;
+}
+
+/* The series take turns, so that a busy one cannot keep the others out. */
+static const Pb__CommitRecord *candidate(const struct ledger *ledger, size_t turn)
+{
+    const Pb__JobRecord *record = ledger->record;
+    const Pb__CommitRecord *found = candidate_in(ledger, PINNED_SERIES);
+    for (size_t i = 0; i < record->n_series && !found; i++)
+        found = candidate_in(ledger, record->series[(turn + i) % record->n_series]->name);
+    return found;
 }
 
 static void end(struct core *core, struct pass *pass, bool succeeded)
@@ -38,6 +66,7 @@ static void end(struct core *core, struct pass *pass, bool succeeded)
     pass->shelf->archiving = false;
     if (succeeded)
         shelf_patrol_soon(core, &pass->shelf->job);
+    message_free(pass->commit);
     free(pass);
 }
 
@@ -50,20 +79,25 @@ static bool describe_arrival(struct core *core, void *owner, struct change *chan
         return false;
     change_set_archival(change, arrived, PB__ARCHIVAL__ARCHIVED);
 
-    uint32_t good = arrived->condition == PB__CONDITION__GOOD;
-    for (size_t i = ledger->count; i-- > 0 && change->query->edit_count < QUERY_MAX_EDITS - 1;) {
-        const Pb__CommitRecord *commit = ledger->commits[i];
-        if (commit->archival != PB__ARCHIVAL__ARCHIVED)
+    const char *name = arrived->checkpoint->series;
+    SCOPED(lineup_clear) struct lineup series = ledger_lineup(ledger, name);
+    SCOPED(bitset_clear) struct bitset treasures = find_treasures(ledger, &series, name);
+    uint32_t good = 0;
+    for (size_t i = series.count; i-- > 0 && change_has_room(change);) {
+        const Pb__CommitRecord *commit = series.commits[i];
+        if (commit != arrived && commit->archival != PB__ARCHIVAL__ARCHIVED)
             continue;
-        if (good >= core->settings.archive_keep)
+        if (commit != arrived && good >= core->settings.archive_keep && !bitset_has(&treasures, i))
             change_set_archival(change, commit, PB__ARCHIVAL__UNARCHIVED);
         good += commit->condition == PB__CONDITION__GOOD;
     }
     return true;
 }
 
-static void arrival_recorded(struct core *core, void *owner, const struct ledger *ledger)
+static void arrival_recorded(struct core *core, void *owner, const struct ledger *ledger,
+                             const struct error *error)
 {
+    (void)error;
     struct pass *pass = owner;
     if (ledger)
         emit_log(core, LOG_INFO, &pass->shelf->job, "archived checkpoint %" PRIu64, pass->id);
@@ -107,36 +141,50 @@ static bool share_out(const struct core *core, const Pb__CommitRecord *commit, s
     return true;
 }
 
-static void intent_recorded(struct core *core, void *owner, const struct ledger *ledger)
+static void intent_marked(struct core *core, void *owner, const struct error *error)
 {
     struct pass *pass = owner;
-    const Pb__CommitRecord *commit = ledger ? candidate(ledger) : NULL;
+    Pb__CommitRecord *commit = pass->commit;
     SCOPED(copies_clear) struct copies plan = {0};
-    if (!commit || core->stopping || !share_out(core, commit, &plan, &pass->error)) {
+    pass->error = *error;
+    if (error->code || core->stopping || !share_out(core, commit, &plan, &pass->error)) {
         end(core, pass, false);
         return;
     }
     Pb__CommitRecord shares;
     copies_put_in(&plan, &shares);
-    pass->id = commit->checkpoint->id;
     pass->pending = shares.n_holdings;
     for (size_t i = 0; i < shares.n_holdings; i++) {
         const Pb__Holding *share = shares.holdings[i];
-        Pb__Order order =
-            MESSAGE(order, .kind = PB__ORDER__KIND__ARCHIVE, .commit = (Pb__CommitRecord *)commit,
-                    .n_parts = share->n_parts, .parts = share->parts);
+        Pb__Order order = MESSAGE(order, .kind = PB__ORDER__KIND__ARCHIVE, .commit = commit,
+                                  .n_parts = share->n_parts, .parts = share->parts);
         errand_send(core, share->node, &pass->shelf->job, PEER(ORDER, order, &order),
                     &(struct errand_owner){.done = copied, .owner = pass});
     }
     messages_free(shares.holdings, shares.n_holdings);
 }
 
+static void intent_recorded(struct core *core, void *owner, const struct ledger *ledger,
+                            const struct error *error)
+{
+    (void)error;
+    struct pass *pass = owner;
+    const Pb__CommitRecord *commit = ledger ? ledger_find(ledger, pass->id) : NULL;
+    if (!commit || core->stopping) {
+        end(core, pass, false);
+        return;
+    }
+    pass->commit = message_copy(commit);
+    tidy_begin(core, &pass->shelf->job, ledger_mark(ledger), true, NULL, intent_marked, pass);
+}
+
 static bool describe_intent(struct core *core, void *owner, struct change *change)
 {
     (void)core;
-    (void)owner;
+    struct pass *pass = owner;
     const struct ledger *ledger = change->ledger;
-    const Pb__CommitRecord *chosen = candidate(ledger);
+    const Pb__CommitRecord *chosen = candidate(ledger, pass->shelf->archive_turn++);
+    pass->id = chosen ? chosen->checkpoint->id : 0;
     if (!chosen || chosen->archival == PB__ARCHIVAL__ARCHIVING)
         return false;
     for (size_t i = 0; i < ledger->count; i++)
@@ -165,7 +213,7 @@ void archive_review(struct core *core, struct shelf *shelf, const struct ledger 
 {
     const Pb__JobRecord *record = ledger->record;
     /* While the sequence stands still, the archive's mark could not follow. */
-    bool has_candidate = candidate(ledger) && !record->rebuilt;
+    bool has_candidate = candidate(ledger, 0) && !record->rebuilt;
     if (shelf->archiving || (!has_candidate && shelf->archived_sequence == record->sequence))
         return;
     shelf->archiving = true;

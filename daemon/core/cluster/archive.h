@@ -1,4 +1,4 @@
-/* Keeps a job's newest checkpoints in the archive, one at a time and in the background. */
+/* Keeps each series' newest checkpoints, and its treasures, in the archive. */
 #pragma once
 
 #include "daemon/core/ledger.h"

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/core/change.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/cluster/salvage.h"
@@ -112,7 +113,8 @@ static void report_job(struct core *core, struct rebuild *rebuild)
         session_warn(core, rebuild->session, note.text);
     }
     Pb__JobRow row = inspect_describe_job(ledger);
-    session_send(core, rebuild->session, REPLY(JOB_ROW, job_row, &row));
+    if (!ledger->record->removed)
+        session_send(core, rebuild->session, REPLY(JOB_ROW, job_row, &row));
 }
 
 static void swapped(struct core *core, struct query *query)
@@ -133,22 +135,14 @@ static void swapped(struct core *core, struct query *query)
 static bool is_listed_as_is(const struct rebuild *rebuild, const Pb__CommitRecord *commit)
 {
     const Pb__CommitRecord *listed = ledger_find(&rebuild->listed, commit->checkpoint->id);
-    if (rebuild->salvage.replaces || !listed)
-        return false;
-    struct blob a = message_pack(listed);
-    struct blob b = message_pack(commit);
-    bool same = a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
-    free(a.data);
-    free(b.data);
-    return same;
+    return !rebuild->salvage.replaces && listed && message_equal(listed, commit);
 }
 
 static void add_commits(struct rebuild *rebuild, struct change *change)
 {
     const struct ledger *ledger = &rebuild->salvage.ledger;
     size_t bytes = 0;
-    while (rebuild->next_commit < ledger->count && bytes < SWAP_BYTES &&
-           change->query->edit_count < QUERY_MAX_EDITS - 1) {
+    while (rebuild->next_commit < ledger->count && bytes < SWAP_BYTES && change_has_room(change)) {
         const Pb__CommitRecord *commit = ledger->commits[rebuild->next_commit++];
         if (!is_listed_as_is(rebuild, commit)) {
             change_put(change, commit);
@@ -162,7 +156,7 @@ static void write_more(struct core *core, struct rebuild *rebuild)
     struct change change;
     change_begin(&change, &rebuild->job, &rebuild->listed);
     if (rebuild->must_clear)
-        change_delete_backup(&change);
+        change_remove_series(&change, NULL);
     else
         add_commits(rebuild, &change);
     rebuild->must_clear = false;

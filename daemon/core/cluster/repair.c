@@ -70,8 +70,10 @@ static bool describe_holdings(struct core *core, void *owner, struct change *cha
     return repair->changed;
 }
 
-static void recorded(struct core *core, void *owner, const struct ledger *ledger)
+static void recorded(struct core *core, void *owner, const struct ledger *ledger,
+                     const struct error *error)
 {
+    (void)error;
     struct repair *repair = owner;
     struct shelf *shelf = repair->shelf;
     if (ledger && repair->changed) {

@@ -13,7 +13,6 @@
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/node/tidy.h"
-#include "proto/protocol.h"
 #include "proto/scope.h"
 
 #define NOT_FOUND "a rebuild found no copy of some part"
@@ -137,14 +136,19 @@ static bool salvage_kept(const struct file *file, const Pb__Kept *kept, struct l
     const Pb__CommitRecord *listed = ledger_find(file->listed, kept->id);
     bool is_known =
         listed && listed->checkpoint->attempt == ref.attempt && listed->checkpoint->created_ms != 0;
-    Pb__Checkpoint unknown = MESSAGE(checkpoint, .id = ref.id, .attempt = ref.attempt,
-                                     .series = BACKUP_SERIES, .position = kept->position,
-                                     .world_size = ledger->record->world_size, .fingerprint = "");
+    Pb__Checkpoint unknown =
+        MESSAGE(checkpoint, .id = ref.id, .attempt = ref.attempt, .position = kept->position,
+                .world_size = ledger->record->world_size, .fingerprint = "");
     Pb__CommitRecord commit =
         MESSAGE(commit_record, .format = RECORD_FORMAT, .checkpoint = &unknown,
                 .parts = {1, &(uint8_t){1U << CHIEF_PART}}, .copies = 1);
     if (is_known || find.commit)
         commit = is_known ? *listed : *find.commit;
+    Pb__Checkpoint checkpoint = *commit.checkpoint;
+    checkpoint.series = kept->series;
+    commit.checkpoint = &checkpoint;
+    commit.pinned = kept->pinned;
+    commit.previous = kept->previous;
     commit.condition = kept->condition;
     commit.reason = kept->reason;
     commit.archival = kept->archival;
@@ -183,6 +187,22 @@ static bool is_unheard_of(const Pb__JobRecord *record, struct checkpoint_ref ref
            (ref.attempt > record->attempt || !record->finished);
 }
 
+static void note_in_series(Pb__JobRecord *record, Pb__CommitRecord *commit)
+{
+    Pb__Series first = MESSAGE(series, .name = commit->checkpoint->series);
+    if (!record_series(record, first.name)->name && record->n_series < LIMIT_SERIES) {
+        record->series = memory_require(
+            reallocarray(record->series, record->n_series + 1, sizeof(Pb__Series *)));
+        record->series[record->n_series++] = message_copy(&first);
+    }
+    for (size_t i = 0; i < record->n_series; i++) {
+        if (strcmp(record->series[i]->name, first.name) == 0) {
+            commit->previous = record->series[i]->last_id;
+            record->series[i]->last_id = commit->checkpoint->id;
+        }
+    }
+}
+
 static void salvage_unmarked(const struct file *file, struct ledger *ledger)
 {
     scoped_memory struct checkpoint_ref *refs = NULL;
@@ -207,7 +227,8 @@ static void salvage_unmarked(const struct file *file, struct ledger *ledger)
         if (place(&commit, &find)) {
             array_append(ledger->commits, ledger->count, message_copy(&commit));
             record->last_id = refs[i].id > record->last_id ? refs[i].id : record->last_id;
-            record->finished = false;
+            record->finished = record->removed = false;
+            note_in_series(record, ledger->commits[ledger->count - 1]);
             free(record->fingerprint);
             record->fingerprint = memory_copy_text(commit.checkpoint->fingerprint);
         }

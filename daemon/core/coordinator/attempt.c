@@ -3,7 +3,9 @@
 #include <inttypes.h>
 
 #include "daemon/core/cluster/enrolment.h"
+#include "daemon/core/coordinator/ballot.h"
 #include "daemon/core/coordinator/call.h"
+#include "daemon/core/coordinator/petition.h"
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/roll.h"
 #include "daemon/core/coordinator/save.h"
@@ -44,12 +46,14 @@ struct attempt *attempt_new(struct core *core, const struct job *job, struct led
     list_init(&attempt->saves);
     list_init(&attempt->failed_saves);
     list_init(&attempt->rejections);
+    list_init(&attempt->petitions);
     list_append(&core->attempts, &attempt->in_core);
     return attempt;
 }
 
-static void free_attempt(struct attempt *attempt)
+static void free_attempt(struct core *core, struct attempt *attempt)
 {
+    petitions_conclude(core, attempt);
     saves_forget_failures(attempt);
     for (size_t i = 0; i < attempt->member_count; i++)
         free(attempt->members[i].name);
@@ -75,6 +79,7 @@ void attempt_advance(struct core *core, struct attempt *attempt)
     rejections_advance(core, attempt);
     saves_advance(core, attempt);
     call_advance(core, attempt);
+    ballot_advance(core, attempt);
     if (attempt->recorder || !list_is_empty(&attempt->saves) || attempt->call)
         return;
 
@@ -83,7 +88,7 @@ void attempt_advance(struct core *core, struct attempt *attempt)
     if (attempt->state == ATTEMPT_FAILED ||
         attempt->gone + attempt->away == attempt->terms->world_size ||
         (core->stopping && attempt->ranks[0].presence > PB__PRESENCE__STATE__SILENT))
-        free_attempt(attempt);
+        free_attempt(core, attempt);
 }
 
 void attempt_send(struct core *core, const struct attempt *attempt, uint64_t node,
@@ -149,6 +154,16 @@ void attempt_refuse_saves(struct core *core, struct attempt *attempt, const stru
         return;
     attempt->refusal = refusal ? *refusal : (struct error){0};
     attempt_publish_standing(core, attempt);
+}
+
+void attempt_demand_restore(struct core *core, struct attempt *attempt, bool demanded)
+{
+    struct error unrestored;
+    error_set(&unrestored, ERROR_INVALID,
+              "this job has a backup that was not restored; restore it before saving, or join "
+              "with fresh=True to start over");
+    attempt->must_restore = demanded;
+    attempt_refuse_saves(core, attempt, demanded ? &unrestored : NULL);
 }
 
 void attempt_set_fenced_error(const struct attempt *attempt, struct error *error)

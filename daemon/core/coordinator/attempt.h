@@ -5,7 +5,7 @@
 #pragma once
 
 #include "daemon/core/bitset.h"
-#include "daemon/core/ledger.h"
+#include "daemon/core/change.h"
 #include "daemon/core/state.h"
 
 enum attempt_state {
@@ -69,16 +69,18 @@ struct attempt {
 
     struct error refusal, shortage; /* see Standing in peer.proto */
     uint64_t shortage_from;
-    bool moved; /* since the last tick */
+    bool must_restore; /* the backup, before any save */
+    bool moved;        /* since the last tick */
     int64_t disk_moved_ms;
 
     struct list saves, failed_saves;
-    uint64_t next_save, last_id;
+    uint64_t next_save, last_id, saves_begun;
     struct error lapse; /* for saves that a rank missed while it was away */
     bool short_of_copies;
     struct call *call;
     uint64_t round;
-    struct list rejections;
+    struct list rejections, petitions;
+    struct ballot *ballot;
 };
 
 /* Takes over the ledger, whose record names the new attempt. */
@@ -106,12 +108,19 @@ bool attempt_is_superseded(const struct attempt *attempt);
             .shortage = WIRE_ERROR(&(attempt)->shortage),                                          \
             .shortage_from = (attempt)->shortage_from)
 
+/* As PEER(), for a Reply that a node passes on to its workers. */
+#define NOTICE(KIND, field, body)                                                                  \
+    PEER(NOTICE, notice,                                                                           \
+         &(Pb__Reply)MESSAGE(reply, .body_case = PB__REPLY__BODY_##KIND, .field = (body)))
+
 /* Why a save with this key cannot succeed. */
 bool attempt_accepts_save(const struct attempt *attempt, const Pb__SaveKey *key,
                           struct error *error);
 void attempt_publish_standing(struct core *core, const struct attempt *attempt);
 /* NULL allows saves again. Neither has any effect once the attempt is superseded. */
 void attempt_refuse_saves(struct core *core, struct attempt *attempt, const struct error *refusal);
+/* Refuses saves until the backup is restored, or allows them again. */
+void attempt_demand_restore(struct core *core, struct attempt *attempt, bool demanded);
 
 /* Only while no other change is in flight. `done` is never called before this returns. */
 void attempt_record(struct core *core, struct attempt *attempt, const struct recorder *recorder);

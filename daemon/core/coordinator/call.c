@@ -1,19 +1,22 @@
 /*
  * delete-backup is one swap, once all ranks have called it.
  *
- * restore tries checkpoints from the newest back. Each node verifies or fetches the parts that its
- * ranks need. A part with no sound copy left moves all to the one before, and is recorded so that
+ * restore tries its candidates in turn. Each node verifies or fetches the parts that its
+ * ranks need. A part with no sound copy left moves all to the next, and is recorded so that
  * the damaged checkpoint no longer counts as one of those kept. Any other trouble fails the call:
  * falling back for a passing fault would throw away training.
  */
 #include "daemon/core/coordinator/call.h"
 
 #include <inttypes.h>
+#include <string.h>
 
+#include "daemon/core/choice.h"
 #include "daemon/core/coordinator/relay.h"
 #include "daemon/core/coordinator/roll.h"
+#include "daemon/core/coordinator/tries.h"
 #include "daemon/core/copies.h"
-#include "proto/text.h"
+#include "proto/protocol.h"
 
 enum call_state {
     CALL_COLLECTING,
@@ -23,13 +26,14 @@ enum call_state {
     CALL_RECORDING,
 };
 
+#define ON_TO_A_CANDIDATE (STATE(CALL_CHECKING) | STATE(CALL_DECIDED) | STATE(CALL_COLLECTING))
+
 static const struct state_rule rules[] = {
     [CALL_COLLECTING] = {"call collecting", STATE(CALL_READING) | STATE(CALL_DECIDED)},
-    [CALL_READING] = {"call reading", STATE(CALL_CHECKING) | STATE(CALL_COLLECTING)},
-    [CALL_CHECKING] = {"call checking",
-                       STATE(CALL_CHECKING) | STATE(CALL_DECIDED) | STATE(CALL_COLLECTING)},
+    [CALL_READING] = {"call reading", ON_TO_A_CANDIDATE},
+    [CALL_CHECKING] = {"call checking", ON_TO_A_CANDIDATE},
     [CALL_DECIDED] = {"call decided", STATE(CALL_RECORDING)},
-    [CALL_RECORDING] = {"call recording", STATE(CALL_CHECKING) | STATE(CALL_COLLECTING)},
+    [CALL_RECORDING] = {"call recording", ON_TO_A_CANDIDATE},
 };
 
 struct call {
@@ -38,16 +42,19 @@ struct call {
     struct roll ranks, checkers;
     struct error veto; /* the first rank's that brought a failure along */
 
+    Pb__Choice *choice;
+    Pb__Policy *policy;     /* the chief's */
     struct numbers *wanted; /* parts, for each member */
     size_t member_count;
     bool names_shards;
     uint32_t highest_named;
+    struct candidates candidates;
     uint64_t candidate;
     int64_t checked_revision; /* of the ledger, when the nodes were told where to fetch */
     bool copies_moved;
     struct relay relay;
-    struct error damage; /* of the candidate */
-    char skipped[LIMIT_TEXT_BYTES];
+    struct error flaw; /* of the candidate: damage, unless it is fruitless */
+    bool fruitless;
 };
 
 static const char *name_of(Pb__Call__WhatCase kind)
@@ -69,6 +76,9 @@ static void forget(struct attempt *attempt)
     roll_clear(&call->ranks);
     roll_clear(&call->checkers);
     relay_clear(&call->relay);
+    candidates_clear(&call->candidates);
+    message_free(call->choice);
+    message_free(call->policy);
     free(call);
     attempt->call = NULL;
 }
@@ -80,7 +90,10 @@ static void end(struct core *core, struct attempt *attempt, Pb__Outcome *outcome
     if (!outcome->failure) {
         for (uint32_t rank = 0; rank < attempt->terms->world_size; rank++)
             attempt->ranks[rank].next_save = attempt->next_save;
-        attempt_refuse_saves(core, attempt, NULL);
+        bool of_backup =
+            outcome->deleted || strcmp(attempt->call->choice->series, BACKUP_SERIES) == 0;
+        outcome->must_restore = attempt->must_restore && !of_backup;
+        attempt_demand_restore(core, attempt, outcome->must_restore);
     }
     attempt_broadcast(core, attempt, PEER(OUTCOME, outcome, outcome));
     forget(attempt);
@@ -118,20 +131,12 @@ static void end_restored(struct core *core, struct attempt *attempt,
     struct error note;
     error_set(&note, ERROR_NONE, "restored checkpoint %" PRIu64 " at %s", checkpoint->id,
               position_describe(checkpoint->position).text);
-    bool fell_back = attempt->call->skipped[0];
+    bool fell_back = attempt->call->candidates.skipped[0];
     if (fell_back)
-        error_set(&note, ERROR_NONE, "%s, since %s", note.text, attempt->call->skipped);
+        error_set(&note, ERROR_NONE, "%s, since %s", note.text, attempt->call->candidates.skipped);
     emit_log(core, fell_back ? LOG_WARNING : LOG_INFO, &attempt->job, "%s", note.text);
     end(core, attempt,
         &(Pb__Outcome)MESSAGE(outcome, .restored = true, .warning = fell_back ? note.text : NULL));
-}
-
-static void note_skipped(struct call *call, const Pb__Checkpoint *checkpoint, const char *verdict,
-                         const char *reason)
-{
-    text_append(call->skipped, sizeof call->skipped, "%scheckpoint %" PRIu64 " at %s %s (%s)",
-                call->skipped[0] ? "; " : "", checkpoint->id,
-                position_describe(checkpoint->position).text, verdict, reason);
 }
 
 /* Shards of ranks that no longer exist are checked too, unless the ranks say which they need. */
@@ -170,54 +175,59 @@ static void send_checks(struct core *core, struct attempt *attempt)
         send_check(core, attempt, member, commit, source);
 }
 
-static Pb__CommitRecord *next_candidate(struct attempt *attempt)
-{
-    for (size_t i = attempt->ledger.count; i-- > 0;) {
-        Pb__CommitRecord *commit = attempt->ledger.commits[i];
-        if (commit->checkpoint->id >= attempt->call->candidate)
-            continue;
-        if (commit->condition != PB__CONDITION__REJECTED)
-            return commit;
-        note_skipped(attempt->call, commit->checkpoint, "was rejected", commit->reason);
-    }
-    return NULL;
-}
-
-static bool check_candidate(const struct call *call, const Pb__CommitRecord *commit,
+static bool check_candidate(const struct attempt *attempt, const Pb__CommitRecord *commit,
                             struct error *error)
 {
-    if (!commit)
+    const struct call *call = attempt->call;
+    bool of_backup = strcmp(call->choice->series, BACKUP_SERIES) == 0;
+    if (!commit && of_backup && call->choice->which_case == PB__CHOICE__WHICH__NOT_SET)
         return fail(error, ERROR_LOST,
                     "this job was saved, but no checkpoint is usable; to start over, join with "
                     "fresh=True or run `epochctl delete-backup`; %s",
-                    call->skipped);
+                    call->candidates.skipped);
+    if (!commit)
+        return fail(error, ERROR_LOST, "no such checkpoint is usable: %s",
+                    call->candidates.skipped);
+
+    /* The join has seen to the backup's. Other series outlive a fresh start. */
+    const char *saved = commit->checkpoint->fingerprint;
+    const char *own = attempt->terms->fingerprint;
+    if (!of_backup && *saved && *own && strcmp(saved, own) != 0)
+        return fail(error, ERROR_MISMATCH,
+                    "checkpoint %" PRIu64 " has the fingerprint \"%s\", not \"%s\"; to use it all "
+                    "the same, join with no fingerprint",
+                    commit->checkpoint->id, saved, own);
     return checkpoint_has_shard(commit->checkpoint, call->highest_named, error);
 }
 
-static void collect_again(struct core *core, struct attempt *attempt)
+/* A checkpoint that the program has picked is its own business. */
+static uint32_t allowed_tries(const struct call *call)
 {
-    move(core, attempt, CALL_COLLECTING);
-    attempt->call->candidate = UINT64_MAX;
-    attempt->call->skipped[0] = '\0';
+    return call->choice->which_case == PB__CHOICE__WHICH__NOT_SET ? call->policy->set_aside_after
+                                                                  : 0;
 }
 
 static void try_next_candidate(struct core *core, struct attempt *attempt)
 {
     struct call *call = attempt->call;
     if (!bitset_is_full(&call->ranks.present)) {
-        collect_again(core, attempt);
+        move(core, attempt, CALL_COLLECTING);
         return;
     }
-    Pb__CommitRecord *commit = next_candidate(attempt);
+    Pb__CommitRecord *commit = candidates_next(&call->candidates, &attempt->ledger);
     struct error error;
-    if (!check_candidate(call, commit, &error)) {
+    if (!check_candidate(attempt, commit, &error)) {
         end_in_failure(core, attempt, &error);
         return;
     }
-    move(core, attempt, CALL_CHECKING);
     call->candidate = commit->checkpoint->id;
     call->checked_revision = attempt->ledger.revision;
     call->copies_moved = false;
+    call->fruitless =
+        !tries_remain(attempt->ledger.record, commit, allowed_tries(call), &call->flaw);
+    move(core, attempt, call->fruitless ? CALL_DECIDED : CALL_CHECKING);
+    if (call->fruitless)
+        return;
     roll_clear(&call->checkers);
     call->checkers = roll_of_members(core, attempt, &call->ranks);
     relay_begin(&call->relay, core, attempt, commit);
@@ -229,18 +239,30 @@ static void follow_verdict(struct core *core, struct attempt *attempt)
 {
     struct call *call = attempt->call;
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, call->candidate);
-    if (commit && !call->damage.code) {
+    if (commit && !call->flaw.code) {
         end_restored(core, attempt, commit->checkpoint);
         return;
     }
     if (commit)
-        note_skipped(call, commit->checkpoint, "is damaged", call->damage.text);
+        candidates_note_skipped(&call->candidates, commit->checkpoint,
+                                call->fruitless ? "was set aside" : "is damaged", call->flaw.text);
     try_next_candidate(core, attempt);
 }
 
-static Pb__Condition verdict_of(const struct call *call)
+static Pb__Condition verdict_on(const struct call *call, const Pb__CommitRecord *commit)
 {
-    return call->damage.code ? PB__CONDITION__DAMAGED : PB__CONDITION__GOOD;
+    if (call->fruitless || commit->condition == PB__CONDITION__REJECTED)
+        return PB__CONDITION__REJECTED;
+    if (call->flaw.code)
+        return PB__CONDITION__DAMAGED;
+    /* Only a check of every part can clear a checkpoint's name. */
+    return call->names_shards ? commit->condition : PB__CONDITION__GOOD;
+}
+
+static bool is_a_new_try(const struct attempt *attempt, const Pb__CommitRecord *commit)
+{
+    return !attempt->call->flaw.code && allowed_tries(attempt->call) &&
+           !tries_include_launch(attempt->ledger.record, commit);
 }
 
 void call_checked(struct core *core, struct attempt *attempt, uint64_t sender,
@@ -251,23 +273,21 @@ void call_checked(struct core *core, struct attempt *attempt, uint64_t sender,
         checked->id != call->candidate || !roll_add_member(core, &call->checkers, attempt, sender))
         return;
 
-    message_to_error(checked->failure, &call->damage);
-    if (call->damage.code && call->damage.code != ERROR_LOST) {
-        error_set(&call->damage, call->damage.code, "cannot read checkpoint %" PRIu64 " now: %s",
-                  call->candidate, call->damage.text);
-        end_in_failure(core, attempt, &call->damage);
+    message_to_error(checked->failure, &call->flaw);
+    if (call->flaw.code && call->flaw.code != ERROR_LOST) {
+        error_set(&call->flaw, call->flaw.code, "cannot read checkpoint %" PRIu64 " now: %s",
+                  call->candidate, call->flaw.text);
+        end_in_failure(core, attempt, &call->flaw);
         return;
     }
-    if (!call->damage.code && !bitset_is_full(&call->checkers.present)) {
+    if (!call->flaw.code && !bitset_is_full(&call->checkers.present)) {
         relay_add_source(&call->relay, sender);
         send_checks(core, attempt);
         return;
     }
 
-    /* Only a check of every part can clear a checkpoint's name. */
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, call->candidate);
-    if (commit && commit->condition != verdict_of(call) &&
-        (call->damage.code || !call->names_shards))
+    if (commit && (commit->condition != verdict_on(call, commit) || is_a_new_try(attempt, commit)))
         move(core, attempt, CALL_DECIDED);
     else
         follow_verdict(core, attempt);
@@ -278,10 +298,17 @@ static void describe_verdict(struct core *core, struct attempt *attempt, struct 
     (void)core;
     struct call *call = attempt->call;
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, call->candidate);
-    call->copies_moved = call->damage.code && attempt->ledger.revision != call->checked_revision;
-    if (commit && commit->condition != PB__CONDITION__REJECTED && !call->copies_moved)
-        change_set_condition(change, commit, verdict_of(call),
-                             call->damage.code ? call->damage.text : "");
+    call->copies_moved =
+        call->flaw.code && !call->fruitless && attempt->ledger.revision != call->checked_revision;
+    if (!commit || call->copies_moved)
+        return;
+    if (call->fruitless)
+        change_make_final(change);
+    if (commit->condition != verdict_on(call, commit))
+        change_set_condition(change, commit, verdict_on(call, commit),
+                             call->flaw.code ? call->flaw.text : "");
+    if (is_a_new_try(attempt, commit))
+        tries_add_launch(change, commit);
 }
 
 /* The note is a nicety: a full disk must not stand between a job and its checkpoint. */
@@ -293,7 +320,7 @@ static void verdict_recorded(struct core *core, struct attempt *attempt, const s
         end_in_failure(core, attempt, error);
     } else if (attempt->call->copies_moved) {
         /* The part may only have been looked for in the wrong place. */
-        attempt->call->candidate++;
+        attempt->call->candidates.next--;
         try_next_candidate(core, attempt);
     } else {
         follow_verdict(core, attempt);
@@ -324,11 +351,14 @@ static void ledger_read(struct core *core, struct attempt *attempt, const struct
                         bool in_doubt)
 {
     (void)in_doubt;
-    if (!attempt->call || attempt->call->state != CALL_READING)
+    struct call *call = attempt->call;
+    if (!call || call->state != CALL_READING)
         return;
-    if (error->code)
-        end_in_failure(core, attempt, error);
-    else if (attempt->ledger.count == 0)
+    struct error failure = *error;
+    if (failure.code ||
+        !candidates_list(&call->candidates, &attempt->ledger, call->choice, call->policy, &failure))
+        end_in_failure(core, attempt, &failure);
+    else if (call->candidates.count == 0)
         end(core, attempt, &(Pb__Outcome)PB__OUTCOME__INIT);
     else
         try_next_candidate(core, attempt);
@@ -365,18 +395,21 @@ void call_advance(struct core *core, struct attempt *attempt)
     }
 }
 
-static struct call *begin_call(const struct attempt *attempt, Pb__Call__WhatCase kind)
+static struct call *begin_call(const struct attempt *attempt, const Pb__Call *arrival)
 {
     struct call *call = memory_new(struct call);
-    call->kind = kind;
+    call->kind = arrival->what_case;
     call->ranks = roll_make(attempt->terms->world_size);
-    call->candidate = UINT64_MAX;
+    if (call->kind == PB__CALL__WHAT_RESTORE)
+        call->choice = message_copy(arrival->restore->choice);
     return call;
 }
 
 static void note_wanted(struct attempt *attempt, uint32_t rank, const Pb__Restore *restore)
 {
     struct call *call = attempt->call;
+    if (rank == 0 && !call->policy)
+        call->policy = message_copy(restore->policy);
     while (call->member_count < attempt->member_count)
         array_append(call->wanted, call->member_count, (struct numbers){0});
     struct numbers *wanted = &call->wanted[attempt->ranks[rank].member];
@@ -403,6 +436,11 @@ static bool can_complete(const struct attempt *attempt, const Pb__Call *arrival,
                     "rank %" PRIu32 " calls %s while another calls %s; all ranks must make the "
                     "same calls",
                     arrival->rank, name_of(arrival->what_case), name_of(attempt->call->kind));
+    if (attempt->call->choice && !message_equal(attempt->call->choice, arrival->restore->choice))
+        return fail(error, ERROR_MISMATCH,
+                    "rank %" PRIu32 " asks for another checkpoint or series than an earlier rank; "
+                    "all ranks must restore the same",
+                    arrival->rank);
     return true;
 }
 
@@ -413,7 +451,7 @@ void call_arrive(struct core *core, struct attempt *attempt, const Pb__Call *arr
         arrival->what_case == PB__CALL__WHAT__NOT_SET)
         return;
     if (!attempt->call)
-        attempt->call = begin_call(attempt, arrival->what_case);
+        attempt->call = begin_call(attempt, arrival);
 
     emit_log(core, LOG_DEBUG, &attempt->job, "rank %" PRIu32 " calls %s", arrival->rank,
              name_of(arrival->what_case));
@@ -437,7 +475,7 @@ void call_lose_member(struct core *core, struct attempt *attempt, size_t member)
         if (attempt->ranks[rank].member == member)
             bitset_remove(&call->ranks.present, rank);
     if (call->state == CALL_CHECKING && !bitset_is_full(&call->ranks.present))
-        collect_again(core, attempt);
+        move(core, attempt, CALL_COLLECTING);
 }
 
 static bool is_on_time(const struct core *core, const struct attempt *attempt, struct error *error)

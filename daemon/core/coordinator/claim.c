@@ -9,8 +9,6 @@
 #include <inttypes.h>
 
 #include "daemon/core/coordinator/muster.h"
-#include "daemon/core/node/shelf.h"
-#include "proto/scope.h"
 
 struct claim {
     struct list in_core;
@@ -54,12 +52,6 @@ static void swapped(struct core *core, struct query *query)
                      claim->chief);
         free_claim(claim);
     } else {
-        SCOPED(nodes_clear) struct nodes concerned = {0};
-        nodes_add(&concerned, core->settings.node);
-        ledger_add_holders(&claim->ledger, &concerned);
-        ledger_apply(&claim->ledger, &claim->job, query);
-        shelf_announce(core, &claim->job, &claim->ledger, &concerned);
-        emit_log(core, LOG_NOTICE, &claim->job, "an operator deleted the backup");
         answer_and_free(core, claim, NULL);
     }
 }
@@ -74,9 +66,9 @@ static void swap(struct core *core, struct claim *claim)
     change.record.coordinator_name = (char *)core->settings.node_name;
     if (!claim->chief) {
         change.record.launch = 0;
-        change_delete_backup(&change);
     } else if (!claim->chief->join->resume) {
         change.record.launch = core_new_id(core);
+        change.record.removed = false;
         change.record.world_size = claim->chief->join->world_size;
         change.record.started_ms = core->now.unix_ms;
     }

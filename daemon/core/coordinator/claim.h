@@ -1,5 +1,4 @@
-/* Becoming a job's one writer, for a new launch, one that resumes, or for an operator's
- * delete-backup. */
+/* Becoming a job's one writer: for a new launch, one that resumes, or an operator. */
 #pragma once
 
 #include "daemon/core/state.h"

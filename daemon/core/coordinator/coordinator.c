@@ -1,12 +1,21 @@
 #include "daemon/core/coordinator/coordinator.h"
 
 #include "daemon/core/cluster/errand.h"
+#include "daemon/core/coordinator/ballot.h"
 #include "daemon/core/coordinator/call.h"
 #include "daemon/core/coordinator/claim.h"
 #include "daemon/core/coordinator/muster.h"
+#include "daemon/core/coordinator/petition.h"
 #include "daemon/core/coordinator/presence.h"
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/save.h"
+
+/* What goes on while a job is stuck must not keep its workers' waits from ending. */
+static bool is_progress(Pb__Peer__BodyCase kind)
+{
+    return kind != PB__PEER__BODY_PRESENCE && kind != PB__PEER__BODY_WISH &&
+           kind != PB__PEER__BODY_PROMISE;
+}
 
 static void deliver(struct core *core, struct attempt *attempt, uint64_t sender,
                     const Pb__Peer *message)
@@ -30,11 +39,17 @@ static void deliver(struct core *core, struct attempt *attempt, uint64_t sender,
     case PB__PEER__BODY_REJECTION:
         rejections_add(attempt, sender, message->rejection);
         break;
+    case PB__PEER__BODY_WISH:
+        ballot_wish(core, attempt, sender, message->wish);
+        break;
+    case PB__PEER__BODY_PROMISE:
+        ballot_promise(core, attempt, message->promise);
+        break;
     default:
         attempt->disk_moved_ms = core->now.steady_ms;
         break;
     }
-    attempt->moved |= message->body_case != PB__PEER__BODY_PRESENCE;
+    attempt->moved |= is_progress(message->body_case);
     attempt_advance(core, attempt);
 }
 
@@ -80,8 +95,11 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
     case PB__PEER__BODY_CENSUS:
         report_census(core, attempt, (struct asker){sender, message->errand});
         return true;
-    case PB__PEER__BODY_PURGE:
-        claim_begin(core, job, message->purge->session, NULL);
+    case PB__PEER__BODY_PETITION:
+        petitions_add(core, attempt, (struct asker){sender, message->errand}, message->petition);
+        return true;
+    case PB__PEER__BODY_SEIZE:
+        claim_begin(core, job, message->seize->session, NULL);
         return true;
     case PB__PEER__BODY_YIELD:
         muster_yield(core, attempt, sender, job, message);
@@ -96,6 +114,8 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
     case PB__PEER__BODY_CHECKED:
     case PB__PEER__BODY_REJECTION:
     case PB__PEER__BODY_WORKING:
+    case PB__PEER__BODY_WISH:
+    case PB__PEER__BODY_PROMISE:
         if (attempt)
             deliver(core, attempt, sender, message);
         return true;
@@ -120,6 +140,7 @@ void coordinator_tick(struct core *core)
             presence_publish_absence(core, attempt);
         saves_tick(core, attempt);
         call_tick(core, attempt);
+        petitions_tick(core, attempt);
         attempt_advance(core, attempt);
     }
 }

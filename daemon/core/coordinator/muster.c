@@ -6,6 +6,7 @@
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/presence.h"
 #include "daemon/core/coordinator/roll.h"
+#include "proto/protocol.h"
 #include "proto/scope.h"
 
 enum {
@@ -31,30 +32,38 @@ static void run(struct core *core, struct attempt *attempt, bool must_restore)
     /* Whatever earlier attempts left unfinished can no longer be committed. */
     SCOPED(nodes_clear) struct nodes told = {0};
     attempt_announce(core, attempt, &told);
-    if (must_restore) {
-        struct error unrestored;
-        error_set(&unrestored, ERROR_INVALID,
-                  "this job has a backup that was not restored; restore it before saving, or join "
-                  "with fresh=True to start over");
-        attempt_refuse_saves(core, attempt, &unrestored);
+    if (must_restore)
+        attempt_demand_restore(core, attempt, true);
+}
+
+static void tell_of_series(const struct ledger *ledger, Pb__Started *started)
+{
+    for (size_t i = 0; i < ledger->record->n_series; i++) {
+        const Pb__Series *series = ledger->record->series[i];
+        const Pb__CommitRecord *newest = ledger_newest_good(ledger, series->name);
+        Pb__KnownSeries known =
+            MESSAGE(known_series, .name = series->name, .policy = series->policy,
+                    .newest = newest ? newest->checkpoint->position : NULL);
+        array_append(started->series, started->n_series, message_copy(&known));
     }
 }
 
 static void start(struct core *core, struct attempt *attempt)
 {
     const struct ledger *ledger = &attempt->ledger;
-    Pb__Resume resume =
-        MESSAGE(resume, .launch = ledger->record->launch, .must_restore = ledger->count > 0);
+    SCOPED(lineup_clear) struct lineup backups = ledger_lineup(ledger, BACKUP_SERIES);
+    Pb__Resume resume = MESSAGE(resume, .launch = ledger->record->launch,
+                                .must_restore = backups.count > 0 && !attempt->terms->importing);
     run(core, attempt, resume.must_restore);
 
-    const Pb__CommitRecord *newest = ledger_newest_good(ledger);
-    Pb__Started started = MESSAGE(started, .finished = ledger->record->finished, .resume = &resume,
-                                  .newest = newest ? newest->checkpoint->position : NULL);
+    Pb__Started started = MESSAGE(started, .finished = ledger->record->finished, .resume = &resume);
+    tell_of_series(ledger, &started);
     attempt->short_of_copies = roster_count_takers(core) < attempt_copies(attempt);
     if (attempt->short_of_copies)
         started.warning = "no second node is up, so checkpoints have one copy and go with this "
                           "node's disk; join with copies=1 to accept that";
     attempt_broadcast(core, attempt, PEER(STARTED, started, &started));
+    messages_free(started.series, started.n_series);
 }
 
 static void describe_clearing(struct core *core, struct attempt *attempt, struct change *change)
@@ -63,6 +72,7 @@ static void describe_clearing(struct core *core, struct attempt *attempt, struct
     (void)attempt;
     change_delete_backup(change);
     change->record.finished = false;
+    change->record.fingerprint = "";
 }
 
 static void cleared(struct core *core, struct attempt *attempt, const struct error *error,

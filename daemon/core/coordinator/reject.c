@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/core/coordinator/save.h"
+#include "proto/protocol.h"
 
 struct rejection {
     struct list link;
@@ -57,6 +58,8 @@ static void rejected(struct core *core, struct attempt *attempt, const struct er
                   ", so all ranks must restore again; its reason: %s",
                   message->rank, message->reject->id, message->reject->reason);
         emit_log(core, LOG_WARNING, &attempt->job, "%s", refusal.text);
+        const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, message->reject->id);
+        attempt->must_restore |= commit && commit_is_in(commit, BACKUP_SERIES);
         attempt_refuse_saves(core, attempt, &refusal);
         saves_fail_refused(core, attempt);
     }

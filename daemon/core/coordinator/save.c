@@ -6,15 +6,16 @@
 #include "daemon/core/coordinator/save.h"
 
 #include <inttypes.h>
+#include <string.h>
 
+#include "daemon/core/coordinator/petition.h"
 #include "daemon/core/coordinator/roll.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/retention.h"
 #include "proto/protocol.h"
+#include "proto/scope.h"
 
 enum {
-    /* The rest of a swap's edits are the new commit and the job's record. */
-    MAX_PRUNED = QUERY_MAX_EDITS - 2,
     REMEMBERED_FAILURES = 2 * LIMIT_SAVES_IN_FLIGHT,
 };
 
@@ -37,6 +38,7 @@ static const struct state_rule rules[] = {
 struct save {
     struct list link;
     enum save_state state;
+    uint64_t serial; /* among the saves that the attempt has begun */
     Pb__Offer *first, *chief;
     bool all_snapshots;
     struct roll ranks, voters;
@@ -80,6 +82,7 @@ static void settle(struct core *core, struct attempt *attempt, struct save *save
 {
     message->key = save->first->key;
     attempt_broadcast(core, attempt, PEER(SETTLE, settle, message));
+    petitions_settle(core, attempt, save->first->series, save->serial, message);
     free_save(save);
 }
 
@@ -200,6 +203,7 @@ static struct save *open_save(struct attempt *attempt, const Pb__Offer *offer)
         attempt->next_save = key->number + 1;
 
     struct save *save = memory_new(struct save);
+    save->serial = ++attempt->saves_begun;
     save->first = message_copy(offer);
     save->all_snapshots = true;
     save->ranks = roll_make(attempt->terms->world_size);
@@ -217,6 +221,11 @@ static bool check_offer(const struct attempt *attempt, const struct save *save,
     message_to_error(offer->failure, error);
     if (error->code)
         return fail(error, error->code, "on rank %" PRIu32 ", %s", offer->rank, error->text);
+    if (strcmp(offer->series, save->first->series) != 0)
+        return fail(error, ERROR_MISMATCH,
+                    "rank %" PRIu32 " saves to the series \"%s\", but rank %" PRIu32
+                    " to \"%s\"; all ranks must make the same saves",
+                    save->first->rank, save->first->series, offer->rank, offer->series);
     if (!position_equal(offer->position, save->first->position))
         return fail(error, ERROR_MISMATCH,
                     "rank %" PRIu32 " saves %s, but rank %" PRIu32 " saves %s; all ranks must "
@@ -272,7 +281,7 @@ static void begin_writing(struct core *core, struct attempt *attempt, struct sav
     const Pb__Offer *chief = save->chief;
     move(core, attempt, save, SAVE_WRITING);
     save->checkpoint = (Pb__Checkpoint)MESSAGE(
-        checkpoint, .id = ++attempt->last_id, .attempt = attempt->number, .series = BACKUP_SERIES,
+        checkpoint, .id = ++attempt->last_id, .attempt = attempt->number, .series = chief->series,
         .position = chief->position, .n_metrics = chief->n_metrics, .metrics = chief->metrics,
         .world_size = attempt->terms->world_size, .created_ms = core->now.unix_ms,
         .fingerprint = attempt->terms->fingerprint);
@@ -326,17 +335,23 @@ static void describe_commit(struct core *core, struct attempt *attempt, struct c
 {
     (void)core;
     struct save *save = first_in_order(attempt);
+    Pb__Series *series = change_series(change, save->checkpoint.series);
+    save->commit.previous = series->last_id;
+    series->last_id = save->checkpoint.id;
+    series->tries = 0;
+    if (save->chief->policy)
+        series->policy = save->chief->policy;
     change_make_final(change);
     change_put(change, &save->commit);
     change->record.last_id = save->checkpoint.id;
     change->record.fingerprint = save->checkpoint.fingerprint;
     change->record.finished = false;
 
-    Pb__CommitRecord *old[MAX_PRUNED];
-    size_t count = retention_prune(&attempt->ledger, attempt->terms->keep,
-                                   save->shortfall.code != ERROR_NONE, old, MAX_PRUNED);
-    for (size_t i = 0; i < count; i++)
-        change_prune(change, old[i]);
+    SCOPED(lineup_clear) struct lineup all = ledger_lineup(&attempt->ledger, series->name);
+    array_append(all.commits, all.count, &save->commit);
+    SCOPED(lineup_clear) struct lineup old = retention_prune(&all, save->chief->policy);
+    for (size_t i = 0; i < old.count && change_has_room(change); i++)
+        change_prune(change, old.commits[i]);
 }
 
 static void committed(struct core *core, struct attempt *attempt, const struct error *error,
@@ -349,9 +364,11 @@ static void committed(struct core *core, struct attempt *attempt, const struct e
     }
     const Pb__Checkpoint *checkpoint = &save->checkpoint;
     emit_log(core, LOG_INFO, &attempt->job,
-             "committed checkpoint %" PRIu64 " at %s, %" PRIu64 " bytes", checkpoint->id,
-             position_describe(checkpoint->position).text, save->commit.bytes);
-    Pb__Commit commit = MESSAGE(commit, .id = checkpoint->id, .position = checkpoint->position);
+             "committed checkpoint %" PRIu64 " at %s, %" PRIu64 " bytes, to the series \"%s\"",
+             checkpoint->id, position_describe(checkpoint->position).text, save->commit.bytes,
+             checkpoint->series);
+    Pb__Commit commit = MESSAGE(commit, .id = checkpoint->id, .position = checkpoint->position,
+                                .series = checkpoint->series);
     Pb__Settle message = MESSAGE(settle, .commit = &commit);
     if (save->shortfall.code && !attempt->short_of_copies) {
         error_set(&save->shortfall, save->shortfall.code,
@@ -364,14 +381,15 @@ static void committed(struct core *core, struct attempt *attempt, const struct e
     settle(core, attempt, save, &message);
 }
 
-/* A snapshot that is still waiting for the disk is of no use once a newer one is whole. */
+/* A backup snapshot that is still waiting for the disk is of no use once a newer one is whole. */
 static void replace_outrun_snapshots(struct core *core, struct attempt *attempt)
 {
     struct save *older = NULL;
     list_each (struct save, save, &attempt->saves, link) {
-        if (!save->chief)
+        if (!save->chief || strcmp(save->chief->series, BACKUP_SERIES) != 0)
             continue;
-        bool replaceable = save->state == SAVE_QUEUED && save->all_snapshots;
+        bool replaceable = save->state == SAVE_QUEUED && save->all_snapshots &&
+                           !retention_seeks_treasures(save->chief->policy);
         if (older && replaceable && older->chief->key->alone == save->chief->key->alone) {
             emit_log(core, LOG_INFO, &attempt->job,
                      "the disk is behind: a newer snapshot replaces that at %s",

@@ -1,7 +1,6 @@
 #include "daemon/core/node/audit.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
@@ -17,8 +16,8 @@ struct audit {
     size_t next, pending;
 };
 
-static void send_row(struct core *core, struct session *session, const Pb__CommitRecord *commit,
-                     Pb__Error *problem)
+void audit_send_row(struct core *core, struct session *session, const Pb__CommitRecord *commit,
+                    Pb__Error *problem)
 {
     const struct core_settings *settings = &core->settings;
     scoped_memory char *path = NULL;
@@ -26,10 +25,11 @@ static void send_row(struct core *core, struct session *session, const Pb__Commi
         path = layout_checkpoint_path(settings->state_dir, &session->job,
                                       checkpoint_ref_of(commit->checkpoint));
     char *nodes[LIMIT_NODES_PER_ROW];
-    Pb__CheckpointRow row = MESSAGE(
-        checkpoint_row, .checkpoint = commit->checkpoint, .bytes = commit->bytes,
-        .condition = commit->condition, .reason = commit->reason, .nodes = nodes, .path = path,
-        .problem = problem, .archived = commit->archival == PB__ARCHIVAL__ARCHIVED);
+    Pb__CheckpointRow row =
+        MESSAGE(checkpoint_row, .checkpoint = commit->checkpoint, .bytes = commit->bytes,
+                .condition = commit->condition, .reason = commit->reason, .nodes = nodes,
+                .path = path, .problem = problem, .pinned = commit->pinned,
+                .archived = commit->archival == PB__ARCHIVAL__ARCHIVED);
 
     /* A node that is gone holds nothing, and its name may be another's by now. */
     Pb__CommitRecord extant = *commit;
@@ -57,7 +57,7 @@ static bool is_selected(const struct session *session, const Pb__CommitRecord *c
     if (selection->has_id)
         return commit->checkpoint->id == selection->id;
     return (selection->set_aside || commit->condition == PB__CONDITION__GOOD) &&
-           (!selection->series || strcmp(selection->series, commit->checkpoint->series) == 0);
+           commit_is_in(commit, selection->series);
 }
 
 static void finish(struct core *core, struct audit *audit, const struct error *error)
@@ -86,7 +86,7 @@ static void ledger_read_again(struct core *core, struct query *query)
             emit_log(core, LOG_ERR, &audit->session->job,
                      "checkpoint %" PRIu64 " fails verification: %s", commit->checkpoint->id,
                      audit->problems[i]->text);
-        send_row(core, audit->session, commit, audit->problems[i]);
+        audit_send_row(core, audit->session, commit, audit->problems[i]);
     }
     finish(core, audit, &error);
 }
@@ -166,13 +166,8 @@ static bool check_found(const struct session *session, const struct ledger *ledg
                         struct error *error)
 {
     const Pb__Selection *selection = inspect_selection(session->request);
-    if (!ledger_exists(ledger, &session->job, error))
-        return false;
-    if (selection->has_id && !ledger_find(ledger, selection->id))
-        return fail(error, ERROR_INVALID,
-                    "this job has no checkpoint %" PRIu64 "; `epochctl ls` shows those it has",
-                    selection->id);
-    return true;
+    return ledger_exists(ledger, &session->job, error) &&
+           (!selection->has_id || ledger_require(ledger, selection->id, error));
 }
 
 static void ledger_read(struct core *core, struct query *query)
@@ -189,7 +184,7 @@ static void ledger_read(struct core *core, struct query *query)
     } else {
         for (size_t i = 0; i < ledger->count; i++)
             if (is_selected(session, ledger->commits[i]))
-                send_row(core, session, ledger->commits[i], NULL);
+                audit_send_row(core, session, ledger->commits[i], NULL);
         finish(core, audit, NULL);
     }
 }

@@ -35,4 +35,7 @@ void crew_lose_coordinator(struct core *core, struct crew *crew, int64_t silent_
 void crew_describe_loss(const struct core *core, uint64_t coordinator, struct error *error);
 
 void crew_show_progress(struct core *core, struct crew *crew);
+/* Passes on the coordinator's side of a ballot, and a worker's. */
+void crew_notify(struct core *core, struct crew *crew, const Pb__Reply *notice);
+void crew_pass_on(struct core *core, struct session *session, const Pb__Request *request);
 void crew_tick(struct core *core, struct crew *crew);

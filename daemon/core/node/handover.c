@@ -28,7 +28,8 @@ static void tell_coordinator(struct core *core, struct session *session, Pb__Fil
         MESSAGE(offer, .rank = session->rank, .key = &key, .position = save->position,
                 .n_metrics = session->rank == 0 ? save->n_metrics : 0, .metrics = save->metrics,
                 .snapshot = save->snapshot, .chief_files = chief_files, .has_shard = has_shard,
-                .failure = WIRE_ERROR(failure));
+                .failure = WIRE_ERROR(failure), .series = save->series,
+                .policy = session->rank == 0 ? save->policy : NULL);
     if (session->crew)
         crew_send(core, session->crew, PEER(OFFER, offer, &offer));
     ++*(key.alone ? &session->next_lone_save : &session->next_save);
@@ -159,7 +160,7 @@ void handover_begin(struct core *core, struct session *session)
         refuse(core, session, &error);
         return;
     }
-    holds_release_all(core, session);
+    holds_release_all(core, session, save->series);
     if (save->has_main_dir || save->has_shard_dir)
         take_directories(core, session);
     else

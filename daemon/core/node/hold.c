@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "daemon/core/copies.h"
+#include "daemon/core/ledger.h"
+#include "daemon/core/node/loan.h"
 #include "daemon/core/node/supply.h"
 #include "proto/scope.h"
 
@@ -27,6 +29,7 @@ void hold_unref(struct core *core, struct hold *hold)
     if (--hold->refs > 0)
         return;
     list_remove(&hold->in_core);
+    loans_repay(core, hold);
     if (hold->doomed)
         hold_remove(core, &hold->job, checkpoint_ref_of(hold->commit->checkpoint));
     free(hold->mended);
@@ -35,13 +38,26 @@ void hold_unref(struct core *core, struct hold *hold)
     free(hold);
 }
 
+static bool is_of(const struct hold *hold, const struct job *job, struct checkpoint_ref ref)
+{
+    return checkpoint_ref_equal(checkpoint_ref_of(hold->commit->checkpoint), ref) &&
+           job_equal(&hold->job, job);
+}
+
+bool hold_is_alone(const struct core *core, const struct hold *hold)
+{
+    list_each (struct hold, other, &core->holds, in_core)
+        if (other != hold && is_of(other, &hold->job, checkpoint_ref_of(hold->commit->checkpoint)))
+            return false;
+    return true;
+}
+
 static bool set_doomed(struct core *core, const struct job *job, struct checkpoint_ref ref,
                        bool doomed)
 {
     bool held = false;
     list_each (struct hold, hold, &core->holds, in_core) {
-        if (checkpoint_ref_equal(checkpoint_ref_of(hold->commit->checkpoint), ref) &&
-            job_equal(&hold->job, job)) {
+        if (is_of(hold, job, ref)) {
             hold->doomed = doomed;
             held = true;
         }
@@ -193,8 +209,9 @@ void holds_release(struct core *core, struct session *session, uint64_t id)
         release_at(core, session, index);
 }
 
-void holds_release_all(struct core *core, struct session *session)
+void holds_release_all(struct core *core, struct session *session, const char *series)
 {
-    while (session->hold_count)
-        release_at(core, session, session->hold_count - 1);
+    for (size_t i = session->hold_count; i-- > 0;)
+        if (commit_is_in(session->holds[i]->commit, series))
+            release_at(core, session, i);
 }

@@ -13,11 +13,16 @@ struct hold {
     uint64_t chief_source;  /* the node to ask first for the chief's part, or 0 */
     char *mended;           /* tells of a damaged copy that was passed over */
     bool doomed;            /* remove its files once it is let go */
+    uint64_t loan;
+    struct nodes lenders; /* other nodes, which hold it for as long */
 };
 
 struct hold *hold_new(struct core *core, const struct job *job, const Pb__CommitRecord *commit);
 struct hold *hold_ref(struct hold *hold);
 void hold_unref(struct core *core, struct hold *hold);
+
+/* Whether nobody else on this node holds that checkpoint. */
+bool hold_is_alone(const struct core *core, const struct hold *hold);
 
 /* Returns true if the checkpoint is held. It is then removed later, and the caller must not. */
 bool hold_defers_removal(struct core *core, const struct job *job, struct checkpoint_ref ref);
@@ -44,8 +49,9 @@ void hold_verify(struct core *core, struct hold *hold, const uint32_t *parts, si
 void hold_mend(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
                const uint32_t *parts, size_t count);
 
-/* The holds of a worker. */
+/* The holds of a worker or a reader. */
 void holds_add(struct core *core, struct session *session, struct hold *hold);
 struct hold *holds_find(const struct session *session, uint64_t id);
 void holds_release(struct core *core, struct session *session, uint64_t id);
-void holds_release_all(struct core *core, struct session *session);
+/* NULL stands for all series. */
+void holds_release_all(struct core *core, struct session *session, const char *series);

@@ -3,11 +3,15 @@
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/node/crew.h"
-#include "daemon/core/node/shelf.h"
+#include "proto/protocol.h"
 #include "proto/scope.h"
 
 const Pb__Selection *inspect_selection(const Pb__Request *request)
 {
+    if (request->body_case == PB__REQUEST__BODY_READ)
+        return request->read->selection;
+    if (request->body_case == PB__REQUEST__BODY_PETITION)
+        return request->petition->selection;
     /* The members of a oneof share their storage. */
     return request->list_jobs;
 }
@@ -142,7 +146,9 @@ Pb__JobRow inspect_describe_job(const struct ledger *ledger)
         row.checkpoints += ledger->commits[i]->condition == PB__CONDITION__GOOD;
         row.bytes += ledger->commits[i]->bytes;
     }
-    const Pb__CommitRecord *newest = ledger_newest_good(ledger);
+    const Pb__CommitRecord *newest = ledger_newest_good(ledger, BACKUP_SERIES);
+    if (!newest && !record->finished)
+        newest = ledger_newest_good(ledger, NULL);
     if (newest) {
         row.newest = newest->checkpoint->position;
         row.has_newest_ms = true;
@@ -161,6 +167,8 @@ static void jobs_listed(struct core *core, struct query *query)
             session_warn(core, listing->session, error.text);
             continue;
         }
+        if (ledger.record->removed)
+            continue;
         struct job job;
         job_init(&job, ledger.record->uid, ledger.record->name);
         Pb__JobRow row = inspect_describe_job(&ledger);
@@ -227,27 +235,4 @@ void inspect_nodes(struct core *core, struct session *session)
 {
     emit_query(core, ledger_query_all(core->roster->catalog, NULL), nodes_listed,
                session_ref(session));
-}
-
-void inspect_purge(struct core *core, struct session *session)
-{
-    if (!inspect_select_job(core, session))
-        return;
-    Pb__Purge purge = MESSAGE(purge, .session = session->id);
-    emit_to_peer(core, core->settings.node, &session->job, 0, PEER(PURGE, purge, &purge));
-}
-
-static void purge_swept(struct core *core, void *owner, const struct error *patrol_error)
-{
-    (void)patrol_error;
-    session_finish(core, owner, NULL);
-    session_unref(core, owner);
-}
-
-void inspect_purged(struct core *core, struct session *session, const Pb__Answer *answer)
-{
-    if (answer->failure)
-        session_finish_with(core, session, answer->failure);
-    else
-        shelf_await(core, &session->job, &session->moved, purge_swept, session_ref(session));
 }

@@ -13,8 +13,6 @@ bool inspect_admit_administrator(struct core *core, struct session *session);
 void inspect_status(struct core *core, struct session *session);
 void inspect_nodes(struct core *core, struct session *session);
 void inspect_jobs(struct core *core, struct session *session);
-void inspect_purge(struct core *core, struct session *session);
-void inspect_purged(struct core *core, struct session *session, const Pb__Answer *answer);
 
 /* As a job with no workers. It borrows from the ledger. */
 Pb__JobRow inspect_describe_job(const struct ledger *ledger);

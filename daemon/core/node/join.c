@@ -1,7 +1,5 @@
 #include "daemon/core/node/join.h"
 
-#include <inttypes.h>
-
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/ledger.h"
@@ -143,16 +141,11 @@ void join_begin(struct core *core, struct session *session)
     job_init(&session->job, session->uid, session->terms->job);
     session->rank = session->terms->rank;
     session_move(core, session, SESSION_SEEKING);
-    if (session->uid == core->settings.uid || core->settings.serves_all_users) {
-        emit_task(core, TASK_ADMIT_USER, &session->job, user_admitted, session_ref(session));
-        return;
-    }
     struct error error;
-    error_set(&error, ERROR_DENIED,
-              "this epochd runs as uid %" PRIu32 " without the capabilities to serve uid "
-              "%" PRIu32 "; start one of your own, or use the system service",
-              core->settings.uid, session->uid);
-    session_end(core, session, &error);
+    if (session_check_is_served(core, session, &error))
+        emit_task(core, TASK_ADMIT_USER, &session->job, user_admitted, session_ref(session));
+    else
+        session_end(core, session, &error);
 }
 
 /* A call that was under way is made again, unless its round has ended without this rank. */
@@ -236,7 +229,8 @@ void join_started(struct core *core, struct crew *crew, const Pb__Started *start
         session->terms->resume = message_copy(started->resume);
         start_working(core, session,
                       &(Pb__Joined)MESSAGE(joined, .attempt = crew->attempt,
-                                           .finished = started->finished, .newest = started->newest,
+                                           .finished = started->finished,
+                                           .n_series = started->n_series, .series = started->series,
                                            .resume = started->resume));
     }
 }

@@ -5,10 +5,12 @@
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/node/batch.h"
 #include "daemon/core/node/collective.h"
+#include "daemon/core/node/curation.h"
 #include "daemon/core/node/hold.h"
-#include "daemon/core/node/inspect.h"
 #include "daemon/core/node/join.h"
+#include "daemon/core/node/loan.h"
 #include "daemon/core/node/order.h"
+#include "daemon/core/node/reading.h"
 #include "daemon/core/node/shelf.h"
 #include "daemon/core/node/supply.h"
 
@@ -34,6 +36,7 @@ void node_recover(struct core *core)
 
 void node_free(struct core *core)
 {
+    loans_free(core);
     shelves_free(core);
     free(core->by_connection);
 }
@@ -47,12 +50,14 @@ void node_tick(struct core *core)
         session_tick(core, session);
     list_each (struct crew, crew, &core->crews, in_core)
         crew_tick(core, crew);
+    readings_tick(core);
     shelves_tick(core);
 }
 
 void node_lose_peer(struct core *core, uint64_t node, int64_t silent_ms)
 {
     supplies_lose_node(core, node);
+    loans_lose_node(core, node);
     list_each (struct session, session, &core->sessions, in_core)
         join_lose_node(core, session, node);
     list_each (struct crew, crew, &core->crews, in_core)
@@ -70,8 +75,8 @@ static void receive_answer(struct core *core, uint64_t sender, const struct job 
             join_withdraw(core, sender, job, message);
     } else if (session->search.asked == sender) {
         join_answered(core, session, sender, message);
-    } else if (session_is_serving(session, PB__REQUEST__BODY_PURGE)) {
-        inspect_purged(core, session, answer);
+    } else if (session->state == SESSION_VISITOR) {
+        curation_seized(core, session, answer);
     } else if (session_is_serving(session, PB__REQUEST__BODY_REJECT)) {
         session_finish_with(core, session, answer->failure);
     }
@@ -101,6 +106,9 @@ static void deliver_to_crew(struct core *core, struct crew *crew, const Pb__Peer
     case PB__PEER__BODY_PROGRESS:
         crew_show_progress(core, crew);
         break;
+    case PB__PEER__BODY_NOTICE:
+        crew_notify(core, crew, message->notice);
+        break;
     default:
         break;
     }
@@ -122,6 +130,12 @@ void node_receive(struct core *core, uint64_t sender, const struct job *job,
         break;
     case PB__PEER__BODY_PATROL:
         shelf_patrol_soon(core, job);
+        break;
+    case PB__PEER__BODY_LOAN:
+        loan_grant(core, asker, job, message->loan);
+        break;
+    case PB__PEER__BODY_REPAYMENT:
+        loan_end(core, sender, message->repayment);
         break;
     case PB__PEER__BODY_PROBE:
         errand_finish(core, asker, NULL);

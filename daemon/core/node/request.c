@@ -9,11 +9,15 @@
 #include "daemon/core/cluster/rebuild.h"
 #include "daemon/core/node/audit.h"
 #include "daemon/core/node/collective.h"
+#include "daemon/core/node/curation.h"
 #include "daemon/core/node/gate.h"
 #include "daemon/core/node/handover.h"
+#include "daemon/core/node/held.h"
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/node/join.h"
 #include "daemon/core/node/node.h"
+#include "daemon/core/node/plea.h"
+#include "daemon/core/node/reading.h"
 #include "daemon/core/node/slots.h"
 #include "proto/protocol.h"
 #include "proto/rules.h"
@@ -62,6 +66,23 @@ static bool check_join(const struct session *session, const Pb__Request *request
            rules_check_launch(join->fingerprint, join->launch_id, error);
 }
 
+static bool check_position(const Pb__Position *position, struct error *error)
+{
+    return (position->epoch == INITIAL_EPOCH && !position->has_step) ||
+           rules_check_position(position->epoch, position->has_step, position->step, error);
+}
+
+static bool check_policy(const Pb__Policy *policy, struct error *error)
+{
+    return !policy || text_check(policy->metric, LIMIT_NAME_BYTES, "the policy's metric", error);
+}
+
+static bool check_wait(int64_t wait_ms, struct error *error)
+{
+    return (wait_ms >= 0 && wait_ms <= LIMIT_TIMEOUT_SECONDS * INT64_C(1000)) ||
+           fail(error, ERROR_INVALID, "a wait must be from 0 to %d s", LIMIT_TIMEOUT_SECONDS);
+}
+
 static bool check_slot(const struct session *session, const Pb__SlotContents *contents,
                        struct error *error)
 {
@@ -91,7 +112,6 @@ static bool check_hand_over(const struct session *session, const Pb__Request *re
                             struct error *error)
 {
     const Pb__HandOver *save = request->hand_over;
-    const Pb__Position *position = save->position;
     if (save->ticket <= session->last_ticket)
         return fail(error, ERROR_INVALID, "ticket %" PRIu64 " is out of order", save->ticket);
     if (!rules_check_count(session->unsettled + 1, LIMIT_SAVES_IN_FLIGHT, "saves in flight",
@@ -101,7 +121,8 @@ static bool check_hand_over(const struct session *session, const Pb__Request *re
     for (size_t i = 0; i < save->n_metrics; i++)
         if (!rules_check_metric_name(save->metrics[i]->name, error))
             return false;
-    return rules_check_position(position->epoch, position->has_step, position->step, error) &&
+    return check_position(save->position, error) && rules_check_series_name(save->series, error) &&
+           check_policy(save->policy, error) &&
            rules_check_alone(save->alone, session->rank, error) &&
            check_contents(session, save, error);
 }
@@ -114,7 +135,24 @@ static bool check_restore(const struct session *session, const Pb__Request *requ
     for (size_t i = 0; i < restore->n_shards; i++)
         if (!rules_check_rank(restore->shards[i], LIMIT_WORLD_SIZE, error))
             return false;
-    return rules_check_count(restore->n_shards, LIMIT_NAMED_SHARDS, "named shards", error);
+    return rules_check_count(restore->n_shards, LIMIT_NAMED_SHARDS, "named shards", error) &&
+           rules_check_series_name(restore->choice->series, error) &&
+           check_policy(restore->policy, error);
+}
+
+static bool check_wish(const struct session *session, const Pb__Request *request,
+                       struct error *error)
+{
+    (void)session;
+    return rules_check_series_name(request->wish->series, error);
+}
+
+static bool check_promise(const struct session *session, const Pb__Request *request,
+                          struct error *error)
+{
+    (void)session;
+    return !request->promise->last ||
+           rules_check_series_name(request->promise->last->series, error);
 }
 
 static bool check_reject(const struct session *session, const Pb__Request *request,
@@ -131,7 +169,22 @@ static bool check_selection(const struct session *session, const Pb__Request *re
     const Pb__Selection *selection = inspect_selection(request);
     if (request->body_case == PB__REQUEST__BODY_LIST_JOBS && !selection->job)
         return true;
-    return rules_check_job_name(selection->job, error);
+    return rules_check_job_name(selection->job, error) &&
+           (!selection->series || rules_check_series_name(selection->series, error));
+}
+
+static bool check_read(const struct session *session, const Pb__Request *request,
+                       struct error *error)
+{
+    return check_selection(session, request, error) && check_wait(request->read->wait_ms, error) &&
+           rules_check_series_name(request->read->choice->series, error);
+}
+
+static bool check_petition(const struct session *session, const Pb__Request *request,
+                           struct error *error)
+{
+    return check_selection(session, request, error) &&
+           check_wait(request->petition->wait_ms, error);
 }
 
 static bool check_drain(const struct session *session, const Pb__Request *request,
@@ -144,35 +197,49 @@ static bool check_drain(const struct session *session, const Pb__Request *reques
 }
 
 struct handler {
-    enum session_state state;
+    unsigned states; /* a union of STATE() */
     enum gate gate;
     bool (*check)(const struct session *session, const Pb__Request *request, struct error *error);
-    void (*serve)(struct core *core, struct session *session);
+    void (*serve)(struct core *core, struct session *session); /* NULL if it gets no reply */
 };
 
 #define BODY(kind) [PB__REQUEST__BODY_##kind]
+#define VISITOR STATE(SESSION_VISITOR)
+#define WORKER STATE(SESSION_WORKING)
+#define GREETED (~STATE(SESSION_GREETING))
 
 static const struct handler handlers[] = {
-    BODY(HELLO) = {SESSION_GREETING, GATE_NONE, check_hello, welcome},
+    BODY(HELLO) = {STATE(SESSION_GREETING), GATE_NONE, check_hello, welcome},
+    BODY(HEARTBEAT) = {GREETED, GATE_NONE, NULL, NULL},
+    BODY(WISH) = {GREETED, GATE_NONE, check_wish, NULL},
+    BODY(PROMISE) = {GREETED, GATE_NONE, check_promise, NULL},
 
-    BODY(JOIN) = {SESSION_VISITOR, GATE_CATALOG, check_join, join_begin},
-    BODY(CLAIM_SLOT) = {SESSION_WORKING, GATE_NONE, NULL, slots_claim},
-    BODY(HAND_OVER) = {SESSION_WORKING, GATE_CREW, check_hand_over, handover_begin},
-    BODY(RESTORE) = {SESSION_WORKING, GATE_CREW, check_restore, collective_call},
-    BODY(OPEN_SHARD) = {SESSION_WORKING, GATE_NONE, NULL, collective_open_shard},
-    BODY(REJECT) = {SESSION_WORKING, GATE_CREW, check_reject, collective_reject},
-    BODY(RELEASE) = {SESSION_WORKING, GATE_NONE, NULL, collective_release},
-    BODY(DELETE_BACKUP) = {SESSION_WORKING, GATE_CREW, NULL, collective_call},
-    BODY(LEAVE) = {SESSION_WORKING, GATE_NONE, NULL, session_leave},
+    BODY(JOIN) = {VISITOR, GATE_CATALOG, check_join, join_begin},
+    BODY(CLAIM_SLOT) = {WORKER, GATE_NONE, NULL, slots_claim},
+    BODY(HAND_OVER) = {WORKER, GATE_CREW, check_hand_over, handover_begin},
+    BODY(RESTORE) = {WORKER, GATE_CREW, check_restore, collective_call},
+    BODY(REJECT) = {WORKER, GATE_CREW, check_reject, collective_reject},
+    BODY(DELETE_BACKUP) = {WORKER, GATE_CREW, NULL, collective_call},
+    BODY(LEAVE) = {WORKER, GATE_NONE, NULL, session_leave},
+    BODY(VOUCH) = {WORKER, GATE_NONE, NULL, collective_vouch},
 
-    BODY(STATUS) = {SESSION_VISITOR, GATE_NONE, NULL, inspect_status},
-    BODY(LIST_JOBS) = {SESSION_VISITOR, GATE_CATALOG, check_selection, inspect_jobs},
-    BODY(LIST_CHECKPOINTS) = {SESSION_VISITOR, GATE_CATALOG, check_selection, audit_begin},
-    BODY(VERIFY) = {SESSION_VISITOR, GATE_CATALOG, check_selection, audit_begin},
-    BODY(PURGE) = {SESSION_VISITOR, GATE_CATALOG, check_selection, inspect_purge},
-    BODY(LIST_NODES) = {SESSION_VISITOR, GATE_ROSTER, NULL, inspect_nodes},
-    BODY(DRAIN) = {SESSION_VISITOR, GATE_ROSTER, check_drain, drain_begin},
-    BODY(REBUILD) = {SESSION_VISITOR, GATE_ROSTER, NULL, rebuild_begin},
+    BODY(READ) = {VISITOR, GATE_CATALOG, check_read, reading_begin},
+    BODY(OPEN_SHARD) = {VISITOR | WORKER, GATE_NONE, NULL, held_open_shard},
+    BODY(RELEASE) = {VISITOR | WORKER, GATE_NONE, NULL, held_release},
+
+    BODY(STATUS) = {VISITOR, GATE_NONE, NULL, inspect_status},
+    BODY(LIST_JOBS) = {VISITOR, GATE_CATALOG, check_selection, inspect_jobs},
+    BODY(LIST_CHECKPOINTS) = {VISITOR, GATE_CATALOG, check_selection, audit_begin},
+    BODY(VERIFY) = {VISITOR, GATE_CATALOG, check_selection, audit_begin},
+    BODY(PURGE) = {VISITOR, GATE_CATALOG, check_selection, curation_begin},
+    BODY(REMOVE) = {VISITOR, GATE_CATALOG, check_selection, curation_begin},
+    BODY(ROLL_BACK) = {VISITOR, GATE_CATALOG, check_selection, curation_begin},
+    BODY(PIN) = {VISITOR, GATE_CATALOG, check_selection, curation_begin},
+    BODY(UNPIN) = {VISITOR, GATE_CATALOG, check_selection, curation_begin},
+    BODY(PETITION) = {VISITOR, GATE_CATALOG, check_petition, plea_begin},
+    BODY(LIST_NODES) = {VISITOR, GATE_ROSTER, NULL, inspect_nodes},
+    BODY(DRAIN) = {VISITOR, GATE_ROSTER, check_drain, drain_begin},
+    BODY(REBUILD) = {VISITOR, GATE_ROSTER, NULL, rebuild_begin},
 };
 
 static void try_serving(struct core *core, struct session *session)
@@ -204,13 +271,12 @@ static bool check_request(const struct session *session, const Pb__Request *requ
     if (!request)
         return fail(error, ERROR_INVALID, "a frame is not a request of the epochd protocol");
     size_t kind = request->body_case;
-    if (kind == PB__REQUEST__BODY_HEARTBEAT && session->state != SESSION_GREETING)
-        return true;
     if (kind == PB__REQUEST__BODY__NOT_SET)
         return fail(error, ERROR_INVALID, "this epochd does not know that request; upgrade it");
 
     const struct handler *handler = kind < COUNT_OF(handlers) ? &handlers[kind] : NULL;
-    if (!handler || !handler->serve || handler->state != session->state || session->request)
+    if (!handler || !(handler->states & STATE(session->state)) ||
+        (handler->serve && session->request))
         return fail(
             error, ERROR_INVALID, "the request %s is out of order",
             protobuf_c_message_descriptor_get_field(&pb__request__descriptor, request->body_case)
@@ -239,7 +305,9 @@ void node_read_frame(struct core *core, uint32_t connection, const uint8_t *data
         return;
     }
     session_hear(core, session);
-    if (request->body_case == PB__REQUEST__BODY_HEARTBEAT) {
+    if (!handlers[request->body_case].serve) {
+        if (request->body_case != PB__REQUEST__BODY_HEARTBEAT && session->state == SESSION_WORKING)
+            crew_pass_on(core, session, request);
         message_free(request);
         return;
     }

@@ -99,6 +99,16 @@ bool session_is_administrator(const struct core *core, const struct session *ses
            session->uid == core->settings.uid;
 }
 
+bool session_check_is_served(const struct core *core, const struct session *session,
+                             struct error *error)
+{
+    return session->job.uid == core->settings.uid || core->settings.serves_all_users ||
+           fail(error, ERROR_DENIED,
+                "this epochd runs as uid %" PRIu32 " without the capabilities to serve uid "
+                "%" PRIu32 "; start one of your own, or use the system service",
+                core->settings.uid, session->job.uid);
+}
+
 static void send_with_fd(struct core *core, struct session *session, const Pb__Reply *message,
                          int fd)
 {
@@ -177,7 +187,7 @@ static void work_removed(struct core *core, struct task *task)
 static void depart(struct core *core, struct session *session)
 {
     report_presence(core, session, session->presence);
-    holds_release_all(core, session);
+    holds_release_all(core, session, NULL);
     slots_release_idle(core, session);
     struct task *task =
         emit_task(core, TASK_REMOVE_WORK, &session->job, work_removed, session_ref(session));
@@ -213,6 +223,8 @@ static void close_session(struct core *core, struct session *session)
             report_presence(core, session, PB__PRESENCE__STATE__SILENT);
         else
             depart(core, session);
+    } else {
+        holds_release_all(core, session, NULL);
     }
     session_unref(core, session);
 }

@@ -8,7 +8,7 @@
 
 enum session_state {
     SESSION_GREETING,
-    SESSION_VISITOR, /* an operator, or a worker that has yet to ask to join */
+    SESSION_VISITOR, /* an operator, a reader, or a worker that has yet to ask to join */
     SESSION_SEEKING, /* looks for the attempt of its launch */
     SESSION_ADMITTED,
     SESSION_WORKING,
@@ -43,6 +43,8 @@ struct session {
     int64_t heard_ms, asked_ms;
     bool moved; /* disk work for the request has progressed */
     struct job job;
+    struct hold *holds[LIMIT_HOLDS_PER_WORKER];
+    size_t hold_count;
 
     /* The rest is for workers. */
     struct layout_name token; /* starts the names of its directories */
@@ -59,8 +61,6 @@ struct session {
     uint64_t last_ticket, next_save, next_lone_save;
     unsigned unsettled;
     struct slot slots[LIMIT_SLOTS_PER_WORKER];
-    struct hold *holds[LIMIT_HOLDS_PER_WORKER];
-    size_t hold_count;
 };
 
 /* Only sessions that are still connected are found. */
@@ -73,6 +73,9 @@ void session_move(struct core *core, struct session *session, enum session_state
 bool session_is_serving(const struct session *session, Pb__Request__BodyCase kind);
 
 bool session_is_administrator(const struct core *core, const struct session *session);
+/* Whether this daemon can store files for the owner of session->job. */
+bool session_check_is_served(const struct core *core, const struct session *session,
+                             struct error *error);
 
 /* An initializer: `REPLY(JOINED, joined, &joined)`. */
 #define REPLY(KIND, field, body)                                                                   \

@@ -20,6 +20,7 @@ struct shelf {
     bool repairing, archiving;
     uint64_t unrepairable; /* the last id that a repair failed on; newer ones wait for older ones */
     uint64_t archived_sequence;
+    size_t archive_turn;
 };
 
 typedef void shelf_ready(struct core *core, void *owner, const struct error *patrol_error);

@@ -18,17 +18,13 @@
 static void review_own_copy(struct core *core, const struct shelf *shelf,
                             const Pb__CommitRecord *commit)
 {
-    const struct survey *survey = &shelf->survey;
-    struct found_checkpoint key = {.ref = checkpoint_ref_of(commit->checkpoint)};
-    const struct found_checkpoint *found =
-        survey->count
-            ? bsearch(&key, survey->found, survey->count, sizeof key, checkpoint_ref_compare)
-            : NULL;
+    struct checkpoint_ref ref = checkpoint_ref_of(commit->checkpoint);
+    const struct found_checkpoint *found = survey_find(&shelf->survey, ref);
     const Pb__Holding *own = commit_holding(commit, core->settings.node);
     if (!own && found && roster_duty(core, core->settings.node) == PB__DUTY__DRAINING)
-        hold_remove(core, &shelf->job, key.ref);
+        hold_remove(core, &shelf->job, ref);
 
-    const struct numbers *present = found ? &found->parts : &key.parts;
+    const struct numbers *present = found ? &found->parts : &(struct numbers){0};
     SCOPED(numbers_clear) struct numbers missing = {0};
     for (size_t i = 0; own && i < own->n_parts; i++)
         if (!numbers_sorted_contain(present->items, present->count, own->parts[i]))
@@ -49,8 +45,10 @@ static bool describe_closing(struct core *core, void *job, struct change *change
     return has_ended(core, job, change->ledger->record);
 }
 
-static void closed(struct core *core, void *job, const struct ledger *ledger)
+static void closed(struct core *core, void *job, const struct ledger *ledger,
+                   const struct error *error)
 {
+    (void)error;
     if (ledger) {
         SCOPED(nodes_clear) struct nodes concerned = {0};
         nodes_add(&concerned, core->settings.node);

@@ -1,0 +1,128 @@
+#include "client/cli/entry.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/field.h"
+#include "client/cli/report.h"
+#include "client/cli/tree.h"
+#include "client/lib/files.h"
+#include "proto/text.h"
+
+json_t *entry_new(const char *directory, const char *name, const char *layout)
+{
+    char path[PATH_MAX];
+    json_t *entry =
+        json_pack("{s:o, s:s, s:n, s:n, s:n, s:[], s:{}}", "name", json_string_nocheck(name),
+                  "layout", layout, "epoch", "step", "problem", "files", "sizes");
+    json_object_set_new(entry, "path",
+                        json_string_nocheck(files_join(path, directory, name) ? path : directory));
+    return entry;
+}
+
+void entry_set_number(json_t *entry, const char *name, uint64_t number)
+{
+    const char *rest = text_after("ckpt-", name);
+    bool counts_epochs = rest && isdigit((unsigned char)*rest);
+    json_object_set_new(entry, "epoch", json_integer(counts_epochs ? (json_int_t)number - 1 : 0));
+    json_object_set_new(entry, "step",
+                        counts_epochs ? json_null() : json_integer((json_int_t)number));
+}
+
+void entry_add_file(json_t *entry, const char *path, const char *name)
+{
+    json_t *sizes = json_object_get(entry, "sizes");
+    size_t known = json_object_size(sizes);
+    struct error error;
+    json_array_append_new(json_object_get(entry, "files"), json_string_nocheck(path));
+    if (!tree_measure(path, name, sizes, &error))
+        entry_set_problem(entry, "%s", error.text);
+    else if (tree_is_directory(path) ? json_object_size(sizes) == known
+                                     : number_of(sizes, name) == 0)
+        entry_set_problem(entry, "%s is empty", files_name(path));
+}
+
+void entry_set_problem(json_t *entry, const char *format, ...)
+{
+    char text[LIMIT_TEXT_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (entry_is_whole(entry))
+        json_object_set_new(entry, "problem", report_name(text));
+}
+
+bool entry_is_whole(const json_t *entry)
+{
+    return json_is_null(json_object_get(entry, "problem"));
+}
+
+/* The end of an epoch comes after all its steps. */
+static json_int_t step_of(const json_t *entry)
+{
+    return json_is_integer(json_object_get(entry, "step")) ? number_of(entry, "step") : INT64_MAX;
+}
+
+int entry_compare(const void *left, const void *right)
+{
+    const json_t *a = *(json_t *const *)left;
+    const json_t *b = *(json_t *const *)right;
+    if (number_of(a, "epoch") != number_of(b, "epoch"))
+        return number_of(a, "epoch") < number_of(b, "epoch") ? -1 : 1;
+    if (step_of(a) != step_of(b))
+        return step_of(a) < step_of(b) ? -1 : 1;
+    return strcmp(text_of(a, "name"), text_of(b, "name"));
+}
+
+static bool parse_shard(const char *name, const char *before, const char *after, uint64_t *index,
+                        uint64_t *count)
+{
+    const char *at = text_after(before, name);
+    at = at ? text_read_number(at, index) : NULL;
+    at = at ? text_after("-of-", at) : NULL;
+    at = at ? text_read_number(at, count) : NULL;
+    return at && strcmp(at, after) == 0;
+}
+
+/* They may be numbered from 0 or from 1. */
+void entry_check_shards(json_t *entry, const char *before, const char *after)
+{
+    json_auto_t *indices = json_object();
+    uint64_t expected = 0;
+    const char *name;
+    json_t *size;
+    json_object_foreach (json_object_get(entry, "sizes"), name, size) {
+        uint64_t index;
+        uint64_t count;
+        if (!parse_shard(name, before, after, &index, &count))
+            continue;
+        if ((expected && count != expected) || index > count)
+            entry_set_problem(entry, "its shards disagree on how many there are");
+        if (json_integer_value(size) == 0)
+            entry_set_problem(entry, "shard %" PRIu64 " is empty", index);
+        expected = count;
+        /* The first of one numbering and the last of the other take the same place. */
+        char key[32];
+        text_format(key, sizeof key, "%" PRIu64, index == count ? 0 : index);
+        json_object_set(indices, key, json_true());
+    }
+    if (expected == 0)
+        entry_set_problem(entry, "it has no shards");
+    else if (json_object_size(indices) != expected)
+        entry_set_problem(entry, "it has %zu of its %" PRIu64 " shards", json_object_size(indices),
+                          expected);
+}
+
+json_t *entry_report(const json_t *entry)
+{
+    return json_pack(
+        "{s:o, s:o, s:O, s:O, s:O, s:I, s:b, s:O}", "name", report_name(text_of(entry, "name")),
+        "path", report_name(text_of(entry, "path")), "layout", json_object_get(entry, "layout"),
+        "epoch", json_object_get(entry, "epoch"), "step", json_object_get(entry, "step"), "bytes",
+        (json_int_t)tree_total(json_object_get(entry, "sizes")), "ok", entry_is_whole(entry),
+        "problem", json_object_get(entry, "problem"));
+}

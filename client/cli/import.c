@@ -1,0 +1,263 @@
+/* An import is a launch like any other, which saves once. It has a rank for each shard. */
+#include <math.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "client/cli/entry.h"
+#include "client/cli/field.h"
+#include "client/cli/receipt.h"
+#include "client/cli/report.h"
+#include "client/cli/source.h"
+#include "client/cli/tensorflow.h"
+#include "client/cli/tfstate.h"
+#include "client/cli/tree.h"
+#include "client/lib/files.h"
+#include "client/lib/series.h"
+#include "proto/scope.h"
+#include "proto/text.h"
+
+struct rank {
+    const char *name;
+    epochd_join_options options;
+    pthread_t thread;
+    epochd_job *job;
+    epochd_backup *backup;
+    struct error error;
+};
+
+struct importing {
+    const struct invocation *invocation;
+    const json_t *entry, *receipt;
+    char shards[PATH_MAX]; /* their directory, or empty */
+    struct rank *ranks;
+    int64_t world_size;
+    atomic_bool called_off;
+    struct copying copying;
+};
+
+static bool check(epochd_status status, struct error *error)
+{
+    if (status)
+        *error = *api_error();
+    return status == EPOCHD_OK;
+}
+
+static int is_called_off(void *importing)
+{
+    return ((struct importing *)importing)->called_off;
+}
+
+static void *join_rank(void *argument)
+{
+    struct rank *rank = argument;
+    if (!check(job_join(rank->name, &rank->options, true, &rank->job), &rank->error))
+        ((struct importing *)rank->options.context)->called_off = true;
+    return NULL;
+}
+
+static bool join_all(struct importing *importing, struct error *error)
+{
+    const struct invocation *invocation = importing->invocation;
+    char launch_id[64];
+    text_format(launch_id, sizeof launch_id, "import-%d-%jd", getpid(),
+                (intmax_t)clock_steady_ns());
+    epochd_join_options options = EPOCHD_JOIN_OPTIONS_INIT;
+    options.world_size = importing->world_size;
+    options.fingerprint = text_of(importing->receipt, "fingerprint");
+    options.launch_id = launch_id;
+    options.address = invocation->connection.address;
+    options.timeout = (double)invocation->connection.timeout_ms / 1000;
+    options.interrupted = is_called_off;
+    options.context = importing;
+
+    int errnum = 0;
+    for (options.rank = 0; options.rank < importing->world_size && !errnum;
+         options.rank += !errnum) {
+        struct rank *rank = &importing->ranks[options.rank];
+        *rank = (struct rank){.name = invocation->selection.job, .options = options};
+        errnum = pthread_create(&rank->thread, NULL, join_rank, rank);
+    }
+    if (errnum) {
+        importing->called_off = true;
+        error_set_system(error, errnum, "cannot start a thread for each shard");
+    }
+    for (int64_t i = 0; i < options.rank; i++) {
+        const struct rank *rank = &importing->ranks[i];
+        pthread_join(rank->thread, NULL);
+        if (rank->error.code && rank->error.code != ERROR_INTERRUPTED)
+            *error = rank->error;
+    }
+    return !importing->called_off;
+}
+
+static bool begin_all(struct importing *importing, struct error *error)
+{
+    epochd_metric metrics[LIMIT_METRICS + 1];
+    epochd_save_options options = EPOCHD_SAVE_OPTIONS_INIT;
+    const json_t *step = json_object_get(importing->entry, "step");
+    options.step = json_is_integer(step) ? json_integer_value(step) : EPOCHD_UNSET;
+    options.series = commands_series(importing->invocation);
+    options.metrics = metrics;
+    const char *name;
+    json_t *value;
+    json_object_foreach (json_object_get(importing->receipt, "metrics"), name, value)
+        if (options.metric_count < COUNT_OF(metrics))
+            metrics[options.metric_count++] =
+                (epochd_metric){name, json_is_number(value) ? json_number_value(value) : NAN};
+
+    int64_t epoch = number_of(importing->entry, "epoch");
+    for (struct rank *rank = importing->ranks; rank < importing->ranks + importing->world_size;
+         rank++)
+        if (!check(epochd_backup_begin(rank->job, epoch == INITIAL_EPOCH ? EPOCHD_INITIAL : epoch,
+                                       &options, &rank->backup),
+                   error))
+            return false;
+    return true;
+}
+
+static bool copy_into(struct importing *importing, const char *from, const char *directory,
+                      struct error *error)
+{
+    char to[PATH_MAX];
+    return (files_join(to, directory, files_name(from)) ||
+            fail_errno(error, "cannot copy %s", from)) &&
+           tree_copy(&importing->copying, from, to, files_name(from), error);
+}
+
+static bool copy_shard(struct importing *importing, const char *name, struct error *error)
+{
+    uint64_t rank;
+    char from[PATH_MAX];
+    char label[PATH_MAX];
+    const char *to;
+    if (!text_to_number(name, (uint64_t)importing->world_size - 1, &rank) ||
+        !files_join(from, importing->shards, name) || !files_join(label, RECEIPT_SHARDS, name))
+        return fail(error, ERROR_INVALID, "\"%s\" in %s is not the shard of a rank", name,
+                    importing->shards);
+    return check(epochd_backup_shard(importing->ranks[rank].backup, &to), error) &&
+           tree_copy(&importing->copying, from, to, label, error);
+}
+
+static bool copy_export(struct importing *importing, const char *to, struct error *error)
+{
+    const char *directory = text_of(importing->entry, "path");
+    json_auto_t *names = tree_list(directory, error);
+    json_auto_t *shards = importing->shards[0] ? tree_list(importing->shards, error) : json_array();
+    if (!names || !shards)
+        return false;
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = text_at(names, i);
+        char from[PATH_MAX];
+        if (strcmp(name, RECEIPT_NAME) != 0 && strcmp(name, RECEIPT_SHARDS) != 0 &&
+            !(files_join(from, directory, name) && copy_into(importing, from, to, error)))
+            return false;
+    }
+    for (size_t i = 0; i < json_array_size(shards); i++)
+        if (!copy_shard(importing, text_at(shards, i), error))
+            return false;
+    return receipt_check_copy(importing->receipt, importing->copying.copied, error);
+}
+
+/* So that tf.train.latest_checkpoint() finds it in the restored directory. */
+static bool add_state_file(const json_t *entry, const char *directory, struct error *error)
+{
+    json_auto_t *state = tfstate_new();
+    json_auto_t *prefix = tensorflow_prefix(entry, text_of(entry, "stem"));
+    tfstate_add(state, json_string_value(prefix));
+    char path[PATH_MAX];
+    files_join(path, directory, TFSTATE_DEFAULT_NAME);
+    return tfstate_write(state, path, error);
+}
+
+static bool copy_all(struct importing *importing, struct error *error)
+{
+    const json_t *entry = importing->entry;
+    const json_t *files = json_object_get(entry, "files");
+    const char *to = epochd_backup_path(importing->ranks[0].backup);
+    importing->copying.total_bytes = tree_total(json_object_get(entry, "sizes"));
+    if (importing->receipt)
+        return copy_export(importing, to, error);
+    if (json_array_size(files) == 1 && tree_is_directory(text_at(files, 0)))
+        return tree_copy(&importing->copying, text_at(files, 0), to, "", error);
+    for (size_t i = 0; i < json_array_size(files); i++)
+        if (!copy_into(importing, text_at(files, i), to, error))
+            return false;
+    return !*text_of(entry, "stem") || add_state_file(entry, to, error);
+}
+
+static bool commit_all(struct importing *importing, struct error *error)
+{
+    for (int64_t i = 0; i < importing->world_size; i++)
+        if (!check(epochd_backup_end(importing->ranks[i].backup), error))
+            return false;
+    return check(epochd_wait(importing->ranks[0].job), error);
+}
+
+static json_t *report_import(const struct importing *importing)
+{
+    epochd_job *chief = importing->ranks[0].job;
+    for (const char *warning; (warning = epochd_next_warning(chief));)
+        fprintf(stderr, "epochctl: %s\n", warning);
+    const json_t *entry = importing->entry;
+    const char *series = commands_series(importing->invocation);
+    return json_pack(
+        "{s:s, s:I, s:s, s:O, s:O, s:o, s:I}", "job", importing->invocation->selection.job, "id",
+        (json_int_t)series_find(chief, series)->newest_id, "series", series, "epoch",
+        json_object_get(entry, "epoch"), "step", json_object_get(entry, "step"), "path",
+        report_name(text_of(entry, "path")), "bytes", (json_int_t)importing->copying.done_bytes);
+}
+
+static bool count_ranks(struct importing *importing, struct error *error)
+{
+    importing->world_size = 1;
+    if (!importing->receipt ||
+        !files_join(importing->shards, text_of(importing->entry, "path"), RECEIPT_SHARDS) ||
+        !tree_is_directory(importing->shards)) {
+        importing->shards[0] = '\0';
+        return true;
+    }
+    importing->world_size = number_of(importing->receipt, "world_size");
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    return rules_check_rank(0, importing->world_size, error) &&
+           rules_check_count((uint64_t)importing->world_size, LIMIT_IMPORTED_SHARDS,
+                             "shards in an import", error);
+}
+
+static bool confirm_if_saved(struct invocation *invocation, struct error *error)
+{
+    struct error no_such_job;
+    invocation->selection.has_series = true;
+    json_auto_t *saved = commands_ask(invocation, pb_Request_list_checkpoints_tag, &no_such_job);
+    return json_array_size(saved) == 0 ||
+           commands_confirm(invocation, error,
+                            "The series \"%s\" has checkpoints. Make this its newest?",
+                            invocation->selection.series);
+}
+
+json_t *command_import(struct invocation *invocation, struct error *error)
+{
+    if (!invocation->selection.has_series)
+        SET_TEXT(invocation->selection.series, BACKUP_SERIES);
+    if (invocation->connection.key_file)
+        setenv("EPOCHD_KEY_FILE", invocation->connection.key_file, true);
+    json_auto_t *entry = source_find(invocation, error);
+    struct importing importing = {
+        .invocation = invocation, .entry = entry, .receipt = json_object_get(entry, "receipt")};
+    if (!entry || !count_ranks(&importing, error) || !confirm_if_saved(invocation, error))
+        return NULL;
+    scoped_memory struct rank *ranks = importing.ranks =
+        calloc((size_t)importing.world_size, sizeof *ranks);
+    if (!ranks)
+        return NULL;
+    bool committed = join_all(&importing, error) && begin_all(&importing, error) &&
+                     copy_all(&importing, error) && commit_all(&importing, error);
+    copying_end(&importing.copying);
+    json_t *report = committed ? report_import(&importing) : NULL;
+    for (int64_t i = 0; i < importing.world_size; i++)
+        epochd_close(ranks[i].job);
+    return report;
+}

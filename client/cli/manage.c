@@ -1,0 +1,169 @@
+/* The commands that wait for a job's checkpoints, ask for one, or change which it has. */
+#include <string.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/field.h"
+#include "client/cli/report.h"
+#include "client/lib/reader.h"
+#include "proto/text.h"
+
+enum {
+    DEFAULT_SAVE_WAIT_MS = 600 * 1000
+};
+
+static json_t *blame_the_job(struct invocation *invocation, const struct error *error)
+{
+    if (error->code == ERROR_TIMEOUT && !invocation->channel->broken.code)
+        invocation->failure = EXIT_TIMEOUT;
+    return NULL;
+}
+
+json_t *command_wait(struct invocation *invocation, struct error *error)
+{
+    const pb_Selection *selection = &invocation->selection;
+    pb_Read request = {.selection = *selection,
+                       .choice = {.which_which = selection->has_id ? pb_Choice_after_tag : 0,
+                                  .after = selection->id},
+                       .wait_ms = invocation->wait_ms ? invocation->wait_ms
+                                                      : LIMIT_TIMEOUT_SECONDS * INT64_C(1000),
+                       .peek = true};
+    SET_TEXT(request.choice.series, commands_series(invocation));
+    json_auto_t *rows = invocation->rows = json_array();
+    bool answered = reader_ask(invocation->channel, &request, error);
+    invocation->rows = NULL;
+    if (!answered)
+        return blame_the_job(invocation, error);
+    json_t *row = json_array_get(rows, json_array_size(rows) - 1);
+    json_object_set_new(row, "follows_gap", json_boolean(invocation->channel->reply.restored.gap));
+    if (!row) {
+        invocation->failure = EXIT_JOB_ENDED;
+        error_set(error, ERROR_INVALID, "the job has finished");
+    }
+    return json_incref(row);
+}
+
+static json_t *petition(struct invocation *invocation, bool stop, struct error *error)
+{
+    struct channel *channel = invocation->channel;
+    channel_request(channel, pb_Request_petition_tag)->petition =
+        (pb_Petition){.selection = invocation->selection,
+                      .stop = stop,
+                      .wait_ms = invocation->wait_ms ? invocation->wait_ms : DEFAULT_SAVE_WAIT_MS};
+    if (!channel_call(channel, pb_Reply_granted_tag, error))
+        return blame_the_job(invocation, error);
+    const pb_Granted *granted = &channel->reply.granted;
+    json_t *report =
+        report_save(invocation->selection.job, granted->has_commit ? &granted->commit : NULL);
+    json_object_set_new(report, "stopped", json_boolean(stop || !granted->has_commit));
+    return report;
+}
+
+json_t *command_backup(struct invocation *invocation, struct error *error)
+{
+    return petition(invocation, false, error);
+}
+
+json_t *command_stop(struct invocation *invocation, struct error *error)
+{
+    return petition(invocation, true, error);
+}
+
+static bool change(struct invocation *invocation, pb_size_t tag, struct error *error)
+{
+    json_auto_t *no_rows = commands_ask(invocation, tag, error);
+    return no_rows != NULL;
+}
+
+static json_t *list_selected(struct invocation *invocation, struct error *error)
+{
+    invocation->selection.has_set_aside = invocation->selection.set_aside = true;
+    return commands_ask(invocation, pb_Request_list_checkpoints_tag, error);
+}
+
+static json_t *describe_selected(struct invocation *invocation, struct error *error)
+{
+    json_auto_t *rows = list_selected(invocation, error);
+    return json_incref(json_array_get(rows, 0));
+}
+
+static json_t *set_pinned(struct invocation *invocation, bool pinned, struct error *error)
+{
+    json_auto_t *checkpoint = describe_selected(invocation, error);
+    if (!checkpoint ||
+        !change(invocation, pinned ? pb_Request_pin_tag : pb_Request_unpin_tag, error))
+        return NULL;
+    json_object_set_new(checkpoint, "pinned", json_boolean(pinned));
+    return json_incref(checkpoint);
+}
+
+json_t *command_pin(struct invocation *invocation, struct error *error)
+{
+    return set_pinned(invocation, true, error);
+}
+
+json_t *command_unpin(struct invocation *invocation, struct error *error)
+{
+    return set_pinned(invocation, false, error);
+}
+
+static size_t count_newer(const json_t *rows, const json_t *than)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        const json_t *row = json_array_get(rows, i);
+        count += number_of(row, "id") > number_of(than, "id") &&
+                 strcmp(text_of(row, "series"), text_of(than, "series")) == 0 &&
+                 strcmp(text_of(row, "state"), "rejected") != 0;
+    }
+    return count;
+}
+
+json_t *command_rollback(struct invocation *invocation, struct error *error)
+{
+    json_auto_t *target = describe_selected(invocation, error);
+    invocation->selection.has_id = false;
+    json_auto_t *all = target ? list_selected(invocation, error) : NULL;
+    invocation->selection.has_id = true;
+    size_t newer = count_newer(all, target);
+    if (!all ||
+        (newer && !commands_confirm(invocation, error,
+                                    "Set aside the %zu newer checkpoint%s of the series \"%s\"?",
+                                    newer, newer == 1 ? "" : "s", text_of(target, "series"))) ||
+        !change(invocation, pb_Request_roll_back_tag, error))
+        return NULL;
+    json_t *report = describe_selected(invocation, error);
+    json_object_set_new(report, "set_aside", json_integer((json_int_t)newer));
+    return report;
+}
+
+static json_t *delete_selected(struct invocation *invocation, pb_size_t tag, struct error *error)
+{
+    json_auto_t *listed = list_selected(invocation, error);
+    size_t count = 0;
+    bool has_backups = false;
+    for (size_t i = 0; i < json_array_size(listed); i++) {
+        const json_t *row = json_array_get(listed, i);
+        count += !json_is_true(json_object_get(row, "pinned"));
+        has_backups |= strcmp(text_of(row, "series"), BACKUP_SERIES) == 0;
+    }
+    bool starts_over = has_backups && !invocation->selection.has_id;
+    if (!listed ||
+        (count && !commands_confirm(invocation, error, "Delete %zu checkpoint%s of \"%s\"%s?",
+                                    count, count == 1 ? "" : "s", invocation->subject,
+                                    starts_over ? ", so that it starts over" : "")) ||
+        !change(invocation, tag, error))
+        return NULL;
+    return json_pack("{s:s, s:I}", "job", invocation->selection.job, "deleted", (json_int_t)count);
+}
+
+json_t *command_delete_backup(struct invocation *invocation, struct error *error)
+{
+    invocation->selection.has_series = true;
+    SET_TEXT(invocation->selection.series, BACKUP_SERIES);
+    return delete_selected(invocation, pb_Request_purge_tag, error);
+}
+
+json_t *command_rm(struct invocation *invocation, struct error *error)
+{
+    return delete_selected(invocation, pb_Request_remove_tag, error);
+}

@@ -1,0 +1,15 @@
+/* The files of TensorFlow's checkpoints, which share a prefix. */
+#pragma once
+
+#include <jansson.h>
+
+#include "proto/error.h"
+
+/* Whether that may follow the prefix in the name of one. */
+bool tensorflow_is_suffix(const char *suffix);
+/* Gives an entry of entry.h. `names` are those in the directory. */
+json_t *tensorflow_entry(const char *directory, const json_t *names, const char *prefix);
+/* The entries that a state file names, oldest first. */
+json_t *tensorflow_entries(const char *directory, const char *state_file, struct error *error);
+/* What a state file must say for the entry, once its stem has been changed to that. */
+json_t *tensorflow_prefix(const json_t *entry, const char *stem);

@@ -1,0 +1,19 @@
+/*
+ * TensorFlow's state file, a CheckpointState in protobuf's text format. It is held as an object
+ * with an array for each field: of strings, or of numbers as they were written.
+ */
+#pragma once
+
+#include <jansson.h>
+
+#include "proto/error.h"
+
+#define TFSTATE_DEFAULT_NAME "checkpoint"
+
+json_t *tfstate_read(const char *path, struct error *error);
+json_t *tfstate_new(void);
+/* The prefixes that it names, each once, with the newest last. */
+json_t *tfstate_prefixes(const json_t *state);
+/* As the newest. */
+void tfstate_add(json_t *state, const char *prefix);
+bool tfstate_write(const json_t *state, const char *path, struct error *error);

@@ -1,0 +1,26 @@
+/* Listing and copying the user's files. Links are followed, and names need not be text. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "proto/error.h"
+
+/* The names in a directory, sorted. */
+json_t *tree_list(const char *directory, struct error *error);
+bool tree_is_directory(const char *path);
+/* Adds the size of each file to `sizes`, by `name` and then its path within `path`. */
+bool tree_measure(const char *path, const char *name, json_t *sizes, struct error *error);
+uint64_t tree_total(const json_t *sizes);
+
+/* Shows its progress on a terminal. */
+struct copying {
+    uint64_t done_bytes, total_bytes;
+    int64_t shown_ms;
+    json_t *copied; /* of each file its size and checksum, by its name as in tree_measure() */
+};
+
+/* A directory's contents are added to `to`, which is made if need be. No file is replaced. */
+bool tree_copy(struct copying *copying, const char *from, const char *to, const char *name,
+               struct error *error);
+void copying_end(struct copying *copying);

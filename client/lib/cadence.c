@@ -1,0 +1,58 @@
+#include "client/lib/cadence.h"
+
+#include "proto/clock.h"
+
+#define NOWHERE ((epochd_position){EPOCHD_UNSET, EPOCHD_UNSET})
+
+void cadence_init(struct cadence *cadence)
+{
+    *cadence =
+        (struct cadence){.asked = NOWHERE, .saved = NOWHERE, .rested_since_ns = clock_steady_ns()};
+}
+
+void cadence_forget_place(struct cadence *cadence)
+{
+    cadence->asked = NOWHERE;
+    cadence->steps = 0;
+}
+
+void cadence_note_save(struct cadence *cadence, epochd_position position, int64_t began_ns)
+{
+    cadence->saved = position;
+    cadence->rested_since_ns = clock_steady_ns();
+    cadence->stall_ns = cadence->rested_since_ns - began_ns;
+}
+
+/* Steps may start again with each epoch or run on, and a program need not ask at every one. */
+static bool passes_multiple(struct cadence *cadence, int64_t step, uint64_t interval)
+{
+    uint64_t before = cadence->steps ? cadence->steps : (uint64_t)step;
+    if (cadence->steps && step <= cadence->last_step)
+        cadence->steps += (uint64_t)step + 1;
+    else
+        cadence->steps = before + (cadence->steps ? (uint64_t)(step - cadence->last_step) : 1);
+    cadence->last_step = step;
+    return interval && cadence->steps / interval > before / interval;
+}
+
+bool cadence_advance(struct cadence *cadence, const pb_Policy *policy, epochd_position position)
+{
+    cadence->asked = position;
+    if (position.step != EPOCHD_UNSET)
+        return passes_multiple(cadence, position.step, (uint64_t)policy->every_steps);
+    if (policy->every_epochs > 0)
+        return (position.epoch + 1) % policy->every_epochs == 0;
+    return !policy->every_steps && !policy->every_ms && policy->overhead == 0;
+}
+
+bool cadence_is_time(const struct cadence *cadence, const pb_Policy *policy, bool disk_is_idle)
+{
+    if (!policy->every_ms && policy->overhead == 0)
+        return false;
+    int64_t rested_ns = clock_steady_ns() - cadence->rested_since_ns;
+    if (policy->every_ms && rested_ns / 1000000 >= policy->every_ms)
+        return true;
+    /* The first save is due at once, since its stall sets the pace. */
+    return policy->overhead > 0 && disk_is_idle &&
+           (double)(rested_ns + cadence->stall_ns) * policy->overhead >= (double)cadence->stall_ns;
+}

@@ -1,0 +1,72 @@
+/* A worker's side of the collective restore. */
+#include "client/lib/checkpoint.h"
+#include "client/lib/reconnect.h"
+#include "client/lib/series.h"
+#include "proto/rules.h"
+#include "proto/text.h"
+
+static bool name_shards(pb_Restore *request, const epochd_restore_options *options,
+                        struct error *error)
+{
+    if (!rules_check_count(options->shard_count, LIMIT_NAMED_SHARDS, "named shards", error))
+        return false;
+    request->names_shards = options->shards != NULL;
+    for (size_t i = 0; options->shards && i < options->shard_count; i++) {
+        if (!checkpoint_check_shard_number(options->shards[i], error))
+            return false;
+        request->shards[request->shards_count++] = (uint32_t)options->shards[i];
+    }
+    return true;
+}
+
+static bool choose(pb_Choice *choice, const epochd_restore_options *options, struct error *error)
+{
+    const epochd_position *position = options->position;
+    if ((options->best != 0) + (options->id != 0) + (position != NULL) > 1)
+        return fail(error, ERROR_INVALID, "ask for the best, an id or an epoch, not for several");
+    if (options->best)
+        choice->which_which = pb_Choice_best_tag;
+    if (options->id) {
+        choice->which_which = pb_Choice_id_tag;
+        choice->id = options->id;
+    }
+    if (position)
+        choice->which_which = pb_Choice_position_tag;
+    return !position || position_read(position->epoch, position->step, &choice->position, error);
+}
+
+static bool restore(epochd_job *job, const epochd_restore_options *options,
+                    epochd_checkpoint **checkpoint, struct error *error)
+{
+    epochd_restore_options chosen = EPOCHD_RESTORE_OPTIONS_INIT;
+    struct series *series = api_read_options(&chosen, sizeof chosen, options, error)
+                                ? series_open(job, chosen.series, error)
+                                : NULL;
+    if (!series || !job_drain(job, 0, error))
+        return false;
+    reconnect_patiently(job);
+    pb_Restore *request = &channel_request(job->client.channel, pb_Request_restore_tag)->restore;
+    SET_TEXT(request->choice.series, series->name);
+    request->policy = series->policy;
+    if (!choose(&request->choice, &chosen, error) || !name_shards(request, &chosen, error))
+        job_note_failure(job, error);
+    if (!job_call_collectively(job, &request->has_failure, &request->failure, pb_Reply_restored_tag,
+                               error))
+        return false;
+
+    const pb_Restored *restored = &job->client.channel->reply.restored;
+    series_restart(job, series, restored->has_checkpoint ? &restored->checkpoint.position : NULL);
+    return !restored->has_checkpoint || checkpoint_make(&job->client, job, checkpoint, error);
+}
+
+epochd_status epochd_restore(epochd_job *job, const epochd_restore_options *options,
+                             epochd_checkpoint **checkpoint)
+{
+    struct error *error = api_error();
+    if (!api_require(checkpoint, error))
+        return api_status(false);
+    *checkpoint = NULL;
+    if (!job_enter(job, error))
+        return api_status(false);
+    return job_exit(job, restore(job, options, checkpoint, error));
+}

@@ -1,0 +1,62 @@
+"""What the framework adapters share: one join for a process, and patience with failed saves."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from ._errors import Error, Fenced, Lost
+from ._job import Job, join
+from ._link import warn
+from ._series import Saver
+
+MAX_FAILURES = 3
+
+_lock = threading.Lock()
+_shared: dict[str, tuple[Job, set[object]]] = {}
+
+
+def acquire(name: str, user: object, **options: Any) -> Job:  # noqa: ANN401
+    """Joins with these options, unless this process has already. Repeating it is harmless."""
+    with _lock:
+        if name not in _shared:
+            _shared[name] = (join(name, **options), set())
+        job, users = _shared[name]
+        users.add(user)
+        return job
+
+
+def release(name: str, user: object) -> None:
+    """The last user closes the job. Repeating it is harmless."""
+    with _lock:
+        job, users = _shared.get(name, (None, set()))
+        users.discard(user)
+        if not job or users:
+            return
+        del _shared[name]
+    job.close()
+
+
+class Patience:
+    """Turns a failed save into a warning, up to `limit` times with no commit between."""
+
+    def __init__(self, saver: Saver, limit: int = MAX_FAILURES) -> None:
+        self._saver = saver
+        self._limit = limit
+        self._failures = 0
+        self._saved_id = saver.saved_id
+
+    @contextlib.contextmanager
+    def saving(self) -> Iterator[None]:
+        try:
+            yield
+        except (Fenced, Lost):
+            raise
+        except Error as error:
+            # A call that returns has only handed over, so it takes a commit to end a run.
+            if (saved_id := self._saver.saved_id) != self._saved_id:
+                self._saved_id, self._failures = saved_id, 0
+            self._failures += 1
+            if self._failures > self._limit:
+                raise
+            warn(f"a save failed ({self._failures} of {self._limit} allowed in a row): {error}")
