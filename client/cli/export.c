@@ -224,6 +224,11 @@ static bool export_for_tensorflow(struct exporting *exporting, struct error *err
     json_auto_t *entry = find_tensorflow(exporting->held.path, error);
     if (!entry)
         return false;
+    if (!text_after(exporting->held.path, text_of(entry, "path")) ||
+        strstr(text_of(entry, "path"), "/../"))
+        return fail(error, ERROR_INVALID,
+                    "this checkpoint's state file names %s, which is not in it",
+                    text_of(entry, "path"));
     if (!entry_is_whole(entry))
         return fail(error, ERROR_INVALID, "%s was saved incomplete: %s", text_of(entry, "name"),
                     text_of(entry, "problem"));

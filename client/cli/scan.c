@@ -26,6 +26,11 @@ struct match {
     bool is_temporary;
 };
 
+static bool looks_temporary(const char *name)
+{
+    return strcasestr(name, "tmp") || strcasestr(name, "temp") || strcasestr(name, ".part");
+}
+
 static bool match_name(const char *name, struct match *match)
 {
     static const char *const layouts[][2] = {{"ckpt-", "ckpt-N"},
@@ -50,7 +55,7 @@ static bool match_name(const char *name, struct match *match)
         text_format(match->role, PATH_MAX, "%s%s", match->group, rest);
         text_format(match->group, PATH_MAX, "model-*-step-%" PRIu64, match->number);
     }
-    match->is_temporary = strcasestr(rest, "tmp") || strcasestr(rest, "temp");
+    match->is_temporary = looks_temporary(rest);
     return !*rest || *rest == '.' || match->is_temporary || tensorflow_is_suffix(rest);
 }
 
@@ -115,35 +120,37 @@ static json_t *sort_entries(json_t *groups)
 }
 
 /* Most layouts do not say what belongs in them, but a save that was cut short lacks something. */
-static void compare_with_earlier(json_t *newest, const json_t *previous, const json_t *earliest)
+static void compare_with_earlier(json_t *entry, const json_t *previous, const json_t *earliest)
 {
-    const json_t *own = json_object_get(newest, "sizes");
+    json_t *own = json_object_get(entry, "sizes");
     json_t *usual = json_object_get(previous, "sizes");
     const char *name;
     json_t *size;
-    json_object_foreach ((json_t *)own, name, size)
-        if (!json_object_get(usual, name))
+    json_object_foreach (own, name, size)
+        if (!json_object_get(usual, name) && !looks_temporary(name))
             return;
     json_object_foreach (usual, name, size)
         if (!json_object_get(own, name) &&
             json_object_get(json_object_get(earliest, "sizes"), name))
-            entry_set_problem(newest, "it lacks %s, which %s has", name, text_of(previous, "name"));
+            entry_set_problem(entry, "it lacks %s, which %s has", name, text_of(previous, "name"));
 }
 
+/* Older ones may have gained files since, so only the newest are compared. */
 static void check_entries(json_t *entries)
 {
-    size_t count = json_array_size(entries);
-    for (size_t i = 0; i < count; i++) {
+    bool has_newer = false;
+    for (size_t i = json_array_size(entries); i-- > 0;) {
         json_t *entry = json_array_get(entries, i);
         const char *layout = text_of(entry, "layout");
         if (json_array_size(json_object_get(entry, "files")) == 0)
             entry_set_problem(entry, "it has only temporary files");
         else if (strcmp(layout, LAYOUT_VERSION) == 0)
             entry_check_shards(entry, "variables-", ".ckpt");
-        else if (i > 0 && i + 1 == count && strcmp(layout, LAYOUT_EXPORT) != 0 &&
+        else if (i > 0 && !has_newer && strcmp(layout, LAYOUT_EXPORT) != 0 &&
                  strcmp(layout, LAYOUT_TENSORFLOW) != 0)
             compare_with_earlier(entry, json_array_get(entries, i - 1),
                                  json_array_get(entries, i > 1 ? i - 2 : 0));
+        has_newer |= entry_is_whole(entry);
     }
 }
 

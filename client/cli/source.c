@@ -63,18 +63,16 @@ static json_t *take_as_named(const char *directory, const char *name, const char
         if (!entries)
             return NULL;
     }
-    if (access(path, F_OK) == 0) {
-        json_t *entry = entry_new(directory, name, "plain");
-        entry_add_file(entry, path, "");
-        return entry;
+    json_auto_t *of_tensorflow = tensorflow_entry_of(directory, name);
+    if (of_tensorflow)
+        return json_incref(of_tensorflow);
+    if (access(path, F_OK) < 0) {
+        error_set_system(error, errno, "cannot read %s", path);
+        return NULL;
     }
-    int errnum = errno;
-    json_auto_t *names = tree_list(directory, error);
-    json_auto_t *entry = tensorflow_entry(directory, names, name);
-    if (json_array_size(json_object_get(entry, "files")))
-        return json_incref(entry);
-    error_set_system(error, errnum, "cannot read %s", path);
-    return NULL;
+    json_t *entry = entry_new(directory, name, "plain");
+    entry_add_file(entry, path, "");
+    return entry;
 }
 
 static json_t *find(const struct invocation *invocation, struct error *error)

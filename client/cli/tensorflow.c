@@ -97,6 +97,24 @@ json_t *tensorflow_entry(const char *directory, const json_t *names, const char 
     return entry;
 }
 
+json_t *tensorflow_entry_of(const char *directory, const char *name)
+{
+    char stem[PATH_MAX];
+    text_copy(stem, sizeof stem, name);
+    for (char *at = stem; *at; at++)
+        if (tensorflow_is_suffix(at)) {
+            *at = '\0';
+            break;
+        }
+    struct error ignored;
+    json_auto_t *names = tree_list(directory, &ignored);
+    json_auto_t *entry = tensorflow_entry(directory, names, stem);
+    /* A lone file is one only if it is a table. */
+    const json_t *sizes = json_object_get(entry, "sizes");
+    bool is_alone = json_object_size(sizes) == (json_object_get(sizes, "") != NULL);
+    return entry_is_whole(entry) || !is_alone ? json_incref(entry) : NULL;
+}
+
 json_t *tensorflow_prefix(const json_t *entry, const char *stem)
 {
     char prefix[PATH_MAX];
@@ -113,20 +131,26 @@ static json_t *look_in(const char *directory, const char *prefix, json_t *listin
     return tensorflow_entry(directory, json_object_get(listings, directory), prefix);
 }
 
-/* The directory may have been moved since an absolute prefix was written, even from Windows. */
+static bool has_files(const json_t *entry)
+{
+    return json_array_size(json_object_get(entry, "files")) > 0;
+}
+
+/* Since an absolute prefix was written, the directory may have been copied, even from Windows. */
 static json_t *find(const char *home, const char *prefix, json_t *listings)
 {
     const char *name = files_name(prefix);
+    const char *backslash = strrchr(name, '\\');
+    json_auto_t *at_home = look_in(home, backslash ? backslash + 1 : name, listings);
     char given[PATH_MAX];
     char directory[PATH_MAX];
     text_format(given, sizeof given, "%.*s", (int)(name - prefix), prefix);
-    json_auto_t *entry = files_join(directory, prefix[0] == '/' ? "" : home, given)
-                             ? look_in(directory, name, listings)
-                             : NULL;
-    if (json_array_size(json_object_get(entry, "files")))
-        return json_incref(entry);
-    const char *backslash = strrchr(name, '\\');
-    return look_in(home, backslash ? backslash + 1 : name, listings);
+    bool is_absolute = prefix[0] == '/';
+    if (!*given || (is_absolute && has_files(at_home)) ||
+        !files_join(directory, is_absolute ? "" : home, given))
+        return json_incref(at_home);
+    json_auto_t *there = look_in(directory, name, listings);
+    return json_incref(has_files(there) ? there : at_home);
 }
 
 json_t *tensorflow_entries(const char *directory, const char *state_file, struct error *error)

@@ -9,6 +9,8 @@
 bool tensorflow_is_suffix(const char *suffix);
 /* Gives an entry of entry.h. `names` are those in the directory. */
 json_t *tensorflow_entry(const char *directory, const json_t *names, const char *prefix);
+/* The same for a prefix or any of its files, or NULL if that is none of TensorFlow's. */
+json_t *tensorflow_entry_of(const char *directory, const char *name);
 /* The entries that a state file names, oldest first. */
 json_t *tensorflow_entries(const char *directory, const char *state_file, struct error *error);
 /* What a state file must say for the entry, once its stem has been changed to that. */

@@ -16,9 +16,8 @@ void cadence_forget_place(struct cadence *cadence)
     cadence->steps = 0;
 }
 
-void cadence_note_save(struct cadence *cadence, epochd_position position, int64_t began_ns)
+void cadence_note_stall(struct cadence *cadence, int64_t began_ns)
 {
-    cadence->saved = position;
     cadence->rested_since_ns = clock_steady_ns();
     cadence->stall_ns = cadence->rested_since_ns - began_ns;
 }
@@ -35,14 +34,33 @@ static bool passes_multiple(struct cadence *cadence, int64_t step, uint64_t inte
     return interval && cadence->steps / interval > before / interval;
 }
 
+static bool has_rules(const pb_Policy *policy)
+{
+    return policy->every_epochs || policy->every_steps || policy->every_ms || policy->overhead != 0;
+}
+
+/* For a program that asks after each step, and never after an epoch. */
+static bool has_left_an_epoch_unsaved(const struct cadence *cadence, const pb_Policy *policy,
+                                      int64_t epoch)
+{
+    epochd_position last = cadence->asked;
+    if (last.step == EPOCHD_UNSET || epoch <= last.epoch)
+        return false;
+    if (!has_rules(policy))
+        return cadence->saved.epoch < last.epoch;
+    return policy->every_epochs > 0 &&
+           epoch / policy->every_epochs > last.epoch / policy->every_epochs &&
+           !position_is(cadence->saved, (epochd_position){epoch - 1, EPOCHD_UNSET});
+}
+
 bool cadence_advance(struct cadence *cadence, const pb_Policy *policy, epochd_position position)
 {
+    bool is_late = has_left_an_epoch_unsaved(cadence, policy, position.epoch);
     cadence->asked = position;
     if (position.step != EPOCHD_UNSET)
-        return passes_multiple(cadence, position.step, (uint64_t)policy->every_steps);
-    if (policy->every_epochs > 0)
-        return (position.epoch + 1) % policy->every_epochs == 0;
-    return !policy->every_steps && !policy->every_ms && policy->overhead == 0;
+        return passes_multiple(cadence, position.step, (uint64_t)policy->every_steps) || is_late;
+    return policy->every_epochs > 0 ? (position.epoch + 1) % policy->every_epochs == 0
+                                    : !has_rules(policy);
 }
 
 bool cadence_is_time(const struct cadence *cadence, const pb_Policy *policy, bool disk_is_idle)

@@ -14,7 +14,8 @@ struct cadence {
 void cadence_init(struct cadence *cadence);
 /* Training may go on from anywhere. */
 void cadence_forget_place(struct cadence *cadence);
-void cadence_note_save(struct cadence *cadence, epochd_position position, int64_t began_ns);
+/* A save has just ended. */
+void cadence_note_stall(struct cadence *cadence, int64_t began_ns);
 
 /* Moves on to a new position. The answer depends on the positions alone, and so needs no ballot. */
 bool cadence_advance(struct cadence *cadence, const pb_Policy *policy, epochd_position position);

@@ -106,24 +106,28 @@ static int count_shortest_digits(double value)
     return digits;
 }
 
-/* With no type. It is like g, but keeps a digit after the point, and so takes an exponent sooner.
+/*
+ * With the type g, or with none, which keeps a digit after the point and so takes an exponent
+ * sooner. glibc's own %#g drops digits when the rounding carries.
  */
-static void write_plain(double value, const struct spec *spec, struct number_text *out)
+static void write_general(double value, const struct spec *spec, int digits,
+                          struct number_text *out)
 {
-    int digits = spec->precision < 0 ? count_shortest_digits(value)
-                 : spec->precision   ? spec->precision
-                                     : 1;
+    int least_decimals = !spec->type;
+    int first_exponent =
+        !spec->type && spec->precision < 0 ? REPR_EXPONENT : digits - least_decimals;
     FORMAT(out, "%#.*e", digits - 1, value);
     char *mark = strchr(out->text, 'e');
     int exponent = (int)strtol(mark + 1, NULL, 10);
-    bool is_fixed = exponent >= -4 && exponent < (spec->precision < 0 ? REPR_EXPONENT : digits - 1);
+    bool is_fixed = exponent >= -4 && exponent < first_exponent;
+    int decimals = digits - 1 - exponent;
     if (is_fixed)
-        FORMAT(out, "%.*f", digits - 1 - exponent > 1 ? digits - 1 - exponent : 1, value);
+        FORMAT(out, "%#.*f", decimals > least_decimals ? decimals : least_decimals, value);
     if (spec->alternate)
         return;
     char *end = is_fixed ? out->text + strlen(out->text) : mark;
     char *cut = end;
-    while (cut[-1] == '0' && !(is_fixed && cut[-2] == '.'))
+    while (cut[-1] == '0' && !(is_fixed && least_decimals && cut[-2] == '.'))
         cut--;
     memmove(cut - (cut[-1] == '.'), end, strlen(end) + 1);
 }
@@ -136,12 +140,12 @@ static void write_real(double value, const struct spec *spec, struct number_text
         value *= 100;
     if (!isfinite(value))
         FORMAT(out, "%s", isnan(value) ? "nan" : "inf");
-    else if (!type)
-        write_plain(value, spec, out);
+    else if (!type && spec->precision < 0)
+        write_general(value, spec, count_shortest_digits(value), out);
+    else if (!type || type == 'g')
+        write_general(value, spec, precision ? precision : 1, out);
     else if (type == 'e')
         FORMAT(out, spec->alternate ? "%#.*e" : "%.*e", precision, value);
-    else if (type == 'g')
-        FORMAT(out, spec->alternate ? "%#.*g" : "%.*g", precision, value);
     else
         FORMAT(out, spec->alternate ? "%#.*f" : "%.*f", precision, value);
     if (type == '%')

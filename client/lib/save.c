@@ -50,6 +50,23 @@ static void warn_of_missing_metric(const struct save *save)
         series->name, series->policy.metric, given[0] ? given : "no metrics");
 }
 
+/* Steps that start again with each epoch may never reach the interval, and then nothing is kept. */
+static void warn_of_short_epoch(const struct save *save)
+{
+    struct series *series = save->series;
+    const pb_Position *position = &save->request.position;
+    epochd_position last = series->cadence.saved;
+    if (series->warned_of_steps || !position->has_step || last.step == EPOCHD_UNSET ||
+        position->step > last.step || position->epoch <= last.epoch ||
+        last.step + 1 >= series->policy.keep_every_steps)
+        return;
+    series->warned_of_steps = true;
+    client_warn(&save->job->client,
+                "no save of an epoch reached keep_every_steps in the series \"%s\"; count steps "
+                "across epochs, or use keep_every_epochs",
+                series->name);
+}
+
 bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
                 const epochd_save_options *options, struct error *error)
 {
@@ -60,6 +77,9 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
         !rules_check_alone(chosen.alone, (uint32_t)job->rank, error) ||
         !(save->series = series_open(job, chosen.series, error)))
         return false;
+    if (strcmp(save->series->name, PINNED_SERIES) == 0)
+        return fail(error, ERROR_INVALID,
+                    "the series \"" PINNED_SERIES "\" is for pinned backups; save to another");
     if (job->open_backup)
         return fail(error, ERROR_INVALID, "a backup is still open; end it before the next save");
 
@@ -74,8 +94,10 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
     save->request.alone = chosen.alone;
     reconnect_patiently(job);
     save->trouble = job->client.channel->broken;
-    if (copy_metrics(&save->request, &chosen, &save->trouble) && job->rank == 0)
+    if (copy_metrics(&save->request, &chosen, &save->trouble) && job->rank == 0) {
         warn_of_missing_metric(save);
+        warn_of_short_epoch(save);
+    }
     return true;
 }
 
@@ -134,8 +156,10 @@ bool save_hand_over(struct save *save, struct error *error)
     bool accepted = channel_call(channel, pb_Reply_done_tag, error);
     job->terms.resume.next_save += !save->request.alone;
     job->unsettled += accepted;
-    cadence_note_save(&save->series->cadence, position_show(&save->request.position),
-                      save->began_ns);
+    cadence_note_stall(&save->series->cadence, save->began_ns);
+    /* should_save must not say no on the chief for a save that the others know nothing of. */
+    if (!save->request.alone || job->world_size == 1)
+        save->series->cadence.saved = position_show(&save->request.position);
     return accepted;
 }
 

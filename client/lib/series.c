@@ -52,9 +52,14 @@ bool series_learn(epochd_job *job, const pb_Joined *joined, struct error *error)
         series->policy = known->policy;
         resume_after(series, known->has_newest ? &known->newest : NULL);
     }
-    if (backup)
-        backup->policy.keep = job->keep;
-    return backup != NULL;
+    if (!backup)
+        return false;
+    /* The join always has a number, if only its default, which must not undo a larger one. */
+    pb_Policy *policy = &backup->policy;
+    if (!policy->keep_was_given || job->keep == EPOCHD_KEEP_ALL ||
+        (policy->keep != EPOCHD_KEEP_ALL && job->keep > policy->keep))
+        policy->keep = job->keep;
+    return true;
 }
 
 void series_free_all(epochd_job *job)
@@ -69,7 +74,8 @@ void series_free_all(epochd_job *job)
 void series_restart(epochd_job *job, struct series *series, const pb_Position *saved)
 {
     resume_after(series, saved);
-    series->cadence.saved = saved ? position_show(saved) : (epochd_position){EPOCHD_UNSET, 0};
+    series->cadence.saved =
+        saved ? position_show(saved) : (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
     for (size_t i = 0; i < job->series_count; i++)
         cadence_forget_place(&job->series[i]->cadence);
 }
@@ -126,6 +132,7 @@ static bool set_policy(const epochd_job *job, struct series *series, const epoch
                     "overhead is %g; give a share of the time, such as 0.01 for one per cent",
                     given.overhead);
     pb_Policy policy = {.keep = (uint32_t)given.keep,
+                        .keep_was_given = given.keep != EPOCHD_UNSET,
                         .keep_best = (uint32_t)given.keep_best,
                         .maximize = given.mode == EPOCHD_MAX,
                         .keep_every_epochs = given.keep_every_epochs,

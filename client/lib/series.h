@@ -13,7 +13,7 @@ enum {
 struct series {
     char name[LIMIT_NAME_BYTES + 1];
     pb_Policy policy;
-    bool warned_of_metric;
+    bool warned_of_metric, warned_of_steps;
 
     int64_t saved_epoch;
     epochd_position resume_at;

@@ -330,6 +330,11 @@ const Pb__Series *record_series(const Pb__JobRecord *record, const char *name)
     return &unknown;
 }
 
+bool fingerprints_conflict(const char *a, const char *b)
+{
+    return *a && *b && strcmp(a, b) != 0;
+}
+
 bool record_accepts(const Pb__JobRecord *record, const Pb__Join *join, struct error *error)
 {
     if (join->resume)
@@ -337,8 +342,7 @@ bool record_accepts(const Pb__JobRecord *record, const Pb__Join *join, struct er
                fail(error, ERROR_FENCED,
                     "this launch was superseded by a newer one or by an operator, and can change "
                     "nothing more; let this worker exit");
-    if (!record || join->fresh || !*record->fingerprint || !*join->fingerprint ||
-        strcmp(record->fingerprint, join->fingerprint) == 0)
+    if (!record || join->fresh || !fingerprints_conflict(record->fingerprint, join->fingerprint))
         return true;
     return fail(error, ERROR_MISMATCH,
                 "this job's checkpoints have the fingerprint \"%s\", not \"%s\"; to start over, "

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "daemon/core/copies.h"
+#include "proto/protocol.h"
 #include "proto/scope.h"
 
 struct score {
@@ -23,6 +24,16 @@ static double metric_of(const Pb__Checkpoint *checkpoint, const char *name)
     return NAN;
 }
 
+/* Series but the backup outlive a fresh start. What another model left there is not ours to judge.
+ */
+static bool is_another_models(const struct lineup *series, size_t place)
+{
+    const Pb__Checkpoint *checkpoint = series->commits[place]->checkpoint;
+    return !commit_is_in(series->commits[place], BACKUP_SERIES) &&
+           fingerprints_conflict(checkpoint->fingerprint,
+                                 series->commits[series->count - 1]->checkpoint->fingerprint);
+}
+
 static int compare_scores(const void *left, const void *right)
 {
     const struct score *a = left;
@@ -36,7 +47,7 @@ struct numbers retention_rank(const struct lineup *series, const Pb__Policy *pol
     size_t count = 0;
     for (uint32_t i = 0; i < series->count; i++) {
         double value = metric_of(series->commits[i]->checkpoint, policy->metric);
-        if (!isnan(value))
+        if (!isnan(value) && !is_another_models(series, i))
             scores[count++] = (struct score){policy->maximize ? -value : value, i};
     }
     qsort(scores, count, sizeof *scores, compare_scores);
@@ -53,7 +64,8 @@ struct numbers retention_rank(const struct lineup *series, const Pb__Policy *pol
 static bool offer(const struct lineup *series, size_t place, struct bitset *kept)
 {
     const Pb__CommitRecord *commit = series->commits[place];
-    if (commit->condition == PB__CONDITION__REJECTED || commit->pruned)
+    if (commit->condition == PB__CONDITION__REJECTED || commit->pruned ||
+        is_another_models(series, place))
         return false;
     bitset_add(kept, place);
     return commit->condition == PB__CONDITION__GOOD;
@@ -120,7 +132,7 @@ struct bitset retention_treasures(const struct lineup *series, const Pb__Policy 
 {
     struct bitset kept = bitset_make(series->count);
     for (size_t i = 0; i < series->count; i++)
-        if (series->commits[i]->pinned)
+        if (series->commits[i]->pinned || is_another_models(series, i))
             bitset_add(&kept, i);
     if (!policy)
         return kept;

@@ -17,7 +17,8 @@ enum {
  */
 struct lineup retention_prune(const struct lineup *series, const Pb__Policy *policy);
 
-/* The places of those that stay whatever their age: pinned ones, the best, and milestones. */
+/* The places of those that stay whatever their age: pinned ones, the best, milestones, and another
+ * model's. */
 struct bitset retention_treasures(const struct lineup *series, const Pb__Policy *policy);
 /* Whether a checkpoint may turn out to be one by the policy alone. */
 bool retention_seeks_treasures(const Pb__Policy *policy);

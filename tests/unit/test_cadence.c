@@ -12,6 +12,8 @@ static const struct {
 } runs[] = {
     {{0}, "0.0 0.1 0* 1.0 1*"},
     {{.every_epochs = 2}, "0 1.5 1* 2 3*"},
+    {{0}, "0.0 0.1 1.0* 1.1"},
+    {{.every_epochs = 2}, "0.0 1.0 2.0* 2.1 3.0"},
     {{.every_ms = 1000}, "0 1"},
     {{.every_steps = 3}, "0.0 0.1 0.2* 0.3 0 1.0 1.1* 1.2"},
     {{.every_steps = 3}, "0.0 0.1 1.2* 1.3 2.4 2.5*"},
@@ -41,7 +43,7 @@ TEST(the_stall_and_the_budget_set_the_pace)
     cadence_init(&cadence);
     ck_assert(cadence_is_time(&cadence, &policy, true));
 
-    cadence_note_save(&cadence, (epochd_position){0, 0}, clock_steady_ns() - 1000 * SECOND_NS);
+    cadence_note_stall(&cadence, clock_steady_ns() - 1000 * SECOND_NS);
     cadence.rested_since_ns -= 90000 * SECOND_NS;
     ck_assert(!cadence_is_time(&cadence, &policy, true));
     ck_assert(

@@ -22,8 +22,9 @@ static void init_saved(struct saved *saved, uint64_t id)
     saved->position = (Pb__Position)PB__POSITION__INIT;
     saved->metric = (Pb__Metric)MESSAGE(metric, .name = "loss");
     saved->metrics[0] = &saved->metric;
-    saved->checkpoint = (Pb__Checkpoint)MESSAGE(checkpoint, .id = id, .position = &saved->position,
-                                                .metrics = saved->metrics);
+    saved->checkpoint =
+        (Pb__Checkpoint)MESSAGE(checkpoint, .id = id, .series = "s", .fingerprint = "",
+                                .position = &saved->position, .metrics = saved->metrics);
     saved->commit =
         (Pb__CommitRecord)MESSAGE(commit_record, .checkpoint = &saved->checkpoint, .copies = 1);
 }

@@ -192,7 +192,7 @@ static bool check_candidate(const struct attempt *attempt, const Pb__CommitRecor
     /* The join has seen to the backup's. Other series outlive a fresh start. */
     const char *saved = commit->checkpoint->fingerprint;
     const char *own = attempt->terms->fingerprint;
-    if (!of_backup && *saved && *own && strcmp(saved, own) != 0)
+    if (!of_backup && fingerprints_conflict(saved, own))
         return fail(error, ERROR_MISMATCH,
                     "checkpoint %" PRIu64 " has the fingerprint \"%s\", not \"%s\"; to use it all "
                     "the same, join with no fingerprint",
@@ -333,6 +333,7 @@ static void describe_deletion(struct core *core, struct attempt *attempt, struct
     (void)attempt;
     change_delete_backup(change);
     change->record.finished = true;
+    change->record.finished_launch = change->record.launch;
 }
 
 static void deleted(struct core *core, struct attempt *attempt, const struct error *error,

@@ -344,8 +344,11 @@ static void describe_commit(struct core *core, struct attempt *attempt, struct c
     change_make_final(change);
     change_put(change, &save->commit);
     change->record.last_id = save->checkpoint.id;
-    change->record.fingerprint = save->checkpoint.fingerprint;
-    change->record.finished = false;
+    /* An import into another series says nothing about the training. */
+    if (!attempt->terms->importing || commit_is_in(&save->commit, BACKUP_SERIES)) {
+        change->record.fingerprint = save->checkpoint.fingerprint;
+        change->record.finished = false;
+    }
 
     SCOPED(lineup_clear) struct lineup all = ledger_lineup(&attempt->ledger, series->name);
     array_append(all.commits, all.count, &save->commit);

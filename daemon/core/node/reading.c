@@ -135,13 +135,19 @@ static void watch(struct core *core, const struct job *job, int64_t revision)
     emit_query(core, query, job_seen, lookout);
 }
 
-static void find_none(struct core *core, struct reading *reading)
+/* A reader may have been started beside a new run under an old name. */
+static bool has_ended(const struct reading *reading)
 {
     const Pb__JobRecord *record = reading->ledger.record;
-    const Pb__Choice *choice = reading->request->choice;
-    /* A reader that has seen nothing yet may be ahead of a new job with an old name. */
-    bool ended =
-        record && (record->removed ? follows_on(reading) && choice->after : record->finished);
+    if (record && record->removed)
+        return follows_on(reading) && reading->request->choice->after != 0;
+    return record && record->finished &&
+           (record->launch == record->finished_launch || record->launch == 0);
+}
+
+static void find_none(struct core *core, struct reading *reading)
+{
+    bool ended = has_ended(reading);
     if (!follows_on(reading) && reading->candidates.skipped[0]) {
         struct error error;
         error_set(&error, ERROR_LOST, "no such checkpoint is usable: %s",
