@@ -1,13 +1,15 @@
 """PyTorch DDP on scikit-learn's digits, which resumes exactly where it was killed.
 
-    torchrun --nproc-per-node 2 --max-restarts 5 ddp_digits.py --save snapshot --output final.pt
+    torchrun --nproc-per-node 2 --max-restarts 5 ddp_digits.py --output final.pt
 
 Model and optimizer are the same on all ranks, so the chief's are kept. Each rank's random state,
 which drives its dropout, goes in its shard. The order of the data follows from the position.
+SIGTERM to any rank has all of them save after the same step, and stop.
 """
 
 import argparse
 import os
+import signal
 from pathlib import Path
 
 import torch
@@ -19,6 +21,7 @@ from torch.distributed.rendezvous import rendezvous
 from torch.nn.parallel import DistributedDataParallel
 
 import epochd
+import epochd.torch
 
 BATCH = 32
 SAVE_EVERY_STEPS = 5
@@ -56,58 +59,34 @@ class Trainer:
         self.optimizer.step()
         return loss.item()
 
-    def state(self) -> dict[str, torch.Tensor]:
-        state = {f"model/{name}": value for name, value in self.model.state_dict().items()}
-        for index, moments in self.optimizer.state_dict()["state"].items():
-            state |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
-        return state
-
-    def load_state(self, state: dict[str, torch.Tensor]) -> None:
-        model, optimizer = {}, self.optimizer.state_dict()
-        for key, value in state.items():
-            match key.split("/"):
-                case ["model", name]:
-                    model[name] = value
-                case ["optimizer", index, name]:
-                    optimizer["state"].setdefault(int(index), {})[name] = value
-        self.model.load_state_dict(model)
-        self.optimizer.load_state_dict(optimizer)
-
 
 class ThroughFiles:
     """The framework writes files of its own."""
 
-    @staticmethod
-    def save(trainer: Trainer, epoch: int, step: int, loss: float) -> None:
-        with trainer.job.backup(epoch, step=step, metrics={"loss": loss}) as backup:
-            torch.save(trainer.state(), backup.path / "state.pt")
+    def __init__(self, job: epochd.Job, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+        self.job, self.model, self.optimizer = job, model, optimizer
+
+    def restore(self) -> None:
+        if saved := self.job.restore():
+            self.model.load_state_dict(torch.load(saved.path / "model.pt"))
+            self.optimizer.load_state_dict(torch.load(saved.path / "optimizer.pt"))
+            torch.set_rng_state(torch.load(saved.shard() / "rng.pt"))
+
+    def save(self, epoch: int, step: int, metrics: dict[str, float]) -> None:
+        with self.job.backup(epoch, step=step, metrics=metrics) as backup:
+            torch.save(self.model.state_dict(), backup.path / "model.pt")
+            torch.save(self.optimizer.state_dict(), backup.path / "optimizer.pt")
             torch.save(torch.get_rng_state(), backup.shard() / "rng.pt")
-
-    @staticmethod
-    def load(trainer: Trainer, saved: epochd.Checkpoint) -> None:
-        trainer.load_state(torch.load(saved.path / "state.pt"))
-        torch.set_rng_state(torch.load(saved.shard() / "rng.pt"))
-
-
-class ThroughSnapshots:
-    """The tensors are copied into shared memory, and the daemon writes them."""
-
-    @staticmethod
-    def save(trainer: Trainer, epoch: int, step: int, loss: float) -> None:
-        shard = {"rng": torch.get_rng_state()}
-        trainer.job.snapshot(epoch, trainer.state(), shard=shard, step=step, metrics={"loss": loss})
-
-    @staticmethod
-    def load(trainer: Trainer, saved: epochd.Checkpoint) -> None:
-        trainer.load_state({name: torch.tensor(array) for name, array in saved.tensors().items()})
-        torch.set_rng_state(torch.tensor(saved.shard_tensors()["rng"]))
 
 
 def train(job: epochd.Job, arguments: argparse.Namespace) -> None:
-    way = ThroughFiles() if arguments.save == "backup" else ThroughSnapshots()
     trainer = Trainer(job)
-    if saved := job.restore():
-        way.load(trainer, saved)
+    # A Checkpointer copies the tensors into shared memory, and the daemon writes them.
+    way = ThroughFiles if arguments.save == "backup" else epochd.torch.Checkpointer
+    checkpointer = way(job, model=trainer.model, optimizer=trainer.optimizer)
+    job.series("backup", every_steps=SAVE_EVERY_STEPS)
+    job.stop_on(signal.SIGTERM)
+    checkpointer.restore()
     start = job.resume_at
     print(f"rank {job.rank} is pid {os.getpid()}, and starts at {tuple(start)}", flush=True)
 
@@ -116,8 +95,11 @@ def train(job: epochd.Job, arguments: argparse.Namespace) -> None:
             if (epoch, step) < start:
                 continue
             loss = trainer.learn(batch)
-            if step % SAVE_EVERY_STEPS == 0:
-                way.save(trainer, epoch, step, loss)
+            if job.should_save(epoch, step):
+                checkpointer.save(epoch, step, {"loss": loss})
+            if job.should_stop:
+                print(f"rank {job.rank} stops after {(epoch, step)}", flush=True)
+                return
             if step == 0 and job.is_chief:
                 print(f"epoch {epoch}: loss {loss:.4f}", flush=True)
 
@@ -129,7 +111,7 @@ def train(job: epochd.Job, arguments: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train a small network on handwritten digits.")
     parser.add_argument("--job", default="digits")
-    parser.add_argument("--save", choices=["backup", "snapshot"], default="backup")
+    parser.add_argument("--save", choices=["backup", "snapshot"], default="snapshot")
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--output", type=Path, required=True)
     arguments = parser.parse_args()

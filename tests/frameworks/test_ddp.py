@@ -1,83 +1,118 @@
-"""The PyTorch example under torchrun, killed at random. EPOCHD_TEST_SEED replays the choices."""
+"""The PyTorch example, killed at random. EPOCHD_TEST_SEED replays the choices."""
 
+import json
 import os
 import random
 import re
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 import torch
-from harness import SOURCE, Node, scratch_directory
+from harness import PATIENCE, Node, scratch_directory
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch_ranks import launch, run_example
 
 KILLS = 5
-EPOCHS = 40
+EPOCHS = 10
+STEPS = EPOCHS * 29
+SAVE_EVERY_STEPS = 5
 
 
-def launch(node, way, output):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    example = SOURCE / "client/examples/ddp_digits.py"
-    arguments = [f"--save={way}", f"--epochs={EPOCHS}", f"--output={output}"]
-    place = {"EPOCHD_ADDRESS": str(node.socket), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    return subprocess.Popen(
-        [*torchrun, *local, f"--max-restarts={KILLS}", example, *arguments],
-        env=os.environ | place,
-        stdout=subprocess.PIPE,
-        text=True,
-    )
+def train(way, output, victim=None, after_steps=None, signal_number=None):
+    """One rank, which gives how many steps it took. The victim signals itself."""
+    steps = 0
+
+    def count(*_):
+        nonlocal steps
+        steps += 1
+        if (int(os.environ["RANK"]), steps) == (victim, after_steps):
+            os.kill(os.getpid(), signal_number)
+
+    register_optimizer_step_post_hook(count)
+    run_example("ddp_digits.py", f"--save={way}", f"--epochs={EPOCHS}", f"--output={output}")
+    return steps
 
 
-def train(node, way, output, kill_in_epochs=(), chance=None):
-    """Gives the position at which each launch started."""
-    pids, starts, targets = {}, [], list(kill_in_epochs)
-    with launch(node, way, output) as torchrun:
-        try:
-            for line in torchrun.stdout:
-                for rank, pid, start in re.findall(r"rank (\d) is pid (\d+).*?(\(.*?\))", line):
-                    pids[rank] = int(pid)
-                    starts += [start] * (rank == "0")
-                epoch = re.search(r"epoch (\d+):", line)
-                if epoch and targets and int(epoch[1]) >= targets[0] and len(pids) == 2:
-                    # This is the random moment, not a wait for anything.
-                    time.sleep(chance.uniform(0, 0.05))
-                    os.kill(pids[chance.choice("01")], signal.SIGKILL)
-                    pids.clear()
-                    del targets[0]
-        except BaseException:
-            torchrun.terminate()
-            raise
-    assert torchrun.returncode == 0
-    return starts
+def choose_blow(chance):
+    """Late enough that the launch has saved, and early enough that no such launch ends the job."""
+    after_steps = chance.randrange(2 * SAVE_EVERY_STEPS, STEPS // (KILLS + 1))
+    return chance.randrange(2), after_steps, signal.SIGKILL
+
+
+def weights_in(path):
+    return {name: tensor.numpy().tobytes() for name, tensor in torch.load(path).items()}
 
 
 @pytest.fixture(scope="module")
 def unbroken():
     with scratch_directory() as scratch, Node(scratch) as node:
-        assert train(node, "backup", scratch / "final.pt") == ["(0, 0)"]
-        return torch.load(scratch / "final.pt")
+        assert launch([node] * 2, train, "backup", scratch / "final.pt") == [STEPS] * 2
+        return weights_in(scratch / "final.pt")
 
 
-@pytest.mark.parametrize("way", ["backup", "snapshot"])
-def test_a_job_killed_five_times_ends_with_the_same_weights(node, scratch, unbroken, way):
+@pytest.fixture
+def chance():
     seed = os.environ.get("EPOCHD_TEST_SEED", str(random.randrange(10**9)))
     print("seed", seed)
-    chance = random.Random(seed)
+    return random.Random(seed)
+
+
+@pytest.fixture
+def output(node, scratch, unbroken):
+    """Where the job must end with the same weights as an unbroken one, leaving nothing behind."""
     shared_memory = set(Path("/dev/shm").iterdir())
-
-    epochs = sorted(chance.sample(range(1, EPOCHS // 2), KILLS))
-    starts = train(node, way, scratch / "final.pt", epochs, chance)
-    assert len(starts) == KILLS + 1
-    assert "(0, 0)" not in starts[1:]
-    weights = torch.load(scratch / "final.pt")
-    assert weights.keys() == unbroken.keys()
-    for name, expected in unbroken.items():
-        assert weights[name].numpy().tobytes() == expected.numpy().tobytes()
-
+    yield scratch / "final.pt"
+    assert weights_in(scratch / "final.pt") == unbroken
     node.await_no_litter()
     assert not node.stored()
     assert node.report("show", "digits")["state"] == "finished"
     assert set(Path("/dev/shm").iterdir()) <= shared_memory
+
+
+@pytest.mark.parametrize("way", ["backup", "snapshot"])
+def test_a_job_killed_five_times_ends_with_the_same_weights(node, output, chance, way):
+    blows = [choose_blow(chance) for _ in range(KILLS)]
+    for blow in blows:
+        assert launch([node] * 2, train, way, output, *blow) == [None] * 2
+        node.await_workers(0)
+    steps, _ = launch([node] * 2, train, way, output)
+    repeated = sum(after_steps for _, after_steps, _ in blows) + steps - STEPS
+    assert 0 < repeated <= KILLS * SAVE_EVERY_STEPS
+
+
+def test_sigterm_to_one_rank_loses_no_finished_step(node, output):
+    taken = 0
+    for victim, after_steps in [(1, 11), (0, 32)]:
+        steps = launch([node] * 2, train, "snapshot", output, victim, after_steps, signal.SIGTERM)
+        assert steps[0] == steps[1] >= after_steps
+        assert not output.exists()
+        taken += steps[0]
+    assert launch([node] * 2, train, "snapshot", output) == [STEPS - taken] * 2
+
+
+def test_torchrun_restarts_a_killed_job_where_it_was(node, output, chance):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    place = {"EPOCHD_ADDRESS": str(node.socket), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    blows = [choose_blow(chance), choose_blow(chance), ()]
+    with subprocess.Popen(
+        [*torchrun, *local, "--max-restarts=2", __file__, output, json.dumps(blows)],
+        env=os.environ | place,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as launcher:
+        try:
+            printed, _ = launcher.communicate(timeout=len(blows) * PATIENCE)
+        finally:
+            launcher.terminate()
+    assert launcher.returncode == 0
+    starts = re.findall(r"rank 0 is pid \d+, and starts at (\(.*?\))", printed)
+    assert len(set(starts)) == len(blows)
+
+
+if __name__ == "__main__":
+    restarts = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+    train("snapshot", sys.argv[1], *json.loads(sys.argv[2])[restarts])

@@ -1,7 +1,10 @@
-"""Between NumPy arrays and epochd_tensor. The only module that needs NumPy."""
+"""Between arrays and epochd_tensor. It needs NumPy, and takes PyTorch's tensors as they are."""
 
+import functools
+import struct
+import sys
+from array import array
 from collections.abc import Mapping
-from ctypes import Array, c_uint64
 from typing import Any
 
 import numpy as np
@@ -29,25 +32,40 @@ _DTYPE_NAMES = {
     15: "float8_e5m2",
     16: "complex64",
 }
-_DTYPE_CODES = {name: code for code, name in _DTYPE_NAMES.items()}
+DTYPE_CODES = {name: code for code, name in _DTYPE_NAMES.items()}
+
+# _native.Tensor. Packing one is several times cheaper than setting its fields through ctypes.
+_TENSOR = struct.Struct("PiNPP")
 
 
-def _as_array(name: str, value: object) -> NDArray[Any]:
+@functools.cache
+def dtype_name(dtype: object) -> str:
+    """NumPy's or PyTorch's. Cached, since NumPy works it out anew each time."""
+    return str(dtype).removeprefix("torch.")
+
+
+def check_dense(name: str, tensor: Any) -> None:  # noqa: ANN401
+    """Refuses a PyTorch tensor whose memory is not simply its elements."""
+    torch = sys.modules["torch"]
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise Invalid(
+            f"tensor {name!r} is a {type(tensor).__name__}, which has no memory of its own; "
+            "save a sharded state through epochd.torch.StorageWriter"
+        )
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+        raise Invalid(f"tensor {name!r} is sparse, nested or quantized; give its dense parts")
+    if tensor.is_meta:
+        raise Invalid(f"tensor {name!r} is on the meta device, and has no data")
+
+
+def _as_array(name: str, value: object, to_fill: bool) -> NDArray[Any]:
     try:
-        array = np.asarray(value)
+        given = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise Invalid(f"tensor {name!r} is not an array that NumPy can see: {error}") from error
-    if array.dtype.name not in _DTYPE_CODES:
-        raise Invalid(f"tensor {name!r} has the dtype {array.dtype}, which safetensors lacks")
-    return array
-
-
-def _as_destination(name: str, value: object) -> NDArray[Any]:
-    array = _as_array(name, value)
-    was_copied = array is not value and array.flags.owndata
-    if was_copied or not array.flags.writeable:
+    if to_fill and ((given is not value and given.flags.owndata) or not given.flags.writeable):
         raise Invalid(f"tensor {name!r} cannot be filled in place; give a writable array")
-    return array
+    return given
 
 
 class Tensors:
@@ -56,25 +74,56 @@ class Tensors:
     def __init__(self, values: Mapping[str, Any], *, to_fill: bool = False) -> None:
         if not isinstance(values, Mapping):
             raise Invalid(f"tensors must be a dict of names to arrays, not {type(values).__name__}")
-        self.count = len(values)
-        self.described: Array[_native.Tensor] = (_native.Tensor * self.count)()
-        self._arrays: list[tuple[NDArray[Any], NDArray[Any]]] = []
-        for tensor, (name, value) in zip(self.described, values.items(), strict=True):
-            given = _as_destination(name, value) if to_fill else _as_array(name, value)
-            plain = given
-            if not (given.flags.c_contiguous and given.dtype.isnative):
-                plain = given.astype(given.dtype.newbyteorder("="), order="C")
-            self._arrays.append((given, plain))
-            tensor.name = _native.to_text(name, "a tensor's name")
-            tensor.dtype = _DTYPE_CODES[plain.dtype.name]
-            tensor.ndim = plain.ndim
-            tensor.shape = (c_uint64 * plain.ndim)(*plain.shape)
-            tensor.data = plain.ctypes.data
+        self._to_fill = to_fill
+        # What `described` points into.
+        self._arrays: list[tuple[Any, Any]] = []
+        self._names = array("B")
+        self._shapes = array("Q")
+
+        torch_tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+        rows = []
+        for name, value in values.items():
+            take = self._take_tensor if isinstance(value, torch_tensor) else self._take_array
+            plain, address = take(name, value)
+            if not (code := DTYPE_CODES.get(dtype_name(plain.dtype))):
+                raise Invalid(
+                    f"tensor {name!r} has the dtype {plain.dtype}, which safetensors lacks"
+                )
+            rows.append((len(self._names), code, plain.ndim, len(self._shapes), address))
+            self._names.frombytes(_native.to_text(name, "a tensor's name") + b"\0")
+            self._shapes.extend(plain.shape)
+
+        names, shapes = self._names.buffer_info()[0], self._shapes.buffer_info()[0]
+        width = self._shapes.itemsize
+        packed = [
+            _TENSOR.pack(names + name_at, code, ndim, shapes + shape_at * width, address)
+            for name_at, code, ndim, shape_at, address in rows
+        ]
+        self.count = len(rows)
+        self.described = (_native.Tensor * self.count).from_buffer_copy(b"".join(packed))
 
     def copy_back(self) -> None:
         for given, plain in self._arrays:
             if plain is not given:
-                np.copyto(given, plain)
+                given[...] = plain
+
+    def _take_array(self, name: str, value: object) -> tuple[Any, int]:
+        plain = given = _as_array(name, value, self._to_fill)
+        if not (given.flags.c_contiguous and given.dtype.isnative):
+            plain = given.astype(given.dtype.newbyteorder("="), order="C")
+        self._arrays.append((given, plain))
+        return plain, plain.ctypes.data
+
+    def _take_tensor(self, name: str, given: Any) -> tuple[Any, int]:  # noqa: ANN401
+        check_dense(name, given)
+        plain = given
+        if not (given.is_cpu and given.is_contiguous()) or given.is_conj() or given.is_neg():
+            given = given.detach()
+            plain = given.new_empty(given.shape, device="cpu")
+            if not self._to_fill:
+                plain.copy_(given)
+        self._arrays.append((given, plain))
+        return plain, plain.data_ptr()
 
 
 def allocate(tensor: _native.Tensor) -> NDArray[Any]:
