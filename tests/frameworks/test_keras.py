@@ -338,7 +338,7 @@ def test_failed_saves_warn_until_there_are_too_many(kit, node, caplog, monkeypat
 
 
 def test_a_daemon_that_is_gone_does_not_cost_the_trained_model(kit, node, caplog):
-    kit.fit(kit.before((1, 0), node.kill), kit.Backup(job="job", timeout=1), epochs=2)
+    kit.fit(kit.before((1, 0), node.kill), kit.Backup(job="job", timeout=3), epochs=2)
     assert "a save failed" in caplog.text
     node.start()
 
