@@ -1,0 +1,282 @@
+"""A callback with which Lightning's `fit` resumes by itself.
+
+    Trainer(callbacks=[epochd.lightning.BackupAndRestore("resnet")]).fit(model)
+
+Lightning's hooks are not enough for that. It picks the checkpoint to load before it calls any, and
+it calls those of a batch or an epoch before it has validated and stepped the plateau schedulers.
+So for the length of a fit, four of its methods are wrapped: see the calls of `_wrap`.
+"""
+
+import contextlib
+import functools
+import os
+import random
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from . import _adapter
+from ._checkpoint import Checkpoint
+from ._errors import Error, Invalid
+from ._job import Job
+from ._link import warn
+
+try:
+    from lightning.pytorch import Callback, LightningModule, Trainer
+except ModuleNotFoundError as missing:
+    if missing.name != "lightning":
+        raise
+    from pytorch_lightning import Callback, LightningModule, Trainer
+
+__all__ = ["BackupAndRestore"]
+
+_TRAINER_FILE = "trainer.ckpt"
+_RANK_FILE = "rank.pt"
+
+
+class BackupAndRestore(Callback):  # type: ignore[misc]
+    """Backs a fit up to the job of that name, resumes it, and deletes the backup when it ends well.
+
+    `policy` holds arguments of `Job.series`; without it, each epoch is saved. A signal in `stop_on`
+    acts as `epochctl stop` does: all ranks save, and `fit` raises `SystemExit(75)`.
+    `max_failures` saves may fail in a row. The other arguments go to `epochd.join`.
+    """
+
+    def __init__(
+        self,
+        job: str,
+        *,
+        policy: Mapping[str, Any] | None = None,
+        stop_on: Iterable[int] = (),
+        max_failures: int = _adapter.MAX_FAILURES,
+        **join_options: Any,  # noqa: ANN401
+    ) -> None:
+        if not isinstance(stop_on, Iterable):
+            raise Invalid(f"stop_on is {stop_on!r}; give a list of signals")
+        self._name = job
+        # A blank policy would keep that of an earlier launch.
+        self._policy = dict(policy or {"every_epochs": 1})
+        self._signals = tuple(stop_on)
+        self._max_failures = max_failures
+        self._join_options = join_options
+        self._fit: _Fit | None = None
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        # A trial run must neither resume from the real run's backup nor delete it.
+        if stage != "fit" or trainer.fast_dev_run:
+            return
+        if trainer.strategy.restore_checkpoint_after_setup:
+            strategy = type(trainer.strategy).__name__
+            raise Invalid(f"{strategy} shards the model, and this callback needs it whole")
+        place = {"rank": trainer.global_rank, "world_size": trainer.world_size}
+        job = _adapter.acquire(self._name, self, **place, **self._join_options)
+        job.series("backup", **self._policy)
+        if job.finished and job.is_chief:
+            warn(f"the job {self._name} has finished before, and now starts over")
+        self._fit = _Fit(trainer, job, _adapter.Patience(job, self._max_failures))
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if self._fit:
+            self._fit.amend(checkpoint)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._fit:
+            self._fit.start()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._fit:
+            self._fit.start_training(self._signals)
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._fit:
+            self._fit.has_ended = True
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        try:
+            # The tuner also leaves a fit this way, without ending it.
+            if self._fit and self._fit.has_ended:
+                self._fit.delete_backup()
+        finally:
+            self._leave()
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        try:
+            self._leave()
+        except Error as error:
+            warn(f"the last save failed: {error}")
+
+    def _leave(self) -> None:
+        if self._fit:
+            self._fit.wrappers.close()
+        self._fit = None
+        _adapter.release(self._name, self)
+
+
+class _Fit:
+    """One call of `fit`. It saves between two turns of Lightning's loops, and resumes there."""
+
+    def __init__(self, trainer: Trainer, job: Job, patience: _adapter.Patience) -> None:
+        self.has_ended = False
+        self.wrappers = contextlib.ExitStack()
+        self._trainer = trainer
+        self._job = job
+        self._patience = patience
+        self._device = trainer.strategy.root_device
+        self._asked_step = 0
+        # The random states from which the order of this epoch's data follows.
+        self._seeds: dict[str, Any] = {}
+        # This rank's shard, until training goes on.
+        self._resumed: dict[str, Any] = {}
+        if saved := job.restore():
+            self._prepare_to_load(saved)
+
+    def amend(self, checkpoint: dict[str, Any]) -> None:
+        """Lightning would give the state of the chief's data loaders to all ranks."""
+        if self._resumed:
+            checkpoint["loops"]["fit_loop"]["state_dict"] = self._resumed["loaders"]
+
+    def start(self) -> None:
+        """Comes before Lightning makes the first epoch's iterator."""
+        if self._resumed:
+            self._trainer.should_stop = self._resumed["should_stop"]
+            self._set_random(self._resumed["seeds"]["fit"])
+        self._seeds["fit"] = self._get_random()
+
+    def start_training(self, signals: tuple[int, ...]) -> None:
+        """Comes after Lightning has installed its signal handlers, so that ours replace them."""
+        if signals:
+            self._job.stop_on(*signals)
+        loop = self._trainer.fit_loop
+        self._asked_step = self._trainer.global_step
+        if self._resumed:
+            # Its rules for a restart make up for work that is already done where we save.
+            loop.epoch_loop.restarting = False
+            self._set_random(self._resumed["random"])
+        self._wrap(loop.epoch_loop, "on_run_start", self._open_epoch)
+        self._wrap(loop.epoch_loop, "on_advance_end", self._close_batch)
+        self._wrap(loop, "on_advance_end", self._close_epoch)
+
+    def delete_backup(self) -> None:
+        with self._patience.saving():
+            self._job.wait()
+        self._job.delete_backup()
+
+    def _wrap(self, owner: object, name: str, wrapper: Callable[..., None]) -> None:
+        setattr(owner, name, functools.partial(wrapper, getattr(owner, name)))
+        self.wrappers.callback(delattr, owner, name)
+
+    def _prepare_to_load(self, saved: Checkpoint) -> None:
+        job = self._job
+        if saved.world_size != job.world_size and job.is_chief:
+            warn(
+                f"the backup is of {saved.world_size} ranks, not {job.world_size}: "
+                "random states and the place in the data do not carry over exactly"
+            )
+        shard = saved.shard(job.rank % saved.world_size)
+        self._resumed = torch.load(shard / _RANK_FILE, weights_only=False)
+
+        def load(original: Callable[..., None], path: object, weights_only: bool | None) -> None:
+            # Later loads, such as the tuner's, are not ours.
+            self.wrappers.close()
+            if path and job.is_chief:
+                warn(f"resuming from the backup, and not from {path}")
+            # Hyperparameters may be any objects, and the file is this user's own.
+            original(str(saved.path / _TRAINER_FILE), weights_only=bool(weights_only))
+
+        self._wrap(self._trainer._checkpoint_connector, "resume_start", load)
+
+    def _open_epoch(self, original: Callable[[Any], None], fetcher: Any) -> None:  # noqa: ANN401
+        """Lightning alone would resume an epoch with its first batches, and in epoch 0's order."""
+        resumed, self._resumed = self._resumed, {}
+        loop = self._trainer.fit_loop
+        if not (progress := resumed.get("progress")):
+            if resumed:
+                loop.on_iteration_done()
+            self._seeds["epoch"] = self._get_random()
+            original(fetcher)
+            return
+
+        self._seeds = resumed["seeds"]
+        if resumed["loaders"]:
+            if not all(hasattr(each, "state_dict") for each in fetcher.combined_loader.flattened):
+                warn("only some data loaders have a state_dict; the others start this epoch over")
+            loop.epoch_loop.batch_progress.load_state_dict(progress)
+            original(fetcher)
+            loop.on_iteration_done()
+        else:
+            loop.on_iteration_done()
+            self._set_random(self._seeds["epoch"])
+            original(fetcher)
+            for _ in range(progress["current"]["completed"]):
+                next(fetcher, None)
+            loop.epoch_loop.batch_progress.load_state_dict(progress)
+        self._set_random(resumed["random"])
+
+    def _close_batch(self, original: Callable[[Any], None], fetcher: object) -> None:
+        original(fetcher)
+        trainer = self._trainer
+        # An epoch's last batch is saved with the epoch.
+        if not trainer.fit_loop.epoch_loop.done and self._is_step_due(trainer.current_epoch):
+            self._save(trainer.current_epoch, trainer.global_step - 1)
+
+    def _close_epoch(self, original: Callable[[], None]) -> None:
+        epoch = self._trainer.current_epoch
+        original()
+        if self._is_step_due(epoch) | self._job.should_save(epoch):
+            self._save(epoch, None)
+
+    def _is_step_due(self, epoch: int) -> bool:
+        """Never between optimizer steps, since gradients are not saved."""
+        before, self._asked_step = self._asked_step, self._trainer.global_step
+        return self._asked_step != before and self._job.should_save(epoch, self._asked_step - 1)
+
+    def _save(self, epoch: int, step: int | None) -> None:
+        if not self._job.should_stop:
+            with self._patience.saving():
+                self._hand_over(epoch, step)
+            return
+        # Earlier saves may have failed, but this one must not.
+        with self._patience.saving():
+            self._job.wait()
+        self._hand_over(epoch, step)
+        self._job.wait()
+        raise SystemExit(os.EX_TEMPFAIL)
+
+    def _hand_over(self, epoch: int, step: int | None) -> None:
+        trainer, loop = self._trainer, self._trainer.fit_loop
+        # Not save_checkpoint, whose barrier a chief that fails to write would miss.
+        checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        own = {
+            "random": self._get_random(),
+            "seeds": self._seeds,
+            "loaders": checkpoint["loops"]["fit_loop"]["state_dict"],
+            "progress": None if step is None else loop.epoch_loop.batch_progress.state_dict(),
+            "should_stop": trainer.should_stop,
+        }
+        with self._job.backup(epoch, step=step) as backup:
+            if self._job.is_chief:
+                torch.save(checkpoint, backup.path / _TRAINER_FILE)
+            torch.save(own, backup.shard() / _RANK_FILE)
+
+    def _get_random(self) -> dict[str, Any]:
+        states = {
+            "python": random.getstate(),
+            "numpy": np.random.get_state(),
+            "cpu": torch.get_rng_state(),
+        }
+        if self._device.type == "cuda":
+            states["cuda"] = torch.cuda.get_rng_state(self._device)
+        return states
+
+    def _set_random(self, states: dict[str, Any]) -> None:
+        random.setstate(states["python"])
+        np.random.set_state(states["numpy"])
+        torch.set_rng_state(states["cpu"])
+        if self._device.type == "cuda" and "cuda" in states:
+            torch.cuda.set_rng_state(states["cuda"], self._device)
