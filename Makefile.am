@@ -407,6 +407,9 @@ check-unit: all $(check_PROGRAMS)
 	for test in $(unit_tests); do ./$$test || exit; done
 
 check-system: all $(check_LTLIBRARIES) test_catalog
+	$(MAKE) $(AM_MAKEFLAGS) pytest
+
+pytest:
 	$(test_python) -m pytest -q -p no:cacheprovider $(PYTEST_JOBS) $(PYTEST_ARGS)
 
 bench: all $(check_LTLIBRARIES)
@@ -420,11 +423,14 @@ tidy: $(tidy_sources:=.tidy)
 	@clang-tidy --quiet $(srcdir)/$*.c -- -std=c11 -isystem . -I$(srcdir) $(AM_CPPFLAGS) 2>&1 | \
 		{ ! grep -v 'warnings\? generated\.$$'; }
 
-.PHONY: check-unit check-system bench tidy
+.PHONY: check-unit check-system pytest bench tidy
 
 CLEANFILES = $(BUILT_SOURCES) $(unit_DATA)
 EXTRA_DIST = $(schemas) proto/common.options proto/wire.options client/lib/libepochd.map \
-	systemd/epochd.service.in client/examples/demo.sh client/examples/ddp_digits.py \
+	systemd/epochd.service.in client/examples/demo.sh client/examples/mpi_ring.c \
+	client/examples/ddp_digits.py client/examples/fsdp_reshard.py client/examples/jax_tree.py \
+	client/examples/keras_digits.py client/examples/lightning_digits.py \
+	client/examples/trainer_tiny.py \
 	client/python/pyproject.toml client/python/epochd \
 	tests/cluster.py tests/conftest.py tests/etcd.py tests/harness.py tests/worker.py tests/requirements.txt \
 	tests/bench tests/frameworks tests/system \
