@@ -36,6 +36,10 @@ libproto_la_SOURCES = \
 	proto/key.c \
 	proto/key.h \
 	proto/limits.h \
+	proto/mapping.c \
+	proto/mapping.h \
+	proto/parallel.c \
+	proto/parallel.h \
 	proto/protocol.h \
 	proto/rules.c \
 	proto/rules.h \
@@ -213,11 +217,11 @@ libdaemon_la_SOURCES = \
 	daemon/pool.h \
 	daemon/runtime.c \
 	daemon/runtime.h \
+	daemon/store/blocks.c \
+	daemon/store/blocks.h \
 	daemon/store/checkpoints.c \
 	daemon/store/fs.c \
 	daemon/store/fs.h \
-	daemon/store/hash.c \
-	daemon/store/hash.h \
 	daemon/store/identity.c \
 	daemon/store/internal.h \
 	daemon/store/marks.c \
@@ -232,7 +236,9 @@ libdaemon_la_SOURCES = \
 	daemon/store/users.c \
 	daemon/store/walk.c \
 	daemon/store/walk.h \
-	daemon/store/write.c
+	daemon/store/write.c \
+	daemon/throttle.c \
+	daemon/throttle.h
 libdaemon_la_LIBADD = libcore.la $(DAEMON_LIBS)
 
 epochd_SOURCES = daemon/main.c
@@ -253,6 +259,8 @@ libclient_la_SOURCES = \
 	client/lib/client.c \
 	client/lib/client.h \
 	client/lib/contents.c \
+	client/lib/cuda.c \
+	client/lib/cuda.h \
 	client/lib/files.c \
 	client/lib/files.h \
 	client/lib/heartbeat.c \
@@ -268,6 +276,8 @@ libclient_la_SOURCES = \
 	client/lib/number.c \
 	client/lib/number.h \
 	client/lib/output.c \
+	client/lib/overlap.c \
+	client/lib/overlap.h \
 	client/lib/position.h \
 	client/lib/private_socket.c \
 	client/lib/private_socket.h \
@@ -282,7 +292,10 @@ libclient_la_SOURCES = \
 	client/lib/series.h \
 	client/lib/signals.c \
 	client/lib/signals.h \
+	client/lib/slots.c \
+	client/lib/slots.h \
 	client/lib/snapshot.c \
+	client/lib/snapshot.h \
 	client/lib/socket.c \
 	client/lib/socket.h \
 	client/lib/staging.c \
@@ -366,9 +379,17 @@ faults_la_CFLAGS = $(EPOCHD_CFLAGS)
 faults_la_LDFLAGS = -module -avoid-version -rpath /nowhere
 faults_la_LIBADD = -ldl
 
+check_LTLIBRARIES += libcuda.la
+libcuda_la_SOURCES = tests/cuda_driver.c
+libcuda_la_CFLAGS = $(EPOCHD_CFLAGS)
+libcuda_la_LDFLAGS = -version-number 1 -rpath /nowhere
+
+bench_native_SOURCES = tests/bench/native.c
+bench_native_LDADD = libclient.la
+
 unit_tests = test_daemon test_client
 unit_support = tests/unit/main.c tests/unit/unit.h
-check_PROGRAMS = $(unit_tests) test_catalog
+check_PROGRAMS = $(unit_tests) test_catalog bench_native
 
 test_daemon_SOURCES = $(unit_support) \
 	tests/unit/test_placement.c \
@@ -412,9 +433,8 @@ check-system: all $(check_LTLIBRARIES) test_catalog
 pytest:
 	$(test_python) -m pytest -q -p no:cacheprovider $(PYTEST_JOBS) $(PYTEST_ARGS)
 
-bench: all $(check_LTLIBRARIES)
-	$(test_python) $(srcdir)/tests/bench/snapshot_stall.py
-	$(test_python) $(srcdir)/tests/bench/failure_detection.py
+bench: all $(check_LTLIBRARIES) bench_native
+	$(test_python) $(srcdir)/tests/bench $(BENCH_ARGS)
 
 # Every C file, with the flags that it is built with. `make -j tidy` checks several at once.
 tidy_sources = $(filter %.c,$(DIST_SOURCES))

@@ -108,9 +108,13 @@ const struct setting settings[SETTINGS] = {
     {"etcd-cert", "FILE", "this node's certificate for etcd", FIELD(PATH, etcd_cert)},
     {"etcd-key", "FILE", "and its private key", FIELD(PATH, etcd_key)},
     {"archive", "DIR", "a shared mount to copy commits to", FIELD(PATH, archive)},
-    {"archive-keep", "COUNT", "how many of each job stay there", FIELD(COUNT, archive_keep)},
+    {"archive-keep", "COUNT", "how many of each series stay there", FIELD(COUNT, archive_keep)},
     {"snapshot-memory", "SIZE", "shared memory for all workers' snapshots",
      FIELD(SIZE, snapshot_memory_bytes)},
+    {"drain-bandwidth", "SIZE", "the most that saves write in a second; 0 for no cap",
+     FIELD(SIZE, drain_bandwidth)},
+    {"copy-bandwidth", "SIZE", "the most that is sent to other nodes in a second",
+     FIELD(SIZE, copy_bandwidth)},
     {"failure-timeout", "TIME", "how long a node or a worker may be silent",
      FIELD(TIME, failure_timeout_ms)},
     {"repair-after", "TIME", "how long a node may be down before its copies are remade",
@@ -192,6 +196,9 @@ bool config_complete(struct config *config, struct error *error)
         return fail(error, ERROR_INVALID, "--failure-timeout must be from 500ms to 1h");
     if (config->repair_after_ms < SHORTEST_INTERVAL_MS)
         return fail(error, ERROR_INVALID, "--repair-after must be at least 500ms");
+    if ((config->drain_bandwidth && config->drain_bandwidth < MIB) ||
+        (config->copy_bandwidth && config->copy_bandwidth < MIB))
+        return fail(error, ERROR_INVALID, "a bandwidth must be at least 1M, or 0 for no cap");
     if (*config->listen)
         return complete_addresses(config, error);
     if (*config->advertise || text_after(REMOTE_SCHEME, config->catalog))

@@ -23,6 +23,7 @@ struct config {
     char archive[LIMIT_STATE_DIR_BYTES + 1];
     uint64_t archive_keep;
     uint64_t snapshot_memory_bytes;
+    uint64_t drain_bandwidth, copy_bandwidth; /* in bytes a second, or 0 */
     uint64_t failure_timeout_ms, repair_after_ms, stop_timeout_ms;
     uint64_t log_level;
 };
@@ -42,7 +43,7 @@ struct setting {
 };
 
 enum {
-    SETTINGS = 18
+    SETTINGS = 20
 };
 
 extern const struct setting settings[SETTINGS];

@@ -1,13 +1,25 @@
 #include "daemon/pool.h"
 
+#include <linux/ioprio.h>
 #include <pthread.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "daemon/core/list.h"
 #include "daemon/core/memory.h"
 
+enum {
+    GROUPS_AT_ONCE = 4,
+    /* Not the very lowest: on a machine that is always busy, a save must still get through. */
+    NICENESS = 10,
+    IO_LEVEL = 7,
+};
+
 struct work {
     struct list link;
     void *item;
+    uint64_t group;
 };
 
 struct pool {
@@ -18,31 +30,63 @@ struct pool {
     pthread_t *threads;
     size_t thread_count, max_threads;
     size_t in_flight;
+    bool gives_way;
 
     pthread_mutex_t mutex; /* guards the rest */
     pthread_cond_t wake_thread;
-    struct list waiting, finished;
+    struct list waiting, running, finished;
     bool closing;
 };
+
+static struct work *next_work(const struct pool *pool)
+{
+    uint64_t full = 0;
+    list_each (struct work, work, &pool->waiting, link) {
+        if (!work->group)
+            return work;
+        if (work->group == full)
+            continue;
+        size_t running = 0;
+        list_each (struct work, other, &pool->running, link)
+            running += other->group == work->group;
+        if (running < pool->max_threads / GROUPS_AT_ONCE)
+            return work;
+        full = work->group;
+    }
+    return NULL;
+}
+
+/* On Linux both are the thread's own, and pass to those that it starts. */
+static void give_way(void)
+{
+    setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
+    syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, IOPRIO_PRIO_VALUE(IOPRIO_CLASS_BE, IO_LEVEL));
+}
 
 static void *serve(void *argument)
 {
     struct pool *pool = argument;
     pthread_setname_np(pthread_self(), pool->name);
+    if (pool->gives_way)
+        give_way();
     pthread_mutex_lock(&pool->mutex);
     while (!pool->closing || !list_is_empty(&pool->waiting)) {
-        struct work *work = list_first(&pool->waiting, struct work, link);
+        struct work *work = next_work(pool);
         if (!work) {
             pthread_cond_wait(&pool->wake_thread, &pool->mutex);
             continue;
         }
         list_remove(&work->link);
+        list_append(&pool->running, &work->link);
         pthread_mutex_unlock(&pool->mutex);
         pool->run(pool->context, work->item);
         pthread_mutex_lock(&pool->mutex);
+        list_remove(&work->link);
         list_append(&pool->finished, &work->link);
         uv_async_send(&pool->wake_loop);
     }
+    /* Some may be waiting for work of a group that has since been done. */
+    pthread_cond_broadcast(&pool->wake_thread);
     pthread_mutex_unlock(&pool->mutex);
     return NULL;
 }
@@ -93,15 +137,27 @@ struct pool *pool_open(uv_loop_t *loop, const char *name, size_t max_threads, po
                           .mutex = PTHREAD_MUTEX_INITIALIZER,
                           .wake_thread = PTHREAD_COND_INITIALIZER};
     list_init(&pool->waiting);
+    list_init(&pool->running);
     list_init(&pool->finished);
     uv_async_init(loop, &pool->wake_loop, deliver);
     pool->wake_loop.data = pool;
     return pool;
 }
 
+void pool_give_way(struct pool *pool)
+{
+    pool->gives_way = true;
+}
+
 void pool_submit(struct pool *pool, void *item)
 {
+    pool_submit_in_group(pool, item, 0);
+}
+
+void pool_submit_in_group(struct pool *pool, void *item, uint64_t group)
+{
     struct work *work = memory_new(struct work);
+    work->group = group;
     work->item = item;
     if (++pool->in_flight > pool->thread_count && pool->thread_count < pool->max_threads)
         add_thread(pool);

@@ -17,5 +17,9 @@ typedef void pool_callback(void *context, void *item);
 struct pool *pool_open(uv_loop_t *loop, const char *name, size_t max_threads, pool_callback *run,
                        pool_callback *finish, void *context);
 void pool_submit(struct pool *pool, void *item);
+/* Items of one group, which is not 0, leave most of the threads to others. */
+void pool_submit_in_group(struct pool *pool, void *item, uint64_t group);
+/* Before the first item: its threads get the CPU and the disk only after other programs. */
+void pool_give_way(struct pool *pool);
 /* Blocks until the items in flight have been run and finished. */
 void pool_close(struct pool *pool);

@@ -1,9 +1,11 @@
 #include "daemon/runtime.h"
 
+#include <string.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
+#include "daemon/core/checksum.h"
 #include "daemon/log.h"
 #include "daemon/net/listener.h"
 #include "daemon/network.h"
@@ -12,7 +14,7 @@
 #include "proto/scope.h"
 
 enum {
-    THREADS_PER_POOL = 16,
+    THREADS_PER_POOL = 32,
     /* What connections leave for the store's walks. */
     RESERVED_DESCRIPTORS = 512,
 };
@@ -20,9 +22,8 @@ enum {
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
 static const char *const lane_names[LANE_COUNT] = {
-    [LANE_QUICK] = "epochd-quick",
-    [LANE_BULK] = "epochd-bulk",
-    [LANE_ARCHIVE] = "epochd-archive",
+    [LANE_QUICK] = "epochd-quick",   [LANE_BULK] = "epochd-bulk",
+    [LANE_DRAIN] = "epochd-drain",   [LANE_ARCHIVE] = "epochd-archive",
     [LANE_NETWORK] = "epochd-fetch",
 };
 
@@ -31,6 +32,7 @@ struct runtime {
     struct error *error;
     uv_loop_t loop;
     struct store store;
+    struct throttle drain_throttle;
     struct core *core;
     struct catalog *catalog;
     struct pool *pools[LANE_COUNT];
@@ -87,6 +89,14 @@ static void give_up(const char *why)
     _exit(EXIT_FAILURE);
 }
 
+/* By job, so that a small save is never queued behind a large one. */
+static void submit(const struct runtime *runtime, struct task *task)
+{
+    const struct job *job = &task->job;
+    uint64_t group = XXH3_64bits_withSeed(job->key.text, strlen(job->key.text), job->uid) | 1;
+    pool_submit_in_group(runtime->pools[store_lane(task)], task, group);
+}
+
 static void perform(struct runtime *runtime, const struct action *action)
 {
     switch (action->kind) {
@@ -113,7 +123,7 @@ static void perform(struct runtime *runtime, const struct action *action)
         send_to_peer(runtime, action);
         break;
     case ACTION_RUN_TASK:
-        pool_submit(runtime->pools[store_lane(action->task)], action->task);
+        submit(runtime, action->task);
         break;
     case ACTION_RUN_QUERY:
         action->query->answered = query_answered;
@@ -253,9 +263,14 @@ static void serve(struct runtime *runtime)
 {
     uv_loop_t *loop = &runtime->loop;
     runtime->core = new_core(runtime);
-    for (size_t i = 0; i < LANE_COUNT; i++)
+    runtime->drain_throttle.bytes_per_second = runtime->config->drain_bandwidth;
+    runtime->store.drain_throttle = &runtime->drain_throttle;
+    for (size_t i = 0; i < LANE_COUNT; i++) {
         runtime->pools[i] =
             pool_open(loop, lane_names[i], THREADS_PER_POOL, run_task, task_finished, runtime);
+        if (i >= LANE_DRAIN)
+            pool_give_way(runtime->pools[i]);
+    }
     uv_timer_init(loop, &runtime->wake);
     uv_timer_init(loop, &runtime->stop_timer);
     uv_check_init(loop, &runtime->tick);

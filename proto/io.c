@@ -14,6 +14,18 @@ bool io_write_all(int fd, const void *data, size_t size)
     return true;
 }
 
+bool io_write_all_at(int fd, const void *data, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = TEMP_FAILURE_RETRY(
+            pwrite64(fd, (const char *)data + done, size - done, (off_t)(offset + done)));
+        if (count < 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
+}
+
 bool io_read_all_at(int fd, void *data, size_t size, uint64_t offset)
 {
     for (size_t done = 0; done < size;) {

@@ -8,7 +8,17 @@ from harness import BUILD, Node, await_condition, restore, run, save, together
 
 import epochd
 
-NAMES = ("alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta")
+NAMES = (
+    "alpha",
+    "beta",
+    "gamma",
+    "delta",
+    "epsilon",
+    "zeta",
+    "eta",
+    "theta",
+    *map(str, range(9, 33)),
+)
 FAILURE_TIMEOUT = 3
 
 _hosts = itertools.cycle(range(2, 255))

@@ -21,7 +21,8 @@ def evaluate(code):
 
 
 with contextlib.suppress(EOFError):
-    while True:
+    # multiprocessing imports this file again in its children.
+    while __name__ == "__main__":
         code = pickle.load(sys.stdin.buffer)
         try:
             result = evaluate(code)

@@ -175,6 +175,12 @@ typedef struct epochd_metric {
     double value;
 } epochd_metric;
 
+/* The GPU that tensors are on, and the CUstream that last wrote them. */
+typedef struct epochd_cuda_stream {
+    int64_t device;
+    void *stream;
+} epochd_cuda_stream;
+
 /* Start from EPOCHD_SAVE_OPTIONS_INIT. Later releases add fields at the end. */
 typedef struct epochd_save_options {
     size_t size;
@@ -185,11 +191,14 @@ typedef struct epochd_save_options {
     const char *series;
     const void *state; /* any bytes of this rank's, for epochd_checkpoint_state(), or NULL */
     size_t state_bytes;
+    /* The rest is for snapshots. */
+    int64_t overlap;                /* nonzero: return before the copy; see epochd_fence() */
+    const epochd_cuda_stream *cuda; /* if any tensor is on a GPU, or else NULL */
 } epochd_save_options;
 
 #define EPOCHD_SAVE_OPTIONS_INIT                                                                   \
     {                                                                                              \
-        sizeof(epochd_save_options), EPOCHD_UNSET, 0, NULL, 0, NULL, NULL, 0                       \
+        sizeof(epochd_save_options), EPOCHD_UNSET, 0, NULL, 0, NULL, NULL, 0, 0, NULL              \
     }
 
 typedef struct epochd_backup epochd_backup;
@@ -251,6 +260,15 @@ typedef struct epochd_tensor {
 epochd_status epochd_snapshot(epochd_job *job, int64_t epoch, const epochd_tensor *tensors,
                               size_t tensor_count, const epochd_tensor *shard, size_t shard_count,
                               const epochd_save_options *options);
+
+/*
+ * After a snapshot with `overlap`, its tensors' data must stay as it is until this returns. Every
+ * call that saves, waits, restores, deletes or closes makes this call first.
+ */
+epochd_status epochd_fence(epochd_job *job);
+/* Gets the memory for a snapshot of that size ready in the background, so that the first is quick.
+ */
+epochd_status epochd_reserve(epochd_job *job, uint64_t bytes);
 
 /* When to save -------------------------------------------------------------------------------- */
 

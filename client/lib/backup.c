@@ -51,8 +51,8 @@ void backup_free(epochd_backup *backup)
 
 static void write_state(struct save *save)
 {
-    struct extent extent = {save->state, save->state_bytes};
-    if (save->state)
+    struct extent extent = {save->options.state, save->options.state_bytes};
+    if (save->options.state)
         save_write_file(save, true, STATE_NAME,
                         &(struct image){.extents = &extent, .extent_count = 1});
 }

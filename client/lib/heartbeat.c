@@ -1,12 +1,12 @@
 #include "client/lib/heartbeat.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "client/lib/reconnect.h"
 #include "client/lib/voter.h"
+#include "proto/parallel.h"
 #include "proto/scope.h"
 
 enum {
@@ -78,13 +78,7 @@ struct heartbeat *heartbeat_start(epochd_job *job, struct error *error)
         heartbeat->job = job;
         heartbeat->stop_fd = stop_fd;
         heartbeat->interval_ms = interval_ms < LONGEST_REST_MS ? interval_ms : LONGEST_REST_MS;
-        /* The thread inherits this mask, and so never takes a signal meant for the program. */
-        sigset_t all;
-        sigset_t previous;
-        sigfillset(&all);
-        pthread_sigmask(SIG_SETMASK, &all, &previous);
-        errnum = pthread_create(&heartbeat->thread, NULL, beat, heartbeat);
-        pthread_sigmask(SIG_SETMASK, &previous, NULL);
+        errnum = parallel_start(&heartbeat->thread, beat, heartbeat);
     }
     if (heartbeat && errnum == 0) {
         scope_take_fd(&stop_fd);

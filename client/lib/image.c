@@ -2,11 +2,13 @@
 
 #include <endian.h>
 #include <jansson.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "client/lib/stream.h"
 #include "client/lib/tensor.h"
 #include "proto/io.h"
+#include "proto/parallel.h"
 #include "proto/rules.h"
 #include "proto/scope.h"
 
@@ -113,14 +115,36 @@ void image_clear(struct image *image)
     *image = (struct image){0};
 }
 
-void image_copy(const struct image *image, uint8_t *to)
+struct copying {
+    const struct image *image;
+    uint8_t *to;
+    atomic_uint_fast64_t taken;
+};
+
+static void *copy_pieces(void *argument)
 {
-    for (size_t i = 0; i < image->extent_count; i++) {
-        const struct extent *extent = &image->extents[i];
-        if (extent->bytes)
-            stream_copy(to, extent->data, extent->bytes);
-        to += extent->bytes;
+    struct copying *copying = argument;
+    const struct extent *extent = copying->image->extents;
+    uint64_t total = copying->image->bytes;
+    uint64_t start = 0; /* of the extent */
+    for (uint64_t at; (at = atomic_fetch_add(&copying->taken, IMAGE_PIECE_BYTES)) < total;) {
+        uint64_t end = total - at < IMAGE_PIECE_BYTES ? total : at + IMAGE_PIECE_BYTES;
+        for (uint64_t size; at < end; at += size) {
+            while (start + extent->bytes <= at)
+                start += extent++->bytes;
+            size = (start + extent->bytes < end ? start + extent->bytes : end) - at;
+            if (extent->data)
+                stream_copy(copying->to + at, (const uint8_t *)extent->data + (at - start), size);
+        }
     }
+    return NULL;
+}
+
+void image_copy(const struct image *image, uint8_t *to, unsigned threads)
+{
+    uint64_t pieces = image->bytes / IMAGE_PIECE_BYTES;
+    parallel_run(pieces < threads ? (unsigned)pieces : threads, copy_pieces,
+                 &(struct copying){image, to});
 }
 
 bool image_write(const struct image *image, int fd)

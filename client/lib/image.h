@@ -7,7 +7,9 @@
 #include "client/lib/api.h"
 
 enum {
-    IMAGE_LENGTH_BYTES = 8
+    IMAGE_LENGTH_BYTES = 8,
+    /* What one thread takes at a time: well worth starting it for. */
+    IMAGE_PIECE_BYTES = 4 * 1024 * 1024,
 };
 
 struct extent {
@@ -28,6 +30,7 @@ bool image_plan(struct image *image, const epochd_tensor *tensors, size_t count,
                 struct error *error);
 void image_clear(struct image *image);
 
-void image_copy(const struct image *image, uint8_t *to);
+/* Passes over extents with no data. */
+void image_copy(const struct image *image, uint8_t *to, unsigned threads);
 /* Returns false with errno set. */
 bool image_write(const struct image *image, int fd);

@@ -1,6 +1,7 @@
 /* What a worker knows of its job, and how it learns more. */
 #include "client/lib/job.h"
 
+#include "client/lib/overlap.h"
 #include "client/lib/reconnect.h"
 #include "client/lib/voter.h"
 #include "proto/text.h"
@@ -98,17 +99,23 @@ bool job_drain(epochd_job *job, unsigned most, struct error *error)
     return true;
 }
 
+bool job_settle(epochd_job *job, struct error *error)
+{
+    overlap_finish(job);
+    return job_drain(job, 0, error);
+}
+
 epochd_status epochd_wait(epochd_job *job)
 {
     struct error *error = api_error();
     if (!job_enter(job, error))
         return api_status(false);
-    return job_exit(job, job_drain(job, 0, error) && job_report(job, error));
+    return job_exit(job, job_settle(job, error) && job_report(job, error));
 }
 
 static bool delete_backup(epochd_job *job, struct error *error)
 {
-    if (!job_drain(job, 0, error))
+    if (!job_settle(job, error))
         return false;
     reconnect_patiently(job);
     pb_DeleteBackup *request =

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <limits.h>
+#include <stdatomic.h>
 
 #include "client/lib/client.h"
 
 struct mapped_slot {
     uint8_t *memory;
     uint64_t bytes;
+    atomic_uint_fast64_t touched; /* how far threads have got with making its pages */
+    pthread_t toucher;            /* which does that ahead of the first snapshot */
+    bool has_toucher, is_pinned;
 };
 
 /* A rank's side of the ballots that wire.proto describes. */
@@ -37,6 +41,8 @@ struct epochd_job {
     struct error unreported;
 
     epochd_backup *open_backup;
+    struct overlap *overlap;
+    struct cuda *cuda;
     struct mapped_slot slots[LIMIT_SLOTS_PER_WORKER];
 };
 
@@ -50,6 +56,8 @@ epochd_status job_exit(epochd_job *job, bool succeeded);
 
 /* Waits until at most `most` saves are unsettled. How they ended is kept for job_report(). */
 bool job_drain(epochd_job *job, unsigned most, struct error *error);
+/* The same for all, and for one that is still being copied. */
+bool job_settle(epochd_job *job, struct error *error);
 /* Keeps a failure until job_report(). */
 void job_note_failure(epochd_job *job, const struct error *error);
 /* Fails with the failures that were kept, if there are any, and forgets them. */

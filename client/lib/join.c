@@ -2,10 +2,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/lib/cuda.h"
 #include "client/lib/heartbeat.h"
 #include "client/lib/launcher.h"
-#include "client/lib/save.h"
+#include "client/lib/overlap.h"
 #include "client/lib/series.h"
+#include "client/lib/slots.h"
 #include "proto/rules.h"
 #include "proto/text.h"
 
@@ -84,11 +86,13 @@ static bool join(epochd_job *job, const char *name, const epochd_join_options *o
 /* Ends the worker's own reference. */
 static epochd_status disconnect_and_exit(epochd_job *job, bool succeeded)
 {
+    overlap_finish(job);
     heartbeat_stop(job->heartbeat);
     channel_close(job->client.channel);
     job->client.channel = NULL;
     backup_free(job->open_backup);
-    snapshot_unmap_slots(job);
+    slots_unmap(job);
+    cuda_free(job->cuda);
     series_free_all(job);
     epochd_status status = job_exit(job, succeeded);
     client_unref(&job->client);
@@ -122,7 +126,7 @@ epochd_status epochd_join(const char *name, const epochd_join_options *options, 
 
 static bool leave(epochd_job *job, struct error *error)
 {
-    if (!job_drain(job, 0, error))
+    if (!job_settle(job, error))
         return false;
     /* All is settled, so a daemon that has gone since is no loss to report. */
     struct error ignored;

@@ -114,7 +114,7 @@ static epochd_status read_job(const char *name, const epochd_read_options *optio
     if (!client)
         return api_status(fail_memory(error));
     bool succeeded = converse(client, name, options, request, error);
-    if (succeeded && request->peek)
+    if (succeeded && found)
         *found = client->channel->reply.restored.has_checkpoint;
     else if (succeeded && client->channel->reply.restored.has_checkpoint)
         succeeded = checkpoint_make(client, NULL, checkpoint, error);

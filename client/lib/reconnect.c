@@ -2,7 +2,8 @@
 
 #include <poll.h>
 
-#include "client/lib/save.h"
+#include "client/lib/overlap.h"
+#include "client/lib/slots.h"
 #include "proto/text.h"
 
 enum {
@@ -15,7 +16,8 @@ static void write_off(epochd_job *job)
     struct error ignored;
     job_drain(job, 0, &ignored);
     job->daemon_is_stopping = false;
-    snapshot_unmap_slots(job);
+    overlap_spoil(job, &job->client.channel->broken);
+    slots_unmap(job);
     backup_spoil(job->open_backup, &job->client.channel->broken);
 }
 

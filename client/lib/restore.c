@@ -42,7 +42,7 @@ static bool restore(epochd_job *job, const epochd_restore_options *options,
     struct series *series = api_read_options(&chosen, sizeof chosen, options, error)
                                 ? series_open(job, chosen.series, error)
                                 : NULL;
-    if (!series || !job_drain(job, 0, error))
+    if (!series || !job_settle(job, error))
         return false;
     reconnect_patiently(job);
     pb_Restore *request = &channel_request(job->client.channel, pb_Request_restore_tag)->restore;

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "client/lib/files.h"
+#include "client/lib/overlap.h"
 #include "client/lib/reconnect.h"
 #include "client/lib/series.h"
 #include "proto/rules.h"
@@ -83,13 +84,13 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
     if (job->open_backup)
         return fail(error, ERROR_INVALID, "a backup is still open; end it before the next save");
 
+    overlap_finish(job);
     save->job = job;
     save->request.ticket = ++job->last_ticket;
     SET_TEXT(save->request.series, save->series->name);
     save->request.has_policy = !job->terms.importing;
     save->request.policy = save->series->policy;
-    save->state = chosen.state;
-    save->state_bytes = chosen.state_bytes;
+    save->options = chosen;
     save->began_ns = clock_steady_ns();
     save->request.alone = chosen.alone;
     reconnect_patiently(job);
@@ -98,6 +99,9 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
         warn_of_missing_metric(save);
         warn_of_short_epoch(save);
     }
+    /* should_save must not say no on the chief for a save that the others know nothing of. */
+    if (!chosen.alone || job->world_size == 1)
+        save->series->cadence.saved = position_show(&save->request.position);
     return true;
 }
 
@@ -148,6 +152,7 @@ bool save_hand_over(struct save *save, struct error *error)
     /* Only a save that cannot be committed is ours to remove: the daemon may be taking another. */
     if (save->trouble.code) {
         save_remove_dirs(save);
+        request->has_slot = false;
         request->has_failure = true;
         request->failure.code = save->trouble.code;
         SET_TEXT(request->failure.text, save->trouble.text);
@@ -156,16 +161,18 @@ bool save_hand_over(struct save *save, struct error *error)
     bool accepted = channel_call(channel, pb_Reply_done_tag, error);
     job->terms.resume.next_save += !save->request.alone;
     job->unsettled += accepted;
-    cadence_note_stall(&save->series->cadence, save->began_ns);
-    /* should_save must not say no on the chief for a save that the others know nothing of. */
-    if (!save->request.alone || job->world_size == 1)
-        save->series->cadence.saved = position_show(&save->request.position);
     return accepted;
+}
+
+bool save_return(const struct save *save, struct error *error)
+{
+    cadence_note_stall(&save->series->cadence, save->began_ns);
+    return job_report(save->job, error);
 }
 
 bool save_finish(struct save *save, struct error *error)
 {
     if (!save_hand_over(save, error))
         job_note_failure(save->job, error);
-    return job_report(save->job, error);
+    return save_return(save, error);
 }

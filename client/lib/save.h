@@ -8,8 +8,7 @@ struct save {
     epochd_job *job;
     struct series *series;
     int64_t began_ns;
-    const void *state; /* the caller's, until its call returns */
-    size_t state_bytes;
+    epochd_save_options options; /* what they point to lasts only until the call returns */
     pb_HandOver request;
     struct error trouble; /* makes this a failed save, of which all ranks are told */
     char main_path[PATH_MAX], shard_path[PATH_MAX];
@@ -28,10 +27,11 @@ void save_write_file(struct save *save, bool shard, const char *name, const stru
 void save_remove_dirs(const struct save *save);
 /* Fails with this save's own failure only. */
 bool save_hand_over(struct save *save, struct error *error);
-/* As save_hand_over(), and then reports earlier failures too. */
+/* The program goes on from here. Reports earlier failures. */
+bool save_return(const struct save *save, struct error *error);
+/* Both of those, and reports this save's failure too. */
 bool save_finish(struct save *save, struct error *error);
 
 /* These two accept NULL. */
 void backup_spoil(epochd_backup *backup, const struct error *trouble);
 void backup_free(epochd_backup *backup);
-void snapshot_unmap_slots(epochd_job *job);

@@ -1,71 +1,11 @@
-/* A save of tensors: into a slot of shared memory if the daemon has one to give, or else files. */
-#include <sys/mman.h>
+#include "client/lib/snapshot.h"
 
-#include "client/lib/save.h"
+#include "client/lib/cuda.h"
+#include "client/lib/overlap.h"
+#include "client/lib/slots.h"
+#include "proto/parallel.h"
 #include "proto/rules.h"
 #include "proto/scope.h"
-
-static void unmap(struct mapped_slot *slot)
-{
-    if (slot->memory)
-        munmap(slot->memory, slot->bytes);
-    *slot = (struct mapped_slot){0};
-}
-
-void snapshot_unmap_slots(epochd_job *job)
-{
-    for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
-        unmap(&job->slots[i]);
-}
-
-static void map(struct mapped_slot *slot, int fd, uint64_t bytes)
-{
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (memory == MAP_FAILED)
-        return;
-    /* A forked data loader would otherwise keep the memory alive after this worker is gone. */
-    madvise(memory, bytes, MADV_DONTFORK);
-    /* One call is cheaper than a fault for each page. */
-    madvise(memory, bytes, MADV_POPULATE_WRITE);
-    *slot = (struct mapped_slot){memory, bytes};
-}
-
-/* Returns NULL if there is none to be had. */
-static struct mapped_slot *claim_slot(struct save *save, uint64_t bytes)
-{
-    struct channel *channel = save->job->client.channel;
-    channel_request(channel, pb_Request_claim_slot_tag)->claim_slot.bytes = bytes;
-    if (!channel_call(channel, pb_Reply_slot_tag, &save->trouble))
-        return NULL;
-    scoped_fd fd = scope_take_fd(&channel->socket.attached_fd);
-    const pb_Slot *given = &channel->reply.slot;
-    if (!given->has_index || given->index >= LIMIT_SLOTS_PER_WORKER)
-        return NULL;
-
-    /* A replacement is always larger, so this also catches one whose descriptor did not arrive. */
-    struct mapped_slot *slot = &save->job->slots[given->index];
-    if (fd >= 0 || slot->bytes != given->bytes)
-        unmap(slot);
-    if (fd >= 0)
-        map(slot, fd, given->bytes);
-    return slot->bytes >= bytes ? slot : NULL;
-}
-
-static bool copy_to_slot(struct save *save, const struct image *main, const struct image *shard)
-{
-    uint64_t shard_offset = slot_align(main->bytes);
-    struct mapped_slot *slot = claim_slot(save, shard_offset + shard->bytes);
-    if (!slot)
-        return false;
-    image_copy(main, slot->memory);
-    image_copy(shard, slot->memory + shard_offset);
-    save->request.has_slot = true;
-    save->request.slot = (pb_SlotContents){.index = (uint32_t)(slot - save->job->slots),
-                                           .main_bytes = main->bytes,
-                                           .shard_offset = shard_offset,
-                                           .shard_bytes = shard->bytes};
-    return true;
-}
 
 static bool plan_shard(struct save *save, struct image *image, const epochd_tensor *tensors,
                        size_t count)
@@ -79,27 +19,104 @@ static bool plan_shard(struct save *save, struct image *image, const epochd_tens
         return fail_memory(error);
     for (size_t i = 0; i < count; i++)
         all[i] = tensors[i];
-    uint64_t state_bytes = save->state_bytes;
-    if (save->state)
-        all[count++] = (epochd_tensor){STATE_NAME, EPOCHD_U8, 1, &state_bytes, (void *)save->state};
+    uint64_t state_bytes = save->options.state_bytes;
+    if (save->options.state)
+        all[count++] =
+            (epochd_tensor){STATE_NAME, EPOCHD_U8, 1, &state_bytes, (void *)save->options.state};
     return count == 0 || image_plan(image, all, count, error);
 }
 
-static void fill(struct save *save, const epochd_tensor *tensors, size_t tensor_count,
-                 const epochd_tensor *shard_tensors, size_t shard_count)
+static uint64_t shard_offset(const struct snapshot *snapshot)
 {
-    SCOPED(image_clear) struct image main = {0};
-    SCOPED(image_clear) struct image shard = {0};
+    return slot_align(snapshot->main.bytes);
+}
+
+static void start_gpu_copies(struct snapshot *snapshot)
+{
+    struct error *trouble = &snapshot->save.trouble;
+    if (snapshot->cuda && cuda_start(snapshot->cuda, &snapshot->main, snapshot->memory, trouble))
+        cuda_start(snapshot->cuda, &snapshot->shard, snapshot->memory + shard_offset(snapshot),
+                   trouble);
+}
+
+void snapshot_copy(struct snapshot *snapshot, unsigned threads)
+{
+    /* After trouble, an image may still have extents that only the GPU can read. */
+    if (!snapshot->save.trouble.code) {
+        image_copy(&snapshot->main, snapshot->memory, threads);
+        image_copy(&snapshot->shard, snapshot->memory + shard_offset(snapshot), threads);
+    }
+    if (snapshot->cuda)
+        cuda_await(snapshot->cuda, &snapshot->save.trouble);
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+    image_clear(&snapshot->main);
+    image_clear(&snapshot->shard);
+    free(snapshot);
+}
+
+static bool take_slot(struct snapshot *snapshot)
+{
+    struct save *save = &snapshot->save;
+    uint64_t bytes = shard_offset(snapshot) + snapshot->shard.bytes;
+    struct mapped_slot *slot = slots_claim(save->job, bytes, &save->trouble);
+    if (!slot)
+        return false;
+    if (snapshot->cuda)
+        cuda_pin(snapshot->cuda, slot);
+    snapshot->memory = slot->memory;
+    save->request.has_slot = true;
+    save->request.slot = (pb_SlotContents){.index = (uint32_t)(slot - save->job->slots),
+                                           .main_bytes = snapshot->main.bytes,
+                                           .shard_offset = shard_offset(snapshot),
+                                           .shard_bytes = snapshot->shard.bytes};
+    start_gpu_copies(snapshot);
+    return true;
+}
+
+static void write_file(struct snapshot *snapshot, bool shard)
+{
+    const struct image *image = shard ? &snapshot->shard : &snapshot->main;
+    if (image->bytes == 0)
+        return;
+    if (!snapshot->memory) {
+        save_write_file(&snapshot->save, shard, SNAPSHOT_FILE, image);
+        return;
+    }
+    struct extent whole = {snapshot->memory + (shard ? shard_offset(snapshot) : 0), image->bytes};
+    save_write_file(&snapshot->save, shard, SNAPSHOT_FILE,
+                    &(struct image){.extents = &whole, .extent_count = 1});
+}
+
+/* What is on a GPU has to pass through this process's own memory. */
+static void write_files(struct snapshot *snapshot)
+{
+    scoped_memory uint8_t *copy = snapshot->memory =
+        snapshot->cuda ? malloc(shard_offset(snapshot) + snapshot->shard.bytes) : NULL;
+    if (copy) {
+        start_gpu_copies(snapshot);
+        snapshot_copy(snapshot, 1);
+    } else if (snapshot->cuda) {
+        (void)fail_memory(&snapshot->save.trouble);
+    }
+    write_file(snapshot, false);
+    write_file(snapshot, true);
+}
+
+static bool plan(struct snapshot *snapshot, const epochd_tensor *tensors, size_t tensor_count,
+                 const epochd_tensor *shard, size_t shard_count)
+{
+    struct save *save = &snapshot->save;
+    epochd_job *job = save->job;
     if (save->trouble.code ||
-        (save->job->rank == 0 && !image_plan(&main, tensors, tensor_count, &save->trouble)) ||
-        !plan_shard(save, &shard, shard_tensors, shard_count))
-        return;
-    if (main.bytes + shard.bytes == 0 || copy_to_slot(save, &main, &shard))
-        return;
-    if (main.bytes)
-        save_write_file(save, false, SNAPSHOT_FILE, &main);
-    if (shard.bytes)
-        save_write_file(save, true, SNAPSHOT_FILE, &shard);
+        (job->rank == 0 && !image_plan(&snapshot->main, tensors, tensor_count, &save->trouble)) ||
+        !plan_shard(save, &snapshot->shard, shard, shard_count) ||
+        (save->options.cuda && !cuda_follow(&job->cuda, save->options.cuda, &save->trouble)))
+        return false;
+    snapshot->cuda = save->options.cuda ? job->cuda : NULL;
+    return snapshot->main.bytes + snapshot->shard.bytes > 0;
 }
 
 epochd_status epochd_snapshot(epochd_job *job, int64_t epoch, const epochd_tensor *tensors,
@@ -107,14 +124,26 @@ epochd_status epochd_snapshot(epochd_job *job, int64_t epoch, const epochd_tenso
                               const epochd_save_options *options)
 {
     struct error *error = api_error();
-    scoped_memory struct save *save = calloc(1, sizeof *save);
-    if (!save)
-        return api_status(fail_memory(error));
     if (!job_enter(job, error))
         return api_status(false);
-    if (!save_begin(save, job, epoch, options, error))
+    struct snapshot *snapshot = calloc(1, sizeof *snapshot);
+    if (!snapshot)
+        return job_exit(job, fail_memory(error));
+    struct save *save = &snapshot->save;
+    if (!save_begin(save, job, epoch, options, error)) {
+        snapshot_free(snapshot);
         return job_exit(job, false);
+    }
     save->request.snapshot = true;
-    fill(save, tensors, tensor_count, shard, shard_count);
-    return job_exit(job, save_finish(save, error));
+    if (plan(snapshot, tensors, tensor_count, shard, shard_count)) {
+        if (!take_slot(snapshot))
+            write_files(snapshot);
+        else if (save->options.overlap && overlap_begin(job, snapshot))
+            return job_exit(job, save_return(save, error));
+        else
+            snapshot_copy(snapshot, parallel_cpus());
+    }
+    bool saved = save_finish(save, error);
+    snapshot_free(snapshot);
+    return job_exit(job, saved);
 }

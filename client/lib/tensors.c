@@ -3,12 +3,14 @@
 #include <endian.h>
 #include <fcntl.h>
 #include <jansson.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "client/lib/image.h"
 #include "client/lib/tensor.h"
 #include "proto/io.h"
+#include "proto/parallel.h"
 #include "proto/protocol.h"
 #include "proto/rules.h"
 #include "proto/scope.h"
@@ -189,18 +191,55 @@ bool tensors_match(const epochd_tensors *tensors, const epochd_tensor *into, siz
     return true;
 }
 
+struct reading {
+    const epochd_tensors *tensors;
+    const epochd_tensor *into;
+    size_t count;
+    atomic_uint_fast64_t taken; /* of the pieces of all tensors, one after another */
+    atomic_int errnum;
+};
+
+static uint64_t bytes_of(const epochd_tensor *matched)
+{
+    uint64_t bytes = 0;
+    tensor_measure(matched, &bytes, &(struct error){0});
+    return bytes;
+}
+
+static void *read_pieces(void *argument)
+{
+    struct reading *reading = argument;
+    const epochd_tensors *tensors = reading->tensors;
+    uint64_t piece = 0;
+    uint64_t own = reading->taken++;
+    for (const epochd_tensor *tensor = reading->into;
+         tensor < reading->into + reading->count && !reading->errnum; tensor++) {
+        uint64_t bytes = bytes_of(tensor);
+        for (uint64_t at = 0; at < bytes; at += IMAGE_PIECE_BYTES) {
+            if (piece++ != own)
+                continue;
+            uint64_t offset = tensors->offsets[tensors_find(tensors, tensor->name) - tensors->list];
+            size_t size = bytes - at < IMAGE_PIECE_BYTES ? bytes - at : IMAGE_PIECE_BYTES;
+            if (!io_read_all_at(tensors->fd, (uint8_t *)tensor->data + at, size, offset + at))
+                reading->errnum = errno;
+            own = reading->taken++;
+        }
+    }
+    return NULL;
+}
+
 bool tensors_read(const epochd_tensors *tensors, const epochd_tensor *into, size_t count,
                   struct error *error)
 {
-    for (size_t i = 0; i < count; i++) {
-        uint64_t offset = tensors->offsets[tensors_find(tensors, into[i].name) - tensors->list];
-        uint64_t bytes;
-        if (!tensor_measure(&into[i], &bytes, error))
-            return false;
-        if (!io_read_all_at(tensors->fd, into[i].data, bytes, offset))
-            return fail_errno(error, "cannot read tensor \"%s\"", into[i].name);
-    }
-    return true;
+    if (count == 0)
+        return true;
+    uint64_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += bytes_of(&into[i]);
+    struct reading reading = {tensors, into, count};
+    parallel_run(total > IMAGE_PIECE_BYTES ? parallel_cpus() : 1, read_pieces, &reading);
+    errno = reading.errnum;
+    return !errno || fail_errno(error, "cannot read the tensors");
 }
 
 epochd_status epochd_tensors_read_into(const epochd_tensors *tensors, const epochd_tensor *into,

@@ -27,6 +27,7 @@ struct transfers {
     const struct key *key;
     int64_t timeout_ms;
     struct pool *pool;
+    struct throttle throttle;
     atomic_bool closing;
 };
 
@@ -84,12 +85,13 @@ static bool receive_frame(struct stream *stream, size_t most, struct blob *body,
     return receive_length(stream, &size, error) && receive_body(stream, size, most, body, error);
 }
 
-static bool send_file(struct stream *stream, struct part_source *source, const Pb__Entry *entry,
-                      uint8_t *buffer, struct error *error)
+static bool send_file(struct throttle *throttle, struct stream *stream, struct part_source *source,
+                      const Pb__Entry *entry, uint8_t *buffer, struct error *error)
 {
     for (uint64_t offset = 0; offset < entry->bytes; offset += PART_CHUNK_BYTES) {
         size_t size = part_chunk_at(entry, offset);
         frame_put_length(buffer, (uint32_t)size);
+        throttle_pass(throttle, size, &(atomic_uint_fast64_t){0});
         if (*stream->cancelled)
             return fail(error, ERROR_UNAVAILABLE, "its epochd is stopping");
         if (!source->read(source, entry, offset, buffer + FRAME_HEADER_BYTES, size, error) ||
@@ -99,9 +101,10 @@ static bool send_file(struct stream *stream, struct part_source *source, const P
     return true;
 }
 
-static bool send_part(const struct store *store, struct stream *stream, const Pb__Fetch *fetch,
+static bool send_part(struct transfers *transfers, struct stream *stream, const Pb__Fetch *fetch,
                       struct error *error)
 {
+    const struct store *store = transfers->store;
     if (!fetch || fetch->holder != store->node)
         return fail(error, ERROR_UNAVAILABLE, "another node has its address now");
     struct task task = {.part = {.commit = fetch->commit, .number = fetch->part}};
@@ -112,7 +115,8 @@ static bool send_part(const struct store *store, struct stream *stream, const Pb
     bool sent = part_reader_open(&reader, store, &task, error) &&
                 send_frame(stream, source->sealed_manifest, 0, error);
     for (size_t i = 0; sent && i < source->manifest->n_entries; i++)
-        sent = send_file(stream, source, source->manifest->entries[i], buffer, error);
+        sent = send_file(&transfers->throttle, stream, source, source->manifest->entries[i], buffer,
+                         error);
     if (sent)
         log_write(LOG_DEBUG, "sent %s of checkpoint %" PRIu64, layout_part(fetch->part).text,
                   fetch->commit->checkpoint->id);
@@ -121,12 +125,12 @@ static bool send_part(const struct store *store, struct stream *stream, const Pb
 
 static void serve(void *context, void *stream)
 {
-    const struct transfers *transfers = context;
+    struct transfers *transfers = context;
     struct error error;
     struct blob body = {0};
     if (receive_frame(stream, LIMIT_PEER_FRAME_BYTES, &body, &error)) {
         Pb__Fetch *fetch = pb__fetch__unpack(NULL, body.size, body.data);
-        if (!send_part(transfers->store, stream, fetch, &error))
+        if (!send_part(transfers, stream, fetch, &error))
             send_message(stream, WIRE_ERROR(&error), FAILURE_BIT, &(struct error){0});
         message_free(fetch);
     }
@@ -191,13 +195,15 @@ void transfers_fetch(const struct transfers *transfers, struct task *task)
 }
 
 struct transfers *transfers_new(uv_loop_t *loop, const struct store *store, const struct key *key,
-                                int64_t timeout_ms)
+                                int64_t timeout_ms, uint64_t bandwidth)
 {
     struct transfers *transfers = memory_new(struct transfers);
     transfers->store = store;
     transfers->key = key;
     transfers->timeout_ms = timeout_ms;
     transfers->pool = pool_open(loop, "epochd-send", SENDING_THREADS, serve, served, transfers);
+    transfers->throttle.bytes_per_second = bandwidth;
+    pool_give_way(transfers->pool);
     return transfers;
 }
 

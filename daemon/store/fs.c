@@ -170,6 +170,12 @@ bool fs_replace(int dir, const char *name, const char *draft, mode_t mode, struc
     return false;
 }
 
+bool fs_make_room(int fd, uint64_t size)
+{
+    fcntl(fd, F_SETFL, O_DIRECT);
+    return size == 0 || fallocate(fd, 0, 0, (off_t)size) == 0 || errno == EOPNOTSUPP;
+}
+
 bool fs_sync_stepwise(int fd, uint64_t size, atomic_uint_fast64_t *progress)
 {
     for (uint64_t offset = 0; offset + SYNC_STEP_BYTES < size; offset += SYNC_STEP_BYTES) {

@@ -7,8 +7,9 @@
 enum {
     /* Small enough to be hashed from the cache that it was read into. */
     PART_CHUNK_BYTES = 256 * 1024,
-    /* Besides its path, an entry takes under 64 bytes. */
-    PART_MANIFEST_BYTES = LIMIT_PART_ALL_PATHS_BYTES + 64 * LIMIT_PART_ENTRIES + LIMIT_FRAME_BYTES,
+    /* Besides its path, an entry takes under 64 bytes. The checksums of 16 TiB take 64 MiB more. */
+    PART_MANIFEST_BYTES =
+        64 * 1024 * 1024 + LIMIT_PART_ALL_PATHS_BYTES + 64 * LIMIT_PART_ENTRIES + LIMIT_FRAME_BYTES,
 };
 
 struct part_source {

@@ -5,10 +5,11 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/store/hash.h"
+#include "daemon/store/blocks.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
 #include "proto/io.h"
+#include "proto/parallel.h"
 
 static bool unreadable(const struct part_reader *reader, const char *what, struct error *error)
 {
@@ -71,7 +72,6 @@ bool part_reader_open_entry(struct part_reader *reader, const Pb__Entry *entry, 
     return true;
 }
 
-/* Not mmap: a file that its owner truncates would then kill the daemon. */
 static bool read_chunk(struct part_source *source, const Pb__Entry *entry, uint64_t offset,
                        void *buffer, size_t size, struct error *error)
 {
@@ -112,26 +112,36 @@ void part_reader_close(struct part_reader *reader)
     scope_close(&reader->fd);
 }
 
-static bool check_entry(struct part_reader *reader, struct hasher *hasher, const Pb__Entry *entry,
+struct checking {
+    const struct part_reader *reader;
+    const char *path;
+};
+
+static bool hash_block(void *context, const struct block *block, struct error *error)
+{
+    const struct checking *checking = context;
+    return block_hash_file(block, checking->reader->fd) ||
+           unreadable(checking->reader, checking->path, error);
+}
+
+static bool check_entry(struct part_reader *reader, struct task *task, const Pb__Entry *entry,
                         struct error *error)
 {
-    if (entry->bytes == 0)
-        return part_reader_open_entry(reader, entry, error);
-    for (uint64_t offset = 0; offset < entry->bytes; offset += PART_CHUNK_BYTES) {
-        size_t size = part_chunk_at(entry, offset);
-        if (!read_chunk(&reader->source, entry, offset, hasher->buffer, size, error))
-            return false;
-        hasher_add(hasher, hasher->buffer, size);
-    }
-    return hasher_check(hasher, entry, error);
+    scoped_memory char *path = path_of(reader, entry);
+    struct pass pass = {.task = task,
+                        .bytes = entry->bytes,
+                        .threads = entry->bytes > BLOCK_BYTES ? parallel_cpus() : 1,
+                        .buffer_bytes = PART_CHUNK_BYTES,
+                        .work = hash_block,
+                        .context = &(struct checking){reader, path}};
+    return part_reader_open_entry(reader, entry, error) && blocks_check(&pass, entry, error);
 }
 
 bool store_verify_part(const struct store *store, struct task *task, struct error *error)
 {
     scoped_reader reader;
-    scoped_hasher hasher = hasher_make(task);
     bool whole = part_reader_open(&reader, store, task, error);
     for (size_t i = 0; whole && i < reader.source.manifest->n_entries; i++)
-        whole = check_entry(&reader, &hasher, reader.source.manifest->entries[i], error);
+        whole = check_entry(&reader, task, reader.source.manifest->entries[i], error);
     return whole;
 }

@@ -3,18 +3,31 @@
  * renamed into place once every file has matched its checksum and is synced.
  */
 #include <stdio.h>
+#include <string.h>
 
-#include "daemon/store/hash.h"
+#include "daemon/store/blocks.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
-#include "proto/io.h"
+#include "proto/protocol.h"
 #include "proto/text.h"
+
+enum {
+    /* One receives while the other hashes and writes. */
+    RECEIVING_THREADS = 2
+};
 
 struct receiver {
     struct part_source *source;
-    struct hasher *hasher;
+    struct task *task;
     int top;
     uid_t owner;
+};
+
+struct filling {
+    const struct receiver *receiver;
+    const Pb__Entry *entry;
+    const char *path;
+    int fd;
 };
 
 static bool is_wanted(const struct task *task, struct error *error)
@@ -22,22 +35,46 @@ static bool is_wanted(const struct task *task, struct error *error)
     return !task->cancelled || fail(error, ERROR_UNAVAILABLE, "the copy was broken off");
 }
 
-/* Starts each chunk on its way to the disk, which then works while the next one arrives. */
+static bool receive_block(void *context, const struct block *block, struct error *error)
+{
+    const struct filling *filling = context;
+    struct part_source *source = filling->receiver->source;
+    struct task *task = filling->receiver->task;
+    for (size_t done = 0; done < block->size; done += PART_CHUNK_BYTES, task->progress++) {
+        uint64_t offset = block->offset + done;
+        if (!is_wanted(task, error) ||
+            !source->read(source, filling->entry, offset, block->buffer + done,
+                          part_chunk_at(filling->entry, offset), error))
+            return false;
+    }
+    memset(block->buffer + block->size, 0, slot_align(block->size) - block->size);
+    return true;
+}
+
+/* Starts a buffered block on its way to the disk, which then works while the next one arrives. */
+static bool store_block(void *context, const struct block *block, struct error *error)
+{
+    const struct filling *filling = context;
+    return (block_write(block, filling->fd, block->buffer) &&
+            sync_file_range(filling->fd, (off_t)block->offset, (off_t)block->size,
+                            SYNC_FILE_RANGE_WRITE) == 0) ||
+           fail_errno(error, "cannot write \"%s\"", filling->path);
+}
+
 static bool fill(const struct receiver *receiver, const Pb__Entry *entry, int fd, const char *path,
                  struct error *error)
 {
-    struct hasher *hasher = receiver->hasher;
-    for (uint64_t offset = 0; offset < entry->bytes; offset += PART_CHUNK_BYTES) {
-        size_t size = part_chunk_at(entry, offset);
-        if (!is_wanted(hasher->task, error) ||
-            !receiver->source->read(receiver->source, entry, offset, hasher->buffer, size, error))
-            return false;
-        hasher_add(hasher, hasher->buffer, size);
-        if (!io_write_all(fd, hasher->buffer, size) ||
-            sync_file_range(fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE) < 0)
-            return fail_errno(error, "cannot write \"%s\"", path);
-    }
-    return hasher_check(hasher, entry, error);
+    struct pass pass = {.task = receiver->task,
+                        .bytes = entry->bytes,
+                        .threads = RECEIVING_THREADS,
+                        .buffer_bytes = BLOCK_BYTES,
+                        .fetch = receive_block,
+                        .work = store_block,
+                        .context = &(struct filling){receiver, entry, path, fd}};
+    if (entry->bytes >= BLOCK_BYTES && !fs_make_room(fd, slot_align(entry->bytes)))
+        return fail_errno(error, "cannot write \"%s\"", path);
+    return blocks_check(&pass, entry, error) && (ftruncate(fd, (off_t)entry->bytes) == 0 ||
+                                                 fail_errno(error, "cannot write \"%s\"", path));
 }
 
 static bool write_entry(const struct receiver *receiver, const Pb__Entry *entry,
@@ -59,7 +96,7 @@ static bool sync_entry(const struct receiver *receiver, const Pb__Entry *entry, 
     mode_t mode = entry->directory ? (entry->mode & ACCESSPERMS) | S_IRWXU : read_only(entry->mode);
     scoped_fd fd = fs_open_beneath(receiver->top, path);
     if (fd < 0 || fchmod(fd, mode) < 0 || !fs_give_to(fd, receiver->owner) ||
-        !fs_sync_stepwise(fd, entry->bytes, &receiver->hasher->task->progress))
+        !fs_sync_stepwise(fd, entry->bytes, &receiver->task->progress))
         return fail_errno(error, "cannot sync \"%s\"", path);
     return true;
 }
@@ -107,8 +144,7 @@ bool part_receive(const struct store *store, struct task *task, struct part_sour
     scoped_fd top = fs_remove_tree(place.directory, incoming)
                         ? fs_ensure_dir(place.directory, incoming, FS_PRIVATE_DIR)
                         : -1;
-    scoped_hasher hasher = hasher_make(task);
-    struct receiver receiver = {source, &hasher, top, store_owner(store, task->job.uid)};
+    struct receiver receiver = {source, task, top, store_owner(store, task->job.uid)};
     if (write_contents(&receiver, error) && is_wanted(task, error) &&
         put_in_place(&place, incoming, source, error))
         return true;

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "daemon/store/internal.h"
+#include "proto/mapping.h"
 
 bool store_map_slot(const struct store *store, struct task *task, struct error *error)
 {
@@ -13,8 +14,8 @@ bool store_map_slot(const struct store *store, struct task *task, struct error *
     if (fd < 0 || ftruncate(fd, (off_t)task->slot.bytes) < 0 ||
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
         return fail_errno(error, "cannot make snapshot memory, so the worker writes files");
-    task->slot.memory = mmap(NULL, task->slot.bytes, PROT_READ, MAP_SHARED, fd, 0);
-    if (task->slot.memory == MAP_FAILED)
+    task->slot.memory = mapping_open(fd, task->slot.bytes, PROT_READ);
+    if (!task->slot.memory)
         return fail_errno(error, "cannot map snapshot memory, so the worker writes files");
     task->slot.fd = scope_take_fd(&fd);
     return true;

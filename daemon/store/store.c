@@ -90,7 +90,7 @@ static const struct {
     [TASK_MAP_SLOT] = {store_map_slot, LANE_QUICK},
     [TASK_UNMAP_SLOT] = {store_unmap_slot, LANE_BULK},
     [TASK_TAKE] = {store_take, LANE_QUICK},
-    [TASK_WRITE_PART] = {store_write_part, LANE_BULK},
+    [TASK_WRITE_PART] = {store_write_part, LANE_DRAIN},
     [TASK_VERIFY_PART] = {store_verify_part, LANE_BULK},
     [TASK_FETCH_PART] = {NULL, LANE_NETWORK},
     [TASK_ARCHIVE_PART] = {store_archive_part, LANE_ARCHIVE},

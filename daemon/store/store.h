@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/core/task.h"
+#include "daemon/throttle.h"
 
 struct store {
     char *path; /* absolute, with no link in it */
@@ -9,7 +10,8 @@ struct store {
     uint64_t node, inode;
     uint64_t catalog; /* that it belonged to when it was opened, or 0 */
     bool serves_all_users, is_archive;
-    const char *archive_path; /* or NULL */
+    const char *archive_path;        /* or NULL */
+    struct throttle *drain_throttle; /* or NULL */
 };
 
 /*
@@ -27,6 +29,8 @@ void store_perform(const struct store *store, struct task *task);
 enum lane {
     LANE_QUICK,
     LANE_BULK, /* takes longer the larger the checkpoint is */
+    /* From here on, they give way to the training. */
+    LANE_DRAIN,
     LANE_ARCHIVE,
     LANE_NETWORK,
     LANE_COUNT,

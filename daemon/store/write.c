@@ -7,60 +7,79 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/store/hash.h"
+#include "daemon/store/blocks.h"
 #include "daemon/store/internal.h"
+#include "daemon/store/part.h"
 #include "daemon/store/walk.h"
-#include "proto/io.h"
 #include "proto/protocol.h"
 
 enum {
-    CHUNK_BYTES = 8 * 1024 * 1024
+    /* One hashes while the others wait for the disk. */
+    DRAIN_THREADS = 3
 };
 
 struct writer {
     struct task *task;
-    struct hasher *hasher;
+    struct throttle *throttle;
     int directory; /* the checkpoint's */
     Pb__Manifest manifest;
     uint64_t bytes;
+
+    int fd; /* of the file in hand */
+    const char *path;
 };
 
-static size_t chunk_at(uint64_t offset, uint64_t size)
-{
-    return size - offset < CHUNK_BYTES ? size - offset : CHUNK_BYTES;
-}
-
+/* `sums` is NULL for a directory. */
 static void add_entry(struct writer *writer, const char *path, mode_t mode, uint64_t bytes,
-                      const checksum *sum)
+                      const struct blob *sums)
 {
-    Pb__Entry entry = MESSAGE(entry, .path = {strlen(path), (uint8_t *)path}, .directory = !sum,
+    Pb__Entry entry = MESSAGE(entry, .path = {strlen(path), (uint8_t *)path}, .directory = !sums,
                               .mode = mode & ACCESSPERMS, .bytes = bytes,
-                              .checksum = {sum ? sizeof *sum : 0, (uint8_t *)sum});
+                              .checksum = {sums ? sums->size : 0, sums ? sums->data : NULL});
     array_append(writer->manifest.entries, writer->manifest.n_entries, message_copy(&entry));
     writer->bytes += bytes;
 }
 
-/* Starts each chunk on its way to the disk, which then works while we hash. */
+static bool add_file(struct writer *writer, mode_t mode, struct pass pass, struct error *error)
+{
+    struct blob sums;
+    pass.task = writer->task;
+    pass.context = writer;
+    bool passed = blocks_pass(&pass, &sums, error);
+    add_entry(writer, writer->path, mode, pass.bytes, &sums);
+    free(sums.data);
+    return passed;
+}
+
+/* Starts the block on its way to the disk, which then works while we hash. */
+static bool flush_block(void *context, const struct block *block, struct error *error)
+{
+    const struct writer *writer = context;
+    throttle_pass(writer->throttle, block->size, &writer->task->progress);
+    return (sync_file_range(writer->fd, (off_t)block->offset, (off_t)block->size,
+                            SYNC_FILE_RANGE_WRITE) == 0 &&
+            block_hash_file(block, writer->fd)) ||
+           fail_errno(error, "cannot store \"%s\"", writer->path);
+}
+
 static bool hash_entry(void *context, const struct walk_entry *entry, struct error *error)
 {
     struct writer *writer = context;
-    if (S_ISDIR(entry->status.st_mode)) {
+    mode_t mode = entry->status.st_mode;
+    if (S_ISDIR(mode)) {
         if (*entry->path)
-            add_entry(writer, entry->path, entry->status.st_mode, 0, NULL);
+            add_entry(writer, entry->path, mode, 0, NULL);
         return true;
     }
-    uint64_t size = (uint64_t)entry->status.st_size;
-    for (uint64_t offset = 0; offset < size; offset += CHUNK_BYTES) {
-        size_t count = chunk_at(offset, size);
-        if (sync_file_range(entry->fd, (off_t)offset, (off_t)count, SYNC_FILE_RANGE_WRITE) < 0 ||
-            !hasher_add_file(writer->hasher, entry->fd, offset, count))
-            return fail_errno(error, "cannot store \"%s\"", entry->path);
-    }
-    if (fchmod(entry->fd, read_only(entry->status.st_mode)) < 0)
-        return fail_errno(error, "cannot make \"%s\" read-only", entry->path);
-    checksum sum = hasher_finish(writer->hasher);
-    add_entry(writer, entry->path, entry->status.st_mode, size, &sum);
-    return true;
+    writer->fd = entry->fd;
+    writer->path = entry->path;
+    struct pass pass = {.bytes = (uint64_t)entry->status.st_size,
+                        .threads = 1,
+                        .buffer_bytes = PART_CHUNK_BYTES,
+                        .work = flush_block};
+    return add_file(writer, mode, pass, error) &&
+           (fchmod(entry->fd, read_only(mode)) == 0 ||
+            fail_errno(error, "cannot make \"%s\" read-only", entry->path));
 }
 
 static bool sync_entry(void *context, const struct walk_entry *entry, struct error *error)
@@ -83,36 +102,30 @@ static bool write_taken(const struct store *store, struct writer *writer, const 
            walk(writer->directory, part, task->job.uid, sync_entry, writer, error);
 }
 
-/* O_DIRECT spares the trainer a copy's worth of CPU and cache. Not every file system has it. */
-static bool drain(struct writer *writer, int fd)
+static bool drain_block(void *context, const struct block *block, struct error *error)
 {
-    const uint8_t *image = writer->task->part.image;
-    uint64_t size = writer->task->part.bytes;
-    uint64_t aligned = size / SLOT_ALIGNMENT * SLOT_ALIGNMENT;
-    if (fallocate(fd, 0, 0, (off_t)size) < 0 && errno != EOPNOTSUPP)
-        return false;
-    fcntl(fd, F_SETFL, O_DIRECT);
-    for (uint64_t offset = 0; offset < aligned; offset += CHUNK_BYTES) {
-        hasher_add(writer->hasher, image + offset, chunk_at(offset, aligned));
-        if (!io_write_all(fd, image + offset, chunk_at(offset, aligned)))
-            return false;
-    }
-    hasher_add(writer->hasher, image + aligned, size - aligned);
-    return fcntl(fd, F_SETFL, 0) == 0 && io_write_all(fd, image + aligned, size - aligned);
+    const struct writer *writer = context;
+    throttle_pass(writer->throttle, block->size, &writer->task->progress);
+    return block_write(block, writer->fd,
+                       (const uint8_t *)writer->task->part.image + block->offset) ||
+           fail_errno(error, "cannot write " SNAPSHOT_FILE);
 }
 
 static bool write_image(struct writer *writer, const char *part, struct error *error)
 {
     uid_t uid = writer->task->job.uid;
+    uint64_t size = writer->task->part.bytes;
     scoped_fd directory = fs_ensure_dir(writer->directory, part, FS_PRIVATE_DIR);
-    scoped_fd fd = fs_create_file(directory, SNAPSHOT_FILE, S_IRUSR);
-    if (fd < 0 || !drain(writer, fd) || !fs_give_to(fd, uid) || !fs_give_to(directory, uid))
+    scoped_fd fd = writer->fd = fs_create_file(directory, SNAPSHOT_FILE, S_IRUSR);
+    writer->path = SNAPSHOT_FILE;
+    if (fd < 0 || !fs_make_room(fd, slot_align(size)) || !fs_give_to(fd, uid) ||
+        !fs_give_to(directory, uid))
         return fail_errno(error, "cannot write " SNAPSHOT_FILE);
-    if (fsync(fd) < 0 || fsync(directory) < 0)
-        return fail_errno(error, "cannot sync " SNAPSHOT_FILE);
-    checksum sum = hasher_finish(writer->hasher);
-    add_entry(writer, SNAPSHOT_FILE, S_IRUSR, writer->task->part.bytes, &sum);
-    return true;
+    return add_file(writer, S_IRUSR,
+                    (struct pass){.bytes = size, .threads = DRAIN_THREADS, .work = drain_block},
+                    error) &&
+           ((ftruncate(fd, (off_t)size) == 0 && fsync(fd) == 0 && fsync(directory) == 0) ||
+            fail_errno(error, "cannot sync " SNAPSHOT_FILE));
 }
 
 static bool write_manifest(const struct writer *writer, struct error *error)
@@ -127,10 +140,9 @@ static bool write_manifest(const struct writer *writer, struct error *error)
 static bool write_contents(const struct store *store, struct task *task, int directory,
                            struct error *error)
 {
-    scoped_hasher hasher = hasher_make(task);
     struct writer writer = {
         .task = task,
-        .hasher = &hasher,
+        .throttle = store->drain_throttle,
         .directory = directory,
         .manifest =
             MESSAGE(manifest, .format = RECORD_FORMAT, .uid = task->job.uid, .job = task->job.name,

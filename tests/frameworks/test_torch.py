@@ -300,3 +300,20 @@ def test_each_import_waits_until_it_is_needed(node):
         assert not {"ml_dtypes", "jax", "torch.distributed.checkpoint"} & {*sys.modules}
     """
     node.worker().run(textwrap.dedent(code))
+
+
+def test_with_overlap_neither_forward_nor_the_step_changes_what_is_saved(node):
+    model = nn.Sequential(nn.Linear(2048, 4096), nn.BatchNorm1d(4096), nn.Linear(4096, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    job = node.join()
+    checkpointer = Checkpointer(job, model=model, optimizer=optimizer, overlap=True)
+    model(torch.randn(2, 2048)).sum().backward()
+    optimizer.step()
+    expected = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    checkpointer.save(0)
+    model[1].running_mean += 1
+    optimizer.step()
+    checkpointer.restore()
+    torch.testing.assert_close(model.state_dict(), expected, rtol=0, atol=0)
+    with pytest.raises(epochd.Invalid, match="give the optimizer"):
+        Checkpointer(job, model=model, overlap=True)

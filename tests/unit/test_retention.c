@@ -188,6 +188,6 @@ static void run_history(unsigned short seed)
 
 TEST(pruning_after_each_save_leaves_what_the_model_wants)
 {
-    for (unsigned short seed = 0; seed < SEEDS; seed++)
-        run_history(seed);
+    for (int seed = 0; seed < SEEDS; seed++)
+        run_history((unsigned short)seed);
 }

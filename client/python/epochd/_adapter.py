@@ -1,8 +1,9 @@
 """What the framework adapters share: one join for a process, and patience with failed saves."""
 
 import contextlib
+import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ._errors import Error, Fenced, Lost
@@ -60,3 +61,15 @@ class Patience:
             if self._failures > self._limit:
                 raise
             warn(f"a save failed ({self._failures} of {self._limit} allowed in a row): {error}")
+
+    def save_or_stop(self, job: Job, hand_over: Callable[[], None]) -> None:
+        """Earlier saves may have failed, but the one before a stop must not."""
+        with self.saving():
+            if not job.should_stop:
+                hand_over()
+                return
+            job.wait()
+        if job.should_stop:
+            hand_over()
+            job.wait()
+            raise SystemExit(os.EX_TEMPFAIL)

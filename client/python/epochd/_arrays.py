@@ -71,10 +71,14 @@ def _as_array(name: str, value: object, to_fill: bool) -> NDArray[Any]:
 class Tensors:
     """Arrays as the library wants them. Those laid out otherwise are stood in for by copies."""
 
-    def __init__(self, values: Mapping[str, Any], *, to_fill: bool = False) -> None:
+    def __init__(
+        self, values: Mapping[str, Any], *, to_fill: bool = False, reads_gpu: bool = False
+    ) -> None:
         if not isinstance(values, Mapping):
             raise Invalid(f"tensors must be a dict of names to arrays, not {type(values).__name__}")
         self._to_fill = to_fill
+        self._reads_gpu = reads_gpu
+        self.cuda_stream: _native.CudaStream | None = None
         # What `described` points into.
         self._arrays: list[tuple[Any, Any]] = []
         self._names = array("B")
@@ -117,13 +121,23 @@ class Tensors:
     def _take_tensor(self, name: str, given: Any) -> tuple[Any, int]:  # noqa: ANN401
         check_dense(name, given)
         plain = given
-        if not (given.is_cpu and given.is_contiguous()) or given.is_conj() or given.is_neg():
+        is_readable = given.is_cpu or self._can_read_on_gpu(given)
+        if not (is_readable and given.is_contiguous()) or given.is_conj() or given.is_neg():
             given = given.detach()
             plain = given.new_empty(given.shape, device="cpu")
             if not self._to_fill:
                 plain.copy_(given)
         self._arrays.append((given, plain))
         return plain, plain.data_ptr()
+
+    def _can_read_on_gpu(self, tensor: Any) -> bool:  # noqa: ANN401
+        torch = sys.modules["torch"]
+        if not (self._reads_gpu and tensor.is_cuda and torch.version.cuda):
+            return False
+        if not self.cuda_stream:
+            stream = torch.cuda.current_stream()
+            self.cuda_stream = _native.CudaStream(stream.device.index, stream.cuda_stream)
+        return bool(tensor.device.index == self.cuda_stream.device)
 
 
 def allocate(tensor: _native.Tensor) -> NDArray[Any]:

@@ -43,7 +43,6 @@ from ._nest import Value
 from ._nest_store import (
     Stored,
     pack,
-    place_of,
     preparing,
     read_document,
     to_document,
@@ -103,7 +102,7 @@ class StorageWriter(_NoPath, storage.StorageWriter):
 
     def __init__(self, saver: Job | Series, *, max_failures: int = MAX_FAILURES) -> None:
         self._saver = saver
-        self._rank, self._world_size = place_of(saver)
+        self._rank, self._world_size = saver.rank, saver.world_size
         self._patience = Patience(saver, max_failures)
         self._position: tuple[int, int | None] | None = None
         self._metrics: Metrics | None = None

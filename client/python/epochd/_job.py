@@ -26,15 +26,8 @@ class Job(Saver):
     save that fails in the background is raised by the next of those calls, `wait` or `close`.
     """
 
-    rank: int
-    world_size: int
-    is_chief: bool
-
     def __init__(self, link: Link) -> None:
         super().__init__(link, b"backup")
-        self.rank = link.library.epochd_rank(link.job)
-        self.world_size = link.library.epochd_world_size(link.job)
-        self.is_chief = self.rank == 0
         self._should_stop = False
         self._series: dict[str, Series] = {}
 
@@ -166,6 +159,7 @@ class Job(Saver):
             self._remember_standings()
             link.library.epochd_abandon(link.take_job())
             link.checkpoints.clear()
+            link.being_copied = None
 
     def _remember_standings(self) -> None:
         self._should_stop = self.should_stop

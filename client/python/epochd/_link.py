@@ -1,5 +1,6 @@
 """What a job, its backups and its checkpoints share: how a call into the library is made."""
 
+import atexit
 import logging
 import os
 import threading
@@ -14,6 +15,13 @@ _logger = logging.getLogger("epochd")
 
 # A worker is in its job until it closes it or exits, whenever the collector may run.
 _joined: set["Link"] = set()
+
+
+@atexit.register
+def _fence_all() -> None:
+    """The interpreter is about to free arrays that may still be being copied."""
+    for link in list(_joined):
+        link.fence()
 
 
 def warn(text: str) -> None:
@@ -43,6 +51,7 @@ class Link:
         self.job = c_void_p()  # stays NULL for a reader
         # A path taken from one stays valid even if the program drops the object.
         self.checkpoints: list[object] = []
+        self.being_copied: object = None  # keeps a snapshot's arrays alive until the fence
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._caught: list[BaseException] = []
@@ -78,6 +87,13 @@ class Link:
         if not self.job:
             raise Invalid("the job is closed; make this call before closing it")
         return self.job
+
+    def fence(self) -> None:
+        with self.lock:
+            if self.being_copied and self.job and not self.is_inherited():
+                status = self.library.epochd_fence(self.job)
+                self.being_copied = None
+                self.finish(status)
 
     def finish(self, status: int) -> None:
         """Ends each call: logs its warnings, and raises its error."""

@@ -53,6 +53,10 @@ class Metric(Structure):
     _fields_ = (("name", c_char_p), ("value", c_double))
 
 
+class CudaStream(Structure):
+    _fields_ = (("device", c_int64), ("stream", c_void_p))
+
+
 class SaveOptions(Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -63,6 +67,8 @@ class SaveOptions(Structure):
         ("series", c_char_p),
         ("state", c_char_p),
         ("state_bytes", c_size_t),
+        ("overlap", c_int64),
+        ("cuda", POINTER(CudaStream)),
     )
 
 
@@ -150,6 +156,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "series_saved_id": (c_uint64, _HANDLE, c_char_p),
     "series_resume_at": (Position, _HANDLE, c_char_p),
     "should_save": (_STATUS, _HANDLE, c_char_p, c_int64, c_int64, c_int, POINTER(c_int)),
+    "fence": (_STATUS, _HANDLE),
+    "reserve": (_STATUS, _HANDLE, c_uint64),
     "should_stop": (c_int, _HANDLE),
     "request_save": (_STATUS, _HANDLE, c_char_p),
     "request_stop": (_STATUS, _HANDLE, c_char_p),

@@ -30,13 +30,6 @@ class Dialect(NamedTuple):
     children: Callable[[Value], dict[Any, Value] | None] = lambda _: None
 
 
-def place_of(saver: Saver) -> tuple[int, int]:
-    """The rank and the world size, which a series does not offer."""
-    link = saver._link
-    with link.lock:
-        return link.library.epochd_rank(link.open_job()), link.library.epochd_world_size(link.job)
-
-
 @contextlib.contextmanager
 def preparing(saver: Saver, epoch: int, step: int | None) -> Iterator[None]:
     """An error in the block gives up this rank's turn, so that the others stay in step."""

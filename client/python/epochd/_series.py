@@ -25,7 +25,14 @@ class _Standing(NamedTuple):
 class Saver:
     """What a job does with its backups, and a series with its own checkpoints."""
 
+    rank: int
+    world_size: int
+    is_chief: bool
+
     def __init__(self, link: Link, series: bytes) -> None:
+        self.rank = link.library.epochd_rank(link.job)
+        self.world_size = link.library.epochd_world_size(link.job)
+        self.is_chief = self.rank == 0
         self._link = link
         self._name = series
         self._read_standing()
@@ -115,13 +122,28 @@ class Saver:
         step: int | None = None,
         metrics: Metrics | None = None,
         state: bytes | None = None,
+        overlap: bool = False,
     ) -> None:
         """The fast path: copies arrays into shared memory, and returns.
 
-        `tensors` are kept from the chief, and `shard` and `state` from every rank.
+        `tensors` are kept from the chief, and `shard` and `state` from every rank. With `overlap`
+        it returns before the copy, and the arrays must not change until `fence` has returned.
         """
-        epoch = _native.to_integer(epoch, "the epoch")
-        self._snapshot(epoch, self._save_options(step), tensors, shard, metrics, state)
+        epoch, options = _native.to_integer(epoch, "the epoch"), self._save_options(step)
+        options.overlap = bool(overlap)
+        self._snapshot(epoch, options, tensors, shard, metrics, state)
+
+    def fence(self) -> None:
+        """Waits until the arrays of a snapshot with `overlap` have been copied."""
+        self._link.fence()
+
+    def reserve(self, nbytes: int) -> None:
+        """Gets the memory for a snapshot of that size ready, in the background."""
+        link = self._link
+        if (nbytes := _native.to_integer(nbytes, "the size")) < 0:
+            raise Invalid(f"the size is {nbytes}; give the bytes of this rank's snapshot")
+        with link.lock:
+            link.finish(link.library.epochd_reserve(link.open_job(), nbytes))
 
     def should_save(self, epoch: int, step: int | None = None, *, last: bool = False) -> bool:
         """Whether the policy, a request or a stop calls for a save at this finished position.
@@ -196,17 +218,23 @@ class Saver:
 
         link = self._link
         with link.lock:
-            is_chief = link.library.epochd_rank(link.open_job()) == 0
             try:
                 add_extras(options, metrics, state)
-                main = Tensors(tensors if is_chief else {})
-                own = Tensors({} if shard is None else shard)
+                main = Tensors(tensors if self.is_chief else {}, reads_gpu=True)
+                own = Tensors({} if shard is None else shard, reads_gpu=True)
             except Invalid:
                 # Gives up this rank's turn, so that the others hear of it and stay in step.
                 with Backup(link, epoch, options, None):
                     raise
             contents = (main.described, main.count, own.described, own.count)
-            link.finish(link.library.epochd_snapshot(link.job, epoch, *contents, byref(options)))
+            if stream := main.cuda_stream or own.cuda_stream:
+                options.cuda = pointer(stream)
+            link.fence()
+            if options.overlap:
+                link.being_copied = (main, own)
+            link.finish(
+                link.library.epochd_snapshot(link.open_job(), epoch, *contents, byref(options))
+            )
 
     def _read_standing(self) -> _Standing:
         """The last one read stays, for after the job is closed."""

@@ -9,7 +9,6 @@ So for the length of a fit, four of its methods are wrapped: see the calls of `_
 
 import contextlib
 import functools
-import os
 import random
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -237,16 +236,7 @@ class _Fit:
         return self._asked_step != before and self._job.should_save(epoch, self._asked_step - 1)
 
     def _save(self, epoch: int, step: int | None) -> None:
-        if not self._job.should_stop:
-            with self._patience.saving():
-                self._hand_over(epoch, step)
-            return
-        # Earlier saves may have failed, but this one must not.
-        with self._patience.saving():
-            self._job.wait()
-        self._hand_over(epoch, step)
-        self._job.wait()
-        raise SystemExit(os.EX_TEMPFAIL)
+        self._patience.save_or_stop(self._job, lambda: self._hand_over(epoch, step))
 
     def _hand_over(self, epoch: int, step: int | None) -> None:
         trainer, loop = self._trainer, self._trainer.fit_loop

@@ -21,9 +21,10 @@ from ._errors import Invalid, Mismatch
 from ._job import Job
 from ._link import warn
 from ._nest import Value
-from ._nest_store import Stored, pack, place_of, preparing
+from ._nest_store import Stored, pack, preparing
 from ._series import Series
 from ._torch import TORCH, GlobalRandom
+from ._torch_overlap import Overlap
 
 if TYPE_CHECKING:
     from ._dcp import StorageReader, StorageWriter
@@ -89,6 +90,9 @@ class Checkpointer:
     A part is an object with `state_dict` and `load_state_dict`, a `torch.Generator`, or a dict.
     Those in `per_rank` are kept from every rank, as are the default random generators unless `rng`
     is false. A failed save is a warning, up to `max_failures` in a row.
+
+    With `overlap`, `save` returns at once, and the optimizer's next step waits for the copy. Until
+    then, nothing else may change the parameters or the optimizer's state.
     """
 
     def __init__(
@@ -98,16 +102,18 @@ class Checkpointer:
         *,
         per_rank: Mapping[str, _Part] | None = None,
         rng: bool = True,
+        overlap: bool = False,
         max_failures: int = MAX_FAILURES,
         **shared: _Part,
     ) -> None:
         self._saver = saver
-        self._rank, self._world_size = place_of(saver)
+        self._rank, self._world_size = saver.rank, saver.world_size
         self._patience = Patience(saver, max_failures)
         self._shared = shared
         self._own = dict(per_rank or {})
         for name, part in (*shared.items(), *self._own.items()):
             _check_part(name, part)
+        self._overlap = Overlap(saver, [*shared.values(), *self._own.values()]) if overlap else None
         if rng:
             if "rng" in self._own:
                 raise Invalid("the name 'rng' in per_rank is taken; choose another, or rng=False")
@@ -142,8 +148,12 @@ class Checkpointer:
             shared = _states_of(self._shared)
             tensors = pack(TORCH, shared) if self._rank == 0 else {}
             shard = pack(TORCH, _states_of(self._own)) if self._own else None
+            if self._overlap:
+                self._overlap.copy_unguarded(tensors, shard or {})
         with self._patience.saving():
-            self._saver.snapshot(epoch, tensors, shard=shard, step=step, metrics=metrics)
+            self._saver.snapshot(
+                epoch, tensors, shard=shard, step=step, metrics=metrics, overlap=bool(self._overlap)
+            )
 
 
 def load(saved: Checkpoint, *, rank: int | None = None) -> dict[str, Any]:

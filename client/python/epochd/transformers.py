@@ -11,7 +11,6 @@ import contextlib
 import dataclasses
 import functools
 import math
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -184,16 +183,7 @@ class _Backups(TrainerCallback):  # type: ignore[misc]
             self._save(epoch, None if ends_epoch else step)
 
     def _save(self, epoch: int, step: int | None) -> None:
-        if not self._job.should_stop:
-            with self._patience.saving():
-                self._hand_over(epoch, step)
-            return
-        # Earlier saves may have failed, but this one must not.
-        with self._patience.saving():
-            self._job.wait()
-        self._hand_over(epoch, step)
-        self._job.wait()
-        raise SystemExit(os.EX_TEMPFAIL)
+        self._patience.save_or_stop(self._job, lambda: self._hand_over(epoch, step))
 
     def _hand_over(self, epoch: int, step: int | None) -> None:
         # Collective, so it comes before anything that can fail on one rank.

@@ -19,7 +19,7 @@ from ._jax import JaxArrays, open_node, place_like
 from ._job import Job
 from ._nest import ATOMS, Value, is_container, is_namedtuple, join_path
 from ._nest_kinds import NUMPY_KINDS
-from ._nest_store import Dialect, Stored, pack, place_of, preparing
+from ._nest_store import Dialect, Stored, pack, preparing
 from ._series import Series
 
 __all__ = ["Checkpointer", "load"]
@@ -91,7 +91,7 @@ class Checkpointer:
 
     def __init__(self, saver: Job | Series, *, max_failures: int = MAX_FAILURES) -> None:
         self._saver = saver
-        self._rank, _ = place_of(saver)
+        self._rank = saver.rank
         self._patience = Patience(saver, max_failures)
 
     @overload

@@ -9,7 +9,7 @@ static void answered(struct core *core, void *owner, uint64_t node, const Pb__Re
 {
     (void)node;
     struct session *session = owner;
-    if (error->code)
+    if (!report || error->code)
         session_finish(core, session, error);
     else
         session_reply(

@@ -1,0 +1,11 @@
+/* A snapshot that is copied while the program goes on. Call these with the job entered. */
+#pragma once
+
+#include "client/lib/snapshot.h"
+
+/* Takes the snapshot over, unless it returns false. */
+bool overlap_begin(epochd_job *job, struct snapshot *snapshot);
+/* Waits for the copy, if there is one, and sees that it is handed over. Keeps any failure. */
+void overlap_finish(epochd_job *job);
+/* Waits for the copy, which is then never to be committed. */
+void overlap_spoil(epochd_job *job, const struct error *trouble);

@@ -1,0 +1,38 @@
+/* A file has a checksum for each block, so that several threads can go through it at once. */
+#pragma once
+
+#include "daemon/core/checksum.h"
+#include "daemon/core/task.h"
+
+enum {
+    BLOCK_BYTES = 4 * 1024 * 1024
+};
+
+struct block {
+    uint64_t offset;
+    size_t size;
+    uint8_t *buffer; /* the thread's own, aligned for O_DIRECT */
+    checksum *sum;   /* for `work` to set */
+};
+
+typedef bool block_step(void *context, const struct block *block, struct error *error);
+
+struct pass {
+    struct task *task; /* whose progress is counted */
+    uint64_t bytes;
+    unsigned threads;
+    size_t buffer_bytes;
+    block_step *fetch; /* for one block at a time, in order; may be NULL */
+    block_step *work;
+    void *context;
+};
+
+/* Gives the checksums, one after another, which the caller frees even on failure. */
+bool blocks_pass(const struct pass *pass, struct blob *sums, struct error *error);
+/* The same, and fails with Lost if they are not the entry's. */
+bool blocks_check(const struct pass *pass, const Pb__Entry *entry, struct error *error);
+
+/* Sets the block's checksum, reading through a buffer of PART_CHUNK_BYTES. Sets errno. */
+bool block_hash_file(const struct block *block, int fd);
+/* For a file that is open with O_DIRECT where it can be, and is cut to its size afterwards. */
+bool block_write(const struct block *block, int fd, const uint8_t *data);

@@ -1,0 +1,25 @@
+#include "daemon/throttle.h"
+
+#include <poll.h>
+
+#include "proto/clock.h"
+
+enum {
+    SLICE_MS = 100
+};
+
+void throttle_pass(struct throttle *throttle, size_t bytes, atomic_uint_fast64_t *progress)
+{
+    if (!throttle || !throttle->bytes_per_second)
+        return;
+    int64_t cost_ns = (int64_t)(bytes * UINT64_C(1000000000) / throttle->bytes_per_second);
+    int64_t now_ns = clock_steady_ns();
+    int64_t free_at_ns = throttle->free_at_ns;
+    int64_t turn_ns;
+    do
+        turn_ns = free_at_ns > now_ns ? free_at_ns : now_ns;
+    while (!atomic_compare_exchange_weak(&throttle->free_at_ns, &free_at_ns, turn_ns + cost_ns));
+
+    for (int64_t left_ms; (left_ms = (turn_ns - clock_steady_ns()) / 1000000) > 0; ++*progress)
+        poll(NULL, 0, left_ms < SLICE_MS ? (int)left_ms : SLICE_MS);
+}

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <stdint.h>
+
+enum {
+    HUGE_PAGE_BYTES = 2 * 1024 * 1024
+};
+
+/* A shared mapping of whole pages, placed so that it can use huge ones. NULL with errno set. */
+void *mapping_open(int fd, uint64_t bytes, int protection);

@@ -1,0 +1,104 @@
+"""Timing, reporting, and the machine's own limits."""
+
+import ctypes
+import mmap
+import os
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from harness import BUILD, run
+
+MIB = 1 << 20
+GIB = 1 << 30
+# As many as the library uses.
+THREADS = min(len(os.sched_getaffinity(0)), 8)
+
+
+def timed(action, *arguments, **options):
+    """In milliseconds."""
+    start = time.perf_counter()
+    action(*arguments, **options)
+    return (time.perf_counter() - start) * 1000
+
+
+def interleaved(rounds, **actions):
+    """The median of what each gives, a number or a dict of them, after a round to warm up."""
+    results = [{name: action() for name, action in actions.items()} for _ in range(rounds + 1)]
+
+    def median(values):
+        if isinstance(values[0], dict):
+            return {key: median([value[key] for value in values]) for key in values[0]}
+        return statistics.median(values)
+
+    return median(results[1:])
+
+
+def report(figure, ours, against, theirs, at_most, unit="ms"):
+    ratio = ours / theirs
+    verdict = "met" if ratio <= at_most else "MISSED"
+    print(
+        f"{figure}: {ours:.4g} {unit}; {against}: {theirs:.4g}; "
+        f"ratio {ratio:.3g}, target {at_most:.3g}: {verdict}",
+        flush=True,
+    )
+
+
+def make_state(nbytes, count=300):
+    """The whole, and views of it with mixed sizes."""
+    whole = np.random.default_rng(0).random(nbytes // 4, dtype=np.float32)
+    shares = np.random.default_rng(0).lognormal(sigma=1.5, size=count).cumsum()
+    ends = (shares / shares[-1] * whole.size).astype(int)[:-1]
+    return whole, {f"layer{index}": view for index, view in enumerate(np.split(whole, ends))}
+
+
+def in_threads(threads, action, items):
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(action, items))
+
+
+def huge_pages(nbytes):
+    memory = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    array = np.frombuffer(memory, np.uint8)
+    array[:] = np.resize(np.random.default_rng(1).integers(256, size=MIB, dtype=np.uint8), nbytes)
+    return array
+
+
+def plain_copy(source, target, threads):
+    """One memcpy for each thread, at the best of a few offsets within a page, which matter."""
+    share = (source.nbytes - mmap.PAGESIZE) // threads
+
+    def copy(offset):
+        starts = range(0, share * threads, share)
+        to, start = target.ctypes.data + offset, source.ctypes.data
+        in_threads(threads, lambda at: ctypes.memmove(to + at, start + at, share), starts)
+
+    return min(timed(copy, (source.ctypes.data + skew) % mmap.PAGESIZE) for skew in (0, 2048))
+
+
+def raw_write(data, *paths):
+    """With O_DIRECT and fsync, three requests at a time to each file."""
+
+    def write(path):
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
+        os.posix_fallocate(fd, 0, data.nbytes)
+        in_threads(
+            3, lambda at: os.pwrite(fd, data[at : at + 4 * MIB], at), range(0, data.nbytes, 4 * MIB)
+        )
+        os.fsync(fd)
+        os.close(fd)
+
+    milliseconds = timed(in_threads, len(paths), write, paths)
+    for path in paths:
+        path.unlink()
+    os.sync()
+    return milliseconds
+
+
+def native(*arguments):
+    """See native.c."""
+    result = run(BUILD / "bench_native", *arguments)
+    assert result.returncode == 0, result.stderr
+    return [float(word) for word in result.stdout.split()]

@@ -1,0 +1,198 @@
+"""Ways to save a state durably. Each runs in a process of its own, and imports only its library."""
+
+import os
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from measure import make_state, timed
+
+import epochd
+
+
+def sync_tree(top):
+    for path in (*top.rglob("*"), top, top.parent):
+        fd = os.open(path, os.O_RDONLY)
+        os.fsync(fd)
+        os.close(fd)
+
+
+class Peer:
+    """`begin` blocks the training, and `finish` ends when the save is durable."""
+
+    def __init__(self, directory, nbytes):
+        self.path = directory / "checkpoint"
+        self.whole, self.arrays = make_state(nbytes)
+        self.matrix = np.ones((768, 768), np.float32)
+        self.waiter = ThreadPoolExecutor(1)
+        self.prepare()
+
+    def prepare(self):
+        pass
+
+    def update(self):
+        self.whole += 1
+
+    def finish(self):
+        sync_tree(self.path)
+
+    def clear(self):
+        shutil.rmtree(self.path, ignore_errors=True)
+        self.path.mkdir(parents=True)
+
+    def compute(self, until):
+        """Keeps all cores busy. Gives the number of steps."""
+        steps = 0
+        while not steps or not until():
+            self.matrix @ self.matrix
+            steps += 1
+        return steps
+
+    def settle(self):
+        self.clear()
+        self.update()
+        os.sync()
+
+    def when_idle(self):
+        self.settle()
+        stall = timed(self.begin)
+        return {"stall": stall, "durable": stall + timed(self.finish)}
+
+    def pace(self):
+        start = time.perf_counter()
+        steps = self.compute(lambda: time.perf_counter() > start + 0.3)
+        return (time.perf_counter() - start) * 1000 / steps
+
+    def when_busy(self):
+        """The time that training loses, also to a cost that is put off until the next update."""
+        self.settle()
+        update, pace = timed(self.update), self.pace()
+        start = time.perf_counter()
+        self.begin()
+        durable = self.waiter.submit(self.finish)
+        self.update()
+        steps = self.compute(durable.done)
+        elapsed = (time.perf_counter() - start) * 1000
+        durable.result()
+        return elapsed - update - steps * (pace + self.pace()) / 2
+
+
+class Epochd(Peer):
+    def prepare(self):
+        self.job = epochd.join(str(self.path), copies=1)
+
+    def clear(self):
+        self.job.delete_backup()
+
+    def begin(self):
+        self.job.snapshot(0, self.arrays)
+
+    def finish(self):
+        self.job.wait()
+
+
+class Torch(Peer):
+    def prepare(self):
+        import torch
+
+        self.torch = torch
+        # Tensors with storage of their own, as a model's have.
+        self.tensors = {name: torch.tensor(array) for name, array in self.arrays.items()}
+        self.whole = self.arrays = None
+
+    def update(self):
+        for tensor in self.tensors.values():
+            np.add(tensor.numpy(), 1, out=tensor.numpy())
+
+    def begin(self):
+        self.torch.save(self.tensors, self.path / "state")
+
+
+class Safetensors(Torch):
+    def begin(self):
+        from safetensors.torch import save_file
+
+        save_file(self.tensors, self.path / "state")
+
+
+class DcpThread(Torch):
+    mode = "thread"
+
+    def prepare(self):
+        super().prepare()
+        from torch.distributed import checkpoint
+        from torch.distributed.checkpoint import staging, state_dict_saver
+
+        os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+        self.torch.distributed.init_process_group(
+            "gloo", store=self.torch.distributed.HashStore(), rank=0, world_size=1
+        )
+        options = staging.StagingOptions(
+            use_pinned_memory=False,
+            use_shared_memory=self.mode == "process",
+            use_async_staging=False,
+            use_non_blocking_copy=False,
+        )
+        self.dcp = checkpoint
+        self.options = {
+            "async_stager": staging.DefaultStager(options),
+            "async_checkpointer_type": state_dict_saver.AsyncCheckpointerType(self.mode),
+            "planner": checkpoint.DefaultSavePlanner(enable_plan_caching=True),
+        }
+
+    def begin(self):
+        writer = self.dcp.FileSystemWriter(self.path, sync_files=True, thread_count=2)
+        self.saving = self.dcp.async_save(self.tensors, storage_writer=writer, **self.options)
+
+    def finish(self):
+        self.saving.result()
+
+
+class DcpProcess(DcpThread):
+    mode = "process"
+
+
+class Orbax(Peer):
+    def prepare(self):
+        import jax
+        import orbax.checkpoint as orbax
+
+        self.jax = jax
+        self.tree = jax.tree.map(jax.numpy.array, self.arrays)
+        self.step = jax.jit(lambda tree: jax.tree.map(lambda x: x + 1, tree), donate_argnums=0)
+        self.whole = self.arrays = None
+        self.checkpointer = orbax.AsyncCheckpointer(
+            orbax.PyTreeCheckpointHandler(use_compression=False)
+        )
+
+    def update(self):
+        self.tree = self.jax.block_until_ready(self.step(self.tree))
+
+    def begin(self):
+        self.checkpointer.save(self.path / "state", self.tree)
+
+    def finish(self):
+        self.checkpointer.wait_until_finished()
+        super().finish()
+
+
+class TensorFlow(Peer):
+    def prepare(self):
+        os.environ["NO_GCE_CHECK"] = "true"
+        import tensorflow as tf
+
+        variables = [tf.Variable(array) for array in self.arrays.values()]
+        self.whole = self.arrays = None
+        self.update = tf.function(
+            lambda: [v.assign_add(tf.ones_like(v), read_value=False) for v in variables]
+        )
+        self.checkpoint = tf.train.Checkpoint(variables=variables)
+        self.options = tf.train.CheckpointOptions(enable_async=True)
+
+    def begin(self):
+        self.checkpoint.write(str(self.path / "state"), self.options)
+
+    def finish(self):
+        self.checkpoint.sync()
+        super().finish()

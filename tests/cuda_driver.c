@@ -1,0 +1,90 @@
+/*
+ * Stands in for libcuda.so.1, for want of a GPU. Its device memory cannot be read but through it,
+ * and a copy is made only when its stream is awaited. It aborts when it is used wrongly.
+ */
+#include <assert.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+/* NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter) */
+
+enum {
+    DEVICE_BYTES = 1 << 20,
+    MOST_COPIES = 16,
+};
+
+static char contents[DEVICE_BYTES];
+static char *device;
+static _Thread_local int contexts;
+static int pinned, waits_for_event, failure;
+static struct {
+    void *to;
+    size_t offset, bytes;
+} copies[MOST_COPIES];
+static size_t copy_count;
+
+/* For the test. */
+void *mock_upload(const void *data, size_t bytes)
+{
+    memcpy(contents, data, bytes);
+    return device = mmap(NULL, DEVICE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+int mock_pinned(void)
+{
+    return pinned;
+}
+
+void mock_fail(int error)
+{
+    failure = error;
+}
+
+/* clang-format off */
+int cuDeviceGet(int *found, int ordinal) { return *found = ordinal; }
+int cuDevicePrimaryCtxRetain(void **context, int ordinal) { *context = contents; return 0; }
+int cuDevicePrimaryCtxRelease_v2(int ordinal) { assert(!pinned); return 0; }
+int cuCtxPushCurrent_v2(void *context) { contexts++; return 0; }
+int cuCtxPopCurrent_v2(void **context) { return --contexts; }
+int cuStreamCreate(void **stream, unsigned flags) { *stream = copies; return !contexts; }
+int cuStreamDestroy_v2(void *stream) { return 0; }
+int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { waits_for_event = 1; return 0; }
+int cuEventCreate(void **event, unsigned flags) { *event = &pinned; return !contexts; }
+int cuEventDestroy_v2(void *event) { return 0; }
+int cuEventRecord(void *event, void *stream) { return stream == (void *)copies; }
+int cuMemHostRegister_v2(void *memory, size_t bytes, unsigned flags) { pinned++; return !contexts; }
+int cuMemHostUnregister(void *memory) { pinned--; return !contexts; }
+/* clang-format on */
+
+int cuPointerGetAttribute(unsigned *type, int attribute, uint64_t address)
+{
+    if (address - (uintptr_t)device >= DEVICE_BYTES)
+        return 1;
+    *type = 2;
+    return 0;
+}
+
+int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, void *stream)
+{
+    assert(contexts && waits_for_event && copy_count < MOST_COPIES);
+    copies[copy_count].to = to;
+    copies[copy_count].offset = from - (uintptr_t)device;
+    copies[copy_count++].bytes = bytes;
+    return 0;
+}
+
+int cuStreamSynchronize(void *stream)
+{
+    assert(contexts);
+    waits_for_event = 0;
+    while (copy_count > 0) {
+        copy_count--;
+        memcpy(copies[copy_count].to, contents + copies[copy_count].offset,
+               copies[copy_count].bytes);
+    }
+    return failure;
+}
+/* NOLINTEND(misc-unused-parameters,readability-non-const-parameter) */

@@ -1,0 +1,143 @@
+"""What makes saves quick must not make them wrong: overlap, blocks, caps and the GPU's path."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cluster import Cluster
+from harness import BUILD, Node, await_condition, flip_a_bit, save, together
+
+import epochd
+
+MIB = 1 << 20
+
+
+def noise(nbytes):
+    return np.random.default_rng(nbytes).integers(256, size=nbytes, dtype=np.uint8)
+
+
+def test_an_overlapped_snapshot_is_of_the_moment_before_the_fence(node):
+    jobs = node.join_all(2)
+    together(jobs, lambda job: job.reserve(64 * MIB))
+
+    def train(job):
+        weights = np.zeros(64 * MIB, np.uint8)
+        for step in range(3):
+            job.snapshot(0, {}, shard={"w": weights}, step=step, overlap=True)
+            job.fence()
+            weights[-1] += 1
+            job.wait()
+            assert job.restore().shard_tensors()["w"][-1] == step
+
+    together(jobs, train)
+    assert node.slots() == 2
+
+
+def test_an_overlapped_snapshot_needs_no_further_call_nor_the_programs_reference(node):
+    job = node.join()
+    job.snapshot(1, {"w": noise(40 * MIB)}, overlap=True)
+    await_condition(lambda: node.epochs() == [1])
+    job.snapshot(2, {"w": noise(41 * MIB)}, overlap=True)
+    job.close()
+    assert np.array_equal(node.join().restore().tensors()["w"], noise(41 * MIB))
+
+
+def test_a_restart_under_an_overlapped_snapshot_fails_at_most_that(node):
+    job, tensors = node.join(), {"w": noise(64 * MIB)}
+    job.snapshot(0, tensors, overlap=True)
+    node.kill()
+    node.start()
+    with pytest.raises(epochd.Unavailable):
+        job.wait()
+    job.restore()
+    job.snapshot(1, tensors, overlap=True)
+    assert np.array_equal(job.restore().tensors()["w"], tensors["w"])
+
+
+def test_reserving_more_than_there_is_earns_a_warning(node, caplog):
+    node.join().reserve(2**60)
+    assert "snapshot-memory" in caplog.text
+
+
+@pytest.mark.parametrize("offset", [0, 4 * MIB - 1, 4 * MIB, 9 * MIB, -1])
+def test_damage_in_any_block_is_found_and_mended_from_a_copy(scratch, offset, caplog):
+    data = noise(13 * MIB + 5)
+    with Cluster(scratch, 2) as cluster:
+        alpha, _ = cluster
+        job = alpha.join(copies=2)
+        with job.backup(0) as backup:
+            data.tofile(backup.path / "model")
+        job.wait()
+        flip_a_bit(alpha.path_of(0) / "chief/model", offset)
+        assert (job.restore().path / "model").read_bytes() == data.tobytes()
+        assert "wrong checksum" in caplog.text
+
+
+def test_a_write_that_fails_in_any_thread_fails_the_save(node):
+    job = node.join()
+    node.set_fault(5, "write", "state.safetensors", skip=3)
+    job.snapshot(0, {"w": noise(30 * MIB)})
+    with pytest.raises(epochd.Unavailable, match="Input/output"):
+        job.wait()
+    assert node.epochs() == []
+
+
+@pytest.mark.parametrize("cap", ["--drain-bandwidth", "--copy-bandwidth"])
+def test_a_cap_slows_a_save_and_is_no_time_out(scratch, cap):
+    with Cluster(scratch, 2, flags=(cap, "8M")) as cluster:
+        job = cluster.nodes[0].join(copies=2)
+        start = time.monotonic()
+        job.snapshot(0, {"w": noise(12 * MIB)})
+        job.wait()
+        assert time.monotonic() - start > 1
+
+
+def test_a_small_save_passes_another_jobs_many_parts_which_give_way(node):
+    jobs = node.join_all(40, "wide")
+    node.set_fault("slow", "*", "wide-")
+    together(jobs, lambda job: job.snapshot(0, {}, shard={"w": noise(10)}))
+    await_condition(node.fault_was_hit)
+    save(node.join(), 0)
+    assert node.epochs("wide") == []
+    node.clear_fault()
+    threads = Path(f"/proc/{node.process.pid}/task").iterdir()
+    draining = [
+        int(task.name) for task in threads if (task / "comm").read_text() == "epochd-drain\n"
+    ]
+    assert max(os.getpriority(os.PRIO_PROCESS, tid) for tid in draining) > os.nice(0)
+
+
+ON_A_GPU = """
+import ctypes, numpy as np
+from epochd import _arrays, _native
+driver = ctypes.CDLL("{library}")
+driver.mock_upload.restype = ctypes.c_void_p
+on_gpu = np.arange(1000)
+address = driver.mock_upload(on_gpu.tobytes(), ctypes.c_size_t(on_gpu.nbytes))
+take = _arrays.Tensors._take_array
+
+def take_from_gpu(self, name, value):
+    if value is not on_gpu:
+        return take(self, name, value)
+    self.cuda_stream = _native.CudaStream(0, None)
+    return value, address
+
+_arrays.Tensors._take_array = take_from_gpu
+job.snapshot(0, dict(cpu=np.ones(3), gpu=on_gpu), shard=dict(gpu=on_gpu), overlap={overlap})
+saved = job.restore()
+arrays = (*saved.tensors().values(), saved.shard_tensors()["gpu"])
+[array.sum() for array in arrays], driver.mock_pinned()
+"""
+
+
+@pytest.mark.parametrize(("budget", "overlap"), [("64M", False), ("64M", True), ("0", True)])
+def test_the_calls_to_a_stand_in_for_cudas_driver(scratch, budget, overlap):
+    with Node(scratch, flags=("--snapshot-memory", budget)) as node:
+        (worker,) = node.workers(1)
+        found = worker.run(ON_A_GPU.format(library=BUILD / ".libs/libcuda.so.1", overlap=overlap))
+        assert found == ([3, 499500, 499500], budget != "0")
+        with pytest.raises(epochd.Unavailable, match="cuStreamSynchronize failed with error 700"):
+            worker.run("driver.mock_fail(700); job.snapshot(1, dict(gpu=on_gpu))")
+        assert (worker.run("job.close(); driver.mock_pinned()"), node.epochs()) == (0, [0])
