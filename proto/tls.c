@@ -10,6 +10,10 @@
 
 #include "proto/text.h"
 
+enum {
+    BULK_READ_BYTES = 256 * 1024
+};
+
 struct tls {
     SSL *ssl;
     int fd;
@@ -242,6 +246,14 @@ ssize_t tls_send(struct tls *tls, const void *data, size_t size)
     ERR_clear_error();
     int result = SSL_write_ex(tls->ssl, data, size, &count);
     return conclude(tls, result, count);
+}
+
+void tls_prepare_for_bulk(struct tls *tls, bool sends)
+{
+    SSL_clear_mode(tls->ssl, SSL_MODE_RELEASE_BUFFERS);
+    SSL_set_default_read_buffer_len(tls->ssl, BULK_READ_BYTES);
+    SSL_set_read_ahead(tls->ssl, !sends);
+    setsockopt(tls->fd, IPPROTO_TCP, TCP_CORK, &(int){sends}, sizeof(int));
 }
 
 bool tls_has_pending(const struct tls *tls)

@@ -31,5 +31,7 @@ enum tls_purpose tls_purpose(const struct tls *tls);
 /* As recv() and send(). After EAGAIN, the same bytes must be sent again. */
 ssize_t tls_receive(struct tls *tls, void *data, size_t size);
 ssize_t tls_send(struct tls *tls, const void *data, size_t size);
+/* Larger reads and segments, for a connection on which one side sends until it closes. */
+void tls_prepare_for_bulk(struct tls *tls, bool sends);
 /* Whether there is input that poll() cannot see. */
 bool tls_has_pending(const struct tls *tls);

@@ -146,6 +146,7 @@ static void served(void *context, void *stream)
 
 void transfers_serve(struct transfers *transfers, int fd, struct tls *tls)
 {
+    tls_prepare_for_bulk(tls, true);
     struct stream stream = {fd, tls, PATIENCE * transfers->timeout_ms, &transfers->closing};
     pool_submit(transfers->pool, memory_copy(&stream, sizeof stream));
 }
@@ -173,6 +174,7 @@ static bool fetch(const struct transfers *transfers, struct task *task, struct e
     if (!stream_dial(&stream, task->part.address, transfers->key, TLS_TRANSFER, error))
         return false;
     stream.timeout_ms *= PATIENCE;
+    tls_prepare_for_bulk(stream.tls, false);
     Pb__CommitRecord commit = *task->part.commit;
     commit.n_holdings = 0;
     Pb__Fetch request =

@@ -4,7 +4,7 @@ import os
 import time
 
 from cluster import Cluster
-from harness import await_condition, scratch_directory
+from harness import await_condition, outcomes, scratch_directory
 from measure import (
     GIB,
     THREADS,
@@ -48,7 +48,8 @@ def main():
             return {"wall": wall, "cpu": (time.process_time() - start) * 1000}
 
         found = interleaved(
-            5,
+            3,
+            both=lambda: timed(outcomes, lambda: native("tls"), lambda: disk(1)),
             commit=commit,
             fetch=fetch,
             tls=lambda: dict(zip(("wall", "cpu"), native("tls"), strict=True)),
@@ -56,6 +57,7 @@ def main():
             two=lambda: disk(2),
         )
     tls = found["tls"]
+    print(f"raw TLS and one raw write, at the same time: {found['both']:.0f} ms")
     for figure, ours, raw in (
         ("commit with a second copy", "commit", "two"),
         ("fetch from a peer", "fetch", "one"),

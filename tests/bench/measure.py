@@ -6,6 +6,7 @@ import os
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 from harness import BUILD, run
@@ -21,6 +22,18 @@ def timed(action, *arguments, **options):
     start = time.perf_counter()
     action(*arguments, **options)
     return (time.perf_counter() - start) * 1000
+
+
+def profiled(nodes, action):
+    """Milliseconds in all, and of CPU in this process and in the daemons."""
+
+    def cpu():
+        stats = (Path(f"/proc/{node.process.pid}/stat").read_text().split() for node in nodes)
+        ticks = sum(int(stat[13]) + int(stat[14]) for stat in stats)
+        return np.array([time.process_time(), ticks / os.sysconf("SC_CLK_TCK")]) * 1000
+
+    before, wall = cpu(), timed(action)
+    return dict(zip(("wall", "workers", "daemons"), (wall, *(cpu() - before)), strict=True))
 
 
 def interleaved(rounds, **actions):

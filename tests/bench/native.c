@@ -59,6 +59,7 @@ static void *move_bytes(void *argument)
     for (int events; (events = tls_handshake(side->tls, &error)) != 0;)
         require(events > 0 && poll(&(struct pollfd){side->fd, (short)events}, 1, -1) > 0,
                 "the handshake");
+    tls_prepare_for_bulk(side->tls, side->sends);
     static _Thread_local char buffer[BUFFER_BYTES];
     for (size_t done = 0; done < TOTAL_BYTES;) {
         size_t size = sizeof buffer - done % sizeof buffer;
@@ -70,6 +71,7 @@ static void *move_bytes(void *argument)
         else
             poll(&(struct pollfd){side->fd, side->sends ? POLLOUT : POLLIN}, 1, -1);
     }
+    shutdown(side->fd, SHUT_WR);
     return NULL;
 }
 

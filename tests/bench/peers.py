@@ -184,9 +184,12 @@ class TensorFlow(Peer):
 
         variables = [tf.Variable(array) for array in self.arrays.values()]
         self.whole = self.arrays = None
-        self.update = tf.function(
-            lambda: [v.assign_add(tf.ones_like(v), read_value=False) for v in variables]
-        )
+
+        def update():
+            for variable in variables:
+                variable.assign_add(tf.ones_like(variable), read_value=False)
+
+        self.update = tf.function(update)
         self.checkpoint = tf.train.Checkpoint(variables=variables)
         self.options = tf.train.CheckpointOptions(enable_async=True)
 

@@ -1,5 +1,6 @@
 """A save of 1 GiB and of 1 MiB, by epochd and its peers, and what the machine could do at best."""
 
+import contextlib
 import os
 import time
 from pathlib import Path
@@ -18,18 +19,23 @@ from measure import (
     timed,
 )
 
-ROUNDS = 5
+ROUNDS = 3
 DCP = ("DcpThread", "DcpProcess")
 PEERS = (*DCP, "Orbax", "Safetensors", "Torch", "TensorFlow")
 
 
-def start_peers(node, names, nbytes):
+@contextlib.contextmanager
+def running_peers(node, names, nbytes):
     """Gives a function that has one of them take a measurement."""
     path = os.pathsep.join((os.environ["PYTHONPATH"], str(Path(__file__).parent)))
     workers = {name: node.worker(PYTHONPATH=path) for name in names}
     for name, worker in workers.items():
         worker.run(f"import peers; peer = peers.{name}(Path('{node.directory / name}'), {nbytes})")
-    return lambda name, method: lambda: workers[name].run(f"peer.{method}()")
+    yield lambda name, method: lambda: workers[name].run(f"peer.{method}()")
+    # So that they end the processes which they have started.
+    for worker in workers.values():
+        worker.process.stdin.close()
+        worker.process.wait()
 
 
 def against_the_machine(node):
@@ -59,7 +65,7 @@ def against_the_machine(node):
             return snapshot(fresh)["stall"]
 
     found = interleaved(
-        2 * ROUNDS - 1,
+        2 * ROUNDS + 1,
         copy=lambda: plain_copy(whole, target, THREADS),
         ours=lambda: snapshot(job),
         overlap=lambda: snapshot(job, overlap=True)["stall"],
@@ -78,9 +84,9 @@ def against_the_machine(node):
 
 def against_the_peers(node):
     names = ("Epochd", *PEERS)
-    ask = start_peers(node, names, GIB)
-    idle = interleaved(ROUNDS, **{name: ask(name, "when_idle") for name in names})
-    lost = interleaved(ROUNDS, **{name: ask(name, "when_busy") for name in names})
+    with running_peers(node, names, GIB) as ask:
+        idle = interleaved(ROUNDS, **{name: ask(name, "when_idle") for name in names})
+        lost = interleaved(ROUNDS, **{name: ask(name, "when_busy") for name in names})
     for name in names:
         print(
             f"{name:12} stall {idle[name]['stall']:6.0f}  durable {idle[name]['durable']:6.0f}  "
@@ -98,8 +104,10 @@ def against_the_peers(node):
 
 
 def with_a_small_state(node):
-    ask = start_peers(node, ("Epochd", *DCP), MIB)
-    idle = interleaved(3 * ROUNDS, **{name: ask(name, "when_idle") for name in ("Epochd", *DCP)})
+    with running_peers(node, ("Epochd", *DCP), MIB) as ask:
+        idle = interleaved(
+            3 * ROUNDS, **{name: ask(name, "when_idle") for name in ("Epochd", *DCP)}
+        )
     report(
         "stall, 1 MiB",
         idle["Epochd"]["stall"],

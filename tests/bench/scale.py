@@ -6,7 +6,7 @@ import resource
 import numpy as np
 from cluster import Cluster
 from harness import scratch_directory, together
-from measure import interleaved, report, timed
+from measure import interleaved, profiled, report
 
 import epochd
 
@@ -14,7 +14,7 @@ import epochd
 def launch(cluster, ranks, numbers):
     name, jobs = f"job {next(numbers)}", []
     placement = [cluster.nodes[rank * len(cluster.nodes) // ranks] for rank in range(ranks)]
-    join = timed(lambda: jobs.extend(cluster.join_all(placement, name)))
+    join = profiled(cluster, lambda: jobs.extend(cluster.join_all(placement, name)))
 
     def commit():
         for job in jobs:
@@ -23,7 +23,7 @@ def launch(cluster, ranks, numbers):
             job.wait()
 
     commit()
-    result = {"join": join, "tiny commit": timed(commit)}
+    result = {"join": join, "tiny commit": profiled(cluster, commit)}
     together(jobs, epochd.Job.close)
     return result
 
@@ -41,4 +41,10 @@ def main():
             3, few=lambda: launch(few, 100, numbers), many=lambda: launch(many, 1000, numbers)
         )
     for figure, value in found["many"].items():
-        report(f"{figure}, 1,000 ranks", value, "100 ranks", found["few"][figure], 12)
+        report(
+            f"{figure}, 1,000 ranks", value["wall"], "100 ranks", found["few"][figure]["wall"], 12
+        )
+        for where in ("workers", "daemons"):
+            print(
+                f"  CPU in the {where}: {value[where]:.0f} and {found['few'][figure][where]:.0f} ms"
+            )
