@@ -3,8 +3,8 @@
  *
  * $EPOCHD_TEST_FAULT names a file with one line: ID ACTION SKIP CALL PATH. The first SKIP calls
  * named CALL (or any, for "*") on a path that contains PATH go through, and the next is hit:
- * "kill", "hold" until the file is gone, or an errno. "slow" delays that call and all later ones.
- * A hit creates the file NAME.hit.
+ * "kill", "hold" until the file is gone, or an errno. "slow" delays that call and all later ones,
+ * and "jam" holds them. A hit creates the file NAME.hit.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -53,7 +53,8 @@ static bool is_its_turn(const struct rule *rule)
         seen = 0;
     counted = *rule;
     long skip = strtol(rule->skip, NULL, 10);
-    bool turn = strcmp(rule->action, "slow") == 0 ? seen >= skip : seen == skip;
+    bool lasts = strcmp(rule->action, "slow") == 0 || strcmp(rule->action, "jam") == 0;
+    bool turn = lasts ? seen >= skip : seen == skip;
     seen++;
     pthread_mutex_unlock(&mutex);
     return turn;
@@ -76,7 +77,8 @@ static bool should_fail(const char *call, int fd)
         raise(SIGKILL);
     if (strcmp(rule.action, "slow") == 0)
         usleep(50 * 1000);
-    while (strcmp(rule.action, "hold") == 0 && access(control, F_OK) == 0)
+    bool holds = strcmp(rule.action, "hold") == 0 || strcmp(rule.action, "jam") == 0;
+    while (holds && access(control, F_OK) == 0)
         usleep(1000);
     errno = (int)strtol(rule.action, NULL, 10);
     return errno != 0;

@@ -13,7 +13,8 @@ enum {
     LONGEST_REST_MS = 1000,
     REST_WHILE_CUT_OFF_MS = 100,
     /* A call that is under way reads the notices itself, or will soon be over. */
-    REST_DURING_A_CALL_MS = 20,
+    FIRST_REST_IN_A_CALL_MS = 10,
+    LONGEST_REST_IN_A_CALL_MS = 200,
 };
 
 struct heartbeat {
@@ -37,10 +38,13 @@ static bool take_rest(const struct heartbeat *heartbeat, struct rest rest)
 }
 
 /* A worker may make no calls for days, with notices piling up or its daemon replaced. */
-static struct rest look_after(epochd_job *job, int64_t until_beat_ms)
+static struct rest look_after(epochd_job *job, struct rest last, int64_t until_beat_ms)
 {
-    if (pthread_mutex_trylock(&job->client.mutex) != 0)
-        return (struct rest){REST_DURING_A_CALL_MS, -1};
+    if (pthread_mutex_trylock(&job->client.mutex) != 0) {
+        int64_t ms = FIRST_REST_IN_A_CALL_MS + (last.fd < 0 ? 2 * last.ms : 0);
+        ms = ms < LONGEST_REST_IN_A_CALL_MS ? ms : LONGEST_REST_IN_A_CALL_MS;
+        return (struct rest){ms < until_beat_ms ? ms : until_beat_ms, -1};
+    }
     struct channel *channel = job->client.channel;
     bool cut_off = reconnect_once(job);
     voter_tend(job);
@@ -63,7 +67,7 @@ static void *beat(void *argument)
                          &(pb_Empty){0});
             beat_at_ms = now_ms + heartbeat->interval_ms;
         }
-        rest = look_after(job, beat_at_ms - now_ms);
+        rest = look_after(job, rest, beat_at_ms - now_ms);
     }
     return NULL;
 }

@@ -63,7 +63,7 @@ static bool describe(json_t *header, const epochd_tensor *tensor, const uint64_t
     return true;
 }
 
-static bool put_header(struct image *image, const json_t *header, struct error *error)
+static bool put_header(struct header *made, const json_t *header, struct error *error)
 {
     scoped_memory char *text = json_dumps(header, JSON_COMPACT);
     if (!text)
@@ -74,21 +74,56 @@ static bool put_header(struct image *image, const json_t *header, struct error *
     if (!rules_check_count(size, LIMIT_TENSOR_HEADER_BYTES, "bytes of tensor names and shapes",
                            error))
         return false;
-    image->header = malloc(size);
-    if (!image->header)
+    free(made->text);
+    *made = (struct header){.text = malloc(size), .size = size};
+    if (!made->text)
         return fail_memory(error);
 
     uint64_t padded_length = htole64(size - IMAGE_LENGTH_BYTES);
-    memset(image->header, ' ', size);
-    memcpy(image->header, &padded_length, IMAGE_LENGTH_BYTES);
-    memcpy(image->header + IMAGE_LENGTH_BYTES, text, length);
-    image->extents[0] = (struct extent){image->header, size};
-    image->bytes += size;
+    memset(made->text, ' ', size);
+    memcpy(made->text, &padded_length, IMAGE_LENGTH_BYTES);
+    memcpy(made->text + IMAGE_LENGTH_BYTES, text, length);
+    return true;
+}
+
+static bool summarise(const epochd_tensor *tensors, size_t count, XXH128_hash_t *summary,
+                      struct error *error)
+{
+    XXH3_state_t *state = XXH3_createState();
+    if (!state)
+        return fail_memory(error);
+    XXH3_128bits_reset(state);
+    for (const epochd_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        uint64_t kind[] = {tensor->dtype, tensor->ndim};
+        XXH3_128bits_update(state, tensor->name, strlen(tensor->name) + 1);
+        XXH3_128bits_update(state, kind, sizeof kind);
+        XXH3_128bits_update(state, tensor->shape, tensor->ndim * sizeof *tensor->shape);
+    }
+    *summary = XXH3_128bits_digest(state);
+    XXH3_freeState(state);
+    return true;
+}
+
+static bool update_header(struct header *header, const epochd_tensor *tensors, size_t count,
+                          const uint64_t *offsets, struct error *error)
+{
+    XXH128_hash_t description = {0};
+    if (count && !summarise(tensors, count, &description, error))
+        return false;
+    if (header->text && XXH128_isEqual(header->description, description))
+        return true;
+    json_auto_t *entries = json_object();
+    for (size_t i = 0; entries && i < count; i++)
+        if (!describe(entries, &tensors[i], &offsets[2 * i], error))
+            return false;
+    if (!put_header(header, entries, error))
+        return false;
+    header->description = description;
     return true;
 }
 
 bool image_plan(struct image *image, const epochd_tensor *tensors, size_t count,
-                struct error *error)
+                struct header *header, struct error *error)
 {
     *image = (struct image){.extent_count = 1};
     if (!rules_check_count(count, LIMIT_TENSORS, "tensors", error) ||
@@ -96,22 +131,19 @@ bool image_plan(struct image *image, const epochd_tensor *tensors, size_t count,
         return false;
     image->extents = calloc(count + 1, sizeof *image->extents);
     scoped_memory uint64_t *offsets = calloc(2 * count + 1, sizeof *offsets);
-    json_auto_t *header = json_object();
-    if (!image->extents || !offsets || !header)
+    if (!image->extents || !offsets)
         return fail_memory(error);
-
-    if (!lay_out(image, tensors, count, offsets, error))
+    if (!lay_out(image, tensors, count, offsets, error) ||
+        !update_header(header, tensors, count, offsets, error))
         return false;
-    for (size_t i = 0; i < count; i++)
-        if (!describe(header, &tensors[i], &offsets[2 * i], error))
-            return false;
-    return put_header(image, header, error);
+    image->extents[0] = (struct extent){header->text, header->size};
+    image->bytes += header->size;
+    return true;
 }
 
 void image_clear(struct image *image)
 {
     free(image->extents);
-    free(image->header);
     *image = (struct image){0};
 }
 

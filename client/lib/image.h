@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <xxhash.h>
+
 #include "client/lib/api.h"
 
 enum {
@@ -22,12 +24,19 @@ struct image {
     struct extent *extents; /* the file is these, one after another; the tensors are not copied */
     size_t extent_count;
     uint64_t bytes;
-    char *header;
 };
 
-/* Clear the image afterwards, even on failure. */
+/* The last header, which the next snapshot nearly always has too. */
+struct header {
+    XXH128_hash_t description; /* of the names, types and shapes */
+    char *text;
+    size_t size;
+};
+
+/* The image borrows `header`, which is made again if it does not fit. Clear the image afterwards,
+ * even on failure. */
 bool image_plan(struct image *image, const epochd_tensor *tensors, size_t count,
-                struct error *error);
+                struct header *header, struct error *error);
 void image_clear(struct image *image);
 
 /* Passes over extents with no data. */

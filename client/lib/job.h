@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "client/lib/client.h"
+#include "client/lib/image.h"
 
 struct mapped_slot {
     uint8_t *memory;
@@ -43,6 +44,7 @@ struct epochd_job {
     epochd_backup *open_backup;
     struct overlap *overlap;
     struct cuda *cuda;
+    struct header main_header, shard_header;
     struct mapped_slot slots[LIMIT_SLOTS_PER_WORKER];
 };
 

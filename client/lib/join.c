@@ -93,6 +93,8 @@ static epochd_status disconnect_and_exit(epochd_job *job, bool succeeded)
     backup_free(job->open_backup);
     slots_unmap(job);
     cuda_free(job->cuda);
+    free(job->main_header.text);
+    free(job->shard_header.text);
     series_free_all(job);
     epochd_status status = job_exit(job, succeeded);
     client_unref(&job->client);

@@ -23,7 +23,7 @@ static bool plan_shard(struct save *save, struct image *image, const epochd_tens
     if (save->options.state)
         all[count++] =
             (epochd_tensor){STATE_NAME, EPOCHD_U8, 1, &state_bytes, (void *)save->options.state};
-    return count == 0 || image_plan(image, all, count, error);
+    return count == 0 || image_plan(image, all, count, &save->job->shard_header, error);
 }
 
 static uint64_t shard_offset(const struct snapshot *snapshot)
@@ -111,7 +111,8 @@ static bool plan(struct snapshot *snapshot, const epochd_tensor *tensors, size_t
     struct save *save = &snapshot->save;
     epochd_job *job = save->job;
     if (save->trouble.code ||
-        (job->rank == 0 && !image_plan(&snapshot->main, tensors, tensor_count, &save->trouble)) ||
+        (job->rank == 0 &&
+         !image_plan(&snapshot->main, tensors, tensor_count, &job->main_header, &save->trouble)) ||
         !plan_shard(save, &snapshot->shard, shard, shard_count) ||
         (save->options.cuda && !cuda_follow(&job->cuda, save->options.cuda, &save->trouble)))
         return false;

@@ -5,22 +5,15 @@
 #include <jansson.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "client/lib/image.h"
-#include "client/lib/stream.h"
 #include "client/lib/tensor.h"
 #include "proto/io.h"
 #include "proto/parallel.h"
 #include "proto/protocol.h"
 #include "proto/rules.h"
 #include "proto/scope.h"
-
-enum {
-    /* Below this, a mapping costs more than it saves. */
-    MAPPED_READ_BYTES = 256 * 1024
-};
 
 struct epochd_tensors {
     int fd;
@@ -213,21 +206,6 @@ static uint64_t bytes_of(const epochd_tensor *matched)
     return bytes;
 }
 
-/* Copying from a mapping is twice as quick. Populating it first makes a read error an errno. */
-static bool read_piece(int fd, uint8_t *to, size_t size, uint64_t offset)
-{
-    size_t skew = offset % (size_t)getpagesize();
-    uint8_t *mapped = size < MAPPED_READ_BYTES ? MAP_FAILED
-                                               : mmap(NULL, skew + size, PROT_READ, MAP_SHARED, fd,
-                                                      (off_t)(offset - skew));
-    bool is_there = mapped != MAP_FAILED && madvise(mapped, skew + size, MADV_POPULATE_READ) == 0;
-    if (is_there)
-        stream_copy(to, mapped + skew, size);
-    if (mapped != MAP_FAILED)
-        munmap(mapped, skew + size);
-    return is_there || io_read_all_at(fd, to, size, offset);
-}
-
 static void *read_pieces(void *argument)
 {
     struct reading *reading = argument;
@@ -242,7 +220,7 @@ static void *read_pieces(void *argument)
                 continue;
             uint64_t offset = tensors->offsets[tensors_find(tensors, tensor->name) - tensors->list];
             size_t size = bytes - at < IMAGE_PIECE_BYTES ? bytes - at : IMAGE_PIECE_BYTES;
-            if (!read_piece(tensors->fd, (uint8_t *)tensor->data + at, size, offset + at))
+            if (!io_read_all_at(tensors->fd, (uint8_t *)tensor->data + at, size, offset + at))
                 reading->errnum = errno;
             own = reading->taken++;
         }

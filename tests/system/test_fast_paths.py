@@ -46,8 +46,10 @@ def test_an_overlapped_snapshot_needs_no_further_call_nor_the_programs_reference
 
 def test_a_restart_under_an_overlapped_snapshot_fails_at_most_that(node):
     job, tensors = node.join(), {"w": noise(64 * MIB)}
+    node.hold_disk()
     job.snapshot(0, tensors, overlap=True)
     node.kill()
+    node.clear_fault()
     node.start()
     with pytest.raises(epochd.Unavailable):
         job.wait()
@@ -96,7 +98,7 @@ def test_a_cap_slows_a_save_and_is_no_time_out(scratch, cap):
 
 def test_a_small_save_passes_another_jobs_many_parts_which_give_way(node):
     jobs = node.join_all(40, "wide")
-    node.set_fault("slow", "*", "wide-")
+    node.set_fault("jam", "sync", "wide-")
     together(jobs, lambda job: job.snapshot(0, {}, shard={"w": noise(10)}))
     await_condition(node.fault_was_hit)
     save(node.join(), 0)
@@ -141,3 +143,16 @@ def test_the_calls_to_a_stand_in_for_cudas_driver(scratch, budget, overlap):
         with pytest.raises(epochd.Unavailable, match="cuStreamSynchronize failed with error 700"):
             worker.run("driver.mock_fail(700); job.snapshot(1, dict(gpu=on_gpu))")
         assert (worker.run("job.close(); driver.mock_pinned()"), node.epochs()) == (0, [0])
+
+
+def test_a_header_is_not_reused_for_other_names_types_or_shapes(node):
+    job = node.join()
+    for name, dtype, shape in [
+        ("a", "i4", (2, 3)),
+        ("b", "i4", (2, 3)),
+        ("b", "f4", (2, 3)),
+        ("b", "f4", (3, 2)),
+    ]:
+        job.snapshot(0, {name: np.ones(shape, dtype)})
+        found = job.restore().tensors()[name]
+        assert (found.dtype, found.shape) == (dtype, shape)

@@ -33,10 +33,12 @@ TEST(an_image_is_a_safetensors_file_with_wide_types_first)
     const epochd_tensor tensors[] = {{"a", EPOCHD_U8, 0, NULL, &flag},
                                      {"b", EPOCHD_U32, 1, (uint64_t[]){1}, &number}};
     SCOPED(image_clear) struct image image;
-    assert_succeeds(image_plan(&image, tensors, COUNT_OF(tensors), &error));
+    struct header header = {0};
+    assert_succeeds(image_plan(&image, tensors, COUNT_OF(tensors), &header, &error));
     char file[256] = "";
     ck_assert_uint_eq(image.bytes, 128 + 5);
-    image_copy(&image, (uint8_t *)file);
+    image_copy(&image, (uint8_t *)file, 1);
+    free(header.text);
     ck_assert_mem_eq(file, "\x78\0\0\0\0\0\0\0{", 9);
     ck_assert(strstr(file + 8, "\"a\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[4,5]}"));
     ck_assert_mem_eq(file + 128, "\2\2\2\2\1", 5);
@@ -49,7 +51,8 @@ TEST(two_tensors_cannot_share_a_name)
     const epochd_tensor twins[] = {{"a", EPOCHD_U8, 0, NULL, &value},
                                    {"a", EPOCHD_U8, 0, NULL, &value}};
     SCOPED(image_clear) struct image image;
-    assert_fails(image_plan(&image, twins, COUNT_OF(twins), &error), ERROR_INVALID, "is taken");
+    assert_fails(image_plan(&image, twins, COUNT_OF(twins), &(struct header){0}, &error),
+                 ERROR_INVALID, "is taken");
 }
 
 #define HEADER(dtype, shape, offsets)                                                              \
