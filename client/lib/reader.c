@@ -11,6 +11,7 @@ enum {
     /* Without progress. A reader's own timeout is for the wait, and not for the fetch. */
     PATIENCE_MS = 600 * 1000,
     TRY_AGAIN_MS = 100,
+    RESTART_MS = 10 * 1000,
 };
 
 static _Thread_local char warning[LIMIT_TEXT_BYTES + 1];
@@ -42,26 +43,47 @@ static bool ask_once(struct channel *channel, const pb_Read *request, int64_t si
     return channel_call(channel, pb_Reply_restored_tag, error);
 }
 
+static bool may_try_again(const struct channel_options *options, bool has_time, struct error *error)
+{
+    if (error->code != ERROR_UNAVAILABLE || !has_time)
+        return false;
+    if (options->interrupted && options->interrupted(options->context))
+        return fail(error, ERROR_INTERRUPTED, "the wait was interrupted");
+    poll(NULL, 0, TRY_AGAIN_MS);
+    return true;
+}
+
 bool reader_ask(struct channel *channel, const pb_Read *request, struct error *error)
 {
-    const struct channel_options *options = &channel->options;
     int64_t grace_ms = 2 * channel->welcome.failure_timeout_ms;
     int64_t since_ms = clock_steady_ms();
     int64_t cut_off_ms = 0;
     for (int64_t tried_ms = since_ms; !ask_once(channel, request, since_ms, error);
          tried_ms = clock_steady_ms()) {
         int64_t now_ms = clock_steady_ms();
-        /* Only a wait that had settled down again starts the grace anew. */
-        if (!cut_off_ms || (now_ms - tried_ms > grace_ms && channel->broken.code))
+        /* A refusal never takes this long, so the wait had settled down again. */
+        if (!cut_off_ms || now_ms - tried_ms > 2 * grace_ms + 1000)
             cut_off_ms = now_ms;
-        if (error->code != ERROR_UNAVAILABLE || now_ms - cut_off_ms >= grace_ms ||
-            now_ms - since_ms >= request->wait_ms)
+        bool has_time = now_ms - cut_off_ms < grace_ms && now_ms - since_ms < request->wait_ms;
+        if (!may_try_again(&channel->options, has_time, error))
             return false;
-        if (options->interrupted && options->interrupted(options->context))
-            return fail(error, ERROR_INTERRUPTED, "the wait was interrupted");
-        poll(NULL, 0, TRY_AGAIN_MS);
     }
     return true;
+}
+
+/* A watch that is under way may find its daemon restarting between two checkpoints. */
+static struct channel *open_channel(const struct channel_options *options, const pb_Read *request,
+                                    struct error *error)
+{
+    bool is_under_way = request->wait_ms && request->choice.after;
+    int64_t patience_ms = request->wait_ms < RESTART_MS ? request->wait_ms : RESTART_MS;
+    int64_t since_ms = clock_steady_ms();
+    struct channel *channel;
+    while (!(channel = channel_open(options, error)))
+        if (!may_try_again(options, is_under_way && clock_steady_ms() - since_ms < patience_ms,
+                           error))
+            break;
+    return channel;
 }
 
 static bool describe(pb_Read *request, const char *name, const epochd_read_options *options,
@@ -93,12 +115,12 @@ static bool converse(struct client *client, const char *name, const epochd_read_
     if (!api_read_options(&chosen, sizeof chosen, options, error) ||
         !describe(request, name, &chosen, error))
         return false;
-    client->channel = channel_open(&(struct channel_options){.address = chosen.address,
+    client->channel = open_channel(&(struct channel_options){.address = chosen.address,
                                                              .timeout_ms = PATIENCE_MS,
                                                              .on_message = hear,
                                                              .interrupted = chosen.interrupted,
                                                              .context = chosen.context},
-                                   error);
+                                   request, error);
     return client->channel &&
            (request->peek || client_check_sees_state_dir(&client->channel->welcome, error)) &&
            reader_ask(client->channel, request, error);

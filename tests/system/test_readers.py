@@ -151,6 +151,17 @@ def test_a_watch_gets_every_commit_from_before_the_job_and_through_restarts(clus
     assert seen == [0, 1, 2]
 
 
+def test_a_watch_goes_on_if_its_daemon_is_down_between_two_checkpoints(node):
+    node.fill([1, 2])
+    following = watch(node)
+    assert next(following).epoch == 1
+    node.stop()
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(next, following)
+        node.start()
+        assert second.result().epoch == 2
+
+
 def test_ctrl_c_ends_a_watch(node):
     reader = node.worker()
     reader.run("import signal; signal.signal(signal.SIGALRM, signal.default_int_handler); 0")
