@@ -88,10 +88,11 @@ static bool receive_frame(struct stream *stream, size_t most, struct blob *body,
 static bool send_file(struct throttle *throttle, struct stream *stream, struct part_source *source,
                       const Pb__Entry *entry, uint8_t *buffer, struct error *error)
 {
+    atomic_uint_fast64_t unwatched = 0;
     for (uint64_t offset = 0; offset < entry->bytes; offset += PART_CHUNK_BYTES) {
         size_t size = part_chunk_at(entry, offset);
         frame_put_length(buffer, (uint32_t)size);
-        throttle_pass(throttle, size, &(atomic_uint_fast64_t){0});
+        throttle_pass(throttle, size, &unwatched);
         if (*stream->cancelled)
             return fail(error, ERROR_UNAVAILABLE, "its epochd is stopping");
         if (!source->read(source, entry, offset, buffer + FRAME_HEADER_BYTES, size, error) ||
