@@ -384,7 +384,7 @@ libcuda_la_SOURCES = tests/cuda_driver.c
 libcuda_la_CFLAGS = $(EPOCHD_CFLAGS)
 libcuda_la_LDFLAGS = -version-number 1 -rpath /nowhere
 
-bench_native_SOURCES = tests/bench/native.c
+bench_native_SOURCES = tests/bench_native.c
 bench_native_LDADD = libclient.la
 
 unit_tests = test_daemon test_client

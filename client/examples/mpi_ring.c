@@ -102,8 +102,9 @@ int main(int argc, char **argv)
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
-    require(argc == 3 && atoll(argv[1]) > 0, "give a number of steps and a file for the result");
-    int64_t steps = atoll(argv[1]);
+    require(argc == 3 && strtoll(argv[1], NULL, 10) > 0,
+            "give a number of steps and a file for the result");
+    int64_t steps = strtoll(argv[1], NULL, 10);
 
     epochd_policy policy = EPOCHD_POLICY_INIT;
     policy.every_steps = SAVE_EVERY_STEPS;

@@ -111,7 +111,7 @@ def raw_write(data, *paths):
 
 
 def native(*arguments):
-    """See native.c."""
+    """See tests/bench_native.c."""
     result = run(BUILD / "bench_native", *arguments)
     assert result.returncode == 0, result.stderr
     return [float(word) for word in result.stdout.split()]
