@@ -3,10 +3,11 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from ._errors import Error, Fenced, Lost
+from ._checkpoint import Checkpoint
+from ._errors import Error, Fenced, Invalid, Lost
 from ._job import Job, join
 from ._link import warn
 from ._series import Saver
@@ -36,6 +37,27 @@ def release(name: str, user: object) -> None:
             return
         del _shared[name]
     job.close()
+
+
+def signals_of(stop_on: Iterable[int]) -> tuple[int, ...]:
+    if not isinstance(stop_on, Iterable):
+        raise Invalid(f"stop_on is {stop_on!r}; give a list of signals")
+    return tuple(stop_on)
+
+
+def begin_backups(job: Job, name: str, policy: Mapping[str, Any] | None) -> None:
+    # A blank policy would keep that of an earlier launch.
+    job.series("backup", **(policy or {"every_epochs": 1}))
+    if job.finished and job.is_chief:
+        warn(f"the job {name} has finished before, and now starts over")
+
+
+def warn_if_resized(job: Job, saved: Checkpoint) -> None:
+    if saved.world_size != job.world_size and job.is_chief:
+        warn(
+            f"the backup is of {saved.world_size} ranks, not {job.world_size}: "
+            "random states and the place in the data do not carry over exactly"
+        )
 
 
 class Patience:

@@ -52,12 +52,9 @@ class BackupAndRestore(Callback):  # type: ignore[misc]
         max_failures: int = _adapter.MAX_FAILURES,
         **join_options: Any,  # noqa: ANN401
     ) -> None:
-        if not isinstance(stop_on, Iterable):
-            raise Invalid(f"stop_on is {stop_on!r}; give a list of signals")
         self._name = job
-        # A blank policy would keep that of an earlier launch.
-        self._policy = dict(policy or {"every_epochs": 1})
-        self._signals = tuple(stop_on)
+        self._signals = _adapter.signals_of(stop_on)
+        self._policy = dict(policy or {})
         self._max_failures = max_failures
         self._join_options = join_options
         self._fit: _Fit | None = None
@@ -71,9 +68,7 @@ class BackupAndRestore(Callback):  # type: ignore[misc]
             raise Invalid(f"{strategy} shards the model, and this callback needs it whole")
         place = {"rank": trainer.global_rank, "world_size": trainer.world_size}
         job = _adapter.acquire(self._name, self, **place, **self._join_options)
-        job.series("backup", **self._policy)
-        if job.finished and job.is_chief:
-            warn(f"the job {self._name} has finished before, and now starts over")
+        _adapter.begin_backups(job, self._name, self._policy)
         self._fit = _Fit(trainer, job, _adapter.Patience(job, self._max_failures))
 
     def on_load_checkpoint(
@@ -172,11 +167,7 @@ class _Fit:
 
     def _prepare_to_load(self, saved: Checkpoint) -> None:
         job = self._job
-        if saved.world_size != job.world_size and job.is_chief:
-            warn(
-                f"the backup is of {saved.world_size} ranks, not {job.world_size}: "
-                "random states and the place in the data do not carry over exactly"
-            )
+        _adapter.warn_if_resized(job, saved)
         shard = saved.shard(job.rank % saved.world_size)
         self._resumed = torch.load(shard / _RANK_FILE, weights_only=False)
 

@@ -50,15 +50,14 @@ def attach(
     """
     if not isinstance(trainer, Trainer):
         raise Invalid(f"attach takes a Trainer first, not {type(trainer).__name__}")
-    if not isinstance(stop_on, Iterable):
-        raise Invalid(f"stop_on is {stop_on!r}; give a list of signals")
+    signals = _adapter.signals_of(stop_on)
     if any(getattr(trainer, name, False) for name in _SHARDINGS):
         raise Invalid("this trainer shards the model, and a backup needs it whole")
     if hasattr(trainer.train, "epochd_job"):
         raise Invalid(f"this trainer is already attached to the job {trainer.train.epochd_job}")
     if not policy and trainer.args.save_strategy == "no":
         warn('with save_strategy="no" and no policy, a backup is only made on request')
-    original, signals = trainer.train, tuple(stop_on)
+    original = trainer.train
 
     @functools.wraps(original)
     def train(
@@ -68,16 +67,13 @@ def attach(
             raise Invalid("the trials of a hyperparameter search cannot share one job's backup")
         place = {"rank": trainer.args.process_index, "world_size": trainer.args.world_size}
         with _joined(job, trainer, **place, **join_options) as joined:
-            # A blank policy would keep that of an earlier launch.
-            joined.series("backup", **(policy or {"every_epochs": 1}))
+            _adapter.begin_backups(joined, job, policy)
             if signals:
                 joined.stop_on(*signals)
-            if joined.finished and joined.is_chief:
-                warn(f"the job {job} has finished before, and now starts over")
             patience = _adapter.Patience(joined, max_failures)
             with contextlib.ExitStack() as changes:
                 if saved := joined.restore():
-                    _warn_of_differences(trainer, saved, resume_from_checkpoint)
+                    _warn_of_differences(trainer, joined, saved, resume_from_checkpoint)
                     changes.enter_context(_random_state_from_shard(trainer, saved))
                     resume_from_checkpoint = str(saved.path)
                 trainer.add_callback(callback := _Backups(trainer, joined, patience, bool(policy)))
@@ -123,17 +119,13 @@ def _stateful_callbacks(trainer: Trainer) -> list[ExportableState]:
     return [callback for callback in callbacks if isinstance(callback, ExportableState)]
 
 
-def _warn_of_differences(trainer: Trainer, saved: Checkpoint, given: object) -> None:
+def _warn_of_differences(trainer: Trainer, job: Job, saved: Checkpoint, given: object) -> None:
     args = trainer.args
     if args.process_index != 0:
         return
     if given:
         warn(f"resuming from the backup, and not from resume_from_checkpoint={given!r}")
-    if saved.world_size != args.world_size:
-        warn(
-            f"the backup is of {saved.world_size} ranks, not {args.world_size}: "
-            "random states and the place in the data do not carry over exactly"
-        )
+    _adapter.warn_if_resized(job, saved)
     if _stateful_callbacks(trainer) and not args.restore_callback_states_from_checkpoint:
         warn("callbacks start afresh, since restore_callback_states_from_checkpoint is not set")
     if not has_length(trainer.train_dataset) and (saved.epoch > 0 or saved.step is None):
