@@ -38,7 +38,8 @@ AC_PATH_PROG([PYTHON], [python3], [python3])
 PKG_CHECK_MODULES([PROTO], [jansson >= 2.11 libssl >= 3.0 libcrypto])
 PKG_CHECK_MODULES([CORE], [libprotobuf-c >= 1.3 libxxhash >= 0.8])
 PKG_CHECK_MODULES([CLIENT], [libxxhash >= 0.8])
-PKG_CHECK_MODULES([DAEMON], [libuv >= 1.40 sqlite3 >= 3.20 inih >= 48 libsystemd libcurl >= 7.66])
+PKG_CHECK_MODULES([DAEMON], [libuv >= 1.40 sqlite3 >= 3.20 inih >= 48 libsystemd libcurl >= 7.66
+  libmicrohttpd >= 0.9.71])
 # Looked up when the tests are linked, so that it can be installed after the rest is built.
 AC_SUBST([CHECK_LIBS], ['`$(PKG_CONFIG) --libs check`'])
 AM_CONDITIONAL([SANITIZERS], [test "$enable_sanitizers" = yes])

@@ -135,6 +135,7 @@ static void perform(struct runtime *runtime, const struct action *action)
         break;
     }
     free(action->text);
+    free(action->subject.job);
 }
 
 static void step(struct runtime *runtime, const struct event *event)
@@ -242,9 +243,7 @@ static struct core *new_core(const struct runtime *runtime)
         .address = config->advertise,
         .domain = config->domain,
         .failure_timeout_ms = (int64_t)config->failure_timeout_ms,
-        .repair_after_ms = (int64_t)config->repair_after_ms,
         .has_archive = *config->archive != '\0',
-        .archive_keep = (uint32_t)config->archive_keep,
         .node = runtime->store.node,
         .node_name = config->node,
         .release = PACKAGE_VERSION,
@@ -254,7 +253,9 @@ static struct core *new_core(const struct runtime *runtime)
         .uid = geteuid(),
         .pid = (uint32_t)getpid(),
         .serves_all_users = runtime->store.serves_all_users,
-        .snapshot_budget_bytes = config->snapshot_memory_bytes,
+        .tuning = {.snapshot_budget_bytes = config->snapshot_memory_bytes,
+                   .archive_keep = (uint32_t)config->archive_keep,
+                   .repair_after_ms = (int64_t)config->repair_after_ms},
         .max_connections = allow_connections(),
     });
 }

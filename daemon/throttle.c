@@ -10,9 +10,10 @@ enum {
 
 void throttle_pass(struct throttle *throttle, size_t bytes, atomic_uint_fast64_t *progress)
 {
-    if (!throttle || !throttle->bytes_per_second)
+    uint64_t rate = throttle ? throttle->bytes_per_second : 0;
+    if (!rate)
         return;
-    int64_t cost_ns = (int64_t)(bytes * UINT64_C(1000000000) / throttle->bytes_per_second);
+    int64_t cost_ns = (int64_t)(bytes * UINT64_C(1000000000) / rate);
     int64_t now_ns = clock_steady_ns();
     int64_t free_at_ns = throttle->free_at_ns;
     int64_t turn_ns;

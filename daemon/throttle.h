@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 struct throttle {
-    uint64_t bytes_per_second; /* 0 for no cap */
+    atomic_uint_fast64_t bytes_per_second; /* 0 for no cap; may change at any time */
     _Atomic int64_t free_at_ns;
 };
 

@@ -32,6 +32,10 @@ enum {
     /* More can still be opened one by one. */
     LIMIT_NAMED_SHARDS = 4096,
     LIMIT_NODES_PER_ROW = 64,
+    /* What an operator is shown of one job. The past is kept in the job's record. */
+    LIMIT_RANK_ROWS = 64,
+    LIMIT_PAST_COMMITS = 32,
+    LIMIT_PAST_LAUNCHES = 8,
 
     /* These bound the memory of a manifest and the descriptors of a walk. */
     LIMIT_PART_ENTRIES = 1000 * 1000,

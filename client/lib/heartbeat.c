@@ -63,8 +63,8 @@ static void *beat(void *argument)
     for (struct rest rest = {0, -1}; take_rest(heartbeat, rest);) {
         int64_t now_ms = clock_steady_ms();
         if (now_ms >= beat_at_ms) {
-            channel_tell(job->client.channel, pb_Request_heartbeat_tag, pb_Empty_fields,
-                         &(pb_Empty){0});
+            channel_tell(job->client.channel, pb_Request_heartbeat_tag, pb_Heartbeat_fields,
+                         &(pb_Heartbeat){0});
             beat_at_ms = now_ms + heartbeat->interval_ms;
         }
         rest = look_after(job, rest, beat_at_ms - now_ms);

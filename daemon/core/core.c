@@ -111,6 +111,9 @@ static void handle(struct core *core, const struct event *event)
         core->stopping = true;
         tick(core);
         break;
+    case EVENT_RETUNE:
+        core->settings.tuning = *event->tuning;
+        break;
     case EVENT_CONNECTED:
         node_connect(core, event->connection, event->caller);
         break;

@@ -9,8 +9,24 @@
 
 #include <syslog.h>
 
+#include "daemon/core/figures.h"
 #include "daemon/core/query.h"
 #include "daemon/core/task.h"
+
+/* What one user may take of this node. 0 is no bound. */
+struct quota {
+    uint64_t disk_bytes, snapshot_bytes, connections;
+};
+
+/* The settings that may change while the core runs. */
+struct tuning {
+    uint64_t snapshot_budget_bytes;
+    struct quota quota;
+    uint64_t reserve_bytes, reserve_percent; /* of the disk; their sum stays free */
+    uint32_t archive_keep;
+    int64_t repair_after_ms;
+    int64_t stall_after_ms, expire_after_ms, scrub_every_ms; /* 0 for never */
+};
 
 /* The strings must outlive the core. */
 struct core_settings {
@@ -25,12 +41,10 @@ struct core_settings {
     uint64_t state_inode;
     uint32_t uid, pid;
     bool serves_all_users;
-    uint64_t snapshot_budget_bytes;
     size_t max_connections;
     int64_t failure_timeout_ms; /* a rank or a node that is silent for this long has failed */
-    int64_t repair_after_ms;
     bool has_archive;
-    uint32_t archive_keep;
+    struct tuning tuning;
 };
 
 struct moment {
@@ -42,6 +56,7 @@ enum event_kind {
     EVENT_START, /* the first event */
     EVENT_TICK,  /* the deadline has come, and all waiting input has been delivered */
     EVENT_STOP,  /* finish what was handed over, and take on nothing new */
+    EVENT_RETUNE,
     EVENT_CONNECTED,
     EVENT_FRAME,
     EVENT_OVERSIZED_FRAME, /* only `size` is known */
@@ -71,6 +86,7 @@ struct event {
     size_t size;
     struct task *task;
     struct query *query;
+    const struct tuning *tuning;
 };
 
 enum action_kind {
@@ -83,10 +99,19 @@ enum action_kind {
     ACTION_SEND_TO_PEER, /* node, message, and its address as text, if known; it may be this node */
     ACTION_RUN_TASK,     /* task */
     ACTION_RUN_QUERY,    /* query */
-    ACTION_LOG,          /* priority, text */
+    ACTION_LOG,          /* priority, text, subject */
 };
 
-/* Whoever performs an action owns its message, fd and text. */
+/* What a line of the log is about. */
+struct subject {
+    char *job; /* NULL if it is about no job, and then the rest means nothing */
+    uint32_t uid;
+    uint64_t attempt; /* or 0 */
+    bool has_rank;
+    uint32_t rank;
+};
+
+/* Whoever performs an action owns its message, its fd, its text and its subject's job. */
 struct action {
     enum action_kind kind;
     uint32_t connection;
@@ -97,6 +122,7 @@ struct action {
     struct query *query;
     int priority; /* as in syslog */
     char *text;
+    struct subject subject;
 };
 
 struct core *core_new(const struct core_settings *settings);
@@ -106,3 +132,6 @@ void core_free(struct core *core);
 /* Returns the steady time at which EVENT_TICK is due. */
 int64_t core_step(struct core *core, const struct event *event, struct moment now);
 bool core_next_action(struct core *core, struct action *action);
+
+/* As of the last step, at no cost to the disk or the catalog. Free them with figures_clear(). */
+struct figures core_figures(const struct core *core);

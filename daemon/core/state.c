@@ -42,7 +42,11 @@ void emit_log(struct core *core, int priority, const struct job *job, const char
                                      job->name[0] ? job->name : job->key.text, job->uid, what)
                      : memory_copy_text(what);
     text_clean(text);
-    emit(core, (struct action){.kind = ACTION_LOG, .priority = priority, .text = text});
+    struct subject subject = {0};
+    if (job && job->name[0])
+        subject = (struct subject){.job = memory_copy_text(job->name), .uid = job->uid};
+    emit(core, (struct action){
+                   .kind = ACTION_LOG, .priority = priority, .text = text, .subject = subject});
 }
 
 void emit_to_peer(struct core *core, uint64_t node, const struct job *job, uint64_t attempt,

@@ -16,6 +16,7 @@ struct core {
     uint32_t last_serial;
     bool stopping, winding_down;
     bool disk_moved; /* some task made progress before this tick */
+    struct counters counters;
 
     struct action *actions;
     size_t action_count, actions_taken;

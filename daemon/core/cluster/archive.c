@@ -87,7 +87,8 @@ static bool describe_arrival(struct core *core, void *owner, struct change *chan
         const Pb__CommitRecord *commit = series.commits[i];
         if (commit != arrived && commit->archival != PB__ARCHIVAL__ARCHIVED)
             continue;
-        if (commit != arrived && good >= core->settings.archive_keep && !bitset_has(&treasures, i))
+        if (commit != arrived && good >= core->settings.tuning.archive_keep &&
+            !bitset_has(&treasures, i))
             change_set_archival(change, commit, PB__ARCHIVAL__UNARCHIVED);
         good += commit->condition == PB__CONDITION__GOOD;
     }

@@ -268,7 +268,7 @@ bool roster_is_lost(const struct core *core, uint64_t node)
     const struct peer *peer = roster_find(core, node);
     return roster_is_down(core, node) &&
            (peer->record->duty == PB__DUTY__GONE ||
-            core->now.steady_ms - peer->down_since_ms >= core->settings.repair_after_ms);
+            core->now.steady_ms - peer->down_since_ms >= core->settings.tuning.repair_after_ms);
 }
 
 bool roster_takes_copies(const struct peer *peer)

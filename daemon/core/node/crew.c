@@ -96,7 +96,7 @@ void crew_lose_coordinator(struct core *core, struct crew *crew, int64_t silent_
 void crew_show_progress(struct core *core, struct crew *crew)
 {
     list_each (struct session, session, &crew->sessions, in_crew)
-        session_send(core, session, REPLY(PROGRESS, progress, EMPTY_MESSAGE));
+        session_send(core, session, PROGRESS_NOTICE);
 }
 
 void crew_notify(struct core *core, struct crew *crew, const Pb__Reply *notice)

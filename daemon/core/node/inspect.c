@@ -46,7 +46,7 @@ static void disk_measured(struct core *core, struct task *task)
         status, .pid = settings->pid, .uptime_ms = core->now.steady_ms - core->started.steady_ms,
         .catalog = (char *)settings->catalog, .catalog_problem = WIRE_ERROR(&problem),
         .snapshot_bytes = core->snapshot_bytes,
-        .snapshot_budget_bytes = settings->snapshot_budget_bytes,
+        .snapshot_budget_bytes = settings->tuning.snapshot_budget_bytes,
         .disk_free_bytes = task->disk.free_bytes, .disk_total_bytes = task->disk.total_bytes);
     list_each (struct crew, crew, &core->crews, in_core) {
         uint32_t workers = 0;

@@ -268,7 +268,7 @@ void session_tick(struct core *core, struct session *session)
     if (session->state == SESSION_CLOSED)
         return;
     if (session->moved || session->waiting)
-        session_send(core, session, REPLY(PROGRESS, progress, EMPTY_MESSAGE));
+        session_send(core, session, PROGRESS_NOTICE);
     session->moved = false;
 
     if (session->presence == PB__PRESENCE__STATE__HEARD &&

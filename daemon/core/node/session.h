@@ -81,6 +81,8 @@ bool session_check_is_served(const struct core *core, const struct session *sess
 #define REPLY(KIND, field, body)                                                                   \
     (&(Pb__Reply)MESSAGE(reply, .body_case = PB__REPLY__BODY_##KIND, .field = (body)))
 
+#define PROGRESS_NOTICE REPLY(PROGRESS, progress, &(Pb__Progress)MESSAGE(progress))
+
 /* Rows and notices. All sending is harmless once the session is closed. */
 void session_send(struct core *core, struct session *session, const Pb__Reply *message);
 void session_warn(struct core *core, struct session *session, const char *text);

@@ -34,7 +34,7 @@ struct shelf *shelf_open(struct core *core, const struct job *job)
     }
     struct shelf *shelf = memory_new(struct shelf);
     shelf->job = *job;
-    shelf->patrol_at_ms = core->now.steady_ms + core->settings.repair_after_ms;
+    shelf->patrol_at_ms = core->now.steady_ms + core->settings.tuning.repair_after_ms;
     list_init(&shelf->waiters);
     list_append(&core->shelves, &shelf->in_core);
     return shelf;
@@ -115,7 +115,7 @@ static void patrol(struct core *core, struct shelf *shelf)
     shelf->busy = true;
     /* Until the patrol, or anything that happens meanwhile, shows otherwise. */
     shelf->vacant = true;
-    shelf->patrol_at_ms = core->now.steady_ms + core->settings.repair_after_ms;
+    shelf->patrol_at_ms = core->now.steady_ms + core->settings.tuning.repair_after_ms;
     emit_task(core, TASK_SURVEY_JOB, &shelf->job, surveyed, shelf)->survey.with_parts = true;
 }
 

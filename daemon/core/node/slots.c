@@ -73,7 +73,7 @@ static void mapped(struct core *core, struct task *task)
 void slots_claim(struct core *core, struct session *session)
 {
     uint64_t wanted = session->request->claim_slot->bytes;
-    uint64_t budget = core->settings.snapshot_budget_bytes;
+    uint64_t budget = core->settings.tuning.snapshot_budget_bytes;
     bool can_pass_memory = session->caller.kind == CALLER_LOCAL;
     struct slot *fitting = wanted ? find_idle(session, wanted) : NULL;
     struct slot *spare = find_idle(session, 0);

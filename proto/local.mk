@@ -1,0 +1,44 @@
+# Schemas: protobuf-c for the daemon, and nanopb for clients.
+
+schemas = proto/common.proto proto/wire.proto proto/stored.proto proto/peer.proto
+daemon_messages = $(schemas:.proto=.pb-c.c) $(schemas:.proto=.pb-c.h)
+client_messages = proto/common.pb.c proto/common.pb.h proto/wire.pb.c proto/wire.pb.h
+BUILT_SOURCES = $(daemon_messages) $(client_messages)
+CLEANFILES += $(BUILT_SOURCES)
+EXTRA_DIST += $(schemas) proto/common.options proto/wire.options
+
+proto/%.pb-c.c proto/%.pb-c.h: $(srcdir)/proto/%.proto $(schemas)
+	$(AM_V_GEN)$(PROTOC) --plugin=$(PROTOC_C) -I$(srcdir) --c_out=. $<
+
+# The generator imports a package named proto, which ours must not shadow.
+proto/%.pb.c proto/%.pb.h: $(srcdir)/proto/%.proto $(schemas) proto/common.options proto/wire.options
+	$(AM_V_GEN)env -u PYTHONPATH $(PROTOC) --plugin=$(PROTOC_NANOPB) -I$(srcdir) \
+		--nanopb_opt=-I$(srcdir) --nanopb_out=. $<
+
+noinst_LTLIBRARIES += libproto.la
+libproto_la_SOURCES = \
+	proto/address.c \
+	proto/address.h \
+	proto/clock.h \
+	proto/dial.c \
+	proto/dial.h \
+	proto/error.c \
+	proto/error.h \
+	proto/io.c \
+	proto/io.h \
+	proto/key.c \
+	proto/key.h \
+	proto/limits.h \
+	proto/mapping.c \
+	proto/mapping.h \
+	proto/parallel.c \
+	proto/parallel.h \
+	proto/protocol.h \
+	proto/rules.c \
+	proto/rules.h \
+	proto/scope.h \
+	proto/text.c \
+	proto/text.h \
+	proto/tls.c \
+	proto/tls.h
+libproto_la_LIBADD = $(PROTO_LIBS)
