@@ -11,7 +11,8 @@
 #include "proto/text.h"
 
 enum {
-    BULK_READ_BYTES = 256 * 1024
+    /* No more: OpenSSL moves all that it has read ahead, for each record of 16 KiB. */
+    BULK_READ_BYTES = 64 * 1024
 };
 
 struct tls {

@@ -3,10 +3,12 @@
  *
  *   bench_native should_save SOCKET   nanoseconds for a call
  *   bench_native tls                  wall and CPU milliseconds for 1 GiB over loopback
+ *   bench_native launch JOB RANKS SOCKET...   wall and CPU milliseconds to join, and to commit
  */
 #include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,6 +46,65 @@ static void time_should_save(const char *address)
         require(!epochd_should_save(job, NULL, 0, step, 0, &answer), "should_save");
     printf("%f\n", (double)(clock_steady_ns() - start_ns) / CALLS);
     epochd_close(job);
+}
+
+struct launch {
+    const char *name;
+    char **sockets;
+    int ranks, nodes;
+    atomic_int next_rank;
+    pthread_barrier_t barrier;
+};
+
+static void commit_tiny_state(epochd_job *job)
+{
+    epochd_tensor tensor = {"w", EPOCHD_F64, 0, NULL, &(double){1}};
+    require(!epochd_snapshot(job, 0, &tensor, 1, &tensor, 1, NULL) && !epochd_wait(job), "saving");
+}
+
+/* Each timed step lies between two barriers. */
+static void *play_rank(void *argument)
+{
+    struct launch *launch = argument;
+    epochd_join_options options = EPOCHD_JOIN_OPTIONS_INIT;
+    options.rank = launch->next_rank++;
+    options.world_size = launch->ranks;
+    options.address = launch->sockets[options.rank * launch->nodes / launch->ranks];
+    epochd_job *job;
+    pthread_barrier_wait(&launch->barrier);
+    require(!epochd_join(launch->name, &options, &job), "joining");
+    pthread_barrier_wait(&launch->barrier);
+    commit_tiny_state(job);
+    pthread_barrier_wait(&launch->barrier);
+    commit_tiny_state(job);
+    pthread_barrier_wait(&launch->barrier);
+    epochd_close(job);
+    return NULL;
+}
+
+static void time_step(pthread_barrier_t *barrier)
+{
+    pthread_barrier_wait(barrier);
+    int64_t start_ms = clock_steady_ms();
+    int64_t cpu_ms = clock_read_ms(CLOCK_PROCESS_CPUTIME_ID);
+    pthread_barrier_wait(barrier);
+    printf("%jd %jd\n", (intmax_t)(clock_steady_ms() - start_ms),
+           (intmax_t)(clock_read_ms(CLOCK_PROCESS_CPUTIME_ID) - cpu_ms));
+}
+
+/* In Python, a thousand threads would spend most of the time contending for its lock. */
+static void time_launch(struct launch *launch)
+{
+    pthread_barrier_init(&launch->barrier, NULL, (unsigned)launch->ranks + 1);
+    pthread_t *threads = calloc((size_t)launch->ranks, sizeof *threads);
+    for (int i = 0; i < launch->ranks; i++)
+        require(threads && pthread_create(&threads[i], NULL, play_rank, launch) == 0,
+                "starting a thread");
+    time_step(&launch->barrier);
+    time_step(&launch->barrier);
+    for (int i = 0; i < launch->ranks; i++)
+        pthread_join(threads[i], NULL);
+    free(threads);
 }
 
 struct side {
@@ -104,6 +165,8 @@ int main(int argc, char **argv)
 {
     if (argc == 3 && strcmp(argv[1], "should_save") == 0)
         time_should_save(argv[2]);
+    else if (argc > 4 && strcmp(argv[1], "launch") == 0)
+        time_launch(&(struct launch){argv[2], argv + 4, (int)strtol(argv[3], NULL, 10), argc - 4});
     else
         time_tls();
     return EXIT_SUCCESS;

@@ -80,6 +80,8 @@ libcore_la_SOURCES = \
 	daemon/core/node/crew.h \
 	daemon/core/node/curation.c \
 	daemon/core/node/curation.h \
+	daemon/core/node/deposit.c \
+	daemon/core/node/deposit.h \
 	daemon/core/node/gate.c \
 	daemon/core/node/gate.h \
 	daemon/core/node/handover.c \

@@ -19,6 +19,8 @@ enum task_kind {
     TASK_UNMAP_SLOT,        /* slot */
     TASK_TAKE,              /* take: move a worker's directories out of its reach, and check them */
     TASK_WRITE_PART,        /* part: store it, hashed and synced */
+    TASK_SHARE_IMAGE,       /* part: hash its image, and serve fetches from that */
+    TASK_UNSHARE_IMAGES,    /* ref */
     TASK_VERIFY_PART,       /* part */
     TASK_FETCH_PART,        /* part: store a verified copy from the holder, in place of any other */
     TASK_ARCHIVE_PART,      /* part: the same, from this node to the archive */

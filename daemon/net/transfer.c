@@ -10,7 +10,7 @@
 #include "daemon/log.h"
 #include "daemon/net/stream.h"
 #include "daemon/pool.h"
-#include "daemon/store/part.h"
+#include "daemon/store/images.h"
 #include "proto/protocol.h"
 
 #define FAILURE_BIT (UINT32_C(1) << 31)
@@ -102,22 +102,39 @@ static bool send_file(struct throttle *throttle, struct stream *stream, struct p
     return true;
 }
 
-static bool send_part(struct transfers *transfers, struct stream *stream, const Pb__Fetch *fetch,
-                      struct error *error)
+static bool send_source(struct transfers *transfers, struct stream *stream,
+                        struct part_source *source, struct error *error)
 {
-    const struct store *store = transfers->store;
-    if (!fetch || fetch->holder != store->node)
-        return fail(error, ERROR_UNAVAILABLE, "another node has its address now");
-    struct task task = {.part = {.commit = fetch->commit, .number = fetch->part}};
-    job_init(&task.job, fetch->uid, fetch->job);
-    scoped_reader reader;
-    struct part_source *source = &reader.source;
     scoped_memory uint8_t *buffer = memory_zeroed(FRAME_HEADER_BYTES + PART_CHUNK_BYTES, 1);
-    bool sent = part_reader_open(&reader, store, &task, error) &&
-                send_frame(stream, source->sealed_manifest, 0, error);
+    bool sent = send_frame(stream, source->sealed_manifest, 0, error);
     for (size_t i = 0; sent && i < source->manifest->n_entries; i++)
         sent = send_file(&transfers->throttle, stream, source, source->manifest->entries[i], buffer,
                          error);
+    return sent;
+}
+
+static bool send_from_memory_or_disk(struct transfers *transfers, struct stream *stream,
+                                     const struct task *task, struct error *error)
+{
+    struct image_reader image;
+    if (image_reader_open(&image, transfers->store->images, task)) {
+        bool sent = send_source(transfers, stream, &image.source, error);
+        part_source_clear(&image.source);
+        return sent;
+    }
+    scoped_reader reader;
+    return part_reader_open(&reader, transfers->store, task, error) &&
+           send_source(transfers, stream, &reader.source, error);
+}
+
+static bool send_part(struct transfers *transfers, struct stream *stream, const Pb__Fetch *fetch,
+                      struct error *error)
+{
+    if (!fetch || fetch->holder != transfers->store->node)
+        return fail(error, ERROR_UNAVAILABLE, "another node has its address now");
+    struct task task = {.part = {.commit = fetch->commit, .number = fetch->part}};
+    job_init(&task.job, fetch->uid, fetch->job);
+    bool sent = send_from_memory_or_disk(transfers, stream, &task, error);
     if (sent)
         log_write(LOG_DEBUG, "sent %s of checkpoint %" PRIu64, layout_part(fetch->part).text,
                   fetch->commit->checkpoint->id);

@@ -116,6 +116,5 @@ bool block_hash_file(const struct block *block, int fd)
 
 bool block_write(const struct block *block, int fd, const uint8_t *data)
 {
-    *block->sum = checksum_of(data, block->size);
     return io_write_all_at(fd, data, slot_align(block->size), block->offset);
 }

@@ -9,9 +9,9 @@
 /* One for each kind of task. */
 typedef bool store_operation(const struct store *store, struct task *task, struct error *error);
 store_operation store_bind, store_admit_user, store_map_slot, store_unmap_slot, store_take,
-    store_write_part, store_verify_part, store_archive_part, store_unarchive_part, store_write_mark,
-    store_remove_checkpoint, store_remove_temp, store_remove_work, store_survey, store_survey_job,
-    store_take_stock;
+    store_write_part, store_share_image, store_unshare_images, store_verify_part,
+    store_archive_part, store_unarchive_part, store_write_mark, store_remove_checkpoint,
+    store_remove_temp, store_remove_work, store_survey, store_survey_job, store_take_stock;
 
 /* Reads the store's format and identity, or gives a new store both. */
 bool store_identify(struct store *store, struct error *error);

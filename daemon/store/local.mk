@@ -5,6 +5,8 @@ store_sources = \
 	daemon/store/fs.c \
 	daemon/store/fs.h \
 	daemon/store/identity.c \
+	daemon/store/images.c \
+	daemon/store/images.h \
 	daemon/store/internal.h \
 	daemon/store/marks.c \
 	daemon/store/part.h \

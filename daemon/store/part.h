@@ -5,6 +5,7 @@
 #include "daemon/store/store.h"
 
 enum {
+    IMAGE_MODE = S_IRUSR,
     /* Small enough to be hashed from the cache that it was read into. */
     PART_CHUNK_BYTES = 256 * 1024,
     /* Besides its path, an entry takes under 64 bytes. The checksums of 16 TiB take 64 MiB more. */
@@ -23,6 +24,10 @@ struct part_source {
 /* Sets source->manifest, if the sealed one is sound and is that of the task's part. */
 bool part_source_unseal(struct part_source *source, const struct task *task, struct error *error);
 void part_source_clear(struct part_source *source);
+
+/* With no entries. Both borrow what they are given. `sums` is NULL for a directory. */
+Pb__Manifest part_manifest_of(const struct task *task);
+Pb__Entry part_entry_of(const char *path, mode_t mode, uint64_t bytes, const struct blob *sums);
 
 /* From the top of the part. The caller frees it. */
 char *part_entry_path(const Pb__Entry *entry);

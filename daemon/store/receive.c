@@ -55,6 +55,7 @@ static bool receive_block(void *context, const struct block *block, struct error
 static bool store_block(void *context, const struct block *block, struct error *error)
 {
     const struct filling *filling = context;
+    *block->sum = checksum_of(block->buffer, block->size);
     return (block_write(block, filling->fd, block->buffer) &&
             sync_file_range(filling->fd, (off_t)block->offset, (off_t)block->size,
                             SYNC_FILE_RANGE_WRITE) == 0) ||

@@ -5,6 +5,7 @@
 
 #include "daemon/lock.h"
 #include "daemon/log.h"
+#include "daemon/store/images.h"
 #include "daemon/store/internal.h"
 #include "proto/text.h"
 
@@ -52,6 +53,7 @@ bool store_open(struct store *store, const char *path, const char *archive_path,
     *store = (struct store){.fd = -1,
                             .lock_fd = -1,
                             .serves_all_users = can_serve_all_users(),
+                            .images = images_new(),
                             .archive_path = archive_path};
     if (!open_directory(store, path, error) || !store_identify(store, error) ||
         !make_layout(store, error)) {
@@ -67,6 +69,8 @@ void store_close(struct store *store)
 {
     scope_close(&store->fd);
     scope_close(&store->lock_fd);
+    images_free(store->images);
+    store->images = NULL;
     free(store->path);
     store->path = NULL;
 }
@@ -91,6 +95,8 @@ static const struct {
     [TASK_UNMAP_SLOT] = {store_unmap_slot, LANE_BULK},
     [TASK_TAKE] = {store_take, LANE_QUICK},
     [TASK_WRITE_PART] = {store_write_part, LANE_DRAIN},
+    [TASK_SHARE_IMAGE] = {store_share_image, LANE_DRAIN},
+    [TASK_UNSHARE_IMAGES] = {store_unshare_images, LANE_QUICK},
     [TASK_VERIFY_PART] = {store_verify_part, LANE_BULK},
     [TASK_FETCH_PART] = {NULL, LANE_NETWORK},
     [TASK_ARCHIVE_PART] = {store_archive_part, LANE_ARCHIVE},

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "daemon/store/blocks.h"
+#include "daemon/store/images.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
 #include "daemon/store/walk.h"
@@ -27,15 +28,27 @@ struct writer {
 
     int fd; /* of the file in hand */
     const char *path;
+    struct blob known_sums; /* of an image that was hashed to be shared */
 };
 
-/* `sums` is NULL for a directory. */
+Pb__Manifest part_manifest_of(const struct task *task)
+{
+    return (Pb__Manifest)MESSAGE(manifest, .format = RECORD_FORMAT, .uid = task->job.uid,
+                                 .job = (char *)task->job.name, .part = task->part.number,
+                                 .commit = (Pb__CommitRecord *)task->part.commit);
+}
+
+Pb__Entry part_entry_of(const char *path, mode_t mode, uint64_t bytes, const struct blob *sums)
+{
+    return (Pb__Entry)MESSAGE(entry, .path = {strlen(path), (uint8_t *)path}, .directory = !sums,
+                              .mode = mode & ACCESSPERMS, .bytes = bytes,
+                              .checksum = {sums ? sums->size : 0, sums ? sums->data : NULL});
+}
+
 static void add_entry(struct writer *writer, const char *path, mode_t mode, uint64_t bytes,
                       const struct blob *sums)
 {
-    Pb__Entry entry = MESSAGE(entry, .path = {strlen(path), (uint8_t *)path}, .directory = !sums,
-                              .mode = mode & ACCESSPERMS, .bytes = bytes,
-                              .checksum = {sums ? sums->size : 0, sums ? sums->data : NULL});
+    Pb__Entry entry = part_entry_of(path, mode, bytes, sums);
     array_append(writer->manifest.entries, writer->manifest.n_entries, message_copy(&entry));
     writer->bytes += bytes;
 }
@@ -106,13 +119,16 @@ static bool drain_block(void *context, const struct block *block, struct error *
 {
     const struct writer *writer = context;
     throttle_pass(writer->throttle, block->size, &writer->task->progress);
-    return block_write(block, writer->fd,
-                       (const uint8_t *)writer->task->part.image + block->offset) ||
-           fail_errno(error, "cannot write " SNAPSHOT_FILE);
+    const uint8_t *data = (const uint8_t *)writer->task->part.image + block->offset;
+    const checksum *known = (const checksum *)writer->known_sums.data;
+    *block->sum = known ? known[block->offset / BLOCK_BYTES] : checksum_of(data, block->size);
+    return block_write(block, writer->fd, data) || fail_errno(error, "cannot write " SNAPSHOT_FILE);
 }
 
-static bool write_image(struct writer *writer, const char *part, struct error *error)
+static bool write_image(const struct store *store, struct writer *writer, const char *part,
+                        struct error *error)
 {
+    images_find_sums(store->images, writer->task, &writer->known_sums);
     uid_t uid = writer->task->job.uid;
     uint64_t size = writer->task->part.bytes;
     scoped_fd directory = fs_ensure_dir(writer->directory, part, FS_PRIVATE_DIR);
@@ -121,7 +137,7 @@ static bool write_image(struct writer *writer, const char *part, struct error *e
     if (fd < 0 || !fs_make_room(fd, slot_align(size)) || !fs_give_to(fd, uid) ||
         !fs_give_to(directory, uid))
         return fail_errno(error, "cannot write " SNAPSHOT_FILE);
-    return add_file(writer, S_IRUSR,
+    return add_file(writer, IMAGE_MODE,
                     (struct pass){.bytes = size, .threads = DRAIN_THREADS, .work = drain_block},
                     error) &&
            ((ftruncate(fd, (off_t)size) == 0 && fsync(fd) == 0 && fsync(directory) == 0) ||
@@ -144,18 +160,17 @@ static bool write_contents(const struct store *store, struct task *task, int dir
         .task = task,
         .throttle = store->drain_throttle,
         .directory = directory,
-        .manifest =
-            MESSAGE(manifest, .format = RECORD_FORMAT, .uid = task->job.uid, .job = task->job.name,
-                    .part = task->part.number, .commit = (Pb__CommitRecord *)task->part.commit),
+        .manifest = part_manifest_of(task),
     };
     struct layout_name part = layout_part(task->part.number);
-    bool written = (task->part.image ? write_image(&writer, part.text, error)
+    bool written = (task->part.image ? write_image(store, &writer, part.text, error)
                                      : write_taken(store, &writer, part.text, error)) &&
                    write_manifest(&writer, error);
     task->part.bytes = writer.bytes;
     for (size_t i = 0; i < writer.manifest.n_entries; i++)
         message_free(writer.manifest.entries[i]);
     free(writer.manifest.entries);
+    free(writer.known_sums.data);
     return written;
 }
 

@@ -50,6 +50,7 @@ def main():
         found = interleaved(
             3,
             both=lambda: timed(outcomes, lambda: native("tls"), lambda: disk(1)),
+            all=lambda: timed(outcomes, lambda: native("tls"), lambda: disk(2)),
             commit=commit,
             fetch=fetch,
             tls=lambda: dict(zip(("wall", "cpu"), native("tls"), strict=True)),
@@ -57,7 +58,7 @@ def main():
             two=lambda: disk(2),
         )
     tls = found["tls"]
-    print(f"raw TLS and one raw write, at the same time: {found['both']:.0f} ms")
+    print(f"raw TLS with one raw write: {found['both']:.0f} ms; with two: {found['all']:.0f}")
     for figure, ours, raw in (
         ("commit with a second copy", "commit", "two"),
         ("fetch from a peer", "fetch", "one"),

@@ -24,16 +24,10 @@ def timed(action, *arguments, **options):
     return (time.perf_counter() - start) * 1000
 
 
-def profiled(nodes, action):
-    """Milliseconds in all, and of CPU in this process and in the daemons."""
-
-    def cpu():
-        stats = (Path(f"/proc/{node.process.pid}/stat").read_text().split() for node in nodes)
-        ticks = sum(int(stat[13]) + int(stat[14]) for stat in stats)
-        return np.array([time.process_time(), ticks / os.sysconf("SC_CLK_TCK")]) * 1000
-
-    before, wall = cpu(), timed(action)
-    return dict(zip(("wall", "workers", "daemons"), (wall, *(cpu() - before)), strict=True))
+def daemon_cpu(node):
+    """In milliseconds, since it started."""
+    stat = Path(f"/proc/{node.process.pid}/stat").read_text().split()
+    return (int(stat[13]) + int(stat[14])) * 1000 / os.sysconf("SC_CLK_TCK")
 
 
 def interleaved(rounds, **actions):
@@ -79,31 +73,32 @@ def huge_pages(nbytes):
     return array
 
 
-def plain_copy(source, target, threads):
-    """One memcpy for each thread, at the best of a few offsets within a page, which matter."""
+def copy_in_threads(source, target, threads, skew=0):
+    """One memcpy for each. `skew` shifts the target within a page, against the source."""
     share = (source.nbytes - mmap.PAGESIZE) // threads
+    start = source.ctypes.data
+    to = target.ctypes.data + (start + skew) % mmap.PAGESIZE
+    starts = range(0, share * threads, share)
+    in_threads(threads, lambda at: ctypes.memmove(to + at, start + at, share), starts)
 
-    def copy(offset):
-        starts = range(0, share * threads, share)
-        to, start = target.ctypes.data + offset, source.ctypes.data
-        in_threads(threads, lambda at: ctypes.memmove(to + at, start + at, share), starts)
 
-    return min(timed(copy, (source.ctypes.data + skew) % mmap.PAGESIZE) for skew in (0, 2048))
+def plain_copy(source, target, threads):
+    """At the better of two offsets within a page, which matter."""
+    return min(timed(copy_in_threads, source, target, threads, skew) for skew in (0, 2048))
+
+
+def write_directly(data, path):
+    """With O_DIRECT and fsync, three requests at a time."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
+    os.posix_fallocate(fd, 0, data.nbytes)
+    starts = range(0, data.nbytes, 4 * MIB)
+    in_threads(3, lambda at: os.pwrite(fd, data[at : at + 4 * MIB], at), starts)
+    os.fsync(fd)
+    os.close(fd)
 
 
 def raw_write(data, *paths):
-    """With O_DIRECT and fsync, three requests at a time to each file."""
-
-    def write(path):
-        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
-        os.posix_fallocate(fd, 0, data.nbytes)
-        in_threads(
-            3, lambda at: os.pwrite(fd, data[at : at + 4 * MIB], at), range(0, data.nbytes, 4 * MIB)
-        )
-        os.fsync(fd)
-        os.close(fd)
-
-    milliseconds = timed(in_threads, len(paths), write, paths)
+    milliseconds = timed(in_threads, len(paths), lambda path: write_directly(data, path), paths)
     for path in paths:
         path.unlink()
     os.sync()

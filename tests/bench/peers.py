@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from measure import make_state, timed
+from measure import THREADS, copy_in_threads, huge_pages, make_state, timed, write_directly
 
 import epochd
 
@@ -76,6 +76,19 @@ class Peer:
         elapsed = (time.perf_counter() - start) * 1000
         durable.result()
         return elapsed - update - steps * (pace + self.pace()) / 2
+
+
+class Machine(Peer):
+    """The least that any save costs: a plain copy and a raw write, with no checksum."""
+
+    def prepare(self):
+        self.target = huge_pages(self.whole.nbytes)
+
+    def begin(self):
+        copy_in_threads(self.whole, self.target, THREADS)
+
+    def finish(self):
+        write_directly(self.target, self.path / "state")
 
 
 class Epochd(Peer):

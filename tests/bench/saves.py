@@ -10,6 +10,7 @@ from measure import (
     GIB,
     MIB,
     THREADS,
+    daemon_cpu,
     huge_pages,
     interleaved,
     make_state,
@@ -83,10 +84,13 @@ def against_the_machine(node):
 
 
 def against_the_peers(node):
-    names = ("Epochd", *PEERS)
+    names = ("Machine", "Epochd", *PEERS)
     with running_peers(node, names, GIB) as ask:
         idle = interleaved(ROUNDS, **{name: ask(name, "when_idle") for name in names})
         lost = interleaved(ROUNDS, **{name: ask(name, "when_busy") for name in names})
+        before = daemon_cpu(node)
+        ask("Epochd", "when_busy")()
+        print(f"CPU in the daemon, for one save: {daemon_cpu(node) - before:.0f} ms")
     for name in names:
         print(
             f"{name:12} stall {idle[name]['stall']:6.0f}  durable {idle[name]['durable']:6.0f}  "

@@ -3,29 +3,16 @@
 import itertools
 import resource
 
-import numpy as np
 from cluster import Cluster
-from harness import scratch_directory, together
-from measure import interleaved, profiled, report
-
-import epochd
+from harness import scratch_directory
+from measure import interleaved, native, report
 
 
 def launch(cluster, ranks, numbers):
-    name, jobs = f"job {next(numbers)}", []
-    placement = [cluster.nodes[rank * len(cluster.nodes) // ranks] for rank in range(ranks)]
-    join = profiled(cluster, lambda: jobs.extend(cluster.join_all(placement, name)))
-
-    def commit():
-        for job in jobs:
-            job.snapshot(0, {"w": np.ones(1)}, shard={"own": np.ones(1)})
-        for job in jobs:
-            job.wait()
-
-    commit()
-    result = {"join": join, "tiny commit": profiled(cluster, commit)}
-    together(jobs, epochd.Job.close)
-    return result
+    sockets = (node.socket for node in cluster)
+    times = native("launch", f"job {next(numbers)}", ranks, *sockets)
+    names = ("join", "join's CPU in the workers", "tiny commit", "its CPU in the workers")
+    return dict(zip(names, times, strict=True))
 
 
 def main():
@@ -38,13 +25,10 @@ def main():
         Cluster(second, 32, flags=flags) as many,
     ):
         found = interleaved(
-            3, few=lambda: launch(few, 100, numbers), many=lambda: launch(many, 1000, numbers)
+            5, few=lambda: launch(few, 100, numbers), many=lambda: launch(many, 1000, numbers)
         )
     for figure, value in found["many"].items():
-        report(
-            f"{figure}, 1,000 ranks", value["wall"], "100 ranks", found["few"][figure]["wall"], 12
-        )
-        for where in ("workers", "daemons"):
-            print(
-                f"  CPU in the {where}: {value[where]:.0f} and {found['few'][figure][where]:.0f} ms"
-            )
+        if "CPU" in figure:
+            print(f"  {figure}: {value:.0f} and {found['few'][figure]:.0f} ms")
+        else:
+            report(f"{figure}, 1,000 ranks", value, "100 ranks", found["few"][figure], 12)

@@ -1,6 +1,5 @@
 /*
- * On Write, each part is stored by a task of its own. Other nodes then fetch their copies, and the
- * node votes.
+ * On Write, the parts are deposited, and the node votes.
  * On Settle, the node tidies up and only then tells its workers, so that a worker whose wait() has
  * returned finds no temp directory, no pruned checkpoint and no space taken by a failed one.
  */
@@ -10,10 +9,8 @@
 #include <string.h>
 
 #include "daemon/core/checksum.h"
-#include "daemon/core/cluster/spread.h"
 #include "daemon/core/node/hold.h"
 #include "daemon/core/node/shelf.h"
-#include "proto/scope.h"
 
 struct batch {
     struct list in_crew;
@@ -21,14 +18,10 @@ struct batch {
     Pb__SaveKey key;
     struct offer *offers;
     size_t offer_count;
-    unsigned writes, chores; /* in flight; the making of copies counts as a write */
+    unsigned chores; /* in flight */
 
-    Pb__CommitRecord *commit; /* from Write on */
-    bool strict, voted;
-    struct nodes copiers;
-    struct numbers parts;
-    uint64_t bytes;
-    struct error write_error;
+    struct deposit deposit; /* from Write on */
+    bool voted;
 
     Pb__Settle *settle;
     bool tidied, told;
@@ -64,9 +57,7 @@ static void free_batch(struct core *core, struct batch *batch)
     list_remove(&batch->in_crew);
     crew_unref(core, batch->crew);
     free(batch->offers);
-    numbers_clear(&batch->parts);
-    nodes_clear(&batch->copiers);
-    message_free(batch->commit);
+    deposit_clear(&batch->deposit);
     message_free(batch->settle);
     free(batch);
 }
@@ -119,84 +110,33 @@ static void free_slots(struct batch *batch)
     }
 }
 
-static void vote(struct core *core, struct batch *batch, const struct copies *copies,
-                 const struct error *shortfall)
+static void images_freed(struct core *core, struct deposit *deposit)
 {
-    free_slots(batch);
-    if (batch->write_error.code)
-        error_set(&batch->write_error, batch->write_error.code, "on node %s, %s",
-                  core->settings.node_name, batch->write_error.text);
+    (void)core;
+    free_slots(container_of(deposit, struct batch, deposit));
+}
+
+static void vote(struct core *core, struct batch *batch)
+{
+    const struct deposit *deposit = &batch->deposit;
     Pb__CommitRecord placed;
-    copies_put_in(copies, &placed);
-    Pb__Vote vote =
-        MESSAGE(vote, .id = batch->commit->checkpoint->id, .bytes = batch->bytes,
-                .n_holdings = placed.n_holdings, .holdings = placed.holdings,
-                .failure = WIRE_ERROR(&batch->write_error), .shortfall = WIRE_ERROR(shortfall));
+    copies_put_in(&deposit->copies, &placed);
+    Pb__Vote vote = MESSAGE(vote, .id = deposit->commit->checkpoint->id, .bytes = deposit->bytes,
+                            .n_holdings = placed.n_holdings, .holdings = placed.holdings,
+                            .failure = WIRE_ERROR(&deposit->error),
+                            .shortfall = WIRE_ERROR(&deposit->shortfall));
     crew_send(core, batch->crew, PEER(VOTE, vote, &vote));
     batch->voted = !vote.failure;
     messages_free(placed.holdings, placed.n_holdings);
 }
 
-static void copies_made(struct core *core, void *owner, const struct spread_result *result)
+static void deposited(struct core *core, struct deposit *deposit)
 {
-    struct batch *batch = owner;
-    for (size_t i = 0; i < result->asked.count; i++)
-        nodes_add(&batch->copiers, result->asked.items[i]);
-    if (batch->strict)
-        batch->write_error = result->shortfall;
-    SCOPED(copies_clear)
-    struct copies copies = spread_drop_spares(core, &result->copies, batch->commit->copies);
-    vote(core, batch, &copies, &result->shortfall);
-    batch->writes--;
-    advance(core, batch);
-}
-
-static void make_copies(struct core *core, struct batch *batch)
-{
-    free_slots(batch);
-    numbers_sort(&batch->parts);
-    Pb__Holding own = MESSAGE(holding, .node = core->settings.node, .n_parts = batch->parts.count,
-                              .parts = batch->parts.items);
-    Pb__CommitRecord so_far = *batch->commit;
-    so_far.holdings = &(Pb__Holding *){&own};
-    so_far.n_holdings = 1;
-    batch->writes++;
-    spread_begin(core, &batch->crew->job, &so_far, &batch->parts, &batch->crew->moved, copies_made,
-                 batch);
-}
-
-static void part_written(struct core *core, struct task *task)
-{
-    struct batch *batch = task->owner;
-    if (task->error.code && !batch->write_error.code)
-        batch->write_error = task->error;
-    shelf_open(core, &task->job);
-    batch->bytes += task->part.bytes;
-    if (--batch->writes > 0)
-        return;
-    if (!batch->write_error.code && !batch->settle) {
-        make_copies(core, batch);
-        return;
-    }
-    if (!batch->settle)
-        vote(core, batch, &(struct copies){0}, NULL);
-    advance(core, batch);
-}
-
-static void write_part(struct core *core, struct batch *batch, uint32_t number,
-                       const struct source *source)
-{
-    if (!source->taken.text[0] && !source->image)
-        return;
-    struct task *task = emit_task(core, TASK_WRITE_PART, &batch->crew->job, part_written, batch);
-    task->moved = &batch->crew->moved;
-    task->part.commit = batch->commit;
-    task->part.number = number;
-    task->part.taken = source->taken;
-    task->part.image = source->image;
-    task->part.bytes = source->bytes;
-    numbers_add(&batch->parts, number);
-    batch->writes++;
+    struct batch *batch = container_of(deposit, struct batch, deposit);
+    if (batch->settle)
+        advance(core, batch);
+    else
+        vote(core, batch);
 }
 
 static void warn_of_stray_file(struct core *core, const struct offer *offer,
@@ -222,32 +162,36 @@ static void warn_of_stray_file(struct core *core, const struct offer *offer,
 void batch_write(struct core *core, struct crew *crew, const Pb__Write *write)
 {
     struct batch *batch = open_batch(crew, write->key);
-    if (batch->commit)
+    struct deposit *deposit = &batch->deposit;
+    if (deposit->commit)
         return;
-    batch->commit = message_copy(write->commit);
-    batch->strict = write->strict;
+    *deposit = (struct deposit){.job = &crew->job,
+                                .commit = message_copy(write->commit),
+                                .strict = write->strict,
+                                .moved = &crew->moved,
+                                .images_freed = images_freed,
+                                .done = deposited};
     if (batch->offer_count == 0)
-        error_set(&batch->write_error, ERROR_UNAVAILABLE, "what was handed over is gone");
+        error_set(&deposit->error, ERROR_UNAVAILABLE, "what was handed over is gone");
 
     for (size_t i = 0; i < batch->offer_count; i++) {
         const struct offer *offer = &batch->offers[i];
-        write_part(core, batch, CHIEF_PART, &offer->main);
-        write_part(core, batch, part_of_shard(offer->session->rank), &offer->shard);
+        deposit_add(deposit, CHIEF_PART, &offer->main);
+        deposit_add(deposit, part_of_shard(offer->session->rank), &offer->shard);
         if (write->chief_files)
             warn_of_stray_file(core, offer, write->chief_files);
     }
-    if (batch->writes == 0)
-        vote(core, batch, &(struct copies){0}, NULL);
+    deposit_begin(core, deposit);
 }
 
 static void discard(struct core *core, struct batch *batch)
 {
-    Pb__Checkpoint *checkpoint = batch->commit->checkpoint;
+    Pb__Checkpoint *checkpoint = batch->deposit.commit->checkpoint;
     struct checkpoint_ref ref = checkpoint_ref_of(checkpoint);
     if (!hold_defers_removal(core, &batch->crew->job, ref))
         start_chore(core, batch, TASK_REMOVE_CHECKPOINT)->ref = ref;
-    for (size_t i = 0; i < batch->copiers.count; i++)
-        emit_to_peer(core, batch->copiers.items[i], &batch->crew->job, 0,
+    for (size_t i = 0; i < batch->deposit.copiers.count; i++)
+        emit_to_peer(core, batch->deposit.copiers.items[i], &batch->crew->job, 0,
                      PEER(DISCARD, discard, checkpoint));
 }
 
@@ -266,7 +210,7 @@ static void tidy(struct core *core, struct batch *batch)
     free_slots(batch);
     if (settle->commit)
         return;
-    if (batch->parts.count && !settle->in_doubt)
+    if (batch->deposit.parts.count && !settle->in_doubt)
         discard(core, batch);
     for (size_t i = 0; i < batch->offer_count; i++) {
         remove_source(core, batch, &batch->offers[i].main);
@@ -293,10 +237,12 @@ static void advance(struct core *core, struct batch *batch)
 {
     if (!batch->settle)
         return;
-    if (!batch->tidied && batch->writes == 0)
+    batch->deposit.abandoned = true;
+    bool writing = deposit_is_busy(&batch->deposit);
+    if (!batch->tidied && !writing)
         tidy(core, batch);
 
-    bool idle = batch->writes == 0 && batch->chores == 0;
+    bool idle = !writing && batch->chores == 0;
     /* A time-out may mean that the disk is stuck, and then tidying would be too. */
     const Pb__Error *failure = batch->settle->failure;
     bool urgent = failure && failure->code == ERROR_TIMEOUT;

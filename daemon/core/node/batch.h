@@ -2,14 +2,7 @@
 #pragma once
 
 #include "daemon/core/node/crew.h"
-
-/* Where the bytes of a part are: in a taken directory, in a slot, or nowhere. */
-struct source {
-    struct layout_name taken;
-    bool discard; /* the directory is not to be stored */
-    const void *image;
-    uint64_t bytes;
-};
+#include "daemon/core/node/deposit.h"
 
 struct offer {
     struct session *session;
