@@ -1,5 +1,5 @@
-bin_PROGRAMS += epochctl
-epochctl_SOURCES = \
+noinst_LTLIBRARIES += libcli.la
+libcli_la_SOURCES = \
 	client/cli/commands.c \
 	client/cli/commands.h \
 	client/cli/entry.c \
@@ -7,7 +7,6 @@ epochctl_SOURCES = \
 	client/cli/export.c \
 	client/cli/field.h \
 	client/cli/import.c \
-	client/cli/main.c \
 	client/cli/manage.c \
 	client/cli/receipt.c \
 	client/cli/receipt.h \
@@ -27,4 +26,7 @@ epochctl_SOURCES = \
 	client/cli/tfstate.h \
 	client/cli/tree.c \
 	client/cli/tree.h
-epochctl_LDADD = libclient.la
+
+bin_PROGRAMS += epochctl
+epochctl_SOURCES = client/cli/main.c
+epochctl_LDADD = libcli.la libclient.la
