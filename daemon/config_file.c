@@ -3,17 +3,18 @@
 #include <string.h>
 #include <strings.h>
 
-#include "daemon/config.h"
 #include "daemon/core/memory.h"
+#include "daemon/setting.h"
 #include "proto/scope.h"
+#include "proto/text.h"
 
 #define NO_BREAK_SPACE "\xc2\xa0"
+#define QUOTES "\"'"
 
 struct reading {
     struct config *config;
     FILE *file;
     int line;
-    int set_on_line[SETTINGS];
     struct error *error; /* the first, which ends the reading */
 };
 
@@ -42,49 +43,60 @@ static char *read_line(char *buffer, int size, void *context)
     return memmove(buffer, start, strlen(start) + 1);
 }
 
-static const struct setting *find_setting(const char *key)
+static bool is_quoted(const char *value, size_t length)
 {
-    scoped_memory char *name = memory_copy_text(key);
-    for (char *at = name; (at = strchr(at, '_'));)
-        *at = '-';
-    for (size_t i = 0; i < SETTINGS; i++)
-        if (strcasecmp(settings[i].name, name) == 0)
-            return &settings[i];
-    return NULL;
+    return length >= 2 && strchr(QUOTES, value[0]) && value[length - 1] == value[0];
+}
+
+/* Of the value, up to a comment. inih would find one within quotes too. */
+static size_t length_of(const char *raw)
+{
+    size_t length = strlen(raw);
+    if (is_quoted(raw, length))
+        return length;
+    const char *closing = *raw && strchr(QUOTES, *raw) ? strchr(raw + 1, *raw) : NULL;
+    for (const char *at = closing ? closing : raw; *(at += strcspn(at, " \t"));) {
+        const char *after = at + strspn(at, " \t");
+        if (*after == '#' || *after == ';')
+            return (size_t)(at - raw);
+        at = after;
+    }
+    return length;
 }
 
 static bool parse_value(struct config *config, const struct setting *setting, const char *raw,
                         struct error *error)
 {
-    size_t length = strlen(raw);
-    bool quoted = length >= 2 && strchr("\"'", raw[0]) && raw[length - 1] == raw[0];
+    size_t length = length_of(raw);
+    bool quoted = is_quoted(raw, length);
     scoped_memory char *value = memory_require(strndup(raw + quoted, length - (quoted ? 2 : 0)));
-    if (!quoted && (strstr(value, " #") || strstr(value, "\t#")))
+    if (!*value || *raw == '#' || *raw == ';')
+        return fail(error, ERROR_INVALID, "there is no value; give one, or remove the line");
+    if (!quoted && setting_is_text(setting) && raw[length + strspn(raw + length, " \t")] == '#')
         return fail(error, ERROR_INVALID,
                     "a # after a value could be a comment or part of it; put a comment on its own "
                     "line, or the value in quotes");
     if (setting->kind == SETTING_PATH && value[0] != '/')
         return fail(error, ERROR_INVALID, "\"%s\" is not an absolute path; start it with /", value);
-    return config_set(config, setting, value, error);
+    return setting_parse(setting, value, config, error);
 }
 
 static int on_setting(void *context, const char *section, const char *key, const char *value)
 {
     struct reading *reading = context;
     struct error *error = reading->error;
-    const struct setting *setting = find_setting(key);
     if (*section && strcasecmp(section, "epochd") != 0)
         return fail(error, ERROR_INVALID, "there is no section [%s]; use [epochd], or none",
                     section);
+    const struct setting *setting = setting_find(key, error);
     if (!setting)
-        return fail(error, ERROR_INVALID, "there is no key \"%s\"; `epochd --help` lists them",
-                    key);
+        return false;
 
-    int *set_on_line = &reading->set_on_line[setting - settings];
-    if (*set_on_line)
+    int *origin = &reading->config->origins[setting - settings];
+    if (*origin != ORIGIN_DEFAULT)
         return fail(error, ERROR_INVALID, "%s was already set on line %d; keep one of the two",
-                    setting->name, *set_on_line);
-    *set_on_line = reading->line;
+                    setting->name, *origin);
+    *origin = reading->line;
     return parse_value(reading->config, setting, value, error) ||
            fail(error, ERROR_INVALID, "%s: %s", setting->name, error->text);
 }
@@ -95,6 +107,8 @@ bool config_read_file(struct config *config, const char *path, struct error *err
     if (!reading.file)
         return fail_errno(error, "cannot read %s", path);
     error->code = ERROR_NONE;
+    text_copy(config->file, sizeof config->file, path);
+    ini_allow_inline_comments = false;
     ini_max_line = 2 * PATH_MAX;
     int bad_line = ini_parse_stream(read_line, &reading, on_setting, &reading);
     int errnum = ferror(reading.file) ? errno : 0;
@@ -108,4 +122,26 @@ bool config_read_file(struct config *config, const char *path, struct error *err
         return fail(error, ERROR_INVALID, "%s:%d: this is not a line of the form key = value", path,
                     bad_line);
     return !error->code || fail(error, ERROR_INVALID, "%s:%d: %s", path, reading.line, error->text);
+}
+
+/* A flag may give a relative path, which a file may not. */
+static char *format_for_file(const struct setting *setting, const struct config *config)
+{
+    scoped_memory char *value = setting_format(setting, config);
+    bool relative = setting->kind == SETTING_PATH && *value && *value != '/';
+    scoped_memory char *directory = relative ? get_current_dir_name() : NULL;
+    return directory ? memory_format("%s/%s", directory, value) : memory_copy_text(value);
+}
+
+void config_print(const struct config *config, FILE *out)
+{
+    for (const struct setting *setting = settings; setting < settings + SETTINGS; setting++) {
+        scoped_memory char *value = format_for_file(setting, config);
+        if (!*value)
+            fprintf(out, "# %s is not set\n", setting->name);
+        else if (strpbrk(value, QUOTES "#;") || *value == ' ' || value[strlen(value) - 1] == ' ')
+            fprintf(out, "%s = \"%s\"\n", setting->name, value);
+        else
+            fprintf(out, "%s = %s\n", setting->name, value);
+    }
 }

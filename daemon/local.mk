@@ -14,11 +14,17 @@ libdaemon_la_SOURCES = \
 	daemon/config.c \
 	daemon/config.h \
 	daemon/config_file.c \
+	daemon/driver.c \
+	daemon/driver.h \
 	daemon/lock.c \
 	daemon/lock.h \
 	daemon/log.c \
 	daemon/log.h \
 	daemon/loop.h \
+	daemon/metrics.c \
+	daemon/metrics.h \
+	daemon/monitor.c \
+	daemon/monitor.h \
 	daemon/net/calls.c \
 	daemon/net/calls.h \
 	daemon/net/clients.c \
@@ -39,8 +45,16 @@ libdaemon_la_SOURCES = \
 	daemon/network.h \
 	daemon/pool.c \
 	daemon/pool.h \
+	daemon/quantity.c \
+	daemon/quantity.h \
+	daemon/reload.c \
+	daemon/reload.h \
 	daemon/runtime.c \
 	daemon/runtime.h \
+	daemon/service.c \
+	daemon/service.h \
+	daemon/setting.c \
+	daemon/setting.h \
 	daemon/throttle.c \
 	daemon/throttle.h \
 	$(store_sources)
@@ -49,3 +63,6 @@ libdaemon_la_LIBADD = libcore.la $(DAEMON_LIBS)
 bin_PROGRAMS += epochd
 epochd_SOURCES = daemon/main.c
 epochd_LDADD = libdaemon.la
+
+dist_pkgdata_DATA = monitoring/alerts.yml
+EXTRA_DIST += monitoring/alerts_test.yml

@@ -1,10 +1,17 @@
-/* One line for each event, to stderr, which under systemd is the journal. */
+/* One line for each event: to the journal, with fields, if stderr goes there, and else to stderr.
+ */
 #pragma once
 
 #include <syslog.h>
 
 #include "proto/error.h"
 
-/* Call before any thread starts. Priorities are syslog's. */
-void log_set_up(int least_important);
+struct subject;
+
+/* Call before any thread starts. */
+void log_set_up(void);
+/* Priorities are syslog's. */
+void log_set_level(int least_important);
+
 PRINTF_LIKE(2) void log_write(int priority, const char *format, ...);
+void log_about(int priority, const struct subject *subject, const char *text);

@@ -6,6 +6,7 @@
 
 #include "daemon/log.h"
 #include "daemon/runtime.h"
+#include "daemon/setting.h"
 #include "proto/text.h"
 
 enum {
@@ -21,9 +22,9 @@ enum {
     FLAG_COUNT,
 };
 
-/* What each flag was given: NULL if it was not, and "" if it takes nothing. */
 struct flags {
-    const char *values[FLAG_COUNT];
+    struct config_flags config;
+    bool check_config, version, help;
 };
 
 static void print_help(void)
@@ -33,12 +34,15 @@ static void print_help(void)
     for (size_t i = 0; i < SETTINGS; i++) {
         char flag[64];
         text_format(flag, sizeof flag, "--%s %s", settings[i].name, settings[i].placeholder);
-        printf("  %-24s%s\n", flag, settings[i].help);
+        printf("  %-29s%s\n", flag, settings[i].help);
     }
     puts("\n"
-         "  --config FILE           read the above from an INI file; flags win\n"
-         "  --check-config          print the settings in force, and exit\n"
-         "  --version, --help");
+         "  --config FILE                read the above from an INI file; flags win\n"
+         "  --check-config               print the settings in force, and exit\n"
+         "  --version, --help\n"
+         "\n"
+         "Sizes take K, M, G, T or P, and times ms, s, min, h, d or w. A quota, a bandwidth or\n"
+         "a period may be `off`. SIGHUP reads the file again. See epochd.conf(5).");
 }
 
 static bool parse_flags(int argc, char **argv, struct flags *flags)
@@ -55,36 +59,34 @@ static bool parse_flags(int argc, char **argv, struct flags *flags)
     for (int flag; (flag = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (flag >= FLAG_COUNT)
             return false;
-        flags->values[flag] = optarg ? optarg : "";
+        if (flag < SETTINGS)
+            flags->config.values[flag] = optarg;
+        if (flag == FLAG_CONFIG)
+            flags->config.file = optarg;
+        flags->check_config |= flag == FLAG_CHECK_CONFIG;
+        flags->version |= flag == FLAG_VERSION;
+        flags->help |= flag == FLAG_HELP;
     }
     if (optind < argc)
         fputs("epochd: takes options only; commands go to epochctl\n", stderr);
     return optind == argc;
 }
 
-static bool configure(struct config *config, const struct flags *flags, struct error *error)
-{
-    config_set_defaults(config);
-    if (flags->values[FLAG_CONFIG] && !config_read_file(config, flags->values[FLAG_CONFIG], error))
-        return false;
-    for (size_t i = 0; i < SETTINGS; i++)
-        if (flags->values[i] && !config_set(config, &settings[i], flags->values[i], error))
-            return fail(error, ERROR_INVALID, "--%s: %s", settings[i].name, error->text);
-    return config_complete(config, error);
-}
-
-static int run(const struct config *config)
+static int run(struct config *config, const struct config_flags *flags)
 {
     /* Each of these comes with an error from the call, or from a lease that we no longer need. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     signal(SIGIO, SIG_IGN);
+    /* Until there is something to reload. */
+    signal(SIGHUP, SIG_IGN);
     /* The store states its modes, and users must be able to reach their files through them. */
     umask(S_IWGRP | S_IWOTH);
-    log_set_up((int)config->log_level);
+    log_set_up();
+    log_set_level((int)config->log_level);
 
     struct error error;
-    if (!runtime_run(config, &error)) {
+    if (!runtime_run(config, flags, &error)) {
         log_write(LOG_ERR, "%s", error.text);
         return EXIT_FAILURE;
     }
@@ -101,17 +103,17 @@ int main(int argc, char **argv)
         fputs("Try 'epochd --help'.\n", stderr);
         return EXIT_USAGE;
     }
-    if (flags.values[FLAG_HELP]) {
+    if (flags.help) {
         print_help();
-    } else if (flags.values[FLAG_VERSION]) {
+    } else if (flags.version) {
         puts("epochd " PACKAGE_VERSION);
-    } else if (!configure(&config, &flags, &error)) {
+    } else if (!config_load(&config, &flags.config, &error)) {
         fprintf(stderr, "epochd: %s\n", error.text);
         return EXIT_USAGE;
-    } else if (flags.values[FLAG_CHECK_CONFIG]) {
+    } else if (flags.check_config) {
         config_print(&config, stdout);
     } else {
-        return run(&config);
+        return run(&config, &flags.config);
     }
     return EXIT_SUCCESS;
 }

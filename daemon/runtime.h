@@ -1,7 +1,10 @@
-/* Runs the core: turns what happens into its events, and performs its actions. */
+/* The daemon's life: opens its parts, runs the loop, and closes them. */
 #pragma once
 
 #include "daemon/config.h"
 
-/* Returns once SIGTERM or SIGINT has stopped the daemon, or if it cannot start. */
-bool runtime_run(const struct config *config, struct error *error);
+/*
+ * Returns once SIGTERM or SIGINT has stopped the daemon, or if it cannot start. SIGHUP loads the
+ * config again, with the same flags.
+ */
+bool runtime_run(struct config *config, const struct config_flags *flags, struct error *error);

@@ -8,6 +8,12 @@ enum {
     SLICE_MS = 100
 };
 
+void throttle_set(struct throttle *throttle, uint64_t bytes_per_second)
+{
+    if (atomic_exchange(&throttle->bytes_per_second, bytes_per_second) != bytes_per_second)
+        throttle->free_at_ns = 0;
+}
+
 void throttle_pass(struct throttle *throttle, size_t bytes, atomic_uint_fast64_t *progress)
 {
     uint64_t rate = throttle ? throttle->bytes_per_second : 0;
@@ -21,6 +27,10 @@ void throttle_pass(struct throttle *throttle, size_t bytes, atomic_uint_fast64_t
         turn_ns = free_at_ns > now_ns ? free_at_ns : now_ns;
     while (!atomic_compare_exchange_weak(&throttle->free_at_ns, &free_at_ns, turn_ns + cost_ns));
 
-    for (int64_t left_ms; (left_ms = (turn_ns - clock_steady_ns()) / 1000000) > 0; ++*progress)
+    for (; throttle->bytes_per_second == rate; ++*progress) {
+        int64_t left_ms = (turn_ns - clock_steady_ns()) / 1000000;
+        if (left_ms <= 0)
+            return;
         poll(NULL, 0, left_ms < SLICE_MS ? (int)left_ms : SLICE_MS);
+    }
 }

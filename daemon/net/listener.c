@@ -1,11 +1,14 @@
 /*
  * A lock file beside a Unix socket says whether its daemon is alive. With the lock in hand, a
- * socket that is already there is stale, and is replaced. Anything else of that name is left alone.
+ * socket that is already there and that nobody holds is stale, and is replaced. Anything else of
+ * that name is left alone. A socket that systemd passes stays systemd's: it is only ever closed, so
+ * that callers queue there for the next daemon.
  */
 #include "daemon/net/listener.h"
 
 #include <libgen.h>
 #include <sys/socket.h>
+#include <systemd/sd-daemon.h>
 
 #include "daemon/lock.h"
 #include "daemon/log.h"
@@ -23,9 +26,10 @@ struct listener {
     uv_poll_t poll;
     uv_timer_t pause;
     int open_handles;
-    int fd, lock_fd;
+    int fd;
+    int lock_fd;           /* held if we made the path */
     char *path;            /* of a Unix socket */
-    struct listener *next; /* on another address of the same host */
+    struct listener *next; /* on another address or path */
     listener_accepted *accepted;
     void *context;
 };
@@ -58,6 +62,15 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     }
 }
 
+static struct listener *listener_new(uv_loop_t *loop, int fd)
+{
+    struct listener *listener = memory_new(struct listener);
+    *listener = (struct listener){.open_handles = 2, .fd = fd, .lock_fd = -1};
+    loop_poll_init(loop, &listener->poll, fd, listener);
+    loop_timer_init(loop, &listener->pause, listener);
+    return listener;
+}
+
 /* Returns NULL with errno set. */
 static struct listener *listen_at(uv_loop_t *loop, const struct sockaddr *address, socklen_t size)
 {
@@ -65,16 +78,21 @@ static struct listener *listen_at(uv_loop_t *loop, const struct sockaddr *addres
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
         bind(fd, address, size) < 0 || listen(fd, SOMAXCONN) < 0)
         return NULL;
-    struct listener *listener = memory_new(struct listener);
-    *listener = (struct listener){.open_handles = 2, .fd = scope_take_fd(&fd), .lock_fd = -1};
-    loop_poll_init(loop, &listener->poll, listener->fd, listener);
-    loop_timer_init(loop, &listener->pause, listener);
-    return listener;
+    return listener_new(loop, scope_take_fd(&fd));
+}
+
+/* Asks with the wrong type of socket, since a real call would make systemd start its service. */
+static bool is_held(const struct sockaddr_un *address)
+{
+    scoped_fd fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    return connect(fd, (const struct sockaddr *)address, sizeof *address) == 0 ||
+           errno == EPROTOTYPE;
 }
 
 /* Returns the lock, or -1. */
-static int clear_the_way(const char *path, struct error *error)
+static int clear_the_way(const struct sockaddr_un *address, struct error *error)
 {
+    const char *path = address->sun_path;
     scoped_memory char *copy = memory_copy_text(path);
     if (!fs_make_path(dirname(copy), FS_PUBLIC_DIR)) {
         error_set_system(error, errno, "cannot make the directory of %s (see --socket)", path);
@@ -91,14 +109,21 @@ static int clear_the_way(const char *path, struct error *error)
                   path);
         return -1;
     }
+    if (is_held(address)) {
+        error_set(error, ERROR_BUSY,
+                  "another program, probably systemd, listens on %s; use its epochd, stop "
+                  "epochd.socket, or choose another --socket",
+                  path);
+        return -1;
+    }
     unlink(path);
     return scope_take_fd(&lock);
 }
 
-struct listener *listener_open_unix(uv_loop_t *loop, const char *path, struct error *error)
+static struct listener *make_unix(uv_loop_t *loop, const char *path, struct error *error)
 {
     struct sockaddr_un address;
-    scoped_fd lock = address_from_path(&address, path, error) ? clear_the_way(path, error) : -1;
+    scoped_fd lock = address_from_path(&address, path, error) ? clear_the_way(&address, error) : -1;
     if (lock < 0)
         return NULL;
     struct listener *listener = listen_at(loop, (struct sockaddr *)&address, sizeof address);
@@ -113,7 +138,72 @@ struct listener *listener_open_unix(uv_loop_t *loop, const char *path, struct er
     return listener;
 }
 
-struct listener *listener_open_tcp(uv_loop_t *loop, const char *address, struct error *error)
+static struct listener *adopt(uv_loop_t *loop, int fd, struct error *error)
+{
+    struct sockaddr_un address = {0};
+    if (sd_is_socket_unix(fd, SOCK_STREAM, true, NULL, 0) <= 0 ||
+        getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address - 1}) < 0 ||
+        !address.sun_path[0]) {
+        error_set(error, ERROR_INVALID,
+                  "descriptor %d from systemd is not a listening Unix stream socket with a path; "
+                  "the socket unit needs ListenStream=/PATH and Accept=no, and TCP is set with "
+                  "--listen and --metrics",
+                  fd);
+        return NULL;
+    }
+    /* This also makes it non-blocking. */
+    struct listener *listener = listener_new(loop, fd);
+    listener->path = memory_copy_text(address.sun_path);
+    return listener;
+}
+
+/* By the file, which /run and /var/run reach alike. */
+static bool serves(const struct listener *listener, const char *path)
+{
+    scoped_memory char *wanted = realpath(path, NULL);
+    for (; listener && wanted; listener = listener->next) {
+        scoped_memory char *served = realpath(listener->path, NULL);
+        if (served && strcmp(served, wanted) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Without one more, it closes them all. */
+static bool add(struct listener **all, struct listener *one_more)
+{
+    if (one_more)
+        one_more->next = *all;
+    else
+        listener_close(*all);
+    *all = one_more;
+    return one_more != NULL;
+}
+
+struct listener *listener_open_unix(uv_loop_t *loop, const char *path, bool insists,
+                                    struct error *error)
+{
+    int passed = sd_listen_fds(false);
+    if (passed < 0) {
+        error_set_system(error, -passed, "cannot take the sockets that LISTEN_FDS announces");
+        return NULL;
+    }
+    struct listener *all = NULL;
+    for (int i = passed - 1; i >= 0; i--)
+        if (!add(&all, adopt(loop, SD_LISTEN_FDS_START + i, error)))
+            return NULL;
+    if (!all || (insists && !serves(all, path)))
+        add(&all, make_unix(loop, path, error));
+    return all;
+}
+
+const char *listener_path(const struct listener *listener)
+{
+    return listener->path;
+}
+
+struct listener *listener_open_tcp(uv_loop_t *loop, const char *address, const char *flag,
+                                   struct error *error)
 {
     struct addrinfo *targets = address_resolve(address, error);
     if (!targets)
@@ -122,12 +212,10 @@ struct listener *listener_open_tcp(uv_loop_t *loop, const char *address, struct 
     struct listener *all = NULL;
     for (const struct addrinfo *target = targets; target; target = target->ai_next) {
         struct listener *listener = listen_at(loop, target->ai_addr, target->ai_addrlen);
-        if (listener) {
-            listener->next = all;
-            all = listener;
-        } else {
-            error_set_system(error, errno, "cannot listen on %s (see --listen)", address);
-        }
+        if (listener)
+            add(&all, listener);
+        else
+            error_set_system(error, errno, "cannot listen on %s (see %s)", address, flag);
     }
     freeaddrinfo(targets);
     return all;
@@ -156,7 +244,7 @@ static void handle_closed(uv_handle_t *handle)
 void listener_close(struct listener *listener)
 {
     for (; listener; listener = listener->next) {
-        if (listener->path)
+        if (listener->lock_fd >= 0)
             unlink(listener->path);
         uv_close((uv_handle_t *)&listener->poll, handle_closed);
         uv_close((uv_handle_t *)&listener->pause, handle_closed);

@@ -108,7 +108,7 @@ static void drop_overdue(uv_timer_t *sweep)
 struct port *port_open(uv_loop_t *loop, const char *address, const struct key *key,
                        port_admitted *admitted, void *context, struct error *error)
 {
-    struct listener *listener = listener_open_tcp(loop, address, error);
+    struct listener *listener = listener_open_tcp(loop, address, "--listen", error);
     if (!listener)
         return NULL;
     struct port *port = memory_new(struct port);

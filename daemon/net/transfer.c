@@ -227,6 +227,11 @@ struct transfers *transfers_new(uv_loop_t *loop, const struct store *store, cons
     return transfers;
 }
 
+void transfers_set_bandwidth(struct transfers *transfers, uint64_t bandwidth)
+{
+    throttle_set(&transfers->throttle, bandwidth);
+}
+
 void transfers_free(struct transfers *transfers)
 {
     transfers->closing = true;

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 from harness import BUILD, run
 
@@ -9,6 +12,11 @@ def check(scratch, contents, *flags):
     return run(BUILD / "epochd", "--config", scratch / "epochd.ini", "--check-config", *flags)
 
 
+def in_force(result):
+    assert result.returncode == 0, result.stderr
+    return dict(re.findall(r"^([a-z-]+) = (.*)$", result.stdout, re.MULTILINE))
+
+
 @pytest.mark.parametrize(
     "typed",
     [
@@ -16,25 +24,99 @@ def check(scratch, contents, *flags):
         "\ufeff" + CLEAN,
         CLEAN.rstrip(),
         "[Epochd]\n  Node=gpu 7\n\tSNAPSHOT_MEMORY = 2 gib  \n# why\nstop-timeout: '300'\n",
+        'node = "gpu 7" # why\nsnapshot-memory = 2048M # why\nstop-timeout = 5 minutes ; why\n',
     ],
 )
 def test_a_file_as_typed_means_the_same(scratch, typed):
     clean = check(scratch, CLEAN.encode()).stdout
     assert "node = gpu 7\n" in clean
-    assert "snapshot-memory = 2048M\n" in clean
+    assert "snapshot-memory = 2G\n" in clean
     assert check(scratch, typed.encode()).stdout == clean
 
 
-def test_flags_win_and_the_output_is_a_valid_file(scratch):
-    settings = check(scratch, CLEAN.encode(), "--node", "other").stdout
-    assert "node = other\n" in settings
-    assert check(scratch, settings.encode()).stdout == settings
+def test_the_defaults():
+    limit = ("prlimit", "--nofile=1000:2512", BUILD / "epochd")
+    expected = {
+        "user-disk": "off",
+        "user-snapshot-memory": "off",
+        "user-connections": "1000",
+        "disk-reserve": "1%",
+        "stall-after": "30min",
+        "expire-after": "never",
+        "scrub-every": "7d",
+        "scrub-bandwidth": "32M",
+        "metrics": "off",
+        "metrics-labels": "none",
+    }
+    assert in_force(run(*limit, "--check-config")).items() >= expected.items()
+
+
+def test_values_are_read_in_any_unit_and_printed_in_the_natural_one(scratch):
+    values = {
+        "user-disk": ("1.5T", "1536G"),
+        "user-snapshot-memory": ("1048577", "1048577B"),
+        "user-connections": ("None", "off"),
+        "snapshot-memory": ("off", "0"),
+        "disk-reserve": ("5 %", "5%"),
+        "drain-bandwidth": ("0M", "off"),
+        "scrub-bandwidth": ("0", "off"),
+        "stall-after": ("0.5s", "500ms"),
+        "expire-after": ("2w", "14d"),
+        "scrub-every": ("OFF", "never"),
+        "repair-after": ("90m", "90min"),
+        "failure-timeout": ("1.1", "1100ms"),
+        "metrics-labels": ("Jobs", "jobs"),
+    }
+    typed = "".join(f"{key} = {value}\n" for key, (value, _) in values.items())
+    settings = in_force(check(scratch, typed.encode()))
+    assert {key: settings[key] for key in values} == {key: pair[1] for key, pair in values.items()}
+
+
+@pytest.mark.parametrize("name", ["other", "a ;b #c", " a ", '"a"', "'", '" #"'])
+def test_flags_win_and_the_output_reads_back_the_same(scratch, name):
+    contents = f"{CLEAN}disk-reserve = 3%\nmetrics = a:1\n".encode()
+    flags = ("--node", name, "--disk-reserve", "20G", "--metrics", "off", "--state-dir", "here")
+    result = check(scratch, contents, *flags)
+    settings = in_force(result)
+    assert settings["node"] in (name, f'"{name}"')
+    assert (settings["disk-reserve"], settings["metrics"]) == ("20G", "off")
+    assert settings["state-dir"] == str(Path("here").absolute())
+    assert check(scratch, result.stdout.encode()).stdout == result.stdout
+
+
+def test_every_setting_is_printed(scratch):
+    flags = set(re.findall(r"^  --([a-z-]+) [A-Z]", run(BUILD / "epochd", "--help").stdout, re.M))
+    printed = re.findall(r"^(?:# )?([a-z-]+) ", check(scratch, b"").stdout, re.M)
+    assert sorted(printed) == sorted(flags - {"config"})
 
 
 @pytest.mark.parametrize(
     ("contents", "complaint"),
     [
-        (b"\nnod = a\n", 'ini:2: there is no key "nod"'),
+        (b"\nnod = a\n", 'ini:2: there is no key "nod"; did you mean node?'),
+        (b"user_disc = 1G\n", "did you mean user-disk?"),
+        (b"colour = red\n", "`epochd --help` lists them"),
+        (b"archive =\n", "give one, or remove the line"),
+        (b"archive = ; none\n", "give one, or remove the line"),
+        (b"user-disk = 500\n", "such as 512M"),
+        (b"user-disk = 1,5T\n", "or 1.5T"),
+        (b"user-disk = 1e9\n", "is not a size"),
+        (b"user-disk = -1\n", "is not a size"),
+        (b"user-disk = 99999999999999999999T\n", "the limit is 64P"),
+        (b"disk-reserve = 5\n", "a percentage needs its %"),
+        (b"disk-reserve = 0.5%\n", "not a whole percentage"),
+        (b"disk-reserve = 100%\n", "up to 99%"),
+        (b"expire-after = 30\n", "with a unit"),
+        (b"expire-after = 6m\n", "with a unit"),
+        (b"expire-after = 100ms\n", "at least 500ms, or never"),
+        (b"expire-after = 600w\n", "the limit is 3650d"),
+        (b"stop-timeout = never\n", "is not a time"),
+        (b"stop-timeout = 0\n", "at least 1ms"),
+        (b"\n\ncopy-bandwidth = 1K\n", 'ini:3: copy-bandwidth: "1K" is too little'),
+        (b"metrics = 9470\n", "not HOST:PORT"),
+        (b"metrics-labels = all\n", "none, users, jobs"),
+        (b"listen = a:1\nkey-file = /k\nmetrics = a:1\n", "ini:3: metrics: listen has that port"),
+        (b"listen = a:1\nkey-file = /k\nadvertise = 0.0.0.0:1\n", "ini:3: advertise: other nodes"),
         (b"node = a\nnode = b\n", "ini:2: node was already set on line 1"),
         (b"snapshot-memory = lots\n", "such as 512M"),
         (b"state-dir = ~/state\n", "not an absolute path"),
@@ -43,11 +125,12 @@ def test_flags_win_and_the_output_is_a_valid_file(scratch):
         ("node =\u00a0a\n".encode(), "no-break space"),
         (b"listen = 7470\n", "not HOST:PORT"),
         (b"listen = ::1:7470\n", "[fd00::1]:7470"),
-        (b"listen = a:7470\n", "nothing listens without a key"),
-        (b"catalog = epochd://a:7470\n", "needs --listen"),
+        (b"\nlisten = a:7470\n", "ini:2: listen: nothing listens without a key"),
+        (b"catalog = epochd://a:7470\n", "set listen and key-file"),
         (b"catalog = etcd://a:2379,b\n", '"b" is not HOST:PORT'),
         (b"archive-keep = 0\n", "from 1 up"),
-        (b"failure-timeout = 1ms\n", "from 500ms"),
+        (b"failure-timeout = 1ms\n", "at least 500ms"),
+        (b"failure-timeout = 2h\n", "the limit is 1h"),
         (b"node\n", "ini:1: this is not a line of the form key = value"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
@@ -56,3 +139,28 @@ def test_a_bad_file_names_the_line_and_the_cause(scratch, contents, complaint):
     result = check(scratch, contents)
     assert result.returncode == 2
     assert complaint in result.stderr
+    assert re.match(rf"epochd: {scratch}/epochd.ini:\d+: ", result.stderr)
+
+
+def test_a_bad_flag_is_named_and_not_the_line_that_it_overrides(scratch):
+    result = check(scratch, b"listen = a:1\n", "--listen", "b:1")
+    assert result.stderr.startswith("epochd: --listen: nothing listens without a key")
+
+
+def test_only_the_service_itself_takes_systemds_directories(scratch):
+    variables = {
+        "STATE_DIRECTORY": "/state:/second",
+        "RUNTIME_DIRECTORY": "/runtime",
+        "CONFIGURATION_DIRECTORY": str(scratch),
+    }
+
+    def settings(pid, *flags):
+        script = f'SYSTEMD_EXEC_PID={pid} exec "$0" --check-config "$@"'
+        return in_force(run("sh", "-c", script, BUILD / "epochd", *flags, env=variables))
+
+    assert settings("$$")["state-dir"] == "/state"
+    (scratch / "epochd.conf").write_text("state-dir = /chosen\n")
+    assert settings("$$")["state-dir"] == "/chosen"
+    assert settings("$$")["socket"] == "/runtime/epochd.sock"
+    assert settings("$$", "--config", "/dev/null")["state-dir"] == "/state"
+    assert settings("$PPID") == in_force(run(BUILD / "epochd", "--check-config"))

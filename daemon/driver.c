@@ -1,0 +1,170 @@
+#include "daemon/driver.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/core/checksum.h"
+#include "daemon/log.h"
+#include "proto/clock.h"
+
+enum {
+    THREADS_PER_POOL = 32
+};
+
+static const char *const lane_names[LANE_COUNT] = {
+    [LANE_QUICK] = "epochd-quick",   [LANE_BULK] = "epochd-bulk",
+    [LANE_DRAIN] = "epochd-drain",   [LANE_ARCHIVE] = "epochd-archive",
+    [LANE_NETWORK] = "epochd-fetch",
+};
+
+static void send_to_peer(struct driver *driver, const struct action *action)
+{
+    if (action->node == driver->store->node)
+        array_append(driver->loopback, driver->loopback_count, action->message);
+    else
+        links_send(driver->network->links, action->node, action->text, action->message);
+}
+
+static void query_answered(void *context, struct query *query)
+{
+    driver_feed(context, &(struct event){.kind = EVENT_QUERY_DONE, .query = query});
+}
+
+void driver_give_up(const char *why)
+{
+    log_write(LOG_ERR, "%s", why);
+    _exit(EXIT_FAILURE);
+}
+
+/* By job, so that a small save is never queued behind a large one. */
+static void submit(const struct driver *driver, struct task *task)
+{
+    const struct job *job = &task->job;
+    uint64_t group = XXH3_64bits_withSeed(job->key.text, strlen(job->key.text), job->uid) | 1;
+    pool_submit_in_group(driver->pools[store_lane(task)], task, group);
+}
+
+static void perform(struct driver *driver, const struct action *action)
+{
+    switch (action->kind) {
+    case ACTION_READY:
+        driver->on_ready(driver->owner);
+        break;
+    case ACTION_FAILED:
+        driver_give_up(action->text);
+        break;
+    case ACTION_WINDING_DOWN:
+        network_stop_listening(driver->network);
+        driver->catalog->interrupt(driver->catalog);
+        break;
+    case ACTION_STOPPED:
+        driver->finished = true;
+        break;
+    case ACTION_SEND:
+        clients_send(driver->clients, action->connection, action->message, action->fd);
+        break;
+    case ACTION_CLOSE:
+        clients_close(driver->clients, action->connection);
+        break;
+    case ACTION_SEND_TO_PEER:
+        send_to_peer(driver, action);
+        break;
+    case ACTION_RUN_TASK:
+        submit(driver, action->task);
+        break;
+    case ACTION_RUN_QUERY:
+        action->query->answered = query_answered;
+        action->query->context = driver;
+        driver->catalog->submit(driver->catalog, action->query);
+        break;
+    case ACTION_LOG:
+        log_about(action->priority, &action->subject, action->text);
+        break;
+    }
+    free(action->text);
+    free(action->subject.job);
+}
+
+static void step(struct driver *driver, const struct event *event)
+{
+    struct moment now = {clock_steady_ms(), clock_read_ms(CLOCK_REALTIME)};
+    driver->deadline_ms = core_step(driver->core, event, now);
+    /* Only the last step's word counts: a message still on its way may bring new work. */
+    driver->finished = false;
+    for (struct action action; core_next_action(driver->core, &action);)
+        perform(driver, &action);
+}
+
+static void do_nothing(uv_timer_t *timer)
+{
+    (void)timer;
+}
+
+void driver_feed(void *context, const struct event *event)
+{
+    struct driver *driver = context;
+    step(driver, event);
+    for (size_t i = 0; i < driver->loopback_count; i++) {
+        struct blob message = driver->loopback[i];
+        step(driver, &(struct event){.kind = EVENT_PEER_MESSAGE,
+                                     .node = driver->store->node,
+                                     .data = message.data,
+                                     .size = message.size});
+        free(message.data);
+    }
+    driver->loopback_count = 0;
+
+    int64_t wait_ms = driver->deadline_ms - clock_steady_ms();
+    /* It repeats because libuv may run it just before it blocks, and then block for good. */
+    uv_timer_start(&driver->wake, do_nothing, wait_ms > 0 ? (uint64_t)wait_ms + 1 : 0, 1);
+}
+
+/*
+ * libuv runs timers before it polls, so after a stall a timer would find every worker silent. The
+ * timer therefore only wakes the loop, and the tick comes from here, after the input has been read.
+ */
+static void tick(uv_check_t *check)
+{
+    struct driver *driver = check->data;
+    if (clock_steady_ms() >= driver->deadline_ms)
+        driver_feed(driver, &(struct event){.kind = EVENT_TICK});
+}
+
+static void run_task(void *context, void *item)
+{
+    const struct driver *driver = context;
+    struct task *task = item;
+    if (task->kind == TASK_FETCH_PART)
+        transfers_fetch(driver->network->transfers, task);
+    else
+        store_perform(driver->store, task);
+}
+
+static void task_finished(void *context, void *task)
+{
+    driver_feed(context, &(struct event){.kind = EVENT_TASK_DONE, .task = task});
+}
+
+void driver_start(struct driver *driver, uv_loop_t *loop)
+{
+    for (size_t i = 0; i < LANE_COUNT; i++) {
+        driver->pools[i] =
+            pool_open(loop, lane_names[i], THREADS_PER_POOL, run_task, task_finished, driver);
+        if (i >= LANE_DRAIN)
+            pool_give_way(driver->pools[i]);
+    }
+    uv_timer_init(loop, &driver->wake);
+    uv_check_init(loop, &driver->tick);
+    driver->tick.data = driver;
+    uv_check_start(&driver->tick, tick);
+    driver_feed(driver, &(struct event){.kind = EVENT_START});
+}
+
+void driver_close(struct driver *driver)
+{
+    uv_close((uv_handle_t *)&driver->tick, NULL);
+    uv_close((uv_handle_t *)&driver->wake, NULL);
+    for (size_t i = 0; i < LANE_COUNT; i++)
+        pool_close(driver->pools[i]);
+    free(driver->loopback);
+}

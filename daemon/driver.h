@@ -1,0 +1,37 @@
+/* Runs the core: gives it events and the time, and performs its actions. */
+#pragma once
+
+#include "daemon/network.h"
+#include "daemon/pool.h"
+
+struct driver {
+    /* Set by its owner, before driver_start(). */
+    struct core *core;
+    const struct store *store;
+    struct catalog *catalog;
+    struct clients *clients;
+    struct network *network;
+    void (*on_ready)(void *owner);
+    void *owner;
+
+    bool finished; /* the core has stopped */
+
+    /* Private. */
+    struct pool *pools[LANE_COUNT];
+    int64_t deadline_ms;
+    uv_timer_t wake;
+    uv_check_t tick;
+    struct blob *loopback; /* peer messages to this node, not yet delivered */
+    size_t loopback_count;
+};
+
+void driver_start(struct driver *driver, uv_loop_t *loop);
+/* Only once it has finished. The loop must then run once more. */
+void driver_close(struct driver *driver);
+
+/* An event_handler, whose context is the driver. Not to be called from within one of its actions.
+ */
+void driver_feed(void *context, const struct event *event);
+
+/* Threads may be busy or stuck, and cannot be joined. This is a crash, and as safe as one. */
+_Noreturn void driver_give_up(const char *why);
