@@ -1,0 +1,232 @@
+#include "tests/sim/answers.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/core/copies.h"
+#include "proto/scope.h"
+#include "tests/sim/holdings.h"
+#include "tests/sim/tally.h"
+#include "tests/sim/trace.h"
+
+/* Whether the catalog has listed it in that series, unchanged, from before that time until now. */
+static bool has_stood_since(const struct saved *saved, const char *series, int64_t since_ms)
+{
+    return saved->listed && commit_is_in(saved->record, series) && saved->committed_ms < since_ms &&
+           saved->changed_ms < since_ms;
+}
+
+static const struct saved *find_backup(const struct story *story, int64_t since_ms)
+{
+    for (size_t i = 0; i < story->saved_count; i++)
+        if (has_stood_since(story->saved[i], BACKUP_SERIES, since_ms))
+            return story->saved[i];
+    return NULL;
+}
+
+void answers_see_joined(struct worker *worker, const Pb__Joined *joined)
+{
+    struct launch *launch = worker->launch;
+    struct story *story = launch->story;
+    const struct saved *backup = find_backup(story, launch->began_ms);
+    require(!backup || !(launch->fresh || joined->finished),
+            "no silent fresh start: %s is told that there is no backup", worker->client.name);
+    require(!launch->token || launch->token == joined->resume->launch,
+            "one answer: %s is in another launch than its peers", worker->client.name);
+    launch->token = joined->resume->launch;
+    launch->attempt = joined->attempt;
+    launch->must_restore |= backup && launch->skips_restore;
+    if (joined->attempt > story->newest_joined)
+        story->newest_joined = joined->attempt;
+}
+
+void answers_see_settled(struct worker *worker, const Pb__Settled *settled)
+{
+    const char *name = worker->client.name;
+    if (!settled->has_ticket)
+        return;
+    require(worker->unsettled >> (settled->ticket - 1) & 1,
+            "no lost error: %s hears of a save that is not in flight", name);
+    struct step *step = &worker->launch->steps[settled->ticket - 1];
+    if (settled->commit) {
+        require(step->saved && step->saved->ref.id == settled->commit->id,
+                "whole or absent: %s hears of a commit that was not made", name);
+        return;
+    }
+    tally(settled->failure ? SEEN_FAILED_SAVE : SEEN_REPLACED_SNAPSHOT);
+    require(settled->failure || (step->snapshot && strcmp(step->series, BACKUP_SERIES) == 0),
+            "no lost error: a save of %s is dropped without a word", name);
+    if (settled->failure && strstr(settled->failure->text, "could not be confirmed"))
+        return;
+    require(!step->saved, "no lost error: %s hears that a committed save has failed", name);
+    step->disowned = true;
+}
+
+void answers_see_deleted(const struct worker *worker)
+{
+    require(!find_backup(worker->launch->story, worker->client.asked_ms),
+            "no lost error: %s is told that the backup is deleted, and it is not",
+            worker->client.name);
+}
+
+void answers_see_error(const struct worker *worker, enum error_code code)
+{
+    require(code != ERROR_MISMATCH || worker->launch->out_of_step,
+            "one answer: the ranks make the same calls, and %s gets Mismatch", worker->client.name);
+    if (code == ERROR_FENCED)
+        tally(SEEN_FENCED_WORKER);
+    else if (code == ERROR_BUSY)
+        tally(SEEN_BUSY);
+    else if (code == ERROR_TIMEOUT)
+        tally(SEEN_TIMEOUT);
+}
+
+struct saved *answers_see_checkpoint(const struct client *client, const struct story *story,
+                                     const Pb__Checkpoint *checkpoint)
+{
+    struct saved *saved = story_find(story, checkpoint_ref_of(checkpoint));
+    require(saved, "whole or absent: %s sees checkpoint %" PRIu64 ", which is not committed",
+            client->name, checkpoint->id);
+    return saved;
+}
+
+/* A part may be damaged after it was verified, but it must have been verified for this client. */
+static void check_path(const struct client *client, const struct saved *saved, uint32_t number,
+                       const char *path, int64_t since_ms)
+{
+    scoped_memory char *directory =
+        layout_checkpoint_path("", &saved->launch->story->job, saved->ref);
+    scoped_memory char *expected = memory_format("%s/%s", directory, layout_part(number).text);
+    require(strcmp(path, expected) == 0, "one answer: %s is sent to %s", client->name, path);
+    if (client_is_served(client))
+        require(holdings_check_part(saved, client->host->disk, number)->verified_ms >= since_ms,
+                "one answer: %s is given %s unverified", client->name, path);
+}
+
+static void check_shard(const struct client *client, const struct saved *saved, uint32_t rank,
+                        const Pb__Shard *shard, int64_t since_ms)
+{
+    uint32_t part = part_of_shard(rank);
+    require(shard->empty == !commit_has_part(saved->record, part),
+            "one answer: %s is misled about shard %u", client->name, rank);
+    if (!shard->empty)
+        check_path(client, saved, part, shard->path, since_ms);
+}
+
+void answers_see_shard(const struct client *client, const struct saved *saved, uint32_t rank,
+                       const Pb__Reply *reply)
+{
+    require(failure_of(reply) != ERROR_LOST || saved->destroyed || !saved->listed ||
+                saved->record->pruned,
+            "one answer: %s is told that a sound shard is lost", client->name);
+    if (!failure_of(reply))
+        check_shard(client, saved, rank, reply->shard, 1);
+}
+
+void answers_let_go(const struct client *client, const struct saved *saved)
+{
+    if (saved && client_is_served(client))
+        holdings_check_part(saved, client->host->disk, CHIEF_PART);
+}
+
+/*
+ * Of all that have stood since the client asked, only those that are rejected or destroyed may be
+ * passed over. Returns whether a destroyed one was.
+ */
+static bool check_passed_over(const struct client *client, const struct story *story,
+                              const char *series, uint64_t above, uint64_t below)
+{
+    bool passed_damage = false;
+    for (size_t i = 0; i < story->saved_count; i++) {
+        const struct saved *saved = story->saved[i];
+        if (saved->ref.id <= above || saved->ref.id >= below ||
+            !has_stood_since(saved, series, client->asked_ms) ||
+            saved->record->condition == PB__CONDITION__REJECTED)
+            continue;
+        require(saved->destroyed,
+                "no silent fresh start: checkpoint %" PRIu64 " is sound, and %s does not get it",
+                saved->ref.id, client->name);
+        passed_damage = true;
+    }
+    return passed_damage;
+}
+
+static struct saved *check_given(const struct client *client, const struct story *story,
+                                 const Pb__Restored *restored)
+{
+    if (!restored->checkpoint)
+        return NULL;
+    struct saved *saved = answers_see_checkpoint(client, story, restored->checkpoint);
+    require(saved->changed_ms >= client->asked_ms ||
+                (saved->listed && saved->record->condition != PB__CONDITION__REJECTED),
+            "one answer: %s gets checkpoint %" PRIu64 ", which was rejected or deleted",
+            client->name, saved->ref.id);
+    check_path(client, saved, CHIEF_PART, restored->path, client->asked_ms);
+    return saved;
+}
+
+struct saved *answers_see_read(const struct client *client, const struct story *story,
+                               const Pb__Choice *choice, const Pb__Reply *reply)
+{
+    if (failure_of(reply) && failure_of(reply) != ERROR_LOST)
+        return NULL;
+    struct saved *saved = failure_of(reply) ? NULL : check_given(client, story, reply->restored);
+    if (choice->which_case == PB__CHOICE__WHICH_AFTER)
+        check_passed_over(client, story, choice->series, choice->after,
+                          saved ? saved->ref.id : UINT64_MAX);
+    else if (choice->which_case == PB__CHOICE__WHICH__NOT_SET)
+        check_passed_over(client, story, choice->series, saved ? saved->ref.id : 0, UINT64_MAX);
+    if (saved)
+        tally(SEEN_READ);
+    return saved;
+}
+
+static void check_one_answer(struct worker *worker, uint64_t id)
+{
+    struct answer *answer = &worker->launch->answers[worker->restores];
+    require(!answer->given || answer->id == id || worker->launch->out_of_step,
+            "one answer: %s restores checkpoint %" PRIu64 ", and another rank %" PRIu64,
+            worker->client.name, id, answer->id);
+    *answer = (struct answer){true, id};
+}
+
+static void check_own_shard(const struct worker *worker, const struct saved *saved,
+                            const Pb__Shard *shard)
+{
+    require((shard != NULL) == (worker->rank < saved->launch->world_size),
+            "one answer: %s is misled about its shard", worker->client.name);
+    if (shard)
+        check_shard(&worker->client, saved, worker->rank, shard, worker->client.asked_ms);
+}
+
+struct saved *answers_see_restored(struct worker *worker, const Pb__Reply *reply)
+{
+    const struct client *client = &worker->client;
+    struct story *story = worker->launch->story;
+    if (failure_of(reply) == ERROR_UNAVAILABLE)
+        tally(SEEN_UNAVAILABLE);
+    story->is_lost = failure_of(reply) == ERROR_LOST;
+    if (story->is_lost) {
+        check_passed_over(client, story, BACKUP_SERIES, 0, UINT64_MAX);
+        tally(SEEN_LOST);
+    }
+    if (failure_of(reply))
+        return NULL;
+
+    struct saved *saved = check_given(client, story, reply->restored);
+    check_one_answer(worker, saved ? saved->ref.id : 0);
+    if (!saved) {
+        require(!find_backup(story, client->asked_ms),
+                "no silent fresh start: %s is told that nothing is saved", client->name);
+        return NULL;
+    }
+    check_own_shard(worker, saved, reply->restored->own_shard);
+    if (check_passed_over(client, story, BACKUP_SERIES, saved->ref.id, UINT64_MAX)) {
+        require(worker->was_warned, "one answer: %s falls back, and is not told", client->name);
+        tally(SEEN_FALLBACK);
+    }
+    tally(SEEN_RESTORE);
+    if (saved->launch->world_size != worker->launch->world_size)
+        tally(SEEN_RESHARDING);
+    return saved;
+}

@@ -1,0 +1,15 @@
+/* One catalog for all nodes, reached over a network that may fail. See daemon/core/query.h. */
+#pragma once
+
+#include "tests/sim/host.h"
+
+void catalog_submit(struct daemon *daemon, struct query *query);
+/* Ends that daemon's watches. */
+void catalog_interrupt(const struct daemon *daemon);
+/* Answers a query of the simulation's own, at once and without fail. */
+void catalog_execute(struct query *query);
+
+/* Of all rows that have been sent to the nodes. */
+uint64_t catalog_bytes_read(void);
+
+void catalog_cut_off(const struct host *host, int64_t until_ms);

@@ -1,0 +1,163 @@
+#include "tests/sim/changes.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/core/copies.h"
+#include "tests/sim/tally.h"
+#include "tests/sim/trace.h"
+#include "tests/sim/worker.h"
+
+/* Whether the job was that launch's, and this daemon's, until the swap. */
+static bool is_writer(const struct swap *swap, const struct launch *launch)
+{
+    const Pb__JobRecord *record = swap->story->ledger.record;
+    return record && !record->closed && record->launch == launch->token &&
+           record->coordinator == swap->daemon->disk->node;
+}
+
+static void check_handed_over(const struct saved *saved)
+{
+    const struct launch *launch = saved->launch;
+    const struct step *step = &launch->steps[saved->step];
+    const Pb__Checkpoint *checkpoint = saved->record->checkpoint;
+    require(
+        checkpoint->world_size == launch->world_size && commit_is_in(saved->record, step->series),
+        "whole or absent: checkpoint %" PRIu64 " is not described as it was saved", checkpoint->id);
+    for (uint32_t rank = 0; rank < (step->alone ? 1 : launch->world_size); rank++) {
+        const struct worker *worker = launch->workers[rank];
+        require(worker->handed >> saved->step & 1,
+                "whole or absent: checkpoint %" PRIu64 " is committed without %s", checkpoint->id,
+                worker->client.name);
+    }
+    require(!step->saved, "whole or absent: checkpoint %" PRIu64 " repeats a save", checkpoint->id);
+    require(!step->disowned,
+            "no lost error: checkpoint %" PRIu64 " is a save that was said to have failed",
+            checkpoint->id);
+}
+
+void changes_check_commit(const struct swap *swap, const struct saved *saved)
+{
+    const struct story *story = swap->story;
+    const struct launch *launch = saved->launch;
+    uint64_t id = saved->ref.id;
+    require(is_writer(swap, launch) && saved->ref.attempt == story->ledger.record->attempt &&
+                saved->ref.attempt >= story->newest_joined,
+            "one writer: attempt %" PRIu64 " is superseded, and commits checkpoint %" PRIu64,
+            saved->ref.attempt, id);
+    require(!launch->must_restore,
+            "no silent fresh start: checkpoint %" PRIu64 " is saved over an unrestored backup", id);
+    check_handed_over(saved);
+    const struct saved *last = story->saved_count ? story->saved[story->saved_count - 1] : NULL;
+    require(!last || (last->ref.id < id && (last->launch != launch || last->step < saved->step)),
+            "one answer: checkpoint %" PRIu64 " is committed out of order", id);
+}
+
+static double loss_of(const Pb__CommitRecord *commit)
+{
+    return commit->checkpoint->metrics[2]->value;
+}
+
+/* A good checkpoint goes only if others do all that it did. */
+static void check_pruning(const struct swap *swap, const Pb__CommitRecord *pruned)
+{
+    uint64_t id = pruned->checkpoint->id;
+    const char *series = pruned->checkpoint->series;
+    const Pb__Policy *policy = launch_policy(swap->committed->launch, series);
+    uint32_t newer = 0;
+    bool has_copied = !commit_is_fully_copied(pruned);
+    bool has_better = !policy->keep_best;
+    for (size_t i = 0; i < swap->after.count; i++) {
+        const Pb__CommitRecord *kept = swap->after.commits[i];
+        if (!commit_is_in(kept, series) || kept->pruned || kept->condition != PB__CONDITION__GOOD)
+            continue;
+        newer += kept->checkpoint->id > id;
+        has_copied |= kept->checkpoint->id > id && commit_is_fully_copied(kept);
+        has_better |= loss_of(kept) <= loss_of(pruned);
+    }
+    require(!pruned->pinned && commit_is_in(swap->committed->record, series) &&
+                (pruned->condition != PB__CONDITION__GOOD ||
+                 (newer >= policy->keep && has_copied && has_better)),
+            "no silent fresh start: checkpoint %" PRIu64 " is pruned against the policy", id);
+    tally(SEEN_PRUNING);
+}
+
+/* A fresh launch deletes the backup before any of its ranks has learnt the launch's token. */
+static bool may_delete_backup(const struct swap *swap)
+{
+    const struct story *story = swap->story;
+    const Pb__JobRecord *record = story->ledger.record;
+    bool is_fresh = false;
+    for (size_t i = 0; i < story->launch_count; i++) {
+        const struct launch *launch = story->launches[i];
+        if (launch->token && launch->token == record->launch)
+            return is_writer(swap, launch) && launch->deleters == launch->world_size;
+        is_fresh |= launch->fresh && !launch->token &&
+                    launch->workers[0]->client.host == swap->daemon->host;
+    }
+    return is_fresh && !record->closed && record->coordinator == swap->daemon->disk->node;
+}
+
+static bool is_closed_to_launches(const struct swap *swap)
+{
+    const Pb__JobRecord *record = swap->story->ledger.record;
+    return record->closed && record->launch == 0;
+}
+
+static void check_deletion(const struct swap *swap, const struct saved *saved)
+{
+    const Pb__CommitRecord *record = saved->record;
+    bool allowed = saved->may_be_removed || record->pruned ||
+                   (swap->story->purges && is_closed_to_launches(swap)) ||
+                   (commit_is_in(record, BACKUP_SERIES) && may_delete_backup(swap));
+    require(allowed && !record->pinned,
+            "one writer: %s deletes checkpoint %" PRIu64 ", and nobody who may has asked for that",
+            swap->daemon->host->name, saved->ref.id);
+    tally(SEEN_DELETION);
+}
+
+static bool may_reject(const struct swap *swap, const struct saved *saved)
+{
+    const struct story *story = swap->story;
+    for (size_t i = 0; i < story->launch_count; i++) {
+        const struct launch *launch = story->launches[i];
+        if (is_writer(swap, launch))
+            return launch->rejected == saved || launch->backup_policy.set_aside_after;
+    }
+    return false;
+}
+
+static void check_condition(const struct swap *swap, const struct saved *saved, Pb__Condition now)
+{
+    bool rolled_back = swap->story->rollbacks && is_closed_to_launches(swap);
+    if (now == PB__CONDITION__REJECTED) {
+        require(rolled_back || may_reject(swap, saved),
+                "one writer: checkpoint %" PRIu64 " is rejected, and nobody who may has asked",
+                saved->ref.id);
+        tally(SEEN_REJECTION);
+    } else if (saved->record->condition == PB__CONDITION__REJECTED) {
+        require(rolled_back, "one answer: checkpoint %" PRIu64 " is no longer rejected",
+                saved->ref.id);
+    } else if (now == PB__CONDITION__DAMAGED) {
+        require(saved->destroyed,
+                "one answer: checkpoint %" PRIu64 " is taken for damaged, and has sound copies",
+                saved->ref.id);
+    }
+}
+
+void changes_check(const struct swap *swap, const struct saved *saved,
+                   const Pb__CommitRecord *commit)
+{
+    const Pb__CommitRecord *before = saved->record;
+    if (swap->committed && (!commit || commit->pruned != before->pruned)) {
+        check_pruning(swap, before);
+    } else if (!commit) {
+        check_deletion(swap, saved);
+    } else {
+        require(commit->pruned == before->pruned &&
+                    checkpoint_ref_equal(checkpoint_ref_of(commit->checkpoint), saved->ref),
+                "whole or absent: checkpoint %" PRIu64 " is replaced", saved->ref.id);
+        if (commit->condition != before->condition)
+            check_condition(swap, saved, commit->condition);
+    }
+}

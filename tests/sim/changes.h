@@ -1,0 +1,18 @@
+/* Which changes to a job's checkpoints are allowed, and by whom. */
+#pragma once
+
+#include "tests/sim/history.h"
+
+/* One that has just taken effect. The story does not show it yet. */
+struct swap {
+    const struct daemon *daemon;
+    struct story *story;
+    struct ledger after;
+    const struct saved *committed; /* by this swap, or NULL */
+    bool in_doubt;
+};
+
+void changes_check_commit(const struct swap *swap, const struct saved *saved);
+/* `commit` is the checkpoint's new record, or NULL if it has gone. */
+void changes_check(const struct swap *swap, const struct saved *saved,
+                   const Pb__CommitRecord *commit);

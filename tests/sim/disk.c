@@ -1,0 +1,202 @@
+#include "tests/sim/disk.h"
+
+#include <string.h>
+
+#include "proto/text.h"
+#include "tests/sim/agenda.h"
+#include "tests/sim/chance.h"
+#include "tests/sim/tally.h"
+
+enum {
+    /* How long ext4 may take to commit what nobody has synced. */
+    JOURNAL_MS = 5000,
+    /* A node's id ends in its disk's index, and is otherwise random. */
+    INDEX_BITS = 16,
+};
+
+static struct {
+    struct disk **all;
+    size_t count;
+    struct disk *archive;
+} disks;
+
+struct disk *disk_new(const char *name)
+{
+    struct disk *disk = memory_new(struct disk);
+    disk->name = name;
+    disk->node = (1 + (uint64_t)chance_below(UINT16_MAX)) << INDEX_BITS | disks.count;
+    list_init(&disk->directories);
+    list_init(&disk->removed);
+    list_init(&disk->scraps);
+    array_append(disks.all, disks.count, disk);
+    return disk;
+}
+
+struct disk *disk_of_node(uint64_t node)
+{
+    return disks.all[node % (1U << INDEX_BITS)];
+}
+
+struct disk *disk_archive(void)
+{
+    if (!disks.archive)
+        disks.archive = disk_new("archive");
+    return disks.archive;
+}
+
+bool disk_has_job(const struct disk *disk, size_t job)
+{
+    list_each (struct directory, directory, &disk->directories, link)
+        if (directory->job == job)
+            return true;
+    return disk->marks[job] != NULL;
+}
+
+struct directory *disk_find(const struct disk *disk, size_t job, struct checkpoint_ref ref)
+{
+    list_each (struct directory, directory, &disk->directories, link)
+        if (directory->job == job && checkpoint_ref_equal(directory->ref, ref))
+            return directory;
+    return NULL;
+}
+
+static size_t place_of(const struct directory *directory, uint32_t number)
+{
+    size_t place = 0;
+    while (place < directory->count && directory->parts[place].number < number)
+        place++;
+    return place;
+}
+
+static struct part *find_part(const struct directory *directory, uint32_t number)
+{
+    size_t place = place_of(directory, number);
+    bool found = place < directory->count && directory->parts[place].number == number;
+    return found ? &directory->parts[place] : NULL;
+}
+
+struct part *disk_find_part(const struct disk *disk, size_t job, struct checkpoint_ref ref,
+                            uint32_t number)
+{
+    const struct directory *directory = disk_find(disk, job, ref);
+    return directory ? find_part(directory, number) : NULL;
+}
+
+struct directory *disk_make_directory(struct disk *disk, size_t job, const Pb__CommitRecord *commit)
+{
+    struct checkpoint_ref ref = checkpoint_ref_of(commit->checkpoint);
+    struct directory *directory = disk_find(disk, job, ref);
+    if (directory)
+        return directory;
+    Pb__CommitRecord manifest = *commit;
+    manifest.n_holdings = 0;
+    directory = memory_new(struct directory);
+    *directory = (struct directory){.job = job, .ref = ref, .manifest = message_copy(&manifest)};
+    list_append(&disk->directories, &directory->link);
+    return directory;
+}
+
+void directory_put(struct directory *directory, uint32_t number, struct content content)
+{
+    size_t place = place_of(directory, number);
+    if (!find_part(directory, number)) {
+        array_append(directory->parts, directory->count, (struct part){0});
+        memmove(&directory->parts[place + 1], &directory->parts[place],
+                (directory->count - 1 - place) * sizeof(struct part));
+    }
+    directory->parts[place] = (struct part){.number = number, .content = content};
+}
+
+static void drop(struct directory *directory, size_t place)
+{
+    memmove(&directory->parts[place], &directory->parts[place + 1],
+            (--directory->count - place) * sizeof(struct part));
+}
+
+void directory_drop_some(struct directory *directory)
+{
+    for (size_t i = directory->count; i-- > 0;)
+        if (chance_one_in(2))
+            drop(directory, i);
+}
+
+void disk_remove(struct disk *disk, struct directory *directory)
+{
+    directory->removed_ms = now_ms();
+    list_remove(&directory->link);
+    list_append(&disk->removed, &directory->link);
+}
+
+void disk_sync_parts(struct disk *disk)
+{
+    list_each (struct directory, directory, &disk->directories, link)
+        for (size_t i = 0; i < directory->count; i++)
+            directory->parts[i].synced = true;
+}
+
+void disk_lose_power(struct disk *disk)
+{
+    list_each (struct directory, directory, &disk->removed, link) {
+        if (now_ms() - directory->removed_ms > JOURNAL_MS || chance_one_in(2) ||
+            disk_find(disk, directory->job, directory->ref))
+            continue;
+        list_remove(&directory->link);
+        list_append(&disk->directories, &directory->link);
+        if (chance_one_in(2))
+            directory_drop_some(directory);
+        tally(SEEN_UNSYNCED_LOSS);
+    }
+    list_each (struct directory, directory, &disk->directories, link) {
+        for (size_t i = directory->count; i-- > 0;) {
+            if (directory->parts[i].synced || chance_one_in(4))
+                continue;
+            drop(directory, i);
+            tally(SEEN_UNSYNCED_LOSS);
+        }
+    }
+    disk_sync_parts(disk);
+}
+
+/* Newer ones are likelier, since they matter more. */
+struct part *disk_any_part(const struct disk *disk)
+{
+    struct part *chosen = NULL;
+    list_each (struct directory, directory, &disk->directories, link) {
+        struct part *part =
+            directory->count ? &directory->parts[chance_below(directory->count)] : NULL;
+        if (part && part->state == PART_SOUND && (!chosen || !chance_one_in(3)))
+            chosen = part;
+    }
+    return chosen;
+}
+
+void disk_add_scrap(struct disk *disk, struct layout_name name, struct content content)
+{
+    struct scrap *scrap = memory_new(struct scrap);
+    *scrap = (struct scrap){.name = name, .content = content};
+    list_append(&disk->scraps, &scrap->link);
+}
+
+struct scrap *disk_find_scrap(const struct disk *disk, const char *name)
+{
+    list_each (struct scrap, scrap, &disk->scraps, link)
+        if (strcmp(scrap->name.text, name) == 0)
+            return scrap;
+    return NULL;
+}
+
+void disk_remove_scraps(struct disk *disk, const char *prefix, bool taken_too)
+{
+    list_each (struct scrap, scrap, &disk->scraps, link) {
+        if (text_after(prefix, scrap->name.text) && (taken_too || !scrap->taken)) {
+            list_remove(&scrap->link);
+            free(scrap);
+        }
+    }
+}
+
+void disk_jam_scraps(struct disk *disk, const char *prefix)
+{
+    list_each (struct scrap, scrap, &disk->scraps, link)
+        scrap->stuck |= text_after(prefix, scrap->name.text) != NULL;
+}

@@ -1,0 +1,187 @@
+#include "tests/sim/history.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "proto/scope.h"
+#include "proto/text.h"
+#include "tests/sim/agenda.h"
+#include "tests/sim/catalog.h"
+#include "tests/sim/changes.h"
+#include "tests/sim/holdings.h"
+#include "tests/sim/tally.h"
+#include "tests/sim/trace.h"
+
+static struct story stories[MOST_JOBS];
+
+void history_begin(void)
+{
+    for (size_t i = 0; i < MOST_JOBS; i++) {
+        stories[i].index = i;
+        job_init(&stories[i].job, USER_UID, (char[]){(char)('a' + i), '\0'});
+    }
+}
+
+struct story *story_at(size_t index)
+{
+    return &stories[index];
+}
+
+struct story *story_of(const struct job *job)
+{
+    for (size_t i = 0; i < plan.job_count; i++)
+        if (job_equal(&stories[i].job, job))
+            return &stories[i];
+    violation("no litter: nobody has a job \"%s\"", job->key.text);
+}
+
+struct launch *story_last_launch(const struct story *story)
+{
+    return story->launch_count ? story->launches[story->launch_count - 1] : NULL;
+}
+
+struct saved *story_find(const struct story *story, struct checkpoint_ref ref)
+{
+    for (size_t i = story->saved_count; i-- > 0;)
+        if (checkpoint_ref_equal(story->saved[i]->ref, ref))
+            return story->saved[i];
+    return NULL;
+}
+
+static struct ledger read_ledger(const struct story *story)
+{
+    struct query *query = ledger_query(0, &story->job);
+    catalog_execute(query);
+    struct ledger ledger = {0};
+    struct error error;
+    require(ledger_load(&ledger, query, &error), "whole or absent: %s", error.text);
+    query_free(query);
+    return ledger;
+}
+
+static void see_commit(const struct swap *swap, const Pb__CommitRecord *commit)
+{
+    struct story *story = swap->story;
+    const Pb__Checkpoint *checkpoint = commit->checkpoint;
+    require(checkpoint->n_metrics == 3, "whole or absent: a commit lacks the chief's metrics");
+    struct saved *saved = memory_new(struct saved);
+    *saved = (struct saved){.ref = checkpoint_ref_of(checkpoint),
+                            .launch = story->launches[(size_t)checkpoint->metrics[0]->value],
+                            .step = (uint32_t)checkpoint->metrics[1]->value,
+                            .record = message_copy(commit),
+                            .listed = true,
+                            .committed_ms = now_ms()};
+    trace("history", "checkpoint %" PRIu64 "-%" PRIu64 " is step %u of %s%zu", saved->ref.id,
+          saved->ref.attempt, saved->step, story->job.name, saved->launch->serial);
+    changes_check_commit(swap, saved);
+    holdings_check_commit(saved);
+    saved->launch->steps[saved->step].saved = saved;
+    array_append(story->saved, story->saved_count, saved);
+    tally(SEEN_COMMIT);
+    if (swap->in_doubt)
+        tally(SEEN_COMMIT_IN_DOUBT);
+    if (saved->ref.attempt > saved->launch->attempt)
+        tally(SEEN_COMMIT_AFTER_RESUMING);
+}
+
+/* `commit` is NULL if it has gone. */
+static void see_change(const struct swap *swap, struct saved *saved, const Pb__CommitRecord *commit)
+{
+    changes_check(swap, saved, commit);
+    if (!commit || (commit->condition == PB__CONDITION__REJECTED) !=
+                       (saved->record->condition == PB__CONDITION__REJECTED))
+        saved->changed_ms = now_ms();
+    saved->listed = commit != NULL;
+    if (!commit)
+        return;
+    holdings_check_change(saved, commit);
+    message_free(saved->record);
+    saved->record = message_copy(commit);
+}
+
+static void see_job_change(const struct daemon *daemon, struct story *story, bool in_doubt)
+{
+    struct swap swap = {daemon, story, read_ledger(story), NULL, in_doubt};
+    for (size_t i = 0; i < swap.after.count; i++) {
+        const Pb__CommitRecord *commit = swap.after.commits[i];
+        const struct saved *saved = story_find(story, checkpoint_ref_of(commit->checkpoint));
+        require(!saved || saved->listed, "one answer: checkpoint %" PRIu64 " is back from the dead",
+                commit->checkpoint->id);
+        if (!saved) {
+            see_commit(&swap, commit);
+            swap.committed = story->saved[story->saved_count - 1];
+        }
+    }
+    for (size_t i = 0; i < story->saved_count; i++) {
+        struct saved *saved = story->saved[i];
+        const Pb__CommitRecord *commit = ledger_find(&swap.after, saved->ref.id);
+        if (saved->listed && !(commit && message_equal(commit, saved->record)))
+            see_change(&swap, saved, commit);
+    }
+    ledger_clear(&story->ledger);
+    story->ledger = swap.after;
+}
+
+static void see_roster_change(const struct query *swap)
+{
+    for (size_t i = 0; i < swap->edit_count; i++) {
+        if (!text_after("cluster/nodes/", swap->edits[i].key))
+            continue;
+        Pb__NodeRecord *record = memory_require(
+            message_unseal(&pb__node_record__descriptor, swap->edits[i].value, &(struct error){0}));
+        require(!*record->doubt, "progress: node %s doubts a sound catalog: it %s", record->name,
+                record->doubt);
+        struct disk *disk = disk_of_node(record->node);
+        disk->duty = record->duty;
+        disk->given_up |= record->duty == PB__DUTY__GONE;
+        message_free(record);
+    }
+}
+
+/* Whether a swap is the work of an attempt that is no longer the job's. */
+static bool is_stale(const struct story *story, const struct query *swap)
+{
+    Pb__JobRecord *record = message_unseal(
+        &pb__job_record__descriptor, swap->edits[swap->edit_count - 1].value, &(struct error){0});
+    bool stale = record && story->ledger.record && swap->edit_count > 1 &&
+                 record->attempt < story->ledger.record->attempt;
+    message_free(record);
+    return stale;
+}
+
+void history_see_swap(const struct daemon *daemon, const struct query *swap, bool in_doubt)
+{
+    for (size_t i = 0; i < plan.job_count; i++) {
+        scoped_memory char *key = ledger_record_key(&stories[i].job);
+        if (strcmp(key, swap->key) != 0)
+            continue;
+        if (!swap->error.code)
+            see_job_change(daemon, &stories[i], in_doubt);
+        else if (is_stale(&stories[i], swap))
+            tally(SEEN_FENCED_SWAP);
+    }
+    if (swap->error.code)
+        return;
+    see_roster_change(swap);
+    history_see_damage();
+}
+
+void history_see_removal(const struct disk *disk, const struct directory *directory)
+{
+    const struct saved *saved = story_find(&stories[directory->job], directory->ref);
+    if (saved && saved->listed)
+        holdings_check_removal(saved, disk);
+}
+
+void history_see_damage(void)
+{
+    for (size_t i = 0; i < plan.job_count; i++) {
+        for (size_t j = 0; j < stories[i].saved_count; j++) {
+            struct saved *saved = stories[i].saved[j];
+            if (saved->listed && !saved->destroyed && !holdings_are_whole(saved)) {
+                trace("history", "checkpoint %" PRIu64 " is destroyed", saved->ref.id);
+                saved->destroyed = true;
+            }
+        }
+    }
+}

@@ -1,0 +1,52 @@
+/*
+ * What has really happened to each job, which no daemon knows. Each change to the catalog and each
+ * removal from a disk is checked against it, at the moment when it takes effect.
+ */
+#pragma once
+
+#include "daemon/core/ledger.h"
+#include "tests/sim/disk.h"
+#include "tests/sim/host.h"
+#include "tests/sim/launch.h"
+
+/* A checkpoint that was committed. */
+struct saved {
+    struct checkpoint_ref ref;
+    struct launch *launch;
+    uint32_t step;
+    Pb__CommitRecord *record; /* as the catalog has it, or last had it */
+    bool listed;
+    bool destroyed; /* faults have, at some time, left a part without a sound copy */
+    int64_t committed_ms;
+    int64_t changed_ms;  /* when it was last rejected, brought back or deleted */
+    bool may_be_removed; /* an operator has asked for that */
+};
+
+struct story {
+    size_t index;
+    struct job job;
+    struct launch **launches;
+    size_t launch_count;
+    struct saved **saved; /* in the order of their commits */
+    size_t saved_count;
+    struct ledger ledger;
+    uint64_t newest_joined; /* attempt */
+    bool is_lost;           /* as the last restore has said */
+
+    /* Operators' requests that may yet take effect. */
+    unsigned purges, rollbacks;
+};
+
+void history_begin(void);
+struct story *story_at(size_t index);
+struct story *story_of(const struct job *job);
+/* These return NULL if there is none. */
+struct launch *story_last_launch(const struct story *story);
+struct saved *story_find(const struct story *story, struct checkpoint_ref ref);
+
+/* The catalog has made this swap, or refused it. */
+void history_see_swap(const struct daemon *daemon, const struct query *swap, bool in_doubt);
+/* A daemon is about to remove it. */
+void history_see_removal(const struct disk *disk, const struct directory *directory);
+/* Call after a fault has destroyed anything. */
+void history_see_damage(void);

@@ -1,0 +1,51 @@
+/* Machines, and the daemons on them. A daemon here is what daemon/runtime.c is to a real core. */
+#pragma once
+
+#include "daemon/core/core.h"
+
+struct host {
+    size_t index;
+    char name[24]; /* and its address */
+    int64_t clock_error_ms;
+    struct disk *disk;
+    struct daemon *daemon; /* NULL while there is none */
+    bool is_off;
+    int64_t rest_ms; /* from the end of its daemon to the start of the next; negative for ever */
+};
+
+/* One process. It is never freed, since all that was on its way to it still points here. */
+struct daemon {
+    struct list in_all;
+    struct host *host;
+    struct disk *disk;
+    struct core *core; /* a crashed one is left as it was */
+    bool alive, ready, stopping, winding_down, finished;
+    bool may_fail; /* it was given cause */
+    int64_t awake_ms, tick_ms;
+
+    struct blob *loopback;
+    size_t loopback_count;
+    struct list ends;   /* of links */
+    struct list chores; /* tasks in flight */
+    struct list images; /* that it shares */
+    struct socket **sockets;
+    size_t socket_count, mapped_slots;
+};
+
+void hosts_create(void);
+struct host *host_at(size_t index);
+struct host *host_any(void);
+/* NULL if there is none. */
+struct host *host_named(const char *name);
+/* What the clock of that host says, in Unix time. */
+int64_t host_clock_ms(const struct host *host);
+
+/* Does nothing if a daemon is running. */
+void host_start(struct host *host);
+/* These three need a daemon. The next starts after `rest_ms`. */
+void host_stop(struct host *host, int64_t rest_ms);
+void host_crash(struct host *host, int64_t rest_ms);
+void host_cut_power(struct host *host, int64_t rest_ms);
+
+/* Does nothing if the daemon has ended. */
+void daemon_feed(struct daemon *daemon, const struct event *event);

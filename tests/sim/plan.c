@@ -1,0 +1,37 @@
+#include "tests/sim/plan.h"
+
+#include <inttypes.h>
+
+#include "tests/sim/chance.h"
+#include "tests/sim/trace.h"
+
+struct plan plan;
+
+/* Mostly quick, and in some runs slow, so that each of the others gets to overtake it. */
+static int64_t draw_pace(int64_t quick_ms, int64_t slow_ms)
+{
+    return chance_between(1, chance_one_in(3) ? slow_ms : quick_ms);
+}
+
+void plan_draw(void)
+{
+    plan.host_count = 1 + chance_below(MOST_HOSTS);
+    plan.job_count = chance_one_in(5) ? MOST_JOBS : 1;
+    plan.has_archive = chance_one_in(4);
+    plan.has_domains = chance_one_in(3);
+    plan.failure_timeout_ms = chance_between(1000, 1500);
+    plan.job_timeout_ms = chance_between(2000, 5000);
+    plan.tuning.repair_after_ms = chance_between(2000, 6000);
+    plan.tuning.archive_keep = 1 + chance_below(2);
+    plan.tuning.snapshot_budget_bytes = (chance_one_in(3) ? 2 : 64) * UINT64_C(65536);
+    plan.message_ms = draw_pace(4, 40);
+    plan.task_ms = draw_pace(10, 80);
+    plan.query_ms = draw_pace(4, 40);
+    plan.step_ms = chance_between(50, 700);
+    plan.storm_ms = chance_between(4000, 12000);
+    trace("plan",
+          "%zu nodes, %zu jobs, %s archive; time-outs of %" PRId64 " ms for failures, %" PRId64
+          " for jobs and %" PRId64 " for repairs",
+          plan.host_count, plan.job_count, plan.has_archive ? "an" : "no", plan.failure_timeout_ms,
+          plan.job_timeout_ms, plan.tuning.repair_after_ms);
+}

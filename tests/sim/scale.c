@@ -1,0 +1,134 @@
+#include <stdio.h>
+#include <time.h>
+
+#include "daemon/core/cluster/roster.h"
+#include "tests/sim/agenda.h"
+#include "tests/sim/catalog.h"
+#include "tests/sim/history.h"
+#include "tests/sim/links.h"
+#include "tests/sim/scenario.h"
+#include "tests/sim/trace.h"
+#include "tests/sim/worker.h"
+
+enum {
+    CATALOG_ID = 1,
+    STEP_MS = 4000,
+    /* The first makes the links, and the third is the first to prune. */
+    STEPS = 3,
+    PATIENCE_MS = 60 * 1000,
+};
+
+static void execute(struct query *swap, struct roster *roster)
+{
+    catalog_execute(swap);
+    require(!swap->error.code, "%s", swap->error.text);
+    roster->bell = swap->revision;
+    query_free(swap);
+}
+
+/* Nodes that enrol at once each read the roster again for every other, which is not our subject. */
+static void enrol_all(void)
+{
+    struct roster roster = {.catalog = CATALOG_ID};
+    execute(roster_create(CATALOG_ID), &roster);
+    execute(roster_open(&roster), &roster);
+    for (size_t i = 0; i < plan.host_count; i++) {
+        struct host *host = host_at(i);
+        host->disk->catalog = CATALOG_ID;
+        struct query *swap = roster_change(&roster);
+        roster_put(swap, &(Pb__NodeRecord)MESSAGE(node_record, .format = RECORD_FORMAT,
+                                                  .node = host->disk->node, .name = host->name,
+                                                  .address = host->name, .domain = "",
+                                                  .started_ms = host_clock_ms(host), .doubt = ""));
+        execute(swap, &roster);
+    }
+}
+
+static bool launch_has_ended(void)
+{
+    return launch_is_over(story_last_launch(story_at(0)));
+}
+
+static size_t awaited_commits;
+
+static bool has_committed(void)
+{
+    return story_at(0)->saved_count >= awaited_commits ||
+           launch_casualty(story_last_launch(story_at(0)));
+}
+
+/* Until all that follows from the commit is over, and before the next save begins. */
+static void await_commit(size_t count)
+{
+    awaited_commits = count;
+    require(agenda_await(has_committed, PATIENCE_MS), "progress: a save is not committed");
+    agenda_run_until(now_ms() + STEP_MS / 4);
+}
+
+static void await_end(void)
+{
+    require(agenda_await(launch_has_ended, PATIENCE_MS), "no hang: a launch does not end");
+    const struct worker *casualty = launch_casualty(story_last_launch(story_at(0)));
+    require(!casualty, "progress: %s fails with %s", casualty->client.name,
+            error_code_name(casualty->error));
+}
+
+/* Prints and returns what has been spent since the last call. */
+static struct cost account(const char *phase)
+{
+    static struct traffic traffic;
+    static uint64_t catalog_bytes;
+    static clock_t cpu;
+    struct cost cost = {(double)(links_traffic().messages - traffic.messages),
+                        (double)(links_traffic().bytes - traffic.bytes)};
+    printf("%6zu %6zu  %-8s %9.0f %12.0f %14.0f %8.2f\n", plan.host_count,
+           plan.host_count * RANKS_PER_NODE, phase, cost.messages, cost.bytes,
+           (double)(catalog_bytes_read() - catalog_bytes),
+           (double)(clock() - cpu) / CLOCKS_PER_SEC);
+    fflush(stdout);
+    traffic = links_traffic();
+    catalog_bytes = catalog_bytes_read();
+    cpu = clock();
+    return cost;
+}
+
+static void start_launch(uint32_t steps)
+{
+    struct launch *launch =
+        launch_new(story_at(0), (uint32_t)plan.host_count * RANKS_PER_NODE, steps);
+    launch->least_copies = 2;
+    launch_start(launch, RANKS_PER_NODE);
+}
+
+struct cost scenario_scale(size_t nodes)
+{
+    plan = (struct plan){.host_count = nodes,
+                         .job_count = 1,
+                         .failure_timeout_ms = 5000,
+                         .job_timeout_ms = 600 * 1000,
+                         .tuning.repair_after_ms = 600 * 1000,
+                         .message_ms = 2,
+                         .task_ms = 20,
+                         .query_ms = 5,
+                         .step_ms = STEP_MS};
+    history_begin();
+    hosts_create();
+    enrol_all();
+    for (size_t i = 0; i < nodes; i++)
+        host_start(host_at(i));
+    agenda_run_until(1000);
+    account("start");
+
+    start_launch(STEPS);
+    await_commit(STEPS - 1);
+    account("warm-up");
+    await_commit(STEPS);
+    struct cost cost = account("commit");
+    await_end();
+
+    start_launch(0);
+    await_end();
+    account("restore");
+    scenario_stop_all();
+    return cost;
+}

@@ -1,0 +1,21 @@
+/* Each of these needs a process of its own, and ends it if a check fails. */
+#pragma once
+
+#include <stddef.h>
+
+/* Faults, and then the calm in which the cluster must recover. */
+void scenario_storm(void);
+
+/* Each ends with this. */
+void scenario_stop_all(void);
+
+struct cost {
+    double messages, bytes; /* between nodes, for one commit */
+};
+
+enum {
+    RANKS_PER_NODE = 8
+};
+
+/* One job with a rank on each of a node's GPUs, and no faults. */
+struct cost scenario_scale(size_t nodes);

@@ -1,0 +1,89 @@
+#include "tests/sim/slots.h"
+
+#include <string.h>
+
+#include "proto/protocol.h"
+#include "tests/sim/history.h"
+
+enum {
+    SLOT_BYTES = SLOT_ALIGNMENT + sizeof(struct content)
+};
+
+struct image {
+    struct list in_daemon;
+    const struct story *story;
+    struct checkpoint_ref ref;
+    uint32_t part;
+    const void *memory;
+};
+
+/* Never freed, since a worker's mapping outlives the daemon's. */
+static struct {
+    uint8_t **memory; /* by descriptor */
+    size_t count;
+} slots;
+
+uint8_t *slots_memory(int fd)
+{
+    return slots.memory[fd];
+}
+
+static void map(struct daemon *daemon, struct task *task)
+{
+    task->slot.fd = (int)slots.count;
+    task->slot.memory = memory_zeroed(1, SLOT_BYTES);
+    array_append(slots.memory, slots.count, task->slot.memory);
+    daemon->mapped_slots++;
+}
+
+/* Whatever still reads it gets nonsense. */
+static void unmap(struct daemon *daemon, const struct task *task)
+{
+    memset(task->slot.memory, 0, SLOT_BYTES);
+    daemon->mapped_slots--;
+}
+
+static void share(struct daemon *daemon, const struct task *task)
+{
+    struct image *image = memory_new(struct image);
+    *image = (struct image){.story = story_of(&task->job),
+                            .ref = checkpoint_ref_of(task->part.commit->checkpoint),
+                            .part = task->part.number,
+                            .memory = task->part.image};
+    list_append(&daemon->images, &image->in_daemon);
+}
+
+static void unshare(struct daemon *daemon, const struct task *task)
+{
+    list_each (struct image, image, &daemon->images, in_daemon) {
+        if (image->story == story_of(&task->job) && checkpoint_ref_equal(image->ref, task->ref)) {
+            list_remove(&image->in_daemon);
+            free(image);
+        }
+    }
+}
+
+void slots_perform(struct daemon *daemon, struct task *task)
+{
+    if (task->kind == TASK_MAP_SLOT)
+        map(daemon, task);
+    else if (task->kind == TASK_UNMAP_SLOT)
+        unmap(daemon, task);
+    else if (task->kind == TASK_SHARE_IMAGE)
+        share(daemon, task);
+    else
+        unshare(daemon, task);
+}
+
+bool slots_read_shared(const struct daemon *holder, const struct task *fetch,
+                       struct content *content)
+{
+    list_each (struct image, image, &holder->images, in_daemon) {
+        if (image->story == story_of(&fetch->job) && image->part == fetch->part.number &&
+            checkpoint_ref_equal(image->ref, checkpoint_ref_of(fetch->part.commit->checkpoint))) {
+            memcpy(content, image->memory, sizeof *content);
+            return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,12 @@
+/* Snapshot memory. A slot has room for one content at 0, and for another at SLOT_ALIGNMENT. */
+#pragma once
+
+#include "tests/sim/disk.h"
+#include "tests/sim/host.h"
+
+/* Maps, unmaps, shares or unshares. */
+void slots_perform(struct daemon *daemon, struct task *task);
+uint8_t *slots_memory(int fd);
+/* Reads the part that a fetch asks for, if the holder is sharing it. */
+bool slots_read_shared(const struct daemon *holder, const struct task *fetch,
+                       struct content *content);

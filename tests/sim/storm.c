@@ -1,0 +1,208 @@
+#include <inttypes.h>
+
+#include "tests/sim/agenda.h"
+#include "tests/sim/chance.h"
+#include "tests/sim/faults.h"
+#include "tests/sim/holdings.h"
+#include "tests/sim/scenario.h"
+#include "tests/sim/trace.h"
+#include "tests/sim/visitor.h"
+#include "tests/sim/worker.h"
+
+enum {
+    /* Many times what anything should take once the faults have stopped. */
+    PATIENCE_MS = 90 * 1000
+};
+
+static bool all_clients_have_ended(void)
+{
+    return !clients_find_running();
+}
+
+static void await_clients(void)
+{
+    require(agenda_await(all_clients_have_ended, PATIENCE_MS), "no hang: %s is still waiting",
+            clients_find_running()->name);
+}
+
+static const struct host *find_host_not_serving(void)
+{
+    for (size_t i = 0; i < plan.host_count; i++) {
+        const struct host *host = host_at(i);
+        if (!host->daemon || !host->daemon->ready || host->daemon->stopping ||
+            host->disk->duty == PB__DUTY__GONE)
+            return host;
+    }
+    return NULL;
+}
+
+static bool all_hosts_serve(void)
+{
+    return !find_host_not_serving();
+}
+
+/* A node learns that another is back when its next probe is answered. */
+static void await_calm(void)
+{
+    agenda_run_until(faults_over_ms());
+    trace("scenario", "the faults are over");
+    await_clients();
+    require(agenda_await(all_hosts_serve, PATIENCE_MS), "no hang: %s is not serving",
+            find_host_not_serving()->name);
+    agenda_run_until(now_ms() + 2 * plan.failure_timeout_ms);
+}
+
+static uint32_t possible_copies(uint32_t wanted)
+{
+    uint32_t active = 0;
+    for (size_t i = 0; i < plan.host_count; i++)
+        active += host_at(i)->disk->duty == PB__DUTY__ACTIVE;
+    return active < wanted ? active : wanted;
+}
+
+/* A job that is left in the archive alone has no keeper, until it is launched again. */
+static bool is_on_any_node(size_t job)
+{
+    for (size_t i = 0; i < plan.host_count; i++)
+        if (disk_has_job(host_at(i)->disk, job))
+            return true;
+    return false;
+}
+
+static const struct saved *find_short_of_copies(void)
+{
+    for (size_t i = 0; i < plan.job_count; i++) {
+        for (size_t j = 0; j < story_at(i)->saved_count && is_on_any_node(i); j++) {
+            const struct saved *saved = story_at(i)->saved[j];
+            const Pb__CommitRecord *record = saved->record;
+            if (saved->listed && !saved->destroyed && !record->pruned &&
+                record->condition == PB__CONDITION__GOOD &&
+                holdings_count_copies(saved) < possible_copies(record->copies))
+                return saved;
+        }
+    }
+    return NULL;
+}
+
+static bool all_have_their_copies(void)
+{
+    return !find_short_of_copies();
+}
+
+/* Patrols read no files, so it takes a verify to find what is corrupt. */
+static void await_copies(void)
+{
+    trace("scenario", "the copies must come back");
+    for (size_t i = 0; i < plan.job_count && !all_have_their_copies(); i++)
+        visitor_verify(story_at(i));
+    await_clients();
+    require(agenda_await(all_have_their_copies, PATIENCE_MS),
+            "progress: checkpoint %" PRIu64 " does not regain its copies",
+            find_short_of_copies()->ref.id);
+}
+
+static const struct worker *run_plain_launch(struct story *story, bool fresh)
+{
+    struct launch *launch = launch_new(story, 1 + chance_below(MOST_RANKS), 1);
+    launch->fresh = fresh;
+    launch->least_copies = possible_copies(2) ? possible_copies(2) : 1;
+    launch_start(launch, 0);
+    await_clients();
+    const struct worker *casualty = launch_casualty(launch);
+    require(casualty || launch->steps[0].saved, "progress: a save is not committed");
+    return casualty;
+}
+
+static void check_progress(struct story *story)
+{
+    trace("scenario", "a launch must succeed");
+    const struct worker *casualty = run_plain_launch(story, false);
+    if (casualty && story->is_lost)
+        casualty = run_plain_launch(story, true);
+    require(!casualty, "progress: %s fails with %s, though all is well", casualty->client.name,
+            error_code_name(casualty->error));
+}
+
+static const char *find_litter_on(const struct disk *disk)
+{
+    static struct layout_name name;
+    list_each (struct scrap, scrap, &disk->scraps, link)
+        if (!scrap->stuck)
+            return scrap->name.text;
+    list_each (struct directory, directory, &disk->directories, link) {
+        const struct saved *saved = story_find(story_at(directory->job), directory->ref);
+        if (!saved || !saved->listed || (saved->record->pruned && disk != disk_archive())) {
+            name = layout_checkpoint(directory->ref);
+            return name.text;
+        }
+    }
+    return NULL;
+}
+
+/* Sets `where`, too. */
+static const char *find_litter(const char **where)
+{
+    for (size_t i = 0; i <= plan.host_count; i++) {
+        const struct disk *disk = i < plan.host_count ? host_at(i)->disk : disk_archive();
+        *where = disk->name;
+        if (i < plan.host_count && host_at(i)->daemon->mapped_slots)
+            return "snapshot memory";
+        if (find_litter_on(disk))
+            return find_litter_on(disk);
+    }
+    return NULL;
+}
+
+static bool all_is_tidy(void)
+{
+    return !find_litter(&(const char *){NULL});
+}
+
+static void await_tidiness(void)
+{
+    trace("scenario", "the litter must go");
+    agenda_await(all_is_tidy, PATIENCE_MS);
+    const char *where;
+    const char *litter = find_litter(&where);
+    require(!litter, "no litter: %s stays on %s", litter, where);
+}
+
+static bool all_have_stopped(void)
+{
+    for (size_t i = 0; i < plan.host_count; i++)
+        if (host_at(i)->daemon)
+            return false;
+    return true;
+}
+
+void scenario_stop_all(void)
+{
+    for (size_t i = 0; i < plan.host_count; i++)
+        host_stop(host_at(i), -1);
+    require(agenda_await(all_have_stopped, PATIENCE_MS), "no hang: a daemon does not stop");
+}
+
+void scenario_storm(void)
+{
+    plan_draw();
+    history_begin();
+    hosts_create();
+    for (size_t i = 0; i < plan.host_count; i++)
+        host_start(host_at(i));
+    /* Mostly, the faults wait until the new catalog has opened. */
+    agenda_run_until(chance_one_in(8) ? 0 : plan.failure_timeout_ms);
+
+    int64_t until_ms = now_ms() + plan.storm_ms;
+    faults_begin(until_ms);
+    visitors_begin(until_ms);
+    for (size_t i = 0; i < plan.job_count; i++)
+        launch_supervise(story_at(i), until_ms);
+    agenda_run_until(until_ms);
+
+    await_calm();
+    await_copies();
+    for (size_t i = 0; i < plan.job_count; i++)
+        check_progress(story_at(i));
+    await_tidiness();
+    scenario_stop_all();
+}
