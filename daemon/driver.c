@@ -36,12 +36,12 @@ void driver_give_up(const char *why)
     _exit(EXIT_FAILURE);
 }
 
-/* By job, so that a small save is never queued behind a large one. */
+/* By job and user, so that a small save is never queued behind a large one or a crowd. */
 static void submit(const struct driver *driver, struct task *task)
 {
     const struct job *job = &task->job;
-    uint64_t group = XXH3_64bits_withSeed(job->key.text, strlen(job->key.text), job->uid) | 1;
-    pool_submit_in_group(driver->pools[store_lane(task)], task, group);
+    uint64_t number = XXH3_64bits_withSeed(job->key.text, strlen(job->key.text), job->uid) | 1;
+    pool_submit_for(driver->pools[store_lane(task)], task, job->uid, number);
 }
 
 static void perform(struct driver *driver, const struct action *action)

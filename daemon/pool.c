@@ -10,7 +10,9 @@
 #include "daemon/core/memory.h"
 
 enum {
-    GROUPS_AT_ONCE = 4,
+    /* Of the threads. The rest are free for others, however slow these are. */
+    QUARTERS_FOR_A_JOB = 1,
+    QUARTERS_FOR_A_USER = 3,
     /* Not the very lowest: on a machine that is always busy, a save must still get through. */
     NICENESS = 10,
     IO_LEVEL = 7,
@@ -19,7 +21,8 @@ enum {
 struct work {
     struct list link;
     void *item;
-    uint64_t group;
+    uint64_t job; /* or 0, and then the uid means nothing */
+    uint32_t uid;
 };
 
 struct pool {
@@ -38,20 +41,30 @@ struct pool {
     bool closing;
 };
 
+/* The first that waits and whose job and user both have room. */
 static struct work *next_work(const struct pool *pool)
 {
-    uint64_t full = 0;
+    /* Work comes in runs of one job, so the last refusal spares most of the counting. */
+    const struct work *full_job = NULL;
+    const struct work *full_user = NULL;
+    size_t quarter = pool->max_threads / 4;
     list_each (struct work, work, &pool->waiting, link) {
-        if (!work->group)
+        if (!work->job)
             return work;
-        if (work->group == full)
+        if ((full_job && work->job == full_job->job) || (full_user && work->uid == full_user->uid))
             continue;
-        size_t running = 0;
-        list_each (struct work, other, &pool->running, link)
-            running += other->group == work->group;
-        if (running < pool->max_threads / GROUPS_AT_ONCE)
+        size_t of_job = 0;
+        size_t of_user = 0;
+        list_each (struct work, other, &pool->running, link) {
+            of_job += other->job == work->job;
+            of_user += other->job && other->uid == work->uid;
+        }
+        if (of_user >= QUARTERS_FOR_A_USER * quarter)
+            full_user = work;
+        else if (of_job >= QUARTERS_FOR_A_JOB * quarter)
+            full_job = work;
+        else
             return work;
-        full = work->group;
     }
     return NULL;
 }
@@ -85,7 +98,7 @@ static void *serve(void *argument)
         list_append(&pool->finished, &work->link);
         uv_async_send(&pool->wake_loop);
     }
-    /* Some may be waiting for work of a group that has since been done. */
+    /* Some may be waiting for work of a job that has since been done. */
     pthread_cond_broadcast(&pool->wake_thread);
     pthread_mutex_unlock(&pool->mutex);
     return NULL;
@@ -151,14 +164,13 @@ void pool_give_way(struct pool *pool)
 
 void pool_submit(struct pool *pool, void *item)
 {
-    pool_submit_in_group(pool, item, 0);
+    pool_submit_for(pool, item, 0, 0);
 }
 
-void pool_submit_in_group(struct pool *pool, void *item, uint64_t group)
+void pool_submit_for(struct pool *pool, void *item, uint32_t uid, uint64_t job)
 {
     struct work *work = memory_new(struct work);
-    work->group = group;
-    work->item = item;
+    *work = (struct work){.item = item, .job = job, .uid = uid};
     if (++pool->in_flight > pool->thread_count && pool->thread_count < pool->max_threads)
         add_thread(pool);
     pthread_mutex_lock(&pool->mutex);

@@ -17,8 +17,8 @@ typedef void pool_callback(void *context, void *item);
 struct pool *pool_open(uv_loop_t *loop, const char *name, size_t max_threads, pool_callback *run,
                        pool_callback *finish, void *context);
 void pool_submit(struct pool *pool, void *item);
-/* Items of one group, which is not 0, leave most of the threads to others. */
-void pool_submit_in_group(struct pool *pool, void *item, uint64_t group);
+/* One job, whose number is not 0, gets a quarter of the threads, and one user three quarters. */
+void pool_submit_for(struct pool *pool, void *item, uint32_t uid, uint64_t job);
 /* Before the first item: its threads get the CPU and the disk only after other programs. */
 void pool_give_way(struct pool *pool);
 /* Blocks until the items in flight have been run and finished. */

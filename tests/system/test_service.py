@@ -7,6 +7,7 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -323,3 +324,19 @@ def test_a_passed_socket_of_no_use_is_refused(scratch, kind):
         result = run("sh", "-c", EXECUTE, "sh", *daemon, stdin=passed, env={"LISTEN_FDS": "1"})
     assert result.returncode == 1
     assert "needs ListenStream=/PATH and Accept=no" in result.stderr
+
+
+@pytest.mark.root
+def test_one_users_many_jobs_leave_threads_for_another_user(node):
+    def writers():
+        threads = Path(f"/proc/{node.process.pid}/task").glob("*/comm")
+        return [name.read_text() for name in threads].count("epochd-drain\n")
+
+    jobs = [node.join(f"crowd-{number}") for number in range(32)]
+    node.set_fault("jam", "sync", "crowd-")
+    for job in jobs:
+        job.snapshot(0, {"w": np.ones(1)})
+    await_condition(lambda: writers() == len(jobs))
+    other = node.worker()
+    other.run("epochd._native.library(); os.setuid(60002); save(epochd.join('job', timeout=10), 0)")
+    assert node.report("status")["saves_in_flight"] == len(jobs)
