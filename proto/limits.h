@@ -36,6 +36,8 @@ enum {
     LIMIT_RANK_ROWS = 64,
     LIMIT_PAST_COMMITS = 32,
     LIMIT_PAST_LAUNCHES = 8,
+    LIMIT_PAST_FAILURES = 8,
+    LIMIT_CAUSE_BYTES = 400,
 
     /* These bound the memory of a manifest and the descriptors of a walk. */
     LIMIT_PART_ENTRIES = 1000 * 1000,

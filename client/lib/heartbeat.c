@@ -64,7 +64,7 @@ static void *beat(void *argument)
         int64_t now_ms = clock_steady_ms();
         if (now_ms >= beat_at_ms) {
             channel_tell(job->client.channel, pb_Request_heartbeat_tag, pb_Heartbeat_fields,
-                         &(pb_Heartbeat){0});
+                         &(pb_Heartbeat){.calls = job->positions_asked});
             beat_at_ms = now_ms + heartbeat->interval_ms;
         }
         rest = look_after(job, rest, beat_at_ms - now_ms);

@@ -35,6 +35,7 @@ struct epochd_job {
     size_t series_count;
     uint32_t keep;
     struct voter voter;
+    atomic_uint_fast64_t positions_asked; /* which the heartbeat reads at any time */
 
     uint64_t last_ticket;
     unsigned unsettled;

@@ -11,6 +11,10 @@ struct change {
     struct query *query;
 
     Pb__Series series, *all_series[LIMIT_SERIES]; /* what `record` may come to point to */
+    struct change_to_history {
+        Pb__PastLaunch started, ended, *launches[LIMIT_PAST_LAUNCHES + 1];
+        Pb__PastCommit committed, *commits[LIMIT_PAST_COMMITS];
+    } history;
 };
 
 void change_begin(struct change *change, const struct job *job, const struct ledger *ledger);

@@ -330,6 +330,11 @@ const Pb__Series *record_series(const Pb__JobRecord *record, const char *name)
     return &unknown;
 }
 
+bool record_was_finished_by(const Pb__JobRecord *record, uint64_t launch)
+{
+    return record->finished && record->finished_launch == launch;
+}
+
 bool fingerprints_conflict(const char *a, const char *b)
 {
     return *a && *b && strcmp(a, b) != 0;

@@ -75,6 +75,7 @@ void ledger_apply(struct ledger *ledger, const struct job *job, const struct que
 
 /* Gives a blank, with no name, for one that the record does not know. `record` may be NULL. */
 const Pb__Series *record_series(const Pb__JobRecord *record, const char *name);
+bool record_was_finished_by(const Pb__JobRecord *record, uint64_t launch);
 /* An empty one goes with any. */
 bool fingerprints_conflict(const char *a, const char *b);
 /* Whether this launch may build on the job's checkpoints. `record` may be NULL. */

@@ -39,6 +39,8 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/claim.h \
 	daemon/core/coordinator/coordinator.c \
 	daemon/core/coordinator/coordinator.h \
+	daemon/core/coordinator/ending.c \
+	daemon/core/coordinator/ending.h \
 	daemon/core/coordinator/muster.c \
 	daemon/core/coordinator/muster.h \
 	daemon/core/coordinator/petition.c \
@@ -55,12 +57,16 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/save.h \
 	daemon/core/coordinator/tries.c \
 	daemon/core/coordinator/tries.h \
+	daemon/core/coordinator/vitals.c \
+	daemon/core/coordinator/vitals.h \
 	daemon/core/copies.c \
 	daemon/core/copies.h \
 	daemon/core/core.c \
 	daemon/core/core.h \
 	daemon/core/figures.c \
 	daemon/core/figures.h \
+	daemon/core/history.c \
+	daemon/core/history.h \
 	daemon/core/layout.c \
 	daemon/core/layout.h \
 	daemon/core/ledger.c \
@@ -100,6 +106,8 @@ libcore_la_SOURCES = \
 	daemon/core/node/node.h \
 	daemon/core/node/order.c \
 	daemon/core/node/order.h \
+	daemon/core/node/overview.c \
+	daemon/core/node/overview.h \
 	daemon/core/node/plea.c \
 	daemon/core/node/plea.h \
 	daemon/core/node/reading.c \
@@ -123,6 +131,8 @@ libcore_la_SOURCES = \
 	daemon/core/retention.h \
 	daemon/core/state.c \
 	daemon/core/state.h \
+	daemon/core/summary.c \
+	daemon/core/summary.h \
 	daemon/core/task.h
 nodist_libcore_la_SOURCES = $(daemon_messages)
 libcore_la_LIBADD = libproto.la $(CORE_LIBS)

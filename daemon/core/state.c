@@ -30,23 +30,40 @@ bool core_next_action(struct core *core, struct action *action)
     return true;
 }
 
-void emit_log(struct core *core, int priority, const struct job *job, const char *format, ...)
+__attribute__((format(printf, 5, 0))) static void log_line(struct core *core, int priority,
+                                                           const struct job *job,
+                                                           struct subject subject,
+                                                           const char *format, va_list arguments)
 {
     char what[2 * LIMIT_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
     vsnprintf(what, sizeof what, format, arguments);
-    va_end(arguments);
-
     char *text = job ? memory_format("job \"%s\" of uid %" PRIu32 ": %s",
                                      job->name[0] ? job->name : job->key.text, job->uid, what)
                      : memory_copy_text(what);
     text_clean(text);
-    struct subject subject = {0};
-    if (job && job->name[0])
-        subject = (struct subject){.job = memory_copy_text(job->name), .uid = job->uid};
+    if (job && job->name[0]) {
+        subject.job = memory_copy_text(job->name);
+        subject.uid = job->uid;
+    }
     emit(core, (struct action){
                    .kind = ACTION_LOG, .priority = priority, .text = text, .subject = subject});
+}
+
+void emit_log(struct core *core, int priority, const struct job *job, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    log_line(core, priority, job, (struct subject){0}, format, arguments);
+    va_end(arguments);
+}
+
+void emit_log_about(struct core *core, int priority, const struct job *job, struct subject subject,
+                    const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    log_line(core, priority, job, subject, format, arguments);
+    va_end(arguments);
 }
 
 void emit_to_peer(struct core *core, uint64_t node, const struct job *job, uint64_t attempt,

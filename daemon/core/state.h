@@ -47,6 +47,10 @@ void emit(struct core *core, struct action action);
 /* `job` may be NULL. */
 PRINTF_LIKE(4)
 void emit_log(struct core *core, int priority, const struct job *job, const char *format, ...);
+/* The same, where more is known than the job, which this fills in. */
+PRINTF_LIKE(5)
+void emit_log_about(struct core *core, int priority, const struct job *job, struct subject subject,
+                    const char *format, ...);
 
 /* An initializer: `PEER(VOTE, vote, &vote)`. emit_to_peer() fills in the rest. */
 #define PEER(KIND, field, body)                                                                    \

@@ -20,7 +20,7 @@ struct drain {
     uint64_t node;
     Pb__Duty duty;
     bool busy, probed;
-    uint64_t parts_left;
+    uint64_t parts_left, most_parts;
     int64_t moved_ms, counted_ms;
 };
 
@@ -67,6 +67,8 @@ static void counted(struct core *core, struct query *query)
                   "%" PRIu64 " parts are not moving; see the logs of the nodes that hold them",
                   parts);
     drain->parts_left = parts;
+    drain->most_parts = parts > drain->most_parts ? parts : drain->most_parts;
+    session_show_progress(core, drain->session, drain->most_parts - parts, drain->most_parts);
     drain->counted_ms = core->now.steady_ms;
     drain->busy = false;
     if (error->code || parts == 0)

@@ -14,6 +14,7 @@
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/cluster/salvage.h"
 #include "daemon/core/node/inspect.h"
+#include "daemon/core/summary.h"
 #include "proto/scope.h"
 
 enum {
@@ -112,7 +113,7 @@ static void report_job(struct core *core, struct rebuild *rebuild)
                   position_describe(commit->checkpoint->position).text, commit->reason);
         session_warn(core, rebuild->session, note.text);
     }
-    Pb__JobRow row = inspect_describe_job(ledger);
+    Pb__JobRow row = summary_row(core, ledger);
     if (!ledger->record->removed)
         session_send(core, rebuild->session, REPLY(JOB_ROW, job_row, &row));
 }
@@ -206,6 +207,7 @@ static void next_job(struct core *core, struct rebuild *rebuild)
         conclude(core, rebuild);
         return;
     }
+    session_show_progress(core, rebuild->session, rebuild->first, rebuild->count);
     const struct evidence *first = &rebuild->evidence[rebuild->first];
     while (rebuild->beyond < rebuild->count &&
            compare_jobs(first, &rebuild->evidence[rebuild->beyond]) == 0)

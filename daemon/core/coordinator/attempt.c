@@ -5,6 +5,7 @@
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/coordinator/ballot.h"
 #include "daemon/core/coordinator/call.h"
+#include "daemon/core/coordinator/ending.h"
 #include "daemon/core/coordinator/petition.h"
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/roll.h"
@@ -53,7 +54,10 @@ struct attempt *attempt_new(struct core *core, const struct job *job, struct led
 
 static void free_attempt(struct core *core, struct attempt *attempt)
 {
+    ending_record(core, attempt);
     petitions_conclude(core, attempt);
+    for (size_t i = 0; i < attempt->failure_count; i++)
+        message_free(attempt->failures[i]);
     saves_forget_failures(attempt);
     for (size_t i = 0; i < attempt->member_count; i++)
         free(attempt->members[i].name);
@@ -83,8 +87,10 @@ void attempt_advance(struct core *core, struct attempt *attempt)
     if (attempt->recorder || !list_is_empty(&attempt->saves) || attempt->call)
         return;
 
-    if (attempt->state == ATTEMPT_YIELDING)
+    if (attempt->state == ATTEMPT_YIELDING) {
         attempt_move(core, attempt, ATTEMPT_FENCED);
+        ending_record(core, attempt);
+    }
     if (attempt->state == ATTEMPT_FAILED ||
         attempt->gone + attempt->away == attempt->terms->world_size ||
         (core->stopping && attempt->ranks[0].presence > PB__PRESENCE__STATE__SILENT))
@@ -180,8 +186,8 @@ void attempt_supersede(struct core *core, struct attempt *attempt, enum attempt_
         struct error fenced;
         attempt_set_fenced_error(attempt, &fenced);
         attempt_refuse_saves(core, attempt, &fenced);
-        emit_log(core, LOG_NOTICE, &attempt->job, "attempt %" PRIu64 " is superseded",
-                 attempt->number);
+        attempt_log(core, LOG_NOTICE, attempt, "attempt %" PRIu64 " is superseded",
+                    attempt->number);
     }
     attempt_move(core, attempt, state);
     if (state == ATTEMPT_FENCED)

@@ -21,9 +21,15 @@ struct rank {
     Pb__Presence__State presence;
     uint32_t member, pid;
     int64_t timeout_ms;
-    int64_t away_since_ms;
+    bool stalled;
+    int64_t since_ms; /* of its stall, or of a presence other than HEARD */
     uint64_t next_save;
 };
+
+static inline bool rank_is_stalled(const struct rank *rank)
+{
+    return rank->stalled && rank->presence == PB__PRESENCE__STATE__HEARD;
+}
 
 /* A node that has ranks of the attempt. The first is the chief's. */
 struct member {
@@ -81,7 +87,23 @@ struct attempt {
     uint64_t round;
     struct list rejections, petitions;
     struct ballot *ballot;
+
+    /* For operators. */
+    uint32_t failing;          /* saves, since the last commit */
+    struct error last_failure; /* since the last success */
+    Pb__EventRow *failures[LIMIT_PAST_FAILURES];
+    size_t failure_count;
+    char ending[LIMIT_CAUSE_BYTES + 1];
+    bool has_ended;
 };
+
+#define attempt_log(core, priority, of, ...)                                                       \
+    emit_log_about(core, priority, &(of)->job, (struct subject){.attempt = (of)->number},          \
+                   __VA_ARGS__)
+#define rank_log(core, priority, of, who, ...)                                                     \
+    emit_log_about(core, priority, &(of)->job,                                                     \
+                   (struct subject){.attempt = (of)->number, .has_rank = true, .rank = (who)},     \
+                   __VA_ARGS__)
 
 /* Takes over the ledger, whose record names the new attempt. */
 struct attempt *attempt_new(struct core *core, const struct job *job, struct ledger *ledger,

@@ -7,6 +7,7 @@
 
 #include <string.h>
 
+#include "daemon/core/coordinator/ending.h"
 #include "daemon/core/coordinator/roll.h"
 
 struct ballot {
@@ -110,9 +111,11 @@ static void rule(struct core *core, struct attempt *attempt)
                 .stop = wish->kind == PB__WISH__KIND__STOP);
     bool is_new = wish->kind != PB__WISH__KIND__RULING && wish->seen == serial &&
                   ballot->lowest_serial == serial;
+    if (is_new && cue.stop)
+        ending_note(attempt, "it was asked to stop, by a signal, an operator or the program");
     if (is_new)
-        emit_log(core, cue.stop ? LOG_NOTICE : LOG_DEBUG, &attempt->job,
-                 "the ranks have agreed to save%s", cue.stop ? " and stop" : "");
+        attempt_log(core, cue.stop ? LOG_NOTICE : LOG_DEBUG, attempt,
+                    "the ranks have agreed to save%s", cue.stop ? " and stop" : "");
     end(core, attempt,
         &(Pb__Ruling)MESSAGE(ruling, .whole = true, .cue = is_new ? &cue : ballot->newest));
 }

@@ -15,6 +15,7 @@
 #include "daemon/core/coordinator/relay.h"
 #include "daemon/core/coordinator/roll.h"
 #include "daemon/core/coordinator/tries.h"
+#include "daemon/core/coordinator/vitals.h"
 #include "daemon/core/copies.h"
 #include "proto/protocol.h"
 
@@ -88,6 +89,8 @@ static void end(struct core *core, struct attempt *attempt, Pb__Outcome *outcome
     outcome->round = attempt->round++;
     outcome->next_save = attempt->next_save;
     if (!outcome->failure) {
+        if (!attempt->failing)
+            attempt->last_failure.code = ERROR_NONE;
         for (uint32_t rank = 0; rank < attempt->terms->world_size; rank++)
             attempt->ranks[rank].next_save = attempt->next_save;
         bool of_backup =
@@ -101,8 +104,11 @@ static void end(struct core *core, struct attempt *attempt, Pb__Outcome *outcome
 
 static void end_in_failure(struct core *core, struct attempt *attempt, const struct error *error)
 {
-    emit_log(core, LOG_WARNING, &attempt->job, "%s failed: %s", name_of(attempt->call->kind),
-             error->text);
+    struct error failure;
+    error_set(&failure, error->code, "%s failed: %s", name_of(attempt->call->kind), error->text);
+    attempt_log(core, LOG_WARNING, attempt, "%s", failure.text);
+    vitals_note_failure(core, attempt, &failure);
+    core->counters.failed_restores += attempt->call->kind == PB__CALL__WHAT_RESTORE;
     end(core, attempt, &(Pb__Outcome)MESSAGE(outcome, .failure = WIRE_ERROR(error)));
 }
 
@@ -131,10 +137,11 @@ static void end_restored(struct core *core, struct attempt *attempt,
     struct error note;
     error_set(&note, ERROR_NONE, "restored checkpoint %" PRIu64 " at %s", checkpoint->id,
               position_describe(checkpoint->position).text);
+    core->counters.restores++;
     bool fell_back = attempt->call->candidates.skipped[0];
     if (fell_back)
         error_set(&note, ERROR_NONE, "%s, since %s", note.text, attempt->call->candidates.skipped);
-    emit_log(core, fell_back ? LOG_WARNING : LOG_INFO, &attempt->job, "%s", note.text);
+    attempt_log(core, fell_back ? LOG_WARNING : LOG_INFO, attempt, "%s", note.text);
     end(core, attempt,
         &(Pb__Outcome)MESSAGE(outcome, .restored = true, .warning = fell_back ? note.text : NULL));
 }
@@ -344,7 +351,7 @@ static void deleted(struct core *core, struct attempt *attempt, const struct err
         end_in_failure(core, attempt, error);
         return;
     }
-    emit_log(core, LOG_INFO, &attempt->job, "finished, and deleted its backup");
+    attempt_log(core, LOG_INFO, attempt, "finished, and deleted its backup");
     end(core, attempt, &(Pb__Outcome)MESSAGE(outcome, .deleted = true));
 }
 
@@ -454,7 +461,7 @@ void call_arrive(struct core *core, struct attempt *attempt, const Pb__Call *arr
     if (!attempt->call)
         attempt->call = begin_call(attempt, arrival);
 
-    emit_log(core, LOG_DEBUG, &attempt->job, "rank %" PRIu32 " calls %s", arrival->rank,
+    rank_log(core, LOG_DEBUG, attempt, arrival->rank, "rank %" PRIu32 " calls %s", arrival->rank,
              name_of(arrival->what_case));
     bool restoring = arrival->what_case == PB__CALL__WHAT_RESTORE;
     if (!attempt->call->veto.code)
@@ -477,6 +484,15 @@ void call_lose_member(struct core *core, struct attempt *attempt, size_t member)
             bitset_remove(&call->ranks.present, rank);
     if (call->state == CALL_CHECKING && !bitset_is_full(&call->ranks.present))
         move(core, attempt, CALL_COLLECTING);
+}
+
+const struct roll *call_find_wait(const struct attempt *attempt, char **step)
+{
+    const struct call *call = attempt->call;
+    if (!call || bitset_is_full(&call->ranks.present))
+        return NULL;
+    *step = call->kind == PB__CALL__WHAT_RESTORE ? "restore" : "delete-backup";
+    return &call->ranks;
 }
 
 static bool is_on_time(const struct core *core, const struct attempt *attempt, struct error *error)

@@ -8,6 +8,8 @@ void call_checked(struct core *core, struct attempt *attempt, uint64_t sender,
                   const Pb__Checked *checked);
 void call_advance(struct core *core, struct attempt *attempt);
 void call_tick(struct core *core, struct attempt *attempt);
+/* Those that have made a call which still lacks a rank, or NULL. */
+const struct roll *call_find_wait(const struct attempt *attempt, char **step);
 /* The member's ranks must arrive again, and whatever was being checked starts over. */
 void call_lose_member(struct core *core, struct attempt *attempt, size_t member);
 /* Ends the call under way, if there is one, unless the catalog is already being changed for it. */

@@ -9,6 +9,8 @@
 #include <inttypes.h>
 
 #include "daemon/core/coordinator/muster.h"
+#include "daemon/core/history.h"
+#include "proto/scope.h"
 
 struct claim {
     struct list in_core;
@@ -18,7 +20,7 @@ struct claim {
     Pb__Enlist *chief;
     struct ledger ledger;
     uint64_t yielded; /* the last attempt that was asked, and gave way */
-    bool asking;
+    bool asking, unanswered;
     int64_t heard_ms, asked_ms;
 };
 
@@ -56,10 +58,29 @@ static void swapped(struct core *core, struct query *query)
     }
 }
 
+/* For want of a word from its coordinator, which replaces this if it comes. */
+static char *guess_ending(const struct claim *claim)
+{
+    const Pb__JobRecord *record = claim->ledger.record;
+    if (!record || !record->launch || history_last_ending(record) ||
+        (claim->chief && claim->chief->join->resume))
+        return NULL;
+    return memory_format(claim->unanswered
+                             ? "node %s, where the chief ran, was out of reach"
+                             : "its workers went while epochd on node %s was not running",
+                         record->coordinator_name);
+}
+
 static void swap(struct core *core, struct claim *claim)
 {
     struct change change;
     change_begin(&change, &claim->job, &claim->ledger);
+    scoped_memory char *cause = guess_ending(claim);
+    Pb__Ending ending = MESSAGE(
+        ending, .at_ms = core->now.unix_ms, .attempt = change.record.attempt,
+        .cause = record_was_finished_by(&change.record, change.record.launch) ? NULL : cause);
+    if (cause)
+        history_end_launch(&change, change.record.launch, &ending);
     change.record.attempt++;
     change.record.closed = !claim->chief;
     change.record.coordinator = core->settings.node;
@@ -71,6 +92,7 @@ static void swap(struct core *core, struct claim *claim)
         change.record.removed = false;
         change.record.world_size = claim->chief->join->world_size;
         change.record.started_ms = core->now.unix_ms;
+        history_add_launch(&change, core->now.unix_ms);
     }
     emit_query(core, change_finish(&change), swapped, claim);
 }
@@ -132,8 +154,9 @@ void claim_begin(struct core *core, const struct job *job, uint64_t session,
     read_ledger(core, claim);
 }
 
-static void take_over(struct core *core, struct claim *claim)
+static void take_over(struct core *core, struct claim *claim, bool answered)
 {
+    claim->unanswered = !answered;
     claim->asking = false;
     claim->yielded = claim->ledger.record->attempt;
     read_ledger(core, claim);
@@ -151,7 +174,7 @@ void claim_answered(struct core *core, uint64_t attempt, const Pb__YieldAnswer *
         if (error.code)
             answer_and_free(core, claim, &error);
         else if (!answer->finishing)
-            take_over(core, claim);
+            take_over(core, claim, true);
     }
 }
 
@@ -160,7 +183,7 @@ static void tick(struct core *core, struct claim *claim)
     const Pb__JobRecord *record = claim->ledger.record;
     int64_t now_ms = core->now.steady_ms;
     if (now_ms - claim->heard_ms >= core->settings.failure_timeout_ms) {
-        take_over(core, claim);
+        take_over(core, claim, false);
     } else if (claim->chief && now_ms - claim->asked_ms >= claim->chief->join->timeout_ms) {
         struct error error;
         error_set(&error, ERROR_TIMEOUT,
@@ -185,7 +208,7 @@ void claims_lose_node(struct core *core, uint64_t node)
 {
     list_each (struct claim, claim, &core->claims, in_core)
         if (claim->asking && claim->ledger.record->coordinator == node)
-            take_over(core, claim);
+            take_over(core, claim, false);
 }
 
 void claims_tick(struct core *core)

@@ -9,6 +9,7 @@
 #include "daemon/core/coordinator/presence.h"
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/core/coordinator/vitals.h"
 
 /* What goes on while a job is stuck must not keep its workers' waits from ending. */
 static bool is_progress(Pb__Peer__BodyCase kind)
@@ -73,17 +74,6 @@ static void enlist(struct core *core, struct attempt *attempt, uint64_t sender,
         muster_enlist(core, attempt, sender, job, enlist);
 }
 
-static void report_census(struct core *core, const struct attempt *attempt, struct asker asker)
-{
-    Pb__Report report = PB__REPORT__INIT;
-    if (attempt) {
-        report.has_workers = report.has_forming = true;
-        report.workers = (uint32_t)attempt->joined.present.count - attempt->gone - attempt->away;
-        report.forming = attempt->state == ATTEMPT_FORMING;
-    }
-    errand_report(core, asker, &report);
-}
-
 bool coordinator_receive(struct core *core, uint64_t sender, const struct job *job,
                          const Pb__Peer *message)
 {
@@ -93,7 +83,7 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
         enlist(core, attempt, sender, job, message->enlist);
         return true;
     case PB__PEER__BODY_CENSUS:
-        report_census(core, attempt, (struct asker){sender, message->errand});
+        vitals_report(core, attempt, (struct asker){sender, message->errand});
         return true;
     case PB__PEER__BODY_PETITION:
         petitions_add(core, attempt, (struct asker){sender, message->errand}, message->petition);

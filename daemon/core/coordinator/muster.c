@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/core/cluster/roster.h"
+#include "daemon/core/coordinator/ending.h"
 #include "daemon/core/coordinator/presence.h"
 #include "daemon/core/coordinator/roll.h"
 #include "proto/protocol.h"
@@ -16,19 +17,22 @@ enum {
 
 void muster_fail(struct core *core, struct attempt *attempt, const struct error *error)
 {
-    emit_log(core, LOG_WARNING, &attempt->job, "attempt %" PRIu64 " did not start: %s",
-             attempt->number, error->text);
+    attempt_log(core, LOG_WARNING, attempt, "attempt %" PRIu64 " did not start: %s",
+                attempt->number, error->text);
     Pb__Started started = MESSAGE(started, .failure = WIRE_ERROR(error));
     attempt_broadcast(core, attempt, PEER(STARTED, started, &started));
     attempt_move(core, attempt, ATTEMPT_FAILED);
+    scoped_memory char *cause = memory_format("it did not start: %s", error->text);
+    ending_note(attempt, cause);
 }
 
 static void run(struct core *core, struct attempt *attempt, bool must_restore)
 {
     attempt_move(core, attempt, ATTEMPT_RUNNING);
-    emit_log(core, LOG_INFO, &attempt->job, "attempt %" PRIu64 " %s, world size %" PRIu32,
-             attempt->number, attempt->terms->resume ? "continues the last" : "started",
-             attempt->terms->world_size);
+    core->counters.attempts++;
+    attempt_log(core, LOG_INFO, attempt, "attempt %" PRIu64 " %s, world size %" PRIu32,
+                attempt->number, attempt->terms->resume ? "continues the last" : "started",
+                attempt->terms->world_size);
     /* Whatever earlier attempts left unfinished can no longer be committed. */
     SCOPED(nodes_clear) struct nodes told = {0};
     attempt_announce(core, attempt, &told);
@@ -166,8 +170,8 @@ static void continue_launch(struct core *core, struct attempt *attempt, const Pb
 {
     admit(core, attempt, core->settings.node, chief);
     for (uint32_t rank = 1; rank < attempt->terms->world_size; rank++) {
-        attempt->ranks[rank] = (struct rank){.presence = PB__PRESENCE__STATE__AWAY,
-                                             .away_since_ms = core->now.steady_ms};
+        attempt->ranks[rank] =
+            (struct rank){.presence = PB__PRESENCE__STATE__AWAY, .since_ms = core->now.steady_ms};
         bitset_add(&attempt->joined.present, rank);
         attempt->away++;
     }
@@ -272,6 +276,7 @@ static void give_way(struct core *core, struct attempt *attempt)
         attempt_set_fenced_error(attempt, &fenced);
         muster_fail(core, attempt, &fenced);
     } else if (attempt->state == ATTEMPT_RUNNING) {
+        ending_note_trouble(attempt);
         attempt_supersede(core, attempt, ATTEMPT_YIELDING);
     }
     attempt_advance(core, attempt);

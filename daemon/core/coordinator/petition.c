@@ -36,8 +36,8 @@ void petitions_add(struct core *core, struct attempt *attempt, struct asker aske
         given->selection->series ? petition->given->selection->series : BACKUP_SERIES;
     list_append(&attempt->petitions, &petition->link);
 
-    emit_log(core, LOG_NOTICE, &attempt->job, "an operator asks for a save%s",
-             given->stop ? " and a stop" : "");
+    attempt_log(core, LOG_NOTICE, attempt, "an operator asks for a save%s",
+                given->stop ? " and a stop" : "");
     Pb__Wish wish = MESSAGE(wish, .series = petition->series,
                             .kind = given->stop ? PB__WISH__KIND__STOP : PB__WISH__KIND__SAVE);
     attempt_send(core, attempt, attempt->members[0].node, NOTICE(WISH, wish, &wish));

@@ -1,6 +1,7 @@
 #include "daemon/core/coordinator/presence.h"
 
 #include "daemon/core/coordinator/call.h"
+#include "daemon/core/coordinator/ending.h"
 #include "daemon/core/coordinator/muster.h"
 #include "daemon/core/coordinator/roll.h"
 #include "daemon/core/coordinator/save.h"
@@ -24,10 +25,11 @@ static void depart(struct core *core, struct attempt *attempt, uint32_t rank)
                   "%s has left the job; all ranks must make the same calls", who.text);
     } else {
         error_set(&error, ERROR_PEER_LOST, "%s has died; launch the job again to resume", who.text);
-        emit_log(core, LOG_WARNING, &attempt->job, "%s has died", who.text);
+        rank_log(core, LOG_WARNING, attempt, rank, "%s has died", who.text);
     }
     if (fail_if_forming(core, attempt, &error))
         return;
+    ending_note_trouble(attempt);
 
     /* What it handed over before it went can still be committed. */
     uint64_t first_missed = attempt->ranks[rank].next_save;
@@ -43,7 +45,7 @@ static void depart(struct core *core, struct attempt *attempt, uint32_t rank)
 static void go_away(struct attempt *attempt, struct rank *rank, int64_t since_ms)
 {
     rank->presence = PB__PRESENCE__STATE__AWAY;
-    rank->away_since_ms = since_ms;
+    rank->since_ms = since_ms;
     attempt->away++;
 }
 
@@ -58,14 +60,21 @@ static void do_without(struct core *core, struct attempt *attempt, size_t member
 
 void presence_set(struct core *core, struct attempt *attempt, const Pb__Presence *presence)
 {
-    if (!attempt_has_rank(attempt, presence->rank))
+    if (!attempt_has_rank(attempt, presence->rank) ||
+        (unsigned)presence->state > PB__PRESENCE__STATE__DIED)
         return;
     struct rank *rank = &attempt->ranks[presence->rank];
     if (rank->presence > PB__PRESENCE__STATE__SILENT)
         return;
     if (presence->has_next_save)
         saves_skip_to(core, attempt, presence->rank, presence->next_save);
+    if (presence->has_stalled_ms && !rank->stalled)
+        rank_log(core, LOG_WARNING, attempt, presence->rank,
+                 "%s is alive, but has made no progress for %g s",
+                 rank_describe(attempt, presence->rank).text, (double)presence->stalled_ms / 1000);
     rank->presence = presence->state;
+    rank->stalled = presence->has_stalled_ms;
+    rank->since_ms = core->now.steady_ms - (rank_is_stalled(rank) ? presence->stalled_ms : 0);
     if (presence->state == PB__PRESENCE__STATE__AWAY) {
         struct error error;
         error_set(&error, ERROR_PEER_LOST, "the epochd of %s is stopping",

@@ -57,7 +57,7 @@ static void rejected(struct core *core, struct attempt *attempt, const struct er
                   "rank %" PRIu32 " rejected checkpoint %" PRIu64
                   ", so all ranks must restore again; its reason: %s",
                   message->rank, message->reject->id, message->reject->reason);
-        emit_log(core, LOG_WARNING, &attempt->job, "%s", refusal.text);
+        attempt_log(core, LOG_WARNING, attempt, "%s", refusal.text);
         const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, message->reject->id);
         attempt->must_restore |= commit && commit_is_in(commit, BACKUP_SERIES);
         attempt_refuse_saves(core, attempt, &refusal);

@@ -92,7 +92,7 @@ bool ranks_may_come_back(const struct core *core, const struct attempt *attempt,
     for (uint32_t i = 0; attempt->away && i < attempt->terms->world_size; i++) {
         const struct rank *rank = &attempt->ranks[i];
         if (rank->presence == PB__PRESENCE__STATE__AWAY && !bitset_has(excused, i) &&
-            core->now.steady_ms - rank->away_since_ms >= grace_ms)
+            core->now.steady_ms - rank->since_ms >= grace_ms)
             return fail(error, ERROR_PEER_LOST,
                         "%s is out of reach; if its node is dead, launch the job again",
                         rank_describe(attempt, i).text);

@@ -10,7 +10,9 @@
 
 #include "daemon/core/coordinator/petition.h"
 #include "daemon/core/coordinator/roll.h"
+#include "daemon/core/coordinator/vitals.h"
 #include "daemon/core/copies.h"
+#include "daemon/core/history.h"
 #include "daemon/core/retention.h"
 #include "proto/protocol.h"
 #include "proto/scope.h"
@@ -39,6 +41,7 @@ struct save {
     struct list link;
     enum save_state state;
     uint64_t serial; /* among the saves that the attempt has begun */
+    int64_t begun_ms;
     Pb__Offer *first, *chief;
     bool all_snapshots;
     struct roll ranks, voters;
@@ -115,7 +118,10 @@ static void fail_save(struct core *core, struct attempt *attempt, struct save *s
     error_set(&error, cause->code, "the save at %s %s: %s",
               position_describe(save->first->position).text,
               in_doubt ? "could not be confirmed" : "failed", cause->text);
-    emit_log(core, LOG_WARNING, &attempt->job, "%s", error.text);
+    attempt_log(core, LOG_WARNING, attempt, "%s", error.text);
+    core->counters.failed_saves[error.code]++;
+    attempt->failing++;
+    vitals_note_failure(core, attempt, &error);
     if (save->state == SAVE_COLLECTING && !save->first->key->alone)
         remember_failure(attempt, save->first->key->number, &error);
     Pb__Settle message = MESSAGE(settle, .failure = WIRE_ERROR(&error), .in_doubt = in_doubt);
@@ -191,7 +197,8 @@ static void answer_latecomer(struct core *core, struct attempt *attempt, uint64_
 }
 
 /* Returns NULL for a save that is over. */
-static struct save *open_save(struct attempt *attempt, const Pb__Offer *offer)
+static struct save *open_save(const struct core *core, struct attempt *attempt,
+                              const Pb__Offer *offer)
 {
     const Pb__SaveKey *key = offer->key;
     list_each (struct save, save, &attempt->saves, link)
@@ -204,6 +211,7 @@ static struct save *open_save(struct attempt *attempt, const Pb__Offer *offer)
 
     struct save *save = memory_new(struct save);
     save->serial = ++attempt->saves_begun;
+    save->begun_ms = core->now.steady_ms;
     save->first = message_copy(offer);
     save->all_snapshots = true;
     save->ranks = roll_make(attempt->terms->world_size);
@@ -242,7 +250,7 @@ void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
         return;
     if (!offer->key->alone)
         attempt->ranks[offer->rank].next_save = offer->key->number + 1;
-    struct save *save = open_save(attempt, offer);
+    struct save *save = open_save(core, attempt, offer);
     if (!save) {
         answer_latecomer(core, attempt, sender, offer);
         return;
@@ -333,8 +341,8 @@ void saves_vote(struct core *core, struct attempt *attempt, uint64_t sender, con
 
 static void describe_commit(struct core *core, struct attempt *attempt, struct change *change)
 {
-    (void)core;
     struct save *save = first_in_order(attempt);
+    history_add_commit(change, &save->checkpoint, core->now.unix_ms);
     Pb__Series *series = change_series(change, save->checkpoint.series);
     save->commit.previous = series->last_id;
     series->last_id = save->checkpoint.id;
@@ -365,11 +373,15 @@ static void committed(struct core *core, struct attempt *attempt, const struct e
         fail_save(core, attempt, save, error, in_doubt);
         return;
     }
+    core->counters.commits++;
+    core->counters.commit_ms += (uint64_t)(core->now.steady_ms - save->begun_ms);
+    attempt->failing = 0;
+    attempt->last_failure.code = ERROR_NONE;
     const Pb__Checkpoint *checkpoint = &save->checkpoint;
-    emit_log(core, LOG_INFO, &attempt->job,
-             "committed checkpoint %" PRIu64 " at %s, %" PRIu64 " bytes, to the series \"%s\"",
-             checkpoint->id, position_describe(checkpoint->position).text, save->commit.bytes,
-             checkpoint->series);
+    attempt_log(core, LOG_INFO, attempt,
+                "committed checkpoint %" PRIu64 " at %s, %" PRIu64 " bytes, to the series \"%s\"",
+                checkpoint->id, position_describe(checkpoint->position).text, save->commit.bytes,
+                checkpoint->series);
     Pb__Commit commit = MESSAGE(commit, .id = checkpoint->id, .position = checkpoint->position,
                                 .series = checkpoint->series);
     Pb__Settle message = MESSAGE(settle, .commit = &commit);
@@ -378,7 +390,7 @@ static void committed(struct core *core, struct attempt *attempt, const struct e
                   "checkpoints have one copy for now, and the last with two is kept: %s",
                   save->shortfall.text);
         message.warning = save->shortfall.text;
-        emit_log(core, LOG_WARNING, &attempt->job, "%s", message.warning);
+        attempt_log(core, LOG_WARNING, attempt, "%s", message.warning);
     }
     attempt->short_of_copies = save->shortfall.code != ERROR_NONE;
     settle(core, attempt, save, &message);
@@ -394,9 +406,10 @@ static void replace_outrun_snapshots(struct core *core, struct attempt *attempt)
         bool replaceable = save->state == SAVE_QUEUED && save->all_snapshots &&
                            !retention_seeks_treasures(save->chief->policy);
         if (older && replaceable && older->chief->key->alone == save->chief->key->alone) {
-            emit_log(core, LOG_INFO, &attempt->job,
-                     "the disk is behind: a newer snapshot replaces that at %s",
-                     position_describe(older->chief->position).text);
+            attempt_log(core, LOG_INFO, attempt,
+                        "the disk is behind: a newer snapshot replaces that at %s",
+                        position_describe(older->chief->position).text);
+            core->counters.replaced_saves++;
             settle(core, attempt, older, &(Pb__Settle)PB__SETTLE__INIT);
         }
         older = replaceable ? save : NULL;
@@ -414,6 +427,14 @@ void saves_advance(struct core *core, struct attempt *attempt)
         move(core, attempt, save, SAVE_RECORDING);
         attempt_record(core, attempt, &commit);
     }
+}
+
+const struct roll *saves_find_wait(const struct attempt *attempt)
+{
+    list_each (struct save, save, &attempt->saves, link)
+        if (save->state == SAVE_COLLECTING)
+            return &save->ranks;
+    return NULL;
 }
 
 static bool is_on_time(const struct core *core, const struct attempt *attempt,

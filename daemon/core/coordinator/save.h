@@ -8,6 +8,8 @@ void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
 void saves_vote(struct core *core, struct attempt *attempt, uint64_t sender, const Pb__Vote *vote);
 void saves_advance(struct core *core, struct attempt *attempt);
 void saves_tick(struct core *core, struct attempt *attempt);
+/* Those that have offered the oldest save that lacks a rank, or NULL. */
+const struct roll *saves_find_wait(const struct attempt *attempt);
 
 /* Fails the saves that still lack a rank, and that the attempt's standing now refuses. */
 void saves_fail_refused(struct core *core, struct attempt *attempt);

@@ -14,6 +14,7 @@ struct audit {
     struct ledger ledger;
     Pb__Error **problems; /* for each commit */
     size_t next, pending;
+    uint64_t done_bytes, total_bytes;
 };
 
 void audit_send_row(struct core *core, struct session *session, const Pb__CommitRecord *commit,
@@ -108,7 +109,7 @@ static void verified(struct core *core, void *owner, uint64_t node, const Pb__Re
     note_problem(audit, error);
     if (--audit->pending > 0)
         return;
-    audit->next++;
+    audit->done_bytes += audit->ledger.commits[audit->next++]->bytes;
     verify_next(core, audit);
 }
 
@@ -156,8 +157,10 @@ static void verify_next(struct core *core, struct audit *audit)
     for (; audit->next < audit->ledger.count && session->state != SESSION_CLOSED; audit->next++) {
         if (is_selected(session, audit->ledger.commits[audit->next]))
             verify(core, audit, audit->ledger.commits[audit->next]);
-        if (audit->pending)
+        if (audit->pending) {
+            session_show_progress(core, session, audit->done_bytes, audit->total_bytes);
             return;
+        }
     }
     emit_query(core, ledger_query(core->catalog, &session->job), ledger_read_again, audit);
 }
@@ -180,6 +183,9 @@ static void ledger_read(struct core *core, struct query *query)
         finish(core, audit, &error);
     } else if (session_is_serving(session, PB__REQUEST__BODY_VERIFY)) {
         audit->problems = memory_zeroed(ledger->count, sizeof(Pb__Error *));
+        for (size_t i = 0; i < ledger->count; i++)
+            if (is_selected(session, ledger->commits[i]))
+                audit->total_bytes += ledger->commits[i]->bytes;
         verify_next(core, audit);
     } else {
         for (size_t i = 0; i < ledger->count; i++)

@@ -139,8 +139,8 @@ static void deposited(struct core *core, struct deposit *deposit)
         vote(core, batch);
 }
 
-static void warn_of_stray_file(struct core *core, const struct offer *offer,
-                               const Pb__FileNames *chief_files)
+static void warn_of_stray_file(struct core *core, const struct batch *batch,
+                               const struct offer *offer, const Pb__FileNames *chief_files)
 {
     struct session *session = offer->session;
     for (size_t i = 0; i < offer->discarded_files.count && !session->warned_of_strays; i++) {
@@ -153,7 +153,9 @@ static void warn_of_stray_file(struct core *core, const struct offer *offer,
                   "rank %" PRIu32 " wrote \"%s\" and the chief did not, so it was not kept; "
                   "state that belongs to one rank goes in its shard",
                   session->rank, path);
-        emit_log(core, LOG_WARNING, &session->job, "%s", note.text);
+        struct subject worker = {
+            .attempt = batch->crew->attempt, .has_rank = true, .rank = session->rank};
+        emit_log_about(core, LOG_WARNING, &session->job, worker, "%s", note.text);
         session_warn(core, session, note.text);
         session->warned_of_strays = true;
     }
@@ -179,7 +181,7 @@ void batch_write(struct core *core, struct crew *crew, const Pb__Write *write)
         deposit_add(deposit, CHIEF_PART, &offer->main);
         deposit_add(deposit, part_of_shard(offer->session->rank), &offer->shard);
         if (write->chief_files)
-            warn_of_stray_file(core, offer, write->chief_files);
+            warn_of_stray_file(core, batch, offer, write->chief_files);
     }
     deposit_begin(core, deposit);
 }

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 
 #include "daemon/core/cluster/amend.h"
+#include "daemon/core/history.h"
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/node/shelf.h"
 #include "proto/protocol.h"
@@ -53,6 +54,7 @@ static bool remove_many(struct curation *curation, struct change *change)
             return false;
     change_remove_series(change, name);
     if (!name) {
+        history_forget(change);
         change->record.removed = true;
         change->record.finished = false;
     }

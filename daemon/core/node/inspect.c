@@ -3,7 +3,6 @@
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/node/crew.h"
-#include "proto/protocol.h"
 #include "proto/scope.h"
 
 const Pb__Selection *inspect_selection(const Pb__Request *request)
@@ -34,6 +33,11 @@ bool inspect_select_job(struct core *core, struct session *session)
     uint32_t uid = selection->has_uid ? selection->uid : session->uid;
     job_init(&session->job, uid, selection->job ? selection->job : "");
     return uid == session->uid || inspect_admit_administrator(core, session);
+}
+
+bool inspect_is_of_everyone(const struct core *core, const struct session *session)
+{
+    return !inspect_selection(session->request)->has_uid && session_is_administrator(core, session);
 }
 
 static void disk_measured(struct core *core, struct task *task)
@@ -68,44 +72,27 @@ void inspect_status(struct core *core, struct session *session)
     emit_task(core, TASK_MEASURE_DISK, NULL, disk_measured, session_ref(session));
 }
 
-/* Rows that wait for a word from other nodes, and then go out in order. */
-struct listing {
+/* Its rows wait for the nodes to answer, and then go out in order. */
+struct roll_call {
     struct session *session;
-    size_t pending;
+    size_t pending, count;
     struct entry {
-        struct listing *listing;
-        Pb__Reply *reply;
-        uint64_t node;
-    } * entries;
-    size_t count;
+        struct roll_call *call;
+        Pb__NodeRow *row;
+    } entries[];
 };
 
-static struct listing *new_listing(struct session *session, size_t capacity)
+static void count_down(struct core *core, struct roll_call *call, const struct error *error)
 {
-    struct listing *listing = memory_new(struct listing);
-    *listing = (struct listing){
-        .session = session, .pending = 1, .entries = memory_zeroed(capacity, sizeof(struct entry))};
-    return listing;
-}
-
-static struct entry *add_entry(struct listing *listing, const Pb__Reply *reply, uint64_t node)
-{
-    listing->entries[listing->count] = (struct entry){listing, message_copy(reply), node};
-    return &listing->entries[listing->count++];
-}
-
-static void count_down(struct core *core, struct listing *listing, const struct error *error)
-{
-    if (--listing->pending > 0)
+    if (--call->pending > 0)
         return;
-    for (size_t i = 0; i < listing->count; i++) {
-        session_send(core, listing->session, listing->entries[i].reply);
-        message_free(listing->entries[i].reply);
+    for (size_t i = 0; i < call->count; i++) {
+        session_send(core, call->session, REPLY(NODE_ROW, node_row, call->entries[i].row));
+        message_free(call->entries[i].row);
     }
-    session_finish(core, listing->session, error);
-    session_unref(core, listing->session);
-    free(listing->entries);
-    free(listing);
+    session_finish(core, call->session, error);
+    session_unref(core, call->session);
+    free(call);
 }
 
 static void answered(struct core *core, void *owner, uint64_t node, const Pb__Report *report,
@@ -114,82 +101,21 @@ static void answered(struct core *core, void *owner, uint64_t node, const Pb__Re
     (void)node;
     (void)error;
     struct entry *entry = owner;
-    if (entry->reply->body_case == PB__REPLY__BODY_NODE_ROW) {
-        entry->reply->node_row->up = report != NULL;
-    } else if (report && report->workers) {
-        Pb__JobRow *row = entry->reply->job_row;
-        row->workers = report->workers;
-        free(row->state);
-        row->state = memory_copy_text(report->forming ? "starting" : "running");
-    }
-    count_down(core, entry->listing, NULL);
+    entry->row->up = report != NULL;
+    count_down(core, entry->call, NULL);
 }
 
 /* A node that is known to be down could keep the operator waiting, and is being probed anyway. */
-static void ask(struct core *core, struct entry *entry, const struct job *job, Pb__Peer *question)
+static void add_node(struct core *core, struct roll_call *call, uint64_t node,
+                     const Pb__NodeRow *row)
 {
-    if (!entry->node || roster_is_down(core, entry->node))
+    struct entry *entry = &call->entries[call->count++];
+    *entry = (struct entry){call, message_copy(row)};
+    if (roster_is_down(core, node))
         return;
-    entry->listing->pending++;
-    errand_send(core, entry->node, job, question,
+    call->pending++;
+    errand_send(core, node, NULL, PEER(PROBE, probe, EMPTY_MESSAGE),
                 &(struct errand_owner){.done = answered, .owner = entry});
-}
-
-Pb__JobRow inspect_describe_job(const struct ledger *ledger)
-{
-    const Pb__JobRecord *record = ledger->record;
-    Pb__JobRow row = MESSAGE(
-        job_row, .uid = record->uid, .name = record->name, .attempt = record->attempt,
-        .state = record->finished ? "finished" : "stopped", .world_size = record->world_size,
-        .coordinator = record->coordinator_name, .started_ms = record->started_ms);
-    for (size_t i = 0; i < ledger->count; i++) {
-        row.checkpoints += ledger->commits[i]->condition == PB__CONDITION__GOOD;
-        row.bytes += ledger->commits[i]->bytes;
-    }
-    const Pb__CommitRecord *newest = ledger_newest_good(ledger, BACKUP_SERIES);
-    if (!newest && !record->finished)
-        newest = ledger_newest_good(ledger, NULL);
-    if (newest) {
-        row.newest = newest->checkpoint->position;
-        row.has_newest_ms = true;
-        row.newest_ms = newest->checkpoint->created_ms;
-    }
-    return row;
-}
-
-static void jobs_listed(struct core *core, struct query *query)
-{
-    struct listing *listing = new_listing(query->owner, query->row_count);
-    SCOPED(ledger_clear) struct ledger ledger = {0};
-    for (size_t next = 0; next < query->row_count;) {
-        struct error error;
-        if (!ledger_load_next(&ledger, query, &next, &error)) {
-            session_warn(core, listing->session, error.text);
-            continue;
-        }
-        if (ledger.record->removed)
-            continue;
-        struct job job;
-        job_init(&job, ledger.record->uid, ledger.record->name);
-        Pb__JobRow row = inspect_describe_job(&ledger);
-        Pb__Peer *census = PEER(CENSUS, census, EMPTY_MESSAGE);
-        census->attempt = row.attempt;
-        ask(core, add_entry(listing, REPLY(JOB_ROW, job_row, &row), ledger.record->coordinator),
-            &job, census);
-    }
-    count_down(core, listing, &query->error);
-}
-
-void inspect_jobs(struct core *core, struct session *session)
-{
-    if (!inspect_select_job(core, session))
-        return;
-    const Pb__Selection *selection = inspect_selection(session->request);
-    bool everyone = !selection->has_uid && session_is_administrator(core, session);
-    struct query *query =
-        selection->job ? ledger_query(core->catalog, &session->job)
-                       : ledger_query_all(core->catalog, everyone ? NULL : &session->job.uid);
-    emit_query(core, query, jobs_listed, session_ref(session));
 }
 
 /* In the order of the ring. The caller frees it. */
@@ -217,7 +143,8 @@ static uint64_t *count_parts(const struct core *core, const struct query *query)
 static void nodes_listed(struct core *core, struct query *query)
 {
     const struct roster *roster = core->roster;
-    struct listing *listing = new_listing(query->owner, roster->count);
+    struct roll_call *call = memory_zeroed(1, sizeof *call + roster->count * sizeof(struct entry));
+    *call = (struct roll_call){.session = query->owner, .pending = 1};
     scoped_memory uint64_t *parts = count_parts(core, query);
     for (size_t i = 0; i < roster->count && !query->error.code; i++) {
         const Pb__NodeRecord *record = roster->ring[i]->record;
@@ -225,10 +152,9 @@ static void nodes_listed(struct core *core, struct query *query)
                                   .domain = record->domain, .duty = record->duty,
                                   .awaits_rebuild = *record->doubt != '\0', .parts = parts[i]);
         if (record->duty != PB__DUTY__GONE)
-            ask(core, add_entry(listing, REPLY(NODE_ROW, node_row, &row), record->node), NULL,
-                PEER(PROBE, probe, EMPTY_MESSAGE));
+            add_node(core, call, record->node, &row);
     }
-    count_down(core, listing, &query->error);
+    count_down(core, call, &query->error);
 }
 
 void inspect_nodes(struct core *core, struct session *session)

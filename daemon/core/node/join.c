@@ -152,8 +152,9 @@ void join_begin(struct core *core, struct session *session)
 static void come_back(struct core *core, struct session *session, const Pb__Answer *answer)
 {
     struct crew *crew = session->crew;
-    Pb__Presence presence = MESSAGE(presence, .rank = session->rank, .state = session->presence,
-                                    .has_next_save = true, .next_save = session->next_save);
+    Pb__Presence presence = session_describe_presence(core, session);
+    presence.has_next_save = true;
+    presence.next_save = session->next_save;
     crew_send(core, crew, PEER(PRESENCE, presence, &presence));
     crew->round = answer->round;
     if (session->in_call && session->call_attempt == crew->attempt &&

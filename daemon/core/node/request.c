@@ -16,6 +16,7 @@
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/node/join.h"
 #include "daemon/core/node/node.h"
+#include "daemon/core/node/overview.h"
 #include "daemon/core/node/plea.h"
 #include "daemon/core/node/reading.h"
 #include "daemon/core/node/slots.h"
@@ -167,10 +168,14 @@ static bool check_selection(const struct session *session, const Pb__Request *re
 {
     (void)session;
     const Pb__Selection *selection = inspect_selection(request);
-    if (request->body_case == PB__REQUEST__BODY_LIST_JOBS && !selection->job)
-        return true;
     return rules_check_job_name(selection->job, error) &&
            (!selection->series || rules_check_series_name(selection->series, error));
+}
+
+static bool check_any_selection(const struct session *session, const Pb__Request *request,
+                                struct error *error)
+{
+    return !inspect_selection(request)->job || check_selection(session, request, error);
 }
 
 static bool check_read(const struct session *session, const Pb__Request *request,
@@ -228,7 +233,8 @@ static const struct handler handlers[] = {
     BODY(RELEASE) = {VISITOR | WORKER, GATE_NONE, NULL, held_release},
 
     BODY(STATUS) = {VISITOR, GATE_NONE, NULL, inspect_status},
-    BODY(LIST_JOBS) = {VISITOR, GATE_CATALOG, check_selection, inspect_jobs},
+    BODY(LIST_JOBS) = {VISITOR, GATE_CATALOG, check_any_selection, overview_begin},
+    BODY(DESCRIBE_JOBS) = {VISITOR, GATE_CATALOG, check_any_selection, overview_begin},
     BODY(LIST_CHECKPOINTS) = {VISITOR, GATE_CATALOG, check_selection, audit_begin},
     BODY(VERIFY) = {VISITOR, GATE_CATALOG, check_selection, audit_begin},
     BODY(PURGE) = {VISITOR, GATE_CATALOG, check_selection, curation_begin},
@@ -304,7 +310,7 @@ void node_read_frame(struct core *core, uint32_t connection, const uint8_t *data
         drop_client(core, session, &error);
         return;
     }
-    session_hear(core, session);
+    session_hear(core, session, request);
     if (!handlers[request->body_case].serve) {
         if (request->body_case != PB__REQUEST__BODY_HEARTBEAT && session->state == SESSION_WORKING)
             crew_pass_on(core, session, request);
@@ -312,7 +318,7 @@ void node_read_frame(struct core *core, uint32_t connection, const uint8_t *data
         return;
     }
     session->request = request;
-    session->asked_ms = core->now.steady_ms;
+    session->asked_ms = session->active_ms = core->now.steady_ms;
     try_serving(core, session);
 }
 

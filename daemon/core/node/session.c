@@ -130,6 +130,14 @@ void session_warn(struct core *core, struct session *session, const char *text)
     session_send(core, session, REPLY(WARNING, warning, &warning));
 }
 
+void session_show_progress(struct core *core, struct session *session, uint64_t done,
+                           uint64_t total)
+{
+    Pb__Progress progress =
+        MESSAGE(progress, .has_done = true, .done = done, .has_total = true, .total = total);
+    session_send(core, session, REPLY(PROGRESS, progress, &progress));
+}
+
 static void forget_request(struct session *session)
 {
     message_free(session->request);
@@ -162,9 +170,17 @@ void session_finish(struct core *core, struct session *session, const struct err
     session_finish_with(core, session, WIRE_ERROR(error));
 }
 
+Pb__Presence session_describe_presence(const struct core *core, const struct session *session)
+{
+    return (Pb__Presence)MESSAGE(presence, .rank = session->rank, .state = session->presence,
+                                 .has_stalled_ms = session->stalled,
+                                 .stalled_ms = core->now.steady_ms - session->active_ms);
+}
+
 static void report_presence(struct core *core, struct session *session, Pb__Presence__State state)
 {
-    Pb__Presence presence = MESSAGE(presence, .rank = session->rank, .state = state);
+    Pb__Presence presence = session_describe_presence(core, session);
+    presence.state = state;
     if (session->crew)
         crew_send(core, session->crew, PEER(PRESENCE, presence, &presence));
 }
@@ -245,9 +261,27 @@ void session_end(struct core *core, struct session *session, const struct error 
     close_session(core, session);
 }
 
-void session_hear(struct core *core, struct session *session)
+/* A worker that waits, for the disk or for another rank, is not the one that is stuck. */
+static void watch_for_stall(struct core *core, struct session *session)
+{
+    int64_t patience_ms = core->settings.tuning.stall_after_ms;
+    if (session->request || session->unsettled)
+        session->active_ms = core->now.steady_ms;
+    bool stalled = patience_ms && core->now.steady_ms - session->active_ms >= patience_ms;
+    if (stalled == session->stalled || session->presence != PB__PRESENCE__STATE__HEARD)
+        return;
+    session->stalled = stalled;
+    report_presence(core, session, session->presence);
+}
+
+void session_hear(struct core *core, struct session *session, const Pb__Request *request)
 {
     session->heard_ms = core->now.steady_ms;
+    if (request->body_case == PB__REQUEST__BODY_HEARTBEAT) {
+        if (request->heartbeat->calls != session->calls)
+            session->active_ms = core->now.steady_ms;
+        session->calls = request->heartbeat->calls;
+    }
     if (session->presence == PB__PRESENCE__STATE__SILENT)
         set_presence(core, session, PB__PRESENCE__STATE__HEARD);
 }
@@ -274,6 +308,7 @@ void session_tick(struct core *core, struct session *session)
     if (session->presence == PB__PRESENCE__STATE__HEARD &&
         core->now.steady_ms - session->heard_ms >= core->settings.failure_timeout_ms)
         set_presence(core, session, PB__PRESENCE__STATE__SILENT);
+    watch_for_stall(core, session);
 
     struct error error;
     if (!may_go_on(core, session, &error))

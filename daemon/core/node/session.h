@@ -54,6 +54,9 @@ struct session {
     struct crew *crew; /* NULL while it is adrift */
     struct list in_crew;
     Pb__Presence__State presence;
+    uint64_t calls; /* as of its last heartbeat */
+    int64_t active_ms;
+    bool stalled;
     bool in_call; /* the coordinator has yet to end its collective call */
     uint64_t call_attempt, call_round;
     bool handing_over; /* the coordinator has yet to hear of its hand-over */
@@ -86,6 +89,8 @@ bool session_check_is_served(const struct core *core, const struct session *sess
 /* Rows and notices. All sending is harmless once the session is closed. */
 void session_send(struct core *core, struct session *session, const Pb__Reply *message);
 void session_warn(struct core *core, struct session *session, const char *text);
+void session_show_progress(struct core *core, struct session *session, uint64_t done,
+                           uint64_t total);
 
 /* These end the request, and free it. */
 void session_reply(struct core *core, struct session *session, const Pb__Reply *reply);
@@ -98,7 +103,8 @@ void session_finish(struct core *core, struct session *session, const struct err
 /* Says why, and closes. The session may be freed. */
 void session_end(struct core *core, struct session *session, const struct error *error);
 
-void session_hear(struct core *core, struct session *session);
+void session_hear(struct core *core, struct session *session, const Pb__Request *request);
+Pb__Presence session_describe_presence(const struct core *core, const struct session *session);
 void session_leave(struct core *core, struct session *session);
 /* Call when a hand-over has been passed on. Completes a departure that had to wait for it. */
 void session_handed_over(struct core *core, struct session *session);

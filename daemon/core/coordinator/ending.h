@@ -1,0 +1,10 @@
+/* Why a launch ended: the first thing that went wrong, and not what then followed from it. */
+#pragma once
+
+#include "daemon/core/coordinator/attempt.h"
+
+/* Call it when a rank has gone, or another launch takes over. */
+void ending_note_trouble(struct attempt *attempt);
+void ending_note(struct attempt *attempt, const char *cause);
+/* Once, in the background, and only if the launch cannot go on under another attempt. */
+void ending_record(struct core *core, struct attempt *attempt);

@@ -1,0 +1,97 @@
+#include "daemon/core/coordinator/vitals.h"
+
+#include <string.h>
+
+#include "daemon/core/coordinator/call.h"
+#include "daemon/core/coordinator/save.h"
+
+void vitals_note_failure(struct core *core, struct attempt *attempt, const struct error *error)
+{
+    attempt->last_failure = *error;
+    if (attempt->failure_count == LIMIT_PAST_FAILURES) {
+        message_free(attempt->failures[0]);
+        memmove(attempt->failures, attempt->failures + 1,
+                --attempt->failure_count * sizeof(Pb__EventRow *));
+    }
+    attempt->failures[attempt->failure_count++] = message_copy(
+        &(Pb__EventRow)MESSAGE(event_row, .at_ms = core->now.unix_ms, .kind = "failure",
+                               .attempt = attempt->number, .cause = (char *)error->text));
+}
+
+uint32_t vitals_count_stalled(const struct attempt *attempt)
+{
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < attempt->terms->world_size; i++)
+        count += rank_is_stalled(&attempt->ranks[i]);
+    return count;
+}
+
+/* Those that have reached the step that others are awaited for, or NULL. */
+static const struct roll *find_wait(const struct attempt *attempt, char **step)
+{
+    const struct roll *saving = saves_find_wait(attempt);
+    *step = saving ? "save" : "join";
+    if (attempt->state == ATTEMPT_FORMING)
+        return &attempt->joined;
+    return saving ? saving : call_find_wait(attempt, step);
+}
+
+static Pb__RankRow describe_rank(const struct core *core, const struct attempt *attempt,
+                                 const struct roll *wait, uint32_t number)
+{
+    static char *const states[] = {"absent", "working", "silent", "away", "left", "died"};
+    const struct rank *rank = &attempt->ranks[number];
+    bool stalled = rank_is_stalled(rank);
+    return (Pb__RankRow)MESSAGE(
+        rank_row, .rank = number, .state = stalled ? "stalled" : states[rank->presence],
+        .awaited = wait && !bitset_has(&wait->present, number),
+        .node = rank->pid ? attempt->members[rank->member].name : NULL, .has_pid = rank->pid != 0,
+        .pid = rank->pid, .has_lasted_ms = stalled || rank->presence > PB__PRESENCE__STATE__HEARD,
+        .lasted_ms = core->now.steady_ms - rank->since_ms);
+}
+
+static void list_ranks(const struct core *core, const struct attempt *attempt,
+                       const struct roll *wait, bool troubled, Pb__Census *census)
+{
+    for (uint32_t i = 0; i < attempt->terms->world_size && census->n_ranks < LIMIT_RANK_ROWS; i++) {
+        Pb__RankRow row = describe_rank(core, attempt, wait, i);
+        if ((row.awaited || row.has_lasted_ms) == troubled)
+            array_append(census->ranks, census->n_ranks, message_copy(&row));
+    }
+}
+
+static Pb__Wait describe_wait(const struct core *core, const struct roll *roll, char *step)
+{
+    Pb__Wait wait = MESSAGE(wait, .step = step, .waited_ms = core->now.steady_ms - roll->since_ms,
+                            .ranks = (uint32_t)(roll->present.capacity - roll->present.count));
+    while (bitset_has(&roll->present, wait.first_rank))
+        wait.first_rank++;
+    return wait;
+}
+
+void vitals_report(struct core *core, const struct attempt *attempt, struct asker asker)
+{
+    if (!attempt) {
+        errand_finish(core, asker, NULL);
+        return;
+    }
+    char *step;
+    const struct roll *roll = find_wait(attempt, &step);
+    Pb__Wait wait = roll ? describe_wait(core, roll, step) : (Pb__Wait)PB__WAIT__INIT;
+    Pb__Vitals vitals = MESSAGE(
+        vitals, .stalled_ranks = vitals_count_stalled(attempt), .failed_saves = attempt->failing,
+        .last_failure = attempt->failing ? WIRE_ERROR(&attempt->last_failure) : NULL,
+        .wait = roll ? &wait : NULL);
+    for (uint32_t i = 0; i < attempt->terms->world_size; i++)
+        vitals.missing_ranks += attempt->ranks[i].presence != PB__PRESENCE__STATE__HEARD &&
+                                attempt->ranks[i].presence != PB__PRESENCE__STATE__LEFT;
+
+    Pb__Census census = MESSAGE(
+        census, .forming = attempt->state == ATTEMPT_FORMING, .vitals = &vitals,
+        .workers = (uint32_t)attempt->joined.present.count - attempt->gone - attempt->away,
+        .n_failures = attempt->failure_count, .failures = (Pb__EventRow **)attempt->failures);
+    list_ranks(core, attempt, roll, true, &census);
+    list_ranks(core, attempt, roll, false, &census);
+    errand_report(core, asker, &(Pb__Report)MESSAGE(report, .census = &census));
+    messages_free(census.ranks, census.n_ranks);
+}

@@ -1,0 +1,11 @@
+/* What a coordinator tells operators of an attempt. Nothing is decided on it. */
+#pragma once
+
+#include "daemon/core/cluster/errand.h"
+#include "daemon/core/coordinator/attempt.h"
+
+/* Of a save or a collective call. */
+void vitals_note_failure(struct core *core, struct attempt *attempt, const struct error *error);
+uint32_t vitals_count_stalled(const struct attempt *attempt);
+/* `attempt` may be NULL. */
+void vitals_report(struct core *core, const struct attempt *attempt, struct asker asker);

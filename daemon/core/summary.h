@@ -1,0 +1,15 @@
+/* How safe a job is, going by its ledger and by which nodes are known to be down. */
+#pragma once
+
+#include "daemon/core/ledger.h"
+#include "daemon/core/state.h"
+
+/* What it would resume from, or else its newest of any series. NULL once it has finished. */
+Pb__CommitRecord *summary_newest(const struct ledger *ledger);
+/* Of the part that has the fewest on nodes that are up. */
+uint32_t summary_copies(const struct core *core, const Pb__CommitRecord *commit);
+/* No more than there are nodes, so that a lone node is not always short. */
+uint32_t summary_wanted_copies(const struct core *core, const Pb__CommitRecord *commit);
+
+/* As a job with no workers. It borrows from the ledger. */
+Pb__JobRow summary_row(const struct core *core, const struct ledger *ledger);
