@@ -103,8 +103,10 @@ void directory_put(struct directory *directory, uint32_t number, struct content 
         array_append(directory->parts, directory->count, (struct part){0});
         memmove(&directory->parts[place + 1], &directory->parts[place],
                 (directory->count - 1 - place) * sizeof(struct part));
+        directory->parts[place] = (struct part){0};
     }
-    directory->parts[place] = (struct part){.number = number, .content = content};
+    struct part *part = &directory->parts[place];
+    *part = (struct part){.number = number, .content = content, .verified_ms = part->verified_ms};
 }
 
 static void drop(struct directory *directory, size_t place)
