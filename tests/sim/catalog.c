@@ -291,6 +291,15 @@ void catalog_interrupt(const struct daemon *daemon)
             refuse(watcher, 0, "is not watched by a daemon that is stopping");
 }
 
+void catalog_lose(void)
+{
+    apply(&(struct edit){EDIT_DELETE_PREFIX, ""});
+    catalog.revision = REVISION_NONE;
+    list_each (struct asking, watcher, &catalog.watchers, in_watchers)
+        refuse(watcher, 0, "closed the connection");
+    history_see_catalog_lost();
+}
+
 void catalog_cut_off(const struct host *host, int64_t until_ms)
 {
     catalog.cut_until_ms[host->index] = later_of(cut_until(host), until_ms);

@@ -12,4 +12,6 @@ void catalog_execute(struct query *query);
 /* Of all rows that have been sent to the nodes. */
 uint64_t catalog_bytes_read(void);
 
+/* An empty one takes its place. */
+void catalog_lose(void);
 void catalog_cut_off(const struct host *host, int64_t until_ms);

@@ -41,8 +41,11 @@ void changes_check_commit(const struct swap *swap, const struct saved *saved)
     const struct story *story = swap->story;
     const struct launch *launch = saved->launch;
     uint64_t id = saved->ref.id;
-    require(is_writer(swap, launch) && saved->ref.attempt == story->ledger.record->attempt &&
-                saved->ref.attempt >= story->newest_joined,
+    /* A rebuild counts a whole one that is newer than every mark. */
+    bool is_current =
+        story->awaits_rebuild ||
+        (is_writer(swap, launch) && saved->ref.attempt == story->ledger.record->attempt);
+    require(is_current && saved->ref.attempt >= story->newest_joined,
             "one writer: attempt %" PRIu64 " is superseded, and commits checkpoint %" PRIu64,
             saved->ref.attempt, id);
     require(!launch->must_restore,
@@ -149,6 +152,8 @@ void changes_check(const struct swap *swap, const struct saved *saved,
                    const Pb__CommitRecord *commit)
 {
     const Pb__CommitRecord *before = saved->record;
+    require(commit || !swap->story->awaits_rebuild,
+            "no silent fresh start: a rebuild leaves out checkpoint %" PRIu64, saved->ref.id);
     if (swap->committed && (!commit || commit->pruned != before->pruned)) {
         check_pruning(swap, before);
     } else if (!commit) {

@@ -13,6 +13,7 @@
 #include "tests/sim/trace.h"
 
 static struct story stories[MOST_JOBS];
+static bool catalog_was_lost;
 
 void history_begin(void)
 {
@@ -48,15 +49,16 @@ struct saved *story_find(const struct story *story, struct checkpoint_ref ref)
     return NULL;
 }
 
-static struct ledger read_ledger(const struct story *story)
+/* A job that is being rebuilt reads as damaged until it is whole. */
+static bool read_ledger(const struct story *story, struct ledger *ledger)
 {
     struct query *query = ledger_query(0, &story->job);
     catalog_execute(query);
-    struct ledger ledger = {0};
     struct error error;
-    require(ledger_load(&ledger, query, &error), "whole or absent: %s", error.text);
+    bool whole = ledger_load(ledger, query, &error);
+    require(whole || story->awaits_rebuild, "whole or absent: %s", error.text);
     query_free(query);
-    return ledger;
+    return whole;
 }
 
 static void see_commit(const struct swap *swap, const Pb__CommitRecord *commit)
@@ -101,10 +103,15 @@ static void see_change(const struct swap *swap, struct saved *saved, const Pb__C
 
 static void see_job_change(const struct daemon *daemon, struct story *story, bool in_doubt)
 {
-    struct swap swap = {daemon, story, read_ledger(story), NULL, in_doubt};
+    struct swap swap = {.daemon = daemon, .story = story, .in_doubt = in_doubt};
+    if (!read_ledger(story, &swap.after))
+        return;
     for (size_t i = 0; i < swap.after.count; i++) {
         const Pb__CommitRecord *commit = swap.after.commits[i];
-        const struct saved *saved = story_find(story, checkpoint_ref_of(commit->checkpoint));
+        struct saved *saved = story_find(story, checkpoint_ref_of(commit->checkpoint));
+        /* That the archive has let one go is in no mark until it is removed. */
+        if (saved && story->awaits_rebuild)
+            saved->listed |= saved->record->pruned;
         require(!saved || saved->listed, "one answer: checkpoint %" PRIu64 " is back from the dead",
                 commit->checkpoint->id);
         if (!saved) {
@@ -120,6 +127,7 @@ static void see_job_change(const struct daemon *daemon, struct story *story, boo
     }
     ledger_clear(&story->ledger);
     story->ledger = swap.after;
+    story->awaits_rebuild = false;
 }
 
 static void see_roster_change(const struct query *swap)
@@ -129,8 +137,8 @@ static void see_roster_change(const struct query *swap)
             continue;
         Pb__NodeRecord *record = memory_require(
             message_unseal(&pb__node_record__descriptor, swap->edits[i].value, &(struct error){0}));
-        require(!*record->doubt, "progress: node %s doubts a sound catalog: it %s", record->name,
-                record->doubt);
+        require(!*record->doubt || catalog_was_lost,
+                "progress: node %s doubts a sound catalog: it %s", record->name, record->doubt);
         struct disk *disk = disk_of_node(record->node);
         disk->duty = record->duty;
         disk->given_up |= record->duty == PB__DUTY__GONE;
@@ -164,6 +172,15 @@ void history_see_swap(const struct daemon *daemon, const struct query *swap, boo
         return;
     see_roster_change(swap);
     history_see_damage();
+}
+
+void history_see_catalog_lost(void)
+{
+    catalog_was_lost = true;
+    for (size_t i = 0; i < plan.job_count; i++) {
+        stories[i].awaits_rebuild = true;
+        ledger_clear(&stories[i].ledger);
+    }
 }
 
 void history_see_removal(const struct disk *disk, const struct directory *directory)

@@ -32,6 +32,7 @@ struct story {
     struct ledger ledger;
     uint64_t newest_joined; /* attempt */
     bool is_lost;           /* as the last restore has said */
+    bool awaits_rebuild;
 
     /* Operators' requests that may yet take effect. */
     unsigned purges, rollbacks;
@@ -46,6 +47,7 @@ struct saved *story_find(const struct story *story, struct checkpoint_ref ref);
 
 /* The catalog has made this swap, or refused it. */
 void history_see_swap(const struct daemon *daemon, const struct query *swap, bool in_doubt);
+void history_see_catalog_lost(void);
 /* A daemon is about to remove it. */
 void history_see_removal(const struct disk *disk, const struct directory *directory);
 /* Call after a fault has destroyed anything. */

@@ -72,11 +72,12 @@ void holdings_check_commit(const struct saved *saved)
                 saved->ref.id, holders[part], layout_part(part).text);
 }
 
+/* A rebuild knows only of what it finds. */
 static bool is_in_service(const struct saved *saved, const struct disk *disk, uint32_t part)
 {
-    (void)saved;
-    (void)part;
-    return !disk->given_up;
+    const struct part *found = find_part(saved, disk, part);
+    return !disk->given_up && !(saved->launch->story->awaits_rebuild &&
+                                (disk->wiped || found->state == PART_VANISHED));
 }
 
 static void check_archived(const struct saved *saved)

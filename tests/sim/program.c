@@ -51,7 +51,9 @@ static void settle(struct client *client, const Pb__Reply *notice)
 {
     (void)notice;
     struct worker *worker = worker_of(client);
-    if (worker->unsettled)
+    if (worker->launch->has_short_grace)
+        client_end(client);
+    else if (worker->unsettled)
         client_await_notice(client, settle);
     else if (worker->launch->deletes)
         worker_reconnect(worker, delete_backup);

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "tests/sim/agenda.h"
+#include "tests/sim/catalog.h"
 #include "tests/sim/chance.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/holdings.h"
@@ -44,8 +45,6 @@ static bool all_hosts_serve(void)
 /* A node learns that another is back when its next probe is answered. */
 static void await_calm(void)
 {
-    agenda_run_until(faults_over_ms());
-    trace("scenario", "the faults are over");
     await_clients();
     require(agenda_await(all_hosts_serve, PATIENCE_MS), "no hang: %s is not serving",
             find_host_not_serving()->name);
@@ -123,6 +122,48 @@ static void check_progress(struct story *story)
             error_code_name(casualty->error));
 }
 
+/* What all have handed over outlives them, a daemon that is stopped, and the next launch. */
+static void try_short_grace(struct story *story)
+{
+    trace("scenario", "a save must outlive its workers");
+    struct launch *launch = launch_new(story, 1 + chance_below(MOST_RANKS), 1);
+    launch->has_short_grace = true;
+    launch->steps[0].snapshot = chance_one_in(2);
+    launch_start(launch, 0);
+    for (int64_t end_ms = now_ms() + PATIENCE_MS; !launch_is_over(launch) && now_ms() < end_ms;)
+        agenda_run_until(now_ms() + 1);
+    if (chance_one_in(2)) {
+        host_stop(host_any(), 0);
+        agenda_run_until(now_ms());
+        await_calm();
+    }
+    agenda_run_until(now_ms() + plan.message_ms);
+    check_progress(story);
+    require(launch->steps[0].saved, "no lost error: a save that all had handed over is dropped");
+    tally(SEEN_SHORT_GRACE);
+}
+
+/* Under a running job. Nothing may start afresh before the rebuild, nor be lost or revived by it.
+ */
+static void try_rebuild(struct story *story)
+{
+    trace("scenario", "a lost catalog must be rebuilt");
+    launch_start(launch_new(story, 1 + chance_below(MOST_RANKS), 3), 0);
+    agenda_run_until(now_ms() + chance_between(0, 4 * plan.step_ms));
+    trace("fault", "the catalog is lost");
+    catalog_lose();
+    agenda_run_until(now_ms() + chance_between(1, 2) * plan.failure_timeout_ms);
+    if (chance_one_in(2))
+        launch_start(launch_new(story, 1 + chance_below(MOST_RANKS), 1), 0);
+    agenda_run_until(now_ms() + plan.failure_timeout_ms);
+    bool succeeded = false;
+    visitor_rebuild(&succeeded);
+    await_calm();
+    require(succeeded && !story->awaits_rebuild, "progress: a rebuild fails");
+    check_progress(story);
+    tally(SEEN_REBUILD);
+}
+
 static const char *find_litter_on(const struct disk *disk)
 {
     static struct layout_name name;
@@ -198,11 +239,17 @@ void scenario_storm(void)
     for (size_t i = 0; i < plan.job_count; i++)
         launch_supervise(story_at(i), until_ms);
     agenda_run_until(until_ms);
+    agenda_run_until(faults_over_ms());
 
+    trace("scenario", "the faults are over");
     await_calm();
     await_copies();
     for (size_t i = 0; i < plan.job_count; i++)
         check_progress(story_at(i));
+    if (chance_one_in(8))
+        try_short_grace(story_at(0));
+    if (chance_one_in(8))
+        try_rebuild(story_at(0));
     await_tidiness();
     scenario_stop_all();
 }

@@ -55,6 +55,8 @@ static const char *const names[OCCASION_COUNT] = {
     [SEEN_ARCHIVING] = "archived checkpoints",
     [SEEN_UNARCHIVING] = "parts taken from the archive",
     [SEEN_UNSYNCED_LOSS] = "unsynced changes undone",
+    [SEEN_SHORT_GRACE] = "saves that outlived all their workers",
+    [SEEN_REBUILD] = "lost catalogs rebuilt",
     [SEEN_STEP] = "steps of a core",
 };
 

@@ -21,6 +21,7 @@ struct visitor {
     Pb__Choice choice;
     const struct saved *held;
     uint32_t shard;
+    bool *succeeded;         /* may be NULL */
     unsigned *open_requests; /* the story's count of those like this one, or NULL */
 };
 
@@ -35,6 +36,8 @@ static void go(struct client *client, const Pb__Reply *reply)
     enum error_code code = failure_of(reply);
     if (visitor_of(client)->open_requests && (!code || code == ERROR_BUSY || code == ERROR_INVALID))
         --*visitor_of(client)->open_requests;
+    if (visitor_of(client)->succeeded)
+        *visitor_of(client)->succeeded = !code;
     client_end(client);
 }
 
@@ -218,6 +221,11 @@ static struct visitor *send_visitor(struct story *story, void (*ask)(struct visi
 void visitor_verify(struct story *story)
 {
     send_visitor(story, verify);
+}
+
+void visitor_rebuild(bool *succeeded)
+{
+    send_visitor(story_at(0), rebuild)->succeeded = succeeded;
 }
 
 static struct kind {

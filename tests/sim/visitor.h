@@ -7,3 +7,5 @@
 void visitors_begin(int64_t until_ms);
 /* Has every copy read, and so mended if it is damaged. */
 void visitor_verify(struct story *story);
+/* Sets `*succeeded` once it has. */
+void visitor_rebuild(bool *succeeded);
