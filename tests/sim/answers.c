@@ -193,7 +193,8 @@ static void check_one_answer(struct worker *worker, uint64_t id)
 static void check_own_shard(const struct worker *worker, const struct saved *saved,
                             const Pb__Shard *shard)
 {
-    require((shard != NULL) == (worker->rank < saved->launch->world_size),
+    require((shard != NULL) == (worker->rank < saved->launch->world_size) ||
+                worker->launch->names_shards,
             "one answer: %s is misled about its shard", worker->client.name);
     if (shard)
         check_shard(&worker->client, saved, worker->rank, shard, worker->client.asked_ms);

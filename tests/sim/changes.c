@@ -154,12 +154,14 @@ void changes_check(const struct swap *swap, const struct saved *saved,
     const Pb__CommitRecord *before = saved->record;
     require(commit || !swap->story->awaits_rebuild,
             "no silent fresh start: a rebuild leaves out checkpoint %" PRIu64, saved->ref.id);
-    if (swap->committed && (!commit || commit->pruned != before->pruned)) {
+    if (swap->committed && !swap->story->awaits_rebuild &&
+        (!commit || commit->pruned != before->pruned)) {
         check_pruning(swap, before);
     } else if (!commit) {
         check_deletion(swap, saved);
     } else {
-        require(commit->pruned == before->pruned &&
+        require((commit->pruned == before->pruned ||
+                 (swap->story->awaits_rebuild && saved->was_pruned)) &&
                     checkpoint_ref_equal(checkpoint_ref_of(commit->checkpoint), saved->ref),
                 "whole or absent: checkpoint %" PRIu64 " is replaced", saved->ref.id);
         if (commit->condition != before->condition)

@@ -93,6 +93,7 @@ static void see_change(const struct swap *swap, struct saved *saved, const Pb__C
     if (!commit || (commit->condition == PB__CONDITION__REJECTED) !=
                        (saved->record->condition == PB__CONDITION__REJECTED))
         saved->changed_ms = now_ms();
+    saved->was_pruned |= swap->committed && (!commit || commit->pruned);
     saved->listed = commit != NULL;
     if (!commit)
         return;
@@ -109,9 +110,9 @@ static void see_job_change(const struct daemon *daemon, struct story *story, boo
     for (size_t i = 0; i < swap.after.count; i++) {
         const Pb__CommitRecord *commit = swap.after.commits[i];
         struct saved *saved = story_find(story, checkpoint_ref_of(commit->checkpoint));
-        /* That the archive has let one go is in no mark until it is removed. */
+        /* No mark may tell yet of the last pruning, and to undo that does no harm. */
         if (saved && story->awaits_rebuild)
-            saved->listed |= saved->record->pruned;
+            saved->listed |= saved->was_pruned;
         require(!saved || saved->listed, "one answer: checkpoint %" PRIu64 " is back from the dead",
                 commit->checkpoint->id);
         if (!saved) {

@@ -15,7 +15,7 @@ struct saved {
     struct launch *launch;
     uint32_t step;
     Pb__CommitRecord *record; /* as the catalog has it, or last had it */
-    bool listed;
+    bool listed, was_pruned;
     bool destroyed; /* faults have, at some time, left a part without a sound copy */
     int64_t committed_ms;
     int64_t changed_ms;  /* when it was last rejected, brought back or deleted */

@@ -68,7 +68,9 @@ void launch_any(struct story *story)
         launch->least_copies = launch->copies =
             1 + chance_below(plan.host_count < 3 ? plan.host_count : 3);
     launch->backup_policy.keep = 1 + chance_below(3);
-    launch->backup_policy.set_aside_after = chance_one_in(10);
+    launch->backup_policy.set_aside_after =
+        last ? last->backup_policy.set_aside_after : chance_one_in(8);
+    launch->names_shards = chance_one_in(8);
     launch->fresh = chance_one_in(story->is_lost ? 2 : 20);
     launch->skips_restore = chance_one_in(launch->fresh ? 2 : 30);
     launch->rejects = chance_one_in(10);

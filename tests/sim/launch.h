@@ -29,7 +29,7 @@ struct launch {
     uint32_t copies;      /* as given to join */
     uint32_t least_copies;
     Pb__Policy backup_policy, best_policy;
-    bool fresh, skips_restore, rejects, votes, deletes;
+    bool fresh, skips_restore, names_shards, rejects, votes, deletes;
     bool has_short_grace; /* each rank is killed once it has handed over for the last time */
     bool stubborn;        /* goes on after an error */
     struct step steps[MOST_STEPS];

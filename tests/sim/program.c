@@ -39,12 +39,21 @@ static void deleted(struct client *client, const Pb__Reply *reply)
         leave(worker);
 }
 
+/* A rank that has not reported a failure yet brings it along, and then nothing may be deleted. */
 static void delete_backup(struct worker *worker)
 {
-    worker->launch->deleters++;
-    client_call(&worker->client,
-                REQUEST(DELETE_BACKUP, delete_backup, &(Pb__DeleteBackup)PB__DELETE_BACKUP__INIT),
-                PB__REPLY__BODY_DONE, deleted);
+    Pb__Error failure = MESSAGE(error, .code = worker->error, .text = "a save has failed");
+    Pb__DeleteBackup call =
+        MESSAGE(delete_backup, .failure = worker->error && chance_one_in(2) ? &failure : NULL);
+    worker->launch->deleters += !call.failure;
+    client_call(&worker->client, REQUEST(DELETE_BACKUP, delete_backup, &call), PB__REPLY__BODY_DONE,
+                deleted);
+}
+
+static void vouched(struct client *client, const Pb__Reply *reply)
+{
+    if (worker_survives(worker_of(client), failure_of(reply)))
+        leave(worker_of(client));
 }
 
 static void settle(struct client *client, const Pb__Reply *notice)
@@ -57,6 +66,8 @@ static void settle(struct client *client, const Pb__Reply *notice)
         client_await_notice(client, settle);
     else if (worker->launch->deletes)
         worker_reconnect(worker, delete_backup);
+    else if (client->socket && !worker->daemon_is_stopping && chance_one_in(4))
+        client_call(client, REQUEST(VOUCH, vouch, EMPTY_MESSAGE), PB__REPLY__BODY_DONE, vouched);
     else
         leave(worker);
 }
@@ -245,9 +256,10 @@ static void restored(struct client *client, const Pb__Reply *reply)
 
 static void restore(struct worker *worker)
 {
-    Pb__Restore restore =
-        MESSAGE(restore, .choice = &(Pb__Choice)MESSAGE(choice, .series = BACKUP_SERIES),
-                .policy = &worker->launch->backup_policy);
+    Pb__Restore restore = MESSAGE(
+        restore, .choice = &(Pb__Choice)MESSAGE(choice, .series = BACKUP_SERIES),
+        .policy = &worker->launch->backup_policy, .names_shards = worker->launch->names_shards,
+        .n_shards = worker->launch->names_shards, .shards = &(uint32_t){0});
     worker->was_warned = false;
     client_call(&worker->client, REQUEST(RESTORE, restore, &restore), PB__REPLY__BODY_RESTORED,
                 restored);

@@ -148,8 +148,16 @@ static void try_short_grace(struct story *story)
 static void try_rebuild(struct story *story)
 {
     trace("scenario", "a lost catalog must be rebuilt");
-    launch_start(launch_new(story, 1 + chance_below(MOST_RANKS), 3), 0);
-    agenda_run_until(now_ms() + chance_between(0, 4 * plan.step_ms));
+    struct launch *launch = launch_new(story, 1 + chance_below(MOST_RANKS), 3);
+    launch_start(launch, 0);
+    agenda_run_until(now_ms() + chance_between(0, 3 * plan.step_ms));
+    if (chance_one_in(2)) {
+        /* No mark tells of that commit. */
+        for (size_t count = story->saved_count;
+             story->saved_count == count && !launch_is_over(launch);)
+            agenda_run_until(now_ms() + 1);
+        host_crash(launch->workers[0]->client.host, 0);
+    }
     trace("fault", "the catalog is lost");
     catalog_lose();
     agenda_run_until(now_ms() + chance_between(1, 2) * plan.failure_timeout_ms);

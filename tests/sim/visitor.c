@@ -91,11 +91,14 @@ static void read_checkpoint(struct visitor *reader)
         choice->after = saved->ref.id;
     } else if (chance_one_in(4)) {
         choice->which_case = PB__CHOICE__WHICH_BEST;
-        choice->best = memory_copy(EMPTY_MESSAGE, sizeof(Pb__Empty));
+        static Pb__Empty best = PB__EMPTY__INIT;
+        choice->best = &best;
     }
     Pb__Read read = MESSAGE(read, .selection = &reader->selection, .choice = choice,
                             .wait_ms = chance_one_in(2) ? WAIT_MS : 0);
-    client_call(&reader->client, REQUEST(READ, read, &read), PB__REPLY__BODY_RESTORED, was_given);
+    read.peek = chance_one_in(8);
+    client_call(&reader->client, REQUEST(READ, read, &read), PB__REPLY__BODY_RESTORED,
+                read.peek ? go : was_given);
 }
 
 /* The members of a oneof share their storage. */
