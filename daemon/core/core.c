@@ -13,10 +13,10 @@ struct core *core_new(const struct core_settings *settings)
     core->catalog = settings->catalog_id;
     core->roster = roster_new();
     core->enrolment = enrolment_new();
-    struct list *lists[] = {&core->tasks,    &core->errands, &core->drains,   &core->sessions,
-                            &core->crews,    &core->holds,   &core->supplies, &core->orders,
-                            &core->shelves,  &core->claims,  &core->attempts, &core->loans,
-                            &core->readings, &core->lookouts};
+    struct list *lists[] = {&core->tasks,    &core->errands,  &core->drains,   &core->sessions,
+                            &core->crews,    &core->holds,    &core->supplies, &core->orders,
+                            &core->shelves,  &core->claims,   &core->attempts, &core->loans,
+                            &core->readings, &core->lookouts, &core->accounts};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     return core;
@@ -51,7 +51,8 @@ static void notice_progress(struct core *core)
     core->disk_moved = false;
     list_each (struct task, task, &core->tasks, link) {
         uint64_t progress = task->progress;
-        core->disk_moved |= progress != task->seen_progress;
+        /* Nothing is queued behind a scrub. */
+        core->disk_moved |= progress != task->seen_progress && task->kind != TASK_SCRUB_PART;
         if (task->moved && progress != task->seen_progress)
             *task->moved = true;
         task->seen_progress = progress;

@@ -1,6 +1,10 @@
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
+#include "daemon/core/coordinator/vitals.h"
+#include "daemon/core/node/account.h"
 #include "daemon/core/node/crew.h"
+#include "daemon/core/node/shelf.h"
+#include "proto/scope.h"
 
 static void count_workers(const struct core *core, struct figures *figures)
 {
@@ -23,8 +27,73 @@ static void count_nodes(const struct roster *roster, struct figures *figures)
     }
 }
 
+static void add_job(const struct core *core, const struct job *job, const struct summary *summary,
+                    const struct attempt *running, struct figures *figures)
+{
+    const Pb__CommitRecord *newest = summary->newest;
+    struct job_figures added = {
+        .uid = job->uid,
+        .name = memory_copy_text(job->name),
+        .running = running != NULL,
+        .started_ms = summary->started_ms,
+        .saved_ms = newest ? newest->checkpoint->created_ms : 0,
+        .copies = newest ? summary_copies(core, newest) : 0,
+        .wanted_copies = newest ? summary_wanted_copies(core, newest) : 0,
+        .stalled_ranks = running ? vitals_count_stalled(running) : 0,
+        .failed_saves = running ? running->failing : 0,
+        .bytes = summary->bytes,
+    };
+    /* What only the archive has is as safe as it was meant to be. */
+    if (newest && newest->pruned)
+        added.wanted_copies = 0;
+    array_append(figures->jobs, figures->job_count, added);
+}
+
+static const struct attempt *find_running(const struct core *core, const struct job *job)
+{
+    const struct attempt *running = NULL;
+    list_each (struct attempt, attempt, &core->attempts, in_core)
+        if (job_equal(&attempt->job, job) && !attempt_is_superseded(attempt))
+            running = attempt;
+    return running;
+}
+
+/* An attempt knows of each commit at once, and a patrol of the copies that were made since. */
+static void add_running(const struct core *core, const struct attempt *attempt,
+                        struct figures *figures)
+{
+    SCOPED(summary_clear) struct summary own = summary_of(&attempt->ledger);
+    struct summary summary = own;
+    list_each (struct shelf, shelf, &core->shelves, in_core) {
+        Pb__CommitRecord *patrolled = shelf->summary.newest;
+        if (own.newest && patrolled && patrolled->checkpoint->id == own.newest->checkpoint->id &&
+            job_equal(&shelf->job, &attempt->job))
+            summary.newest = patrolled;
+    }
+    add_job(core, &attempt->job, &summary, attempt, figures);
+}
+
+static void list_jobs(const struct core *core, struct figures *figures)
+{
+    list_each (struct attempt, attempt, &core->attempts, in_core)
+        if (attempt == find_running(core, &attempt->job))
+            add_running(core, attempt, figures);
+    list_each (struct shelf, shelf, &core->shelves, in_core)
+        if (shelf->summary.attempt && !find_running(core, &shelf->job))
+            add_job(core, &shelf->job, &shelf->summary, NULL, figures);
+}
+
+static void list_users(const struct core *core, struct figures *figures)
+{
+    list_each (struct account, account, &core->accounts, in_core)
+        array_append(figures->users, figures->user_count,
+                     ((struct user_figures){account->uid, account_disk_bytes(account),
+                                            account->snapshot_bytes, account->connections}));
+}
+
 struct figures core_figures(const struct core *core)
 {
+    struct bounds bounds = accounts_bounds(core);
     struct figures figures = {
         .counters = core->counters,
         .problem = core->roster->trouble,
@@ -33,10 +102,15 @@ struct figures core_figures(const struct core *core)
         .connections = (uint32_t)core->connection_count,
         .snapshot_bytes = core->snapshot_bytes,
         .snapshot_budget_bytes = core->settings.tuning.snapshot_budget_bytes,
+        .disk_free_bytes = core->disk.free_bytes,
+        .disk_total_bytes = core->disk.total_bytes,
+        .disk_reserve_bytes = bounds_reserve_bytes(&bounds, core->disk),
     };
     enrolment_trust(core, &figures.problem);
     count_workers(core, &figures);
     count_nodes(core->roster, &figures);
+    list_users(core, &figures);
+    list_jobs(core, &figures);
     return figures;
 }
 

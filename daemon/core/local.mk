@@ -2,6 +2,8 @@
 noinst_LTLIBRARIES += libcore.la
 libcore_la_SOURCES = \
 	daemon/core/bitset.h \
+	daemon/core/bounds.c \
+	daemon/core/bounds.h \
 	daemon/core/change.c \
 	daemon/core/change.h \
 	daemon/core/checksum.h \
@@ -76,6 +78,8 @@ libcore_la_SOURCES = \
 	daemon/core/memory.h \
 	daemon/core/message.c \
 	daemon/core/message.h \
+	daemon/core/node/account.c \
+	daemon/core/node/account.h \
 	daemon/core/node/audit.c \
 	daemon/core/node/audit.h \
 	daemon/core/node/batch.c \
@@ -88,6 +92,8 @@ libcore_la_SOURCES = \
 	daemon/core/node/curation.h \
 	daemon/core/node/deposit.c \
 	daemon/core/node/deposit.h \
+	daemon/core/node/expiry.c \
+	daemon/core/node/expiry.h \
 	daemon/core/node/gate.c \
 	daemon/core/node/gate.h \
 	daemon/core/node/handover.c \
@@ -113,12 +119,16 @@ libcore_la_SOURCES = \
 	daemon/core/node/reading.c \
 	daemon/core/node/reading.h \
 	daemon/core/node/request.c \
+	daemon/core/node/scrub.c \
+	daemon/core/node/scrub.h \
 	daemon/core/node/session.c \
 	daemon/core/node/session.h \
 	daemon/core/node/shelf.c \
 	daemon/core/node/shelf.h \
 	daemon/core/node/slots.c \
 	daemon/core/node/slots.h \
+	daemon/core/node/status.c \
+	daemon/core/node/status.h \
 	daemon/core/node/supply.c \
 	daemon/core/node/supply.h \
 	daemon/core/node/tidy.c \

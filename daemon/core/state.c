@@ -121,6 +121,8 @@ void task_finish(struct core *core, struct task *task)
         free(task->jobs.items);
     } else if (task->kind == TASK_SURVEY_JOB) {
         survey_clear(&task->survey);
+    } else if (task->kind == TASK_MEASURE_DISK) {
+        disk_use_clear(&task->disk);
     } else if (task->kind == TASK_TAKE_STOCK) {
         messages_free(task->stock.items, task->stock.count);
     }

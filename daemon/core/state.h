@@ -33,7 +33,11 @@ struct core {
     struct session **by_connection;
     size_t connection_capacity, connection_count;
     struct list sessions, crews, holds, loans, readings, lookouts, supplies, orders, shelves;
+    struct list accounts;
     uint64_t snapshot_bytes;
+    struct disk_space disk; /* as last measured */
+    int64_t measure_at_ms;
+    struct scrub *scrub; /* under way, or NULL */
 
     /* As a coordinator. */
     struct list claims, attempts;

@@ -12,6 +12,23 @@ Pb__CommitRecord *summary_newest(const struct ledger *ledger)
     return backup || ledger->record->finished ? backup : ledger_newest_good(ledger, NULL);
 }
 
+struct summary summary_of(const struct ledger *ledger)
+{
+    const Pb__CommitRecord *newest = summary_newest(ledger);
+    struct summary summary = {.attempt = ledger->count ? ledger->record->attempt : 0,
+                              .started_ms = ledger->record->started_ms,
+                              .newest = newest ? message_copy(newest) : NULL};
+    for (size_t i = 0; i < ledger->count; i++)
+        summary.bytes += ledger->commits[i]->bytes;
+    return summary;
+}
+
+void summary_clear(struct summary *summary)
+{
+    message_free(summary->newest);
+    *summary = (struct summary){0};
+}
+
 static uint32_t count_copies(const struct core *core, const Pb__CommitRecord *commit,
                              bool on_nodes_that_are_down)
 {

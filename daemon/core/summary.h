@@ -4,6 +4,17 @@
 #include "daemon/core/ledger.h"
 #include "daemon/core/state.h"
 
+/* What is worth remembering of a ledger between patrols. All zeros is that of no job. */
+struct summary {
+    uint64_t attempt;
+    int64_t started_ms;
+    uint64_t bytes;
+    Pb__CommitRecord *newest; /* or NULL */
+};
+
+struct summary summary_of(const struct ledger *ledger);
+void summary_clear(struct summary *summary);
+
 /* What it would resume from, or else its newest of any series. NULL once it has finished. */
 Pb__CommitRecord *summary_newest(const struct ledger *ledger);
 /* Of the part that has the fewest on nodes that are up. */

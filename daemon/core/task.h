@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 
+#include "daemon/core/bounds.h"
 #include "daemon/core/layout.h"
 #include "daemon/core/list.h"
 #include "daemon/core/message.h"
@@ -14,7 +15,7 @@ struct core;
 
 enum task_kind {
     TASK_BIND,              /* bind: record which catalog the store belongs to */
-    TASK_ADMIT_USER,        /* make the directories of job.uid */
+    TASK_ADMIT_USER,        /* admit: make the directories of job.uid */
     TASK_MAP_SLOT,          /* slot */
     TASK_UNMAP_SLOT,        /* slot */
     TASK_TAKE,              /* take: move a worker's directories out of its reach, and check them */
@@ -22,6 +23,7 @@ enum task_kind {
     TASK_SHARE_IMAGE,       /* part: hash its image, and serve fetches from that */
     TASK_UNSHARE_IMAGES,    /* ref */
     TASK_VERIFY_PART,       /* part */
+    TASK_SCRUB_PART,        /* part: the same, slowly, and from the disk and not its cache */
     TASK_FETCH_PART,        /* part: store a verified copy from the holder, in place of any other */
     TASK_ARCHIVE_PART,      /* part: the same, from this node to the archive */
     TASK_UNARCHIVE_PART,    /* part: and back */
@@ -29,10 +31,11 @@ enum task_kind {
     TASK_REMOVE_CHECKPOINT, /* ref */
     TASK_REMOVE_TEMP,       /* prefix: workers' directories, whether taken or not */
     TASK_REMOVE_WORK,       /* prefix: only those that were not taken */
-    TASK_SURVEY_STORE,      /* jobs: those with a checkpoint or a mark */
-    TASK_SURVEY_JOB,        /* survey */
-    TASK_TAKE_STOCK,        /* stock */
-    TASK_MEASURE_DISK,      /* disk */
+    TASK_EVICT_WORK,   /* remove all that job.uid is writing, and fail the saves that it is for */
+    TASK_SURVEY_STORE, /* jobs: those with a checkpoint or a mark */
+    TASK_SURVEY_JOB,   /* survey */
+    TASK_TAKE_STOCK,   /* stock */
+    TASK_MEASURE_DISK, /* disk */
     TASK_KIND_COUNT,
 };
 
@@ -45,12 +48,14 @@ struct taken_dir {
     struct layout_name name; /* in: empty if there is no such directory */
     bool discard;            /* in: only list it; nothing in it is checked */
     bool empty;              /* out */
+    uint64_t disk_bytes;     /* out */
     struct names files;      /* out: at most TAKE_LISTED_FILES */
 };
 
 struct found_checkpoint {
     struct checkpoint_ref ref; /* first, for checkpoint_ref_compare() */
     struct numbers parts;      /* sorted */
+    int64_t touched_ms; /* with the parts: when it was last written or scrubbed, as a Unix time */
 };
 
 struct survey {
@@ -64,6 +69,7 @@ struct task {
     enum task_kind kind;
     struct job job;
     bool in_archive;               /* and not in this node's store */
+    struct bounds bounds;          /* of a part that it stores */
     struct error error;            /* out: Lost if, and only if, what it read is damaged */
     atomic_uint_fast64_t progress; /* the store counts it up as it goes */
     atomic_bool cancelled;         /* the core may set this at any time, to end a copy early */
@@ -71,6 +77,9 @@ struct task {
     union {
         struct checkpoint_ref ref;
         struct layout_name prefix;
+        struct {
+            bool again; /* they were synced before */
+        } admit;
         struct {
             uint64_t bytes;
             void *memory;
@@ -84,8 +93,9 @@ struct task {
             uint32_t number;
             struct layout_name taken; /* the source of a write, unless it is `image` */
             const void *image;        /* at a multiple of SLOT_ALIGNMENT */
-            uint64_t bytes;           /* in for an image, and out */
-            uint64_t holder;          /* the source of a fetch */
+            uint64_t bytes;  /* in, what the source of a write takes; out, what was handled */
+            bool ends_scrub; /* of its checkpoint, which is touched if this part is sound too */
+            uint64_t holder; /* the source of a fetch */
             char address[LIMIT_ADDRESS_BYTES + 1];
         } part;
         struct {
@@ -102,9 +112,7 @@ struct task {
             Pb__Inventory **items;
             size_t count;
         } stock;
-        struct {
-            uint64_t free_bytes, total_bytes;
-        } disk;
+        struct disk_use disk;
     };
 
     /* The rest is the core's own. */

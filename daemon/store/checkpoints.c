@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "daemon/store/internal.h"
+#include "daemon/store/usage.h"
 
 enum {
     /* A job's directory is removed with its last checkpoint, perhaps just as we enter it. */
@@ -63,11 +64,11 @@ bool store_remove_checkpoint(const struct store *store, struct task *task, struc
 {
     scoped_fd jobs = store_open_area(store, task->job.uid, LAYOUT_JOBS);
     scoped_fd job_dir = fs_open_dir(jobs, task->job.key.text);
-    if (job_dir < 0 && store_is_absent())
-        return true;
-    if (job_dir < 0 ||
-        !fs_remove_tree_stepwise(job_dir, layout_checkpoint(task->ref).text, &task->progress))
+    if (job_dir < 0
+            ? !store_is_absent()
+            : !fs_remove_tree_stepwise(job_dir, layout_checkpoint(task->ref).text, &task->progress))
         return fail_errno(error, "cannot remove checkpoint %" PRIu64, task->ref.id);
+    usage_drop_checkpoint(store, &task->job, task->ref);
     /* Succeeds only if that was the last. */
     unlinkat(jobs, task->job.key.text, AT_REMOVEDIR);
     return true;

@@ -1,4 +1,4 @@
-/* Shared by the files of the store. An archive is a store too, in which the daemon owns all. */
+/* Shared by the files of the store. An archive is a store too, which no user may enter. */
 #pragma once
 
 #include "daemon/store/fs.h"
@@ -11,7 +11,8 @@ typedef bool store_operation(const struct store *store, struct task *task, struc
 store_operation store_bind, store_admit_user, store_map_slot, store_unmap_slot, store_take,
     store_write_part, store_share_image, store_unshare_images, store_verify_part,
     store_archive_part, store_unarchive_part, store_write_mark, store_remove_checkpoint,
-    store_remove_temp, store_remove_work, store_survey, store_survey_job, store_take_stock;
+    store_remove_temp, store_remove_work, store_survey, store_survey_job, store_take_stock,
+    store_scrub_part, store_evict_work, store_measure_disk;
 
 /* Reads the store's format and identity, or gives a new store both. */
 bool store_identify(struct store *store, struct error *error);
@@ -46,14 +47,20 @@ void place_close(struct place *place);
 bool store_read_mark(const struct store *store, const struct job *job, Pb__Mark **mark,
                      struct error *error);
 
-uid_t store_owner(const struct store *store, uint32_t uid);
+/* Whether the task's reserve would still be free after this many more bytes. */
+bool store_check_reserve(const struct store *store, const struct task *task, uint64_t bytes,
+                         struct error *error);
+/* What an eviction leaves in the place of a worker's directory. */
+bool store_is_stub(const struct stat *status);
+
 /* Adds those that have a directory in `top`, which is LAYOUT_USERS or _MARKS. */
 bool store_list_users(const struct store *store, const char *top, struct numbers *uids,
                       struct error *error);
-/* Empties the work and temp directories of all users. */
-bool store_remove_litter(const struct store *store, struct error *error);
+/* Empties the work and temp directories of all users, and lets them in again after a copy. */
+bool store_recover_users(const struct store *store, struct error *error);
 
+/* Of a stored file. Only its user can get as far as its directory. */
 static inline mode_t read_only(mode_t mode)
 {
-    return (mode & 0555) | S_IRUSR;
+    return mode & S_IXUSR ? 0555 : 0444;
 }

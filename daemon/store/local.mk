@@ -13,10 +13,13 @@ store_sources = \
 	daemon/store/read.c \
 	daemon/store/receive.c \
 	daemon/store/slot.c \
+	daemon/store/space.c \
 	daemon/store/store.c \
 	daemon/store/store.h \
 	daemon/store/survey.c \
 	daemon/store/take.c \
+	daemon/store/usage.c \
+	daemon/store/usage.h \
 	daemon/store/users.c \
 	daemon/store/walk.c \
 	daemon/store/walk.h \

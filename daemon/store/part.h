@@ -5,7 +5,7 @@
 #include "daemon/store/store.h"
 
 enum {
-    IMAGE_MODE = S_IRUSR,
+    IMAGE_MODE = 0444,
     /* Small enough to be hashed from the cache that it was read into. */
     PART_CHUNK_BYTES = 256 * 1024,
     /* Besides its path, an entry takes under 64 bytes. The checksums of 16 TiB take 64 MiB more. */

@@ -113,7 +113,8 @@ void part_reader_close(struct part_reader *reader)
 }
 
 struct checking {
-    const struct part_reader *reader;
+    struct part_reader *reader;
+    struct task *task;
     const char *path;
 };
 
@@ -124,16 +125,32 @@ static bool hash_block(void *context, const struct block *block, struct error *e
            unreadable(checking->reader, checking->path, error);
 }
 
+/* The cache would hide damage on the disk, and filling it would push out the training's data. */
+static bool scrub_block(void *context, const struct block *block, struct error *error)
+{
+    const struct checking *checking = context;
+    int fd = checking->reader->fd;
+    throttle_pass(checking->reader->store->scrub_throttle, block->size, &checking->task->progress);
+    if (checking->task->cancelled)
+        return fail(error, ERROR_UNAVAILABLE, "the scrub was broken off");
+    posix_fadvise(fd, (off_t)block->offset, (off_t)block->size, POSIX_FADV_DONTNEED);
+    bool hashed = hash_block(context, block, error);
+    posix_fadvise(fd, (off_t)block->offset, (off_t)block->size, POSIX_FADV_DONTNEED);
+    checking->task->part.bytes += block->size;
+    return hashed;
+}
+
 static bool check_entry(struct part_reader *reader, struct task *task, const Pb__Entry *entry,
                         struct error *error)
 {
+    bool scrubs = task->kind == TASK_SCRUB_PART;
     scoped_memory char *path = path_of(reader, entry);
     struct pass pass = {.task = task,
                         .bytes = entry->bytes,
-                        .threads = entry->bytes > BLOCK_BYTES ? parallel_cpus() : 1,
+                        .threads = entry->bytes > BLOCK_BYTES && !scrubs ? parallel_cpus() : 1,
                         .buffer_bytes = PART_CHUNK_BYTES,
-                        .work = hash_block,
-                        .context = &(struct checking){reader, path}};
+                        .work = scrubs ? scrub_block : hash_block,
+                        .context = &(struct checking){reader, task, path}};
     return part_reader_open_entry(reader, entry, error) && blocks_check(&pass, entry, error);
 }
 
@@ -144,4 +161,15 @@ bool store_verify_part(const struct store *store, struct task *task, struct erro
     for (size_t i = 0; whole && i < reader.source.manifest->n_entries; i++)
         whole = check_entry(&reader, task, reader.source.manifest->entries[i], error);
     return whole;
+}
+
+/* The time of its directory says when the next is due, also to the next daemon. */
+bool store_scrub_part(const struct store *store, struct task *task, struct error *error)
+{
+    if (!store_verify_part(store, task, error))
+        return false;
+    scoped_fd directory =
+        store_open_checkpoint(store, &task->job, checkpoint_ref_of(task->part.commit->checkpoint));
+    return !task->part.ends_scrub || (directory >= 0 && futimens(directory, NULL) == 0) ||
+           fail_errno(error, "cannot note that a checkpoint was scrubbed");
 }

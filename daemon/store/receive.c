@@ -1,5 +1,5 @@
 /*
- * A copy is made beside its place, where only the daemon can enter. It is handed to its user and
+ * A copy is made beside its place, where only the daemon can enter. It is opened to its user and
  * renamed into place once every file has matched its checksum and is synced.
  */
 #include <stdio.h>
@@ -8,6 +8,7 @@
 #include "daemon/store/blocks.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
+#include "daemon/store/usage.h"
 #include "proto/protocol.h"
 #include "proto/text.h"
 
@@ -20,7 +21,6 @@ struct receiver {
     struct part_source *source;
     struct task *task;
     int top;
-    uid_t owner;
 };
 
 struct filling {
@@ -88,15 +88,16 @@ static bool write_entry(const struct receiver *receiver, const Pb__Entry *entry,
                                     : fs_create_file(parent, name, S_IRUSR);
     if (fd < 0)
         return fail_errno(error, "cannot make \"%s\"", path);
+    receiver->task->part.bytes += entry->bytes;
     return entry->directory || fill(receiver, entry, fd, path, error);
 }
 
 static bool sync_entry(const struct receiver *receiver, const Pb__Entry *entry, struct error *error)
 {
     scoped_memory char *path = part_entry_path(entry);
-    mode_t mode = entry->directory ? (entry->mode & ACCESSPERMS) | S_IRWXU : read_only(entry->mode);
+    mode_t mode = entry->directory ? FS_PUBLIC_DIR : read_only(entry->mode);
     scoped_fd fd = fs_open_beneath(receiver->top, path);
-    if (fd < 0 || fchmod(fd, mode) < 0 || !fs_give_to(fd, receiver->owner) ||
+    if (fd < 0 || fchmod(fd, mode) < 0 ||
         !fs_sync_stepwise(fd, entry->bytes, &receiver->task->progress))
         return fail_errno(error, "cannot sync \"%s\"", path);
     return true;
@@ -114,7 +115,7 @@ static bool write_contents(const struct receiver *receiver, struct error *error)
     for (size_t i = 0; i < manifest->n_entries; i++)
         if (!sync_entry(receiver, manifest->entries[i], error))
             return false;
-    return (fs_give_to(receiver->top, receiver->owner) && fsync(receiver->top) == 0) ||
+    return (fchmod(receiver->top, FS_PUBLIC_DIR) == 0 && fsync(receiver->top) == 0) ||
            fail_errno(error, "cannot sync it");
 }
 
@@ -135,7 +136,9 @@ bool part_receive(const struct store *store, struct task *task, struct part_sour
                   struct error *error)
 {
     scoped_place place;
-    if (!place_open(&place, store, task, error))
+    uint64_t bytes = usage_of_manifest(source->manifest);
+    if (!store_check_reserve(store, task, bytes, error) ||
+        !place_open(&place, store, task, error) || !usage_add_part(store, task, bytes, error))
         return false;
     /* A fetch may overtake a copy from an archive that is stuck. */
     struct layout_name name = layout_part(task->part.number);
@@ -145,11 +148,12 @@ bool part_receive(const struct store *store, struct task *task, struct part_sour
     scoped_fd top = fs_remove_tree(place.directory, incoming)
                         ? fs_ensure_dir(place.directory, incoming, FS_PRIVATE_DIR)
                         : -1;
-    struct receiver receiver = {source, task, top, store_owner(store, task->job.uid)};
+    struct receiver receiver = {source, task, top};
     if (write_contents(&receiver, error) && is_wanted(task, error) &&
         put_in_place(&place, incoming, source, error))
         return true;
     fs_remove_tree(place.directory, incoming);
+    usage_drop_part(store, task);
     return false;
 }
 

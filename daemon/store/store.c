@@ -1,12 +1,12 @@
 #include <linux/capability.h>
 #include <string.h>
-#include <sys/statvfs.h>
 #include <sys/syscall.h>
 
 #include "daemon/lock.h"
 #include "daemon/log.h"
 #include "daemon/store/images.h"
 #include "daemon/store/internal.h"
+#include "daemon/store/usage.h"
 #include "proto/text.h"
 
 #define LOCK_FILE "epochd.lock"
@@ -54,13 +54,14 @@ bool store_open(struct store *store, const char *path, const char *archive_path,
                             .lock_fd = -1,
                             .serves_all_users = can_serve_all_users(),
                             .images = images_new(),
+                            .usage = usage_new(),
                             .archive_path = archive_path};
     if (!open_directory(store, path, error) || !store_identify(store, error) ||
         !make_layout(store, error)) {
         store_close(store);
         return false;
     }
-    if (!store_remove_litter(store, error))
+    if (!store_recover_users(store, error))
         log_write(LOG_WARNING, "%s", error->text);
     return true;
 }
@@ -70,19 +71,11 @@ void store_close(struct store *store)
     scope_close(&store->fd);
     scope_close(&store->lock_fd);
     images_free(store->images);
+    usage_free(store->usage);
     store->images = NULL;
+    store->usage = NULL;
     free(store->path);
     store->path = NULL;
-}
-
-static bool measure_disk(const struct store *store, struct task *task, struct error *error)
-{
-    struct statvfs disk;
-    if (fstatvfs(store->fd, &disk) < 0)
-        return fail_errno(error, "cannot measure %s", store->path);
-    task->disk.free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
-    task->disk.total_bytes = (uint64_t)disk.f_blocks * disk.f_frsize;
-    return true;
 }
 
 static const struct {
@@ -98,6 +91,7 @@ static const struct {
     [TASK_SHARE_IMAGE] = {store_share_image, LANE_DRAIN},
     [TASK_UNSHARE_IMAGES] = {store_unshare_images, LANE_QUICK},
     [TASK_VERIFY_PART] = {store_verify_part, LANE_BULK},
+    [TASK_SCRUB_PART] = {store_scrub_part, LANE_DRAIN},
     [TASK_FETCH_PART] = {NULL, LANE_NETWORK},
     [TASK_ARCHIVE_PART] = {store_archive_part, LANE_ARCHIVE},
     [TASK_UNARCHIVE_PART] = {store_unarchive_part, LANE_ARCHIVE},
@@ -105,10 +99,11 @@ static const struct {
     [TASK_REMOVE_CHECKPOINT] = {store_remove_checkpoint, LANE_BULK},
     [TASK_REMOVE_TEMP] = {store_remove_temp, LANE_BULK},
     [TASK_REMOVE_WORK] = {store_remove_work, LANE_QUICK},
+    [TASK_EVICT_WORK] = {store_evict_work, LANE_BULK},
     [TASK_SURVEY_STORE] = {store_survey, LANE_QUICK},
     [TASK_SURVEY_JOB] = {store_survey_job, LANE_QUICK},
     [TASK_TAKE_STOCK] = {store_take_stock, LANE_BULK},
-    [TASK_MEASURE_DISK] = {measure_disk, LANE_QUICK},
+    [TASK_MEASURE_DISK] = {store_measure_disk, LANE_QUICK},
 };
 
 static bool perform(const struct store *store, struct task *task, struct error *error)
@@ -129,5 +124,7 @@ void store_perform(const struct store *store, struct task *task)
 
 enum lane store_lane(const struct task *task)
 {
+    if (task->kind == TASK_MEASURE_DISK && task->disk.with_unsaved)
+        return LANE_BULK;
     return task->in_archive ? LANE_ARCHIVE : operations[task->kind].lane;
 }

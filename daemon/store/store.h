@@ -10,7 +10,8 @@ struct store {
     uint64_t node, inode;
     uint64_t catalog; /* that it belonged to when it was opened, or 0 */
     bool serves_all_users, is_archive;
-    struct images *images;                            /* NULL in an archive */
+    struct images *images; /* NULL in an archive, as is the next */
+    struct usage *usage;
     const char *archive_path;                         /* or NULL */
     struct throttle *drain_throttle, *scrub_throttle; /* or NULL */
 };

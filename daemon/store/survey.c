@@ -4,6 +4,7 @@
 
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
+#include "daemon/store/usage.h"
 #include "proto/rules.h"
 
 static bool add_jobs(int directory, uint32_t uid, struct job **jobs, size_t *count)
@@ -56,12 +57,15 @@ bool store_survey(const struct store *store, struct task *task, struct error *er
     return list_jobs(store, &task->jobs.items, &task->jobs.count, error);
 }
 
-static bool list_parts(int job_dir, const char *name, struct numbers *parts)
+static bool list_parts(int job_dir, const char *name, struct found_checkpoint *found)
 {
+    struct numbers *parts = &found->parts;
+    struct stat status;
     scoped_fd directory = fs_open_dir(job_dir, name);
     scoped_names names = {0};
-    if (!fs_list(directory, SIZE_MAX, &names))
+    if (!fs_list(directory, SIZE_MAX, &names) || fstat(directory, &status) < 0)
         return store_is_absent();
+    found->touched_ms = status.st_mtim.tv_sec * INT64_C(1000) + status.st_mtim.tv_nsec / 1000000;
     for (size_t i = 0; i < names.count; i++) {
         uint32_t part;
         if (layout_parse_manifest(names.items[i], &part))
@@ -81,7 +85,7 @@ static bool list_checkpoints(const struct store *store, const struct job *job,
         struct found_checkpoint found = {0};
         if (!layout_parse_checkpoint(names.items[i], &found.ref))
             continue;
-        listed = !survey->with_parts || list_parts(job_dir, names.items[i], &found.parts);
+        listed = !survey->with_parts || list_parts(job_dir, names.items[i], &found);
         array_append(survey->found, survey->count, found);
     }
     if (survey->count)
@@ -97,10 +101,15 @@ bool store_survey_job(const struct store *store, struct task *task, struct error
     task->survey.marked_catalog = mark ? mark->catalog : 0;
     task->survey.marked_sequence = mark ? mark->record->sequence : 0;
     message_free(mark);
-    return list_checkpoints(store, &task->job, &task->survey, error);
+    uint64_t serial = usage_serial(store);
+    if (!list_checkpoints(store, &task->job, &task->survey, error))
+        return false;
+    if (task->survey.with_parts)
+        usage_reconcile(store, &task->job, &task->survey, serial);
+    return true;
 }
 
-/* A user can put anything in their own directory, and it must not pass for another's. */
+/* A user may own their directory, and what they put in it must not pass for another's. */
 static bool is_in_its_place(const Pb__Manifest *manifest, const struct job *job,
                             struct checkpoint_ref ref, uint32_t part)
 {

@@ -1,11 +1,13 @@
 /*
- * Takes a directory by renaming it, which moves no bytes. A file that could still change, through
- * another link or an open descriptor, is replaced by a copy. Nothing is synced here, since the
- * worker is waiting. On failure the core has both places removed.
+ * Takes a directory by renaming it, which moves no bytes, and by taking over all in it from the top
+ * down, so that a worker which is still inside can change nothing behind the walk. A file that
+ * could still change, through another link or an open descriptor, is replaced by a copy. Nothing is
+ * synced here, since the worker is waiting. On failure the core has both places removed.
  */
 #include <stdio.h>
 
 #include "daemon/store/internal.h"
+#include "daemon/store/usage.h"
 #include "daemon/store/walk.h"
 
 enum {
@@ -41,11 +43,37 @@ static bool replace_with_copy(const struct taking *taking, const struct walk_ent
 {
     scoped_memory char *name = memory_format("%s.copy", taking->dir->name.text);
     const struct stat *status = &entry->status;
-    scoped_fd copy = fs_create_file(taking->temp, name, status->st_mode & ACCESSPERMS);
+    scoped_fd copy = fs_create_file(taking->temp, name, S_IRUSR);
     return copy >= 0 && copy_bytes(taking->task, entry->fd, copy, status->st_size) &&
            futimens(copy, (struct timespec[]){status->st_atim, status->st_mtim}) == 0 &&
-           fs_give_to(copy, status->st_uid) &&
+           fchmod(copy, read_only(status->st_mode)) == 0 &&
            renameat(taking->temp, name, entry->dir, entry->name) == 0;
+}
+
+static bool take_over(int fd, mode_t mode)
+{
+    return fs_give_to(fd, geteuid()) && fchmod(fd, mode) == 0;
+}
+
+static bool may_change(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) < 0 || status.st_nlink > 1 || may_have_writer(fd);
+}
+
+/* One with a link outside the store is not ours to touch, even if it has only just got that. */
+static bool take_file(const struct taking *taking, const struct walk_entry *entry)
+{
+    const struct stat *before = &entry->status;
+    if (may_change(entry->fd))
+        return replace_with_copy(taking, entry);
+    if (!take_over(entry->fd, read_only(before->st_mode)))
+        return false;
+    if (!may_change(entry->fd))
+        return true;
+    return replace_with_copy(taking, entry) &&
+           fchmod(entry->fd, before->st_mode & ACCESSPERMS) == 0 &&
+           fs_give_to(entry->fd, before->st_uid);
 }
 
 static bool take_entry(void *context, const struct walk_entry *entry, struct error *error)
@@ -53,19 +81,17 @@ static bool take_entry(void *context, const struct walk_entry *entry, struct err
     const struct taking *taking = context;
     struct taken_dir *dir = taking->dir;
     taking->task->progress++;
-    if (*entry->path)
+    bool is_file = S_ISREG(entry->status.st_mode);
+    if (*entry->path) {
         dir->empty = false;
-    if (!S_ISREG(entry->status.st_mode))
-        return true;
-
-    if (dir->files.count < TAKE_LISTED_FILES)
+        dir->disk_bytes += usage_of_file(is_file ? (uint64_t)entry->status.st_size : 0);
+    }
+    if (is_file && dir->files.count < TAKE_LISTED_FILES)
         names_add(&dir->files, entry->path);
     if (dir->discard)
         return dir->files.count < TAKE_LISTED_FILES;
-    if ((entry->status.st_nlink > 1 || may_have_writer(entry->fd)) &&
-        !replace_with_copy(taking, entry))
-        return fail_errno(error, "cannot copy \"%s\", which is linked or still open", entry->path);
-    return true;
+    return (is_file ? take_file(taking, entry) : take_over(entry->fd, FS_PUBLIC_DIR)) ||
+           fail_errno(error, "cannot take over \"%s\"", *entry->path ? entry->path : ".");
 }
 
 static bool move_out_of_reach(int work, int temp, const char *name)
@@ -90,6 +116,12 @@ static bool take_dir(struct task *task, struct taken_dir *dir, int work, int tem
                                       "the directory to save is gone; write inside it, and leave "
                                       "it in place")
                                : fail_errno(error, "cannot take the directory to save");
+    struct stat status;
+    if (!dir->discard && fstatat(temp, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        store_is_stub(&status))
+        return fail(error, ERROR_NO_SPACE,
+                    "its files were removed while they were being written, since they passed the "
+                    "quota; remove checkpoints with `epochctl rm`, or ask for a larger user-disk");
     struct taking taking = {.task = task, .dir = dir, .temp = temp};
     return walk(temp, name, task->job.uid, take_entry, &taking, error) || dir->discard;
 }

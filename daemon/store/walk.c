@@ -91,9 +91,8 @@ static bool walk_entry(struct walker *walker, struct walk_entry entry, unsigned 
         return fail_errno(error, "cannot open \"%s\"", shown(&entry));
     if (!check_status(walker, &entry, error))
         return false;
-    if (S_ISDIR(entry.status.st_mode) && !walk_contents(walker, &entry, depth, error))
-        return false;
-    return walker->visit(walker->context, &entry, error);
+    return walker->visit(walker->context, &entry, error) &&
+           (!S_ISDIR(entry.status.st_mode) || walk_contents(walker, &entry, depth, error));
 }
 
 bool walk(int dir, const char *name, uid_t uid, walk_visitor *visit, void *context,

@@ -14,8 +14,8 @@ struct walk_entry {
 typedef bool walk_visitor(void *context, const struct walk_entry *entry, struct error *error);
 
 /*
- * Visits everything in `name`, each directory after its contents, and `name` itself last. Fails
- * with Invalid at anything else, and past the limits of a part.
+ * Visits `name` and everything in it, each directory before it is listed. Fails with Invalid at
+ * anything else, and past the limits of a part.
  */
 bool walk(int dir, const char *name, uid_t uid, walk_visitor *visit, void *context,
           struct error *error);

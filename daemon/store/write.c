@@ -1,5 +1,5 @@
 /*
- * Stores one part. Its files go in place, hashed, read-only and synced; then its manifest is
+ * Stores one part. Its files go in place, hashed and synced; then its manifest is
  * written and synced; then every directory on the way to it is synced. Any failure, above all of an
  * fsync, fails the part and is never tried again: the kernel reports a lost write only once. The
  * core then has the whole checkpoint removed.
@@ -11,6 +11,7 @@
 #include "daemon/store/images.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
+#include "daemon/store/usage.h"
 #include "daemon/store/walk.h"
 #include "proto/protocol.h"
 
@@ -90,9 +91,7 @@ static bool hash_entry(void *context, const struct walk_entry *entry, struct err
                         .threads = 1,
                         .buffer_bytes = PART_CHUNK_BYTES,
                         .work = flush_block};
-    return add_file(writer, mode, pass, error) &&
-           (fchmod(entry->fd, read_only(mode)) == 0 ||
-            fail_errno(error, "cannot make \"%s\" read-only", entry->path));
+    return add_file(writer, mode, pass, error);
 }
 
 static bool sync_entry(void *context, const struct walk_entry *entry, struct error *error)
@@ -111,8 +110,8 @@ static bool write_taken(const struct store *store, struct writer *writer, const 
     scoped_fd temp = store_open_area(store, task->job.uid, LAYOUT_TEMP);
     if (temp < 0 || renameat(temp, task->part.taken.text, writer->directory, part) < 0)
         return fail_errno(error, "cannot move it into place");
-    return walk(writer->directory, part, task->job.uid, hash_entry, writer, error) &&
-           walk(writer->directory, part, task->job.uid, sync_entry, writer, error);
+    return walk(writer->directory, part, geteuid(), hash_entry, writer, error) &&
+           walk(writer->directory, part, geteuid(), sync_entry, writer, error);
 }
 
 static bool drain_block(void *context, const struct block *block, struct error *error)
@@ -129,15 +128,15 @@ static bool write_image(const struct store *store, struct writer *writer, const 
                         struct error *error)
 {
     images_find_sums(store->images, writer->task, &writer->known_sums);
-    uid_t uid = writer->task->job.uid;
     uint64_t size = writer->task->part.bytes;
-    scoped_fd directory = fs_ensure_dir(writer->directory, part, FS_PRIVATE_DIR);
-    scoped_fd fd = writer->fd = fs_create_file(directory, SNAPSHOT_FILE, S_IRUSR);
+    scoped_fd directory = fs_ensure_dir(writer->directory, part, FS_PUBLIC_DIR);
+    scoped_fd fd = writer->fd = fs_create_file(directory, SNAPSHOT_FILE, IMAGE_MODE);
     writer->path = SNAPSHOT_FILE;
-    if (fd < 0 || !fs_make_room(fd, slot_align(size)) || !fs_give_to(fd, uid) ||
-        !fs_give_to(directory, uid))
+    if (fd < 0 || !fs_make_room(fd, slot_align(size)))
         return fail_errno(error, "cannot write " SNAPSHOT_FILE);
-    return add_file(writer, IMAGE_MODE,
+    /* Again, since other saves may have been making room at the same time. */
+    return store_check_reserve(store, writer->task, 0, error) &&
+           add_file(writer, IMAGE_MODE,
                     (struct pass){.bytes = size, .threads = DRAIN_THREADS, .work = drain_block},
                     error) &&
            ((ftruncate(fd, (off_t)size) == 0 && fsync(fd) == 0 && fsync(directory) == 0) ||
@@ -176,8 +175,11 @@ static bool write_contents(const struct store *store, struct task *task, int dir
 
 bool store_write_part(const struct store *store, struct task *task, struct error *error)
 {
+    uint64_t bytes = usage_of_file(task->part.bytes);
     scoped_place place;
     return (place_open(&place, store, task, error) &&
+            store_check_reserve(store, task, task->part.image ? bytes : 0, error) &&
+            usage_add_part(store, task, bytes, error) &&
             write_contents(store, task, place.directory, error) && place_sync(&place, error)) ||
            fail(error, error->code, "part %s in %s: %s", layout_part(task->part.number).text,
                 store->path, error->text);

@@ -61,7 +61,7 @@ def test_a_copy_is_the_same_tree(cluster):
     assert len(others) == 2
     for (other,) in others:
         assert run("diff", "-r", first, other).returncode == 0
-        assert stat.S_IMODE((other / "nothing").stat().st_mode) == 0o500
+        assert stat.S_IMODE((other / "nothing").stat().st_mode) == 0o555
 
 
 def test_with_no_second_node_the_worker_is_told_and_the_last_safe_checkpoint_stays(scratch, caplog):
@@ -347,3 +347,29 @@ def test_a_second_node_of_one_name_is_refused(cluster):
     with pytest.raises(AssertionError, match="another epochd is node beta"):
         cluster.add("--node", "beta")
     cluster.await_states()
+
+
+def test_a_snapshot_is_copied_from_memory_while_it_is_written(cluster):
+    alpha = cluster.nodes[0]
+    weights = np.arange(3 << 20, dtype=np.uint32)
+    job = alpha.join(copies=2)
+    alpha.set_fault("jam", "write", "state.safetensors")
+    job.snapshot(0, {"w": weights})
+    await_condition(lambda: cluster.copies("chief.manifest"))
+    (copier,) = cluster.copies("chief.manifest")
+    assert cluster.epochs() == []
+    alpha.clear_fault()
+    job.close()
+    assert [row["ok"] for row in alpha.report("verify", "job")] == [True]
+    assert (copier.join().restore().tensors()["w"] == weights).all()
+
+
+def test_a_copy_from_memory_goes_if_the_write_fails(cluster):
+    alpha = cluster.nodes[0]
+    job = alpha.join(copies=2)
+    alpha.set_fault(errno.EIO, "sync", "state.safetensors")
+    job.snapshot(0, {"w": np.ones(9)})
+    with pytest.raises(epochd.Unavailable, match="on node alpha"):
+        job.close()
+    assert cluster.epochs() == []
+    cluster.await_no_litter()

@@ -210,7 +210,7 @@ def test_private_files_are_committed_and_read_back(node):
     path = job.restore().path
     assert (path / "empty").is_dir()
     assert (path / "inner" / os.fsdecode(b"\xff\n")).read_text() == "weights"
-    assert (path / "inner" / os.fsdecode(b"\xff\n")).stat().st_mode & 0o777 == 0o400
+    assert (path / "inner" / os.fsdecode(b"\xff\n")).stat().st_mode & 0o777 == 0o444
 
 
 def test_a_second_link_or_an_open_file_cannot_change_a_checkpoint(node, scratch):

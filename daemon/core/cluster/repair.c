@@ -100,6 +100,7 @@ static void spread(struct core *core, void *owner, const struct spread_result *r
     struct repair *repair = owner;
     const struct job *job = &repair->shelf->job;
     uint64_t id = repair->commit->checkpoint->id;
+    core->counters.repaired_parts += result->added;
     if (result->added)
         emit_log(core, LOG_NOTICE, job, "made %zu new copies of parts of checkpoint %" PRIu64,
                  result->added, id);

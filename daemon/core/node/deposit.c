@@ -5,6 +5,7 @@
 #include "daemon/core/node/deposit.h"
 
 #include "daemon/core/cluster/spread.h"
+#include "daemon/core/node/account.h"
 #include "daemon/core/node/shelf.h"
 #include "proto/scope.h"
 
@@ -36,6 +37,7 @@ static void task_ended(struct core *core, struct task *task)
     if (task->kind == TASK_WRITE_PART) {
         shelf_open(core, &task->job);
         deposit->bytes += task->part.bytes;
+        accounts_note_written(core, task->job.uid, task->error.code ? 0 : task->part.bytes);
     }
     count_down(core, deposit);
 }
@@ -52,6 +54,7 @@ static void start_for_each_part(struct core *core, struct deposit *deposit, enum
 {
     for (size_t i = 0; i < deposit->parts.count; i++) {
         struct task *task = start_task(core, deposit, kind);
+        task->bounds = accounts_bounds(core);
         task->part.commit = deposit->commit;
         task->part.number = deposit->parts.items[i];
         task->part.taken = deposit->sources[i].taken;

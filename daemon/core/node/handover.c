@@ -90,8 +90,8 @@ static void accept_directories(struct core *core, struct session *session, struc
                                const struct taken_dir *shard)
 {
     struct offer offer = {
-        .main = {.taken = main->name, .discard = main->discard},
-        .shard = {.taken = shard->name, .discard = shard->empty},
+        .main = {.taken = main->name, .discard = main->discard, .bytes = main->disk_bytes},
+        .shard = {.taken = shard->name, .discard = shard->empty, .bytes = shard->disk_bytes},
     };
     if (main->discard) {
         offer.discarded_files = main->files;

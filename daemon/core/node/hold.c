@@ -146,6 +146,7 @@ static void verify_part(struct core *core, struct verification *verification, ui
                                        .commit = hold->commit,
                                        .part = part,
                                        .first_source = part == CHIEF_PART ? hold->chief_source : 0,
+                                       .bounded = hold->bounded,
                                        .moved = moved,
                                        .done = supplied,
                                        .owner = verification});

@@ -12,6 +12,7 @@ struct hold {
     struct bitset verified; /* parts */
     uint64_t chief_source;  /* the node to ask first for the chief's part, or 0 */
     char *mended;           /* tells of a damaged copy that was passed over */
+    bool bounded;           /* what is fetched for it must fit the quota and the reserve */
     bool doomed;            /* remove its files once it is let go */
     uint64_t loan;
     struct nodes lenders; /* other nodes, which hold it for as long */

@@ -1,8 +1,7 @@
 #include "daemon/core/node/inspect.h"
 
-#include "daemon/core/cluster/enrolment.h"
+#include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
-#include "daemon/core/node/crew.h"
 #include "proto/scope.h"
 
 const Pb__Selection *inspect_selection(const Pb__Request *request)
@@ -38,38 +37,6 @@ bool inspect_select_job(struct core *core, struct session *session)
 bool inspect_is_of_everyone(const struct core *core, const struct session *session)
 {
     return !inspect_selection(session->request)->has_uid && session_is_administrator(core, session);
-}
-
-static void disk_measured(struct core *core, struct task *task)
-{
-    struct session *session = task->owner;
-    const struct core_settings *settings = &core->settings;
-    struct error problem = core->roster->trouble;
-    enrolment_trust(core, &problem);
-    Pb__Status status = MESSAGE(
-        status, .pid = settings->pid, .uptime_ms = core->now.steady_ms - core->started.steady_ms,
-        .catalog = (char *)settings->catalog, .catalog_problem = WIRE_ERROR(&problem),
-        .snapshot_bytes = core->snapshot_bytes,
-        .snapshot_budget_bytes = settings->tuning.snapshot_budget_bytes,
-        .disk_free_bytes = task->disk.free_bytes, .disk_total_bytes = task->disk.total_bytes);
-    list_each (struct crew, crew, &core->crews, in_core) {
-        uint32_t workers = 0;
-        list_each (struct session, worker, &crew->sessions, in_crew)
-            workers += worker->state == SESSION_ADMITTED || worker->state == SESSION_WORKING;
-        status.workers += workers;
-        status.running_jobs += workers > 0;
-        status.saves_in_flight += (uint32_t)list_length(&crew->batches);
-    }
-    if (task->error.code)
-        session_finish(core, session, &task->error);
-    else
-        session_reply(core, session, REPLY(STATUS, status, &status));
-    session_unref(core, session);
-}
-
-void inspect_status(struct core *core, struct session *session)
-{
-    emit_task(core, TASK_MEASURE_DISK, NULL, disk_measured, session_ref(session));
 }
 
 /* Its rows wait for the nodes to answer, and then go out in order. */

@@ -12,5 +12,4 @@ bool inspect_admit_administrator(struct core *core, struct session *session);
 /* Whether a listing is to cover all users. */
 bool inspect_is_of_everyone(const struct core *core, const struct session *session);
 
-void inspect_status(struct core *core, struct session *session);
 void inspect_nodes(struct core *core, struct session *session);

@@ -3,6 +3,7 @@
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/ledger.h"
+#include "daemon/core/node/account.h"
 #include "daemon/core/node/node.h"
 #include "daemon/core/node/shelf.h"
 #include "proto/scope.h"
@@ -126,6 +127,7 @@ static void resume(struct core *core, struct session *session)
 static void user_admitted(struct core *core, struct task *task)
 {
     struct session *session = task->owner;
+    session->account->admitted = !task->error.code;
     if (task->error.code)
         session_end(core, session, &task->error);
     else if (session->state == SESSION_SEEKING && session->terms->resume)
@@ -143,7 +145,8 @@ void join_begin(struct core *core, struct session *session)
     session_move(core, session, SESSION_SEEKING);
     struct error error;
     if (session_check_is_served(core, session, &error))
-        emit_task(core, TASK_ADMIT_USER, &session->job, user_admitted, session_ref(session));
+        emit_task(core, TASK_ADMIT_USER, &session->job, user_admitted, session_ref(session))
+            ->admit.again = session->account->admitted;
     else
         session_end(core, session, &error);
 }

@@ -3,6 +3,7 @@
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
+#include "daemon/core/node/account.h"
 #include "daemon/core/node/batch.h"
 #include "daemon/core/node/collective.h"
 #include "daemon/core/node/curation.h"
@@ -11,6 +12,7 @@
 #include "daemon/core/node/loan.h"
 #include "daemon/core/node/order.h"
 #include "daemon/core/node/reading.h"
+#include "daemon/core/node/scrub.h"
 #include "daemon/core/node/shelf.h"
 #include "daemon/core/node/supply.h"
 
@@ -31,6 +33,7 @@ static void store_surveyed(struct core *core, struct task *task)
 
 void node_recover(struct core *core)
 {
+    accounts_tick(core);
     emit_task(core, TASK_SURVEY_STORE, NULL, store_surveyed, NULL);
 }
 
@@ -38,6 +41,7 @@ void node_free(struct core *core)
 {
     loans_free(core);
     shelves_free(core);
+    accounts_free(core);
     free(core->by_connection);
 }
 
@@ -52,6 +56,8 @@ void node_tick(struct core *core)
         crew_tick(core, crew);
     readings_tick(core);
     shelves_tick(core);
+    scrub_tick(core);
+    accounts_tick(core);
 }
 
 void node_lose_peer(struct core *core, uint64_t node, int64_t silent_ms)

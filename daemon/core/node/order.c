@@ -1,13 +1,17 @@
 #include "daemon/core/node/order.h"
 
 #include "daemon/core/cluster/roster.h"
+#include "daemon/core/copies.h"
 #include "daemon/core/node/hold.h"
+#include "daemon/core/node/shelf.h"
 
 struct order {
     struct list in_core;
     struct asker asker;
     Pb__Order__Kind kind;
     struct hold *hold;
+    struct numbers parts; /* to keep */
+    bool moved;
     size_t pending;
     struct error error;
 };
@@ -23,6 +27,7 @@ static void count_down(struct core *core, struct order *order, const struct erro
     if (order->hold)
         hold_unref(core, order->hold);
     list_remove(&order->in_core);
+    numbers_clear(&order->parts);
     free(order);
 }
 
@@ -30,6 +35,30 @@ static void kept(struct core *core, void *order, struct hold *hold, const struct
 {
     (void)hold;
     count_down(core, order, error);
+}
+
+static void fetch_parts(struct core *core, void *owner, const struct error *patrol_error)
+{
+    (void)patrol_error;
+    struct order *order = owner;
+    hold_verify(core, order->hold, order->parts.items, order->parts.count, NULL, kept, order);
+}
+
+static void keep_parts(struct core *core, struct order *order, const Pb__Order *given)
+{
+    const Pb__Holding *own = commit_holding(given->commit, core->settings.node);
+    for (size_t i = 0; i < given->n_parts; i++) {
+        numbers_add(&order->parts, given->parts[i]);
+        /* To mend a copy takes no lasting room. */
+        order->hold->bounded |= !holding_has(own, given->parts[i]);
+    }
+    hold_reprieve(core, order->hold);
+    order->pending++;
+    /* What the last commit pruned counts against a quota until it has gone. */
+    if (core->settings.tuning.quota.disk_bytes)
+        shelf_await(core, &order->hold->job, &order->moved, fetch_parts, order);
+    else
+        fetch_parts(core, order, NULL);
 }
 
 static void part_read(struct core *core, struct task *task)
@@ -98,13 +127,10 @@ void order_receive(struct core *core, struct asker asker, const struct job *job,
 
     struct error error = {0};
     bool accepted = can_serve(core, given, &error);
-    if (accepted && given->kind == PB__ORDER__KIND__KEEP) {
-        hold_reprieve(core, order->hold);
-        order->pending++;
-        hold_verify(core, order->hold, given->parts, given->n_parts, NULL, kept, order);
-    } else if (accepted) {
+    if (accepted && given->kind == PB__ORDER__KIND__KEEP)
+        keep_parts(core, order, given);
+    else if (accepted)
         read_parts(core, order, given);
-    }
     count_down(core, order, &error);
 }
 

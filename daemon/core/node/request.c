@@ -20,6 +20,7 @@
 #include "daemon/core/node/plea.h"
 #include "daemon/core/node/reading.h"
 #include "daemon/core/node/slots.h"
+#include "daemon/core/node/status.h"
 #include "proto/protocol.h"
 #include "proto/rules.h"
 #include "proto/scope.h"
@@ -47,7 +48,7 @@ static void welcome(struct core *core, struct session *session)
         .release = (char *)settings->release, .state_dir = (char *)settings->state_dir,
         .state_inode = settings->state_inode, .failure_timeout_ms = settings->failure_timeout_ms);
     if (session->caller.kind == CALLER_CLUSTER_KEY)
-        session->uid = session->request->hello->uid;
+        session_act_as(core, session, session->request->hello->uid);
     if (session->caller.kind != CALLER_LOCAL)
         session->pid = session->request->hello->pid;
     session_move(core, session, SESSION_VISITOR);
@@ -232,7 +233,8 @@ static const struct handler handlers[] = {
     BODY(OPEN_SHARD) = {VISITOR | WORKER, GATE_NONE, NULL, held_open_shard},
     BODY(RELEASE) = {VISITOR | WORKER, GATE_NONE, NULL, held_release},
 
-    BODY(STATUS) = {VISITOR, GATE_NONE, NULL, inspect_status},
+    BODY(STATUS) = {VISITOR, GATE_NONE, NULL, status_report},
+    BODY(LIST_USAGE) = {VISITOR, GATE_NONE, check_any_selection, status_list_usage},
     BODY(LIST_JOBS) = {VISITOR, GATE_CATALOG, check_any_selection, overview_begin},
     BODY(DESCRIBE_JOBS) = {VISITOR, GATE_CATALOG, check_any_selection, overview_begin},
     BODY(LIST_CHECKPOINTS) = {VISITOR, GATE_CATALOG, check_selection, audit_begin},

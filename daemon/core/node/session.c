@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "daemon/core/node/account.h"
 #include "daemon/core/node/crew.h"
 #include "daemon/core/node/hold.h"
 #include "daemon/core/node/join.h"
@@ -27,6 +28,20 @@ void session_move(struct core *core, struct session *session, enum session_state
     session->state = state_move(core, job, rules, session->state, state);
 }
 
+static bool check_connections(const struct core *core, const struct session *session,
+                              struct error *error)
+{
+    uint64_t quota = core->settings.tuning.quota.connections;
+    if (quota && session->account->connections > quota && !session_is_administrator(core, session))
+        return fail(error, ERROR_BUSY,
+                    "uid %" PRIu32 " is at its limit of %" PRIu64
+                    " connections on node %s; close some, or ask for a larger user-connections",
+                    session->uid, quota, core->settings.node_name);
+    return core->connection_count <= core->settings.max_connections ||
+           fail(error, ERROR_BUSY, "epochd on node %s is at its limit of %zu connections",
+                core->settings.node_name, core->settings.max_connections);
+}
+
 void node_connect(struct core *core, uint32_t connection, struct caller caller)
 {
     while (core->connection_capacity <= connection)
@@ -40,6 +55,7 @@ void node_connect(struct core *core, uint32_t connection, struct caller caller)
     session->caller = caller;
     session->uid = caller.uid;
     session->pid = caller.pid;
+    session->account = account_open(core, caller.uid);
     session->refs = 1;
     session->heard_ms = core->now.steady_ms;
     /* The start time keeps a worker of an earlier daemon out of a newer one's directories. */
@@ -47,11 +63,12 @@ void node_connect(struct core *core, uint32_t connection, struct caller caller)
                 (uint64_t)core->started.unix_ms, serial);
     list_append(&core->sessions, &session->in_core);
     core->by_connection[connection] = session;
+    core->connection_count++;
+    session->account->connections++;
 
-    if (++core->connection_count > core->settings.max_connections) {
-        struct error error;
-        error_set(&error, ERROR_BUSY, "epochd on node %s is at its limit of %zu connections",
-                  core->settings.node_name, core->settings.max_connections);
+    struct error error;
+    if (!check_connections(core, session, &error)) {
+        core->counters.refused_connections++;
         session_end(core, session, &error);
     }
 }
@@ -83,6 +100,7 @@ void session_unref(struct core *core, struct session *session)
         crew_unref(core, session->crew);
     }
     list_remove(&session->in_core);
+    account_unref(session->account);
     message_free(session->terms);
     message_free(session->request);
     free(session);
@@ -93,10 +111,23 @@ bool session_is_serving(const struct session *session, Pb__Request__BodyCase kin
     return session->request && session->request->body_case == kind;
 }
 
+bool uid_is_administrator(const struct core *core, uint32_t uid)
+{
+    return uid == 0 || uid == core->settings.uid;
+}
+
 bool session_is_administrator(const struct core *core, const struct session *session)
 {
-    return session->caller.kind == CALLER_CLUSTER_KEY || session->uid == 0 ||
-           session->uid == core->settings.uid;
+    return session->caller.kind == CALLER_CLUSTER_KEY || uid_is_administrator(core, session->uid);
+}
+
+void session_act_as(struct core *core, struct session *session, uint32_t uid)
+{
+    session->account->connections--;
+    account_unref(session->account);
+    session->uid = uid;
+    session->account = account_open(core, uid);
+    session->account->connections++;
 }
 
 bool session_check_is_served(const struct core *core, const struct session *session,
@@ -231,6 +262,7 @@ static void close_session(struct core *core, struct session *session)
     session_move(core, session, SESSION_CLOSED);
     core->by_connection[session->connection] = NULL;
     core->connection_count--;
+    session->account->connections--;
 
     if (enlisted) {
         session->presence = core->stopping ? PB__PRESENCE__STATE__AWAY : PB__PRESENCE__STATE__DIED;

@@ -36,6 +36,7 @@ struct session {
     uint64_t id; /* never used twice, unlike the connection */
     uint32_t connection, uid, pid;
     struct caller caller;
+    struct account *account;
     enum session_state state;
     unsigned refs;
     Pb__Request *request; /* the one being served */
@@ -75,7 +76,10 @@ void session_unref(struct core *core, struct session *session);
 void session_move(struct core *core, struct session *session, enum session_state state);
 bool session_is_serving(const struct session *session, Pb__Request__BodyCase kind);
 
+bool uid_is_administrator(const struct core *core, uint32_t uid);
 bool session_is_administrator(const struct core *core, const struct session *session);
+/* For a holder of the cluster key. */
+void session_act_as(struct core *core, struct session *session, uint32_t uid);
 /* Whether this daemon can store files for the owner of session->job. */
 bool session_check_is_served(const struct core *core, const struct session *session,
                              struct error *error);

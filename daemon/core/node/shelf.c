@@ -7,6 +7,7 @@
 
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
+#include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/node/tidy.h"
 #include "daemon/core/node/upkeep.h"
 #include "proto/scope.h"
@@ -147,7 +148,9 @@ void shelf_tidy(struct core *core, const struct job *job, const Pb__Mark *mark)
         message_free(shelf->news);
         shelf->news = message_copy(mark);
     }
-    if (core->settings.has_archive && mark->record->coordinator == core->settings.node)
+    bool coordinates = mark->record->coordinator == core->settings.node;
+    bool is_running = coordinates && coordinator_is_active(core, job);
+    if ((coordinates && core->settings.has_archive) || (shelf->summary.attempt && !is_running))
         shelf->patrol_at_ms = 0;
     advance(core, shelf);
 }
@@ -219,6 +222,7 @@ static void start_due_patrols(struct core *core)
 static void free_shelf(struct shelf *shelf)
 {
     list_remove(&shelf->in_core);
+    summary_clear(&shelf->summary);
     free(shelf);
 }
 

@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "daemon/core/ledger.h"
-#include "daemon/core/state.h"
+#include "daemon/core/summary.h"
 
 struct shelf {
     struct list in_core, waiters;
@@ -17,6 +16,8 @@ struct shelf {
     struct error trouble; /* of the last */
     bool vacant;          /* the last found nothing to look after */
 
+    /* For its keeper. */
+    struct summary summary;
     bool repairing, archiving;
     uint64_t unrepairable; /* the last id that a repair failed on; newer ones wait for older ones */
     uint64_t archived_sequence;

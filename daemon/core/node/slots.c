@@ -1,23 +1,32 @@
 #include "daemon/core/node/slots.h"
 
+#include "daemon/core/node/account.h"
+#include "daemon/core/node/crew.h"
+
 enum {
     /* Rounding up lets a slot fit again when a header has grown a little. */
     SLOT_GRAIN_BYTES = 64 * 1024
 };
 
-static void unmap(struct core *core, void *memory, uint64_t bytes, int fd)
+static void refund(struct core *core, struct session *session, uint64_t bytes)
+{
+    core->snapshot_bytes -= bytes;
+    session->account->snapshot_bytes -= bytes;
+}
+
+static void unmap(struct core *core, struct session *session, void *memory, uint64_t bytes, int fd)
 {
     struct task *task = emit_task(core, TASK_UNMAP_SLOT, NULL, NULL, NULL);
     task->slot.memory = memory;
     task->slot.bytes = bytes;
     task->slot.fd = fd;
-    core->snapshot_bytes -= bytes;
+    refund(core, session, bytes);
 }
 
-static void release(struct core *core, struct slot *slot)
+static void release(struct core *core, struct session *session, struct slot *slot)
 {
     if (slot->memory)
-        unmap(core, slot->memory, slot->bytes, -1);
+        unmap(core, session, slot->memory, slot->bytes, -1);
     *slot = (struct slot){0};
 }
 
@@ -25,7 +34,7 @@ void slots_release_idle(struct core *core, struct session *session)
 {
     for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
         if (!session->slots[i].busy)
-            release(core, &session->slots[i]);
+            release(core, session, &session->slots[i]);
 }
 
 static Pb__Slot describe(const struct session *session, const struct slot *slot)
@@ -56,13 +65,13 @@ static void mapped(struct core *core, struct task *task)
     struct session *session = task->owner;
     if (task->error.code) {
         task_log_failure(core, task);
-        core->snapshot_bytes -= task->slot.bytes;
+        refund(core, session, task->slot.bytes);
         reply(core, session, NULL);
     } else if (session->state == SESSION_CLOSED) {
-        unmap(core, task->slot.memory, task->slot.bytes, task->slot.fd);
+        unmap(core, session, task->slot.memory, task->slot.bytes, task->slot.fd);
     } else {
         struct slot *slot = find_idle(session, 0);
-        release(core, slot);
+        release(core, session, slot);
         *slot = (struct slot){.memory = task->slot.memory, .bytes = task->slot.bytes};
         Pb__Slot message = describe(session, slot);
         session_reply_with_fd(core, session, REPLY(SLOT, slot, &message), task->slot.fd);
@@ -70,7 +79,15 @@ static void mapped(struct core *core, struct task *task)
     session_unref(core, session);
 }
 
-void slots_claim(struct core *core, struct session *session)
+static bool can_afford(const struct core *core, const struct account *account, uint64_t more_bytes)
+{
+    const struct tuning *tuning = &core->settings.tuning;
+    uint64_t quota = tuning->quota.snapshot_bytes;
+    return core->snapshot_bytes + more_bytes <= tuning->snapshot_budget_bytes &&
+           (!quota || account->snapshot_bytes + more_bytes <= quota);
+}
+
+static void grant(struct core *core, struct session *session)
 {
     uint64_t wanted = session->request->claim_slot->bytes;
     uint64_t budget = core->settings.tuning.snapshot_budget_bytes;
@@ -84,10 +101,42 @@ void slots_claim(struct core *core, struct session *session)
 
     /* The spare is only given up once its replacement exists: the worker has it mapped too. */
     uint64_t bytes = (wanted + SLOT_GRAIN_BYTES - 1) / SLOT_GRAIN_BYTES * SLOT_GRAIN_BYTES;
-    if (core->snapshot_bytes - spare->bytes + bytes > budget) {
+    if (!can_afford(core, session->account, bytes - spare->bytes)) {
         reply(core, session, NULL);
         return;
     }
     core->snapshot_bytes += bytes;
+    session->account->snapshot_bytes += bytes;
     emit_task(core, TASK_MAP_SLOT, &session->job, mapped, session_ref(session))->slot.bytes = bytes;
+}
+
+/* While a save is in flight, what it will prune still takes room, so it is too early to say. */
+static bool may_fit_on_disk(const struct core *core, const struct session *session,
+                            struct error *error)
+{
+    return !session->crew || !list_is_empty(&session->crew->batches) ||
+           account_has_room(core, session->account, session->request->claim_slot->bytes, error) ||
+           fail(error, error->code, "the snapshot does not fit on node %s: %s",
+                core->settings.node_name, error->text);
+}
+
+static void measured(struct core *core, struct task *task)
+{
+    struct session *session = task->owner;
+    struct error error;
+    accounts_update(core, task);
+    if (task->error.code || may_fit_on_disk(core, session, &error))
+        grant(core, session);
+    else
+        session_finish(core, session, &error);
+    session_unref(core, session);
+}
+
+/* Training waits for the disk to be measured only if the last figures would refuse it. */
+void slots_claim(struct core *core, struct session *session)
+{
+    if (may_fit_on_disk(core, session, &(struct error){0}))
+        grant(core, session);
+    else
+        accounts_measure(core, false, measured, session_ref(session))->job = session->job;
 }

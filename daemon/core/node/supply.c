@@ -6,6 +6,7 @@
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
+#include "daemon/core/node/account.h"
 #include "daemon/core/node/shelf.h"
 #include "proto/text.h"
 
@@ -102,6 +103,7 @@ static void finish(struct core *core, struct supply *supply, const struct error 
                   "checkpoint %" PRIu64 " was damaged (%s); another copy was used",
                   supply->commit->checkpoint->id, supply->damage);
         emit_log(core, LOG_WARNING, &supply->job, "%s", note.text);
+        core->counters.repaired_parts += nodes_contain(&supply->damaged, core->settings.node);
         for (size_t i = 0; i < supply->damaged.count; i++)
             if (supply->damaged.items[i] != core->settings.node &&
                 supply->damaged.items[i] != THE_ARCHIVE)
@@ -117,7 +119,7 @@ static void finish(struct core *core, struct supply *supply, const struct error 
     free_supply(supply);
 }
 
-static void note_failure(const struct core *core, struct supply *supply, uint64_t source,
+static void note_failure(struct core *core, struct supply *supply, uint64_t source,
                          const struct error *error)
 {
     char where[LIMIT_NAME_BYTES + 16] = "in the archive";
@@ -129,6 +131,7 @@ static void note_failure(const struct core *core, struct supply *supply, uint64_
             &supply->trouble, error->code == ERROR_NO_SPACE ? ERROR_NO_SPACE : ERROR_UNAVAILABLE,
             "cannot get %s, which is %s: %s", layout_part(supply->part).text, where, error->text);
     } else if (is_holder || source == THE_ARCHIVE) {
+        core->counters.damaged_parts += source == core->settings.node;
         text_append(supply->damage, sizeof supply->damage, "%s%s, %s",
                     supply->damage[0] ? "; " : "", where, error->text);
         if (roster_duty(core, source) != PB__DUTY__GONE)
@@ -143,6 +146,7 @@ static void tried(struct core *core, struct task *task)
     struct supply *supply = task->owner;
     shelf_open(core, &supply->job);
     if (!task->error.code) {
+        core->counters.fetched_bytes += task->kind == TASK_VERIFY_PART ? 0 : task->part.bytes;
         finish(core, supply, &task->error);
         return;
     }
@@ -178,6 +182,11 @@ static void ask(struct core *core, struct supply *supply, uint64_t source)
     task->moved = &supply->moved;
     task->part.commit = supply->commit;
     task->part.number = supply->part;
+    bool bounded = true;
+    for (size_t i = 0; i < supply->request_count; i++)
+        bounded &= supply->requests[i].bounded;
+    if (bounded)
+        task->bounds = accounts_bounds(core);
     if (kind == TASK_FETCH_PART) {
         roster_keep_in_touch(core, source);
         task->part.holder = source;

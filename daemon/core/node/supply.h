@@ -8,6 +8,7 @@ struct supply_request {
     const Pb__CommitRecord *commit;
     uint32_t part;
     uint64_t first_source; /* a node to ask before the holders, or 0 */
+    bool bounded;          /* by the quota and the reserve */
     bool *moved;           /* may be NULL */
     /*
      * Never called at once. The error is Lost only if every copy is damaged or gone. `mended` tells

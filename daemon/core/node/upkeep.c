@@ -11,8 +11,11 @@
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/copies.h"
+#include "daemon/core/node/expiry.h"
 #include "daemon/core/node/hold.h"
+#include "daemon/core/node/scrub.h"
 #include "daemon/core/node/tidy.h"
+#include "daemon/core/summary.h"
 #include "proto/scope.h"
 
 static void review_own_copy(struct core *core, const struct shelf *shelf,
@@ -97,8 +100,12 @@ bool upkeep_review(struct core *core, struct shelf *shelf, const struct ledger *
     for (size_t i = 0; i < ledger->count; i++)
         review_own_copy(core, shelf, ledger->commits[i]);
     close_ended_attempt(core, shelf, ledger->record);
+    scrub_review(core, shelf, ledger);
 
+    summary_clear(&shelf->summary);
     if (is_keeper(core, ledger)) {
+        shelf->summary = summary_of(ledger);
+        expiry_review(core, shelf, ledger);
         repair_review(core, shelf, ledger);
         if (core->settings.has_archive)
             archive_review(core, shelf, ledger);

@@ -1,0 +1,54 @@
+#include "daemon/core/bounds.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define MIB(bytes) ((double)(bytes) / (1024 * 1024))
+
+void disk_use_clear(struct disk_use *use)
+{
+    for (size_t i = 0; i < use->job_count; i++)
+        free(use->jobs[i].name);
+    free(use->jobs);
+    free(use->unsaved);
+    *use = (struct disk_use){0};
+}
+
+bool bounds_have_reserve(const struct bounds *bounds)
+{
+    return bounds->reserve_bytes || bounds->reserve_percent;
+}
+
+uint64_t bounds_reserve_bytes(const struct bounds *bounds, struct disk_space space)
+{
+    return bounds->reserve_bytes + space.total_bytes / 100 * bounds->reserve_percent;
+}
+
+/* Some file systems give no size, and then nothing is known. */
+bool bounds_check_reserve(const struct bounds *bounds, struct disk_space space, uint64_t bytes,
+                          struct error *error)
+{
+    uint64_t reserve = bounds_reserve_bytes(bounds, space);
+    if (!space.total_bytes || (space.free_bytes >= reserve && bytes <= space.free_bytes - reserve))
+        return true;
+    if (!bytes)
+        return fail(error, ERROR_NO_SPACE,
+                    "it leaves %.1f MiB free, and disk-reserve is %.1f MiB; `epochctl status` "
+                    "shows what fills the disk",
+                    MIB(space.free_bytes), MIB(reserve));
+    return fail(error, ERROR_NO_SPACE,
+                "it needs %.1f MiB, but %.1f MiB are free and disk-reserve is %.1f MiB; `epochctl "
+                "status` shows what fills the disk",
+                MIB(bytes), MIB(space.free_bytes), MIB(reserve));
+}
+
+bool bounds_check_quota(const struct bounds *bounds, uint32_t uid, uint64_t used_bytes,
+                        uint64_t bytes, struct error *error)
+{
+    uint64_t quota = bounds->quota_bytes;
+    return !quota || (used_bytes <= quota && bytes <= quota - used_bytes) ||
+           fail(error, ERROR_NO_SPACE,
+                "it needs %.1f MiB, but uid %" PRIu32 " already takes %.1f MiB of a quota of %.1f "
+                "MiB; remove checkpoints with `epochctl rm`, or ask for a larger user-disk",
+                MIB(bytes), uid, MIB(used_bytes), MIB(quota));
+}

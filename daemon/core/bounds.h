@@ -1,0 +1,43 @@
+/* What a save may not exceed on this node's disk, and what takes that up. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "proto/error.h"
+
+/* All zeros bounds nothing. */
+struct bounds {
+    uint64_t quota_bytes;
+    uint64_t reserve_bytes, reserve_percent;
+};
+
+struct disk_space {
+    uint64_t free_bytes, total_bytes;
+};
+
+struct disk_use {
+    bool with_unsaved; /* in: which takes a walk through the workers' files */
+    struct disk_space space;
+    struct job_use {
+        uint32_t uid;
+        char *name;
+        uint64_t bytes;
+    } * jobs;
+    size_t job_count;
+    struct unsaved_use {
+        uint32_t uid;
+        uint64_t writing_bytes, taken_bytes;
+    } * unsaved;
+    size_t unsaved_count;
+};
+
+void disk_use_clear(struct disk_use *use);
+
+bool bounds_have_reserve(const struct bounds *bounds);
+uint64_t bounds_reserve_bytes(const struct bounds *bounds, struct disk_space space);
+/* Whether that many more bytes fit. They fail with NoSpace. */
+bool bounds_check_reserve(const struct bounds *bounds, struct disk_space space, uint64_t bytes,
+                          struct error *error);
+bool bounds_check_quota(const struct bounds *bounds, uint32_t uid, uint64_t used_bytes,
+                        uint64_t bytes, struct error *error);

@@ -1,0 +1,170 @@
+/*
+ * One part at a time on the whole node. A part that fails may only have been pruned or moved, so
+ * the catalog is read again before anything is done about it. Damage that no other copy can mend is
+ * recorded, so that the checkpoint no longer counts as one of those kept.
+ */
+#include "daemon/core/node/scrub.h"
+
+#include <inttypes.h>
+
+#include "daemon/core/cluster/amend.h"
+#include "daemon/core/copies.h"
+#include "daemon/core/node/hold.h"
+
+enum {
+    /* Bounds its memory, and how long other jobs wait for their turn. */
+    CHECKPOINTS_AT_ONCE = 64
+};
+
+struct scrub {
+    struct job job;
+    Pb__CommitRecord **due;
+    size_t count;
+
+    struct hold *hold; /* of the checkpoint in hand */
+    size_t next_part;
+    struct task *task;
+    struct numbers failed_parts;
+    struct error flaw;
+};
+
+static void read_next_part(struct core *core, struct scrub *scrub);
+
+static void next_checkpoint(struct core *core, struct scrub *scrub)
+{
+    if (scrub->hold)
+        hold_unref(core, scrub->hold);
+    numbers_clear(&scrub->failed_parts);
+    if (scrub->count == 0 || core->stopping) {
+        messages_free(scrub->due, scrub->count);
+        free(scrub);
+        core->scrub = NULL;
+        return;
+    }
+    Pb__CommitRecord *commit = scrub->due[--scrub->count];
+    scrub->hold = hold_new(core, &scrub->job, commit);
+    scrub->next_part = 0;
+    message_free(commit);
+    read_next_part(core, scrub);
+}
+
+static bool describe_damage(struct core *core, void *owner, struct change *change)
+{
+    (void)core;
+    const struct scrub *scrub = owner;
+    const Pb__CommitRecord *found = scrub->hold->commit;
+    const Pb__CommitRecord *commit = ledger_find(change->ledger, found->checkpoint->id);
+    /* If it has changed, it may have a copy that was not looked at. */
+    if (!commit || !message_equal(commit, found))
+        return false;
+    change_set_condition(change, commit, PB__CONDITION__DAMAGED, scrub->flaw.text);
+    return true;
+}
+
+static void damage_recorded(struct core *core, void *owner, const struct ledger *ledger,
+                            const struct error *error)
+{
+    (void)error;
+    struct scrub *scrub = owner;
+    if (ledger) {
+        struct nodes told = {0};
+        shelf_announce(core, &scrub->job, ledger, &told);
+        nodes_clear(&told);
+    }
+    next_checkpoint(core, scrub);
+}
+
+static void mended(struct core *core, void *owner, struct hold *hold, const struct error *error)
+{
+    static const struct amendment amendment = {describe_damage, damage_recorded};
+    struct scrub *scrub = owner;
+    scrub->flaw = *error;
+    if (error->code)
+        emit_log(core, LOG_ERR, &scrub->job,
+                 "checkpoint %" PRIu64 " is damaged, and cannot be repaired: %s",
+                 hold->commit->checkpoint->id, error->text);
+    if (error->code == ERROR_LOST)
+        amend(core, &scrub->job, &amendment, scrub);
+    else
+        next_checkpoint(core, scrub);
+}
+
+static void ledger_read(struct core *core, struct query *query)
+{
+    struct scrub *scrub = query->owner;
+    struct ledger ledger = {0};
+    ledger_load(&ledger, query, &scrub->flaw);
+    const Pb__CommitRecord *commit = ledger_find(&ledger, scrub->hold->commit->checkpoint->id);
+    if (commit && commit_holding(commit, core->settings.node) && !scrub->hold->doomed) {
+        message_free(scrub->hold->commit);
+        scrub->hold->commit = message_copy(commit);
+        hold_verify(core, scrub->hold, scrub->failed_parts.items, scrub->failed_parts.count, NULL,
+                    mended, scrub);
+    } else {
+        next_checkpoint(core, scrub);
+    }
+    ledger_clear(&ledger);
+}
+
+static void part_read(struct core *core, struct task *task)
+{
+    struct scrub *scrub = task->owner;
+    scrub->task = NULL;
+    core->counters.scrubbed_bytes += task->part.bytes;
+    if (task->error.code == ERROR_LOST) {
+        numbers_add(&scrub->failed_parts, task->part.number);
+    } else if (task->error.code) {
+        if (!task->cancelled)
+            task_log_failure(core, task);
+        next_checkpoint(core, scrub);
+        return;
+    }
+    read_next_part(core, scrub);
+}
+
+static void read_next_part(struct core *core, struct scrub *scrub)
+{
+    const Pb__Holding *own = commit_holding(scrub->hold->commit, core->settings.node);
+    if (scrub->next_part < own->n_parts && !core->stopping) {
+        struct task *task = scrub->task =
+            emit_task(core, TASK_SCRUB_PART, &scrub->job, part_read, scrub);
+        task->part.commit = scrub->hold->commit;
+        task->part.number = own->parts[scrub->next_part++];
+        task->part.ends_scrub = scrub->next_part == own->n_parts && !scrub->failed_parts.count;
+    } else if (scrub->failed_parts.count && !core->stopping) {
+        emit_query(core, ledger_query(core->catalog, &scrub->job), ledger_read, scrub);
+    } else {
+        next_checkpoint(core, scrub);
+    }
+}
+
+static bool is_due(const struct core *core, const struct shelf *shelf,
+                   const Pb__CommitRecord *commit)
+{
+    const struct found_checkpoint *found =
+        survey_find(&shelf->survey, checkpoint_ref_of(commit->checkpoint));
+    /* A time far in the future came from a wrong clock, and must not put it off for good. */
+    return found && commit->condition == PB__CONDITION__GOOD &&
+           commit_holding(commit, core->settings.node) &&
+           llabs(core->now.unix_ms - found->touched_ms) >= core->settings.tuning.scrub_every_ms;
+}
+
+void scrub_review(struct core *core, const struct shelf *shelf, const struct ledger *ledger)
+{
+    if (core->scrub || !core->settings.tuning.scrub_every_ms)
+        return;
+    struct scrub *scrub = core->scrub = memory_new(struct scrub);
+    scrub->job = shelf->job;
+    for (size_t i = ledger->count; i-- > 0 && scrub->count < CHECKPOINTS_AT_ONCE;)
+        if (is_due(core, shelf, ledger->commits[i]))
+            array_append(scrub->due, scrub->count, message_copy(ledger->commits[i]));
+    next_checkpoint(core, scrub);
+}
+
+/* A scrub is slow on purpose, and must not keep what was pruned on the disk. */
+void scrub_tick(struct core *core)
+{
+    const struct scrub *scrub = core->scrub;
+    if (scrub && scrub->task && (scrub->hold->doomed || !core->settings.tuning.scrub_every_ms))
+        scrub->task->cancelled = true;
+}

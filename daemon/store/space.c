@@ -1,0 +1,99 @@
+/* Free space, and what workers are writing, which nothing but a walk can tell. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/statvfs.h>
+
+#include "daemon/store/internal.h"
+#include "daemon/store/usage.h"
+
+static bool measure(const struct store *store, struct disk_space *space, struct error *error)
+{
+    struct statvfs disk;
+    if (fstatvfs(store->fd, &disk) < 0)
+        return fail_errno(error, "cannot measure %s", store->path);
+    *space = (struct disk_space){(uint64_t)disk.f_bavail * disk.f_frsize,
+                                 (uint64_t)disk.f_blocks * disk.f_frsize};
+    return true;
+}
+
+bool store_check_reserve(const struct store *store, const struct task *task, uint64_t bytes,
+                         struct error *error)
+{
+    struct disk_space space;
+    return !bounds_have_reserve(&task->bounds) ||
+           (measure(store, &space, error) &&
+            bounds_check_reserve(&task->bounds, space, bytes, error));
+}
+
+/* Whatever cannot be read is passed over: its owner is changing it. */
+static uint64_t measure_tree(const struct task *task, int directory, unsigned depth)
+{
+    scoped_names names = {0};
+    uint64_t bytes = 0;
+    fs_list(directory, LIMIT_PART_ENTRIES, &names);
+    for (size_t i = 0; i < names.count && !task->cancelled; i++) {
+        struct stat status;
+        if (fstatat(directory, names.items[i], &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+            (depth == 0 && store_is_stub(&status)))
+            continue;
+        bytes += usage_of_file((uint64_t)status.st_blocks * S_BLKSIZE);
+        if (S_ISDIR(status.st_mode) && depth <= LIMIT_PART_DEPTH) {
+            scoped_fd inner = fs_open_dir(directory, names.items[i]);
+            bytes += measure_tree(task, inner, depth + 1);
+        }
+    }
+    return bytes;
+}
+
+static uint64_t measure_area(const struct store *store, const struct task *task, uint32_t uid,
+                             const char *name)
+{
+    scoped_fd area = store_open_area(store, uid, name);
+    return measure_tree(task, area, 0);
+}
+
+bool store_measure_disk(const struct store *store, struct task *task, struct error *error)
+{
+    struct disk_use *use = &task->disk;
+    SCOPED(numbers_clear) struct numbers uids = {0};
+    if (use->with_unsaved && !store_list_users(store, LAYOUT_USERS, &uids, error))
+        return false;
+    for (size_t i = 0; i < uids.count; i++) {
+        uint32_t uid = uids.items[i];
+        array_append(use->unsaved, use->unsaved_count,
+                     ((struct unsaved_use){uid, measure_area(store, task, uid, LAYOUT_WORK),
+                                           measure_area(store, task, uid, LAYOUT_TEMP)}));
+    }
+    usage_list(store, use);
+    return measure(store, &use->space, error);
+}
+
+bool store_is_stub(const struct stat *status)
+{
+    return status->st_mode == S_IFREG && status->st_size == 0 && status->st_uid == geteuid();
+}
+
+/* In one step, so that a hand-over finds either all of the directory or the stub. */
+static bool replace_with_stub(struct task *task, int work, int temp, const char *name)
+{
+    static const char evicted[] = "evicted";
+    struct stat status;
+    if (fstatat(work, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || store_is_stub(&status))
+        return true;
+    scoped_fd stub = fs_remove_tree(temp, evicted) ? fs_create_file(temp, evicted, 0) : -1;
+    return stub >= 0 &&
+           (renameat2(temp, evicted, work, name, RENAME_EXCHANGE) == 0 || errno == ENOENT) &&
+           fs_remove_tree_stepwise(temp, evicted, &task->progress);
+}
+
+bool store_evict_work(const struct store *store, struct task *task, struct error *error)
+{
+    scoped_fd work = store_open_area(store, task->job.uid, LAYOUT_WORK);
+    scoped_fd temp = store_open_area(store, task->job.uid, LAYOUT_TEMP);
+    scoped_names names = {0};
+    bool evicted = fs_list(work, LIMIT_PART_ENTRIES, &names);
+    for (size_t i = 0; i < names.count; i++)
+        evicted &= replace_with_stub(task, work, temp, names.items[i]);
+    return evicted ||
+           fail_errno(error, "cannot remove all that uid %" PRIu32 " is writing", task->job.uid);
+}

@@ -1,0 +1,274 @@
+/* Kept in memory alone: patrols fill it in from the manifests after a start. */
+#include "daemon/store/usage.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#include "daemon/store/internal.h"
+#include "daemon/store/part.h"
+
+enum {
+    DISK_BLOCK_BYTES = 4096
+};
+
+struct stored_part {
+    struct checkpoint_ref ref;
+    uint32_t number;
+    uint64_t bytes, serial;
+};
+
+struct stored_job {
+    struct list link;
+    struct job job;
+    uint64_t bytes;
+    struct stored_part *parts; /* sorted */
+    size_t count;
+};
+
+struct usage {
+    pthread_mutex_t mutex;
+    struct list jobs;
+    uint64_t serial;
+};
+
+static void unlock(struct usage **usage)
+{
+    pthread_mutex_unlock(&(*usage)->mutex);
+}
+
+static struct usage *lock(const struct store *store)
+{
+    pthread_mutex_lock(&store->usage->mutex);
+    return store->usage;
+}
+
+#define scoped_usage SCOPED(unlock) struct usage *
+
+struct usage *usage_new(void)
+{
+    struct usage *usage = memory_new(struct usage);
+    usage->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    list_init(&usage->jobs);
+    return usage;
+}
+
+static void free_job(struct stored_job *job)
+{
+    list_remove(&job->link);
+    free(job->parts);
+    free(job);
+}
+
+void usage_free(struct usage *usage)
+{
+    if (!usage)
+        return;
+    list_each (struct stored_job, job, &usage->jobs, link)
+        free_job(job);
+    free(usage);
+}
+
+uint64_t usage_of_file(uint64_t bytes)
+{
+    return (bytes ? (bytes - 1) / DISK_BLOCK_BYTES + 1 : 1) * DISK_BLOCK_BYTES;
+}
+
+uint64_t usage_of_manifest(const Pb__Manifest *manifest)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < manifest->n_entries; i++)
+        bytes += usage_of_file(manifest->entries[i]->bytes);
+    return bytes;
+}
+
+static struct stored_job *find_job(struct usage *usage, const struct job *wanted)
+{
+    list_each (struct stored_job, job, &usage->jobs, link)
+        if (job_equal(&job->job, wanted))
+            return job;
+    return NULL;
+}
+
+static int compare_parts(const void *left, const void *right)
+{
+    const struct stored_part *a = left;
+    const struct stored_part *b = right;
+    int order = checkpoint_ref_compare(&a->ref, &b->ref);
+    return order ? order : COMPARE(a->number, b->number);
+}
+
+/* From the end, where a new part belongs. */
+static size_t place_of(const struct stored_job *job, const struct stored_part *part)
+{
+    size_t place = job->count;
+    while (place > 0 && compare_parts(&job->parts[place - 1], part) > 0)
+        place--;
+    return place;
+}
+
+static struct stored_part *find_part(const struct stored_job *job, const struct stored_part *part)
+{
+    return job ? bsearch(part, job->parts, job->count, sizeof *part, compare_parts) : NULL;
+}
+
+static void put_part(struct usage *usage, const struct job *of, struct stored_part part)
+{
+    struct stored_job *job = find_job(usage, of);
+    struct stored_part *known = find_part(job, &part);
+    if (!job) {
+        job = memory_new(struct stored_job);
+        job->job = *of;
+        list_append(&usage->jobs, &job->link);
+    }
+    part.serial = ++usage->serial;
+    job->bytes += part.bytes - (known ? known->bytes : 0);
+    if (known) {
+        *known = part;
+        return;
+    }
+    size_t place = place_of(job, &part);
+    array_append(job->parts, job->count, part);
+    memmove(&job->parts[place + 1], &job->parts[place], (job->count - 1 - place) * sizeof part);
+    job->parts[place] = part;
+}
+
+typedef bool part_filter(const struct stored_part *part, const void *context);
+
+static void drop_parts(const struct store *store, const struct job *of, part_filter *is_gone,
+                       const void *context)
+{
+    if (!store->usage)
+        return;
+    scoped_usage usage = lock(store);
+    struct stored_job *job = find_job(usage, of);
+    if (!job)
+        return;
+    size_t kept = 0;
+    for (size_t i = 0; i < job->count; i++) {
+        if (is_gone(&job->parts[i], context))
+            job->bytes -= job->parts[i].bytes;
+        else
+            job->parts[kept++] = job->parts[i];
+    }
+    job->count = kept;
+    if (kept == 0)
+        free_job(job);
+}
+
+static uint64_t sum_up(const struct usage *usage, uint32_t uid)
+{
+    uint64_t bytes = 0;
+    list_each (struct stored_job, job, &usage->jobs, link)
+        bytes += job->job.uid == uid ? job->bytes : 0;
+    return bytes;
+}
+
+static struct stored_part part_of(const struct task *task, uint64_t bytes)
+{
+    return (struct stored_part){checkpoint_ref_of(task->part.commit->checkpoint), task->part.number,
+                                bytes};
+}
+
+bool usage_add_part(const struct store *store, const struct task *task, uint64_t bytes,
+                    struct error *error)
+{
+    if (!store->usage)
+        return true;
+    scoped_usage usage = lock(store);
+    if (!bounds_check_quota(&task->bounds, task->job.uid, sum_up(usage, task->job.uid), bytes,
+                            error))
+        return false;
+    put_part(usage, &task->job, part_of(task, bytes));
+    return true;
+}
+
+static bool is_same(const struct stored_part *part, const void *other)
+{
+    return compare_parts(part, other) == 0;
+}
+
+void usage_drop_part(const struct store *store, const struct task *task)
+{
+    struct stored_part part = part_of(task, 0);
+    drop_parts(store, &task->job, is_same, &part);
+}
+
+static bool is_in_checkpoint(const struct stored_part *part, const void *ref)
+{
+    return checkpoint_ref_compare(&part->ref, ref) == 0;
+}
+
+void usage_drop_checkpoint(const struct store *store, const struct job *job,
+                           struct checkpoint_ref ref)
+{
+    drop_parts(store, job, is_in_checkpoint, &ref);
+}
+
+uint64_t usage_serial(const struct store *store)
+{
+    if (!store->usage)
+        return 0;
+    scoped_usage usage = lock(store);
+    return usage->serial;
+}
+
+static bool is_counted(const struct store *store, const struct job *job,
+                       const struct stored_part *part)
+{
+    scoped_usage usage = lock(store);
+    return find_part(find_job(usage, job), part) != NULL;
+}
+
+static void count_stored(const struct store *store, const struct job *job, struct stored_part part)
+{
+    scoped_fd directory = store_open_checkpoint(store, job, part.ref);
+    struct layout_name name = layout_manifest(part.number);
+    SCOPED(part_source_clear) struct part_source read = {0};
+    if (!fs_read_file(directory, name.text, PART_MANIFEST_BYTES, &read.sealed_manifest))
+        return;
+    read.manifest =
+        message_unseal(&pb__manifest__descriptor, read.sealed_manifest, &(struct error){0});
+    if (!read.manifest)
+        return;
+    struct job named;
+    job_init(&named, job->uid, read.manifest->job);
+    part.bytes = usage_of_manifest(read.manifest);
+    /* A removal drops it after the manifest has gone, and so after this. */
+    scoped_usage usage = lock(store);
+    if (faccessat(directory, name.text, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        put_part(usage, job_equal(&named, job) ? &named : job, part);
+}
+
+struct sighting {
+    const struct survey *survey;
+    uint64_t serial;
+};
+
+static bool was_not_found(const struct stored_part *part, const void *context)
+{
+    const struct sighting *sighting = context;
+    return part->serial <= sighting->serial && !survey_find(sighting->survey, part->ref);
+}
+
+void usage_reconcile(const struct store *store, const struct job *job, const struct survey *survey,
+                     uint64_t serial)
+{
+    drop_parts(store, job, was_not_found, &(struct sighting){survey, serial});
+    for (size_t i = 0; store->usage && i < survey->count; i++) {
+        for (size_t j = 0; j < survey->found[i].parts.count; j++) {
+            struct stored_part part = {survey->found[i].ref, survey->found[i].parts.items[j]};
+            if (!is_counted(store, job, &part))
+                count_stored(store, job, part);
+        }
+    }
+}
+
+void usage_list(const struct store *store, struct disk_use *use)
+{
+    scoped_usage usage = lock(store);
+    list_each (struct stored_job, job, &usage->jobs, link) {
+        const char *name = job->job.name[0] ? job->job.name : job->job.key.text;
+        array_append(use->jobs, use->job_count,
+                     ((struct job_use){job->job.uid, memory_copy_text(name), job->bytes}));
+    }
+}
