@@ -129,19 +129,27 @@ void answers_let_go(const struct client *client, const struct saved *saved)
         holdings_check_part(saved, client->host->disk, CHIEF_PART);
 }
 
+/* The ids, between these two, of the checkpoints that a client would rather have had. */
+struct passed {
+    const char *series;
+    uint64_t above, below;
+    bool sets_aside; /* by a policy, which holds even if the catalog cannot take note of it */
+};
+
 /*
  * Of all that have stood since the client asked, only those that are rejected or destroyed may be
  * passed over. Returns whether a destroyed one was.
  */
 static bool check_passed_over(const struct client *client, const struct story *story,
-                              const char *series, uint64_t above, uint64_t below)
+                              struct passed passed)
 {
     bool passed_damage = false;
     for (size_t i = 0; i < story->saved_count; i++) {
         const struct saved *saved = story->saved[i];
-        if (saved->ref.id <= above || saved->ref.id >= below ||
-            !has_stood_since(saved, series, client->asked_ms) ||
-            saved->record->condition == PB__CONDITION__REJECTED)
+        if (saved->ref.id <= passed.above || saved->ref.id >= passed.below ||
+            !has_stood_since(saved, passed.series, client->asked_ms) ||
+            saved->record->condition == PB__CONDITION__REJECTED ||
+            (passed.sets_aside && saved->was_tried))
             continue;
         require(saved->destroyed,
                 "no silent fresh start: checkpoint %" PRIu64 " is sound, and %s does not get it",
@@ -172,10 +180,12 @@ struct saved *answers_see_read(const struct client *client, const struct story *
         return NULL;
     struct saved *saved = failure_of(reply) ? NULL : check_given(client, story, reply->restored);
     if (choice->which_case == PB__CHOICE__WHICH_AFTER)
-        check_passed_over(client, story, choice->series, choice->after,
-                          saved ? saved->ref.id : UINT64_MAX);
+        check_passed_over(
+            client, story,
+            (struct passed){choice->series, choice->after, saved ? saved->ref.id : UINT64_MAX});
     else if (choice->which_case == PB__CHOICE__WHICH__NOT_SET)
-        check_passed_over(client, story, choice->series, saved ? saved->ref.id : 0, UINT64_MAX);
+        check_passed_over(client, story,
+                          (struct passed){choice->series, saved ? saved->ref.id : 0, UINT64_MAX});
     if (saved)
         tally(SEEN_READ);
     return saved;
@@ -204,11 +214,13 @@ struct saved *answers_see_restored(struct worker *worker, const Pb__Reply *reply
 {
     const struct client *client = &worker->client;
     struct story *story = worker->launch->story;
+    struct passed newer = {BACKUP_SERIES, 0, UINT64_MAX,
+                           worker->launch->backup_policy.set_aside_after > 0};
     if (failure_of(reply) == ERROR_UNAVAILABLE)
         tally(SEEN_UNAVAILABLE);
     story->is_lost = failure_of(reply) == ERROR_LOST;
     if (story->is_lost) {
-        check_passed_over(client, story, BACKUP_SERIES, 0, UINT64_MAX);
+        check_passed_over(client, story, newer);
         tally(SEEN_LOST);
     }
     if (failure_of(reply))
@@ -222,7 +234,8 @@ struct saved *answers_see_restored(struct worker *worker, const Pb__Reply *reply
         return NULL;
     }
     check_own_shard(worker, saved, reply->restored->own_shard);
-    if (check_passed_over(client, story, BACKUP_SERIES, saved->ref.id, UINT64_MAX)) {
+    newer.above = saved->ref.id;
+    if (check_passed_over(client, story, newer)) {
         require(worker->was_warned, "one answer: %s falls back, and is not told", client->name);
         tally(SEEN_FALLBACK);
     }

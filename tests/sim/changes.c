@@ -125,7 +125,8 @@ static bool may_reject(const struct swap *swap, const struct saved *saved)
     for (size_t i = 0; i < story->launch_count; i++) {
         const struct launch *launch = story->launches[i];
         if (is_writer(swap, launch))
-            return launch->rejected == saved || launch->backup_policy.set_aside_after;
+            return launch->rejected == saved ||
+                   (launch->backup_policy.set_aside_after && saved->was_tried);
     }
     return false;
 }

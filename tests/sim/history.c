@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "proto/protocol.h"
 #include "proto/scope.h"
 #include "proto/text.h"
 #include "tests/sim/agenda.h"
@@ -123,6 +124,8 @@ static void see_job_change(const struct daemon *daemon, struct story *story, boo
     for (size_t i = 0; i < story->saved_count; i++) {
         struct saved *saved = story->saved[i];
         const Pb__CommitRecord *commit = ledger_find(&swap.after, saved->ref.id);
+        saved->was_tried |=
+            record_series(swap.after.record, BACKUP_SERIES)->tried_id == saved->ref.id;
         if (saved->listed && !(commit && message_equal(commit, saved->record)))
             see_change(&swap, saved, commit);
     }

@@ -19,6 +19,7 @@ struct saved {
     bool destroyed; /* faults have, at some time, left a part without a sound copy */
     int64_t committed_ms;
     int64_t changed_ms;  /* when it was last rejected, brought back or deleted */
+    bool was_tried;      /* by a launch whose policy may set it aside */
     bool may_be_removed; /* an operator has asked for that */
 };
 
