@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "daemon/core/copies.h"
+#include "proto/scope.h"
+#include "tests/sim/agenda.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
 #include "tests/sim/worker.h"
@@ -119,6 +121,29 @@ static void check_deletion(const struct swap *swap, const struct saved *saved)
     tally(SEEN_DELETION);
 }
 
+/* Whether nothing has been committed, or launched, for that long. */
+static bool is_abandoned(const struct swap *swap)
+{
+    const struct story *story = swap->story;
+    int64_t active_ms =
+        later_of(story->ledger.record->started_ms,
+                 story->saved[story->saved_count - 1]->record->checkpoint->created_ms);
+    return plan.tuning.expire_after_ms &&
+           host_clock_ms(swap->daemon->host) - active_ms >= plan.tuning.expire_after_ms;
+}
+
+/* An expiry leaves a record in each series, so that the job is lost and not fresh. */
+static bool is_expiry(const struct swap *swap, const struct saved *saved,
+                      const Pb__CommitRecord *commit)
+{
+    if (saved->record->pruned || saved->record->pinned || (commit && !commit->pruned) ||
+        !is_abandoned(swap))
+        return false;
+    SCOPED(lineup_clear)
+    struct lineup left = ledger_lineup(&swap->after, saved->record->checkpoint->series);
+    return left.count > 0;
+}
+
 static bool may_reject(const struct swap *swap, const struct saved *saved)
 {
     const struct story *story = swap->story;
@@ -158,6 +183,8 @@ void changes_check(const struct swap *swap, const struct saved *saved,
     if (swap->committed && !swap->story->awaits_rebuild &&
         (!commit || commit->pruned != before->pruned)) {
         check_pruning(swap, before);
+    } else if (!swap->story->awaits_rebuild && is_expiry(swap, saved, commit)) {
+        tally(SEEN_EXPIRY);
     } else if (!commit) {
         check_deletion(swap, saved);
     } else {

@@ -93,7 +93,8 @@ void holdings_check_change(const struct saved *saved, const Pb__CommitRecord *co
 {
     if (commit->archival == PB__ARCHIVAL__ARCHIVED)
         check_archived(saved);
-    require(!commit->pruned || commit->archival == PB__ARCHIVAL__ARCHIVED,
+    require(!commit->pruned || commit->archival == PB__ARCHIVAL__ARCHIVED ||
+                commit->condition == PB__CONDITION__REJECTED,
             "whole or absent: checkpoint %" PRIu64 " is listed, and kept nowhere", saved->ref.id);
     if (commit->pruned)
         return;

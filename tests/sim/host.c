@@ -19,24 +19,26 @@
 
 enum {
     STEADY_START_MS = 1000 * 1000,
-    WORST_CLOCK_ERROR_MS = 60 * 60 * 1000,
+
     MAX_CONNECTIONS = 1024,
 };
 
 static struct {
     struct host *hosts;
     struct list daemons;
+    struct tuning tuning;
 } cluster;
 
 void hosts_create(void)
 {
     cluster.hosts = memory_zeroed(plan.host_count, sizeof(struct host));
     list_init(&cluster.daemons);
+    cluster.tuning = plan.tuning;
     for (size_t i = 0; i < plan.host_count; i++) {
         struct host *host = &cluster.hosts[i];
         host->index = i;
         text_format(host->name, sizeof host->name, "n%zu", i);
-        host->clock_error_ms = chance_between(-WORST_CLOCK_ERROR_MS, WORST_CLOCK_ERROR_MS);
+        host->clock_error_ms = chance_between(-plan.clock_error_ms, plan.clock_error_ms);
         host->disk = disk_new(host->name);
     }
 }
@@ -206,9 +208,16 @@ void host_start(struct host *host)
         .max_connections = MAX_CONNECTIONS,
         .failure_timeout_ms = plan.failure_timeout_ms,
         .has_archive = plan.has_archive,
-        .tuning = plan.tuning,
+        .tuning = cluster.tuning,
     });
     daemon_feed(daemon, &(struct event){.kind = EVENT_START});
+}
+
+void hosts_retune(struct tuning tuning)
+{
+    cluster.tuning = tuning;
+    list_each (struct daemon, daemon, &cluster.daemons, in_all)
+        daemon_feed(daemon, &(struct event){.kind = EVENT_RETUNE, .tuning = &tuning});
 }
 
 static void stop(void *subject)

@@ -33,6 +33,7 @@ struct daemon {
 };
 
 void hosts_create(void);
+void hosts_retune(struct tuning tuning);
 struct host *host_at(size_t index);
 struct host *host_any(void);
 /* NULL if there is none. */

@@ -24,6 +24,16 @@ void plan_draw(void)
     plan.tuning.repair_after_ms = chance_between(2000, 6000);
     plan.tuning.archive_keep = 1 + chance_below(2);
     plan.tuning.snapshot_budget_bytes = (chance_one_in(3) ? 2 : 64) * UINT64_C(65536);
+    if (chance_one_in(3))
+        plan.tuning.scrub_every_ms = chance_between(1000, 8000);
+    if (chance_one_in(2))
+        plan.tuning.stall_after_ms = chance_between(1000, 3000);
+    if (chance_one_in(8))
+        plan.tuning.expire_after_ms = chance_between(500, 3000);
+    if (chance_one_in(10))
+        plan.tuning.quota.disk_bytes = (uint64_t)chance_between(2, 20) * PART_BYTES;
+    /* Clocks order nothing, but expiry takes them to be about right. */
+    plan.clock_error_ms = plan.tuning.expire_after_ms ? 0 : 60 * 60 * 1000;
     plan.message_ms = draw_pace(4, 40);
     plan.task_ms = draw_pace(10, 80);
     plan.query_ms = draw_pace(4, 40);

@@ -10,6 +10,7 @@ enum {
     MOST_JOBS = 2,
 
     USER_UID = 1000,
+    PART_BYTES = 1000,
 };
 
 struct plan {
@@ -17,6 +18,7 @@ struct plan {
     bool has_archive, has_domains;
     int64_t failure_timeout_ms;
     int64_t job_timeout_ms;
+    int64_t clock_error_ms; /* at most, either way */
     struct tuning tuning;
 
     /* The longest that these take, faults aside. */

@@ -16,10 +16,6 @@
 #include "tests/sim/survey.h"
 #include "tests/sim/trace.h"
 
-enum {
-    PART_BYTES = 1000
-};
-
 struct chore {
     struct list in_daemon;
     struct daemon *daemon;
@@ -42,7 +38,10 @@ static struct part *find_part(const struct chore *chore, const struct disk *disk
 
 static struct directory *make_directory(const struct chore *chore)
 {
-    return disk_make_directory(chore->disk, job_of(chore), chore->task->part.commit);
+    struct directory *directory =
+        disk_make_directory(chore->disk, job_of(chore), chore->task->part.commit);
+    directory->touched_ms = host_clock_ms(chore->daemon->host);
+    return directory;
 }
 
 static void do_nothing(struct chore *chore)
@@ -120,6 +119,16 @@ static void verify_part(struct chore *chore)
     read_part(chore, chore->disk);
 }
 
+static void scrub_part(struct chore *chore)
+{
+    if (chore->task->cancelled)
+        error_set(&chore->task->error, ERROR_UNAVAILABLE, "the scrub was broken off");
+    else if (!read_part(chore, chore->disk))
+        tally(SEEN_SCRUBBED_DAMAGE);
+    else if (chore->task->part.ends_scrub)
+        make_directory(chore);
+}
+
 static void receive(struct chore *chore, struct content content)
 {
     struct directory *directory = make_directory(chore);
@@ -189,6 +198,11 @@ static void remove_scraps(struct chore *chore)
                        chore->task->kind == TASK_REMOVE_TEMP);
 }
 
+static void evict_work(struct chore *chore)
+{
+    disk_remove_scraps(chore->disk, "", false);
+}
+
 static void survey(struct chore *chore)
 {
     survey_perform(chore->disk, chore->task);
@@ -232,6 +246,7 @@ static const struct operation {
     [TASK_TAKE] = {"take", take, do_nothing},
     [TASK_WRITE_PART] = {"write", write_part, botch_copy},
     [TASK_VERIFY_PART] = {"verify", verify_part, do_nothing},
+    [TASK_SCRUB_PART] = {"scrub", scrub_part, do_nothing},
     [TASK_FETCH_PART] = {"fetch", fetch_part, botch_copy},
     [TASK_ARCHIVE_PART] = {"archive", archive_part, botch_copy},
     [TASK_UNARCHIVE_PART] = {"unarchive", unarchive_part, botch_copy},
@@ -239,6 +254,7 @@ static const struct operation {
     [TASK_REMOVE_CHECKPOINT] = {"remove", remove_checkpoint, botch_removal},
     [TASK_REMOVE_TEMP] = {"remove temp", remove_scraps, botch_scraps},
     [TASK_REMOVE_WORK] = {"remove work", remove_scraps, botch_scraps},
+    [TASK_EVICT_WORK] = {"evict work", evict_work, do_nothing},
     [TASK_SURVEY_STORE] = {"survey store", survey, botch_start},
     [TASK_SURVEY_JOB] = {"survey job", survey, do_nothing},
     [TASK_TAKE_STOCK] = {"take stock", survey, do_nothing},
@@ -248,8 +264,8 @@ static const struct operation {
 static bool is_on_a_part(const struct task *task)
 {
     enum task_kind kind = task->kind;
-    return kind == TASK_WRITE_PART || kind == TASK_VERIFY_PART || kind == TASK_FETCH_PART ||
-           kind == TASK_ARCHIVE_PART || kind == TASK_UNARCHIVE_PART;
+    return kind == TASK_WRITE_PART || kind == TASK_VERIFY_PART || kind == TASK_SCRUB_PART ||
+           kind == TASK_FETCH_PART || kind == TASK_ARCHIVE_PART || kind == TASK_UNARCHIVE_PART;
 }
 
 static void trace_chore(const struct chore *chore, const char *stage)
@@ -277,11 +293,12 @@ static void report(void *subject)
     trace_chore(chore, "hears");
     struct part *part = is_on_a_part(task) ? find_part(chore, chore->disk) : NULL;
     if (part && !task->error.code) {
-        part->synced |= task->kind != TASK_VERIFY_PART;
+        part->synced |= task->kind != TASK_VERIFY_PART && task->kind != TASK_SCRUB_PART;
         part->verified_ms = now_ms();
     }
     list_remove(&chore->in_daemon);
-    faults_notice_activity(chore->daemon->host);
+    if (task->kind != TASK_MEASURE_DISK)
+        faults_notice_activity(chore->daemon->host);
     daemon_feed(chore->daemon, &(struct event){.kind = EVENT_TASK_DONE, .task = task});
 }
 

@@ -250,6 +250,10 @@ void scenario_storm(void)
     agenda_run_until(faults_over_ms());
 
     trace("scenario", "the faults are over");
+    struct tuning lenient = plan.tuning;
+    lenient.expire_after_ms = 0;
+    lenient.quota = (struct quota){0};
+    hosts_retune(lenient);
     await_calm();
     await_copies();
     for (size_t i = 0; i < plan.job_count; i++)

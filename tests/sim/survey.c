@@ -22,7 +22,8 @@ static void survey_job(const struct disk *disk, size_t job, struct survey *surve
     list_each (struct directory, directory, &disk->directories, link) {
         if (directory->job != job)
             continue;
-        struct found_checkpoint found = {.ref = directory->ref};
+        struct found_checkpoint found = {.ref = directory->ref,
+                                         .touched_ms = directory->touched_ms};
         for (size_t i = 0; survey->with_parts && i < directory->count; i++)
             if (directory->parts[i].state != PART_VANISHED)
                 numbers_add(&found.parts, directory->parts[i].number);
@@ -53,6 +54,25 @@ static Pb__Inventory *take_stock(const struct disk *disk, size_t job)
     return inventory;
 }
 
+static void measure(const struct disk *disk, struct disk_use *use)
+{
+    use->space = (struct disk_space){DISK_BYTES, DISK_BYTES};
+    for (size_t i = 0; i < plan.job_count; i++) {
+        uint64_t bytes = 0;
+        list_each (struct directory, directory, &disk->directories, link)
+            bytes += directory->job == i ? directory->count * PART_BYTES : 0;
+        if (bytes)
+            array_append(
+                use->jobs, use->job_count,
+                ((struct job_use){USER_UID, memory_copy_text(story_at(i)->job.name), bytes}));
+    }
+    struct unsaved_use unsaved = {.uid = USER_UID};
+    list_each (struct scrap, scrap, &disk->scraps, link)
+        *(scrap->taken ? &unsaved.taken_bytes : &unsaved.writing_bytes) += PART_BYTES;
+    if (use->with_unsaved)
+        array_append(use->unsaved, use->unsaved_count, unsaved);
+}
+
 void survey_perform(const struct disk *disk, struct task *task)
 {
     if (task->kind == TASK_SURVEY_STORE) {
@@ -60,7 +80,7 @@ void survey_perform(const struct disk *disk, struct task *task)
     } else if (task->kind == TASK_SURVEY_JOB) {
         survey_job(disk, story_of(&task->job)->index, &task->survey);
     } else if (task->kind == TASK_MEASURE_DISK) {
-        task->disk.free_bytes = task->disk.total_bytes = DISK_BYTES;
+        measure(disk, &task->disk);
     } else {
         for (size_t i = 0; i < plan.job_count; i++)
             if (disk_has_job(disk, i))

@@ -119,14 +119,20 @@ static struct saved *select_any_saved(struct visitor *visitor)
 static void look(struct visitor *visitor)
 {
     struct client *client = &visitor->client;
-    if (chance_one_in(4))
+    static const Pb__Request__BodyCase listings[] = {
+        PB__REQUEST__BODY_LIST_JOBS, PB__REQUEST__BODY_LIST_CHECKPOINTS,
+        PB__REQUEST__BODY_DESCRIBE_JOBS, PB__REQUEST__BODY_LIST_USAGE};
+    if (client->host->daemon) {
+        struct figures figures = core_figures(client->host->daemon->core);
+        figures_clear(&figures);
+    }
+    if (chance_one_in(6))
         client_call(client, REQUEST(STATUS, status, EMPTY_MESSAGE), PB__REPLY__BODY_STATUS, go);
-    else if (chance_one_in(3))
+    else if (chance_one_in(5))
         client_call(client, REQUEST(LIST_NODES, list_nodes, EMPTY_MESSAGE), PB__REPLY__BODY_DONE,
                     go);
     else
-        ask_about_job(visitor, chance_one_in(2) ? PB__REQUEST__BODY_LIST_JOBS
-                                                : PB__REQUEST__BODY_LIST_CHECKPOINTS);
+        ask_about_job(visitor, listings[chance_below(COUNT_OF(listings))]);
 }
 
 static void verify(struct visitor *visitor)
@@ -235,7 +241,7 @@ static struct kind {
     void (*ask)(struct visitor *visitor);
     uint32_t odds; /* one run in so many has them */
     int64_t until_ms;
-} kinds[] = {{read_checkpoint, 2}, {look, 6},       {verify, 6},   {pin, 8},   {remove_one, 12},
+} kinds[] = {{read_checkpoint, 2}, {look, 4},       {verify, 6},   {pin, 8},   {remove_one, 12},
              {purge, 12},          {roll_back, 10}, {petition, 6}, {drain, 4}, {rebuild, 10}};
 
 static void visit(void *subject)
