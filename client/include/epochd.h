@@ -266,7 +266,9 @@ epochd_status epochd_snapshot(epochd_job *job, int64_t epoch, const epochd_tenso
  * call that saves, waits, restores, deletes or closes makes this call first.
  */
 epochd_status epochd_fence(epochd_job *job);
-/* Gets the memory for a snapshot of that size ready in the background, so that the first is quick.
+/*
+ * Gets the memory for a snapshot of that size ready in the background, so that the first is quick.
+ * Fails with EPOCHD_NO_SPACE if such a snapshot would not fit on this node's disk.
  */
 epochd_status epochd_reserve(epochd_job *job, uint64_t bytes);
 

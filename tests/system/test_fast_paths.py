@@ -58,9 +58,13 @@ def test_a_restart_under_an_overlapped_snapshot_fails_at_most_that(node):
     assert np.array_equal(job.restore().tensors()["w"], tensors["w"])
 
 
-def test_reserving_more_than_there_is_earns_a_warning(node, caplog):
-    node.join().reserve(2**60)
-    assert "snapshot-memory" in caplog.text
+def test_reserving_more_than_there_is_earns_a_warning_or_a_refusal(scratch, caplog):
+    with Node(scratch, flags=("--snapshot-memory", "1M")) as node:
+        job = node.join()
+        job.reserve(2**21)
+        assert "snapshot-memory" in caplog.text
+        with pytest.raises(epochd.NoSpace, match="does not fit on node alpha"):
+            job.reserve(2**60)
 
 
 @pytest.mark.parametrize("offset", [0, 4 * MIB - 1, 4 * MIB, 9 * MIB, -1])
