@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <syslog.h>
 
 #include "daemon/catalog/catalog.h"
@@ -134,14 +135,15 @@ bool config_complete(struct config *config, struct error *error)
     return true;
 }
 
-/* Only the file that was asked for has to exist. */
+/* The service's file may be absent. A link to one that is not mounted yet is an error. */
 static bool read_any_file(struct config *config, const char *given, struct error *error)
 {
     char path[PATH_MAX];
+    struct stat status;
     if (given)
         return config_read_file(config, given, error);
     return !service_path("CONFIGURATION_DIRECTORY", "/epochd.conf", path, sizeof path) ||
-           (access(path, F_OK) < 0 && errno == ENOENT) || config_read_file(config, path, error);
+           (lstat(path, &status) < 0 && errno == ENOENT) || config_read_file(config, path, error);
 }
 
 bool config_load(struct config *config, const struct config_flags *flags, struct error *error)

@@ -154,12 +154,17 @@ def test_only_the_service_itself_takes_systemds_directories(scratch):
         "CONFIGURATION_DIRECTORY": str(scratch),
     }
 
-    def settings(pid, *flags):
+    def start(pid, *flags):
         script = f'SYSTEMD_EXEC_PID={pid} exec "$0" --check-config "$@"'
-        return in_force(run("sh", "-c", script, BUILD / "epochd", *flags, env=variables))
+        return run("sh", "-c", script, BUILD / "epochd", *flags, env=variables)
+
+    def settings(*arguments):
+        return in_force(start(*arguments))
 
     assert settings("$$")["state-dir"] == "/state"
-    (scratch / "epochd.conf").write_text("state-dir = /chosen\n")
+    (scratch / "epochd.conf").symlink_to("elsewhere")
+    assert f"cannot read {scratch}/epochd.conf" in start("$$").stderr
+    (scratch / "elsewhere").write_text("state-dir = /chosen\n")
     assert settings("$$")["state-dir"] == "/chosen"
     assert settings("$$")["socket"] == "/runtime/epochd.sock"
     assert settings("$$", "--config", "/dev/null")["state-dir"] == "/state"
