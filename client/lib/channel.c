@@ -179,14 +179,8 @@ pb_Request *channel_request(struct channel *channel, pb_size_t tag)
     return &channel->request;
 }
 
-bool channel_call(struct channel *channel, pb_size_t expected, struct error *error)
+static bool await_reply(struct channel *channel, pb_size_t expected, struct error *error)
 {
-    if (channel->broken.code) {
-        *error = channel->broken;
-        return false;
-    }
-    if (!send_request(channel, error))
-        return channel_break(channel, error);
     const pb_Reply *reply = &channel->reply;
     while (await_message(channel, error)) {
         if (reply->which_body == expected)
@@ -198,6 +192,17 @@ bool channel_call(struct channel *channel, pb_size_t expected, struct error *err
         take_notice(channel);
     }
     return channel_break(channel, error);
+}
+
+bool channel_call(struct channel *channel, pb_size_t expected, struct error *error)
+{
+    if (channel->broken.code) {
+        *error = channel->broken;
+        return false;
+    }
+    if (!send_request(channel, error))
+        return channel_break(channel, error);
+    return await_reply(channel, expected, error);
 }
 
 bool channel_idle(struct channel *channel, struct error *error)
@@ -231,12 +236,11 @@ static void set_greeted(struct channel *channel, bool greeted)
     pthread_mutex_unlock(&channel->socket_mutex);
 }
 
-bool channel_reopen(struct channel *channel, struct error *error)
+bool channel_knock(struct channel *channel, struct error *error)
 {
+    if (channel->knocked_ms)
+        return true;
     set_greeted(channel, false);
-    channel->broken.code = ERROR_NONE;
-    channel->may_return = false;
-    channel->received = 0;
     channel_request(channel, pb_Request_hello_tag)->hello =
         (pb_Hello){.oldest_version = PROTOCOL_VERSION,
                    .newest_version = PROTOCOL_VERSION,
@@ -245,7 +249,21 @@ bool channel_reopen(struct channel *channel, struct error *error)
                    .has_pid = true,
                    .pid = (uint32_t)getpid()};
     if (!socket_connect(&channel->socket, channel->options.timeout_ms, error) ||
-        !channel_call(channel, pb_Reply_welcome_tag, error))
+        !send_request(channel, error))
+        return false;
+    channel->knocked_ms = clock_steady_ms();
+    return true;
+}
+
+bool channel_reopen(struct channel *channel, struct error *error)
+{
+    channel->broken.code = ERROR_NONE;
+    channel->may_return = false;
+    channel->received = 0;
+    bool welcomed =
+        channel_knock(channel, error) && await_reply(channel, pb_Reply_welcome_tag, error);
+    channel->knocked_ms = 0;
+    if (!welcomed)
         return channel_break(channel, error);
     channel->welcome = channel->reply.welcome;
     set_greeted(channel, true);

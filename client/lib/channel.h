@@ -25,7 +25,8 @@ struct channel {
     bool greeted;
     struct error broken; /* why it can no longer be used */
     int64_t broken_ms;
-    bool may_return; /* it was the daemon that went away */
+    bool may_return;    /* it was the daemon that went away */
+    int64_t knocked_ms; /* when a hello was sent that waits for its answer, or 0 */
     pb_Welcome welcome;
 
     pb_Request request;
@@ -38,6 +39,11 @@ struct channel {
 struct channel *channel_open(const struct channel_options *options, struct error *error);
 /* Connects again to the same daemon. On failure the channel is broken. */
 bool channel_reopen(struct channel *channel, struct error *error);
+/*
+ * The first half of that, unless it is done: connects and says hello. The channel stays broken, and
+ * its socket becomes readable once channel_reopen() has no need to wait.
+ */
+bool channel_knock(struct channel *channel, struct error *error);
 /* Accepts NULL. */
 void channel_close(struct channel *channel);
 

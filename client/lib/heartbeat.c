@@ -48,8 +48,9 @@ static struct rest look_after(epochd_job *job, struct rest last, int64_t until_b
     struct channel *channel = job->client.channel;
     bool cut_off = reconnect_once(job);
     voter_tend(job);
+    bool may_hear = !channel->broken.code || channel->knocked_ms;
     struct rest rest = {cut_off ? REST_WHILE_CUT_OFF_MS : until_beat_ms,
-                        channel->broken.code ? -1 : channel->socket.private.fd};
+                        may_hear ? channel->socket.private.fd : -1};
     pthread_mutex_unlock(&job->client.mutex);
     return rest;
 }

@@ -34,6 +34,23 @@ static bool rejoin(epochd_job *job)
     return true;
 }
 
+static bool await_answer(const struct channel *channel, int wait_ms)
+{
+    int fd = channel->knocked_ms ? channel->socket.private.fd : -1;
+    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, wait_ms) > 0;
+}
+
+/*
+ * A socket that systemd holds takes calls while there is no daemon. Ours keeps its place in that
+ * queue, and nobody waits for it with the job entered, or the training would wait too. Over TCP the
+ * handshake has shown a daemon, and one that vanished would never end the wait.
+ */
+static bool is_back(struct channel *channel)
+{
+    struct error ignored;
+    return channel_knock(channel, &ignored) && (channel->socket.tls || await_answer(channel, 0));
+}
+
 bool reconnect_once(epochd_job *job)
 {
     struct channel *channel = job->client.channel;
@@ -49,9 +66,10 @@ bool reconnect_once(epochd_job *job)
     channel->options.interrupted = NULL;
     if (channel->welcome.failure_timeout_ms < options.timeout_ms)
         channel->options.timeout_ms = channel->welcome.failure_timeout_ms;
-    bool rejoined = rejoin(job);
+    bool back = is_back(channel);
+    bool rejoined = back && rejoin(job);
     channel->options = options;
-    if (!rejoined) {
+    if (back && !rejoined) {
         channel_break(channel, &loss);
         channel->broken = loss;
         channel->broken_ms = lost_ms;
@@ -69,11 +87,14 @@ void reconnect_patiently(epochd_job *job)
     channel_poll(channel);
     while (job->daemon_is_stopping && channel_await_notice(channel, &ignored))
         continue;
-    while (reconnect_once(job)) {
-        int64_t waited_ms = clock_steady_ms() - channel->broken_ms;
+    for (int64_t began_ms = clock_steady_ms(); reconnect_once(job);) {
+        /* However long the daemon has been away, it may be about to answer a call that it has. */
+        int64_t asked_ms = channel->knocked_ms > began_ms ? channel->knocked_ms : began_ms;
+        int64_t since_ms = channel->knocked_ms ? asked_ms : channel->broken_ms;
+        int64_t waited_ms = clock_steady_ms() - since_ms;
         if (waited_ms >= channel->welcome.failure_timeout_ms || waited_ms >= options->timeout_ms ||
             (options->interrupted && options->interrupted(options->context)))
             return;
-        poll(NULL, 0, TRY_AGAIN_MS);
+        await_answer(channel, TRY_AGAIN_MS);
     }
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -267,6 +268,19 @@ def test_callers_queue_on_a_passed_socket_for_the_next_daemon(activated):
         saving.result()
         joining.result()
     assert (activated.epochs(), activated.epochs("other")) == ([0, 1], [7])
+
+
+def test_training_goes_on_while_its_call_waits_in_the_queue(activated):
+    activated.flags = ("--failure-timeout", "1h")
+    activated.restart()
+    worker = activated.worker()
+    worker.run("job = epochd.join('job')")
+    activated.kill()
+    await_condition(lambda: select.select([activated.passed], [], [], 0)[0])
+    worker.run("[job.should_save(0, step) for step in range(100)]")
+    activated.start()
+    activated.await_workers(1)
+    worker.run("save(job, 1)")
 
 
 def test_a_worker_outlasts_an_absence_that_its_queued_calls_do_not(activated):
