@@ -142,7 +142,7 @@ static void print_sums_of_jobs(FILE *out, const struct figures *figures, int64_t
     }
     const struct plain metrics[] = {
         {"jobs", "Jobs that this node coordinates or keeps", (double)figures->job_count},
-        {"longest_unsaved_seconds", "The longest that one of them has run without a commit",
+        {"longest_unsaved_seconds", "The longest that one of them has run since its checkpoint",
          seconds(longest_ms)},
         {"jobs_short_of_copies", "Those whose newest checkpoint has too few copies",
          short_of_copies},
@@ -226,9 +226,10 @@ static struct labelled row_of_job(const struct job_figures *job, int64_t now_ms)
     return (struct labelled){
         memory_format("{uid=\"%" PRIu32 "\",job_name=\"%s\"}", job->uid, name),
         {{"job_running", "Whether the job has a launch under way", job->running},
-         {"job_unsaved_seconds", "How long it has run without a commit",
+         {"job_unsaved_seconds", "How long it has run since its newest checkpoint",
           seconds(unsaved_ms(job, now_ms))},
-         {"job_last_commit_time_seconds", "When it last committed, or 0", seconds(job->saved_ms)},
+         {"job_checkpoint_time_seconds", "When its newest checkpoint was taken, or 0",
+          seconds(job->saved_ms)},
          {"job_copies", "Copies of its newest checkpoint on nodes that are up", job->copies},
          {"job_wanted_copies", "How many there should be", job->wanted_copies},
          {"job_failed_saves", "Its saves that failed since the last commit", job->failed_saves},

@@ -354,3 +354,30 @@ def test_one_users_many_jobs_leave_threads_for_another_user(node):
     other = node.worker()
     other.run("epochd._native.library(); os.setuid(60002); save(epochd.join('job', timeout=10), 0)")
     assert node.report("status")["saves_in_flight"] == len(jobs)
+
+
+@pytest.mark.root
+def test_the_journal_gets_fields(scratch):
+    (scratch / "journal").mkdir()
+    # The daemon's own /run/systemd holds our socket, and its stderr counts as the journal's.
+    script = (
+        f"mount -t tmpfs none /run && ln -s {scratch} /run/systemd && "
+        'JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/2) exec "$@"'
+    )
+    command = ("unshare", "--mount", "sh", "-c", script, "sh", BUILD / "epochd")
+    name = 'a "job" = 100% é'
+    with (
+        contextlib.closing(Inbox(scratch / "journal/socket")) as journal,
+        Node(scratch, command=command) as node,
+    ):
+        workers = [node.worker(EPOCHD_RANK=str(rank), EPOCHD_WORLD_SIZE="2") for rank in range(2)]
+        together(workers, lambda worker: worker.run(f"job = epochd.join({name!r})"))
+        workers[1].kill()
+        entry = await_condition(
+            lambda: next((m for m in journal.messages if m.get("EPOCHD_RANK") == "1"), None)
+        )
+    fields = [entry[f"EPOCHD_{field}"] for field in ("JOB", "UID", "ATTEMPT")]
+    assert fields == [name, "0", "1"]
+    (ready,) = (m for m in journal.messages if "is ready" in m["MESSAGE"])
+    assert ready.keys() == {"MESSAGE", "PRIORITY", "SYSLOG_IDENTIFIER"}
+    assert (ready["PRIORITY"], ready["SYSLOG_IDENTIFIER"], node.log) == ("6", "epochd", "")
