@@ -1,6 +1,7 @@
 #include "client/lib/slots.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "client/lib/cuda.h"
 #include "client/lib/overlap.h"
@@ -55,6 +56,13 @@ void slots_unmap(epochd_job *job)
         unmap(job, &job->slots[i]);
 }
 
+/* Touching a mapping past the end of its file would kill the program. */
+static bool holds(int fd, uint64_t bytes)
+{
+    struct stat status;
+    return fd >= 0 && fstat(fd, &status) == 0 && (uint64_t)status.st_size >= bytes;
+}
+
 static struct mapped_slot *claim(epochd_job *job, uint64_t bytes, struct error *error)
 {
     struct channel *channel = job->client.channel;
@@ -70,7 +78,8 @@ static struct mapped_slot *claim(epochd_job *job, uint64_t bytes, struct error *
     struct mapped_slot *slot = &job->slots[given->index];
     if (fd >= 0 || slot->bytes != given->bytes)
         unmap(job, slot);
-    if (fd >= 0 && (slot->memory = mapping_open(fd, given->bytes, PROT_READ | PROT_WRITE))) {
+    if (holds(fd, given->bytes) &&
+        (slot->memory = mapping_open(fd, given->bytes, PROT_READ | PROT_WRITE))) {
         slot->bytes = given->bytes;
         /* A forked data loader would otherwise keep the memory alive after this worker is gone. */
         madvise(slot->memory, slot->bytes, MADV_DONTFORK);

@@ -41,8 +41,9 @@ static struct blob decode(const json_t *value)
     size_t length = strlen(text);
     struct blob blob = {memory_zeroed(length + 1, 1), 0};
     int padded = EVP_DecodeBlock(blob.data, (const uint8_t *)text, (int)length);
+    /* OpenSSL counts the padding as data, and takes it in any place. */
     if (padded > 0)
-        blob.size = (size_t)padded - (length - strcspn(text, "="));
+        blob.size = (size_t)padded - (text[length - 1] == '=') - (text[length - 2] == '=');
     return blob;
 }
 
