@@ -1,0 +1,50 @@
+/*
+ * Each line is a variable of the environment; `rank` and `world_size` stand for the arguments. A
+ * rank is within its world, arguments win, and giving the result as arguments changes nothing.
+ */
+#include <string.h>
+
+#include "client/lib/launcher.h"
+#include "epochd.h"
+#include "proto/scope.h"
+#include "tests/fuzz/fuzz.h"
+
+enum {
+    MOST_VARIABLES = 32
+};
+
+static int64_t argument(const char *name)
+{
+    const char *value = getenv(name);
+    return value ? strtoll(value, NULL, 10) : EPOCHD_UNSET;
+}
+
+static void place(int64_t rank, int64_t world_size)
+{
+    struct error error;
+    struct placement found;
+    struct placement again;
+    if (!launcher_place(rank, world_size, &found, &error)) {
+        expect_error(&error);
+        expect(error.code == ERROR_INVALID);
+        return;
+    }
+    expect(found.rank >= 0 && found.rank < found.world_size);
+    expect(found.world_size <= LIMIT_WORLD_SIZE);
+    expect(rank == EPOCHD_UNSET || rank == found.rank);
+    expect(world_size == EPOCHD_UNSET || world_size == found.world_size);
+    expect(launcher_place(found.rank, found.world_size, &again, &error));
+    expect(again.rank == found.rank && strcmp(again.launch_id, found.launch_id) == 0);
+}
+
+void fuzz_run(char *data, size_t size)
+{
+    (void)size;
+    char *variables[MOST_VARIABLES + 1] = {NULL};
+    for (size_t i = 0; data && i < MOST_VARIABLES; i++)
+        variables[i] = strsep(&data, "\n");
+    char **own = environ;
+    environ = variables;
+    place(argument("rank"), argument("world_size"));
+    environ = own;
+}

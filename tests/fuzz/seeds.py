@@ -1,0 +1,317 @@
+"""Writes each fuzz target's first inputs to DIRECTORY/TARGET/, and any words to TARGET.dict."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+
+
+class Name(str):
+    """The value of an enum, which has no quotes."""
+
+
+def as_text(fields):
+    """Protobuf's text format, for a dict in which a list is a repeated field."""
+    words = []
+    for name, values in fields.items():
+        for value in values if isinstance(values, list) else [values]:
+            if isinstance(value, dict):
+                words.append(f"{name} {{ {as_text(value)} }}")
+            else:
+                words.append(f"{name}: {value if isinstance(value, Name) else json.dumps(value)}")
+    return " ".join(words)
+
+
+def encode(kind, **fields):
+    command = ["protoc", f"-I{SOURCE}", f"--encode=pb.{kind}", "tests/fuzz/input.proto"]
+    done = subprocess.run(command, input=as_text(fields).encode(), capture_output=True, check=False)
+    # A missing field earns only a warning.
+    assert not done.stderr, done.stderr.decode()
+    return done.stdout
+
+
+def zeros(names):
+    return dict.fromkeys(names.split(), 0)
+
+
+LARGEST = 2**63 - 1
+JOB = {"job": "job"}
+BACKUP = {"series": "backup"}
+POLICY = {"keep": 2, "metric": ""} | zeros(
+    "keep_best maximize keep_every_epochs keep_every_steps keep_every_ms set_aside_after "
+    "every_epochs every_steps every_ms overhead keep_was_given"
+)
+BEST = POLICY | {"keep": 1, "keep_best": 1, "metric": "loss", "keep_every_epochs": 2}
+LOSS = [{"name": "loss", "value": 0.5}]
+CHECKPOINT = BACKUP | {"id": 1, "attempt": 1, "position": {"epoch": 0, "step": 3}}
+CHECKPOINT |= {"metrics": LOSS, "world_size": 2, "created_ms": 0, "fingerprint": ""}
+COMMIT = {"format": 1, "checkpoint": CHECKPOINT, "reason": "", "parts": "1"}
+COMMIT |= zeros("bytes condition copies archival pruned pinned previous")
+ANSWER = 40  # its field in Peer
+RESUME = zeros("launch next_save must_restore restored_id")
+
+
+def ask(client, **request):
+    return [{"client": client, "request": request}]
+
+
+def join(client, rank=0, world_size=1, **terms):
+    usual = JOB | zeros("importing copies fresh") | {"fingerprint": "f", "launch_id": ""}
+    usual |= {"rank": rank, "world_size": world_size, "timeout_ms": 10000}
+    return ask(client, join=usual | terms)
+
+
+def save(client, epoch, **contents):
+    usual = BACKUP | zeros("ticket alone snapshot") | {"has_main_dir": 1, "has_shard_dir": 1}
+    usual |= {"position": {"epoch": epoch}, "metrics": LOSS, "policy": POLICY}
+    return ask(client, hand_over=usual | contents)
+
+
+def snapshot(client, epoch):
+    slot = {"index": 0, "main_bytes": 9, "shard_offset": 4096, "shard_bytes": 9}
+    return ask(client, claim_slot={"bytes": 8192}) + save(
+        client, epoch, slot=slot, snapshot=1, has_main_dir=0, has_shard_dir=0
+    )
+
+
+def restore(client, choice=BACKUP):
+    policy = BEST | {"set_aside_after": 2}
+    return ask(client, restore={"names_shards": 0, "choice": choice, "policy": policy})
+
+
+def read(client, choice=BACKUP):
+    return ask(client, read={"selection": JOB, "choice": choice, "wait_ms": 500, "peek": 0})
+
+
+def pause(ms):
+    return [{"wait_ms": ms}]
+
+
+def operate(*kinds, **selection):
+    return [step for kind in kinds for step in ask(4, **{kind: JOB | selection})]
+
+
+def both(action, *arguments):
+    return action(0, *arguments) + action(1, *arguments)
+
+
+def scripts():
+    wait, gone = pause(400), [{"client": client, "hang_up": {}} for client in (0, 1)]
+    pair = join(0, 0, 2) + join(1, 1, 2)
+    saved = pair + both(save, 0)
+    best = {"series": "best"}
+    cue = BACKUP | {"serial": 1, "turn": 1, "stop": 0}
+    promises = ask(0, promise={"ballot": 0, "turns": 1}) + ask(1, promise={"ballot": 0, "turns": 2})
+
+    alone = join(0) + save(0, 0) + snapshot(0, 1) + save(0, 2, policy=BEST, **best)
+    alone += restore(0, best | {"best": {}}) + ask(0, vouch={}) + ask(0, delete_backup={})
+    alone += ask(0, heartbeat={"calls": 1}) + ask(0, leave={}) + [{"frame": "?"}]
+    yield {"steps": alone, "lone": 1}
+
+    steps = saved + both(snapshot, 1) + gone + [{"damage": 2}] + pair + both(restore)
+    steps += ask(1, open_shard={"id": 2, "rank": 0}) + ask(1, reject={"id": 2, "reason": "nan"})
+    steps += both(restore) + ask(0, release={"id": 1}) + ask(0, delete_backup={})
+    yield {"steps": steps + ask(1, delete_backup={})}
+
+    steps = pair + ask(4, petition={"selection": JOB, "stop": 0, "wait_ms": 900}) + wait
+    steps += ask(0, wish=BACKUP | {"kind": Name("SAVE"), "seen": 0}) + promises + both(save, 0)
+    steps += ask(1, promise={"ballot": 0, "turns": 2, "last": cue}) + save(0, 1, alone=1)
+    steps += read(5) + read(2, BACKUP | {"after": 2}) + join(3) + operate("list_jobs")
+    yield {"steps": steps + operate("describe_jobs", "list_usage") + ask(7, list_jobs={})}
+
+    steps = saved + save(0, 1) + [{"cut_link": {}}] + wait + both(save, 2)
+    steps += [{"client": 1, "restart": {}}, {"connect": {}, "client": 2}, *wait]
+    yield {"steps": steps + join(1, 1, 2, resume=RESUME) + pause(12000) + join(3)}
+
+    steps = saved + both(save, 1) + gone + operate("pin", "unpin", "roll_back", id=1)
+    steps += [{"damage": 1}, *operate("verify", "list_checkpoints"), *ask(6, list_nodes={})]
+    steps += ask(6, drain={"node": "n1", "duty": Name("DRAINING")}) + wait + ask(6, status={})
+    yield {"steps": steps + operate("purge", "remove")}
+
+    steps = saved + wait + gone + [{"wipe_catalog": {}}] + wait + ask(6, rebuild={})
+    steps += pause(6000) + operate("list_checkpoints", "verify")
+    steps += pair + both(restore) + both(save, 1)
+    yield {"steps": steps + wait + read(5), "archive": 1}
+
+    steps = saved + both(snapshot, 1) + pause(6000) + both(save, 2) + operate("describe_jobs")
+    yield {"steps": steps + gone + pause(25000) + operate("list_usage"), "strict": 1}
+
+
+def tampered(plays):
+    usual = zeros("twist instead astray")
+    for play in plays:
+        yield play | {"tamperings": usual}
+
+    # Each of these once did harm.
+    steps = join(0) + save(0, 0) + [{"hang_up": {}}] + operate("purge")
+    yield {"steps": steps, "tamperings": [usual | {"kind": ANSWER, "twist": n} for n in range(4)]}
+    huge = COMMIT | {"checkpoint": CHECKPOINT | {"world_size": 2**32 - 1}}
+    bodies = [
+        {"stocktaking": {"of_archive": 1}},
+        {"order": {"kind": Name("KEEP"), "commit": huge, "parts": 1}},
+    ]
+    header = JOB | {"uid": 0, "attempt": 1}
+    yield {"steps": [{"message": header | body} for body in bodies]}
+
+
+def dialogues():
+    def call(name, *replies):
+        return [{"call": Name(name)}] + [{"reply": reply} for reply in replies]
+
+    welcome = {"version": 1, "node": "n0", "release": "", "state_dir": ".", "state_inode": 0}
+    welcome = {"welcome": welcome | {"failure_timeout_ms": 5000}}
+    known = {"name": "backup", "policy": BEST | {"every_ms": 50}, "newest": {"epoch": 0}}
+    joined = {"joined": {"attempt": 1, "finished": 0, "series": known, "work_prefix": "w"}}
+    shard = {"path": "s", "empty": 0}
+    restored = {"restored": {"checkpoint": CHECKPOINT, "path": "c", "own_shard": shard}}
+    commit = BACKUP | {"id": 2, "position": {"epoch": 1}}
+    failure = {"code": 3, "text": "why"}
+    done, warning = {"done": {}}, {"warning": {"text": "mind"}}
+    slot = [{"reply_with_memory": {"slot": {"index": 0, "bytes": 65536}}}]
+    ruling = {"ballot": 1, "whole": 1, "cue": BACKUP | {"serial": 1, "turn": 1, "stop": 1}}
+    start = call("JOIN", welcome, joined)
+
+    yield (
+        start
+        + call("RESTORE", {"resume": RESUME}, warning, restored)
+        + call("OPEN_SHARD", {"shard": shard})
+        + call("REJECT", done)
+        + call("BACKUP", done, {"settled": {"ticket": 1, "commit": commit}})
+        + [*call("SNAPSHOT"), *slot, {"reply": done}]
+        + call("WAIT", {"progress": {}}, {"settled": {"ticket": 2, "failure": failure}})
+        + call("DELETE_BACKUP", done)
+        + call("CLOSE", done)
+    )
+    yield (
+        start
+        + call("REQUEST_STOP", {"wish": BACKUP | {"kind": Name("SAVE"), "seen": 0}})
+        + call("SHOULD_SAVE", {"poll": BACKUP | {"ballot": 1}}, {"ruling": ruling})
+        + [{"reply": {"stopping": {}}}, {"hang_up": {}}]
+        + call("SNAPSHOT", welcome, joined, {"slot": {}}, {"failure": failure})
+        + [{"frame": "?"}, {"noise": "?"}]
+    )
+    yield call("LATEST", welcome, warning, restored) + call("WATCH", done, welcome, restored)
+
+    # Each of these once did harm.
+    yield call("JOIN", {"poll": BACKUP | {"ballot": 1}}, welcome, joined)
+    yield call("WATCH", {"welcome": welcome["welcome"] | {"failure_timeout_ms": LARGEST}})
+    last = CHECKPOINT | {"position": {"epoch": LARGEST}}
+    yield start + call("RESTORE", {"restored": {"checkpoint": last}})
+    slot = {"reply_with_memory": {"slot": {"index": 0, "bytes": 2**45}}}
+    yield [*start, *call("SNAPSHOT"), slot, {"reply": done}]
+
+
+def shipment():
+    part = JOB | {"uid": 0, "commit": COMMIT, "part": 0}
+    entries = [
+        {"path": path, "directory": size == 0, "bytes": size, "checksum": "", "mode": 0o640}
+        for path, size in (("a/b", 9), ("a", 0), ("c", 1))
+    ]
+    manifest = part | {"format": 1, "entries": entries}
+    return encode("Shipment", manifest=manifest, fetch=part | {"holder": 1})
+
+
+def traffic():
+    query = zeros("id catalog revision wait_ms") | {"key": "a"}
+    edit = {"kind": 0, "key": "a", "value": "b"}
+    answer = {"id": 1, "revision": 1, "in_doubt": 0}
+    row = {"key": "a", "value": "b", "revision": 1}
+    for service, packets in {
+        "LINK": [{"hello": {"version": 1, "sender": 2, "receiver": 1}}, {"frame": "message"}],
+        "CATALOG": [{"query": query | {"kind": 3, "edits": edit}}, {"query": query | {"kind": 1}}],
+        "ANSWERS": [{"answer": answer | {"row": row}}, {"answer": answer}],
+    }.items():
+        yield encode("Traffic", service=Name(service), packets=packets, piece_bytes=3)
+
+
+def etcd():
+    identity = json.dumps({"header": {"revision": "5"}, "kvs": [{"value": "Nw=="}]})
+    page = json.dumps({"kvs": [{"key": "L3Avaw==", "value": "YWJj", "mod_revision": "4"}]})
+    yield f'1{identity}\n{page[:-1]}, "more": true}}\ncompacted\n{identity}\n{page}'
+    yield f"2{identity}\n{{}}\n{identity}\n{page}"
+    yield f'0{identity}\n{{"kvs": [{{"value": "=AAA"}}]}}'
+    yield f'3{{"succeeded": false, "responses": [{{"response_range": {identity}}}]}}'
+
+
+CLUSTER = {"chief": ["a:1"], "worker": ["b:1", "c:1"], "ps": {"0": "d:1"}}
+HEADER = {
+    "__metadata__": {"a": "b"},
+    "w": {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]},
+    "none": {"dtype": "I64", "shape": [0], "data_offsets": [24, 24]},
+    "epochd.state": {"dtype": "U8", "shape": [], "data_offsets": [24, 25]},
+}
+RECEIPT = {"format": 1, "epoch": 3, "step": None, "world_size": 1, "metrics": {"loss": 0.5}}
+RECEIPT["files"] = {"a": {"bytes": 8, "xxh128": "0a"}, "d/b": {"bytes": 8, "xxh128": "0b"}}
+
+
+def seeds():
+    plays = list(scripts())
+    forgery = {"step": 6, "twist": 0}
+    return {
+        "requests": [encode("Script", **play) for play in plays],
+        "peers": [encode("TamperedScript", **play) for play in tampered(plays[1:-1])],
+        "records": [encode("ForgedScript", **play, forgeries=forgery) for play in plays],
+        "replies": [encode("Dialogue", lines=lines) for lines in dialogues()],
+        "manifests": [shipment()],
+        "traffic": traffic(),
+        "etcd": etcd(),
+        "config": [
+            "[epochd]\n# why\nnode = 'a b'\nstate_dir = /s\nsnapshot-memory = 3 GiB\n"
+            "archive-keep = 2\nlog-level = debug\nrepair-after = 1500ms\n",
+            "listen = [::]:1\r\nkey-file = /k\r\ncatalog = etcd://a:1, b:2/p ; why\r\n",
+        ],
+        "identities": [f"epochd-key-1 uid:7 {'0f' * 32}\n", "format 1\nnode 3\ncatalog 4\n"],
+        "templates": [
+            "out/{{w}}.{epoch:02d}-{val/loss:.2f}/{a:b}\n0.25",
+            "/{step:*^+#12_x}{x:z010,.3g}{n::>9b}{x:%}/\n-1e17",
+        ],
+        "launchers": [
+            f"TF_CONFIG={json.dumps({'cluster': CLUSTER, 'task': {'type': 'worker', 'index': 1}})}",
+            "RANK=1\nWORLD_SIZE=2\nTORCHELASTIC_RUN_ID=a\nrank=0\nworld_size=2",
+            "SLURM_PROCID=1\nSLURM_NTASKS=2\nSLURM_STEP_ID=0\nSLURM_JOB_ID=9\nEPOCHD_WORLD_SIZE=1",
+        ],
+        "tensors": [json.dumps(HEADER), "\2\0\0\0\0\0\0\0{}"],
+        "tfstate": [
+            'model_checkpoint_path: "a-1" # why\nall_model_checkpoint_timestamps: [1.5, 2];\n'
+            "all_model_checkpoint_paths: ['d/' \"b\\0553\", '/nonexistent/v-2-?????-of-00002']"
+        ],
+        "receipts": [json.dumps(RECEIPT)],
+        "names": [
+            "ckpt-1.index\nckpt-1.data-00000-of-00001\nckpt-2.h5\nckpt-3.tmp\ncheckpoint-4/a",
+            "model-0-step-5.pt\nmodel-1-step-5.pt\nmodel-0-step-6.pt\n"
+            "version-2/variables-0-of-1.ckpt",
+        ],
+    }
+
+
+NUMBERS = "0 -1 4294967296 9223372036854775807 18446744073709551616 "
+WORDS = {
+    "config": NUMBERS + "\" ' # ; = epochd:// embedded advertise domain socket archive TiB min",
+    "etcd": NUMBERS + "= == ==== =AAA true",
+    "identities": NUMBERS + "cluster \ufeff",
+    "launchers": NUMBERS + 'EPOCHD_RANK= PMI_RANK= PMI_SIZE= JOB_COMPLETION_INDEX= master "1"',
+    "names": NUMBERS + "-00000-of-00002 .meta .part é",
+    "receipts": NUMBERS + '"e":{"bytes":0}, "e":null, ' + "null 1.5 [] {} \\u001b \\u0000 ../",
+    "templates": NUMBERS + "{x} {x: {n: 255 .255 é 😀 nan inf 1e308 5e-324 /..",
+    "tensors": NUMBERS
+    + '"v":{"dtype":"U16","shape":[2],"data_offsets":[1,5]}, '
+    + "BOOL BF16 C64 F8_E4M3 ,1,1,1,1,1,1,1,1 \\u0000",
+    "tfstate": NUMBERS + "last_preserved_timestamp: \\x \\377 \\\\ \ufeff nan( .index",
+}
+
+
+def main(directory):
+    for target, inputs in seeds().items():
+        (directory / target).mkdir(parents=True, exist_ok=True)
+        for number, data in enumerate(inputs):
+            path = directory / target / str(number)
+            path.write_bytes(data if isinstance(data, bytes) else data.encode())
+    for target, words in WORDS.items():
+        escaped = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in words.split())
+        (directory / f"{target}.dict").write_text("".join(f'"{word}"\n' for word in escaped))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,54 @@
+# Read after the Makefile by tests/fuzz/run, to compile the sources again with variant_cc into the
+# directory named by variant. With libtool and a configure of its own, that would take twice as long.
+
+variant_objects = $(patsubst %.c,$(variant)/%.o,$(filter %.c,$(1)))
+
+fuzz_of_daemon = config etcd identities manifests peers records requests traffic
+fuzz_of_client = launchers names receipts replies templates tensors tfstate
+fuzz_support = $(filter-out $(patsubst %,tests/fuzz/%.c,$(fuzz_of_daemon) $(fuzz_of_client)), \
+	$(fuzz_sources)) $(fuzz_messages)
+
+$(call variant_objects,$(fuzz_sources)): | $(fuzz_messages)
+$(variant)/%.o: %.c | $(BUILT_SOURCES)
+	@$(MKDIR_P) $(@D)
+	$(AM_V_CC)$(variant_cc) $(DEFS) -I. -I$(srcdir) $(AM_CPPFLAGS) $(EPOCHD_CFLAGS) -MMD -MP \
+		-c -o $@ $<
+
+-include $(shell find $(variant) -name '*.d' 2>/dev/null)
+
+variant_daemon = $(call variant_objects,$(libdaemon_la_SOURCES) $(libcore_la_SOURCES) \
+	$(daemon_messages) $(libproto_la_SOURCES))
+variant_client = $(call variant_objects,$(libclient_la_SOURCES) $(client_messages) \
+	$(libproto_la_SOURCES))
+variant_link = $(AM_V_CCLD)$(variant_cc) -pthread -o $@ $^ -Wl,--as-needed $(DAEMON_LIBS) \
+	$(CORE_LIBS) $(PROTO_LIBS) $(NANOPB_LIBS) -lm
+
+# Of an archive, a target takes only what it calls. So the first can stand in for parts of the rest.
+$(variant)/support.a: $(call variant_objects,$(fuzz_support))
+$(variant)/daemon.a: $(variant_daemon)
+$(variant)/client.a: $(variant_client) $(call variant_objects,$(libcli_la_SOURCES))
+$(variant)/%.a:
+	$(AM_V_GEN)rm -f $@ && $(AR) qcT $@ $^
+
+# Both sides have a few names alike, so each target links its own side first.
+$(fuzz_of_daemon:%=$(variant)/%): $(variant)/%: $(variant)/tests/fuzz/%.o $(variant)/support.a \
+		$(variant)/daemon.a $(variant)/client.a
+	$(variant_link) -fsanitize=fuzzer
+$(fuzz_of_client:%=$(variant)/%): $(variant)/%: $(variant)/tests/fuzz/%.o $(variant)/support.a \
+		$(variant)/client.a $(variant)/daemon.a
+	$(variant_link) -fsanitize=fuzzer $(fuzz_$*_flags)
+fuzz_replies_flags = -Wl,--wrap=connect,--wrap=poll,--wrap=mkdir,--wrap=clock_gettime
+
+# What the system tests look for in a build directory. Only what has threads is built again.
+$(variant)/epochd: $(call variant_objects,$(epochd_SOURCES)) $(variant_daemon)
+	$(variant_link)
+$(variant)/charmodel: $(call variant_objects,$(charmodel_SOURCES)) $(variant_client)
+	$(variant_link)
+$(variant)/.libs/libepochd.so: $(variant_client)
+	@$(MKDIR_P) $(@D)
+	$(variant_link) -shared -Wl,--version-script=$(srcdir)/client/lib/libepochd.map
+variant-system: $(variant)/epochd $(variant)/charmodel $(variant)/.libs/libepochd.so epochctl \
+		faults.la
+	ln -sf ../epochctl $(variant) && ln -sf ../../.libs/faults.so $(variant)/.libs
+
+.PHONY: variant-system
