@@ -74,6 +74,18 @@ static void enlist(struct core *core, struct attempt *attempt, uint64_t sender,
         muster_enlist(core, attempt, sender, job, enlist);
 }
 
+/* A daemon that is stopping ends its attempt with the chief, and others may still hand over. */
+static void refuse_offer(struct core *core, uint64_t sender, const struct job *job,
+                         const Pb__Peer *message)
+{
+    struct error error;
+    error_set(&error, ERROR_PEER_LOST,
+              "the save at %s failed: epochd on node %s, where the chief runs, is stopping",
+              position_describe(message->offer->position).text, core->settings.node_name);
+    Pb__Settle settle = MESSAGE(settle, .key = message->offer->key, .failure = WIRE_ERROR(&error));
+    emit_to_peer(core, sender, job, message->attempt, PEER(SETTLE, settle, &settle));
+}
+
 bool coordinator_receive(struct core *core, uint64_t sender, const struct job *job,
                          const Pb__Peer *message)
 {
@@ -108,6 +120,8 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
     case PB__PEER__BODY_PROMISE:
         if (attempt)
             deliver(core, attempt, sender, message);
+        else if (message->body_case == PB__PEER__BODY_OFFER)
+            refuse_offer(core, sender, job, message);
         return true;
     default:
         return false;
