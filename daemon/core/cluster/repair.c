@@ -48,8 +48,11 @@ static bool describe_holdings(struct core *core, void *owner, struct change *cha
 {
     struct repair *repair = owner;
     const Pb__CommitRecord *commit = ledger_find(change->ledger, repair->commit->checkpoint->id);
-    /* Copies of one that has gone meanwhile are removed by their nodes' next patrol. */
-    repair->changed = !commit || commit->pruned;
+    /*
+     * Copies of one that has gone meanwhile are removed by their nodes' next patrol. If a node has
+     * shed a copy, that may be one that we have made or counted on, and we start again.
+     */
+    repair->changed = !commit || commit->pruned || commit->sheddings != repair->commit->sheddings;
     if (repair->changed)
         return false;
 

@@ -232,7 +232,8 @@ void shelves_tick(struct core *core)
         list_each (struct waiter, waiter, &shelf->waiters, link)
             *waiter->moved |= shelf->moved;
         shelf->moved = false;
-        if (shelf->vacant && !shelf->busy && !shelf->repairing && !shelf->archiving)
+        if (shelf->vacant && !shelf->busy && !shelf->repairing && !shelf->archiving &&
+            !shelf->shedding)
             free_shelf(shelf);
     }
     start_due_patrols(core);

@@ -15,6 +15,7 @@ struct shelf {
     struct survey survey; /* of the patrol under way */
     struct error trouble; /* of the last */
     bool vacant;          /* the last found nothing to look after */
+    bool shedding;        /* a copy that it is not to hold */
 
     /* For its keeper. */
     struct summary summary;

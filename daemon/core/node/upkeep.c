@@ -18,14 +18,68 @@
 #include "daemon/core/summary.h"
 #include "proto/scope.h"
 
-static void review_own_copy(struct core *core, const struct shelf *shelf,
-                            const Pb__CommitRecord *commit)
+/*
+ * A repair may be about to list the copy, and to give up another for it. So the removal waits for a
+ * swap that makes that repair start again. An order to keep the copy, meanwhile, calls it off.
+ */
+struct shedding {
+    struct shelf *shelf;
+    struct hold *hold;
+    bool announced;
+};
+
+static bool describe_shedding(struct core *core, void *owner, struct change *change)
+{
+    struct shedding *shedding = owner;
+    const Pb__CommitRecord *commit =
+        ledger_find(change->ledger, shedding->hold->commit->checkpoint->id);
+    shedding->announced = commit && !commit_holding(commit, core->settings.node);
+    if (!shedding->announced)
+        return false;
+    Pb__CommitRecord changed = *commit;
+    changed.has_sheddings = true;
+    changed.sheddings++;
+    change_put(change, &changed);
+    /* Marks do not show it. */
+    change->record.sequence = change->ledger->record->sequence;
+    return true;
+}
+
+static void shedding_recorded(struct core *core, void *owner, const struct ledger *ledger,
+                              const struct error *error)
+{
+    (void)error;
+    scoped_memory struct shedding *shedding = owner;
+    if (!ledger || !shedding->announced)
+        hold_reprieve(core, shedding->hold);
+    shedding->shelf->shedding = false;
+    if (ledger)
+        shelf_patrol_soon(core, &shedding->hold->job);
+    hold_unref(core, shedding->hold);
+}
+
+static void shed(struct core *core, struct shelf *shelf, const Pb__CommitRecord *commit)
+{
+    static const struct amendment amendment = {describe_shedding, shedding_recorded};
+    struct hold *hold = hold_new(core, &shelf->job, commit);
+    /* One that is being read is left for a later patrol. */
+    if (!hold_is_alone(core, hold)) {
+        hold_unref(core, hold);
+        return;
+    }
+    hold->doomed = shelf->shedding = true;
+    struct shedding shedding = {shelf, hold, false};
+    amend(core, &shelf->job, &amendment, memory_copy(&shedding, sizeof shedding));
+}
+
+static void review_own_copy(struct core *core, struct shelf *shelf, const Pb__CommitRecord *commit)
 {
     struct checkpoint_ref ref = checkpoint_ref_of(commit->checkpoint);
     const struct found_checkpoint *found = survey_find(&shelf->survey, ref);
     const Pb__Holding *own = commit_holding(commit, core->settings.node);
-    if (!own && found && roster_duty(core, core->settings.node) == PB__DUTY__DRAINING)
-        hold_remove(core, &shelf->job, ref);
+    if (!own && found && !commit->pruned && !shelf->shedding &&
+        roster_duty(core, core->settings.node) == PB__DUTY__DRAINING)
+        shed(core, shelf, commit);
 
     const struct numbers *present = found ? &found->parts : &(struct numbers){0};
     SCOPED(numbers_clear) struct numbers missing = {0};
