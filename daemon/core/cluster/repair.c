@@ -29,6 +29,8 @@ static bool has_source(const struct core *core, const Pb__CommitRecord *commit,
 
 static bool can_be_helped(const struct core *core, const Pb__CommitRecord *commit)
 {
+    if (commit->condition != PB__CONDITION__GOOD || commit->pruned)
+        return false;
     SCOPED(copies_clear) struct copies copies = copies_of(commit);
     SCOPED(copies_clear) struct copies needed = spread_drop_spares(core, &copies, commit->copies);
     SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);
@@ -42,6 +44,14 @@ static bool can_be_helped(const struct core *core, const Pb__CommitRecord *commi
             helpable = placement_choose(core, 0, 0, &holders, &(struct nodes){0}) != 0;
     }
     return helpable;
+}
+
+bool repair_is_due(const struct core *core, const struct ledger *ledger)
+{
+    for (size_t i = 0; i < ledger->count; i++)
+        if (can_be_helped(core, ledger->commits[i]))
+            return true;
+    return false;
 }
 
 static bool describe_holdings(struct core *core, void *owner, struct change *change)
@@ -118,8 +128,7 @@ void repair_review(struct core *core, struct shelf *shelf, const struct ledger *
 {
     for (size_t i = ledger->count; i-- > 0 && !shelf->repairing;) {
         const Pb__CommitRecord *commit = ledger->commits[i];
-        if (commit->condition != PB__CONDITION__GOOD || commit->pruned ||
-            (shelf->unrepairable && commit->checkpoint->id >= shelf->unrepairable) ||
+        if ((shelf->unrepairable && commit->checkpoint->id >= shelf->unrepairable) ||
             !can_be_helped(core, commit))
             continue;
         shelf->repairing = true;

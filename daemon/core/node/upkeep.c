@@ -127,7 +127,7 @@ static void close_ended_attempt(struct core *core, const struct shelf *shelf,
         amend(core, &shelf->job, &closing, memory_copy(&shelf->job, sizeof shelf->job));
 }
 
-static bool is_keeper(struct core *core, const struct ledger *ledger)
+static uint64_t find_keeper(struct core *core, const struct ledger *ledger)
 {
     SCOPED(nodes_clear) struct nodes line = {0};
     if (ledger->record->coordinator)
@@ -141,10 +141,10 @@ static bool is_keeper(struct core *core, const struct ledger *ledger)
     }
     /* With nobody in line, whoever knows of the job can still see to the archive. */
     if (place < line.count && line.items[place] != core->settings.node)
-        return false;
+        return line.items[place];
     for (; place < line.count; place++)
         roster_keep_in_touch(core, line.items[place]);
-    return true;
+    return core->settings.node;
 }
 
 bool upkeep_review(struct core *core, struct shelf *shelf, const struct ledger *ledger)
@@ -157,12 +157,16 @@ bool upkeep_review(struct core *core, struct shelf *shelf, const struct ledger *
     scrub_review(core, shelf, ledger);
 
     summary_clear(&shelf->summary);
-    if (is_keeper(core, ledger)) {
+    uint64_t keeper = find_keeper(core, ledger);
+    if (keeper == core->settings.node) {
         shelf->summary = summary_of(ledger);
         expiry_review(core, shelf, ledger);
         repair_review(core, shelf, ledger);
         if (core->settings.has_archive)
             archive_review(core, shelf, ledger);
+    } else if (list_is_empty(&shelf->waiters) && repair_is_due(core, ledger)) {
+        /* It may not know that it is the keeper, as after a launch that never formed. */
+        shelf_nudge(core, &shelf->job, &(struct nodes){&keeper, 1});
     }
     return shelf->archiving ||
            (ledger->count > 0 && ledger->record->coordinator == core->settings.node);
