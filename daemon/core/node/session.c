@@ -265,7 +265,9 @@ static void close_session(struct core *core, struct session *session)
     session->account->connections--;
 
     if (enlisted) {
-        session->presence = core->stopping ? PB__PRESENCE__STATE__AWAY : PB__PRESENCE__STATE__DIED;
+        /* A stop sends away only those that have no save in flight. */
+        bool sent_away = core->stopping && !session->unsettled && !session->handing_over;
+        session->presence = sent_away ? PB__PRESENCE__STATE__AWAY : PB__PRESENCE__STATE__DIED;
         /* Its hand-over still counts, and so must reach the coordinator before its death does. */
         if (session->handing_over)
             report_presence(core, session, PB__PRESENCE__STATE__SILENT);
