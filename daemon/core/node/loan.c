@@ -24,10 +24,13 @@ size_t loans_ask(struct core *core, struct hold *hold, const struct errand_owner
 
 void loans_repay(struct core *core, struct hold *hold)
 {
-    for (size_t i = 0; i < hold->lenders.count; i++)
-        if (!roster_is_down(core, hold->lenders.items[i]))
+    for (size_t i = 0; i < hold->lenders.count; i++) {
+        /* A lost link has ended the loan. A node that was forgotten may still have its link. */
+        const struct peer *lender = roster_find(core, hold->lenders.items[i]);
+        if (!lender || !lender->down)
             emit_to_peer(core, hold->lenders.items[i], &hold->job, 0,
                          PEER(REPAYMENT, repayment, hold->loan));
+    }
     nodes_clear(&hold->lenders);
 }
 
