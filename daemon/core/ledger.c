@@ -236,11 +236,26 @@ Pb__CommitRecord *ledger_newest_good(const struct ledger *ledger, const char *se
     return NULL;
 }
 
+static int compare_nodes(const void *left, const void *right)
+{
+    return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
+}
+
+/* nodes_add() would take the square of their number, on each node at each patrol. */
+static void add_holders(const Pb__CommitRecord *commit, struct nodes *nodes)
+{
+    size_t count = nodes->count;
+    scoped_memory uint64_t *known = memory_copy(nodes->items, count * sizeof *known);
+    qsort(known, count, sizeof *known, compare_nodes);
+    for (size_t i = 0; i < commit->n_holdings; i++)
+        if (!bsearch(&commit->holdings[i]->node, known, count, sizeof *known, compare_nodes))
+            array_append(nodes->items, nodes->count, commit->holdings[i]->node);
+}
+
 void ledger_add_holders(const struct ledger *ledger, struct nodes *nodes)
 {
     for (size_t i = 0; i < ledger->count; i++)
-        for (size_t j = 0; j < ledger->commits[i]->n_holdings; j++)
-            nodes_add(nodes, ledger->commits[i]->holdings[j]->node);
+        add_holders(ledger->commits[i], nodes);
 }
 
 Pb__Mark *ledger_mark(const struct ledger *ledger)

@@ -8,6 +8,7 @@
 #include "daemon/core/copies.h"
 #include "daemon/core/node/account.h"
 #include "daemon/core/node/shelf.h"
+#include "proto/scope.h"
 #include "proto/text.h"
 
 enum {
@@ -226,11 +227,25 @@ static void begin_unless_removing(struct core *core, struct supply *supply)
     try_next(core, supply);
 }
 
+/* With the holders of that part alone: a large job has thousands, and a node asks for many parts.
+ */
+static Pb__CommitRecord *copy_for_part(const Pb__CommitRecord *commit, uint32_t part)
+{
+    Pb__CommitRecord narrowed = *commit;
+    scoped_memory Pb__Holding **holdings = NULL;
+    narrowed.n_holdings = 0;
+    for (size_t i = 0; i < commit->n_holdings; i++)
+        if (holding_has(commit->holdings[i], part))
+            array_append(holdings, narrowed.n_holdings, commit->holdings[i]);
+    narrowed.holdings = holdings;
+    return message_copy(&narrowed);
+}
+
 void supply_part(struct core *core, const struct supply_request *request)
 {
     struct supply *supply = memory_new(struct supply);
     supply->job = *request->job;
-    supply->commit = message_copy(request->commit);
+    supply->commit = copy_for_part(request->commit, request->part);
     supply->part = request->part;
     array_append(supply->requests, supply->request_count, *request);
     list_append(&core->supplies, &supply->in_core);
