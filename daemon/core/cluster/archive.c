@@ -75,7 +75,9 @@ static bool describe_arrival(struct core *core, void *owner, struct change *chan
     const struct pass *pass = owner;
     const struct ledger *ledger = change->ledger;
     const Pb__CommitRecord *arrived = ledger_find(ledger, pass->id);
-    if (!arrived || arrived->archival != PB__ARCHIVAL__ARCHIVING)
+    /* Another keeper may have given it up, removed our copy, and taken it up again. */
+    if (!arrived || arrived->archival != PB__ARCHIVAL__ARCHIVING ||
+        arrived->sheddings != pass->commit->sheddings)
         return false;
     change_set_archival(change, arrived, PB__ARCHIVAL__ARCHIVED);
 
