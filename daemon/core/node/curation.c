@@ -63,6 +63,10 @@ static bool remove_many(struct curation *curation, struct change *change)
 
 static bool roll_back(struct curation *curation, struct change *change, const Pb__CommitRecord *to)
 {
+    if (to->pruned && to->archival != PB__ARCHIVAL__ARCHIVED)
+        return fail(&curation->refusal, ERROR_INVALID,
+                    "checkpoint %" PRIu64 " has expired, and only its record is left",
+                    to->checkpoint->id);
     SCOPED(lineup_clear)
     struct lineup series = ledger_lineup(change->ledger, to->checkpoint->series);
     scoped_memory char *reason = memory_format("rolled back to %" PRIu64, to->checkpoint->id);
