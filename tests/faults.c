@@ -65,7 +65,11 @@ static bool should_fail(const char *call, int fd)
     const char *control = getenv("EPOCHD_TEST_FAULT");
     int errnum = errno;
     struct rule rule;
-    bool hit = read_rule(control, &rule) && matches(&rule, call, fd) && is_its_turn(&rule);
+    /* libuv writes to a pipe from its signal handler, where stdio could deadlock. */
+    struct stat status;
+    bool is_pipe = fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode);
+    bool hit =
+        !is_pipe && read_rule(control, &rule) && matches(&rule, call, fd) && is_its_turn(&rule);
     errno = errnum;
     if (!hit)
         return false;
