@@ -4,6 +4,7 @@
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/node/node.h"
+#include "daemon/core/sense.h"
 #include "proto/scope.h"
 
 struct core *core_new(const struct core_settings *settings)
@@ -34,8 +35,9 @@ void core_free(struct core *core)
 static void receive_peer_message(struct core *core, const struct event *event)
 {
     Pb__Peer *message = pb__peer__unpack(NULL, event->size, event->data);
-    if (!message) {
+    if (!message || sense_find_nonsense(message)) {
         emit_log(core, LOG_WARNING, NULL, "dropped a malformed message from another node");
+        message_free(message);
         return;
     }
     roster_hear(core, event->node);

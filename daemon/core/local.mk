@@ -139,6 +139,8 @@ libcore_la_SOURCES = \
 	daemon/core/query.h \
 	daemon/core/retention.c \
 	daemon/core/retention.h \
+	daemon/core/sense.c \
+	daemon/core/sense.h \
 	daemon/core/state.c \
 	daemon/core/state.h \
 	daemon/core/summary.c \

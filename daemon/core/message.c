@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/core/checksum.h"
+#include "daemon/core/sense.h"
 #include "proto/protocol.h"
 #include "proto/text.h"
 
@@ -103,9 +104,16 @@ void *message_unseal(const ProtobufCMessageDescriptor *type, struct blob sealed,
         return NULL;
     void *message =
         protobuf_c_message_unpack(type, NULL, sealed.size - sizeof(checksum), sealed.data);
-    if (!message)
+    const ProtobufCMessage *nonsense = message ? sense_find_nonsense(message) : NULL;
+    if (message && !nonsense)
+        return message;
+    if (nonsense)
+        error_set(error, ERROR_LOST, "the %s in it makes no sense",
+                  nonsense->descriptor->short_name);
+    else
         error_set(error, ERROR_LOST, "it is not a %s", type->short_name);
-    return message;
+    message_free(message);
+    return NULL;
 }
 
 bool position_equal(const Pb__Position *a, const Pb__Position *b)

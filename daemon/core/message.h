@@ -34,7 +34,7 @@ enum {
 
 /* A stored message is followed by its checksum. */
 struct blob message_seal(const void *message);
-/* Fails with Lost if the bytes are damaged, and with Unavailable if their format is too new. */
+/* Fails with Lost for damage or nonsense, and with Unavailable for a format that is too new. */
 void *message_unseal(const ProtobufCMessageDescriptor *type, struct blob sealed,
                      struct error *error);
 

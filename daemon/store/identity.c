@@ -94,6 +94,10 @@ bool store_identify(struct store *store, struct error *error)
 static bool open_archive(const struct store *store, struct store *archive, bool *unused,
                          struct error *error)
 {
+    *archive = (struct store){.fd = -1, .lock_fd = -1};
+    /* Another node may ask for it. */
+    if (!store->archive_path)
+        return fail(error, ERROR_UNAVAILABLE, "this node has no --archive");
     *archive = (struct store){.path = memory_copy_text(store->archive_path),
                               .fd = open(store->archive_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
                               .lock_fd = -1,

@@ -36,6 +36,41 @@ TEST(a_newer_record_is_not_taken_for_damage)
     free(sealed.data);
 }
 
+static bool reseal(const Pb__Manifest *manifest, struct error *error)
+{
+    struct blob sealed = message_seal(manifest);
+    void *unsealed = message_unseal(&pb__manifest__descriptor, sealed, error);
+    bool sound = unsealed != NULL;
+    message_free(unsealed);
+    free(sealed.data);
+    return sound;
+}
+
+TEST(a_sealed_record_that_makes_no_sense_is_damaged)
+{
+    struct error error;
+    Pb__Position position = MESSAGE(position);
+    Pb__Checkpoint checkpoint = MESSAGE(checkpoint, .position = &position, .world_size = 1);
+    Pb__Holding holding = MESSAGE(holding, .n_parts = 1, .parts = &(uint32_t){UINT32_MAX});
+    Pb__CommitRecord commit = MESSAGE(commit_record, .checkpoint = &checkpoint, .n_holdings = 1,
+                                      .holdings = &(Pb__Holding *){&holding});
+    Pb__Entry entry = MESSAGE(entry, .directory = true, .bytes = 1);
+    Pb__Manifest manifest =
+        MESSAGE(manifest, .commit = &commit, .n_entries = 1, .entries = &(Pb__Entry *){&entry});
+    position.epoch = INT64_MAX;
+    checkpoint.world_size = UINT32_MAX;
+
+    assert_fails(reseal(&manifest, &error), ERROR_LOST, "Checkpoint in it makes no sense");
+    checkpoint.world_size = LIMIT_WORLD_SIZE;
+    assert_fails(reseal(&manifest, &error), ERROR_LOST, "Position in it");
+    position.epoch--;
+    assert_fails(reseal(&manifest, &error), ERROR_LOST, "Holding in it");
+    holding.parts[0] = LIMIT_WORLD_SIZE;
+    assert_fails(reseal(&manifest, &error), ERROR_LOST, "Entry in it");
+    entry.bytes = 0;
+    assert_succeeds(reseal(&manifest, &error));
+}
+
 /* Stores depend on this never changing. */
 TEST(a_job_key_is_a_hint_and_a_hash)
 {

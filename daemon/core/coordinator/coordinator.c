@@ -68,10 +68,10 @@ static void enlist(struct core *core, struct attempt *attempt, uint64_t sender,
     const Pb__Join *join = enlist->join;
     if (join->resume)
         attempt = find_launch(core, job, join->resume->launch);
-    if (join->rank == 0 && !(join->resume && attempt))
-        claim_begin(core, job, enlist->session, enlist);
-    else
+    if (join->rank != 0 || (join->resume && attempt))
         muster_enlist(core, attempt, sender, job, enlist);
+    else if (sender == core->settings.node)
+        claim_begin(core, job, enlist->session, enlist);
 }
 
 /* A daemon that is stopping ends its attempt with the chief, and others may still hand over. */
@@ -101,7 +101,8 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
         petitions_add(core, attempt, (struct asker){sender, message->errand}, message->petition);
         return true;
     case PB__PEER__BODY_SEIZE:
-        claim_begin(core, job, message->seize->session, NULL);
+        if (sender == core->settings.node)
+            claim_begin(core, job, message->seize->session, NULL);
         return true;
     case PB__PEER__BODY_YIELD:
         muster_yield(core, attempt, sender, job, message);

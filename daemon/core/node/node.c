@@ -82,7 +82,9 @@ static void receive_answer(struct core *core, uint64_t sender, const struct job 
     } else if (session->search.asked == sender) {
         join_answered(core, session, sender, message);
     } else if (session->state == SESSION_VISITOR) {
-        curation_seized(core, session, answer);
+        /* A Seize is only ever sent to this node's own coordinator. */
+        if (sender == core->settings.node)
+            curation_seized(core, session, answer);
     } else if (session_is_serving(session, PB__REQUEST__BODY_REJECT)) {
         session_finish_with(core, session, answer->failure);
     }

@@ -65,7 +65,7 @@ static void answered(struct core *core, void *owner, uint64_t node, const Pb__Re
     (void)node;
     (void)error;
     struct entry *entry = owner;
-    if (report && report->census && report->census->workers)
+    if (report && report->census && report->census->workers && !entry->census)
         entry->census = message_copy(report->census);
     count_down(core, entry->overview, NULL);
 }
