@@ -8,8 +8,8 @@ noinst_LTLIBRARIES =
 check_PROGRAMS =
 check_LTLIBRARIES =
 CLEANFILES =
-EXTRA_DIST = bootstrap docs README.md .clang-format .clang-tidy ruff.toml \
-	client/python/pyproject.toml client/python/epochd
+EXTRA_DIST = bootstrap debian docs README.md .clang-format .clang-tidy ruff.toml \
+	client/python/pyproject.toml client/python/epochd tests/packages
 
 # One make, with no recursion. Each part lists its own files.
 include proto/local.mk
@@ -20,6 +20,7 @@ include client/lib/local.mk
 include client/cli/local.mk
 include client/examples/local.mk
 include systemd/local.mk
+include docs/man/local.mk
 include tests/local.mk
 include tests/sim/local.mk
 include tests/fuzz/local.mk
@@ -31,10 +32,17 @@ tidy: $(tidy_sources:=.tidy)
 	@clang-tidy --quiet $(srcdir)/$*.c -- -std=c11 -isystem . -I$(srcdir) $(AM_CPPFLAGS) 2>&1 | \
 		{ ! grep -v 'warnings\? generated\.$$'; }
 
-.PHONY: tidy
+# The Debian packages: from the tarball, which leaves the source tree alone, and with Debian's own
+# tools, whichever Python comes first in PATH.
+packages: dist
+	rm -rf packages && mkdir packages && tar -C packages -xf $(distdir).tar.gz
+	cd packages/$(distdir) && env -u MAKEFLAGS -u MAKELEVEL PATH=/usr/sbin:/usr/bin CC='$(CC)' \
+		dpkg-buildpackage --no-sign
+
+.PHONY: tidy packages
 
 clean-local:
-	rm -rf pycache
+	rm -rf pycache packages
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +

@@ -8,6 +8,7 @@ AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability -Wno-e
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
+AC_PROG_LN_S
 AC_USE_SYSTEM_EXTENSIONS
 AC_SYS_LARGEFILE
 LT_INIT([disable-static])
@@ -18,12 +19,13 @@ AC_DEFUN([EPOCHD_FEATURE],
 EPOCHD_FEATURE([werror], [treat warnings as errors], [no])
 EPOCHD_FEATURE([sanitizers], [build with AddressSanitizer and UBSan], [no])
 
-AC_ARG_WITH([systemddir],
-  [AS_HELP_STRING([--with-systemddir=DIR],
-    [holds systemd/system and sysusers.d @<:@PREFIX/lib@:>@])],
-  [], [with_systemddir='${prefix}/lib'])
-AC_SUBST([unitdir], [$with_systemddir/systemd/system])
-AC_SUBST([sysusersdir], [$with_systemddir/sysusers.d])
+AC_ARG_WITH([systemdsystemunitdir],
+  [AS_HELP_STRING([--with-systemdsystemunitdir=DIR],
+    [for the system's units @<:@PREFIX/lib/systemd/system@:>@])],
+  [], [with_systemdsystemunitdir='${prefix}/lib/systemd/system'])
+AC_SUBST([systemunitdir], [$with_systemdsystemunitdir])
+AC_SUBST([userunitdir], ['${prefix}/lib/systemd/user'])
+AC_SUBST([sysusersdir], ['${prefix}/lib/sysusers.d'])
 
 # EPOCHD_PROGRAM(variable, program, Debian package)
 AC_DEFUN([EPOCHD_PROGRAM],
@@ -32,6 +34,7 @@ AC_DEFUN([EPOCHD_PROGRAM],
 EPOCHD_PROGRAM([PROTOC], [protoc], [protobuf-compiler])
 EPOCHD_PROGRAM([PROTOC_C], [protoc-gen-c], [protobuf-c-compiler])
 EPOCHD_PROGRAM([PROTOC_NANOPB], [protoc-gen-nanopb], [nanopb])
+EPOCHD_PROGRAM([LOWDOWN], [lowdown], [lowdown])
 AC_ARG_VAR([PYTHON], [a Python with pytest, pytest-xdist and NumPy, for the tests])
 AC_PATH_PROG([PYTHON], [python3], [python3])
 

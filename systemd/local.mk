@@ -1,8 +1,14 @@
-unit_DATA = systemd/epochd.service
-dist_sysusers_DATA = systemd/epochd.conf
+systemunit_DATA = systemd/system/epochd.service
+userunit_DATA = systemd/user/epochd.service
+dist_systemunit_DATA = systemd/system/epochd.socket
+dist_userunit_DATA = systemd/user/epochd.socket
+dist_sysusers_DATA = systemd/sysusers.d/epochd.conf
+# A sample. Only a package puts it in /etc, since only a package manager spares an edited one.
+dist_doc_DATA = systemd/epochd.conf
 
-systemd/epochd.service: systemd/epochd.service.in Makefile
-	$(AM_V_GEN)$(MKDIR_P) systemd && sed 's|@bindir[@]|$(bindir)|' $< >$@
+services = $(systemunit_DATA) $(userunit_DATA)
+$(services): %: %.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && sed 's|@bindir[@]|$(bindir)|' $< >$@
 
-CLEANFILES += $(unit_DATA)
-EXTRA_DIST += systemd/epochd.service.in
+CLEANFILES += $(services)
+EXTRA_DIST += $(services:=.in)

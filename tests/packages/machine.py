@@ -1,0 +1,149 @@
+"""A fresh Debian root, booted with its own systemd and with no network but its own loopback."""
+
+import json
+import platform
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from harness import SOURCE, Worker, await_condition, run
+
+# Never reached unless a test is failing. Building and downloading take minutes on a busy machine.
+LONG_PATIENCE = 900
+
+UIDS = {"root": 0, "alice": 2001, "bob": 2002, "carol": 2003}
+CONFIG = "/etc/epochd/epochd.conf"
+# What the tests need, beyond what the packages depend on.
+TOOLS = ("systemd-sysv", "dbus", "libpam-systemd", "man-db", "python3-numpy")
+
+
+def succeed(*command, **options):
+    """Gives the command's output."""
+    result = run(*command, timeout=LONG_PATIENCE, **options)
+    assert result.returncode == 0, f"{command[-1]}\n{result.stdout}{result.stderr}"
+    return result.stdout
+
+
+def nspawn(root):
+    return ("systemd-nspawn", "--quiet", "--register=no", "--keep-unit", f"--directory={root}")
+
+
+def apt_before_boot(root, *arguments):
+    """With this machine's network."""
+    apt = ("apt-get", "-qq", "--no-install-recommends", *arguments)
+    succeed(*nspawn(root), "--pipe", "--setenv=DEBIAN_FRONTEND=noninteractive", *apt)
+
+
+def bootstrap(root):
+    """Takes this machine's release, from wherever its apt does."""
+    release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    wanted = (f"Release: {release}", "Component: main", "Identifier: Packages")
+    mirrors = succeed(
+        "apt-get", "indextargets", "--no-release-info", "--format=$(REPO_URI)", *wanted
+    )
+    succeed("debootstrap", "--variant=minbase", release, root, mirrors.split()[0])
+    (root / "etc/apt/apt.conf.d/host").write_text(succeed("apt-config", "dump", "Acquire"))
+    (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
+    apt_before_boot(root, "update")
+    apt_before_boot(root, "install", *TOOLS)
+
+
+class MachineWorker(Worker):
+    """A Python in the machine, which has only the installed epochd, and the names of guest.py."""
+
+    def __init__(self, command):
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+
+class Machine:
+    def __init__(self, root, disk, packages):
+        """`disk` becomes /srv."""
+        self.root = root
+        self._disk = disk
+        self._workers = []
+        shutil.copy(SOURCE / "tests/worker.py", root / "opt")
+        shutil.copy(SOURCE / "tests/packages/guest.py", root / "opt/harness.py")
+        self.packages = [f"/opt/{Path(shutil.copy(deb, root / 'opt')).name}" for deb in packages]
+
+    def __enter__(self):
+        """Downloads what install() will need, and boots."""
+        apt_before_boot(self.root, "install", "--download-only", *self.packages)
+        boot = ("--boot", "--private-network", "--link-journal=no", f"--bind={self._disk}:/srv")
+        self._nspawn = subprocess.Popen(
+            ["setpriv", "--pdeathsig=TERM", *nspawn(self.root), *boot],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+        )
+        try:
+            self._init = await_condition(self._find_init)
+            await_condition(lambda: self.attempt("systemctl is-system-running").returncode == 0)
+        except BaseException:
+            self.__exit__()
+            raise
+        for user, uid in UIDS.items():
+            if uid:
+                self.run(f"useradd --create-home --uid {uid} {user}")
+        return self
+
+    def __exit__(self, *exception):
+        self.dismiss_workers()
+        self._nspawn.terminate()
+        self._nspawn.wait(LONG_PATIENCE)
+
+    def _find_init(self):
+        assert self._nspawn.poll() is None, "the machine did not boot"
+        return run("pgrep", "--parent", self._nspawn.pid, "--exact", "systemd").stdout.strip()
+
+    def _command(self, user, environment, *words):
+        """It dies with nsenter, which is the process that we can kill."""
+        uid = UIDS[user]
+        home = f"/home/{user}" if uid else "/root"
+        variables = {"PATH": "/usr/sbin:/usr/bin", "HOME": home, "LANG": "C.UTF-8"} | environment
+        return [
+            *("nsenter", f"--target={self._init}", "--all", "--root", f"--wdns={home}"),
+            *("setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", "--pdeathsig=KILL"),
+            *("env", "-i", *(f"{name}={value}" for name, value in variables.items()), *words),
+        ]
+
+    def attempt(self, script, user="root", **environment):
+        return run(*self._command(user, environment, "sh", "-ec", script))
+
+    def run(self, script, user="root", **environment):
+        return succeed(*self._command(user, environment, "sh", "-ec", script)).strip()
+
+    def report(self, arguments, user="root", **environment):
+        return json.loads(self.run(f"epochctl {arguments} --json", user, **environment))
+
+    def worker(self, user, **environment):
+        worker = MachineWorker(self._command(user, environment, "python3", "/opt/worker.py"))
+        self._workers.append(worker)
+        return worker
+
+    def dismiss_workers(self):
+        while self._workers:
+            self._workers.pop().kill()
+
+    def path(self, path):
+        """As this side sees it. /run, /srv and /tmp are not there."""
+        return self.root / Path(path).relative_to("/")
+
+    def install(self):
+        apt = "DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends"
+        return self.run(f"{apt} {shlex.join(self.packages)}")
+
+    def service(self, name):
+        """A property of epochd.service."""
+        return self.run(f"systemctl show epochd.service --value --property={name}")
+
+    def configure(self, text):
+        self.path(CONFIG).write_text(text)
+        self.run("systemctl reset-failed; systemctl restart epochd")
+
+    def await_new_daemon(self, old_pid):
+        await_condition(lambda: self.service("MainPID") not in ("0", old_pid))
+        await_condition(lambda: self.service("ActiveState") == "active")
+
+    def journal(self, matches="_SYSTEMD_UNIT=epochd.service"):
+        lines = self.run(f"journalctl --sync; journalctl --output=json {matches}").splitlines()
+        return [json.loads(line) for line in lines]
