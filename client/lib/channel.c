@@ -86,6 +86,34 @@ static ssize_t receive_some(struct channel *channel, size_t wanted)
     return count;
 }
 
+/* The one after it must be a position too. */
+static bool is_position(const pb_Position *position)
+{
+    return position->epoch >= INITIAL_EPOCH && position->epoch < INT64_MAX && position->step >= 0 &&
+           position->step < INT64_MAX;
+}
+
+/* Checks the numbers that the library calculates with. */
+static bool makes_sense(const pb_Reply *reply)
+{
+    switch (reply->which_body) {
+    case pb_Reply_welcome_tag:
+        return reply->welcome.failure_timeout_ms >= BEATS_PER_TIMEOUT &&
+               reply->welcome.failure_timeout_ms <= LIMIT_TIMEOUT_SECONDS * INT64_C(1000);
+    case pb_Reply_joined_tag:
+        for (size_t i = 0; i < reply->joined.series_count; i++)
+            if (!is_position(&reply->joined.series[i].newest))
+                return false;
+        return true;
+    case pb_Reply_restored_tag:
+        return is_position(&reply->restored.checkpoint.position);
+    case pb_Reply_settled_tag:
+        return is_position(&reply->settled.commit.position);
+    default:
+        return true;
+    }
+}
+
 static enum reading read_message(struct channel *channel)
 {
     while (!channel->broken.code) {
@@ -95,7 +123,7 @@ static enum reading read_message(struct channel *channel)
         if (channel->received == FRAME_HEADER_BYTES + length) {
             channel->received = 0;
             pb_istream_t in = pb_istream_from_buffer(channel->input + FRAME_HEADER_BYTES, length);
-            return pb_decode(&in, pb_Reply_fields, &channel->reply)
+            return pb_decode(&in, pb_Reply_fields, &channel->reply) && makes_sense(&channel->reply)
                        ? READ_MESSAGE
                        : lose_daemon(channel, "sent a malformed frame");
         }
@@ -120,7 +148,7 @@ static bool await_message(struct channel *channel, struct error *error)
     return reading == READ_MESSAGE;
 }
 
-/* A failure that answers no request is the daemon's last word. */
+/* A failure that answers no request is the daemon's last word. No notice precedes its welcome. */
 static void take_notice(struct channel *channel)
 {
     const pb_Reply *reply = &channel->reply;
@@ -128,7 +156,7 @@ static void take_notice(struct channel *channel)
         struct error error;
         error_set_received(&error, reply->failure.code, reply->failure.text);
         channel_break(channel, &error);
-    } else if (channel->options.on_message) {
+    } else if (channel->options.on_message && channel->greeted) {
         channel->options.on_message(channel->options.owner, reply);
     }
 }
