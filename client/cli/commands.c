@@ -1,223 +1,139 @@
 #include "client/cli/commands.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-#include <unistd.h>
 
-#include "client/cli/entry.h"
-#include "client/cli/report.h"
-#include "client/cli/scan.h"
+#include "client/cli/overview.h"
 #include "client/cli/show.h"
-#include "proto/text.h"
+#include "client/cli/top.h"
+#include "client/cli/usage.h"
 
-void commands_collect(void *owner, const pb_Reply *message)
-{
-    struct invocation *invocation = owner;
-    if (message->which_body == pb_Reply_job_row_tag)
-        json_array_append_new(invocation->rows, report_job(&message->job_row));
-    else if (message->which_body == pb_Reply_checkpoint_row_tag)
-        report_add_checkpoint(invocation->rows, &message->checkpoint_row);
-    else if (message->which_body == pb_Reply_node_row_tag)
-        json_array_append_new(invocation->rows, report_node(&message->node_row));
-    else if (message->which_body == pb_Reply_warning_tag)
-        fprintf(stderr, "epochctl: %s\n", message->warning.text);
-}
-
-/* The members of a oneof share their storage. */
-json_t *commands_ask(struct invocation *invocation, pb_size_t tag, struct error *error)
-{
-    json_auto_t *rows = json_array();
-    invocation->rows = rows;
-    channel_request(invocation->channel, tag)->list_jobs = invocation->selection;
-    bool done = channel_call(invocation->channel, pb_Reply_done_tag, error);
-    invocation->rows = NULL;
-    return done ? json_incref(rows) : NULL;
-}
-
-static json_t *gather_ping(struct invocation *invocation, struct error *error)
-{
-    (void)error;
-    return report_daemon(&invocation->channel->welcome);
-}
-
-static json_t *gather_status(struct invocation *invocation, struct error *error)
-{
-    struct channel *channel = invocation->channel;
-    channel_request(channel, pb_Request_status_tag);
-    if (!channel_call(channel, pb_Reply_status_tag, error))
-        return NULL;
-    return report_status(&channel->welcome, &channel->reply.status);
-}
-
-static json_t *gather_jobs(struct invocation *invocation, struct error *error)
-{
-    return commands_ask(invocation, pb_Request_list_jobs_tag, error);
-}
-
-static json_t *gather_checkpoints(struct invocation *invocation, struct error *error)
-{
-    return commands_ask(invocation, pb_Request_list_checkpoints_tag, error);
-}
-
-static json_t *gather_job(struct invocation *invocation, struct error *error)
-{
-    json_auto_t *checkpoints = gather_checkpoints(invocation, error);
-    json_auto_t *jobs = checkpoints ? gather_jobs(invocation, error) : NULL;
-    if (!jobs)
-        return NULL;
-    json_t *job = json_incref(json_array_get(jobs, 0));
-    json_t *newest = json_array_get(checkpoints, json_array_size(checkpoints) - 1);
-    json_object_set(job, "checkpoint", newest ? newest : json_null());
-    if (!job)
-        error_set(error, ERROR_UNAVAILABLE, "the job's record cannot be read");
-    return job;
-}
-
-static json_t *gather_verdicts(struct invocation *invocation, struct error *error)
-{
-    invocation->selection.has_set_aside = invocation->selection.set_aside = true;
-    json_t *rows = commands_ask(invocation, pb_Request_verify_tag, error);
-    for (size_t i = 0; i < json_array_size(rows); i++) {
-        json_t *row = json_array_get(rows, i);
-        if (!json_object_get(row, "problem"))
-            json_object_set(row, "problem", json_null());
-        json_object_set(row, "ok", json_boolean(json_is_null(json_object_get(row, "problem"))));
-    }
-    return rows;
-}
-
-static enum exit_code judge_verdicts(const json_t *rows)
-{
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        if (json_is_false(json_object_get(json_array_get(rows, i), "ok")))
-            return EXIT_DAMAGE;
-    return EXIT_OK;
-}
-
-bool commands_confirm(const struct invocation *invocation, struct error *error,
-                      const char *question, ...)
-{
-    if (invocation->yes || !isatty(STDIN_FILENO))
-        return true;
-    va_list arguments;
-    va_start(arguments, question);
-    vfprintf(stderr, question, arguments);
-    va_end(arguments);
-    fputs(" [y/N] ", stderr);
-    char answer[16] = "";
-    if (fgets(answer, sizeof answer, stdin))
-        answer[strcspn(answer, " \r\n")] = '\0';
-    return strcasecmp(answer, "y") == 0 || strcasecmp(answer, "yes") == 0 ||
-           fail(error, ERROR_INVALID, "nothing was changed");
-}
-
-const char *commands_series(const struct invocation *invocation)
-{
-    return invocation->selection.has_series ? invocation->selection.series : BACKUP_SERIES;
-}
-
-static json_t *list_directory(struct invocation *invocation, struct error *error)
-{
-    json_t *entries = scan_directory(invocation->path, invocation->state_file, error);
-    for (size_t i = 0; i < json_array_size(entries); i++)
-        json_array_set_new(entries, i, entry_report(json_array_get(entries, i)));
-    return entries;
-}
-
-static json_t *gather_nodes(struct invocation *invocation, struct error *error)
-{
-    return commands_ask(invocation, pb_Request_list_nodes_tag, error);
-}
-
-static json_t *drain(struct invocation *invocation, struct error *error)
-{
-    static const char *const outcomes[] = {
-        [pb_Duty_ACTIVE] = "active", [pb_Duty_DRAINING] = "drained", [pb_Duty_GONE] = "forgotten"};
-    if (invocation->duty == pb_Duty_GONE &&
-        !commands_confirm(invocation, error, "Take all that this node held for lost?"))
-        return NULL;
-    pb_Drain *request = &channel_request(invocation->channel, pb_Request_drain_tag)->drain;
-    SET_TEXT(request->node, invocation->subject);
-    request->duty = invocation->duty;
-    if (!channel_call(invocation->channel, pb_Reply_done_tag, error))
-        return NULL;
-    return json_pack("{s:s, s:s}", "node", invocation->subject, "state",
-                     outcomes[invocation->duty]);
-}
-
-static json_t *rebuild(struct invocation *invocation, struct error *error)
-{
-    return commands_ask(invocation, pb_Request_rebuild_tag, error);
-}
-
-static bool derive_key(const struct invocation *invocation, struct key *key, struct error *error)
-{
-    const char *path = invocation->connection.key_file ? invocation->connection.key_file
-                                                       : getenv("EPOCHD_KEY_FILE");
-    struct key cluster;
-    if (!path)
-        return fail(error, ERROR_INVALID,
-                    "a user's key is made from the cluster's; give --key-file");
-    return key_read(path, &cluster, error) &&
-           (key_derive(&cluster, key_identity(&(struct key){.uid = invocation->selection.uid}).text,
-                       key) ||
-            fail(error, ERROR_INVALID, "%s is not the cluster's key", path));
-}
-
-static json_t *keygen(struct invocation *invocation, struct error *error)
-{
-    struct key key;
-    if (!(invocation->selection.has_uid ? derive_key(invocation, &key, error)
-                                        : key_generate(&key, error)) ||
-        !key_write(invocation->subject, &key, error))
-        return NULL;
-    return json_pack("{s:s, s:s}", "file", invocation->subject, "identity",
-                     key_identity(&key).text);
-}
-
+/* clang-format off */
 const struct command commands[] = {
-    {"ping", "", "check that the daemon answers", "", ABOUT_NOTHING, 0, 0, gather_ping, show_ping},
-    {"status", "", "this node's workers, memory and disk", "", ABOUT_NOTHING, 0, 0, gather_status,
-     show_status},
-    {"jobs", "", "list jobs", "u", ABOUT_NOTHING, 0, 0, gather_jobs, show_jobs},
-    {"ls", "JOB", "list a job's checkpoints, or with --dir a directory's", "usa", ABOUT_JOB, 1, 1,
-     gather_checkpoints, show_checkpoints},
-    {"show", "JOB [ID]", "a job, and its newest checkpoint or that one", "usa", ABOUT_JOB, 1, 2,
-     gather_job, show_job},
-    {"verify", "JOB [ID]", "read every copy, and compare its checksums", "usa", ABOUT_JOB, 1, 2,
-     gather_verdicts, show_verdicts, judge_verdicts},
-    {"wait", "JOB [ID]", "wait for a checkpoint, or for the next after that one", "us", ABOUT_JOB,
-     1, 2, command_wait, show_checkpoint},
-    {"backup", "JOB", "have a running job save now", "us", ABOUT_JOB, 1, 1, command_backup,
-     show_save},
-    {"stop", "JOB", "have a running job save, and stop", "us", ABOUT_JOB, 1, 1, command_stop,
-     show_save},
-    {"rollback", "JOB ID", "set aside all that is newer, so that the job resumes there", "us",
-     ABOUT_JOB, 2, 2, command_rollback, show_rollback},
-    {"pin", "JOB ID", "keep a checkpoint, whatever the policy", "us", ABOUT_JOB, 2, 2, command_pin,
-     show_pin},
-    {"unpin", "JOB ID", "leave it to the policy again", "us", ABOUT_JOB, 2, 2, command_unpin,
-     show_pin},
-    {"delete-backup", "JOB", "delete a stopped job's backup, so that it starts over", "u",
-     ABOUT_JOB, 1, 1, command_delete_backup, show_deletion},
-    {"rm", "JOB [ID]", "delete a checkpoint, or a stopped job or its --series", "us", ABOUT_JOB, 1,
-     2, command_rm, show_deletion},
-    {"export", "JOB [ID] PATH", "write a checkpoint out as plain files", "usbTpf",
-     ABOUT_JOB_AND_PATH, 2, 3, command_export, show_export},
-    {"import", "JOB PATH", "take in a checkpoint, or a directory's newest", "seSf",
-     ABOUT_JOB_AND_PATH, 2, 2, command_import, show_import},
-    {"nodes", "", "list the nodes of the cluster", "", ABOUT_NOTHING, 0, 0, gather_nodes,
-     show_nodes},
-    {"drain", "NODE", "move a node's copies to others", "UF", ABOUT_NODE, 1, 1, drain, show_duty},
-    {"rebuild", "", "remake the catalog from the nodes and the archive", "", ABOUT_NOTHING, 0, 0,
-     rebuild, show_jobs},
-    {"keygen", "FILE", "write a cluster key, or with --user that user's", "u", ABOUT_FILE, 1, 1,
-     keygen, show_key},
+    {"ping", "", "check that the daemon answers",
+     "Exit status 3 means that it does not.",
+     .options = "", .gather = command_ping, .show = show_ping},
+
+    {"status", "", "this node, and what fills its disk and memory",
+     "It lists what each user and job has on this node, the largest first, beside the quotas. "
+     "Users see only their own.",
+     .options = "u", .gather = command_status, .show = usage_show_status},
+
+    {"jobs", "", "list jobs, and how safe each is",
+     "SAFETY is the verdict on a job's newest checkpoint, which `epochctl show` explains. RANKS "
+     "are those connected, of all. COPIES are those on nodes that are up, of those wanted. NOTE "
+     "has stalled and missing ranks, and whom the others wait for.",
+     .options = "u", .gather = command_jobs, .show = overview_jobs},
+
+    {"top", "", "watch the node and its jobs, with a timeline of each",
+     "Jobs that need attention come first. The arrows, Page Up, Page Down, Home and End scroll; + "
+     "and - zoom the timeline, and 0 fits it again; q quits. Without a terminal, or with --json, "
+     "it reports once.",
+     .options = "u", .gather = command_top, .show = top_show, .watch = top_watch},
+
+    {"ls", "JOB", "list a job's checkpoints, or with --dir a directory's",
+     "The oldest comes first. With --dir it takes no JOB, and needs no daemon.",
+     .options = "usadf", .about = ABOUT_JOB, 1, 1,
+     .gather = command_ls, .show = show_checkpoints},
+
+    {"show", "JOB [ID]", "all about a job, and its newest checkpoint or that one",
+     "It says how safe the job is, where the copies are, which ranks are in trouble or awaited, "
+     "why it last restarted, and what has happened to it lately.",
+     .options = "usa", .about = ABOUT_JOB, 1, 2,
+     .gather = command_show, .show = overview_job},
+
+    {"verify", "JOB [ID]", "read every copy, and compare its checksums",
+     "A node replaces a copy that fails, if another is sound. Exit status 4 means that damage was "
+     "found.",
+     .options = "usa", .about = ABOUT_JOB, 1, 2, .activity = "Verifying",
+     .gather = command_verify, .show = show_verdicts, .judge = inspect_judge_verdicts},
+
+    {"wait", "JOB [ID]", "wait for a checkpoint, or for the next after that one",
+     "It waits without end, unless --timeout is given. Exit status 5 means that the time ran out, "
+     "and 6 that the job has finished.",
+     .options = "us", .about = ABOUT_JOB, 1, 2, .activity = "Waiting for a checkpoint",
+     .gather = command_wait, .show = show_checkpoint},
+
+    {"backup", "JOB", "have a running job save now",
+     "The job saves at its next should_save. This waits for the commit, for 600 s or --timeout; "
+     "exit status 5 means that it did not come.",
+     .options = "us", .about = ABOUT_JOB, 1, 1, .activity = "Waiting for the job to save",
+     .gather = command_backup, .show = show_save},
+
+    {"stop", "JOB", "have a running job save, and stop",
+     "The job saves at its next should_save, and ends. This waits for both, for 600 s or "
+     "--timeout; exit status 5 means that the time ran out.",
+     .options = "us", .about = ABOUT_JOB, 1, 1, .activity = "Waiting for the job to save and stop",
+     .gather = command_stop, .show = show_save},
+
+    {"rollback", "JOB ID", "set aside all that is newer, and resume from there",
+     "The job must be stopped. A rollback to a checkpoint that was set aside brings it back, so "
+     "this can be undone until that is pruned.",
+     .options = "usy", .about = ABOUT_JOB, 2, 2,
+     .gather = command_rollback, .show = show_rollback},
+
+    {"pin", "JOB ID", "keep a checkpoint, whatever the policy",
+     "When the backup is deleted, a pinned one moves to the series \"pinned\".",
+     .options = "us", .about = ABOUT_JOB, 2, 2, .gather = command_pin, .show = show_pin},
+
+    {"unpin", "JOB ID", "leave a checkpoint to the policy again",
+     "The next commit in its series may then prune it.",
+     .options = "us", .about = ABOUT_JOB, 2, 2, .gather = command_unpin, .show = show_pin},
+
+    {"delete-backup", "JOB", "delete a stopped job's backup, so that it starts over",
+     "Its other series stay, and so do pinned backups. This cannot be undone.",
+     .options = "uy", .about = ABOUT_JOB, 1, 1, .activity = "Deleting",
+     .gather = command_delete_backup, .show = show_deletion},
+
+    {"rm", "JOB [ID]", "delete a checkpoint, or a stopped job or its --series",
+     "Every copy goes, also in the archive. It refuses pinned checkpoints. This cannot be undone.",
+     .options = "usy", .about = ABOUT_JOB, 1, 2, .activity = "Deleting",
+     .gather = command_rm, .show = show_deletion},
+
+    {"export", "JOB [ID] PATH", "write a checkpoint out as plain files",
+     "By default it is the newest backup. PATH must not exist yet, and may have fields, as in "
+     "'out/ckpt-{epoch}'.",
+     .options = "usbTpf", .about = ABOUT_JOB_AND_PATH, 2, 3, .activity = "Exporting",
+     .gather = command_export, .show = show_export},
+
+    {"import", "JOB PATH", "take in a checkpoint, or a directory's newest",
+     "PATH is an export, another tool's checkpoint or a directory of them, or any file or "
+     "directory with --epoch or --step. With --yes it also takes one that looks incomplete.",
+     .options = "seSfy", .about = ABOUT_JOB_AND_PATH, 2, 2, .activity = "Importing",
+     .gather = command_import, .show = show_import},
+
+    {"nodes", "", "list the nodes of the cluster",
+     "It says which are up, and how many parts of checkpoints each holds.",
+     .options = "", .gather = command_nodes, .show = show_nodes},
+
+    {"drain", "NODE", "move a node's copies to others",
+     "It waits until they have moved. The node takes no more until --undo.",
+     .options = "UFy", .about = ABOUT_NODE, 1, 1, .activity = "Draining",
+     .gather = command_drain, .show = show_duty},
+
+    {"rebuild", "", "remake the catalog from the nodes and the archive",
+     "All nodes must be up, or forgotten. It ends the running launch of each job that it "
+     "rewrites, and revives nothing that was deleted.",
+     .options = "y", .activity = "Rebuilding", .gather = command_rebuild, .show = overview_jobs},
+
+    {"keygen", "FILE", "write a cluster key, or with --user that user's",
+     "A user's key is made from the cluster's, which --key-file names. FILE must not exist yet.",
+     .options = "u", .about = ABOUT_FILE, 1, 1, .gather = command_keygen, .show = show_key},
+
     {NULL},
 };
+/* clang-format on */
 
-const struct command list_directory_command = {
-    "ls", "--dir DIR", "", "df", ABOUT_FILE, 0, 0, list_directory, show_entries};
+const struct command list_directory_command = {"ls",
+                                               "--dir DIR",
+                                               .options = "df",
+                                               .about = ABOUT_FILE,
+                                               .gather = command_ls_directory,
+                                               .show = show_entries};
+
+const struct command *commands_find(const char *name)
+{
+    for (const struct command *command = commands; command->name; command++)
+        if (strcmp(command->name, name) == 0)
+            return command;
+    return NULL;
+}

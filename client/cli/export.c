@@ -32,8 +32,6 @@ static bool choose(struct invocation *invocation, pb_Choice *choice, struct erro
     choice->which_which = invocation->best ? pb_Choice_best_tag : 0;
     if (!selection->has_id)
         return true;
-    if (invocation->best)
-        return fail(error, ERROR_INVALID, "give an id or --best, not both");
     choice->which_which = pb_Choice_id_tag;
     choice->id = selection->id;
     json_auto_t *rows = commands_ask(invocation, pb_Request_list_checkpoints_tag, error);
@@ -257,10 +255,6 @@ static bool export_for_tensorflow(struct exporting *exporting, struct error *err
 
 json_t *command_export(struct invocation *invocation, struct error *error)
 {
-    if (!invocation->tensorflow && (invocation->prefix || invocation->state_file)) {
-        error_set(error, ERROR_INVALID, "--prefix and --state-file go with --tensorflow");
-        return NULL;
-    }
     struct exporting exporting = {.invocation = invocation};
     if (!hold(&exporting, error))
         return NULL;

@@ -7,6 +7,7 @@
 
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
+#include "client/cli/progress.h"
 #include "client/cli/receipt.h"
 #include "client/cli/report.h"
 #include "client/cli/source.h"
@@ -34,6 +35,7 @@ struct importing {
     struct rank *ranks;
     int64_t world_size;
     atomic_bool called_off;
+    bool committing; /* by then only one thread is left */
     struct copying copying;
 };
 
@@ -44,9 +46,12 @@ static bool check(epochd_status status, struct error *error)
     return status == EPOCHD_OK;
 }
 
-static int is_called_off(void *importing)
+static int is_called_off(void *context)
 {
-    return ((struct importing *)importing)->called_off;
+    const struct importing *importing = context;
+    if (importing->committing)
+        progress_tick();
+    return importing->called_off;
 }
 
 static void *join_rank(void *argument)
@@ -189,6 +194,8 @@ static bool copy_all(struct importing *importing, struct error *error)
 
 static bool commit_all(struct importing *importing, struct error *error)
 {
+    importing->committing = true;
+    progress_begin("Committing");
     for (int64_t i = 0; i < importing->world_size; i++)
         if (!check(epochd_backup_end(importing->ranks[i].backup), error))
             return false;
@@ -199,7 +206,7 @@ static json_t *report_import(const struct importing *importing)
 {
     epochd_job *chief = importing->ranks[0].job;
     for (const char *warning; (warning = epochd_next_warning(chief));)
-        fprintf(stderr, "epochctl: %s\n", warning);
+        commands_warn(warning);
     const json_t *entry = importing->entry;
     const char *series = commands_series(importing->invocation);
     return json_pack(

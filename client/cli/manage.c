@@ -1,9 +1,9 @@
 /* The commands that wait for a job's checkpoints, ask for one, or change which it has. */
-#include <string.h>
-
 #include "client/cli/commands.h"
 #include "client/cli/field.h"
+#include "client/cli/format.h"
 #include "client/cli/report.h"
+#include "client/cli/rows.h"
 #include "client/lib/reader.h"
 #include "proto/text.h"
 
@@ -33,7 +33,7 @@ json_t *command_wait(struct invocation *invocation, struct error *error)
     invocation->rows = NULL;
     if (!answered)
         return blame_the_job(invocation, error);
-    json_t *row = json_array_get(rows, json_array_size(rows) - 1);
+    json_t *row = rows_last(rows);
     json_object_set_new(row, "follows_gap", json_boolean(invocation->channel->reply.restored.gap));
     if (!row) {
         invocation->failure = EXIT_JOB_ENDED;
@@ -106,14 +106,14 @@ json_t *command_unpin(struct invocation *invocation, struct error *error)
     return set_pinned(invocation, false, error);
 }
 
-static size_t count_newer(const json_t *rows, const json_t *than)
+static json_int_t count_newer(const json_t *rows, const json_t *than)
 {
-    size_t count = 0;
+    json_int_t count = 0;
     for (size_t i = 0; i < json_array_size(rows); i++) {
         const json_t *row = json_array_get(rows, i);
         count += number_of(row, "id") > number_of(than, "id") &&
-                 strcmp(text_of(row, "series"), text_of(than, "series")) == 0 &&
-                 strcmp(text_of(row, "state"), "rejected") != 0;
+                 has_text(row, "series", text_of(than, "series")) &&
+                 !has_text(row, "state", "rejected");
     }
     return count;
 }
@@ -124,36 +124,67 @@ json_t *command_rollback(struct invocation *invocation, struct error *error)
     invocation->selection.has_id = false;
     json_auto_t *all = target ? list_selected(invocation, error) : NULL;
     invocation->selection.has_id = true;
-    size_t newer = count_newer(all, target);
+    json_int_t newer = count_newer(all, target);
     if (!all ||
-        (newer && !commands_confirm(invocation, error,
-                                    "Set aside the %zu newer checkpoint%s of the series \"%s\"?",
-                                    newer, newer == 1 ? "" : "s", text_of(target, "series"))) ||
+        (newer && !commands_confirm(
+                      invocation, error, "Go back to %s, and set aside %s of the series \"%s\"?",
+                      format_checkpoint(target).text, cell_of_count(newer, "newer checkpoint").text,
+                      text_of(target, "series"))) ||
         !change(invocation, pb_Request_roll_back_tag, error))
         return NULL;
     json_t *report = describe_selected(invocation, error);
-    json_object_set_new(report, "set_aside", json_integer((json_int_t)newer));
+    json_object_set_new(report, "set_aside", json_integer(newer));
     return report;
+}
+
+static bool is_good_backup(const json_t *row)
+{
+    return has_text(row, "series", BACKUP_SERIES) && has_text(row, "state", "committed");
+}
+
+static bool confirm_one(struct invocation *invocation, const json_t *doomed, struct error *error)
+{
+    invocation->selection.has_id = false;
+    json_auto_t *all = list_selected(invocation, error);
+    invocation->selection.has_id = true;
+    size_t backups = 0;
+    for (size_t i = 0; i < json_array_size(all); i++)
+        backups += is_good_backup(json_array_get(all, i));
+    return all &&
+           commands_confirm(invocation, error, "Delete %s of \"%s\"%s?",
+                            format_checkpoint(doomed).text, invocation->subject,
+                            is_good_backup(doomed) && backups == 1 ? ", its only good backup" : "");
+}
+
+static bool confirm_many(const struct invocation *invocation, const json_t *doomed,
+                         struct error *error)
+{
+    json_int_t bytes = 0;
+    for (size_t i = 0; i < json_array_size(doomed); i++)
+        bytes += number_of(json_array_get(doomed, i), "bytes");
+    return commands_confirm(invocation, error, "Delete %s (%s) of \"%s\"%s?",
+                            cell_of_count((int64_t)json_array_size(doomed), "checkpoint").text,
+                            cell_of_size(bytes).text, invocation->subject,
+                            rows_find(doomed, "series", BACKUP_SERIES) ? ", so that it starts over"
+                                                                       : "");
 }
 
 static json_t *delete_selected(struct invocation *invocation, pb_size_t tag, struct error *error)
 {
     json_auto_t *listed = list_selected(invocation, error);
-    size_t count = 0;
-    bool has_backups = false;
-    for (size_t i = 0; i < json_array_size(listed); i++) {
-        const json_t *row = json_array_get(listed, i);
-        count += !json_is_true(json_object_get(row, "pinned"));
-        has_backups |= strcmp(text_of(row, "series"), BACKUP_SERIES) == 0;
-    }
-    bool starts_over = has_backups && !invocation->selection.has_id;
-    if (!listed ||
-        (count && !commands_confirm(invocation, error, "Delete %zu checkpoint%s of \"%s\"%s?",
-                                    count, count == 1 ? "" : "s", invocation->subject,
-                                    starts_over ? ", so that it starts over" : "")) ||
-        !change(invocation, tag, error))
+    if (!listed)
         return NULL;
-    return json_pack("{s:s, s:I}", "job", invocation->selection.job, "deleted", (json_int_t)count);
+    json_auto_t *doomed = json_array();
+    for (size_t i = 0; i < json_array_size(listed); i++)
+        if (!is_true(json_array_get(listed, i), "pinned"))
+            json_array_append(doomed, json_array_get(listed, i));
+    bool agreed = json_array_size(doomed) == 0 || !commands_would_ask(invocation) ||
+                  (invocation->selection.has_id ? confirm_one(invocation, rows_last(doomed), error)
+                                                : confirm_many(invocation, doomed, error));
+    if (!agreed || !change(invocation, tag, error))
+        return NULL;
+    return json_pack("{s:s, s:I}", "job", invocation->selection.job, "deleted",
+                     (json_int_t)json_array_size(doomed));
 }
 
 json_t *command_delete_backup(struct invocation *invocation, struct error *error)

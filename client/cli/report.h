@@ -2,20 +2,21 @@
 #pragma once
 
 #include <jansson.h>
+#include <time.h>
 
 #include "client/lib/wire.h"
 
-#define REPORT_TIME_FORMAT "%FT%TZ"
-
 json_t *report_daemon(const pb_Welcome *welcome);
 json_t *report_status(const pb_Welcome *welcome, const pb_Status *status);
-json_t *report_job(const pb_JobRow *row);
-json_t *report_node(const pb_NodeRow *row);
 /* The fields that a checkpoint has wherever it is. */
 json_t *report_contents(const pb_Checkpoint *checkpoint);
 /* `commit` is NULL if the job has finished instead. */
 json_t *report_save(const char *job, const pb_Commit *commit);
 /* For a name or a path, which need not be text. */
 json_t *report_name(const char *name);
-/* Appends to the array, or extends its last item if the row continues that. */
-void report_add_checkpoint(json_t *checkpoints, const pb_CheckpointRow *row);
+/* Appends a row to the array, or adds it to the last item. Takes no notice of other replies. */
+void report_add_row(json_t *rows, const pb_Reply *reply);
+/* time() lags by up to a tick, which would make a view that wakes on the second stutter. */
+time_t report_now(void);
+/* Reads back a time that a report has. */
+time_t report_read_time(const json_t *value);

@@ -7,6 +7,7 @@
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
 #include "client/cli/receipt.h"
+#include "client/cli/rows.h"
 #include "client/cli/tensorflow.h"
 #include "client/cli/tfstate.h"
 #include "client/cli/tree.h"
@@ -106,16 +107,10 @@ static bool add_name(json_t *groups, const char *directory, const json_t *names,
 
 static json_t *sort_entries(json_t *groups)
 {
-    scoped_memory json_t **sorted = calloc(json_object_size(groups) + 1, sizeof(json_t *));
-    size_t count = 0;
-    if (!sorted)
-        return NULL;
-    for (void *at = json_object_iter(groups); at; at = json_object_iter_next(groups, at))
-        sorted[count++] = json_object_iter_value(at);
-    qsort(sorted, count, sizeof(json_t *), entry_compare);
     json_t *entries = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append(entries, sorted[i]);
+    for (void *at = json_object_iter(groups); at; at = json_object_iter_next(groups, at))
+        json_array_append(entries, json_object_iter_value(at));
+    rows_sort(entries, entry_compare);
     return entries;
 }
 

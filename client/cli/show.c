@@ -4,115 +4,82 @@
 
 #include "client/cli/field.h"
 #include "client/cli/table.h"
-#include "proto/text.h"
 
 void show_ping(const json_t *daemon)
 {
     printf("epochd %s is up on node %s\n", text_of(daemon, "version"), text_of(daemon, "node"));
 }
 
-void show_status(const json_t *status)
+static struct cell format_nodes(const json_t *checkpoint)
 {
-    static const struct field fields[] = {
-        {"Node", "node", format_plain},
-        {"Version", "version", format_plain},
-        {"Pid", "pid", format_plain},
-        {"Up for", "uptime_seconds", format_duration},
-        {"State directory", "state_dir", format_plain},
-        {"Catalog", "catalog", format_plain},
-        {"Running jobs", "running_jobs", format_plain},
-        {"Catalog problem", "catalog_problem", format_plain},
-        {"Workers", "workers", format_plain},
-        {"Saves in flight", "saves_in_flight", format_plain},
-        {"Snapshot memory", "snapshot_bytes", format_size},
-        {"Snapshot budget", "snapshot_budget_bytes", format_size},
-        {"Disk free", "disk_free_bytes", format_size},
-        {"Disk size", "disk_total_bytes", format_size},
-        {NULL},
-    };
-    table_print_record(fields, status);
+    const json_t *nodes = json_object_get(checkpoint, "nodes");
+    struct cell cell = format_plain(nodes);
+    struct cell down = format_plain(json_object_get(checkpoint, "down_nodes"));
+    if (*down.text)
+        cell_join(&cell, "; ", cell_of(TONE_WARNING, "down: %s", down.text));
+    return cell;
 }
 
-void show_jobs(const json_t *jobs)
+static struct cell format_heading(const json_t *checkpoint)
 {
-    static const struct field columns[] = {
-        {"JOB", "name", format_plain},
-        {"USER", "uid", format_user},
-        {"STATE", "state", format_plain},
-        {"ATTEMPT", "attempt", format_plain},
-        {"WORKERS", "workers", format_plain},
-        {"EPOCH", "saved_epoch", format_epoch},
-        {"STEP", "saved_step", format_plain},
-        {"SAVED", "saved", format_age},
-        {"KEPT", "checkpoints", format_plain},
-        {"SIZE", "bytes", format_size},
-        {NULL},
-    };
-    table_print(columns, jobs, "No jobs.");
+    struct cell cell = cell_of(TONE_PLAIN, "%lld in the series \"%s\"", number_of(checkpoint, "id"),
+                               text_of(checkpoint, "series"));
+    if (is_true(checkpoint, "pinned"))
+        cell_append(&cell, ", pinned");
+    if (!has_text(checkpoint, "state", "committed"))
+        cell_join(&cell, ", ", format_state(json_object_get(checkpoint, "state")));
+    cell_join(&cell, ": ", format_plain(json_object_get(checkpoint, "reason")));
+    return cell;
+}
+
+static struct cell format_saved(const json_t *created)
+{
+    return cell_of(TONE_PLAIN, "%s, at %s", format_age(created).text,
+                   format_local_time(created).text);
+}
+
+static struct cell format_copies(const json_t *checkpoint)
+{
+    struct cell cell = cell_of(TONE_PLAIN, "%lld of each part", number_of(checkpoint, "copies"));
+    if (is_true(checkpoint, "archived"))
+        cell_append(&cell, ", and one in the archive");
+    return cell;
 }
 
 void show_checkpoint(const json_t *checkpoint)
 {
     static const struct field fields[] = {
-        {"Checkpoint", "id", format_plain},
-        {"Series", "series", format_plain},
-        {"State", "state", format_plain},
-        {"Reason", "reason", format_plain},
+        {"Checkpoint", NULL, format_heading},
+        {"Saved", "created", format_saved},
         {"Epoch", "epoch", format_plain},
         {"Step", "step", format_plain},
-        {"Saved", "created", format_age},
         {"World size", "world_size", format_plain},
         {"Fingerprint", "fingerprint", format_plain},
         {"Metrics", "metrics", format_plain},
         {"Size", "bytes", format_size},
-        {"Nodes", "nodes", format_plain},
-        {"Copies", "copies", format_plain},
-        {"Archived", "archived", format_plain},
-        {"Pinned", "pinned", format_plain},
+        {"Copies", NULL, format_copies},
+        {"Nodes", NULL, format_nodes},
         {"Path", "path", format_plain},
         {NULL},
     };
     table_print_record(fields, checkpoint);
 }
 
-void show_job(const json_t *job)
-{
-    static const struct field job_fields[] = {
-        {"Job", "name", format_plain},
-        {"User", "uid", format_user},
-        {"State", "state", format_plain},
-        {"Attempt", "attempt", format_plain},
-        {"Started", "started", format_age},
-        {"Coordinator", "coordinator", format_plain},
-        {"World size", "world_size", format_plain},
-        {"Workers", "workers", format_plain},
-        {"Checkpoints", "checkpoints", format_plain},
-        {"Size", "bytes", format_size},
-        {NULL},
-    };
-    table_print_record(job_fields, job);
-    const json_t *checkpoint = json_object_get(job, "checkpoint");
-    if (json_is_object(checkpoint)) {
-        putchar('\n');
-        show_checkpoint(checkpoint);
-    }
-}
-
 void show_checkpoints(const json_t *checkpoints)
 {
     static const struct field columns[] = {
-        {"ID", "id", format_plain},
+        {"ID", "id", format_plain, FIELD_RIGHT},
         {"SERIES", "series", format_plain},
-        {"EPOCH", "epoch", format_plain},
-        {"STEP", "step", format_plain},
-        {"SIZE", "bytes", format_size},
-        {"SAVED", "created", format_age},
-        {"STATE", "state", format_plain},
-        {"PINNED", "pinned", format_plain},
-        {"COPIES", "copies", format_plain},
-        {"ARCHIVED", "archived", format_plain},
+        {"EPOCH", "epoch", format_plain, FIELD_RIGHT},
+        {"STEP", "step", format_plain, FIELD_RIGHT | FIELD_OPTIONAL},
+        {"SIZE", "bytes", format_size, FIELD_RIGHT},
+        {"SAVED", "created", format_age, FIELD_RIGHT},
+        {"STATE", "state", format_state},
+        {"PINNED", "pinned", format_plain, FIELD_OPTIONAL},
+        {"COPIES", "copies", format_plain, FIELD_RIGHT},
+        {"ARCHIVED", "archived", format_plain, FIELD_OPTIONAL},
         {"NODES", "nodes", format_plain},
-        {"METRICS", "metrics", format_plain},
+        {"METRICS", "metrics", format_plain, FIELD_OPTIONAL | FIELD_NOTE},
         {NULL},
     };
     table_print(columns, checkpoints, "No checkpoints.");
@@ -120,17 +87,19 @@ void show_checkpoints(const json_t *checkpoints)
 
 static struct cell format_verdict(const json_t *problem)
 {
-    return json_is_null(problem) ? (struct cell){"ok"} : format_plain(problem);
+    return json_is_null(problem) ? cell_of(TONE_GOOD, "ok")
+                                 : cell_of(TONE_BAD, "%s", format_plain(problem).text);
 }
 
 void show_verdicts(const json_t *checkpoints)
 {
     static const struct field columns[] = {
-        {"ID", "id", format_plain},
-        {"EPOCH", "epoch", format_plain},
-        {"STEP", "step", format_plain},
-        {"SIZE", "bytes", format_size},
-        {"RESULT", "problem", format_verdict},
+        {"ID", "id", format_plain, FIELD_RIGHT},
+        {"SERIES", "series", format_plain},
+        {"EPOCH", "epoch", format_plain, FIELD_RIGHT},
+        {"STEP", "step", format_plain, FIELD_RIGHT | FIELD_OPTIONAL},
+        {"SIZE", "bytes", format_size, FIELD_RIGHT},
+        {"RESULT", "problem", format_verdict, FIELD_NOTE},
         {NULL},
     };
     table_print(columns, checkpoints, "No checkpoints.");
@@ -141,25 +110,13 @@ void show_entries(const json_t *entries)
     static const struct field columns[] = {
         {"NAME", "name", format_plain},
         {"LAYOUT", "layout", format_plain},
-        {"EPOCH", "epoch", format_plain},
-        {"STEP", "step", format_plain},
-        {"SIZE", "bytes", format_size},
-        {"RESULT", "problem", format_verdict},
+        {"EPOCH", "epoch", format_plain, FIELD_RIGHT},
+        {"STEP", "step", format_plain, FIELD_RIGHT | FIELD_OPTIONAL},
+        {"SIZE", "bytes", format_size, FIELD_RIGHT},
+        {"RESULT", "problem", format_verdict, FIELD_NOTE},
         {NULL},
     };
     table_print(columns, entries, "No checkpoints.");
-}
-
-/* "checkpoint 4 (epoch 3, step 20)". */
-static struct cell describe(const json_t *checkpoint)
-{
-    struct cell cell;
-    const json_t *step = json_object_get(checkpoint, "step");
-    text_format(cell.text, sizeof cell.text, "checkpoint %lld (epoch %lld%s%s)",
-                number_of(checkpoint, "id"), number_of(checkpoint, "epoch"),
-                json_is_integer(step) ? ", step " : "",
-                json_is_integer(step) ? format_plain(step).text : "");
-    return cell;
 }
 
 void show_save(const json_t *save)
@@ -167,38 +124,40 @@ void show_save(const json_t *save)
     if (json_is_null(json_object_get(save, "id")))
         printf("\"%s\" has finished.\n", text_of(save, "job"));
     else
-        printf("\"%s\" has saved %s%s.\n", text_of(save, "job"), describe(save).text,
-               json_is_true(json_object_get(save, "stopped")) ? ", and stopped" : "");
+        printf("\"%s\" has saved %s%s.\n", text_of(save, "job"), format_checkpoint(save).text,
+               is_true(save, "stopped") ? ", and stopped" : "");
 }
 
 void show_rollback(const json_t *rollback)
 {
     printf("The series \"%s\" goes on from %s; %lld newer set aside.\n",
-           text_of(rollback, "series"), describe(rollback).text, number_of(rollback, "set_aside"));
+           text_of(rollback, "series"), format_checkpoint(rollback).text,
+           number_of(rollback, "set_aside"));
 }
 
 void show_pin(const json_t *checkpoint)
 {
-    printf("%s %s.\n", json_is_true(json_object_get(checkpoint, "pinned")) ? "Pinned" : "Unpinned",
-           describe(checkpoint).text);
+    printf("%s %s.\n", is_true(checkpoint, "pinned") ? "Pinned" : "Unpinned",
+           format_checkpoint(checkpoint).text);
 }
 
 void show_export(const json_t *report)
 {
-    printf("Wrote %s to %s, %s.\n", describe(report).text, text_of(report, "path"),
+    printf("Wrote %s to %s, %s.\n", format_checkpoint(report).text, text_of(report, "path"),
            format_size(json_object_get(report, "bytes")).text);
 }
 
 void show_import(const json_t *report)
 {
-    printf("Took %s in as %s of \"%s\", %s.\n", text_of(report, "path"), describe(report).text,
-           text_of(report, "job"), format_size(json_object_get(report, "bytes")).text);
+    printf("Took %s in as %s of \"%s\", %s.\n", text_of(report, "path"),
+           format_checkpoint(report).text, text_of(report, "job"),
+           format_size(json_object_get(report, "bytes")).text);
 }
 
 void show_deletion(const json_t *deletion)
 {
-    json_int_t count = number_of(deletion, "deleted");
-    printf("Deleted %lld checkpoint%s of \"%s\".\n", count, count == 1 ? "" : "s",
+    printf("Deleted %s of \"%s\".\n",
+           cell_of_count(number_of(deletion, "deleted"), "checkpoint").text,
            text_of(deletion, "job"));
 }
 
@@ -206,12 +165,12 @@ void show_nodes(const json_t *nodes)
 {
     static const struct field columns[] = {
         {"NODE", "name", format_plain},
-        {"STATE", "state", format_plain},
+        {"STATE", "state", format_state},
         {"ADDRESS", "address", format_plain},
-        {"DOMAIN", "domain", format_plain},
-        {"PARTS", "parts", format_plain},
-        {"DRAINING", "draining", format_plain},
-        {"AWAITS REBUILD", "awaits_rebuild", format_plain},
+        {"DOMAIN", "domain", format_plain, FIELD_OPTIONAL},
+        {"PARTS", "parts", format_plain, FIELD_RIGHT},
+        {"DRAINING", "draining", format_plain, FIELD_OPTIONAL},
+        {"AWAITS REBUILD", "awaits_rebuild", format_plain, FIELD_OPTIONAL},
         {NULL},
     };
     table_print(columns, nodes, "No nodes.");

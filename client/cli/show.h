@@ -4,9 +4,6 @@
 #include <jansson.h>
 
 void show_ping(const json_t *daemon);
-void show_status(const json_t *status);
-void show_jobs(const json_t *jobs);
-void show_job(const json_t *job);
 void show_checkpoint(const json_t *checkpoint);
 void show_entries(const json_t *entries);
 void show_save(const json_t *save);

@@ -1,21 +1,44 @@
-/* JSON values in aligned columns and in human units. */
+/* JSON objects in aligned columns. */
 #pragma once
 
-#include <jansson.h>
+#include "client/cli/format.h"
 
-struct cell {
-    char text[2048];
+enum {
+    TABLE_MOST_COLUMNS = 16,
+    TABLE_GAP = 2,
 };
-
-typedef struct cell formatter(const json_t *value);
-formatter format_plain, format_epoch, format_size, format_duration, format_age, format_user;
 
 /* A list of these ends with a NULL title. */
 struct field {
-    const char *title, *key;
+    const char *title;
+    const char *key; /* without one, the formatter gets the whole object */
     formatter *format;
+    enum {
+        FIELD_RIGHT = 1,    /* as numbers are aligned */
+        FIELD_OPTIONAL = 2, /* the column is left out if it would be empty */
+        FIELD_NOTE = 4,     /* a last column, which goes below its row if there is no room */
+    } flags;
+    int expendable; /* table_fit() drops the highest first, and never 0 */
 };
 
+struct table {
+    const struct field *columns;
+    int widths[TABLE_MOST_COLUMNS]; /* 0 for one that is left out */
+};
+
+struct table table_measure(const struct page *page, const struct field *columns,
+                           const json_t *rows);
+/* With a gap after the last column. */
+int table_width(const struct table *table);
+/* Drops columns until it is no wider than that, or none is expendable. */
+void table_fit(struct table *table, int width);
+/* A NULL row is the titles. The line is left open, after a gap. */
+void table_put_row(struct page *page, const struct table *table, const json_t *row);
+
+/* A line about the row above. */
+void table_put_note(struct page *page, const struct cell *note);
+
+/* These two write to standard output. */
 void table_print(const struct field *columns, const json_t *rows, const char *if_empty);
 /* One object, a line for each field that has a value. */
 void table_print_record(const struct field *fields, const json_t *object);

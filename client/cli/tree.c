@@ -3,16 +3,14 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 
 #include "client/cli/field.h"
-#include "client/cli/table.h"
+#include "client/cli/progress.h"
 #include "client/lib/api.h"
 #include "client/lib/files.h"
-#include "proto/clock.h"
 #include "proto/io.h"
 #include "proto/rules.h"
 #include "proto/scope.h"
@@ -20,7 +18,6 @@
 
 enum {
     CHUNK_BYTES = 1024 * 1024,
-    PROGRESS_MS = 200,
 };
 
 json_t *tree_list(const char *directory, struct error *error)
@@ -116,28 +113,10 @@ uint64_t tree_total(const json_t *sizes)
     return total;
 }
 
-static struct cell describe_size(uint64_t bytes)
-{
-    json_auto_t *number = json_integer((json_int_t)bytes);
-    return format_size(number);
-}
-
-static void show_progress(struct copying *copying)
-{
-    if (clock_steady_ms() - copying->shown_ms < PROGRESS_MS || !isatty(STDERR_FILENO))
-        return;
-    copying->shown_ms = clock_steady_ms();
-    fprintf(stderr, "\rCopied %s of %s\033[K", describe_size(copying->done_bytes).text,
-            describe_size(copying->total_bytes).text);
-}
-
 void copying_end(struct copying *copying)
 {
-    if (copying->shown_ms)
-        fputs("\r\033[K", stderr);
     json_decref(copying->copied);
     copying->copied = NULL;
-    copying->shown_ms = 0;
 }
 
 static void free_hash(XXH3_state_t **state)
@@ -169,7 +148,7 @@ static bool copy_file(struct copying *copying, const struct place *from, const c
             return fail_errno(error, "cannot write %s", to);
         XXH3_128bits_update(hash, chunk, (size_t)count);
         copying->done_bytes += (uint64_t)count;
-        show_progress(copying);
+        progress_set_copied(copying->done_bytes, copying->total_bytes);
     }
     if (close(scope_take_fd(&target)) < 0)
         return fail_errno(error, "cannot write %s", to);

@@ -16,7 +16,6 @@ uint64_t tree_total(const json_t *sizes);
 /* Shows its progress on a terminal. */
 struct copying {
     uint64_t done_bytes, total_bytes;
-    int64_t shown_ms;
     json_t *copied; /* of each file its size and checksum, by its name as in tree_measure() */
 };
 

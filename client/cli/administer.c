@@ -1,0 +1,59 @@
+/* The commands that are about the cluster, and not about one job. */
+#include <stdlib.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/rows.h"
+#include "proto/text.h"
+
+json_t *command_drain(struct invocation *invocation, struct error *error)
+{
+    static const char *const outcomes[] = {
+        [pb_Duty_ACTIVE] = "active", [pb_Duty_DRAINING] = "drained", [pb_Duty_GONE] = "forgotten"};
+    if (invocation->duty == pb_Duty_GONE &&
+        !commands_confirm(invocation, error, "Take all that node %s held for lost?",
+                          invocation->subject))
+        return NULL;
+    pb_Drain *request = &channel_request(invocation->channel, pb_Request_drain_tag)->drain;
+    SET_TEXT(request->node, invocation->subject);
+    request->duty = invocation->duty;
+    if (!channel_call(invocation->channel, pb_Reply_done_tag, error))
+        return NULL;
+    return json_pack("{s:s, s:s}", "node", invocation->subject, "state",
+                     outcomes[invocation->duty]);
+}
+
+json_t *command_rebuild(struct invocation *invocation, struct error *error)
+{
+    if (!commands_confirm(
+            invocation, error,
+            "Rebuild the catalog? That ends the running launch of each job that it rewrites."))
+        return NULL;
+    json_t *jobs = commands_ask(invocation, pb_Request_rebuild_tag, error);
+    rows_sort(jobs, rows_compare_names);
+    return jobs;
+}
+
+static bool derive_key(const struct invocation *invocation, struct key *key, struct error *error)
+{
+    const char *path = invocation->connection.key_file ? invocation->connection.key_file
+                                                       : getenv("EPOCHD_KEY_FILE");
+    struct key cluster;
+    if (!path)
+        return fail(error, ERROR_INVALID,
+                    "a user's key is made from the cluster's; give --key-file");
+    return key_read(path, &cluster, error) &&
+           (key_derive(&cluster, key_identity(&(struct key){.uid = invocation->selection.uid}).text,
+                       key) ||
+            fail(error, ERROR_INVALID, "%s is not the cluster's key", path));
+}
+
+json_t *command_keygen(struct invocation *invocation, struct error *error)
+{
+    struct key key;
+    if (!(invocation->selection.has_uid ? derive_key(invocation, &key, error)
+                                        : key_generate(&key, error)) ||
+        !key_write(invocation->subject, &key, error))
+        return NULL;
+    return json_pack("{s:s, s:s}", "file", invocation->subject, "identity",
+                     key_identity(&key).text);
+}

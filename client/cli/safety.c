@@ -1,0 +1,118 @@
+#include "client/cli/safety.h"
+
+#include "client/cli/field.h"
+#include "proto/scope.h"
+
+enum {
+    /* Ranks are seldom further apart than this, unless one of them is in trouble. */
+    LONG_WAIT_SECONDS = 60,
+};
+
+enum safety {
+    FINISHED,
+    LOST,
+    UNREACHABLE,
+    FAILING,
+    UNSAVED,
+    DEGRADED,
+    ONE_COPY,
+    SAFE,
+};
+
+static const struct verdict {
+    const char *word, *label;
+    enum tone tone;
+    const char *meaning;
+} verdicts[] = {
+    [FINISHED] = {"finished", "finished", TONE_FAINT, "it has ended, and deleted its backup"},
+    [LOST] = {"lost", "lost", TONE_BAD,
+              "it has saved, but no backup can be restored; see `epochctl ls --all`"},
+    [UNREACHABLE] = {"unreachable", "out of reach", TONE_BAD,
+                     "part of its newest checkpoint is only on nodes that are down"},
+    [FAILING] = {"failing", "saves fail", TONE_BAD, "its last save was not committed"},
+    [UNSAVED] = {"unsaved", "nothing saved", TONE_WARNING, "a restart would begin afresh"},
+    [DEGRADED] = {"degraded", "few copies", TONE_WARNING,
+                  "its newest checkpoint has fewer copies than it should"},
+    [ONE_COPY] = {"one-copy", "one copy", TONE_NOTABLE,
+                  "its newest checkpoint outlives a crash, but not the loss of a disk"},
+    [SAFE] = {"safe", "safe", TONE_GOOD, "its newest checkpoint outlives the loss of a node"},
+};
+
+static enum safety judge(const pb_JobRow *row)
+{
+    if (strcmp(row->state, "finished") == 0)
+        return FINISHED;
+    if (row->lost)
+        return LOST;
+    if (row->has_newest && row->copies == 0 && !row->archived)
+        return UNREACHABLE;
+    if (row->vitals.failed_saves)
+        return FAILING;
+    if (!row->has_newest)
+        return UNSAVED;
+    if (row->copies < row->wanted_copies)
+        return DEGRADED;
+    return row->copies > 1 || row->archived ? SAFE : ONE_COPY;
+}
+
+const char *safety_judge(const pb_JobRow *row)
+{
+    return verdicts[judge(row)].word;
+}
+
+static const struct verdict *verdict_on(const json_t *job)
+{
+    size_t i = 0;
+    while (i + 1 < COUNT_OF(verdicts) && !has_text(job, "safety", verdicts[i].word))
+        i++;
+    return &verdicts[i];
+}
+
+struct cell safety_format(const json_t *job)
+{
+    const struct verdict *verdict = verdict_on(job);
+    return cell_of(verdict->tone, "%s", verdict->label);
+}
+
+struct cell safety_explain(const json_t *job)
+{
+    const struct verdict *verdict = verdict_on(job);
+    return cell_of(verdict->tone, "%s: %s", verdict->label, verdict->meaning);
+}
+
+/* "rank 2 and 3 more to save (45 s)". */
+struct cell safety_format_wait(const json_t *job)
+{
+    const json_t *wait = json_object_get(job, "waiting");
+    if (!json_is_object(wait))
+        return format_plain(NULL);
+    json_int_t seconds = number_of(wait, "seconds");
+    struct cell cell = cell_of(seconds < LONG_WAIT_SECONDS ? TONE_PLAIN : TONE_WARNING, "rank %lld",
+                               number_of(wait, "first_rank"));
+    if (number_of(wait, "ranks") > 1)
+        cell_append(&cell, " and %lld more", number_of(wait, "ranks") - 1);
+    cell_append(&cell, " to %s (%s)", text_of(wait, "to"), cell_of_seconds(seconds).text);
+    return cell;
+}
+
+/* "1 stalled, 2 missing". While a job starts, its wait says which ranks have yet to come. */
+struct cell safety_format_ranks(const json_t *job)
+{
+    struct cell cell = {""};
+    json_int_t stalled = number_of(job, "stalled_ranks");
+    json_int_t missing = has_text(job, "state", "starting") ? 0 : number_of(job, "missing_ranks");
+    if (stalled)
+        cell = cell_of(TONE_BAD, "%s stalled", cell_of_count(stalled, "rank").text);
+    if (missing)
+        cell_join(&cell, ", ",
+                  cell_of(TONE_BAD, "%s missing", cell_of_count(missing, "rank").text));
+    return cell;
+}
+
+bool safety_needs_attention(const json_t *job)
+{
+    const struct verdict *verdict = verdict_on(job);
+    return verdict->tone == TONE_BAD || verdict == &verdicts[DEGRADED] ||
+           safety_format_ranks(job).tone != TONE_PLAIN ||
+           safety_format_wait(job).tone != TONE_PLAIN;
+}
