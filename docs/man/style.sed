@@ -6,7 +6,7 @@
 s/^[^\n]*coding: utf-8[^\n]*\n//
 
 # Names must not be broken, nor stretched apart.
-s/\n\.TH [^\n]*/&\n.nr HY 0\n.nh\n.ad l/
+s/\.TH [^\n]*/&\n.nr HY 0\n.nh\n.ad l/
 
 # A terminal has one typeface, so literal text is bold.
 s/\\fC/\\fB/g
