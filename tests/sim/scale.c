@@ -26,7 +26,8 @@ static void execute(struct query *swap, struct roster *roster)
     query_free(swap);
 }
 
-/* Nodes that enrol at once each read the roster again for every other, which is not our subject. */
+/* The run is of a cluster that starts again. A first enrolment of so many at once takes too long.
+ */
 static void enrol_all(void)
 {
     struct roster roster = {.catalog = CATALOG_ID};
@@ -36,12 +37,19 @@ static void enrol_all(void)
         struct host *host = host_at(i);
         host->disk->catalog = CATALOG_ID;
         struct query *swap = roster_change(&roster);
-        roster_put(swap, &(Pb__NodeRecord)MESSAGE(node_record, .format = RECORD_FORMAT,
-                                                  .node = host->disk->node, .name = host->name,
-                                                  .address = host->name, .domain = "",
-                                                  .started_ms = host_clock_ms(host), .doubt = ""));
+        roster_put(swap, &(Pb__NodeRecord)MESSAGE(
+                             node_record, .format = RECORD_FORMAT, .node = host->disk->node,
+                             .name = host->name, .address = host->name, .domain = "", .doubt = ""));
         execute(swap, &roster);
     }
+}
+
+static bool all_are_ready(void)
+{
+    for (size_t i = 0; i < plan.host_count; i++)
+        if (!host_at(i)->daemon->ready)
+            return false;
+    return true;
 }
 
 static bool launch_has_ended(void)
@@ -116,7 +124,7 @@ struct cost scenario_scale(size_t nodes)
     enrol_all();
     for (size_t i = 0; i < nodes; i++)
         host_start(host_at(i));
-    agenda_run_until(1000);
+    require(agenda_await(all_are_ready, PATIENCE_MS), "progress: the nodes do not start");
     account("start");
 
     start_launch(STEPS);
