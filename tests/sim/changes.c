@@ -106,7 +106,7 @@ static bool may_delete_backup(const struct swap *swap)
 static bool is_closed_to_launches(const struct swap *swap)
 {
     const Pb__JobRecord *record = swap->story->ledger.record;
-    return record->closed && record->launch == 0;
+    return record && record->closed && record->launch == 0;
 }
 
 static void check_deletion(const struct swap *swap, const struct saved *saved)

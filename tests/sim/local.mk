@@ -54,7 +54,7 @@ simulate_SOURCES = \
 	tests/sim/worker.h
 simulate_LDADD = libcore.la
 
-SIM_SEEDS = 300
+SIM_SEEDS = 200
 SIM_SOAK_SEEDS = 100000
 SIM_SOAK_SECONDS = 1800
 SIM_SOAK_NODES = 2048

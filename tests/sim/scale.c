@@ -26,8 +26,7 @@ static void execute(struct query *swap, struct roster *roster)
     query_free(swap);
 }
 
-/* The run is of a cluster that starts again. A first enrolment of so many at once takes too long.
- */
+/* The cluster starts again: new nodes enrol one by one, which takes too long with so many. */
 static void enrol_all(void)
 {
     struct roster roster = {.catalog = CATALOG_ID};

@@ -143,8 +143,7 @@ static void try_short_grace(struct story *story)
     tally(SEEN_SHORT_GRACE);
 }
 
-/* Under a running job. Nothing may start afresh before the rebuild, nor be lost or revived by it.
- */
+/* Nothing may start afresh before the rebuild, nor be lost or revived by it. */
 static void try_rebuild(struct story *story)
 {
     trace("scenario", "a lost catalog must be rebuilt");
