@@ -3,6 +3,7 @@ import os
 import pytest
 from cluster import Cluster
 from harness import Node, scratch_directory
+from trials import SOAKING
 
 LAUNCHER_PREFIXES = ("SLURM_", "OMPI_", "PMI", "TORCHELASTIC_")
 LAUNCHER_NAMES = {"RANK", "WORLD_SIZE", "TF_CONFIG", "JOB_COMPLETION_INDEX"} | {
@@ -12,12 +13,19 @@ LAUNCHER_NAMES = {"RANK", "WORLD_SIZE", "TF_CONFIG", "JOB_COMPLETION_INDEX"} | {
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "root: mounts file systems or becomes other users")
+    config.addinivalue_line("markers", "soak: runs its full count with EPOCHD_TEST_SOAK")
     # The tests may themselves be running under a launcher.
     for name in list(os.environ):
         if name in LAUNCHER_NAMES or name.startswith(LAUNCHER_PREFIXES):
             del os.environ[name]
     # TensorFlow would otherwise ask a cloud's metadata host where it is running.
     os.environ["NO_GCE_CHECK"] = "true"
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.getreports("passed") if SOAKING else ():
+        for name, value in report.user_properties:
+            terminalreporter.write_line(f"{report.head_line}: {name}: {value}")
 
 
 def pytest_runtest_setup(item):

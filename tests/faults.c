@@ -2,9 +2,10 @@
  * Preloaded into a daemon, this makes one of its storage calls fail, block or be its last.
  *
  * $EPOCHD_TEST_FAULT names a file with one line: ID ACTION SKIP CALL PATH. The first SKIP calls
- * named CALL (or any, for "*") on a path that contains PATH go through, and the next is hit:
- * "kill", "hold" until the file is gone, or an errno. "slow" delays that call and all later ones,
- * and "jam" holds them. A hit creates the file NAME.hit.
+ * named CALL on a path that contains PATH go through, and the next is hit: "kill", "hold" until the
+ * file is gone, "short" for half a write, or an errno. With a "+" after it, all later ones are hit
+ * too. "slow" delays that call and all later ones, and "jam" holds them. A hit creates the file
+ * NAME.hit. For CALL, "any" stands for all, and "*" for all but "open" and "change".
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -12,6 +13,7 @@
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,7 +41,10 @@ static bool matches(const struct rule *rule, const char *call, int fd)
     char link[64];
     char path[PATH_MAX] = "";
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    return (strcmp(rule->call, "*") == 0 || strcmp(rule->call, call) == 0) &&
+    bool is_minor = strcmp(call, "open") == 0 || strcmp(call, "change") == 0;
+    bool is_named = strcmp(rule->call, call) == 0 || strcmp(rule->call, "any") == 0 ||
+                    (strcmp(rule->call, "*") == 0 && !is_minor);
+    return is_named && (strcmp(call, "write") == 0 || !strstr(rule->action, "short")) &&
            readlink(link, path, sizeof path - 1) > 0 && strstr(path, rule->path);
 }
 
@@ -53,14 +58,21 @@ static bool is_its_turn(const struct rule *rule)
         seen = 0;
     counted = *rule;
     long skip = strtol(rule->skip, NULL, 10);
-    bool lasts = strcmp(rule->action, "slow") == 0 || strcmp(rule->action, "jam") == 0;
+    bool lasts = strcmp(rule->action, "slow") == 0 || strcmp(rule->action, "jam") == 0 ||
+                 strchr(rule->action, '+');
     bool turn = lasts ? seen >= skip : seen == skip;
     seen++;
     pthread_mutex_unlock(&mutex);
     return turn;
 }
 
-static bool should_fail(const char *call, int fd)
+enum verdict {
+    PASS,
+    FAIL,
+    HALVE,
+};
+
+static enum verdict judge(const char *call, int fd)
 {
     const char *control = getenv("EPOCHD_TEST_FAULT");
     int errnum = errno;
@@ -72,7 +84,7 @@ static bool should_fail(const char *call, int fd)
         !is_pipe && read_rule(control, &rule) && matches(&rule, call, fd) && is_its_turn(&rule);
     errno = errnum;
     if (!hit)
-        return false;
+        return PASS;
 
     char mark[PATH_MAX];
     snprintf(mark, sizeof mark, "%s.hit", control);
@@ -85,7 +97,16 @@ static bool should_fail(const char *call, int fd)
     while (holds && access(control, F_OK) == 0)
         usleep(1000);
     errno = (int)strtol(rule.action, NULL, 10);
-    return errno != 0;
+    if (strstr(rule.action, "short"))
+        return HALVE;
+    return errno ? FAIL : PASS;
+}
+
+/* With O_DIRECT, the kernel stops at the end of a block. */
+static size_t halve(int fd, size_t size)
+{
+    size_t grain = fcntl(fd, F_GETFL) & O_DIRECT ? 4096 : 1;
+    return (size / grain + 1) / 2 * grain;
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name) */
@@ -93,14 +114,41 @@ static bool should_fail(const char *call, int fd)
     type function parameters                                                                       \
     {                                                                                              \
         __typeof__(function) *real = dlsym(RTLD_NEXT, #function);                                  \
-        return should_fail(call, fd) ? -1 : real arguments;                                        \
+        return judge(call, fd) == FAIL ? -1 : real arguments;                                      \
     }
+
+#define INTERCEPT_WRITE(function, parameters, arguments)                                           \
+    ssize_t function parameters                                                                    \
+    {                                                                                              \
+        __typeof__(function) *real = dlsym(RTLD_NEXT, #function);                                  \
+        enum verdict verdict = judge("write", fd);                                                 \
+        size = verdict == HALVE ? halve(fd, size) : size;                                          \
+        return verdict == FAIL ? -1 : real arguments;                                              \
+    }
+
+int openat(int fd, const char *name, int flags, ...)
+{
+    va_list arguments;
+    va_start(arguments, flags);
+    mode_t mode = flags & O_CREAT ? va_arg(arguments, mode_t) : 0;
+    va_end(arguments);
+    __typeof__(openat) *real = dlsym(RTLD_NEXT, "openat");
+    return judge("open", fd) == FAIL ? -1 : real(fd, name, flags, mode);
+}
 
 /* clang-format off */
 INTERCEPT(int, fsync, "sync", (int fd), (fd))
 INTERCEPT(int, fdatasync, "sync", (int fd), (fd))
-INTERCEPT(ssize_t, write, "write", (int fd, const void *data, size_t size), (fd, data, size))
-INTERCEPT(ssize_t, pwrite64, "write", (int fd, const void *data, size_t size, off64_t at),
+INTERCEPT_WRITE(write, (int fd, const void *data, size_t size), (fd, data, size))
+INTERCEPT_WRITE(pwrite, (int fd, const void *data, size_t size, off_t at), (fd, data, size, at))
+INTERCEPT_WRITE(pwrite64, (int fd, const void *data, size_t size, off64_t at),
+                (fd, data, size, at))
+INTERCEPT(int, sync_file_range, "change", (int fd, off64_t at, off64_t size, unsigned flags),
+          (fd, at, size, flags))
+INTERCEPT(int, fallocate, "change", (int fd, int mode, off_t at, off_t size), (fd, mode, at, size))
+INTERCEPT(int, ftruncate, "change", (int fd, off_t size), (fd, size))
+INTERCEPT(int, fchmod, "change", (int fd, mode_t mode), (fd, mode))
+INTERCEPT(ssize_t, pread64, "read", (int fd, void *data, size_t size, off64_t at),
           (fd, data, size, at))
 INTERCEPT(ssize_t, pread, "read", (int fd, void *data, size_t size, off_t at), (fd, data, size, at))
 INTERCEPT(int, mkdirat, "mkdir", (int fd, const char *name, mode_t mode), (fd, name, mode))

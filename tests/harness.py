@@ -105,9 +105,9 @@ def restore(job):
     return saved.epoch
 
 
-def flip_a_bit(path, offset=0):
+def flip_a_bit(path, offset=0, bit=0):
     data = bytearray(path.read_bytes())
-    data[offset] ^= 1
+    data[offset] ^= 1 << bit
     path.chmod(0o600)
     path.write_bytes(data)
 
@@ -128,7 +128,7 @@ def mounted(point, *source):
     try:
         yield point
     finally:
-        run("umount", point)
+        await_condition(lambda: run("umount", point).returncode == 0)
 
 
 class Worker:
@@ -194,7 +194,8 @@ class Node:
         try:
             self.start()
         except BaseException:
-            self.process.kill()
+            if self.process:
+                self.process.kill()
             raise
         return self
 
@@ -205,7 +206,10 @@ class Node:
             self.stop()
 
     def start(self):
-        """Returns when the daemon tells systemd that it is ready."""
+        assert self.try_to_start(), self.log
+
+    def try_to_start(self):
+        """Returns when the daemon tells systemd that it is ready, or has refused to run."""
         shim = self.directory / "faults.so"
         if not shim.exists():
             shutil.copy(BUILD / ".libs/faults.so", shim)
@@ -230,8 +234,11 @@ class Node:
             await_condition(
                 lambda: select.select([systemd], [], [], 0)[0] or self.process.poll() is not None
             )
-            assert self.process.poll() is None, self.log
+            if self.process.poll() is not None:
+                self.await_exit(1)
+                return False
             assert systemd.recv(64) == b"READY=1"
+            return True
 
     def stop(self):
         self.process.send_signal(signal.SIGCONT)
@@ -257,7 +264,7 @@ class Node:
         """The node dies, and its disk with it."""
         if self.process:
             self.kill()
-        shutil.rmtree(self.state)
+        shutil.rmtree(self.state, ignore_errors=True)
 
     def dismiss_workers(self):
         """Otherwise they would come back to the next daemon."""

@@ -65,5 +65,6 @@ bench: all $(check_LTLIBRARIES) bench_native
 
 .PHONY: check-unit check-system pytest bench
 
-EXTRA_DIST += tests/cluster.py tests/conftest.py tests/etcd.py tests/harness.py tests/worker.py \
+EXTRA_DIST += tests/cluster.py tests/conftest.py tests/etcd.py tests/harness.py tests/trials.py \
+	tests/worker.py \
 	tests/requirements.txt tests/bench tests/frameworks tests/system

@@ -16,8 +16,15 @@ struct disk_space {
     uint64_t free_bytes, total_bytes;
 };
 
+/* Whose unsaved files to measure, which takes a walk through them. */
+enum walk_scope {
+    WALK_NOTHING,
+    WALK_ONE_USER, /* the task's */
+    WALK_ALL_USERS,
+};
+
 struct disk_use {
-    bool with_unsaved; /* in: which takes a walk through the workers' files */
+    enum walk_scope scope; /* in */
     struct disk_space space;
     struct job_use {
         uint32_t uid;

@@ -12,7 +12,9 @@ struct change {
 
     Pb__Series series, *all_series[LIMIT_SERIES]; /* what `record` may come to point to */
     struct change_to_history {
-        Pb__PastLaunch started, ended, *launches[LIMIT_PAST_LAUNCHES + 1];
+        Pb__PastLaunch started, ended, *launches[LIMIT_PAST_LAUNCHES];
+        Pb__Ending guessed;
+        char cause[LIMIT_CAUSE_BYTES + 1];
         Pb__PastCommit committed, *commits[LIMIT_PAST_COMMITS];
     } history;
 };

@@ -3,6 +3,7 @@
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/coordinator.h"
+#include "daemon/core/node/litter.h"
 #include "daemon/core/node/node.h"
 #include "daemon/core/sense.h"
 #include "proto/scope.h"
@@ -17,7 +18,7 @@ struct core *core_new(const struct core_settings *settings)
     struct list *lists[] = {&core->tasks,    &core->errands,  &core->drains,   &core->sessions,
                             &core->crews,    &core->holds,    &core->supplies, &core->orders,
                             &core->shelves,  &core->claims,   &core->attempts, &core->loans,
-                            &core->readings, &core->lookouts, &core->accounts};
+                            &core->readings, &core->lookouts, &core->accounts, &core->litter};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     return core;
@@ -136,6 +137,7 @@ static void handle(struct core *core, const struct event *event)
         lose_peer(core, event->node, event->silent_ms);
         break;
     case EVENT_TASK_DONE:
+        litter_note(core, event->task);
         task_finish(core, event->task);
         break;
     case EVENT_QUERY_DONE:

@@ -29,7 +29,8 @@ struct job_figures {
     uint32_t uid;
     char *name;
     bool running;
-    int64_t started_ms, saved_ms;   /* Unix times; saved_ms is 0 if it has no checkpoint */
+    int64_t started_ms,
+        saved_ms; /* Unix times: of its first launch since it saved, and that or 0 */
     uint32_t copies, wanted_copies; /* of its newest checkpoint, on nodes that are up */
     uint32_t stalled_ranks;
     uint32_t failed_saves; /* since its last commit */

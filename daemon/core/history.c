@@ -2,12 +2,12 @@
 
 #include <string.h>
 
-#include "proto/scope.h"
+#include "proto/text.h"
 
-/* Copies the newest that leave room for one more, and returns how many those are. */
-static size_t keep_newest(void *to, size_t capacity, const void *from, size_t count)
+/* Copies the last pointers of an array, and returns how many. */
+static size_t keep_newest(void *to, size_t most, const void *from, size_t count)
 {
-    size_t kept = count < capacity ? count : capacity - 1;
+    size_t kept = count < most ? count : most;
     if (kept)
         memmove(to, (void *const *)from + count - kept, kept * sizeof(void *));
     return kept;
@@ -27,7 +27,7 @@ void history_add_launch(struct change *change, int64_t now_ms)
         past_launch, .launch = record->launch, .attempt = record->attempt, .started_ms = now_ms,
         .restarted = last && !record_was_finished_by(record, last->launch));
     record->n_launches =
-        keep_newest(room->launches, LIMIT_PAST_LAUNCHES, record->launches, record->n_launches);
+        keep_newest(room->launches, LIMIT_PAST_LAUNCHES - 1, record->launches, record->n_launches);
     record->launches = room->launches;
     record->launches[record->n_launches++] = &room->started;
 }
@@ -40,7 +40,7 @@ void history_add_commit(struct change *change, const Pb__Checkpoint *checkpoint,
         past_commit, .at_ms = now_ms, .attempt = checkpoint->attempt, .id = checkpoint->id,
         .position = checkpoint->position, .series = checkpoint->series);
     record->n_commits =
-        keep_newest(room->commits, LIMIT_PAST_COMMITS, record->commits, record->n_commits);
+        keep_newest(room->commits, LIMIT_PAST_COMMITS - 1, record->commits, record->n_commits);
     record->commits = room->commits;
     record->commits[record->n_commits++] = &room->committed;
 }
@@ -50,7 +50,7 @@ bool history_end_launch(struct change *change, uint64_t launch, Pb__Ending *endi
     Pb__JobRecord *record = &change->record;
     struct change_to_history *room = &change->history;
     size_t count =
-        keep_newest(room->launches, COUNT_OF(room->launches), record->launches, record->n_launches);
+        keep_newest(room->launches, LIMIT_PAST_LAUNCHES, record->launches, record->n_launches);
     for (size_t i = 0; i < count; i++) {
         if (room->launches[i]->launch != launch)
             continue;
@@ -64,14 +64,36 @@ bool history_end_launch(struct change *change, uint64_t launch, Pb__Ending *endi
     return false;
 }
 
+void history_guess_ending(struct change *change, bool out_of_reach, int64_t now_ms)
+{
+    const Pb__JobRecord *record = &change->record;
+    struct change_to_history *room = &change->history;
+    text_format(room->cause, sizeof room->cause,
+                out_of_reach ? "node %s, where the chief ran, was out of reach"
+                             : "its workers went while epochd on node %s was not running",
+                record->coordinator_name);
+    room->guessed = (Pb__Ending)MESSAGE(
+        ending, .at_ms = now_ms, .attempt = record->attempt,
+        .cause = record_was_finished_by(record, record->launch) ? NULL : room->cause);
+    history_end_launch(change, record->launch, &room->guessed);
+}
+
 void history_forget(struct change *change)
 {
     change->record.n_launches = change->record.n_commits = 0;
 }
 
-const Pb__Ending *history_last_ending(const Pb__JobRecord *record)
+static const Pb__Ending *last_ending(const Pb__JobRecord *record)
 {
     return record->n_launches ? last_launch(record)->ending : NULL;
+}
+
+/* A launch that was taken to have ended may yet go on, under a later attempt. */
+bool history_lacks_ending(const Pb__JobRecord *record)
+{
+    const Pb__PastLaunch *last = last_launch(record);
+    return last && last->launch == record->launch &&
+           (!last->ending || last->ending->attempt < record->attempt);
 }
 
 static char *cause_of_restart(const Pb__JobRecord *record, size_t launch)
@@ -85,9 +107,21 @@ char *history_restart_cause(const Pb__JobRecord *record)
     return record->n_launches ? cause_of_restart(record, record->n_launches - 1) : NULL;
 }
 
+int64_t history_first_try_ms(const Pb__JobRecord *record)
+{
+    uint64_t saved = record->n_commits ? record->commits[record->n_commits - 1]->attempt : 0;
+    int64_t ms = record->started_ms;
+    for (size_t i = record->n_launches; i-- > 0 && record->launches[i]->attempt > saved;) {
+        ms = record->launches[i]->started_ms;
+        if (!record->launches[i]->restarted)
+            break;
+    }
+    return ms;
+}
+
 int64_t history_last_active_ms(const Pb__JobRecord *record)
 {
-    const Pb__Ending *ending = history_last_ending(record);
+    const Pb__Ending *ending = last_ending(record);
     int64_t ms = record->started_ms;
     if (record->n_commits && record->commits[record->n_commits - 1]->at_ms > ms)
         ms = record->commits[record->n_commits - 1]->at_ms;

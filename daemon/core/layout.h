@@ -19,6 +19,7 @@
 #define LAYOUT_JOBS "jobs"
 #define LAYOUT_MARKS "marks"
 #define LAYOUT_EMPTY "empty"
+#define LAYOUT_SCRUBBED "scrubbed"
 
 enum {
     LAYOUT_NAME_SIZE = 80

@@ -106,6 +106,8 @@ libcore_la_SOURCES = \
 	daemon/core/node/inspect.h \
 	daemon/core/node/join.c \
 	daemon/core/node/join.h \
+	daemon/core/node/litter.c \
+	daemon/core/node/litter.h \
 	daemon/core/node/loan.c \
 	daemon/core/node/loan.h \
 	daemon/core/node/node.c \

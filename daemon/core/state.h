@@ -33,7 +33,7 @@ struct core {
     struct session **by_connection;
     size_t connection_capacity, connection_count;
     struct list sessions, crews, holds, loans, readings, lookouts, supplies, orders, shelves;
-    struct list accounts;
+    struct list accounts, litter;
     uint64_t snapshot_bytes;
     struct disk_space disk; /* as last measured */
     int64_t measure_at_ms;

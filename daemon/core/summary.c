@@ -16,7 +16,7 @@ struct summary summary_of(const struct ledger *ledger)
 {
     const Pb__CommitRecord *newest = summary_newest(ledger);
     struct summary summary = {.attempt = ledger->count ? ledger->record->attempt : 0,
-                              .started_ms = ledger->record->started_ms,
+                              .started_ms = history_first_try_ms(ledger->record),
                               .newest = newest ? message_copy(newest) : NULL};
     for (size_t i = 0; i < ledger->count; i++)
         summary.bytes += ledger->commits[i]->bytes;

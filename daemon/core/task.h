@@ -55,7 +55,7 @@ struct taken_dir {
 struct found_checkpoint {
     struct checkpoint_ref ref; /* first, for checkpoint_ref_compare() */
     struct numbers parts;      /* sorted */
-    int64_t touched_ms; /* with the parts: when it was last written or scrubbed, as a Unix time */
+    int64_t touched_ms;        /* with the parts: the Unix time of its last scrub, or 0 */
 };
 
 struct survey {
@@ -69,7 +69,7 @@ struct task {
     enum task_kind kind;
     struct job job;
     bool in_archive;               /* and not in this node's store */
-    struct bounds bounds;          /* of a part that it stores */
+    struct bounds bounds;          /* of what it takes, stores or measures */
     struct error error;            /* out: Lost if, and only if, what it read is damaged */
     atomic_uint_fast64_t progress; /* the store counts it up as it goes */
     atomic_bool cancelled;         /* the core may set this at any time, to end a copy early */
@@ -87,6 +87,7 @@ struct task {
         } slot;
         struct {
             struct taken_dir main, shard;
+            uint64_t waiting_bytes; /* in: what its user has handed over before, and is unsettled */
         } take;
         struct {
             const Pb__CommitRecord *commit;
@@ -94,7 +95,7 @@ struct task {
             struct layout_name taken; /* the source of a write, unless it is `image` */
             const void *image;        /* at a multiple of SLOT_ALIGNMENT */
             uint64_t bytes;  /* in, what the source of a write takes; out, what was handled */
-            bool ends_scrub; /* of its checkpoint, which is touched if this part is sound too */
+            bool ends_scrub; /* of its checkpoint, which is stamped if this part is sound too */
             uint64_t holder; /* the source of a fetch */
             char address[LIMIT_ADDRESS_BYTES + 1];
         } part;

@@ -163,13 +163,20 @@ bool store_verify_part(const struct store *store, struct task *task, struct erro
     return whole;
 }
 
-/* The time of its directory says when the next is due, also to the next daemon. */
-bool store_scrub_part(const struct store *store, struct task *task, struct error *error)
+/* The time of an empty file says when the next is due, also to the next daemon. */
+static bool stamp(const struct store *store, const struct task *task, struct error *error)
 {
-    if (!store_verify_part(store, task, error))
-        return false;
     scoped_fd directory =
         store_open_checkpoint(store, &task->job, checkpoint_ref_of(task->part.commit->checkpoint));
-    return !task->part.ends_scrub || (directory >= 0 && futimens(directory, NULL) == 0) ||
+    scoped_fd made = fs_create_file(directory, LAYOUT_SCRUBBED, 0444);
+    return made >= 0 ||
+           (errno == EEXIST &&
+            utimensat(directory, LAYOUT_SCRUBBED, NULL, AT_SYMLINK_NOFOLLOW) == 0) ||
            fail_errno(error, "cannot note that a checkpoint was scrubbed");
+}
+
+bool store_scrub_part(const struct store *store, struct task *task, struct error *error)
+{
+    return store_verify_part(store, task, error) &&
+           (!task->part.ends_scrub || stamp(store, task, error));
 }

@@ -6,6 +6,10 @@
 #include "daemon/store/internal.h"
 #include "daemon/store/usage.h"
 
+enum {
+    MOST_UNSAVED_ENTRIES = 4 * LIMIT_PART_ENTRIES
+};
+
 static bool measure(const struct store *store, struct disk_space *space, struct error *error)
 {
     struct statvfs disk;
@@ -25,38 +29,54 @@ bool store_check_reserve(const struct store *store, const struct task *task, uin
             bounds_check_reserve(&task->bounds, space, bytes, error));
 }
 
+struct tally {
+    const struct task *task;
+    uint64_t bytes;
+    size_t entries;
+};
+
+/* So that no user can hold up the measuring of the others. No save could hold such a tree. */
+static bool is_excessive(const struct tally *tally)
+{
+    return tally->entries > MOST_UNSAVED_ENTRIES;
+}
+
 /* Whatever cannot be read is passed over: its owner is changing it. */
-static uint64_t measure_tree(const struct task *task, int directory, unsigned depth)
+static void measure_tree(struct tally *tally, int directory, unsigned depth)
 {
     scoped_names names = {0};
-    uint64_t bytes = 0;
-    fs_list(directory, LIMIT_PART_ENTRIES, &names);
-    for (size_t i = 0; i < names.count && !task->cancelled; i++) {
+    fs_list(directory, MOST_UNSAVED_ENTRIES + 1, &names);
+    tally->entries +=
+        depth > LIMIT_PART_DEPTH && names.count ? MOST_UNSAVED_ENTRIES + 1 : names.count;
+    for (size_t i = 0; i < names.count && !is_excessive(tally) && !tally->task->cancelled; i++) {
         struct stat status;
         if (fstatat(directory, names.items[i], &status, AT_SYMLINK_NOFOLLOW) < 0 ||
             (depth == 0 && store_is_stub(&status)))
             continue;
-        bytes += usage_of_file((uint64_t)status.st_blocks * S_BLKSIZE);
-        if (S_ISDIR(status.st_mode) && depth <= LIMIT_PART_DEPTH) {
+        tally->bytes += usage_of_file((uint64_t)status.st_blocks * S_BLKSIZE);
+        if (S_ISDIR(status.st_mode)) {
             scoped_fd inner = fs_open_dir(directory, names.items[i]);
-            bytes += measure_tree(task, inner, depth + 1);
+            measure_tree(tally, inner, depth + 1);
         }
     }
-    return bytes;
 }
 
 static uint64_t measure_area(const struct store *store, const struct task *task, uint32_t uid,
                              const char *name)
 {
     scoped_fd area = store_open_area(store, uid, name);
-    return measure_tree(task, area, 0);
+    struct tally tally = {.task = task};
+    measure_tree(&tally, area, 0);
+    return tally.bytes + (is_excessive(&tally) ? task->bounds.quota_bytes + 1 : 0);
 }
 
 bool store_measure_disk(const struct store *store, struct task *task, struct error *error)
 {
     struct disk_use *use = &task->disk;
     SCOPED(numbers_clear) struct numbers uids = {0};
-    if (use->with_unsaved && !store_list_users(store, LAYOUT_USERS, &uids, error))
+    if (use->scope == WALK_ONE_USER)
+        numbers_add(&uids, task->job.uid);
+    if (use->scope == WALK_ALL_USERS && !store_list_users(store, LAYOUT_USERS, &uids, error))
         return false;
     for (size_t i = 0; i < uids.count; i++) {
         uint32_t uid = uids.items[i];

@@ -124,7 +124,7 @@ void store_perform(const struct store *store, struct task *task)
 
 enum lane store_lane(const struct task *task)
 {
-    if (task->kind == TASK_MEASURE_DISK && task->disk.with_unsaved)
+    if (task->kind == TASK_MEASURE_DISK && task->disk.scope != WALK_NOTHING)
         return LANE_BULK;
     return task->in_archive ? LANE_ARCHIVE : operations[task->kind].lane;
 }

@@ -63,9 +63,11 @@ static bool list_parts(int job_dir, const char *name, struct found_checkpoint *f
     struct stat status;
     scoped_fd directory = fs_open_dir(job_dir, name);
     scoped_names names = {0};
-    if (!fs_list(directory, SIZE_MAX, &names) || fstat(directory, &status) < 0)
+    if (!fs_list(directory, SIZE_MAX, &names))
         return store_is_absent();
-    found->touched_ms = status.st_mtim.tv_sec * INT64_C(1000) + status.st_mtim.tv_nsec / 1000000;
+    if (fstatat(directory, LAYOUT_SCRUBBED, &status, AT_SYMLINK_NOFOLLOW) == 0)
+        found->touched_ms =
+            status.st_mtim.tv_sec * INT64_C(1000) + status.st_mtim.tv_nsec / 1000000;
     for (size_t i = 0; i < names.count; i++) {
         uint32_t part;
         if (layout_parse_manifest(names.items[i], &part))

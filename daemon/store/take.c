@@ -15,6 +15,7 @@ enum {
 };
 
 struct taking {
+    const struct store *store;
     struct task *task;
     struct taken_dir *dir;
     int temp;
@@ -39,7 +40,7 @@ static bool copy_bytes(struct task *task, int from, int to, off_t size)
     return true;
 }
 
-static bool replace_with_copy(const struct taking *taking, const struct walk_entry *entry)
+static bool copy_over(const struct taking *taking, const struct walk_entry *entry)
 {
     scoped_memory char *name = memory_format("%s.copy", taking->dir->name.text);
     const struct stat *status = &entry->status;
@@ -50,9 +51,20 @@ static bool replace_with_copy(const struct taking *taking, const struct walk_ent
            renameat(taking->temp, name, entry->dir, entry->name) == 0;
 }
 
-static bool take_over(int fd, mode_t mode)
+/* A file that is sparse, or has many links, takes more room once it is copied. */
+static bool replace_with_copy(const struct taking *taking, const struct walk_entry *entry,
+                              struct error *error)
 {
-    return fs_give_to(fd, geteuid()) && fchmod(fd, mode) == 0;
+    return store_check_reserve(taking->store, taking->task, (uint64_t)entry->status.st_size,
+                               error) &&
+           (copy_over(taking, entry) ||
+            fail_errno(error, "cannot copy \"%s\", which is linked or still open", entry->path));
+}
+
+static bool hand_to(const struct walk_entry *entry, uid_t owner, mode_t mode, struct error *error)
+{
+    return (fs_give_to(entry->fd, owner) && fchmod(entry->fd, mode) == 0) ||
+           fail_errno(error, "cannot take over \"%s\"", *entry->path ? entry->path : ".");
 }
 
 static bool may_change(int fd)
@@ -62,18 +74,25 @@ static bool may_change(int fd)
 }
 
 /* One with a link outside the store is not ours to touch, even if it has only just got that. */
-static bool take_file(const struct taking *taking, const struct walk_entry *entry)
+static bool take_file(const struct taking *taking, const struct walk_entry *entry,
+                      struct error *error)
 {
     const struct stat *before = &entry->status;
     if (may_change(entry->fd))
-        return replace_with_copy(taking, entry);
-    if (!take_over(entry->fd, read_only(before->st_mode)))
+        return replace_with_copy(taking, entry, error);
+    if (!hand_to(entry, geteuid(), read_only(before->st_mode), error))
         return false;
-    if (!may_change(entry->fd))
-        return true;
-    return replace_with_copy(taking, entry) &&
-           fchmod(entry->fd, before->st_mode & ACCESSPERMS) == 0 &&
-           fs_give_to(entry->fd, before->st_uid);
+    return !may_change(entry->fd) ||
+           (hand_to(entry, before->st_uid, before->st_mode & ACCESSPERMS, error) &&
+            replace_with_copy(taking, entry, error));
+}
+
+/* What is stored is left out, since some of it may be pruned before this save's turn. */
+static bool check_quota(const struct task *task, struct error *error)
+{
+    uint64_t main_bytes = task->take.main.discard ? 0 : task->take.main.disk_bytes;
+    return bounds_check_quota(&task->bounds, task->job.uid, task->take.waiting_bytes,
+                              main_bytes + task->take.shard.disk_bytes, error);
 }
 
 static bool take_entry(void *context, const struct walk_entry *entry, struct error *error)
@@ -90,8 +109,9 @@ static bool take_entry(void *context, const struct walk_entry *entry, struct err
         names_add(&dir->files, entry->path);
     if (dir->discard)
         return dir->files.count < TAKE_LISTED_FILES;
-    return (is_file ? take_file(taking, entry) : take_over(entry->fd, FS_PUBLIC_DIR)) ||
-           fail_errno(error, "cannot take over \"%s\"", *entry->path ? entry->path : ".");
+    return check_quota(taking->task, error) &&
+           (is_file ? take_file(taking, entry, error)
+                    : hand_to(entry, geteuid(), FS_PUBLIC_DIR, error));
 }
 
 static bool move_out_of_reach(int work, int temp, const char *name)
@@ -104,9 +124,10 @@ static bool move_out_of_reach(int work, int temp, const char *name)
     return fd >= 0 && fs_unlock_dir(fd) && renameat(work, name, temp, name) == 0;
 }
 
-static bool take_dir(struct task *task, struct taken_dir *dir, int work, int temp,
-                     struct error *error)
+static bool take_dir(struct taking *taking, int work, struct error *error)
 {
+    struct taken_dir *dir = taking->dir;
+    int temp = taking->temp;
     const char *name = dir->name.text;
     if (!*name)
         return true;
@@ -122,8 +143,7 @@ static bool take_dir(struct task *task, struct taken_dir *dir, int work, int tem
         return fail(error, ERROR_NO_SPACE,
                     "its files were removed while they were being written, since they passed the "
                     "quota; remove checkpoints with `epochctl rm`, or ask for a larger user-disk");
-    struct taking taking = {.task = task, .dir = dir, .temp = temp};
-    return walk(temp, name, task->job.uid, take_entry, &taking, error) || dir->discard;
+    return walk(temp, name, taking->task->job.uid, take_entry, taking, error) || dir->discard;
 }
 
 bool store_take(const struct store *store, struct task *task, struct error *error)
@@ -132,6 +152,6 @@ bool store_take(const struct store *store, struct task *task, struct error *erro
     scoped_fd temp = work < 0 ? -1 : store_open_area(store, task->job.uid, LAYOUT_TEMP);
     if (temp < 0)
         return fail_errno(error, "cannot open the worker's place in %s", store->path);
-    return take_dir(task, &task->take.main, work, temp, error) &&
-           take_dir(task, &task->take.shard, work, temp, error);
+    return take_dir(&(struct taking){store, task, &task->take.main, temp}, work, error) &&
+           take_dir(&(struct taking){store, task, &task->take.shard, temp}, work, error);
 }

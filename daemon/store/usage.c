@@ -230,6 +230,7 @@ static void count_stored(const struct store *store, const struct job *job, struc
         message_unseal(&pb__manifest__descriptor, read.sealed_manifest, &(struct error){0});
     if (!read.manifest)
         return;
+    /* A patrol knows only the job's key, and the manifest has its name. */
     struct job named;
     job_init(&named, job->uid, read.manifest->job);
     part.bytes = usage_of_manifest(read.manifest);

@@ -69,7 +69,7 @@ static void measure(const struct disk *disk, struct disk_use *use)
     struct unsaved_use unsaved = {.uid = USER_UID};
     list_each (struct scrap, scrap, &disk->scraps, link)
         *(scrap->taken ? &unsaved.taken_bytes : &unsaved.writing_bytes) += PART_BYTES;
-    if (use->with_unsaved)
+    if (use->scope != WALK_NOTHING)
         array_append(use->unsaved, use->unsaved_count, unsaved);
 }
 

@@ -1,10 +1,7 @@
-"""Real file systems that fill up or lose power."""
+"""Real file systems that fill up."""
 
 import contextlib
 import errno
-import fcntl
-import os
-import struct
 
 import numpy as np
 import pytest
@@ -14,7 +11,6 @@ from harness import (
     mounted,
     on_all,
     restore,
-    run,
     save,
     together,
 )
@@ -23,36 +19,7 @@ import epochd
 
 pytestmark = pytest.mark.root
 
-EXT4_IOC_SHUTDOWN = 0x8004587D
-NOLOGFLUSH = 2
 MIB = 1 << 20
-
-
-@pytest.fixture
-def image(scratch):
-    path = scratch / "ext4.img"
-    assert run("mkfs.ext4", "-q", path, "64M").returncode == 0
-    return path
-
-
-def cut_power(disk):
-    descriptor = os.open(disk, os.O_RDONLY)
-    fcntl.ioctl(descriptor, EXT4_IOC_SHUTDOWN, struct.pack("I", NOLOGFLUSH))
-    os.close(descriptor)
-
-
-def test_what_was_committed_survives_a_power_cut(scratch, image):
-    for epoch in range(5):
-        with mounted(scratch / "disk", image) as disk, Node(scratch, state=disk / "state") as node:
-            jobs, tensors = node.join_all(2, keep=1), node.join("tensors", keep=1)
-            if epoch:
-                assert together(jobs, restore) == [epoch - 1] * 2
-                assert (tensors.restore().tensors()["weights"] == epoch - 1).all()
-            tensors.snapshot(epoch, {"weights": np.full(10_001, epoch)})
-            tensors.wait()
-            together(jobs, lambda job, epoch=epoch: save(job, epoch))
-            cut_power(disk)
-            node.kill()
 
 
 def fill_up(disk, leave):

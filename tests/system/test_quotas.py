@@ -1,5 +1,6 @@
 """What one user may take of a node, the reserve of free space, and abandoned jobs."""
 
+import os
 import shutil
 
 import numpy as np
@@ -88,11 +89,41 @@ def test_a_snapshot_that_cannot_fit_is_refused_on_all_ranks_before_it_is_copied(
 
 def test_saves_in_a_row_are_not_refused_for_what_is_about_to_be_pruned(scratch):
     with Cluster(scratch, 2, flags=("--user-disk", "9M")) as cluster:
-        job = cluster.nodes[0].join(keep=1, copies=2)
-        for epoch in range(20):
-            job.snapshot(epoch, state(4))
+        job = cluster.nodes[0].join(copies=2)
+        # Unlike those of the backup, its snapshots queue up and are all written.
+        series = job.series("all", keep=1)
+        for node in cluster:
+            node.set_fault("slow", "unlink", "chief")
+        for epoch in range(3):
+            series.snapshot(epoch, state(4))
         job.wait()
-        assert cluster.epochs() == [19]
+        assert cluster.epochs() == [2]
+
+
+@pytest.mark.parametrize("bound", [("--user-disk", "10M"), ("--disk-reserve", "1%")])
+def test_a_sparse_file_is_not_copied_past_the_bounds(scratch, bound):
+    with (
+        Node(scratch, flags=bound) as node,
+        pytest.raises(epochd.NoSpace, match=bound[0][2:]),
+        node.join().backup(0) as files,
+    ):
+        (files.path / "sparse").touch()
+        os.truncate(files.path / "sparse", shutil.disk_usage(scratch).total)
+        (files.path / "link").hardlink_to(files.path / "sparse")
+
+
+def test_saves_that_wait_for_another_rank_count_against_the_quota(scratch):
+    with Node(scratch, flags=("--user-disk", "5M")) as node:
+        chief, _ = node.join_all(2)
+
+        def hand_over(epoch):
+            with chief.backup(epoch) as files:
+                (files.path / "model").write_bytes(bytes(2 * MIB))
+
+        hand_over(0)
+        hand_over(1)
+        with pytest.raises(epochd.NoSpace, match=r"already takes 4\.0 MiB"):
+            hand_over(2)
 
 
 def test_what_was_stored_before_a_restart_still_counts(scratch):
@@ -189,3 +220,14 @@ def test_a_job_does_not_expire_while_its_coordinator_is_out_of_reach(scratch):
         head.fill([0], name="later")
         await_condition(lambda: head.log.count("expire-after") > patrols)
         assert head.epochs() == [0]
+
+
+def test_a_job_whose_end_was_not_seen_has_its_full_time(scratch):
+    with Node(scratch, flags=EXPIRING) as node:
+        save(node.join(), 0)
+        node.kill()
+        node.dismiss_workers()
+        node.start()
+        await_condition(lambda: node.epochs() == [])
+        *_, end = node.report("show", "job")["events"]
+        assert "while epochd on node alpha was not running" in end["cause"]

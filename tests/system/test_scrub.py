@@ -43,9 +43,12 @@ def test_only_what_is_due_is_read_and_a_restart_does_not_put_it_off(scratch):
         for path in (due, recent):
             flip_a_bit(path / "chief/model")
         for path in (sound, due):
-            os.utime(path, (0, 0))
+            (path / "scrubbed").touch()
+            os.utime(path / "scrubbed", (1, 1))
         node.start()
-        await_condition(lambda: node.epochs() == [0, 2] and sound.stat().st_mtime > 0)
+        await_condition(
+            lambda: node.epochs() == [0, 2] and (sound / "scrubbed").stat().st_mtime > 1
+        )
 
 
 def test_what_is_pruned_during_a_scrub_goes_and_is_not_taken_for_damage(scratch):

@@ -10,7 +10,6 @@
 
 #include "daemon/core/coordinator/muster.h"
 #include "daemon/core/history.h"
-#include "proto/scope.h"
 
 struct claim {
     struct list in_core;
@@ -58,29 +57,12 @@ static void swapped(struct core *core, struct query *query)
     }
 }
 
-/* For want of a word from its coordinator, which replaces this if it comes. */
-static char *guess_ending(const struct claim *claim)
-{
-    const Pb__JobRecord *record = claim->ledger.record;
-    if (!record || !record->launch || history_last_ending(record) ||
-        (claim->chief && claim->chief->join->resume))
-        return NULL;
-    return memory_format(claim->unanswered
-                             ? "node %s, where the chief ran, was out of reach"
-                             : "its workers went while epochd on node %s was not running",
-                         record->coordinator_name);
-}
-
 static void swap(struct core *core, struct claim *claim)
 {
     struct change change;
     change_begin(&change, &claim->job, &claim->ledger);
-    scoped_memory char *cause = guess_ending(claim);
-    Pb__Ending ending = MESSAGE(
-        ending, .at_ms = core->now.unix_ms, .attempt = change.record.attempt,
-        .cause = record_was_finished_by(&change.record, change.record.launch) ? NULL : cause);
-    if (cause)
-        history_end_launch(&change, change.record.launch, &ending);
+    if (history_lacks_ending(&change.record) && !(claim->chief && claim->chief->join->resume))
+        history_guess_ending(&change, claim->unanswered, core->now.unix_ms);
     change.record.attempt++;
     change.record.closed = !claim->chief;
     change.record.coordinator = core->settings.node;

@@ -15,32 +15,61 @@ void ending_note(struct attempt *attempt, const char *cause)
     text_clean(attempt->ending);
 }
 
-/* The higher, the likelier that the others went because of this rank. */
-static unsigned blame(const struct rank *rank)
+/* The later, the likelier that the others went because of such a rank. */
+enum fate {
+    FATE_NONE,
+    FATE_DIED,
+    FATE_STALLED,
+    FATE_SILENT,
+    FATE_AWAY,
+};
+
+static const char *const fates[] = {
+    [FATE_DIED] = "died",
+    [FATE_STALLED] = "had stalled",
+    [FATE_SILENT] = "fell silent",
+    [FATE_AWAY] = "was out of reach",
+};
+
+static enum fate fate_of(const struct rank *rank, bool stalls_count)
 {
-    static const unsigned blames[PB__PRESENCE__STATE__DIED + 1] = {
-        [PB__PRESENCE__STATE__DIED] = 1,
-        [PB__PRESENCE__STATE__SILENT] = 3,
-        [PB__PRESENCE__STATE__AWAY] = 4,
-    };
-    return rank_is_stalled(rank) ? 2 : blames[rank->presence];
+    switch (rank->presence) {
+    case PB__PRESENCE__STATE__DIED:
+        return FATE_DIED;
+    case PB__PRESENCE__STATE__SILENT:
+        return FATE_SILENT;
+    case PB__PRESENCE__STATE__AWAY:
+        return FATE_AWAY;
+    default:
+        return stalls_count && rank_is_stalled(rank) ? FATE_STALLED : FATE_NONE;
+    }
+}
+
+/* In a long epoch all ranks stall, and then that explains nothing. */
+static bool has_any_made_progress(const struct attempt *attempt)
+{
+    for (uint32_t i = 0; i < attempt->terms->world_size; i++)
+        if (!attempt->ranks[i].stalled)
+            return true;
+    return false;
 }
 
 void ending_note_trouble(struct attempt *attempt)
 {
-    static const char *const fates[] = {NULL, "died", "had stalled", "fell silent",
-                                        "was out of reach"};
     if (*attempt->ending)
         return;
+    bool stalls_count = has_any_made_progress(attempt);
+    enum fate worst = FATE_NONE;
     uint32_t culprit = 0;
-    for (uint32_t i = 1; i < attempt->terms->world_size; i++)
-        if (blame(&attempt->ranks[i]) > blame(&attempt->ranks[culprit]))
-            culprit = i;
-    const char *fate = fates[blame(&attempt->ranks[culprit])];
-    if (!fate)
+    for (uint32_t i = 0; i < attempt->terms->world_size; i++) {
+        enum fate fate = fate_of(&attempt->ranks[i], stalls_count);
+        culprit = fate > worst ? i : culprit;
+        worst = fate > worst ? fate : worst;
+    }
+    if (worst == FATE_NONE)
         return;
     scoped_memory char *cause =
-        memory_format("%s %s%s%s", rank_describe(attempt, culprit).text, fate,
+        memory_format("%s %s%s%s", rank_describe(attempt, culprit).text, fates[worst],
                       attempt->last_failure.code ? "; before that, " : "",
                       attempt->last_failure.code ? attempt->last_failure.text : "");
     ending_note(attempt, cause);

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "daemon/core/node/crew.h"
+#include "daemon/core/node/batch.h"
 
 enum {
     MEASURE_EVERY_MS = 2000
@@ -58,16 +58,18 @@ void accounts_note_written(struct core *core, uint32_t uid, uint64_t bytes)
 {
     struct account *account = account_open(core, uid);
     account->stored_bytes += bytes;
-    account->has_saved = true;
+    account->is_unsettled = true;
     account_unref(account);
     core->disk.free_bytes -= bytes < core->disk.free_bytes ? bytes : core->disk.free_bytes;
     core->counters.written_bytes += bytes;
 }
 
-struct task *accounts_measure(struct core *core, bool with_unsaved, task_done *done, void *owner)
+struct task *accounts_measure(struct core *core, enum walk_scope scope, task_done *done,
+                              void *owner)
 {
     struct task *task = emit_task(core, TASK_MEASURE_DISK, NULL, done, owner);
-    task->disk.with_unsaved = with_unsaved;
+    task->disk.scope = scope;
+    task->bounds = accounts_bounds(core);
     return task;
 }
 
@@ -77,8 +79,12 @@ void accounts_update(struct core *core, const struct task *measurement)
     if (measurement->error.code)
         return;
     core->disk = use->space;
-    list_each (struct account, account, &core->accounts, in_core)
-        account->stored_bytes = account->writing_bytes = account->taken_bytes = 0;
+    list_each (struct account, account, &core->accounts, in_core) {
+        account->stored_bytes = 0;
+        /* Without a quota, nothing would measure these again. */
+        if (!core->settings.tuning.quota.disk_bytes)
+            account->writing_bytes = account->taken_bytes = 0;
+    }
     for (size_t i = 0; i < use->job_count; i++) {
         struct account *account = account_open(core, use->jobs[i].uid);
         account->stored_bytes += use->jobs[i].bytes;
@@ -103,22 +109,14 @@ static void evicted(struct core *core, struct task *task)
     account_unref(account);
 }
 
-static bool is_saving(const struct core *core, uint32_t uid)
-{
-    list_each (struct crew, crew, &core->crews, in_core)
-        if (crew->job.uid == uid && !list_is_empty(&crew->batches))
-            return true;
-    return false;
-}
-
 /* Workers write straight to the disk, so all that can be done is to remove it afterwards. */
 static void enforce_quota(struct core *core, struct account *account)
 {
     struct bounds bounds = accounts_bounds(core);
     /* Around a save, the measurement may have counted it twice, or what it then pruned. */
-    bool saving = is_saving(core, account->uid);
-    uint64_t lasting_bytes = saving || account->has_saved ? 0 : account->stored_bytes;
-    account->has_saved = saving;
+    bool saving = batches_are_in_flight(core, account->uid);
+    uint64_t lasting_bytes = saving || account->is_unsettled ? 0 : account->stored_bytes;
+    account->is_unsettled = saving;
     struct error why;
     if (account->evicting || !account->writing_bytes ||
         bounds_check_quota(&bounds, account->uid, lasting_bytes, account->writing_bytes, &why))
@@ -148,7 +146,8 @@ void accounts_tick(struct core *core)
     if (core->stopping || core->now.steady_ms < core->measure_at_ms)
         return;
     core->measure_at_ms = INT64_MAX;
-    accounts_measure(core, core->settings.tuning.quota.disk_bytes != 0, measured, NULL);
+    accounts_measure(core, core->settings.tuning.quota.disk_bytes ? WALK_ALL_USERS : WALK_NOTHING,
+                     measured, NULL);
 }
 
 void accounts_free(struct core *core)

@@ -11,7 +11,7 @@ struct account {
     uint64_t stored_bytes, writing_bytes, taken_bytes;
     bool admitted; /* its directories have been made and synced */
     bool evicting;
-    bool has_saved; /* since the measurement before the last */
+    bool is_unsettled; /* a save may have overlapped the last measurement */
 };
 
 /* Finds or makes it, and returns a reference. */
@@ -29,7 +29,8 @@ bool account_has_room(const struct core *core, const struct account *account, ui
 void accounts_note_written(struct core *core, uint32_t uid, uint64_t bytes);
 
 /* `done` calls accounts_update() first. */
-struct task *accounts_measure(struct core *core, bool with_unsaved, task_done *done, void *owner);
+struct task *accounts_measure(struct core *core, enum walk_scope scope, task_done *done,
+                              void *owner);
 void accounts_update(struct core *core, const struct task *measurement);
 
 void accounts_tick(struct core *core);

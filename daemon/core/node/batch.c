@@ -290,3 +290,26 @@ void batches_abandon(struct core *core, struct crew *crew, const struct error *w
         advance(core, batch);
     }
 }
+
+bool batches_are_in_flight(const struct core *core, uint32_t uid)
+{
+    list_each (struct crew, crew, &core->crews, in_core)
+        if (crew->job.uid == uid && !list_is_empty(&crew->batches))
+            return true;
+    return false;
+}
+
+static uint64_t taken_bytes(const struct source *source)
+{
+    return source->taken.text[0] ? source->bytes : 0;
+}
+
+uint64_t batches_taken_bytes(const struct core *core, uint32_t uid)
+{
+    uint64_t bytes = 0;
+    list_each (struct crew, crew, &core->crews, in_core)
+        list_each (struct batch, batch, &crew->batches, in_crew)
+            for (size_t i = 0; crew->job.uid == uid && i < batch->offer_count; i++)
+                bytes += taken_bytes(&batch->offers[i].main) + taken_bytes(&batch->offers[i].shard);
+    return bytes;
+}

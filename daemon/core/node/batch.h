@@ -20,4 +20,9 @@ void batch_settle(struct core *core, struct crew *crew, const Pb__Settle *settle
 /* Fails the saves that the coordinator can no longer settle. */
 void batches_abandon(struct core *core, struct crew *crew, const struct error *why);
 
+/* On this node, for all of a user's jobs. */
+bool batches_are_in_flight(const struct core *core, uint32_t uid);
+/* Of the directories that they have taken. */
+uint64_t batches_taken_bytes(const struct core *core, uint32_t uid);
+
 uint32_t batch_hash_file_name(const char *path);

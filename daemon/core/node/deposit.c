@@ -11,6 +11,7 @@
 
 enum stage {
     STAGE_IDLE,
+    STAGE_MAKING_ROOM,
     STAGE_WRITING,
     STAGE_COPYING,
     STAGE_SHARING,
@@ -19,7 +20,8 @@ enum stage {
 };
 
 static const struct state_rule rules[] = {
-    [STAGE_IDLE] = {"parts idle", STATE(STAGE_WRITING) | STATE(STAGE_SHARING)},
+    [STAGE_IDLE] = {"parts idle", STATE(STAGE_MAKING_ROOM)},
+    [STAGE_MAKING_ROOM] = {"making room", STATE(STAGE_WRITING) | STATE(STAGE_SHARING)},
     [STAGE_WRITING] = {"writing parts", STATE(STAGE_COPYING) | STATE(STAGE_IDLE)},
     [STAGE_COPYING] = {"copying parts", STATE(STAGE_IDLE)},
     [STAGE_SHARING] = {"sharing parts", STATE(STAGE_WRITING_AND_COPYING) | STATE(STAGE_UNSHARING)},
@@ -63,6 +65,25 @@ static void start_for_each_part(struct core *core, struct deposit *deposit, enum
     }
 }
 
+static void pruned(struct core *core, void *deposit, const struct error *patrol_error)
+{
+    (void)patrol_error;
+    count_down(core, deposit);
+}
+
+/* A save that was queued starts as the last one commits, before what that replaced has gone. */
+static void make_room(struct core *core, struct deposit *deposit)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < deposit->parts.count; i++)
+        bytes += deposit->sources[i].bytes;
+    struct bounds bounds = accounts_bounds(core);
+    if (!bounds.quota_bytes && bounds_check_reserve(&bounds, core->disk, bytes, &(struct error){0}))
+        return;
+    deposit->pending++;
+    shelf_await(core, deposit->job, deposit->moved, pruned, deposit);
+}
+
 static void copies_made(struct core *core, void *owner, const struct spread_result *result)
 {
     struct deposit *deposit = owner;
@@ -101,6 +122,8 @@ static enum stage next_stage(const struct deposit *deposit)
     bool wanted = deposit->parts.count > 0 && !deposit->error.code && !deposit->abandoned;
     switch (deposit->stage) {
     case STAGE_IDLE:
+        return STAGE_MAKING_ROOM;
+    case STAGE_MAKING_ROOM:
         return can_share(deposit) ? STAGE_SHARING : STAGE_WRITING;
     case STAGE_WRITING:
         return wanted ? STAGE_COPYING : STAGE_IDLE;
@@ -134,6 +157,8 @@ static void advance(struct core *core, struct deposit *deposit)
         return;
     }
     deposit->pending = 1;
+    if (stage == STAGE_MAKING_ROOM)
+        make_room(core, deposit);
     if (stage == STAGE_SHARING)
         start_for_each_part(core, deposit, TASK_SHARE_IMAGE);
     if (stage == STAGE_WRITING || stage == STAGE_WRITING_AND_COPYING)

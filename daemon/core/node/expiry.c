@@ -59,6 +59,12 @@ static bool describe(struct core *core, void *owner, struct change *change)
     expiry->count = 0;
     if (!is_abandoned(core, &expiry->job, ledger->record))
         return false;
+    /* It may have run until a moment ago, so its time starts now. */
+    if (history_lacks_ending(ledger->record)) {
+        history_guess_ending(change, ledger->record->coordinator != core->settings.node,
+                             core->now.unix_ms);
+        return true;
+    }
     ledger_add_holders(ledger, &expiry->former_holders);
     for (size_t i = 0; i < ledger->count && change_has_room(change); i++) {
         const Pb__CommitRecord *commit = ledger->commits[i];

@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/core/node/account.h"
 #include "daemon/core/node/batch.h"
 #include "daemon/core/node/hold.h"
 #include "proto/protocol.h"
@@ -126,6 +127,9 @@ static void take_directories(struct core *core, struct session *session)
     const Pb__HandOver *save = session->request->hand_over;
     struct task *task = emit_task(core, TASK_TAKE, &session->job, taken, session_ref(session));
     task->moved = &session->moved;
+    task->bounds = accounts_bounds(core);
+    if (task->bounds.quota_bytes)
+        task->take.waiting_bytes = batches_taken_bytes(core, session->uid);
     task->take.main.discard = session->rank != 0;
     if (save->has_main_dir)
         task->take.main.name = layout_work_dir(session->token.text, save->ticket, MAIN_DIR_SUFFIX);

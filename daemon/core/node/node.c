@@ -9,6 +9,7 @@
 #include "daemon/core/node/curation.h"
 #include "daemon/core/node/hold.h"
 #include "daemon/core/node/join.h"
+#include "daemon/core/node/litter.h"
 #include "daemon/core/node/loan.h"
 #include "daemon/core/node/order.h"
 #include "daemon/core/node/reading.h"
@@ -42,6 +43,7 @@ void node_free(struct core *core)
     loans_free(core);
     shelves_free(core);
     accounts_free(core);
+    litter_free(core);
     free(core->by_connection);
 }
 
@@ -57,6 +59,7 @@ void node_tick(struct core *core)
     readings_tick(core);
     shelves_tick(core);
     scrub_tick(core);
+    litter_tick(core);
     accounts_tick(core);
 }
 

@@ -15,6 +15,7 @@ struct overview {
         struct overview *overview;
         struct ledger ledger;
         Pb__Census *census; /* NULL unless it is running */
+        bool answered;      /* by its coordinator */
     } * entries;
     size_t count;
 };
@@ -23,6 +24,12 @@ static void send_event(void *context, Pb__EventRow *event)
 {
     const struct overview *overview = context;
     session_send(overview->core, overview->session, REPLY(EVENT_ROW, event_row, event));
+}
+
+static bool may_be_running(const struct core *core, const Pb__JobRecord *record)
+{
+    return history_lacks_ending(record) && !record_was_finished_by(record, record->launch) &&
+           roster_duty(core, record->coordinator) != PB__DUTY__GONE;
 }
 
 static void send_rows(struct core *core, struct overview *overview, const struct entry *entry)
@@ -34,6 +41,8 @@ static void send_rows(struct core *core, struct overview *overview, const struct
         row.state = census->forming ? "starting" : "running";
         row.workers = census->workers;
         row.vitals = census->vitals;
+    } else if (!entry->answered && may_be_running(core, entry->ledger.record)) {
+        row.state = "unknown";
     }
     session_send(core, session, REPLY(JOB_ROW, job_row, &row));
     if (!session_is_serving(session, PB__REQUEST__BODY_DESCRIBE_JOBS))
@@ -62,9 +71,9 @@ static void count_down(struct core *core, struct overview *overview, const struc
 static void answered(struct core *core, void *owner, uint64_t node, const Pb__Report *report,
                      const struct error *error)
 {
-    (void)node;
     (void)error;
     struct entry *entry = owner;
+    entry->answered |= report && node == entry->ledger.record->coordinator;
     if (report && report->census && report->census->workers && !entry->census)
         entry->census = message_copy(report->census);
     count_down(core, entry->overview, NULL);

@@ -143,10 +143,13 @@ static bool is_due(const struct core *core, const struct shelf *shelf,
 {
     const struct found_checkpoint *found =
         survey_find(&shelf->survey, checkpoint_ref_of(commit->checkpoint));
+    if (!found || commit->condition != PB__CONDITION__GOOD ||
+        !commit_holding(commit, core->settings.node))
+        return false;
+    int64_t since_ms = found->touched_ms ? found->touched_ms : commit->checkpoint->created_ms;
+    int64_t every_ms = core->settings.tuning.scrub_every_ms;
     /* A time far in the future came from a wrong clock, and must not put it off for good. */
-    return found && commit->condition == PB__CONDITION__GOOD &&
-           commit_holding(commit, core->settings.node) &&
-           llabs(core->now.unix_ms - found->touched_ms) >= core->settings.tuning.scrub_every_ms;
+    return since_ms <= core->now.unix_ms - every_ms || since_ms > core->now.unix_ms + every_ms;
 }
 
 void scrub_review(struct core *core, const struct shelf *shelf, const struct ledger *ledger)

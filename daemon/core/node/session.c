@@ -100,6 +100,8 @@ void session_unref(struct core *core, struct session *session)
         crew_unref(core, session->crew);
     }
     list_remove(&session->in_core);
+    /* Only now, so that hanging up is no way to have more requests under way than the quota. */
+    session->account->connections--;
     account_unref(session->account);
     message_free(session->terms);
     message_free(session->request);
@@ -262,7 +264,6 @@ static void close_session(struct core *core, struct session *session)
     session_move(core, session, SESSION_CLOSED);
     core->by_connection[session->connection] = NULL;
     core->connection_count--;
-    session->account->connections--;
 
     if (enlisted) {
         /* A stop sends away only those that have no save in flight. */

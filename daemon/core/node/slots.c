@@ -138,5 +138,5 @@ void slots_claim(struct core *core, struct session *session)
     if (may_fit_on_disk(core, session, &(struct error){0}))
         grant(core, session);
     else
-        accounts_measure(core, false, measured, session_ref(session))->job = session->job;
+        accounts_measure(core, WALK_NOTHING, measured, session_ref(session))->job = session->job;
 }

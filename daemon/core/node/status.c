@@ -27,7 +27,7 @@ static void send_status(struct core *core, struct task *task)
 
 void status_report(struct core *core, struct session *session)
 {
-    accounts_measure(core, false, send_status, session_ref(session));
+    accounts_measure(core, WALK_NOTHING, send_status, session_ref(session));
 }
 
 static void send_account(struct core *core, struct session *session, const struct account *account,
@@ -67,6 +67,8 @@ static void send_usage(struct core *core, struct task *task)
 
 void status_list_usage(struct core *core, struct session *session)
 {
-    if (inspect_select_job(core, session))
-        accounts_measure(core, true, send_usage, session_ref(session))->job = session->job;
+    if (!inspect_select_job(core, session))
+        return;
+    enum walk_scope scope = inspect_is_of_everyone(core, session) ? WALK_ALL_USERS : WALK_ONE_USER;
+    accounts_measure(core, scope, send_usage, session_ref(session))->job = session->job;
 }
