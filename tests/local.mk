@@ -60,10 +60,14 @@ check-system: all $(check_LTLIBRARIES) test_catalog
 pytest:
 	$(test_python) -m pytest -q -p no:cacheprovider $(PYTEST_JOBS) $(PYTEST_ARGS)
 
+soak-system: all $(check_LTLIBRARIES)
+	EPOCHD_TEST_SOAK=1 timeout 2h $(MAKE) $(AM_MAKEFLAGS) pytest \
+		PYTEST_ARGS='-m soak $(srcdir)/tests/system'
+
 bench: all $(check_LTLIBRARIES) bench_native
 	$(test_python) $(srcdir)/tests/bench $(BENCH_ARGS)
 
-.PHONY: check-unit check-system pytest bench
+.PHONY: check-unit check-system pytest soak-system bench
 
 EXTRA_DIST += tests/cluster.py tests/conftest.py tests/etcd.py tests/harness.py tests/trials.py \
 	tests/worker.py \
