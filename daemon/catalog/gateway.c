@@ -253,7 +253,9 @@ struct gateway_reply gateway_call(struct gateway *gateway, const char *method, j
 void gateway_await(struct gateway *gateway, json_t *request, int64_t wait_ms)
 {
     scoped_memory char *text = print(request);
-    struct exchange exchange = {gateway->endpoints.items[gateway->current], "watch", text, wait_ms,
+    /* Within a subscript, gcc 12 would read it without an atomic load. */
+    size_t member = gateway->current;
+    struct exchange exchange = {gateway->endpoints.items[member], "watch", text, wait_ms,
                                 .is_watch = true};
     json_decref(post(gateway, &exchange));
     /* One that could not be started must not be tried again without a pause. */

@@ -42,7 +42,7 @@ fuzz_replies_flags = -Wl,--wrap=connect,--wrap=poll,--wrap=mkdir,--wrap=clock_ge
 # What the system tests look for in a build directory. Only what has threads is built again.
 $(variant)/epochd: $(call variant_objects,$(epochd_SOURCES)) $(variant_daemon)
 	$(variant_link)
-$(variant)/charmodel: $(call variant_objects,$(charmodel_SOURCES)) $(variant_client)
+$(variant)/charmodel: $(charmodel_OBJECTS) $(variant_client)
 	$(variant_link)
 $(variant)/.libs/libepochd.so: $(variant_client)
 	@$(MKDIR_P) $(@D)
