@@ -128,12 +128,41 @@ static bool place(Pb__CommitRecord *commit, struct find *find)
     return find->archived || commit_fewest_copies(commit) > 0;
 }
 
+/* Whether the record, by itself, has a place for every part. */
+static bool is_placed(const struct core *core, const Pb__CommitRecord *commit)
+{
+    SCOPED(bitset_clear)
+    struct bitset held = bitset_make(part_of_shard(commit->checkpoint->world_size));
+    for (size_t i = 0; i < commit->n_holdings; i++) {
+        const Pb__Holding *holding = commit->holdings[i];
+        for (size_t j = 0;
+             j < holding->n_parts && roster_duty(core, holding->node) != PB__DUTY__GONE; j++)
+            bitset_add(&held, holding->parts[j]);
+    }
+    SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);
+    return held.count == parts.count || commit->archival == PB__ARCHIVAL__ARCHIVED;
+}
+
+/*
+ * The stock was taken before the ledger was read, while copies came and went. So where the catalog
+ * has lost nothing, it knows better.
+ */
+static bool stands(const struct file *file, const Pb__CommitRecord *listed)
+{
+    return file->chosen == file->own_mark && !file->listed->record->rebuilt &&
+           listed->condition != PB__CONDITION__DAMAGED && is_placed(file->core, listed);
+}
+
 static bool salvage_kept(const struct file *file, const Pb__Kept *kept, struct ledger *ledger,
                          struct error *error)
 {
     struct checkpoint_ref ref = {kept->id, kept->attempt};
-    struct find find = gather(file, ref);
     const Pb__CommitRecord *listed = ledger_find(file->listed, kept->id);
+    if (listed && stands(file, listed)) {
+        array_append(ledger->commits, ledger->count, message_copy(listed));
+        return true;
+    }
+    struct find find = gather(file, ref);
     bool is_known =
         listed && listed->checkpoint->attempt == ref.attempt && listed->checkpoint->created_ms != 0;
     Pb__Checkpoint unknown =
