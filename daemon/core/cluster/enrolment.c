@@ -123,11 +123,24 @@ static bool has_outlived_rivals(struct core *core)
     return outlived && !enrolment->failed;
 }
 
+/*
+ * A node that claims nothing new need not race the others: whoever replaces it rewrites its record.
+ * So a cluster that starts again takes one round of swaps, and not one for each node.
+ */
+static struct query *begin_registration(const struct core *core, const Pb__NodeRecord *record)
+{
+    const struct peer *self = roster_find(core, record->node);
+    bool is_as_before = self && self->record->duty != PB__DUTY__GONE &&
+                        strcmp(self->record->name, record->name) == 0 &&
+                        strcmp(self->record->address, record->address) == 0;
+    return is_as_before ? roster_change_node(core->roster, self) : roster_change(core->roster);
+}
+
 static struct query *register_node(struct core *core, const Pb__NodeRecord *record)
 {
     if (!has_outlived_rivals(core))
         return NULL;
-    struct query *swap = roster_change(core->roster);
+    struct query *swap = begin_registration(core, record);
     roster_put(swap, record);
     for (size_t i = 0; i < core->roster->count; i++) {
         Pb__NodeRecord rival = *core->roster->ring[i]->record;

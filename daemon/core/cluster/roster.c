@@ -6,6 +6,7 @@
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/node/shelf.h"
+#include "proto/scope.h"
 #include "proto/text.h"
 
 #define PREFIX "cluster/"
@@ -91,6 +92,7 @@ static bool read_node(const struct core *core, struct roster *fresh, const struc
     if (known && known->record->started_ms == record->started_ms)
         *peer = *known;
     peer->record = record;
+    peer->revision = row->revision;
     peer->place_in_domain = 0;
     array_append(fresh->ring, fresh->count, peer);
     return true;
@@ -218,6 +220,12 @@ struct query *roster_create(uint64_t catalog)
 struct query *roster_change(const struct roster *roster)
 {
     return new_swap(roster->catalog, BELL_KEY, roster->bell);
+}
+
+struct query *roster_change_node(const struct roster *roster, const struct peer *peer)
+{
+    scoped_memory char *key = memory_format(NODE_PREFIX "%" PRIu64, peer->record->node);
+    return new_swap(roster->catalog, key, peer->revision);
 }
 
 struct query *roster_open(const struct roster *roster)

@@ -15,7 +15,8 @@
 
 struct peer {
     Pb__NodeRecord *record;
-    size_t index; /* on the ring */
+    int64_t revision; /* of the record */
+    size_t index;     /* on the ring */
     size_t place_in_domain;
     bool heard, down, probing;
     int64_t down_since_ms, probe_at_ms;
@@ -46,6 +47,8 @@ void roster_tick(struct core *core);
 struct query *roster_create(uint64_t catalog);
 struct query *roster_open(const struct roster *roster);
 struct query *roster_change(const struct roster *roster);
+/* Unlike those, it does not mind changes to other nodes. */
+struct query *roster_change_node(const struct roster *roster, const struct peer *peer);
 void roster_put(struct query *swap, const Pb__NodeRecord *record);
 
 struct peer *roster_find(const struct core *core, uint64_t node);
