@@ -283,6 +283,10 @@ def test_drain_does_not_count_on_a_holder_that_is_down(cluster):
     alpha, beta, gamma = cluster
     cluster.fill([1], [beta], copies=1)
     assert cluster.restored([gamma], copies=1) == 1
+    # A catalog that is made anew lists the copy that the restore has left.
+    alpha.wipe()
+    alpha.start()
+    await_condition(lambda: {"beta", "gamma"} <= cluster.roster().keys())
     alpha.report("rebuild")
     assert cluster.checkpoints()[0]["copies"] == 2
     gamma.kill()
