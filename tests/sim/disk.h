@@ -37,7 +37,7 @@ struct directory {
     Pb__CommitRecord *manifest;
     struct part *parts; /* in order */
     size_t count;
-    int64_t touched_ms; /* by its node's clock */
+    int64_t touched_ms; /* when it was last scrubbed, by its node's clock */
     int64_t removed_ms;
 };
 

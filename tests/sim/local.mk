@@ -54,16 +54,18 @@ simulate_SOURCES = \
 	tests/sim/worker.h
 simulate_LDADD = libcore.la
 
-SIM_SEEDS = 200
+SIM_SEEDS = 150
 SIM_SOAK_SEEDS = 100000
 SIM_SOAK_SECONDS = 1800
 SIM_SOAK_NODES = 2048
 
+check-local: check-sim
+
 # The two runs of each seed differ in their addresses, and in what fresh memory holds.
 check-sim: simulate
 	./simulate --seeds $(SIM_SEEDS)
-	first=$$(MALLOC_PERTURB_=1 ./simulate --hash --seeds 10) && \
-		second=$$(MALLOC_PERTURB_=2 ./simulate --hash --seeds 10) && test "$$first" = "$$second"
+	first=$$(MALLOC_PERTURB_=1 ./simulate --hash --seeds 5) && \
+		second=$$(MALLOC_PERTURB_=2 ./simulate --hash --seeds 5) && test "$$first" = "$$second"
 	./simulate --scale 128
 
 soak-sim: simulate

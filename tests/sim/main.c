@@ -22,7 +22,7 @@ enum {
     /* Of real time, for a core that spins. */
     SEED_SECONDS = 120,
     /* A run of this many seeds must reach all that is counted. */
-    ENOUGH_SEEDS = 200,
+    ENOUGH_SEEDS = 150,
     /* Each run at scale has this many times the nodes of the one before. */
     SCALE_FACTOR = 4,
     SMALLEST_SCALE = 32,

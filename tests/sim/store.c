@@ -38,10 +38,7 @@ static struct part *find_part(const struct chore *chore, const struct disk *disk
 
 static struct directory *make_directory(const struct chore *chore)
 {
-    struct directory *directory =
-        disk_make_directory(chore->disk, job_of(chore), chore->task->part.commit);
-    directory->touched_ms = host_clock_ms(chore->daemon->host);
-    return directory;
+    return disk_make_directory(chore->disk, job_of(chore), chore->task->part.commit);
 }
 
 static void do_nothing(struct chore *chore)
@@ -126,7 +123,7 @@ static void scrub_part(struct chore *chore)
     else if (!read_part(chore, chore->disk))
         tally(SEEN_SCRUBBED_DAMAGE);
     else if (chore->task->part.ends_scrub)
-        make_directory(chore);
+        make_directory(chore)->touched_ms = host_clock_ms(chore->daemon->host);
 }
 
 static void receive(struct chore *chore, struct content content)

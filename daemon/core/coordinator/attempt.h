@@ -75,6 +75,7 @@ struct attempt {
 
     struct error refusal, shortage; /* see Standing in peer.proto */
     uint64_t shortage_from;
+    bool short_of_copies;
     bool must_restore; /* the backup, before any save */
     bool moved;        /* since the last tick */
     int64_t disk_moved_ms;
@@ -82,7 +83,6 @@ struct attempt {
     struct list saves, failed_saves;
     uint64_t next_save, last_id, saves_begun;
     struct error lapse; /* for saves that a rank missed while it was away */
-    bool short_of_copies;
     struct call *call;
     uint64_t round;
     struct list rejections, petitions;
