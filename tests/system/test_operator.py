@@ -72,7 +72,6 @@ def test_a_job_whose_backups_are_all_damaged_is_lost_and_not_fresh(node):
 def test_the_verdict_and_the_copies_follow_the_nodes(cluster):
     alpha, beta, gamma = cluster
     cluster.fill([1], [beta], copies=3)
-    alpha.report("drain", "alpha", "--undo")
     assert job_row(alpha).items() >= {"safety": "safe", "copies": 3, "wanted_copies": 3}.items()
     gamma.kill()
     await_row(alpha, safety="degraded", copies=2)
