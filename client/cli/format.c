@@ -169,7 +169,7 @@ struct cell format_state(const json_t *value)
         {"stopped", TONE_FAINT},  {"finished", TONE_FAINT}, {"rejected", TONE_WARNING},
         {"absent", TONE_WARNING}, {"left", TONE_WARNING},   {"away", TONE_WARNING},
         {"stalled", TONE_BAD},    {"silent", TONE_BAD},     {"died", TONE_BAD},
-        {"down", TONE_BAD},       {"damaged", TONE_BAD},
+        {"down", TONE_BAD},       {"damaged", TONE_BAD},    {"unknown", TONE_WARNING},
     };
     struct cell cell = format_plain(value);
     for (size_t i = 0; i < COUNT_OF(tones); i++)

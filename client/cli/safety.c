@@ -98,6 +98,9 @@ struct cell safety_format_wait(const json_t *job)
 /* "1 stalled, 2 missing". While a job starts, its wait says which ranks have yet to come. */
 struct cell safety_format_ranks(const json_t *job)
 {
+    if (has_text(job, "state", "unknown"))
+        return cell_of(TONE_WARNING, "its coordinator, node %s, does not answer",
+                       text_of(job, "coordinator"));
     struct cell cell = {""};
     json_int_t stalled = number_of(job, "stalled_ranks");
     json_int_t missing = has_text(job, "state", "starting") ? 0 : number_of(job, "missing_ranks");

@@ -91,6 +91,15 @@ def test_a_job_whose_only_copy_is_down_is_out_of_reach(scratch):
         await_row(alpha, safety="lost")
 
 
+def test_a_job_whose_coordinator_is_down_may_still_be_running(scratch):
+    with Cluster(scratch, 2) as cluster:
+        alpha, beta = cluster
+        beta.worker().run("job = epochd.join('job', copies=2); save(job, 1)")
+        beta.kill()
+        await_row(alpha, state="unknown", safety="degraded")
+        assert line_of(alpha)[-1] == "its coordinator, node beta, does not answer"
+
+
 def test_the_awaited_rank_is_named_with_its_node_and_pid(cluster):
     alpha, _, gamma = cluster
     first, second, late = cluster.workers()
