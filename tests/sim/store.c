@@ -118,11 +118,10 @@ static void verify_part(struct chore *chore)
 
 static void scrub_part(struct chore *chore)
 {
+    tally(SEEN_SCRUB);
     if (chore->task->cancelled)
         error_set(&chore->task->error, ERROR_UNAVAILABLE, "the scrub was broken off");
-    else if (!read_part(chore, chore->disk))
-        tally(SEEN_SCRUBBED_DAMAGE);
-    else if (chore->task->part.ends_scrub)
+    else if (read_part(chore, chore->disk) && chore->task->part.ends_scrub)
         make_directory(chore)->touched_ms = host_clock_ms(chore->daemon->host);
 }
 

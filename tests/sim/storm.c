@@ -51,6 +51,18 @@ static void await_calm(void)
     agenda_run_until(now_ms() + 2 * plan.failure_timeout_ms);
 }
 
+/* Some jobs get the time to expire. After that, no setting may stand in the way of progress. */
+static void relent(void)
+{
+    struct tuning tuning = plan.tuning;
+    if (tuning.expire_after_ms)
+        agenda_run_until(now_ms() +
+                         chance_between(0, tuning.expire_after_ms + tuning.repair_after_ms));
+    tuning.expire_after_ms = 0;
+    tuning.quota = (struct quota){0};
+    hosts_retune(tuning);
+}
+
 static uint32_t possible_copies(uint32_t wanted)
 {
     uint32_t active = 0;
@@ -249,11 +261,8 @@ void scenario_storm(void)
     agenda_run_until(faults_over_ms());
 
     trace("scenario", "the faults are over");
-    struct tuning lenient = plan.tuning;
-    lenient.expire_after_ms = 0;
-    lenient.quota = (struct quota){0};
-    hosts_retune(lenient);
     await_calm();
+    relent();
     await_copies();
     for (size_t i = 0; i < plan.job_count; i++)
         check_progress(story_at(i));
