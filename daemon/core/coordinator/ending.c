@@ -109,7 +109,7 @@ void ending_record(struct core *core, struct attempt *attempt)
         return;
     attempt->has_ended = true;
     ending_note(attempt, attempt->last_failure.code ? attempt->last_failure.text
-                                                    : "its workers left before it had finished");
+                                                    : "its workers closed it, and kept the backup");
     bool finished = record_was_finished_by(record, record->launch);
     Pb__Ending ending = MESSAGE(ending, .at_ms = core->now.unix_ms, .attempt = attempt->number,
                                 .cause = finished ? NULL : attempt->ending);

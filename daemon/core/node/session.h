@@ -41,8 +41,8 @@ struct session {
     unsigned refs;
     Pb__Request *request; /* the one being served */
     bool waiting;         /* for the catalog or for a coordinator, before it can be served */
+    bool moved;           /* disk work for the request has progressed */
     int64_t heard_ms, asked_ms;
-    bool moved; /* disk work for the request has progressed */
     struct job job;
     struct hold *holds[LIMIT_HOLDS_PER_WORKER];
     size_t hold_count;
@@ -58,10 +58,10 @@ struct session {
     uint64_t calls; /* as of its last heartbeat */
     int64_t active_ms;
     bool stalled;
-    bool in_call; /* the coordinator has yet to end its collective call */
-    uint64_t call_attempt, call_round;
+    bool in_call;      /* the coordinator has yet to end its collective call */
     bool handing_over; /* the coordinator has yet to hear of its hand-over */
     bool warned_of_strays;
+    uint64_t call_attempt, call_round;
     uint64_t last_ticket, next_save, next_lone_save;
     unsigned unsettled;
     struct slot slots[LIMIT_SLOTS_PER_WORKER];
