@@ -42,7 +42,7 @@ static struct blob decode(const json_t *value)
     struct blob blob = {memory_zeroed(length + 1, 1), 0};
     int padded = EVP_DecodeBlock(blob.data, (const uint8_t *)text, (int)length);
     /* OpenSSL counts the padding as data, and takes it in any place. */
-    if (padded > 0)
+    if (padded > 0 && length >= 2)
         blob.size = (size_t)padded - (text[length - 1] == '=') - (text[length - 2] == '=');
     return blob;
 }

@@ -242,6 +242,7 @@ HEADER = {
     "none": {"dtype": "I64", "shape": [0], "data_offsets": [24, 24]},
     "epochd.state": {"dtype": "U8", "shape": [], "data_offsets": [24, 25]},
 }
+TENSOR = b'{"w":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}}'
 RECEIPT = {"format": 1, "epoch": 3, "step": None, "world_size": 1, "metrics": {"loss": 0.5}}
 RECEIPT["files"] = {"a": {"bytes": 8, "xxh128": "0a"}, "d/b": {"bytes": 8, "xxh128": "0b"}}
 
@@ -272,7 +273,7 @@ def seeds():
             "RANK=1\nWORLD_SIZE=2\nTORCHELASTIC_RUN_ID=a\nrank=0\nworld_size=2",
             "SLURM_PROCID=1\nSLURM_NTASKS=2\nSLURM_STEP_ID=0\nSLURM_JOB_ID=9\nEPOCHD_WORLD_SIZE=1",
         ],
-        "tensors": [json.dumps(HEADER), "\2\0\0\0\0\0\0\0{}"],
+        "tensors": [json.dumps(HEADER), len(TENSOR).to_bytes(8, "little") + TENSOR + b"data"],
         "tfstate": [
             'model_checkpoint_path: "a-1" # why\nall_model_checkpoint_timestamps: [1.5, 2];\n'
             "all_model_checkpoint_paths: ['d/' \"b\\0553\", '/nonexistent/v-2-?????-of-00002']"

@@ -1,5 +1,5 @@
 # Read after the Makefile by tests/fuzz/run, to compile the sources again with variant_cc into the
-# directory named by variant. With libtool and a configure of its own, that would take twice as long.
+# directory named by variant. By libtool and a second configure, that takes much longer.
 
 variant_objects = $(patsubst %.c,$(variant)/%.o,$(filter %.c,$(1)))
 

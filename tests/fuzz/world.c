@@ -17,8 +17,6 @@ enum {
     MOST_STEPS = 50 * 1000,
 };
 
-static const char *const names[HOSTS] = {"n0", "n1"};
-
 /* A task or a query is carried out when its turn comes. */
 struct delivery {
     struct host *to;
@@ -97,7 +95,7 @@ static void perform(struct world *world, struct host *host, const struct action 
     } else if (action->kind == ACTION_RUN_QUERY) {
         enqueue(world, host, (struct event){EVENT_QUERY_DONE, .query = action->query});
     } else if (action->text) {
-        fuzz_trace("%s: %s", names[host - world->hosts], action->text);
+        fuzz_trace("%s: %s", host->name, action->text);
         if (action->kind == ACTION_LOG)
             expect_text(action->text);
     }
@@ -162,8 +160,8 @@ static struct tuning tuning_of(const struct world *world)
 static void start(struct world *world, struct host *host)
 {
     struct error error;
-    const char *name = names[host - world->hosts];
-    *host = (struct host){0};
+    const char *name = host->name;
+    *host = (struct host){name};
     expect(store_open(&host->store, name, world->has_archive ? ARCHIVE : NULL, &error));
     host->core = core_new(&(struct core_settings){
         .node = host->store.node,
@@ -294,9 +292,10 @@ void world_open(struct world *world)
     world->now = (struct moment){1000 * 1000, INT64_C(1700000000000)};
     expect(!world->has_archive || mkdir(ARCHIVE, FS_PRIVATE_DIR) == 0);
     for (size_t i = 0; i < world->host_count; i++) {
-        scoped_memory char *path = memory_format("%s/epochd.store", names[i]);
+        const char *name = world->hosts[i].name = i == 0 ? "n0" : "n1";
+        scoped_memory char *path = memory_format("%s/epochd.store", name);
         scoped_memory char *identity = memory_format("format 1\nnode %zu\ncatalog 0\n", i + 1);
-        expect(mkdir(names[i], FS_PRIVATE_DIR) == 0);
+        expect(mkdir(name, FS_PRIVATE_DIR) == 0);
         fuzz_write_file(path, identity, strlen(identity));
     }
     /* A new catalog stays closed for this long, in case a node knows of an older one. */

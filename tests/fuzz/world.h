@@ -11,6 +11,7 @@ enum {
 };
 
 struct host {
+    const char *name; /* also of its state directory */
     struct store store;
     struct core *core; /* NULL while it is not running */
     bool ready, stopping, winding_down, stopped;
