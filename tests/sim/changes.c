@@ -1,6 +1,7 @@
 #include "tests/sim/changes.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "daemon/core/copies.h"
@@ -58,9 +59,10 @@ void changes_check_commit(const struct swap *swap, const struct saved *saved)
             "one answer: checkpoint %" PRIu64 " is committed out of order", id);
 }
 
+/* A rebuild knows no metrics of a checkpoint that it has not found. */
 static double loss_of(const Pb__CommitRecord *commit)
 {
-    return commit->checkpoint->metrics[2]->value;
+    return commit->checkpoint->n_metrics ? commit->checkpoint->metrics[2]->value : HUGE_VAL;
 }
 
 /* A good checkpoint goes only if others do all that it did. */
