@@ -47,11 +47,12 @@ static struct blob decode(const json_t *value)
     return blob;
 }
 
-/* 64-bit numbers are strings, and zero is left out. */
+/* 64-bit numbers are strings, and zero is left out. The revision after one must fit too. */
 static int64_t number_at(const json_t *object, const char *name)
 {
     const char *digits = json_string_value(json_object_get(object, name));
-    return digits ? strtoll(digits, NULL, 10) : 0;
+    uint64_t number;
+    return digits && text_to_number(digits, INT64_MAX - 1, &number) ? (int64_t)number : 0;
 }
 
 static int64_t revision_of(const json_t *reply)

@@ -232,6 +232,7 @@ def etcd():
     yield f'1{identity}\n{page[:-1]}, "more": true}}\ncompacted\n{identity}\n{page}'
     yield f"2{identity}\n{{}}\n{identity}\n{page}"
     yield f'0{identity}\n{{"kvs": [{{"value": "=AAA"}}]}}'
+    yield f"2{identity.replace('5', str(LARGEST))}\n{{}}"
     yield f'3{{"succeeded": false, "responses": [{{"response_range": {identity}}}]}}'
 
 
@@ -259,7 +260,7 @@ def seeds():
         "traffic": traffic(),
         "etcd": etcd(),
         "config": [
-            "[epochd]\n# why\nnode = 'a b'\nstate_dir = /s\nsnapshot-memory = 3 GiB\n"
+            "[epochd]\n# why\nnode = 'a ;b'\nstate_dir = /s\nsnapshot-memory = 3 GiB\n"
             "archive-keep = 2\nlog-level = debug\nrepair-after = 1500ms\n",
             "listen = [::]:1\r\nkey-file = /k\r\ncatalog = etcd://a:1, b:2/p ; why\r\n",
         ],

@@ -14,6 +14,10 @@ $(variant)/%.o: %.c | $(BUILT_SOURCES)
 	$(AM_V_CC)$(variant_cc) $(DEFS) -I. -I$(srcdir) $(AM_CPPFLAGS) $(EPOCHD_CFLAGS) -MMD -MP \
 		-c -o $@ $<
 
+# The way through these depends on the timing of threads, and would make each run different.
+fuzz/daemon/pool.o fuzz/daemon/store/blocks.o: \
+	EPOCHD_CFLAGS += -fno-sanitize-coverage=inline-8bit-counters,pc-table
+
 -include $(shell find $(variant) -name '*.d' 2>/dev/null)
 
 variant_daemon = $(call variant_objects,$(libdaemon_la_SOURCES) $(libcore_la_SOURCES) \
