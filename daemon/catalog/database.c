@@ -90,8 +90,9 @@ static bool set_up(sqlite3 *database, const char *path, struct error *error)
         return fail(error, ERROR_INVALID,
                     "the catalog %s has format %jd, and this epochd knows up to %d; upgrade epochd",
                     path, (intmax_t)format, DATABASE_FORMAT);
-    if (!select_number(database, "SELECT quick_check = 'ok' FROM pragma_quick_check", NULL, &sound,
-                       error))
+    /* The quick check would miss a damaged key, which hides its neighbours from a search. */
+    if (!select_number(database, "SELECT integrity_check = 'ok' FROM pragma_integrity_check", NULL,
+                       &sound, error))
         return false;
     if (!sound)
         return fail(error, ERROR_UNAVAILABLE, "the catalog %s is damaged", path);

@@ -1,5 +1,6 @@
 """Checkpoints, catalogs and stores that are not as they were left."""
 
+import contextlib
 import errno
 import itertools
 import shutil
@@ -203,3 +204,14 @@ def test_a_store_can_be_copied_elsewhere(node, scratch):
     shutil.rmtree(node.state)
     with Node(scratch, state=scratch / "copy") as moved:
         assert moved.restored(2) == 2
+
+
+def test_a_damaged_key_in_the_roster_is_named(node):
+    node.stop()
+    with contextlib.closing(sqlite3.connect(node.state / "catalog.db")) as catalog, catalog:
+        catalog.execute(
+            "UPDATE entries SET key = CAST(key || '0' AS BLOB) "
+            "WHERE CAST(key AS TEXT) LIKE 'cluster/nodes/%'"
+        )
+    node.start()
+    assert "damaged: cluster/nodes/" in node.report("status")["catalog_problem"]

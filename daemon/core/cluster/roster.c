@@ -80,6 +80,11 @@ static void arrange(struct roster *roster)
         ring[i]->index = i;
 }
 
+static char *key_of_node(uint64_t node)
+{
+    return memory_format(NODE_PREFIX "%" PRIu64, node);
+}
+
 static bool read_node(const struct core *core, struct roster *fresh, const struct row *row,
                       struct error *error)
 {
@@ -87,6 +92,13 @@ static bool read_node(const struct core *core, struct roster *fresh, const struc
     if (!record)
         return fail(error, ERROR_UNAVAILABLE, "cannot read %s in the catalog: %s", row->key,
                     error->text);
+    /* Keys have no checksum, and no swap on this node's record could ever succeed. */
+    scoped_memory char *key = key_of_node(record->node);
+    if (strcmp(key, row->key) != 0) {
+        message_free(record);
+        return fail(error, ERROR_UNAVAILABLE, "the catalog is damaged: %s has become %s", key,
+                    row->key);
+    }
     struct peer *peer = memory_new(struct peer);
     const struct peer *known = roster_find(core, record->node);
     if (known && known->record->started_ms == record->started_ms)
@@ -224,7 +236,7 @@ struct query *roster_change(const struct roster *roster)
 
 struct query *roster_change_node(const struct roster *roster, const struct peer *peer)
 {
-    scoped_memory char *key = memory_format(NODE_PREFIX "%" PRIu64, peer->record->node);
+    scoped_memory char *key = key_of_node(peer->record->node);
     return new_swap(roster->catalog, key, peer->revision);
 }
 
@@ -238,7 +250,7 @@ struct query *roster_open(const struct roster *roster)
 void roster_put(struct query *swap, const Pb__NodeRecord *record)
 {
     query_add_edit(swap, (struct edit){.kind = EDIT_PUT,
-                                       .key = memory_format(NODE_PREFIX "%" PRIu64, record->node),
+                                       .key = key_of_node(record->node),
                                        .value = message_seal(record)});
 }
 
