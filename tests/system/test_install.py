@@ -112,10 +112,11 @@ def test_the_pages_have_every_setting_and_flag_of_the_daemon(root):
 
 
 def test_the_page_has_every_command_and_flag_of_epochctl(root):
-    words = set(
-        re.findall(r"(?m)(?<=^  )[a-z][\w-]+|--[\w-]+", run(BUILD / "epochctl", "--help").stdout)
-    )
-    assert {"delete-backup", "--json"} <= words
+    usage = run(BUILD / "epochctl", "--help").stdout
+    commands = set(re.findall(r"(?m)^  ([a-z][\w-]+)", usage))
+    usage += "".join(run(BUILD / "epochctl", command, "--help").stdout for command in commands)
+    words = commands | set(re.findall(r"--[a-z][\w-]+", usage))
+    assert {"delete-backup", "--json", "--forget"} <= words
     assert words - terms_in(root, "epochctl.1") == set()
 
 
