@@ -26,7 +26,7 @@ class Training:
 
     def __init__(self, name):
         self.job = epochd.join(name)
-        self.weights = numpy.zeros(1 << 18)
+        self.weights = numpy.zeros(1 << 20)
         if saved := self.job.restore():
             saved.read_into({"weights": self.weights})
         self.epoch = self.job.resume_at.epoch
