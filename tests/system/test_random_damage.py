@@ -34,7 +34,9 @@ def kind_of(path):
 
 
 def launch(node):
-    jobs = on_all(range(2), lambda rank: node.join(rank=rank, world_size=2))
+    # A join waits for a catalog that cannot be read, in case that passes.
+    options = {"timeout": 1} if node.report("status")["catalog_problem"] else {}
+    jobs = on_all(range(2), lambda rank: node.join(rank=rank, world_size=2, **options))
     if not all(isinstance(job, epochd.Job) for job in jobs):
         return [job for job in jobs if isinstance(job, epochd.Error)]
     return on_all(jobs, restore_known)
