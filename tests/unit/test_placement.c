@@ -19,8 +19,8 @@ static struct core *core_with_roster(const char *domains)
         Pb__NodeRecord record = MESSAGE(
             node_record, .format = RECORD_FORMAT, .node = i + 1, .name = name, .address = "",
             .domain = (char[]){(char)(domains[i] == '.' ? 0 : domains[i]), 0}, .doubt = "");
-        query_add_row(action.query,
-                      (struct row){memory_format("cluster/nodes/%zu", i), message_seal(&record)});
+        query_add_row(action.query, (struct row){memory_format("cluster/nodes/%zu", i + 1),
+                                                 message_seal(&record)});
     }
     core->stopping = true; /* so that it asks for nothing more */
     query_finish(core, action.query);
