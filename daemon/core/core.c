@@ -1,6 +1,7 @@
 /* Routes each event to the parts of the core that it concerns. */
 #include "daemon/core/cluster/drain.h"
 #include "daemon/core/cluster/enrolment.h"
+#include "daemon/core/cluster/orphans.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/node/litter.h"
@@ -69,6 +70,7 @@ static void tick(struct core *core)
     roster_tick(core);
     errands_tick(core);
     drains_tick(core);
+    orphans_tick(core);
     node_tick(core);
     coordinator_tick(core);
 }

@@ -19,6 +19,8 @@ libcore_la_SOURCES = \
 	daemon/core/cluster/enrolment.h \
 	daemon/core/cluster/errand.c \
 	daemon/core/cluster/errand.h \
+	daemon/core/cluster/orphans.c \
+	daemon/core/cluster/orphans.h \
 	daemon/core/cluster/placement.c \
 	daemon/core/cluster/placement.h \
 	daemon/core/cluster/rebuild.c \

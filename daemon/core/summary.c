@@ -29,29 +29,36 @@ void summary_clear(struct summary *summary)
     *summary = (struct summary){0};
 }
 
-static uint32_t count_copies(const struct core *core, const Pb__CommitRecord *commit,
-                             bool on_nodes_that_are_down)
+typedef bool node_test(const struct core *core, uint64_t node);
+
+static uint32_t count_copies_except(const struct core *core, const Pb__CommitRecord *commit,
+                                    node_test *is_left_out)
 {
     scoped_memory Pb__Holding **holdings = memory_zeroed(commit->n_holdings, sizeof(Pb__Holding *));
     Pb__CommitRecord counted = *commit;
     counted.holdings = holdings;
     counted.n_holdings = 0;
-    for (size_t i = 0; i < commit->n_holdings; i++) {
-        uint64_t node = commit->holdings[i]->node;
-        if (roster_duty(core, node) != PB__DUTY__GONE &&
-            (on_nodes_that_are_down || !roster_is_down(core, node)))
+    for (size_t i = 0; i < commit->n_holdings; i++)
+        if (!is_left_out(core, commit->holdings[i]->node))
             holdings[counted.n_holdings++] = commit->holdings[i];
-    }
     return commit_fewest_copies(&counted);
 }
 
 uint32_t summary_copies(const struct core *core, const Pb__CommitRecord *commit)
 {
-    return count_copies(core, commit, false);
+    return count_copies_except(core, commit, roster_is_down);
+}
+
+uint32_t summary_extant_copies(const struct core *core, const Pb__CommitRecord *commit)
+{
+    return count_copies_except(core, commit, roster_is_gone);
 }
 
 uint32_t summary_wanted_copies(const struct core *core, const Pb__CommitRecord *commit)
 {
+    /* What only the archive has is as safe as it was meant to be. */
+    if (commit->pruned)
+        return 0;
     uint32_t nodes = 0;
     for (size_t i = 0; i < core->roster->count && nodes < commit->copies; i++)
         nodes += core->roster->ring[i]->record->duty != PB__DUTY__GONE;
@@ -64,7 +71,7 @@ static bool is_lost(const struct core *core, const struct ledger *ledger)
     for (size_t i = backups.count; i-- > 0;) {
         const Pb__CommitRecord *commit = backups.commits[i];
         if (commit->condition == PB__CONDITION__GOOD &&
-            (commit->archival == PB__ARCHIVAL__ARCHIVED || count_copies(core, commit, true) > 0))
+            (commit->archival == PB__ARCHIVAL__ARCHIVED || summary_extant_copies(core, commit) > 0))
             return false;
     }
     return backups.count > 0;

@@ -19,6 +19,8 @@ void summary_clear(struct summary *summary);
 Pb__CommitRecord *summary_newest(const struct ledger *ledger);
 /* Of the part that has the fewest on nodes that are up. */
 uint32_t summary_copies(const struct core *core, const Pb__CommitRecord *commit);
+/* The same, with nodes that are down and not gone. */
+uint32_t summary_extant_copies(const struct core *core, const Pb__CommitRecord *commit);
 /* No more than there are nodes, so that a lone node is not always short. */
 uint32_t summary_wanted_copies(const struct core *core, const Pb__CommitRecord *commit);
 

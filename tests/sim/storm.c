@@ -71,19 +71,10 @@ static uint32_t possible_copies(uint32_t wanted)
     return active < wanted ? active : wanted;
 }
 
-/* A job that is left in the archive alone has no keeper, until it is launched again. */
-static bool is_on_any_node(size_t job)
-{
-    for (size_t i = 0; i < plan.host_count; i++)
-        if (disk_has_job(host_at(i)->disk, job))
-            return true;
-    return false;
-}
-
 static const struct saved *find_short_of_copies(void)
 {
     for (size_t i = 0; i < plan.job_count; i++) {
-        for (size_t j = 0; j < story_at(i)->saved_count && is_on_any_node(i); j++) {
+        for (size_t j = 0; j < story_at(i)->saved_count; j++) {
             const struct saved *saved = story_at(i)->saved[j];
             const Pb__CommitRecord *record = saved->record;
             if (saved->listed && !saved->destroyed && !record->pruned &&

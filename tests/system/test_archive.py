@@ -66,6 +66,16 @@ def test_the_archive_stands_in_for_lost_copies_and_is_verified_too(archiving, ar
     assert archiving.restored([beta, gamma], copies=1) == 1
 
 
+def test_a_job_that_is_left_in_the_archive_alone_regains_its_copy(archiving):
+    gamma = archiving.nodes[2]
+    jobs = archiving.join_all([gamma], copies=1)
+    save_and_archive(archiving, jobs, [1])
+    together(jobs, epochd.Job.close)
+    archiving.replace(gamma)
+    await_condition(lambda: archiving.checkpoints()[0]["copies"] == 1)
+    assert archiving.nodes[0].ctl("verify", "job").returncode == 0
+
+
 def test_training_goes_on_while_the_archive_hangs(scratch, archive):
     with Node(scratch, flags=("--archive", archive)) as node:
         job = node.join(keep=1)

@@ -87,13 +87,13 @@ def test_a_snapshot_that_cannot_fit_is_refused_on_all_ranks_before_it_is_copied(
         together(jobs, lambda job: snapshot(job, 0, 1))
 
 
-def test_saves_in_a_row_are_not_refused_for_what_is_about_to_be_pruned(scratch):
+@pytest.mark.parametrize("slow", [0, 1], ids=["the writer", "its copier"])
+def test_saves_in_a_row_are_not_refused_for_what_is_about_to_be_pruned(scratch, slow):
     with Cluster(scratch, 2, flags=("--user-disk", "9M")) as cluster:
         job = cluster.nodes[0].join(copies=2)
         # Unlike those of the backup, its snapshots queue up and are all written.
         series = job.series("all", keep=1)
-        for node in cluster:
-            node.set_fault("slow", "unlink", "chief")
+        cluster.nodes[slow].set_fault("slow", "any", "marks")
         for epoch in range(3):
             series.snapshot(epoch, state(4))
         job.wait()

@@ -97,6 +97,21 @@ def test_a_node_that_missed_the_rebuild_brings_its_checkpoints_to_the_next(clust
     assert cluster.restored([alpha, beta], copies=1) == 1
 
 
+def test_a_readers_copy_stays_once_a_rebuild_has_listed_it(cluster):
+    alpha, beta, gamma = cluster
+    cluster.fill([1], [beta], copies=1)
+    with epochd.latest("job", address=gamma.socket) as saved:
+        saved.shard(0)
+        alpha.wipe()
+        alpha.start()
+        await_doubt(cluster, beta)
+        await_condition(lambda: "gamma" in cluster.roster(alpha))
+        alpha.report("rebuild")
+        assert sorted(cluster.checkpoints()[0]["nodes"]) == ["beta", "gamma"]
+        beta.stop()
+    assert cluster.restored([gamma], copies=1) == 1
+
+
 def test_launches_that_save_nothing_do_not_outrank_a_node_that_missed_the_rebuild(cluster):
     alpha, beta, gamma = cluster
     cluster.fill([1], [beta], copies=1)

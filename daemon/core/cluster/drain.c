@@ -105,7 +105,7 @@ static void advance(struct core *core, struct drain *drain)
     if (drain->duty == PB__DUTY__GONE && !drain->probed) {
         errand_send(core, drain->node, NULL, PEER(PROBE, probe, EMPTY_MESSAGE),
                     &(struct errand_owner){.done = probed, .owner = drain});
-    } else if (roster_duty(core, drain->node) == PB__DUTY__GONE && drain->duty != PB__DUTY__GONE) {
+    } else if (roster_is_gone(core, drain->node) && drain->duty != PB__DUTY__GONE) {
         struct error error;
         error_set(&error, ERROR_UNAVAILABLE, "node %s was replaced or forgotten meanwhile",
                   roster_name(core, drain->node));

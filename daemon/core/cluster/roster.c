@@ -150,6 +150,7 @@ static void listed(struct core *core, struct query *query)
         return;
     }
     arrange(&fresh);
+    fresh.search = roster->search;
     free_peers(roster);
     *roster = fresh;
     shelves_patrol_soon(core);
@@ -275,6 +276,11 @@ Pb__Duty roster_duty(const struct core *core, uint64_t node)
 {
     const struct peer *peer = roster_find(core, node);
     return peer ? peer->record->duty : PB__DUTY__ACTIVE;
+}
+
+bool roster_is_gone(const struct core *core, uint64_t node)
+{
+    return roster_duty(core, node) == PB__DUTY__GONE;
 }
 
 bool roster_is_down(const struct core *core, uint64_t node)

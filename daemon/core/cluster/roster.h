@@ -34,6 +34,13 @@ struct roster {
     int64_t bell;
     bool begun, stale, busy, watching;
     int64_t retry_at_ms;
+
+    /* For orphans.c. */
+    struct {
+        size_t gone; /* nodes, when it last began */
+        bool busy;
+        int64_t retry_at_ms;
+    } search;
 };
 
 struct roster *roster_new(void);
@@ -55,6 +62,8 @@ struct peer *roster_find(const struct core *core, uint64_t node);
 const char *roster_name(const struct core *core, uint64_t node);
 /* A node that is not in the roster may just have joined it, and so counts as active. */
 Pb__Duty roster_duty(const struct core *core, uint64_t node);
+/* Replaced or forgotten. It holds nothing, and its name may be another's by now. */
+bool roster_is_gone(const struct core *core, uint64_t node);
 bool roster_is_down(const struct core *core, uint64_t node);
 /* Whether it is gone, or has been down for so long that its copies should be made again. */
 bool roster_is_lost(const struct core *core, uint64_t node);

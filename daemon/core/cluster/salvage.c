@@ -135,8 +135,7 @@ static bool is_placed(const struct core *core, const Pb__CommitRecord *commit)
     struct bitset held = bitset_make(part_of_shard(commit->checkpoint->world_size));
     for (size_t i = 0; i < commit->n_holdings; i++) {
         const Pb__Holding *holding = commit->holdings[i];
-        for (size_t j = 0;
-             j < holding->n_parts && roster_duty(core, holding->node) != PB__DUTY__GONE; j++)
+        for (size_t j = 0; j < holding->n_parts && !roster_is_gone(core, holding->node); j++)
             bitset_add(&held, holding->parts[j]);
     }
     SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);

@@ -6,6 +6,7 @@
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/node/inspect.h"
+#include "daemon/core/summary.h"
 #include "proto/scope.h"
 
 /* Checkpoints are verified one at a time, each on all its holders at once. */
@@ -30,24 +31,17 @@ void audit_send_row(struct core *core, struct session *session, const Pb__Commit
         MESSAGE(checkpoint_row, .checkpoint = commit->checkpoint, .bytes = commit->bytes,
                 .condition = commit->condition, .reason = commit->reason, .nodes = nodes,
                 .path = path, .problem = problem, .pinned = commit->pinned,
-                .archived = commit->archival == PB__ARCHIVAL__ARCHIVED);
-
-    /* A node that is gone holds nothing, and its name may be another's by now. */
-    Pb__CommitRecord extant = *commit;
-    scoped_memory Pb__Holding **holdings = memory_zeroed(commit->n_holdings, sizeof(Pb__Holding *));
-    extant.holdings = holdings;
-    extant.n_holdings = 0;
-    for (size_t i = 0; i < commit->n_holdings; i++)
-        if (roster_duty(core, commit->holdings[i]->node) != PB__DUTY__GONE)
-            holdings[extant.n_holdings++] = commit->holdings[i];
-    row.copies = commit_fewest_copies(&extant);
-
-    for (size_t i = 0; i < extant.n_holdings; i++) {
+                .archived = commit->archival == PB__ARCHIVAL__ARCHIVED,
+                .copies = summary_extant_copies(core, commit));
+    for (size_t i = 0; i < commit->n_holdings; i++) {
+        uint64_t node = commit->holdings[i]->node;
+        if (roster_is_gone(core, node))
+            continue;
         if (row.n_nodes == LIMIT_NODES_PER_ROW) {
             session_send(core, session, REPLY(CHECKPOINT_ROW, checkpoint_row, &row));
             row.n_nodes = 0;
         }
-        nodes[row.n_nodes++] = (char *)roster_name(core, holdings[i]->node);
+        nodes[row.n_nodes++] = (char *)roster_name(core, node);
     }
     session_send(core, session, REPLY(CHECKPOINT_ROW, checkpoint_row, &row));
 }
@@ -129,7 +123,7 @@ static void verify(struct core *core, struct audit *audit, const Pb__CommitRecor
 {
     SCOPED(copies_clear) struct copies extant = {0};
     for (size_t i = 0; i < commit->n_holdings; i++) {
-        if (roster_duty(core, commit->holdings[i]->node) != PB__DUTY__GONE) {
+        if (!roster_is_gone(core, commit->holdings[i]->node)) {
             order(core, audit, PB__ORDER__KIND__VERIFY, commit->holdings[i]);
             copies_add_holdings(&extant, &commit->holdings[i], 1);
         }

@@ -23,7 +23,7 @@ static bool is_abandoned(struct core *core, const struct job *job, const Pb__Job
     const struct tuning *tuning = &core->settings.tuning;
     /* Only its coordinator knows that it is not running, and only once workers could come back. */
     bool has_ended = (record->coordinator == core->settings.node || !record->coordinator ||
-                      roster_duty(core, record->coordinator) == PB__DUTY__GONE) &&
+                      roster_is_gone(core, record->coordinator)) &&
                      !coordinator_is_active(core, job) &&
                      core->now.steady_ms - core->started.steady_ms >=
                          core->settings.failure_timeout_ms + tuning->repair_after_ms;

@@ -11,7 +11,7 @@ struct order {
     Pb__Order__Kind kind;
     struct hold *hold;
     struct numbers parts; /* to keep */
-    bool moved;
+    bool is_stocktaking, has_made_room, moved;
     size_t pending;
     struct error error;
 };
@@ -31,10 +31,18 @@ static void count_down(struct core *core, struct order *order, const struct erro
     free(order);
 }
 
-static void kept(struct core *core, void *order, struct hold *hold, const struct error *error)
+static void fetch_parts(struct core *core, void *owner, const struct error *patrol_error);
+
+/* What the last commit pruned takes room until it has gone. */
+static void kept(struct core *core, void *owner, struct hold *hold, const struct error *error)
 {
-    (void)hold;
-    count_down(core, order, error);
+    struct order *order = owner;
+    if (error->code == ERROR_NO_SPACE && !order->has_made_room) {
+        order->has_made_room = true;
+        shelf_await(core, &hold->job, &order->moved, fetch_parts, order);
+    } else {
+        count_down(core, order, error);
+    }
 }
 
 static void fetch_parts(struct core *core, void *owner, const struct error *patrol_error)
@@ -54,11 +62,7 @@ static void keep_parts(struct core *core, struct order *order, const Pb__Order *
     }
     hold_reprieve(core, order->hold);
     order->pending++;
-    /* What the last commit pruned counts against a quota until it has gone. */
-    if (core->settings.tuning.quota.disk_bytes)
-        shelf_await(core, &order->hold->job, &order->moved, fetch_parts, order);
-    else
-        fetch_parts(core, order, NULL);
+    fetch_parts(core, order, NULL);
 }
 
 static void part_read(struct core *core, struct task *task)
@@ -112,10 +116,22 @@ static void stock_taken(struct core *core, struct task *task)
     count_down(core, order, &task->error);
 }
 
+/* A rebuild lists what is found, so that must stay, even if it was here only for a reader. */
 void order_take_stock(struct core *core, struct asker asker, bool of_archive)
 {
-    emit_task(core, TASK_TAKE_STOCK, NULL, stock_taken, new_order(core, asker))->in_archive =
-        of_archive;
+    struct order *order = new_order(core, asker);
+    order->is_stocktaking = true;
+    list_each (struct hold, hold, &core->holds, in_core)
+        hold->doomed = false;
+    emit_task(core, TASK_TAKE_STOCK, NULL, stock_taken, order)->in_archive = of_archive;
+}
+
+bool orders_are_taking_stock(const struct core *core)
+{
+    list_each (struct order, order, &core->orders, in_core)
+        if (order->is_stocktaking)
+            return true;
+    return false;
 }
 
 void order_receive(struct core *core, struct asker asker, const struct job *job,

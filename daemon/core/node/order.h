@@ -6,4 +6,5 @@
 void order_receive(struct core *core, struct asker asker, const struct job *job,
                    const Pb__Order *given);
 void order_take_stock(struct core *core, struct asker asker, bool of_archive);
+bool orders_are_taking_stock(const struct core *core);
 void orders_tick(struct core *core);

@@ -13,6 +13,7 @@
 #include "daemon/core/node/held.h"
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/node/loan.h"
+#include "daemon/core/node/order.h"
 #include "proto/scope.h"
 
 enum {
@@ -230,7 +231,8 @@ static void secure(struct core *core, struct reading *reading, const Pb__CommitR
     reading->pending =
         1 + loans_ask(core, hold, &(struct errand_owner){.done = lent, .owner = reading});
     /* What is fetched for this reader alone goes with it. An order to keep it takes that back. */
-    hold->doomed = !commit_holding(commit, core->settings.node) && hold_is_alone(core, hold);
+    hold->doomed = !commit_holding(commit, core->settings.node) && hold_is_alone(core, hold) &&
+                   !orders_are_taking_stock(core);
     if (hold->doomed)
         emit_task(core, TASK_SURVEY_JOB, &hold->job, surveyed, reading);
     else

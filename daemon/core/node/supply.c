@@ -135,7 +135,7 @@ static void note_failure(struct core *core, struct supply *supply, uint64_t sour
         core->counters.damaged_parts += source == core->settings.node;
         text_append(supply->damage, sizeof supply->damage, "%s%s, %s",
                     supply->damage[0] ? "; " : "", where, error->text);
-        if (roster_duty(core, source) != PB__DUTY__GONE)
+        if (!roster_is_gone(core, source))
             nodes_add(&supply->damaged, source);
     }
 }
@@ -169,7 +169,7 @@ static bool can_ask(const struct core *core, uint64_t source, struct error *erro
     if (source == THE_ARCHIVE)
         return core->settings.has_archive ||
                fail(error, ERROR_UNAVAILABLE, "node %s has no --archive", core->settings.node_name);
-    if (roster_duty(core, source) == PB__DUTY__GONE)
+    if (roster_is_gone(core, source))
         return fail(error, ERROR_LOST, "the node was replaced or forgotten");
     return roster_find(core, source) || fail(error, ERROR_UNAVAILABLE, "its address is unknown");
 }

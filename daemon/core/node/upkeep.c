@@ -168,6 +168,6 @@ bool upkeep_review(struct core *core, struct shelf *shelf, const struct ledger *
         /* It may not know that it is the keeper, as after a launch that never formed. */
         shelf_nudge(core, &shelf->job, &(struct nodes){&keeper, 1});
     }
-    return shelf->archiving ||
+    return shelf->archiving || shelf->repairing ||
            (ledger->count > 0 && ledger->record->coordinator == core->settings.node);
 }

@@ -1,0 +1,62 @@
+/* Whenever a node has gone, the first active one on the ring looks through the catalog. */
+#include "daemon/core/cluster/orphans.h"
+
+#include "daemon/core/cluster/enrolment.h"
+#include "daemon/core/cluster/roster.h"
+#include "daemon/core/node/shelf.h"
+#include "proto/scope.h"
+
+static bool has_orphan(const struct core *core, const struct ledger *ledger)
+{
+    for (size_t i = 0; i < ledger->count; i++) {
+        const Pb__CommitRecord *commit = ledger->commits[i];
+        if (commit->archival == PB__ARCHIVAL__ARCHIVED && !commit->pruned &&
+            summary_extant_copies(core, commit) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void listed(struct core *core, struct query *query)
+{
+    struct roster *roster = core->roster;
+    roster->search.busy = false;
+    if (query->error.code) {
+        roster->search.gone = 0;
+        roster->search.retry_at_ms = core->now.steady_ms + core->settings.failure_timeout_ms;
+        return;
+    }
+    SCOPED(ledger_clear) struct ledger ledger = {0};
+    for (size_t next = 0; next < query->row_count;) {
+        if (!ledger_load_next(&ledger, query, &next, &(struct error){0}) ||
+            !has_orphan(core, &ledger))
+            continue;
+        struct job job;
+        job_init(&job, ledger.record->uid, ledger.record->name);
+        shelf_patrol_soon(core, &job);
+    }
+}
+
+static bool is_first_active(const struct core *core)
+{
+    for (size_t i = 0; i < core->roster->count; i++)
+        if (core->roster->ring[i]->record->duty == PB__DUTY__ACTIVE)
+            return core->roster->ring[i]->record->node == core->settings.node;
+    return false;
+}
+
+void orphans_tick(struct core *core)
+{
+    struct roster *roster = core->roster;
+    if (!core->settings.has_archive || core->stopping || roster->search.busy ||
+        core->now.steady_ms < roster->search.retry_at_ms || !is_first_active(core))
+        return;
+    size_t gone = 0;
+    for (size_t i = 0; i < roster->count; i++)
+        gone += roster->ring[i]->record->duty == PB__DUTY__GONE;
+    if (gone == roster->search.gone || enrolment_trust(core, &(struct error){0}) != TRUST_GIVEN)
+        return;
+    roster->search.gone = gone;
+    roster->search.busy = true;
+    emit_query(core, ledger_query_all(core->catalog, NULL), listed, NULL);
+}
