@@ -1,12 +1,15 @@
-"""A real etcd of three members."""
+"""A real etcd of three members, and a relay that can lose its answers."""
 
 import base64
+import http.server
 import json
 import os
 import shutil
 import signal
 import ssl
 import subprocess
+import threading
+import urllib.error
 import urllib.request
 
 import pytest
@@ -122,3 +125,42 @@ class Etcd:
     def compact(self):
         revision = self.call("maintenance/status")["header"]["revision"]
         self.call("kv/compaction", revision=revision, physical=True)
+
+
+class Relay(http.server.ThreadingHTTPServer):
+    """Stands before the first member, as a proxy would, and has no watches."""
+
+    def __init__(self, etcd):
+        address = own_address()
+        host, port = address.split(":")
+        super().__init__((host, int(port)), RelayHandler)
+        self.etcd = etcd
+        self.url = f"etcd://{address}"
+        self.loses_next_change = False
+        threading.Thread(target=self.serve_forever, args=(0.01,)).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+
+class RelayHandler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        method = self.path.removeprefix("/v3/")
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        try:
+            body = {} if method == "watch" else self.server.etcd.call(method, **request)
+            status, answer = 200, json.dumps(body).encode()
+        except urllib.error.HTTPError as refusal:
+            status, answer = refusal.code, refusal.read()
+        if method == "kv/txn" and self.server.loses_next_change:
+            self.server.loses_next_change = False
+            self.close_connection = True
+            return
+        self.send_response_only(status)
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)

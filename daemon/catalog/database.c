@@ -1,7 +1,9 @@
 /*
- * The journal is a rollback journal that persists, not a write-ahead log. The one file is then
- * always the whole catalog, so it cannot lose commits by being copied or parted from its log; and
- * a change that needs no new pages, such as deleting a backup, works on a full disk.
+ * The journal is a rollback journal that persists, not a write-ahead log. Between changes the one
+ * file is then the whole catalog, so it cannot lose commits by being parted from its log; and a
+ * change that needs no new pages, such as deleting a backup, works on a full disk. The commit point
+ * is a synced write to the journal's header. If the journal were deleted instead, that point would
+ * be an unlink, which `synchronous = FULL` does not sync.
  */
 #include "daemon/catalog/database.h"
 
@@ -12,8 +14,7 @@
 
 #define scoped_statement SCOPED(finalize) sqlite3_stmt *
 
-/* Keys are blobs, so that they sort by bytes. No UTF-8 has 0xff, so this follows all with a prefix.
- */
+/* Keys are blobs, which sort by bytes. No UTF-8 has 0xff, so it follows all with the prefix. */
 #define HAS_PREFIX "key >= ?1 AND key < CAST(?1 || x'ff' AS BLOB)"
 
 enum {

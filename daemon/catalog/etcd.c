@@ -114,7 +114,7 @@ static bool read_pages(const struct etcd *etcd, struct query *query, int64_t mom
         json_object_set_new(request, "revision", json_integer(moment));
         json_object_set_new(request, "limit", json_integer(PAGE_ROWS));
         struct gateway_reply reply =
-            gateway_call(etcd->gateway, "kv/range", request, &query->error);
+            gateway_call(etcd->gateway, GATEWAY_READ, request, &query->error);
         if (!reply.body) {
             query_clear_rows(query);
             return reply.compacted;
@@ -131,7 +131,7 @@ static int64_t read_rows(const struct etcd *etcd, struct query *query)
 {
     query_clear_rows(query);
     for (int tries = 0; tries < READ_TRIES; tries++) {
-        json_auto_t *identity = gateway_call(etcd->gateway, "kv/range",
+        json_auto_t *identity = gateway_call(etcd->gateway, GATEWAY_READ,
                                              new_range(etcd, IDENTITY_KEY, false), &query->error)
                                     .body;
         if (identity && !is_the_catalog(query, identity))
@@ -185,7 +185,7 @@ static json_t *describe_swap(const struct etcd *etcd, const struct query *query)
 static void swap(const struct etcd *etcd, struct query *query)
 {
     struct gateway_reply reply =
-        gateway_call(etcd->gateway, "kv/txn", describe_swap(etcd, query), &query->error);
+        gateway_call(etcd->gateway, GATEWAY_CHANGE, describe_swap(etcd, query), &query->error);
     json_auto_t *body = reply.body;
     if (json_is_true(json_object_get(body, "succeeded"))) {
         query->revision = revision_of(body);

@@ -19,6 +19,8 @@ enum {
     /* In failure time-outs: long enough for an election. */
     PATIENCE = 2,
 
+    HTTP_OK = 200,
+    HTTP_NOT_FOUND = 404,
     GRPC_INVALID_ARGUMENT = 3,
     GRPC_PERMISSION_DENIED = 7,
     GRPC_OUT_OF_RANGE = 11,
@@ -47,6 +49,7 @@ struct exchange {
     FILE *sink;
     size_t lines;
     bool sent;
+    long status; /* HTTP's, or 0 */
     char problem[CURL_ERROR_SIZE];
 };
 
@@ -152,6 +155,16 @@ static CURL *prepare(const struct gateway *gateway, struct exchange *exchange)
     set_path(curl, CURLOPT_CAINFO, config->etcd_ca);
     set_path(curl, CURLOPT_SSLCERT, config->etcd_cert);
     set_path(curl, CURLOPT_SSLKEY, config->etcd_key);
+    /* Or else the system's authorities would be trusted too. */
+    if (*config->etcd_ca)
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+    /*
+     * If a kept connection ends before the answer, libcurl sends the request again and does not
+     * say so. A change that was made would then seem to have been refused.
+     */
+    long is_change = strcmp(exchange->method, GATEWAY_CHANGE) == 0;
+    curl_easy_setopt(curl, CURLOPT_FRESH_CONNECT, is_change);
+    curl_easy_setopt(curl, CURLOPT_FORBID_REUSE, is_change);
     return curl;
 }
 
@@ -177,6 +190,7 @@ static json_t *post(struct gateway *gateway, struct exchange *exchange)
     long request_bytes = 0;
     curl_easy_getinfo(curl, CURLINFO_REQUEST_SIZE, &request_bytes);
     exchange->sent = request_bytes > 0;
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &exchange->status);
     curl_multi_remove_handle(multi, curl);
     curl_easy_cleanup(curl);
     give_back(gateway, multi);
@@ -198,6 +212,8 @@ static bool judge(const struct exchange *exchange, const json_t *body, struct ga
     json_int_t code = json_integer_value(json_object_get(body, "code"));
     error_set(error, ERROR_UNAVAILABLE, "the catalog, etcd at %s: %s", exchange->endpoint,
               message ? message : exchange->problem);
+    if (exchange->status == HTTP_NOT_FOUND)
+        error_set(error, ERROR_UNAVAILABLE, "%s; turn on etcd's enable-grpc-gateway", error->text);
     reply->compacted = code == GRPC_OUT_OF_RANGE;
     bool too_large = message && (strstr(message, "too large") || strstr(message, "larger than"));
     if (too_large)
@@ -259,6 +275,6 @@ void gateway_await(struct gateway *gateway, json_t *request, int64_t wait_ms)
                                 .is_watch = true};
     json_decref(post(gateway, &exchange));
     /* One that could not be started must not be tried again without a pause. */
-    if (exchange.lines == 0)
+    if (exchange.status != HTTP_OK || exchange.lines == 0)
         is_interrupted_within(gateway, RETRY_PAUSE_MS);
 }

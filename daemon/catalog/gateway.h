@@ -6,6 +6,9 @@
 #include "daemon/config.h"
 #include "daemon/core/memory.h"
 
+#define GATEWAY_READ "kv/range"
+#define GATEWAY_CHANGE "kv/txn"
+
 struct gateway;
 
 /* Reads HOST:PORT,...[/PREFIX], and returns the prefix, or NULL. Clear `endpoints` even then. */

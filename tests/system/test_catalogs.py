@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 from cluster import Cluster
-from etcd import Etcd
+from etcd import Etcd, Relay
 from harness import BUILD, Node, await_condition, outcomes, restore, run, save, together
 
 import epochd
@@ -74,6 +74,22 @@ def test_a_frozen_member_is_passed_over(scratch):
         etcd.freeze(0)
         assert cluster.restored() == 1
         etcd.kill(0)
+
+
+def test_a_commit_whose_answer_is_lost_keeps_its_files(scratch):
+    """etcd refuses the second try as it would a rival's, and libcurl may hide the first."""
+    with (
+        Etcd(scratch) as etcd,
+        Relay(etcd) as relay,
+        Node(scratch, flags=("--catalog", relay.url)) as node,
+    ):
+        job = node.join(keep=1)
+        save(job, 1)
+        relay.loses_next_change = True
+        with pytest.raises(epochd.Unavailable, match="could not be confirmed"):
+            save(job, 2)
+        assert restore(job) == 2
+        assert node.epochs() == [2]
 
 
 def test_without_a_quorum_a_job_is_unavailable_and_not_fresh(scratch):
