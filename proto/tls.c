@@ -12,7 +12,9 @@
 
 enum {
     /* No more: OpenSSL moves all that it has read ahead, for each record of 16 KiB. */
-    BULK_READ_BYTES = 64 * 1024
+    BULK_READ_BYTES = 64 * 1024,
+    /* One AES-GCM key is good for 360 GiB (RFC 8446, 5.5), and OpenSSL never changes it unasked. */
+    BULK_BYTES_PER_KEY = 256 * 1024 * 1024,
 };
 
 struct tls {
@@ -20,6 +22,8 @@ struct tls {
     int fd;
     struct key own_key, caller_key;
     enum tls_purpose purpose; /* TLS_PURPOSE_COUNT until it is known */
+    bool sends_bulk;
+    size_t sent_with_key;
 };
 
 static const char *const protocols[TLS_PURPOSE_COUNT] = {
@@ -53,6 +57,7 @@ static int socket_read(BIO *bio, char *data, int size)
     return (int)count;
 }
 
+/* It never owns to BIO_eof(), with which a peer that hangs up would count as a failure of TLS. */
 static long socket_control(BIO *bio, int command, long number, void *pointer)
 {
     (void)bio;
@@ -87,18 +92,26 @@ static unsigned find_key(SSL *ssl, const char *identity, unsigned char *secret, 
                : 0;
 }
 
+static enum tls_purpose find_purpose(const unsigned char *name, size_t length)
+{
+    for (enum tls_purpose purpose = 0; purpose < TLS_PURPOSE_COUNT; purpose++)
+        if (length == strlen(protocols[purpose]) && memcmp(name, protocols[purpose], length) == 0)
+            return purpose;
+    return TLS_PURPOSE_COUNT;
+}
+
+/* The first that we know: a later release may offer others. OpenSSL has checked the list's form. */
 static int choose_purpose(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
                           const unsigned char *offered, unsigned size, void *unused)
 {
     (void)unused;
     struct tls *tls = SSL_get_app_data(ssl);
-    for (size_t i = 0; i < TLS_PURPOSE_COUNT; i++) {
-        if (size == 1 + strlen(protocols[i]) && memcmp(offered + 1, protocols[i], size - 1) == 0) {
-            tls->purpose = (enum tls_purpose)i;
-            *chosen = offered + 1;
-            *chosen_size = (unsigned char)(size - 1);
+    for (unsigned at = 0; at < size; at += 1U + offered[at]) {
+        *chosen_size = offered[at];
+        *chosen = offered + at + 1;
+        tls->purpose = find_purpose(*chosen, *chosen_size);
+        if (tls->purpose != TLS_PURPOSE_COUNT)
             return SSL_TLSEXT_ERR_OK;
-        }
     }
     return SSL_TLSEXT_ERR_ALERT_FATAL;
 }
@@ -246,11 +259,17 @@ ssize_t tls_send(struct tls *tls, const void *data, size_t size)
     size_t count = 0;
     ERR_clear_error();
     int result = SSL_write_ex(tls->ssl, data, size, &count);
+    tls->sent_with_key += count;
+    /* Only where we do not read: until the update is out, OpenSSL reads nothing. */
+    if (result > 0 && tls->sends_bulk && tls->sent_with_key >= BULK_BYTES_PER_KEY &&
+        SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
+        tls->sent_with_key = 0;
     return conclude(tls, result, count);
 }
 
 void tls_prepare_for_bulk(struct tls *tls, bool sends)
 {
+    tls->sends_bulk = sends;
     SSL_clear_mode(tls->ssl, SSL_MODE_RELEASE_BUFFERS);
     SSL_set_default_read_buffer_len(tls->ssl, BULK_READ_BYTES);
     SSL_set_read_ahead(tls->ssl, !sends);

@@ -28,7 +28,7 @@ struct outgoing {
 
 struct connection {
     uv_poll_t poll;
-    uv_timer_t beat;
+    uv_timer_t timer; /* for its next beat, or the end of its rest */
     int open_handles;
     const struct connection_kind *kind;
     void *owner;
@@ -37,6 +37,7 @@ struct connection {
     int watched_events;
     int64_t timeout_ms; /* 0 if it is not kept alive */
     uint64_t heard_ms;
+    bool resting;
 
     uint8_t header[FRAME_HEADER_BYTES];
     struct blob body;
@@ -44,11 +45,15 @@ struct connection {
 
     struct list queue;
     size_t queued_bytes;
+    bool mute;
+    size_t *shared_bytes; /* or NULL */
 };
 
 static void dequeue(struct connection *connection, struct outgoing *outgoing)
 {
     connection->queued_bytes -= sizeof *outgoing + outgoing->size;
+    if (connection->shared_bytes)
+        *connection->shared_bytes -= sizeof *outgoing + outgoing->size;
     list_remove(&outgoing->link);
     scope_close(&outgoing->fd);
     free(outgoing);
@@ -59,6 +64,7 @@ static void give_up_sending(struct connection *connection)
     list_each (struct outgoing, outgoing, &connection->queue, link)
         dequeue(connection, outgoing);
     shutdown(connection->fd, SHUT_RDWR);
+    connection->mute = true;
 }
 
 static ssize_t send_some(const struct connection *connection, struct outgoing *outgoing)
@@ -109,7 +115,7 @@ void connection_close(struct connection *connection)
     flush(connection);
     give_up_sending(connection);
     uv_close((uv_handle_t *)&connection->poll, handle_closed);
-    uv_close((uv_handle_t *)&connection->beat, handle_closed);
+    uv_close((uv_handle_t *)&connection->timer, handle_closed);
     scope_close(&connection->fd);
 }
 
@@ -171,7 +177,7 @@ static bool read_frame(struct connection *connection)
 
 static void read_frames(struct connection *connection)
 {
-    for (int count = 1; read_frame(connection); count++)
+    for (int count = 1; !connection->resting && read_frame(connection); count++)
         if (count >= FRAMES_PER_TURN && !(connection->tls && tls_has_pending(connection->tls)))
             return;
 }
@@ -180,7 +186,8 @@ static void on_ready(uv_poll_t *poll, int status, int events);
 
 static void watch(struct connection *connection)
 {
-    bool paused = connection->kind->throttles && connection->queued_bytes >= READ_PAUSE_BYTES;
+    bool paused = connection->resting ||
+                  (connection->kind->throttles && connection->queued_bytes >= READ_PAUSE_BYTES);
     int events = (paused ? 0 : UV_READABLE) | (connection->queued_bytes > 0 ? UV_WRITABLE : 0);
     if (events != connection->watched_events)
         uv_poll_start(&connection->poll, events, on_ready);
@@ -217,14 +224,27 @@ struct connection *connection_new(uv_loop_t *loop, int fd, struct tls *tls,
                                       .tls = tls,
                                       .heard_ms = uv_now(loop)};
     loop_poll_init(loop, &connection->poll, fd, connection);
-    loop_timer_init(loop, &connection->beat, connection);
+    loop_timer_init(loop, &connection->timer, connection);
     list_init(&connection->queue);
     watch(connection);
     return connection;
 }
 
+/* One that keeps up is not dropped for the others in its sum. */
+static bool is_too_far_behind(const struct connection *connection)
+{
+    size_t bytes = connection->shared_bytes ? *connection->shared_bytes : connection->queued_bytes;
+    return bytes > connection->kind->backlog_bytes && connection->queued_bytes >= READ_PAUSE_BYTES;
+}
+
 void connection_send(struct connection *connection, struct blob message, int attached_fd)
 {
+    /* After a write that was given up, OpenSSL takes another for a bug, and stops reading too. */
+    if (connection->mute) {
+        free(message.data);
+        scope_close(&attached_fd);
+        return;
+    }
     bool socket_is_full = connection->queued_bytes > 0;
     size_t size = FRAME_HEADER_BYTES + message.size;
     struct outgoing *outgoing = memory_zeroed(1, sizeof *outgoing + size);
@@ -236,11 +256,34 @@ void connection_send(struct connection *connection, struct blob message, int att
     free(message.data);
     list_append(&connection->queue, &outgoing->link);
     connection->queued_bytes += sizeof *outgoing + size;
+    if (connection->shared_bytes)
+        *connection->shared_bytes += sizeof *outgoing + size;
 
-    if (connection->queued_bytes > connection->kind->backlog_bytes)
+    if (is_too_far_behind(connection))
         give_up_sending(connection);
     else if (!socket_is_full)
         flush(connection);
+    watch(connection);
+}
+
+void connection_share_backlog(struct connection *connection, size_t *shared_bytes)
+{
+    connection->shared_bytes = shared_bytes;
+    *shared_bytes += connection->queued_bytes;
+}
+
+/* It reads at once, since what TLS has already taken from the socket would wake no poll. */
+static void end_rest(uv_timer_t *timer)
+{
+    struct connection *connection = timer->data;
+    connection->resting = false;
+    on_ready(&connection->poll, 0, connection->queued_bytes < READ_PAUSE_BYTES ? UV_READABLE : 0);
+}
+
+void connection_rest(struct connection *connection, uint64_t ms)
+{
+    connection->resting = true;
+    uv_timer_start(&connection->timer, end_rest, ms, 0);
     watch(connection);
 }
 
@@ -266,5 +309,5 @@ static void beat(uv_timer_t *timer)
 void connection_keep_alive(struct connection *connection, int64_t timeout_ms)
 {
     connection->timeout_ms = timeout_ms;
-    uv_timer_start(&connection->beat, beat, (uint64_t)timeout_ms / BEATS_PER_TIMEOUT, 0);
+    uv_timer_start(&connection->timer, beat, (uint64_t)timeout_ms / BEATS_PER_TIMEOUT, 0);
 }

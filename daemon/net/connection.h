@@ -25,6 +25,10 @@ struct connection *connection_new(uv_loop_t *loop, int fd, struct tls *tls,
                                   const struct connection_kind *kind, void *owner);
 /* Sends empty frames, expects them, and ends the connection after that long without input. */
 void connection_keep_alive(struct connection *connection, int64_t timeout_ms);
+/* Reads nothing more for that long. Not for one that is kept alive. */
+void connection_rest(struct connection *connection, uint64_t ms);
+/* Keeps what it has yet to send in a sum with others, to which the limit then applies. */
+void connection_share_backlog(struct connection *connection, size_t *shared_bytes);
 
 /* These two never call back. The message and `attached_fd`, unless -1, are taken over. */
 void connection_send(struct connection *connection, struct blob message, int attached_fd);

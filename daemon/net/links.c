@@ -16,8 +16,8 @@ enum {
 struct line {
     struct list in_all, in_link;
     struct links *links;
-    struct link
-        *link; /* NULL until the caller has said who it is, and for a call no longer needed */
+    /* NULL until the caller has said who it is, and for a call that is no longer needed. */
+    struct link *link;
     struct connection *connection;
     struct blob *unsent;
     size_t unsent_count;

@@ -7,6 +7,7 @@
 #include "daemon/net/listener.h"
 
 #include <libgen.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
@@ -75,6 +76,9 @@ static struct listener *listener_new(uv_loop_t *loop, int fd)
 static struct listener *listen_at(uv_loop_t *loop, const struct sockaddr *address, socklen_t size)
 {
     scoped_fd fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    /* [::] takes IPv4 too, whatever net.ipv6.bindv6only says. */
+    if (fd >= 0 && address->sa_family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
         bind(fd, address, size) < 0 || listen(fd, SOMAXCONN) < 0)
         return NULL;
