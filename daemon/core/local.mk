@@ -55,6 +55,8 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/reject.h \
 	daemon/core/coordinator/relay.c \
 	daemon/core/coordinator/relay.h \
+	daemon/core/coordinator/restore.c \
+	daemon/core/coordinator/restore.h \
 	daemon/core/coordinator/roll.c \
 	daemon/core/coordinator/roll.h \
 	daemon/core/coordinator/save.c \

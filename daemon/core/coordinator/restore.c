@@ -1,0 +1,324 @@
+/*
+ * Tries its candidates in turn. Each node verifies or fetches the parts that its ranks need. A part
+ * with no sound copy left moves all to the next, and is recorded so that the damaged checkpoint no
+ * longer counts as one of those kept. Any other trouble fails the call: falling back for a passing
+ * fault would throw away training.
+ */
+#include "daemon/core/coordinator/restore.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/core/choice.h"
+#include "daemon/core/coordinator/call.h"
+#include "daemon/core/coordinator/relay.h"
+#include "daemon/core/coordinator/roll.h"
+#include "daemon/core/coordinator/tries.h"
+#include "daemon/core/copies.h"
+#include "proto/protocol.h"
+
+struct restore {
+    Pb__Choice *choice;
+    Pb__Policy *policy;     /* the chief's */
+    struct numbers *wanted; /* parts, for each member */
+    size_t member_count;
+    bool names_shards;
+    uint32_t highest_named;
+    struct candidates candidates;
+    uint64_t candidate;
+    int64_t checked_revision; /* of the ledger, when the nodes were told where to fetch */
+    bool copies_moved;
+    struct relay relay;
+    struct error flaw; /* of the candidate: damage, unless it is fruitless */
+    bool fruitless;
+    struct roll checkers;
+};
+
+struct restore *restore_new(const Pb__Choice *choice)
+{
+    struct restore *restore = memory_new(struct restore);
+    restore->choice = message_copy(choice);
+    return restore;
+}
+
+void restore_free(struct restore *restore)
+{
+    for (size_t i = 0; i < restore->member_count; i++)
+        numbers_clear(&restore->wanted[i]);
+    free(restore->wanted);
+    roll_clear(&restore->checkers);
+    relay_clear(&restore->relay);
+    candidates_clear(&restore->candidates);
+    message_free(restore->choice);
+    message_free(restore->policy);
+    free(restore);
+}
+
+const Pb__Choice *restore_choice(const struct restore *restore)
+{
+    return restore->choice;
+}
+
+void restore_add_rank(struct attempt *attempt, uint32_t rank, const Pb__Restore *request)
+{
+    struct restore *restore = attempt->call->restore;
+    if (rank == 0 && !restore->policy)
+        restore->policy = message_copy(request->policy);
+    while (restore->member_count < attempt->member_count)
+        array_append(restore->wanted, restore->member_count, (struct numbers){0});
+    struct numbers *wanted = &restore->wanted[attempt->ranks[rank].member];
+    numbers_add(wanted, CHIEF_PART);
+    if (!request->names_shards)
+        numbers_add(wanted, part_of_shard(rank));
+    restore->names_shards |= request->names_shards;
+    for (size_t i = 0; i < request->n_shards; i++) {
+        numbers_add(wanted, part_of_shard(request->shards[i]));
+        if (request->shards[i] > restore->highest_named)
+            restore->highest_named = request->shards[i];
+    }
+}
+
+static void end_restored(struct core *core, struct attempt *attempt,
+                         const Pb__Checkpoint *checkpoint)
+{
+    struct error note;
+    error_set(&note, ERROR_NONE, "restored checkpoint %" PRIu64 " at %s", checkpoint->id,
+              position_describe(checkpoint->position).text);
+    core->counters.restores++;
+    bool fell_back = attempt->call->restore->candidates.skipped[0];
+    if (fell_back)
+        error_set(&note, ERROR_NONE, "%s, since %s", note.text,
+                  attempt->call->restore->candidates.skipped);
+    attempt_log(core, fell_back ? LOG_WARNING : LOG_INFO, attempt, "%s", note.text);
+    call_end(
+        core, attempt,
+        &(Pb__Outcome)MESSAGE(outcome, .restored = true, .warning = fell_back ? note.text : NULL));
+}
+
+/* Shards of ranks that no longer exist are checked too, unless the ranks say which they need. */
+static void send_check(struct core *core, struct attempt *attempt, size_t member,
+                       Pb__CommitRecord *commit, uint64_t chief_source)
+{
+    const struct restore *restore = attempt->call->restore;
+    uint64_t node = attempt->members[member].node;
+    struct bitset seen = bitset_make(part_of_shard(commit->checkpoint->world_size));
+    struct numbers parts = {0};
+    for (size_t i = 0; member < restore->member_count && i < restore->wanted[member].count; i++) {
+        uint32_t part = restore->wanted[member].items[i];
+        if (part < seen.capacity && bitset_add(&seen, part))
+            numbers_add(&parts, part);
+    }
+    const Pb__Holding *held = restore->names_shards ? NULL : commit_holding(commit, node);
+    for (size_t i = 0; held && i < held->n_parts; i++)
+        if (held->parts[i] >= part_of_shard(attempt->terms->world_size))
+            numbers_add(&parts, held->parts[i]);
+
+    Pb__Check check =
+        MESSAGE(check, .round = attempt->round, .commit = commit, .n_parts = parts.count,
+                .parts = parts.items, .chief_source = chief_source);
+    attempt_send(core, attempt, node, PEER(CHECK, check, &check));
+    numbers_clear(&parts);
+    bitset_clear(&seen);
+}
+
+static void send_checks(struct core *core, struct attempt *attempt)
+{
+    struct restore *restore = attempt->call->restore;
+    Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
+    size_t member;
+    uint64_t source;
+    while (commit && relay_next(&restore->relay, &member, &source))
+        send_check(core, attempt, member, commit, source);
+}
+
+static bool check_candidate(const struct attempt *attempt, const Pb__CommitRecord *commit,
+                            struct error *error)
+{
+    const struct restore *restore = attempt->call->restore;
+    bool of_backup = strcmp(restore->choice->series, BACKUP_SERIES) == 0;
+    if (!commit && of_backup && restore->choice->which_case == PB__CHOICE__WHICH__NOT_SET)
+        return fail(error, ERROR_LOST,
+                    "this job was saved, but no checkpoint is usable; to start over, join with "
+                    "fresh=True or run `epochctl delete-backup`; %s",
+                    restore->candidates.skipped);
+    if (!commit)
+        return fail(error, ERROR_LOST, "no such checkpoint is usable: %s",
+                    restore->candidates.skipped);
+
+    /* The join has seen to the backup's. Other series outlive a fresh start. */
+    const char *saved = commit->checkpoint->fingerprint;
+    const char *own = attempt->terms->fingerprint;
+    if (!of_backup && fingerprints_conflict(saved, own))
+        return fail(error, ERROR_MISMATCH,
+                    "checkpoint %" PRIu64 " has the fingerprint \"%s\", not \"%s\"; to use it all "
+                    "the same, join with no fingerprint",
+                    commit->checkpoint->id, saved, own);
+    return checkpoint_has_shard(commit->checkpoint, restore->highest_named, error);
+}
+
+/* A checkpoint that the program has picked is its own business. */
+static uint32_t allowed_tries(const struct restore *restore)
+{
+    return restore->choice->which_case == PB__CHOICE__WHICH__NOT_SET
+               ? restore->policy->set_aside_after
+               : 0;
+}
+
+static void try_next_candidate(struct core *core, struct attempt *attempt)
+{
+    struct restore *restore = attempt->call->restore;
+    if (!bitset_is_full(&attempt->call->ranks.present)) {
+        call_move(core, attempt, CALL_COLLECTING);
+        return;
+    }
+    Pb__CommitRecord *commit = candidates_next(&restore->candidates, &attempt->ledger);
+    struct error error;
+    if (!check_candidate(attempt, commit, &error)) {
+        call_end_in_failure(core, attempt, &error);
+        return;
+    }
+    restore->candidate = commit->checkpoint->id;
+    restore->checked_revision = attempt->ledger.revision;
+    restore->copies_moved = false;
+    restore->fruitless =
+        !tries_remain(attempt->ledger.record, commit, allowed_tries(restore), &restore->flaw);
+    call_move(core, attempt, restore->fruitless ? CALL_DECIDED : CALL_CHECKING);
+    if (restore->fruitless)
+        return;
+    roll_clear(&restore->checkers);
+    restore->checkers = roll_of_members(core, attempt, &attempt->call->ranks);
+    relay_begin(&restore->relay, core, attempt, commit);
+    send_checks(core, attempt);
+}
+
+/* Goes on from the verdict on the candidate. */
+static void follow_verdict(struct core *core, struct attempt *attempt)
+{
+    struct restore *restore = attempt->call->restore;
+    const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
+    if (commit && !restore->flaw.code) {
+        end_restored(core, attempt, commit->checkpoint);
+        return;
+    }
+    if (commit)
+        candidates_note_skipped(&restore->candidates, commit->checkpoint,
+                                restore->fruitless ? "was set aside" : "is damaged",
+                                restore->flaw.text);
+    try_next_candidate(core, attempt);
+}
+
+static Pb__Condition verdict_on(const struct restore *restore, const Pb__CommitRecord *commit)
+{
+    if (restore->fruitless || commit->condition == PB__CONDITION__REJECTED)
+        return PB__CONDITION__REJECTED;
+    if (restore->flaw.code)
+        return PB__CONDITION__DAMAGED;
+    /* Only a check of every part can clear a checkpoint's name. */
+    return restore->names_shards ? commit->condition : PB__CONDITION__GOOD;
+}
+
+static bool is_a_new_try(const struct attempt *attempt, const Pb__CommitRecord *commit)
+{
+    return !attempt->call->restore->flaw.code && allowed_tries(attempt->call->restore) &&
+           !tries_include_launch(attempt->ledger.record, commit);
+}
+
+void restore_checked(struct core *core, struct attempt *attempt, uint64_t sender,
+                     const Pb__Checked *checked)
+{
+    struct restore *restore = attempt->call->restore;
+    if (checked->id != restore->candidate ||
+        !roll_add_member(core, &restore->checkers, attempt, sender))
+        return;
+
+    message_to_error(checked->failure, &restore->flaw);
+    if (restore->flaw.code && restore->flaw.code != ERROR_LOST) {
+        error_set(&restore->flaw, restore->flaw.code, "cannot read checkpoint %" PRIu64 " now: %s",
+                  restore->candidate, restore->flaw.text);
+        call_end_in_failure(core, attempt, &restore->flaw);
+        return;
+    }
+    if (!restore->flaw.code && !bitset_is_full(&restore->checkers.present)) {
+        relay_add_source(&restore->relay, sender);
+        send_checks(core, attempt);
+        return;
+    }
+
+    const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
+    if (commit &&
+        (commit->condition != verdict_on(restore, commit) || is_a_new_try(attempt, commit)))
+        call_move(core, attempt, CALL_DECIDED);
+    else
+        follow_verdict(core, attempt);
+}
+
+static void describe_verdict(struct core *core, struct attempt *attempt, struct change *change)
+{
+    (void)core;
+    struct restore *restore = attempt->call->restore;
+    const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
+    restore->copies_moved = restore->flaw.code && !restore->fruitless &&
+                            attempt->ledger.revision != restore->checked_revision;
+    if (!commit || restore->copies_moved)
+        return;
+    if (restore->fruitless)
+        change_make_final(change);
+    if (commit->condition != verdict_on(restore, commit))
+        change_set_condition(change, commit, verdict_on(restore, commit),
+                             restore->flaw.code ? restore->flaw.text : "");
+    if (is_a_new_try(attempt, commit))
+        tries_add_launch(change, commit);
+}
+
+/* The note is a nicety: a full disk must not stand between a job and its checkpoint. */
+static void verdict_recorded(struct core *core, struct attempt *attempt, const struct error *error,
+                             bool in_doubt)
+{
+    (void)in_doubt;
+    if (error->code == ERROR_FENCED) {
+        call_end_in_failure(core, attempt, error);
+    } else if (attempt->call->restore->copies_moved) {
+        /* The part may only have been looked for in the wrong place. */
+        attempt->call->restore->candidates.next--;
+        try_next_candidate(core, attempt);
+    } else {
+        follow_verdict(core, attempt);
+    }
+}
+
+static void ledger_read(struct core *core, struct attempt *attempt, const struct error *error,
+                        bool in_doubt)
+{
+    (void)in_doubt;
+    if (!call_is_in(attempt, CALL_READING))
+        return;
+    struct restore *restore = attempt->call->restore;
+    struct error failure = *error;
+    if (failure.code || !candidates_list(&restore->candidates, &attempt->ledger, restore->choice,
+                                         restore->policy, &failure))
+        call_end_in_failure(core, attempt, &failure);
+    else if (restore->candidates.count == 0)
+        call_end(core, attempt, &(Pb__Outcome)PB__OUTCOME__INIT);
+    else
+        try_next_candidate(core, attempt);
+}
+
+void restore_begin(struct core *core, struct attempt *attempt)
+{
+    static const struct recorder reading = {NULL, ledger_read};
+    call_move(core, attempt, CALL_READING);
+    attempt_record(core, attempt, &reading);
+}
+
+void restore_record_verdict(struct core *core, struct attempt *attempt)
+{
+    static const struct recorder verdict = {describe_verdict, verdict_recorded};
+    attempt_record(core, attempt, &verdict);
+}
+
+bool restore_awaits_checks(const struct core *core, const struct attempt *attempt,
+                           struct error *error)
+{
+    return roll_awaits_members(core, &attempt->call->restore->checkers, attempt,
+                               "verify a checkpoint", error);
+}
