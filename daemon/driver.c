@@ -8,7 +8,9 @@
 #include "proto/clock.h"
 
 enum {
-    THREADS_PER_POOL = 32
+    THREADS_PER_POOL = 32,
+    /* A tick that is this late shows that the loop has stood still. */
+    STALL_MS = 50,
 };
 
 static const char *const lane_names[LANE_COUNT] = {
@@ -114,19 +116,22 @@ void driver_feed(void *context, const struct event *event)
     }
     driver->loopback_count = 0;
 
-    int64_t wait_ms = driver->deadline_ms - clock_steady_ms();
+    int64_t wait_ms = driver->finished ? 0 : driver->deadline_ms - clock_steady_ms();
     /* It repeats because libuv may run it just before it blocks, and then block for good. */
     uv_timer_start(&driver->wake, do_nothing, wait_ms > 0 ? (uint64_t)wait_ms + 1 : 0, 1);
 }
 
 /*
- * libuv runs timers before it polls, so after a stall a timer would find every worker silent. The
- * timer therefore only wakes the loop, and the tick comes from here, after the input has been read.
+ * After a stall every worker seems silent until the input has been read. So the timer only wakes
+ * the loop, and the tick comes from here, after a poll. The stall may have been within that poll,
+ * from which libuv returns with nothing read after a SIGSTOP, so a late tick waits for one more.
  */
 static void tick(uv_check_t *check)
 {
     struct driver *driver = check->data;
-    if (clock_steady_ms() >= driver->deadline_ms)
+    int64_t late_ms = clock_steady_ms() - driver->deadline_ms;
+    driver->tick_put_off = late_ms >= STALL_MS && !driver->tick_put_off;
+    if (late_ms >= 0 && !driver->tick_put_off)
         driver_feed(driver, &(struct event){.kind = EVENT_TICK});
 }
 

@@ -19,6 +19,7 @@ struct driver {
     /* Private. */
     struct pool *pools[LANE_COUNT];
     int64_t deadline_ms;
+    bool tick_put_off;
     uv_timer_t wake;
     uv_check_t tick;
     struct blob *loopback; /* peer messages to this node, not yet delivered */
@@ -29,8 +30,7 @@ void driver_start(struct driver *driver, uv_loop_t *loop);
 /* Only once it has finished. The loop must then run once more. */
 void driver_close(struct driver *driver);
 
-/* An event_handler, whose context is the driver. Not to be called from within one of its actions.
- */
+/* An event_handler, whose context is the driver. Not to be called from within an action. */
 void driver_feed(void *context, const struct event *event);
 
 /* Threads may be busy or stuck, and cannot be joined. This is a crash, and as safe as one. */

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import signal
+import time
 
 import pytest
 from cluster import Cluster
@@ -248,3 +250,15 @@ def test_a_job_goes_on_after_a_partition_heals(switched):
     cluster.nodes[2].await_workers(1)
     together(jobs, lambda job: save(job, 1))
     assert cluster.epochs() == [1]
+
+
+def test_after_a_stall_the_daemon_reads_its_input_before_it_gives_up_on_a_rank(node):
+    timeout = 3
+    first, second = node.workers(2, f"timeout={timeout}")
+    first.start("job.delete_backup()")
+    await_condition(lambda: node.report("jobs")[0]["waiting"])
+    node.suspend()
+    second.start("job.delete_backup()")
+    time.sleep(timeout)
+    node.process.send_signal(signal.SIGCONT)
+    assert outcomes(first.result, second.result) == [None, None]
