@@ -23,7 +23,8 @@ test_daemon_SOURCES = $(unit_support) \
 	tests/unit/test_fs.c \
 	tests/unit/test_records.c \
 	tests/unit/test_retention.c \
-	tests/unit/test_text.c
+	tests/unit/test_text.c \
+	tests/unit/test_tls.c
 test_daemon_LDADD = libdaemon.la $(CHECK_LIBS)
 
 # The system tests run this against each kind of catalog.
