@@ -41,8 +41,10 @@ void fuzz_run(char *data, size_t size)
 {
     (void)size;
     char *variables[MOST_VARIABLES + 1] = {NULL};
-    for (size_t i = 0; data && i < MOST_VARIABLES; i++)
-        variables[i] = strsep(&data, "\n");
+    /* No line may be empty: getenv() reads two bytes of each. */
+    char *rest = data;
+    for (size_t i = 0; i < MOST_VARIABLES; i++)
+        variables[i] = strtok_r(NULL, "\n", &rest);
     char **own = environ;
     environ = variables;
     place(argument("rank"), argument("world_size"));
