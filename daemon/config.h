@@ -45,7 +45,7 @@ struct config {
     uint64_t snapshot_memory_bytes;
     uint64_t user_disk_bytes, user_snapshot_bytes, user_connections;
     struct share disk_reserve;
-    uint64_t drain_bandwidth, copy_bandwidth, scrub_bandwidth; /* in bytes a second */
+    uint64_t save_bandwidth, copy_bandwidth, scrub_bandwidth; /* in bytes a second */
     uint64_t failure_timeout_ms, repair_after_ms, stop_timeout_ms;
     uint64_t stall_after_ms, expire_after_ms, scrub_every_ms;
     uint64_t metrics_labels, log_level;

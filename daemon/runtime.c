@@ -99,7 +99,7 @@ static struct tuning tuning_of(const struct config *config)
 static void tune_outside_the_core(struct runtime *runtime)
 {
     const struct config *config = runtime->config;
-    throttle_set(&runtime->drain_throttle, config->drain_bandwidth);
+    throttle_set(&runtime->drain_throttle, config->save_bandwidth);
     throttle_set(&runtime->scrub_throttle, config->scrub_bandwidth);
     transfers_set_bandwidth(runtime->network.transfers, config->copy_bandwidth);
     runtime->observed.labels = (enum labels)config->metrics_labels;

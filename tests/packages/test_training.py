@@ -63,7 +63,7 @@ def test_two_users_are_killed_and_resume(machine, charmodel):
 def test_training_goes_on_through_a_restart_an_upgrade_and_a_crash(machine):
     unbroken = machine.worker("bob").run("Training('unbroken').finish(8)")
     # The cap holds back all but the first block, so a save takes two seconds and a stop meets it.
-    machine.configure("drain-bandwidth = 4M\n")
+    machine.configure("save-bandwidth = 4M\n")
     listening = "systemctl show epochd.socket --property=InvocationID"
     socket = machine.run(listening)
     bob = machine.worker("bob")

@@ -58,7 +58,7 @@ def test_values_are_read_in_any_unit_and_printed_in_the_natural_one(scratch):
         "user-connections": ("None", "off"),
         "snapshot-memory": ("off", "0"),
         "disk-reserve": ("5 %", "5%"),
-        "drain-bandwidth": ("0M", "off"),
+        "save-bandwidth": ("0M", "off"),
         "scrub-bandwidth": ("0", "off"),
         "stall-after": ("0.5s", "500ms"),
         "expire-after": ("2w", "14d"),

@@ -90,7 +90,7 @@ def test_a_write_that_fails_in_any_thread_fails_the_save(node):
     assert node.epochs() == []
 
 
-@pytest.mark.parametrize("cap", ["--drain-bandwidth", "--copy-bandwidth"])
+@pytest.mark.parametrize("cap", ["--save-bandwidth", "--copy-bandwidth"])
 def test_a_cap_slows_a_save_and_is_no_time_out(scratch, cap):
     with Cluster(scratch, 2, flags=(cap, "8M")) as cluster:
         job = cluster.nodes[0].join(copies=2)

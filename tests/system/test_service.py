@@ -221,12 +221,12 @@ def test_a_reload_changes_what_it_can_and_names_the_rest(service):
 
 
 def test_a_reload_lifts_a_cap_from_a_save_under_way(service):
-    service.reload("drain-bandwidth = 1M\n")
+    service.reload("save-bandwidth = 1M\n")
     job = service.join()
     # At that rate it would outlast the test's patience.
     job.snapshot(0, {"w": np.zeros(2 * PATIENCE << 20, np.uint8)})
     service.await_status("1 save in flight")
-    service.reload("drain-bandwidth = off\n")
+    service.reload("save-bandwidth = off\n")
     await_condition(service.epochs)
 
 
