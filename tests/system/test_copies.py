@@ -208,6 +208,14 @@ def test_copies_of_a_replaced_node_are_remade_in_the_background(cluster):
     assert cluster.restored() == 2
 
 
+def test_more_checkpoints_than_one_swap_records_regain_their_copies(cluster):
+    alpha, beta, _ = cluster
+    cluster.fill(range(70), [beta], keep=70)
+    cluster.replace(beta)
+    await_condition(lambda: [row["copies"] for row in alpha.report("ls", "job")] == [2] * 70)
+    assert is_sound(cluster)
+
+
 def test_a_checkpoint_that_is_beyond_repair_does_not_hold_up_an_older_one(cluster):
     alpha, beta, _ = cluster
     cluster.fill([1, 2], [alpha], copies=3)

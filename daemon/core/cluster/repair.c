@@ -1,6 +1,9 @@
 /*
  * Copies are made first and recorded second. One on a node that is merely down stays in the record,
  * so nothing is ever deleted on a suspicion; it goes with its checkpoint.
+ *
+ * Checkpoints are repaired one at a time, from the newest back. Those that go quickly share a swap,
+ * since each swap costs a reading of the whole ledger.
  */
 #include "daemon/core/cluster/repair.h"
 
@@ -11,10 +14,23 @@
 #include "daemon/core/cluster/spread.h"
 #include "proto/scope.h"
 
-struct repair {
-    struct shelf *shelf;
+enum {
+    BATCH_CHECKPOINTS = 64,
+    BATCH_MS = 1000,
+    /* Of records, which grow with their new holders: a sixth of what etcd takes at once. */
+    BATCH_BYTES = 256 * 1024,
+};
+
+struct patient {
     Pb__CommitRecord *commit;
     struct copies made;
+};
+
+struct repair {
+    struct shelf *shelf;
+    struct patient patients[BATCH_CHECKPOINTS];
+    size_t count, treated;
+    int64_t begun_ms;
     bool changed;
 };
 
@@ -54,65 +70,79 @@ bool repair_is_due(const struct core *core, const struct ledger *ledger)
     return false;
 }
 
-static bool describe_holdings(struct core *core, void *owner, struct change *change)
+/* Returns whether there is any news of it. */
+static bool describe_holdings(const struct core *core, const struct patient *patient,
+                              struct change *change)
 {
-    struct repair *repair = owner;
-    const Pb__CommitRecord *commit = ledger_find(change->ledger, repair->commit->checkpoint->id);
+    const Pb__CommitRecord *commit = ledger_find(change->ledger, patient->commit->checkpoint->id);
     /*
      * Copies of one that has gone meanwhile are removed by their nodes' next patrol. If a node has
      * shed a copy, that may be one that we have made or counted on, and we start again.
      */
-    repair->changed = !commit || commit->pruned || commit->sheddings != repair->commit->sheddings;
-    if (repair->changed)
-        return false;
+    if (!commit || commit->pruned || commit->sheddings != patient->commit->sheddings)
+        return true;
 
     SCOPED(copies_clear) struct copies all = copies_of(commit);
     size_t recorded = all.count;
-    for (size_t i = 0; i < repair->made.count; i++)
-        copies_add(&all, repair->made.items[i].node, &repair->made.items[i].part, 1);
+    for (size_t i = 0; i < patient->made.count; i++)
+        copies_add(&all, patient->made.items[i].node, &patient->made.items[i].part, 1);
     copies_sort(&all);
     SCOPED(copies_clear) struct copies needed = spread_drop_spares(core, &all, commit->copies);
-    repair->changed = all.count > recorded || needed.count < all.count;
+    if (all.count == recorded && needed.count == all.count)
+        return false;
 
     Pb__CommitRecord changed = *commit;
     copies_put_in(&needed, &changed);
     change_put(change, &changed);
     messages_free(changed.holdings, changed.n_holdings);
+    return true;
+}
+
+static bool describe(struct core *core, void *owner, struct change *change)
+{
+    struct repair *repair = owner;
+    repair->changed = false;
+    for (size_t i = 0; i < repair->treated; i++)
+        repair->changed |= describe_holdings(core, &repair->patients[i], change);
     /* Marks do not show holdings. */
     change->record.sequence = change->ledger->record->sequence;
-    return repair->changed;
+    return change->query->edit_count > 0;
 }
 
 static void recorded(struct core *core, void *owner, const struct ledger *ledger,
                      const struct error *error)
 {
     (void)error;
-    struct repair *repair = owner;
+    scoped_memory struct repair *repair = owner;
     struct shelf *shelf = repair->shelf;
-    if (ledger && repair->changed) {
-        /* New holders have a mark to write, and draining ones have files to remove. */
-        SCOPED(nodes_clear) struct nodes concerned = {0};
-        nodes_add(&concerned, core->settings.node);
-        for (size_t i = 0; i < repair->made.count; i++)
-            nodes_add(&concerned, repair->made.items[i].node);
-        shelf_nudge(core, &shelf->job, &concerned);
-    }
     if (ledger && !repair->changed) {
-        shelf->unrepairable = repair->commit->checkpoint->id;
+        shelf->unrepairable = repair->patients[repair->treated - 1].commit->checkpoint->id;
         shelf_patrol_soon(core, &shelf->job);
     }
+    /* New holders have a mark to write, and draining ones have files to remove. */
+    SCOPED(nodes_clear) struct nodes concerned = {0};
+    nodes_add(&concerned, core->settings.node);
+    for (size_t i = 0; i < repair->count; i++) {
+        struct patient *patient = &repair->patients[i];
+        for (size_t j = 0; j < patient->made.count; j++)
+            nodes_add(&concerned, patient->made.items[j].node);
+        copies_clear(&patient->made);
+        message_free(patient->commit);
+    }
+    if (ledger && repair->changed)
+        shelf_nudge(core, &shelf->job, &concerned);
     shelf->repairing = false;
-    copies_clear(&repair->made);
-    message_free(repair->commit);
-    free(repair);
 }
+
+static void treat_next(struct core *core, struct repair *repair);
 
 static void spread(struct core *core, void *owner, const struct spread_result *result)
 {
-    static const struct amendment amendment = {describe_holdings, recorded};
+    static const struct amendment amendment = {describe, recorded};
     struct repair *repair = owner;
+    struct patient *patient = &repair->patients[repair->treated++];
     const struct job *job = &repair->shelf->job;
-    uint64_t id = repair->commit->checkpoint->id;
+    uint64_t id = patient->commit->checkpoint->id;
     core->counters.repaired_parts += result->added;
     if (result->added)
         emit_log(core, LOG_NOTICE, job, "made %zu new copies of parts of checkpoint %" PRIu64,
@@ -120,23 +150,40 @@ static void spread(struct core *core, void *owner, const struct spread_result *r
     if (result->shortfall.code)
         emit_log(core, LOG_WARNING, job, "checkpoint %" PRIu64 ": %s", id, result->shortfall.text);
     for (size_t i = 0; i < result->copies.count; i++)
-        copies_add(&repair->made, result->copies.items[i].node, &result->copies.items[i].part, 1);
-    amend(core, job, &amendment, repair);
+        copies_add(&patient->made, result->copies.items[i].node, &result->copies.items[i].part, 1);
+
+    if (repair->treated < repair->count && !core->stopping &&
+        core->now.steady_ms - repair->begun_ms < BATCH_MS)
+        treat_next(core, repair);
+    else
+        amend(core, job, &amendment, repair);
+}
+
+static void treat_next(struct core *core, struct repair *repair)
+{
+    const Pb__CommitRecord *commit = repair->patients[repair->treated].commit;
+    SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);
+    spread_begin(core, &repair->shelf->job, commit, &parts, NULL, spread, repair);
 }
 
 void repair_review(struct core *core, struct shelf *shelf, const struct ledger *ledger)
 {
-    for (size_t i = ledger->count; i-- > 0 && !shelf->repairing;) {
+    if (shelf->repairing)
+        return;
+    struct repair repair = {.shelf = shelf, .begun_ms = core->now.steady_ms};
+    size_t bytes = 0;
+    for (size_t i = ledger->count;
+         i-- > 0 && repair.count < BATCH_CHECKPOINTS && bytes < BATCH_BYTES;) {
         const Pb__CommitRecord *commit = ledger->commits[i];
         if ((shelf->unrepairable && commit->checkpoint->id >= shelf->unrepairable) ||
             !can_be_helped(core, commit))
             continue;
-        shelf->repairing = true;
-        struct repair *repair = memory_new(struct repair);
-        *repair = (struct repair){.shelf = shelf, .commit = message_copy(commit)};
-        SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);
-        spread_begin(core, &shelf->job, commit, &parts, NULL, spread, repair);
+        repair.patients[repair.count++].commit = message_copy(commit);
+        bytes += protobuf_c_message_get_packed_size(&commit->base);
     }
-    if (!shelf->repairing)
+    shelf->repairing = repair.count > 0;
+    if (shelf->repairing)
+        treat_next(core, memory_copy(&repair, sizeof repair));
+    else
         shelf->unrepairable = 0;
 }
