@@ -1,8 +1,10 @@
+#include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "daemon/log.h"
 #include "daemon/runtime.h"
@@ -72,8 +74,20 @@ static bool parse_flags(int argc, char **argv, struct flags *flags)
     return optind == argc;
 }
 
+/* libuv would take a closed one for itself, have the log written into it, and abort in the end. */
+static void fill_standard_streams(void)
+{
+    int fd;
+    do
+        fd = open("/dev/null", O_RDWR);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    if (fd >= 0)
+        close(fd);
+}
+
 static int run(struct config *config, const struct config_flags *flags)
 {
+    fill_standard_streams();
     /* Each of these comes with an error from the call, or from a lease that we no longer need. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

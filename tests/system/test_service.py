@@ -381,3 +381,10 @@ def test_the_journal_gets_fields(scratch):
     (ready,) = (m for m in journal.messages if "is ready" in m["MESSAGE"])
     assert ready.keys() == {"MESSAGE", "PRIORITY", "SYSLOG_IDENTIFIER"}
     assert (ready["PRIORITY"], ready["SYSLOG_IDENTIFIER"], node.log) == ("6", "epochd", "")
+
+
+def test_a_daemon_with_no_standard_streams_works_and_stops_cleanly(scratch):
+    command = ("sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", BUILD / "epochd")
+    with Node(scratch, command=command) as node:
+        node.fill([1])
+        assert node.restored() == 1
