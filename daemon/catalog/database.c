@@ -43,7 +43,10 @@ static bool failed(sqlite3 *database, struct error *error)
     int errnum =
         code == SQLITE_IOERR || code == SQLITE_CANTOPEN ? sqlite3_system_errno(database) : 0;
     const char *path = sqlite3_db_filename(database, "main");
-    if (errnum)
+    if (sqlite3_extended_errcode(database) == SQLITE_READONLY_DBMOVED)
+        error_set(error, ERROR_UNAVAILABLE,
+                  "the catalog %s was moved or replaced while in use; restart epochd", path);
+    else if (errnum)
         error_set_system(error, errnum, "the catalog %s: %s", path, sqlite3_errmsg(database));
     else
         error_set(error, code == SQLITE_FULL ? ERROR_NO_SPACE : ERROR_UNAVAILABLE,
@@ -101,6 +104,19 @@ static bool set_up(sqlite3 *database, const char *path, struct error *error)
            (format == DATABASE_FORMAT || execute(database, schema, error));
 }
 
+/* SQLite follows links first, and would say only that it is unable to open the file. */
+static bool check_length(const char *path, struct error *error)
+{
+    scoped_memory char *resolved = realpath(path, NULL);
+    size_t length = strlen(resolved ? resolved : path);
+    size_t most = (size_t)sqlite3_vfs_find(NULL)->mxPathname - strlen("-journal");
+    return length <= most ||
+           fail(error, ERROR_INVALID,
+                "the catalog's path has %zu bytes; the limit is %zu, so choose a shorter "
+                "--state-dir",
+                length, most);
+}
+
 sqlite3 *database_open(const char *path, struct error *error)
 {
     /* SQLite would make it readable by all, and it names every user's jobs. */
@@ -110,6 +126,8 @@ sqlite3 *database_open(const char *path, struct error *error)
         return NULL;
     }
     close(fd);
+    if (!check_length(path, error))
+        return NULL;
 
     sqlite3 *database;
     bool opened = sqlite3_open_v2(path, &database, SQLITE_OPEN_READWRITE, NULL) == SQLITE_OK ||

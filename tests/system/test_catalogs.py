@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import shutil
 
 import pytest
 from cluster import Cluster
@@ -21,6 +22,28 @@ def assert_keeps_the_contract(scratch, flags):
 def test_the_contract_with_the_embedded_catalog(node, scratch):
     node.stop()
     assert_keeps_the_contract(scratch, ("--state-dir", node.state))
+
+
+def test_the_embedded_catalog_takes_the_longest_path_that_sqlite_does(scratch):
+    longest = scratch.resolve() / ("a" * 255)
+    longest /= "b" * (493 - len(f"{longest}/"))
+    with Node(scratch, state=longest) as node:
+        node.fill([1])
+    node.state = longest.rename(f"{longest}b")
+    assert not node.try_to_start()
+    assert "505 bytes; the limit is 504" in node.log
+
+
+def test_a_catalog_that_is_replaced_under_the_daemon_asks_for_a_restart(node, scratch):
+    job = node.join()
+    save(job, 1)
+    shutil.copy(node.state / "catalog.db", scratch / "copy")
+    (scratch / "copy").rename(node.state / "catalog.db")
+    with pytest.raises(epochd.Unavailable, match=r"moved or replaced.*restart epochd"):
+        save(job, 2)
+    node.dismiss_workers()
+    node.restart()
+    assert node.restored() == 1
 
 
 def test_the_contract_with_another_daemons_catalog(scratch):
