@@ -1,5 +1,4 @@
-/* One line for each event: to the journal, with fields, if stderr goes there, and else to stderr.
- */
+/* One line for each event, to stderr. If that is the journal, it is sent with fields. */
 #pragma once
 
 #include <syslog.h>

@@ -16,7 +16,7 @@ bool network_open(struct network *network, uv_loop_t *loop, const struct config 
     const struct key *key = *config->listen ? &network->key : NULL;
     network->calls = calls_new(loop, key, timeout_ms);
     network->links = links_new(loop, network->calls, store->node, timeout_ms, handle, context);
-    network->transfers = transfers_new(loop, store, key, timeout_ms, config->copy_bandwidth);
+    network->transfers = transfers_new(loop, store, key, timeout_ms);
     return true;
 }
 

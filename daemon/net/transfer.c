@@ -215,14 +215,13 @@ void transfers_fetch(const struct transfers *transfers, struct task *task)
 }
 
 struct transfers *transfers_new(uv_loop_t *loop, const struct store *store, const struct key *key,
-                                int64_t timeout_ms, uint64_t bandwidth)
+                                int64_t timeout_ms)
 {
     struct transfers *transfers = memory_new(struct transfers);
     transfers->store = store;
     transfers->key = key;
     transfers->timeout_ms = timeout_ms;
     transfers->pool = pool_open(loop, "epochd-send", SENDING_THREADS, serve, served, transfers);
-    transfers->throttle.bytes_per_second = bandwidth;
     pool_give_way(transfers->pool);
     return transfers;
 }

@@ -9,7 +9,7 @@
 struct transfers;
 
 struct transfers *transfers_new(uv_loop_t *loop, const struct store *store, const struct key *key,
-                                int64_t timeout_ms, uint64_t bandwidth);
+                                int64_t timeout_ms);
 void transfers_set_bandwidth(struct transfers *transfers, uint64_t bandwidth);
 /* Breaks off what is being sent. */
 void transfers_free(struct transfers *transfers);

@@ -119,7 +119,7 @@ void fuzz_run_message(void *input)
     SCOPED(store_close) struct store store;
     expect(store_open(&store, "store", NULL, &(struct error){0}));
     struct transfers *transfers =
-        transfers_new(uv_default_loop(), &store, &(struct key){0}, TIMEOUT_MS, 0);
+        transfers_new(uv_default_loop(), &store, &(struct key){0}, TIMEOUT_MS);
 
     scoped_blob stream = ship(shipment);
     playback = (struct playback){stream};
