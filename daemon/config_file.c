@@ -1,4 +1,9 @@
-/* The INI file. inih does the parsing; this adds line numbers and refuses what is ambiguous. */
+/*
+ * The INI file. inih does the parsing; this adds line numbers and refuses what is ambiguous.
+ *
+ * Only Debian's inih can be told to take lines over 200 bytes, or to leave a ; within quotes. So it
+ * gets as much of a line as fits, and the value is taken from the whole one.
+ */
 #include <ini.h>
 #include <string.h>
 #include <strings.h>
@@ -10,37 +15,53 @@
 
 #define NO_BREAK_SPACE "\xc2\xa0"
 #define QUOTES "\"'"
+#define SPACES " \t\n\v\f\r"
 
 struct reading {
     struct config *config;
     FILE *file;
     int line;
-    struct error *error; /* the first, which ends the reading */
+    char text[2 * PATH_MAX]; /* of that line */
+    struct error *error;     /* the first, which ends the reading */
 };
 
 /* Drops indentation, which inih would take for the continuation of a value. */
 static char *read_line(char *buffer, int size, void *context)
 {
     struct reading *reading = context;
-    if (reading->error->code || !fgets(buffer, size, reading->file))
+    char *text = reading->text;
+    if (reading->error->code || !fgets(text, sizeof reading->text, reading->file))
         return NULL;
     reading->line++;
-    if (!strchr(buffer, '\n') && !feof(reading->file)) {
+    if (!strchr(text, '\n') && !feof(reading->file)) {
         error_set(reading->error, ERROR_INVALID,
-                  "the line is longer than %d bytes, or the file is not UTF-8 text", size - 3);
+                  "the line is longer than %zu bytes, or the file is not UTF-8 text",
+                  sizeof reading->text - 3);
         return NULL;
     }
     /* Either would hide a setting, or become part of a value, without anyone seeing it. */
-    const char *carriage_return = strchr(buffer, '\r');
+    const char *carriage_return = strchr(text, '\r');
     if (carriage_return && carriage_return[strspn(carriage_return, "\r\n")])
         error_set(reading->error, ERROR_INVALID, "lines end in CR alone; save it with LF or CRLF");
-    else if (strstr(buffer, NO_BREAK_SPACE))
+    else if (strstr(text, NO_BREAK_SPACE))
         error_set(reading->error, ERROR_INVALID,
                   "this line has a no-break space; type a plain one");
     if (reading->error->code)
         return NULL;
-    const char *start = buffer + strspn(buffer, " \t");
-    return memmove(buffer, start, strlen(start) + 1);
+    /* It would take a full buffer for the start of a line that is too long. */
+    text_copy(buffer, (size_t)size - 1, text + strspn(text, SPACES));
+    return buffer;
+}
+
+/* Of a line in which inih has found a key. */
+static const char *cut_value(char *text)
+{
+    char *value = text + strcspn(text, "=:");
+    value += *value != '\0';
+    value += strspn(value, SPACES);
+    for (size_t length = strlen(value); length > 0 && strchr(SPACES, value[length - 1]);)
+        value[--length] = '\0';
+    return value;
 }
 
 static bool is_quoted(const char *value, size_t length)
@@ -81,8 +102,10 @@ static bool parse_value(struct config *config, const struct setting *setting, co
     return setting_parse(setting, value, config, error);
 }
 
-static int on_setting(void *context, const char *section, const char *key, const char *value)
+static int on_setting(void *context, const char *section, const char *key,
+                      const char *start_of_value)
 {
+    (void)start_of_value;
     struct reading *reading = context;
     struct error *error = reading->error;
     if (*section && strcasecmp(section, "epochd") != 0)
@@ -97,7 +120,7 @@ static int on_setting(void *context, const char *section, const char *key, const
         return fail(error, ERROR_INVALID, "%s was already set on line %d; keep one of the two",
                     setting->name, *origin);
     *origin = reading->line;
-    return parse_value(reading->config, setting, value, error) ||
+    return parse_value(reading->config, setting, cut_value(reading->text), error) ||
            fail(error, ERROR_INVALID, "%s: %s", setting->name, error->text);
 }
 
@@ -108,8 +131,6 @@ bool config_read_file(struct config *config, const char *path, struct error *err
         return fail_errno(error, "cannot read %s", path);
     error->code = ERROR_NONE;
     text_copy(config->file, sizeof config->file, path);
-    ini_allow_inline_comments = false;
-    ini_max_line = 2 * PATH_MAX;
     int bad_line = ini_parse_stream(read_line, &reading, on_setting, &reading);
     int errnum = ferror(reading.file) ? errno : 0;
     fclose(reading.file);

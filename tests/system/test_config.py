@@ -169,3 +169,10 @@ def test_only_the_service_itself_takes_systemds_directories(scratch):
     assert settings("$$")["socket"] == "/runtime/epochd.sock"
     assert settings("$$", "--config", "/dev/null")["state-dir"] == "/state"
     assert settings("$PPID") == in_force(run(BUILD / "epochd", "--check-config"))
+
+
+def test_long_lines_and_quotes_need_nothing_that_only_debians_inih_has(scratch):
+    path = "/a ;b" + "/c" * 400
+    assert path in check(scratch, f'# {path}\nstate-dir = "{path}" ; why\n'.encode()).stdout
+    imported = run("nm", "--dynamic", "--format=just-symbols", BUILD / "epochd").stdout.split()
+    assert [name for name in imported if name.startswith("ini_")] == ["ini_parse_stream"]
