@@ -103,6 +103,14 @@ def test_a_bad_file_fails_the_start_once_and_says_where(machine):
     await_condition(lambda: f"{CONFIG}:3" in machine.run("journalctl --unit=epochd"))
 
 
+def test_a_start_is_tried_again_until_what_it_needs_is_there(machine):
+    machine.path(CONFIG).write_text("listen = localhost:7470\nkey-file = /srv/late.key\n")
+    assert machine.attempt("systemctl restart epochd").returncode != 0
+    await_condition(lambda: int(machine.service("NRestarts")) > 5)
+    machine.run("epochctl keygen /srv/late.key")
+    assert machine.report("status", "alice")["pid"] == int(machine.service("MainPID"))
+
+
 def test_the_watchdog_replaces_a_frozen_daemon(machine):
     assert machine.service("WatchdogUSec") == "30s"
     add_to_unit(machine, "WatchdogSec=2s")
