@@ -4,8 +4,9 @@
  * $EPOCHD_TEST_FAULT names a file with one line: ID ACTION SKIP CALL PATH. The first SKIP calls
  * named CALL on a path that contains PATH go through, and the next is hit: "kill", "hold" until the
  * file is gone, "short" for half a write, or an errno. With a "+" after it, all later ones are hit
- * too. "slow" delays that call and all later ones, and "jam" holds them. A hit creates the file
- * NAME.hit. For CALL, "any" stands for all, and "*" for all but "open" and "change".
+ * too. "slow" delays that call and all later ones, and "jam" holds them. Each hit adds a line to
+ * the file NAME.hit, with the inode and its time of last change; "note+" does only that. For CALL,
+ * "any" stands for all, and "*" for all but "open" and "change".
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -78,7 +79,7 @@ static enum verdict judge(const char *call, int fd)
     int errnum = errno;
     struct rule rule;
     /* libuv writes to a pipe from its signal handler, where stdio could deadlock. */
-    struct stat status;
+    struct stat status = {0};
     bool is_pipe = fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode);
     bool hit =
         !is_pipe && read_rule(control, &rule) && matches(&rule, call, fd) && is_its_turn(&rule);
@@ -88,7 +89,9 @@ static enum verdict judge(const char *call, int fd)
 
     char mark[PATH_MAX];
     snprintf(mark, sizeof mark, "%s.hit", control);
-    close(open(mark, O_WRONLY | O_CREAT | O_CLOEXEC, 0644));
+    int hits = open(mark, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+    dprintf(hits, "%lu %ld%09ld\n", status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+    close(hits);
     if (strcmp(rule.action, "kill") == 0)
         raise(SIGKILL);
     if (strcmp(rule.action, "slow") == 0)
