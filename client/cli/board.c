@@ -6,9 +6,9 @@
 #include "client/cli/overview.h"
 #include "client/cli/rows.h"
 #include "client/cli/safety.h"
+#include "client/cli/status.h"
 #include "client/cli/table.h"
 #include "client/cli/timeline.h"
-#include "client/cli/usage.h"
 
 enum {
     /* For a page that has no width of its own. */
@@ -90,9 +90,9 @@ static void put_summary(struct page *page, const json_t *node)
                           cell_of_seconds(number_of(node, "uptime_seconds")).text)
                       .text);
     put_gauge(page, "Disk", total - number_of(node, "disk_free_bytes"), total,
-              usage_format_disk(node));
+              status_format_disk(node));
     put_gauge(page, "Snapshots", number_of(node, "snapshot_bytes"),
-              number_of(node, "snapshot_budget_bytes"), usage_format_snapshots(node));
+              number_of(node, "snapshot_budget_bytes"), status_format_snapshots(node));
 }
 
 static int urgency_of(const json_t *job)

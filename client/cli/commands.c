@@ -4,8 +4,8 @@
 
 #include "client/cli/overview.h"
 #include "client/cli/show.h"
+#include "client/cli/status.h"
 #include "client/cli/top.h"
-#include "client/cli/usage.h"
 
 /* clang-format off */
 const struct command commands[] = {
@@ -16,7 +16,7 @@ const struct command commands[] = {
     {"status", "", "this node, and what fills its disk and memory",
      "It lists what each user and job has on this node, the largest first, beside the quotas. "
      "Users see only their own.",
-     .options = "u", .gather = command_status, .show = usage_show_status},
+     .options = "u", .gather = command_status, .show = status_show},
 
     {"jobs", "", "list jobs, and how safe each is",
      "SAFETY is the verdict on a job's newest checkpoint, which `epochctl show` explains. RANKS "
@@ -44,7 +44,7 @@ const struct command commands[] = {
     {"verify", "JOB [ID]", "read every copy, and compare its checksums",
      "A node replaces a copy that fails, if another is sound. Exit status 4 means that damage was "
      "found.",
-     .options = "usa", .about = ABOUT_JOB, 1, 2, .activity = "Verifying",
+     .options = "us", .about = ABOUT_JOB, 1, 2, .activity = "Verifying",
      .gather = command_verify, .show = show_verdicts, .judge = inspect_judge_verdicts},
 
     {"wait", "JOB [ID]", "wait for a checkpoint, or for the next after that one",

@@ -6,6 +6,7 @@
 #include "client/cli/field.h"
 #include "client/cli/receipt.h"
 #include "client/cli/report.h"
+#include "client/cli/rows.h"
 #include "client/cli/tensorflow.h"
 #include "client/cli/tfstate.h"
 #include "client/cli/tree.h"
@@ -150,7 +151,7 @@ static json_t *find_tensorflow(const char *directory, struct error *error)
         text_copy(name, sizeof name, text_at(names, i));
         if (strcmp(name, TFSTATE_DEFAULT_NAME) == 0) {
             json_auto_t *named = tensorflow_entries(directory, name, error);
-            return json_incref(json_array_get(named, json_array_size(named) - 1));
+            return json_incref(rows_last(named));
         }
         char *extension = strrchr(name, '.');
         if (extension && strcmp(extension, ".index") == 0) {

@@ -43,6 +43,8 @@ libcli_la_SOURCES = \
 	client/cli/show.h \
 	client/cli/source.c \
 	client/cli/source.h \
+	client/cli/status.c \
+	client/cli/status.h \
 	client/cli/suggest.c \
 	client/cli/suggest.h \
 	client/cli/table.c \
@@ -56,9 +58,7 @@ libcli_la_SOURCES = \
 	client/cli/top.c \
 	client/cli/top.h \
 	client/cli/tree.c \
-	client/cli/tree.h \
-	client/cli/usage.c \
-	client/cli/usage.h
+	client/cli/tree.h
 
 bin_PROGRAMS += epochctl
 epochctl_SOURCES = client/cli/main.c

@@ -3,6 +3,6 @@
 
 #include "client/cli/format.h"
 
-void usage_show_status(const json_t *status);
+void status_show(const json_t *status);
 /* These take the report of `status`. */
-formatter usage_format_disk, usage_format_snapshots;
+formatter status_format_disk, status_format_snapshots;

@@ -1,4 +1,4 @@
-#include "client/cli/usage.h"
+#include "client/cli/status.h"
 
 #include "client/cli/field.h"
 #include "client/cli/table.h"
@@ -9,7 +9,7 @@ enum {
     LOW_DISK_PERCENT = 10,
 };
 
-struct cell usage_format_disk(const json_t *status)
+struct cell status_format_disk(const json_t *status)
 {
     json_int_t available = number_of(status, "disk_free_bytes");
     json_int_t total = number_of(status, "disk_total_bytes");
@@ -31,7 +31,7 @@ static struct cell format_share(const json_t *object, const char *used, const ch
     return cell_of_share(json_object_get(object, used), json_object_get(object, limit), format);
 }
 
-struct cell usage_format_snapshots(const json_t *status)
+struct cell status_format_snapshots(const json_t *status)
 {
     return format_share(status, "snapshot_bytes", "snapshot_budget_bytes", format_size);
 }
@@ -113,7 +113,7 @@ static void print_users(const json_t *users)
     table_print(columns, lines, "");
 }
 
-void usage_show_status(const json_t *status)
+void status_show(const json_t *status)
 {
     static const struct field fields[] = {
         {"Node", "node", format_plain},
@@ -124,8 +124,8 @@ void usage_show_status(const json_t *status)
         {"Running jobs", "running_jobs", format_plain},
         {"Workers", "workers", format_plain},
         {"Saves in flight", "saves_in_flight", format_plain},
-        {"Snapshot memory", NULL, usage_format_snapshots},
-        {"Disk", NULL, usage_format_disk},
+        {"Snapshot memory", NULL, status_format_snapshots},
+        {"Disk", NULL, status_format_disk},
         {NULL},
     };
     table_print_record(fields, status);
