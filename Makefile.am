@@ -22,6 +22,7 @@ include client/examples/local.mk
 include systemd/local.mk
 include docs/man/local.mk
 include tests/local.mk
+include tests/compat/local.mk
 include tests/sim/local.mk
 include tests/fuzz/local.mk
 

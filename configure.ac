@@ -8,7 +8,6 @@ AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability -Wno-e
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
-AC_PROG_LN_S
 AC_USE_SYSTEM_EXTENSIONS
 AC_SYS_LARGEFILE
 LT_INIT([disable-static])
@@ -35,7 +34,7 @@ EPOCHD_PROGRAM([PROTOC], [protoc], [protobuf-compiler])
 EPOCHD_PROGRAM([PROTOC_C], [protoc-gen-c], [protobuf-c-compiler])
 EPOCHD_PROGRAM([PROTOC_NANOPB], [protoc-gen-nanopb], [nanopb])
 EPOCHD_PROGRAM([LOWDOWN], [lowdown], [lowdown])
-AC_ARG_VAR([PYTHON], [a Python with pytest, pytest-xdist and NumPy, for the tests])
+AC_ARG_VAR([PYTHON], [a Python with pytest, pytest-xdist, NumPy and protobuf, for the tests])
 AC_PATH_PROG([PYTHON], [python3], [python3])
 
 PKG_CHECK_MODULES([PROTO], [jansson >= 2.11 libssl >= 3.0 libcrypto])

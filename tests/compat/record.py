@@ -1,0 +1,142 @@
+"""Records this build in the directory of the release VERSION, which starts as the last one's."""
+
+import json
+import logging
+import os
+import re
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import conversation
+import names
+import samples
+import schema
+from harness import BUILD, SOURCE, Node, await_condition, scratch_directory
+from samples import Release, catalog_in, read_tree, write_sample
+
+# The conversations name these two. Both have their top bit set.
+NODE, CATALOG = 18_000_000_000_000_000_001, 17_000_000_000_000_000_001
+
+
+def set_identities(node):
+    node.state.mkdir()
+    (node.state / "epochd.store").write_text(f"format 1\nnode {NODE}\ncatalog 0\n")
+    with node:
+        node.report("jobs")
+    with catalog_in(node.state) as catalog:
+        catalog.execute(
+            "UPDATE entries SET value = ? WHERE key = ?", (b"%d" % CATALOG, b"cluster/id")
+        )
+
+
+def marks_are_current(node):
+    def read_mark(key):
+        name = key.replace("jobs", "marks", 1).removesuffix("/job")
+        return schema.unseal(name, (node.state / name).read_bytes())
+
+    return all(
+        read_mark(key).record.sequence == schema.unseal(key, value).sequence
+        for key, _, value in samples.read_catalog(node.state)
+        if schema.record_type(key) == "JobRecord"
+    )
+
+
+def record_stores(release, scratch):
+    node, job = Node(scratch), release.program.JOB
+    set_identities(node)
+    archive = scratch / "archive"
+    with node:
+        release.program.fill(node)
+    # Only now, since what a save finds in the archive depends on timing.
+    archive.mkdir()
+    node.flags = ("--archive", archive)
+    with node:
+        await_condition(lambda: all(row["archived"] for row in node.report("ls", job)))
+        node.await_no_litter()
+        node.report("export", job, scratch / "export")
+        rows = [json.dumps(row, sort_keys=True) for row in samples.listing(node, job)]
+        (release / "listing.txt").write_text("\n".join(rows) + "\n")
+    # A start brings the marks up to date, which would race with a conversation that shows them.
+    with node:
+        await_condition(lambda: marks_are_current(node))
+
+    stored = [entry for entry in read_tree(node.state) if not entry[0].startswith("catalog.db")]
+    write_sample(release / "state.txt", stored)
+    write_sample(release / "archive.txt", read_tree(archive))
+    write_sample(release / "export.txt", read_tree(scratch / "export"))
+    write_sample(release / "catalog.txt", samples.read_catalog(node.state))
+    with catalog_in(node.state) as catalog:
+        (version,) = catalog.execute("PRAGMA user_version").fetchone()
+        rest = [line for line in catalog.iterdump() if not line.startswith('INSERT INTO "entries"')]
+    (release / "catalog.sql").write_text("\n".join([*rest, f"PRAGMA user_version = {version};\n"]))
+
+
+def record_user_key(release, scratch):
+    cluster = release.key("cluster.key", scratch)
+    names.output_of(
+        BUILD / "epochctl", "keygen", scratch / "u", "--user=1000", "--key-file", cluster
+    )
+    shutil.copyfile(scratch / "u", release / "user.key")
+
+
+def record_clients(release, scratch):
+    tap = scratch / "tap"
+    with release.node(scratch) as node, conversation.tapping(node, tap) as lines:
+        release.program.converse(tap, conversation.epochctl_at(tap))
+    conversation.write(release / "clients.txt", lines, node.state)
+
+
+def record_peers(release, name):
+    """What the daemon is sent stays as it was, and what it says to that is recorded anew."""
+    with (
+        scratch_directory() as scratch,
+        release.listening_node(scratch) as node,
+        conversation.Callers(node, strict=False) as callers,
+    ):
+        lines = callers.play(conversation.read(release / name, node.state))
+    conversation.write(release / name, lines, node.state)
+
+
+def record_names(release, scratch):
+    (release / "names.txt").write_text("\n".join(sorted(names.offered(scratch))) + "\n")
+    names.describe_abi(release / "libepochd.abi")
+
+
+def check_settings(release):
+    defaults = names.output_of(BUILD / "epochd", "--check-config")
+    keys = set(re.findall(r"^(?:# )?([a-z-]+) ", defaults, re.MULTILINE))
+    given = set(re.findall(r"^([a-z-]+) =", (release / "epochd.conf").read_text(), re.MULTILINE))
+    assert keys <= given, f"give {sorted(keys - given)} a line in {release / 'epochd.conf'}"
+
+
+def check_for_leaks(release):
+    places = (SOURCE, BUILD, "/tmp/", f"{Path.home()}/")
+    hosts = {socket.gethostname()} - {"alpha", "beta", "epochd"}
+    pattern = "|".join(
+        [*(re.escape(str(at)) for at in places), *(rf"\b{re.escape(h)}\b" for h in hosts)]
+    )
+    for path in release.directory.glob("*.*"):
+        found = re.search(pattern, path.read_text())
+        assert not found, f"{path} names this machine's {found[0]}"
+
+
+def main(version):
+    os.umask(0o022)
+    logging.disable(logging.WARNING)
+    directory = Path(__file__).with_name(version)
+    if not directory.exists():
+        shutil.copytree(samples.releases()[-1].directory, directory)
+    release = Release(directory)
+    check_settings(release)
+    for record in (record_stores, record_user_key, record_clients, record_names):
+        with scratch_directory() as scratch:
+            record(release, scratch)
+    for name in conversation.WITH_PEERS:
+        record_peers(release, name)
+    check_for_leaks(release)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
