@@ -89,10 +89,11 @@ def test_a_node_that_cannot_store_a_copy_is_passed_over(cluster):
     alpha, beta, gamma = cluster
     job = alpha.join(copies=2, keep=1)
     for epoch, full in enumerate((beta, gamma)):
-        full.set_fault(errno.ENOSPC, "write", "users")
+        full.set_fault(f"{errno.ENOSPC}+", "write", "users")
         save(job, epoch)
         assert full.fault_was_hit()
         assert full.name not in cluster.checkpoints()[0]["nodes"]
+        full.clear_fault()
         assert alpha.ctl("verify", "job").returncode == 0
 
 
