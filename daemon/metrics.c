@@ -272,6 +272,7 @@ static void print_jobs(FILE *out, const struct figures *figures, int64_t now_ms)
 void metrics_print(const struct observed *observed, FILE *out)
 {
     SCOPED(figures_clear) struct figures figures = core_figures(observed->core);
+    core_list_jobs(observed->core, &figures);
     int64_t now_ms = clock_read_ms(CLOCK_REALTIME);
     print_node(out, &figures, observed->reload_failed);
     print_counters(out, &figures.counters);

@@ -5,8 +5,11 @@ enum {
     /* Holds the largest legal message, a checkpoint with all its metrics, with room to spare. */
     LIMIT_FRAME_BYTES = 64 * 1024,
 
-    /* Between daemons: holds all that a node has of a job with 100,000 checkpoints. */
+    /* Between daemons: holds the mark of a job with all its checkpoints. */
     LIMIT_PEER_FRAME_BYTES = 32 * 1024 * 1024,
+    /* Not yet sent to one other daemon. The second holds a listing of a million checkpoints. */
+    LIMIT_LINK_BACKLOG_BYTES = 8 * LIMIT_PEER_FRAME_BYTES,
+    LIMIT_CATALOG_BACKLOG_BYTES = 512 * 1024 * 1024,
     /* The longest host name, in brackets, and a port. */
     LIMIT_ADDRESS_BYTES = 263,
     /* The setting, with all of etcd's endpoints. */
@@ -22,6 +25,15 @@ enum {
     LIMIT_TEXT_BYTES = 1000,
     /* Leaves most of PATH_MAX for what lies below. */
     LIMIT_STATE_DIR_BYTES = 1024,
+
+    /* That are not gone. Every node keeps the roster, and reads all of it when it changes. */
+    LIMIT_NODES = 16 * 1024,
+    /* Of one user on one node, which keeps each in memory and patrols it every minute. */
+    LIMIT_JOBS = 10 * 1000,
+    /* Of one job. Each commit sends and stores a mark, which lists them all. */
+    LIMIT_CHECKPOINTS = 100 * 1000,
+    /* Beyond those, so that a series which keeps everything cannot stop the job's backups. */
+    LIMIT_SPARE_BACKUPS = 1000,
 
     LIMIT_METRICS = 256,
     /* Their policies are part of the job's record, and of the reply to a join. */
@@ -44,6 +56,10 @@ enum {
     LIMIT_PART_DEPTH = 64,
     LIMIT_PART_PATH_BYTES = 2048,
     LIMIT_PART_ALL_PATHS_BYTES = 128 * 1024 * 1024,
+    /* A sparse file can claim any size, and its checksums are kept in memory. */
+    LIMIT_PART_TEBIBYTES = 16,
+    /* That a user with a quota is writing. They are counted again every few seconds. */
+    LIMIT_UNSAVED_ENTRIES = 4 * LIMIT_PART_ENTRIES,
 
     /* A worker that is this far ahead of the disk waits. */
     LIMIT_SAVES_IN_FLIGHT = 32,
@@ -66,7 +82,18 @@ enum {
 
     /* Lowered at start if the daemon may not open that many files. */
     LIMIT_CONNECTIONS = 16 * 1024,
-    /* Replies that a client has not read: many times the longest listing. */
+    /* New connections of one user in a second. A few thousand ranks may all come at once. */
+    LIMIT_CONNECT_RATE = 1000,
+    LIMIT_CONNECT_BURST = 3000,
+    /* For its turn. Well within the time to say hello. */
+    LIMIT_CONNECT_WAIT_MS = 3000,
+    /* What each connection is sure of in a second: twice the quickest heartbeat. */
+    LIMIT_OWN_REQUEST_RATE = 20,
+    /* What a user's connections share beyond that, which leaves most of the loop to others. */
+    LIMIT_USER_REQUEST_RATE = 10 * 1000,
+    /* Of one user, at the catalog at once: all that another's commit can wait behind. */
+    LIMIT_LISTINGS = 8,
+    /* Replies that one user's clients have not read: holds a listing of a job that is full. */
     LIMIT_BACKLOG_BYTES = 64 * 1024 * 1024,
     LIMIT_HANDSHAKE_MS = 10 * 1000,
     /* TCP connections that have yet to show a key. Past it the oldest is dropped. */
@@ -74,3 +101,5 @@ enum {
     /* A year, which stands for "never" without overflowing any clock. */
     LIMIT_TIMEOUT_SECONDS = 365 * 24 * 60 * 60,
 };
+
+#define LIMIT_PART_BYTES ((unsigned long long)LIMIT_PART_TEBIBYTES << 40)

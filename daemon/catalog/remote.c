@@ -135,7 +135,7 @@ static void on_end(void *owner, int64_t silent_ms)
 static void called(void *owner, int fd, struct tls *tls, const struct error *error)
 {
     static const struct connection_kind kind = {.frame_bytes = LIMIT_PEER_FRAME_BYTES,
-                                                .backlog_bytes = CATALOG_BACKLOG_BYTES,
+                                                .backlog_bytes = LIMIT_CATALOG_BACKLOG_BYTES,
                                                 .on_frame = on_frame,
                                                 .on_end = on_end};
     struct remote *remote = owner;

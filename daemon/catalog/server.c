@@ -123,7 +123,7 @@ static void on_frame(void *guest, const uint8_t *data, size_t size)
 void server_add(struct server *server, int fd, struct tls *tls)
 {
     static const struct connection_kind kind = {.frame_bytes = LIMIT_PEER_FRAME_BYTES,
-                                                .backlog_bytes = CATALOG_BACKLOG_BYTES,
+                                                .backlog_bytes = LIMIT_CATALOG_BACKLOG_BYTES,
                                                 .on_frame = on_frame,
                                                 .on_end = hang_up};
     struct guest *guest = memory_new(struct guest);

@@ -3,11 +3,6 @@
 
 #include "daemon/catalog/catalog.h"
 
-enum {
-    /* Holds a listing of a million checkpoints. */
-    CATALOG_BACKLOG_BYTES = 512 * 1024 * 1024
-};
-
 struct server;
 
 /* With a NULL catalog, it tells each caller that this node keeps none. */

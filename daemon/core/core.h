@@ -74,6 +74,7 @@ struct caller {
         CALLER_CLUSTER_KEY, /* an administrator, who may act as any user */
     } kind;
     uint32_t uid, pid;
+    bool is_too_hasty; /* its user is far past LIMIT_CONNECT_RATE */
 };
 
 struct event {
@@ -135,3 +136,5 @@ bool core_next_action(struct core *core, struct action *action);
 
 /* As of the last step, at no cost to the disk or the catalog. Free them with figures_clear(). */
 struct figures core_figures(const struct core *core);
+/* Adds those of each job, which cost more than all the rest. */
+void core_list_jobs(const struct core *core, struct figures *figures);

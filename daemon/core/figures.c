@@ -43,17 +43,15 @@ static void add_job(const struct core *core, const struct job *job, const struct
         .failed_saves = running ? running->failing : 0,
         .bytes = summary->bytes,
     };
-    /* What only the archive has is as safe as it was meant to be. */
-    if (newest && newest->pruned)
-        added.wanted_copies = 0;
     array_append(figures->jobs, figures->job_count, added);
 }
 
 static const struct attempt *find_running(const struct core *core, const struct job *job)
 {
     const struct attempt *running = NULL;
-    list_each (struct attempt, attempt, &core->attempts, in_core)
-        if (job_equal(&attempt->job, job) && !attempt_is_superseded(attempt))
+    const struct list *attempts = job_index_find(&core->attempts_by_job, job);
+    list_each (struct attempt, attempt, attempts, in_job)
+        if (!attempt_is_superseded(attempt))
             running = attempt;
     return running;
 }
@@ -64,16 +62,14 @@ static void add_running(const struct core *core, const struct attempt *attempt,
 {
     SCOPED(summary_clear) struct summary own = summary_of(&attempt->ledger);
     struct summary summary = own;
-    list_each (struct shelf, shelf, &core->shelves, in_core) {
-        Pb__CommitRecord *patrolled = shelf->summary.newest;
-        if (own.newest && patrolled && patrolled->checkpoint->id == own.newest->checkpoint->id &&
-            job_equal(&shelf->job, &attempt->job))
-            summary.newest = patrolled;
-    }
+    const struct shelf *shelf = shelf_find(core, &attempt->job);
+    Pb__CommitRecord *patrolled = shelf ? shelf->summary.newest : NULL;
+    if (own.newest && patrolled && patrolled->checkpoint->id == own.newest->checkpoint->id)
+        summary.newest = patrolled;
     add_job(core, &attempt->job, &summary, attempt, figures);
 }
 
-static void list_jobs(const struct core *core, struct figures *figures)
+void core_list_jobs(const struct core *core, struct figures *figures)
 {
     list_each (struct attempt, attempt, &core->attempts, in_core)
         if (attempt == find_running(core, &attempt->job))
@@ -110,7 +106,6 @@ struct figures core_figures(const struct core *core)
     count_workers(core, &figures);
     count_nodes(core->roster, &figures);
     list_users(core, &figures);
-    list_jobs(core, &figures);
     return figures;
 }
 

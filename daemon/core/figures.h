@@ -29,8 +29,8 @@ struct job_figures {
     uint32_t uid;
     char *name;
     bool running;
-    int64_t started_ms,
-        saved_ms; /* Unix times: of its first launch since it saved, and that or 0 */
+    int64_t started_ms;             /* the Unix time of its first launch since it saved */
+    int64_t saved_ms;               /* and of that, or 0 */
     uint32_t copies, wanted_copies; /* of its newest checkpoint, on nodes that are up */
     uint32_t stalled_ranks;
     uint32_t failed_saves; /* since its last commit */
@@ -49,7 +49,7 @@ struct figures {
 
     struct user_figures *users;
     size_t user_count;
-    struct job_figures *jobs;
+    struct job_figures *jobs; /* only from core_list_jobs() */
     size_t job_count;
 };
 

@@ -47,7 +47,14 @@ bool job_init_from_key(struct job *job, uint32_t uid, const char *key)
 
 bool job_equal(const struct job *a, const struct job *b)
 {
-    return a->uid == b->uid && strcmp(a->key.text, b->key.text) == 0;
+    return job_compare(a, b) == 0;
+}
+
+int job_compare(const void *left, const void *right)
+{
+    const struct job *a = left;
+    const struct job *b = right;
+    return a->uid != b->uid ? COMPARE(a->uid, b->uid) : strcmp(a->key.text, b->key.text);
 }
 
 struct layout_name layout_checkpoint(struct checkpoint_ref ref)

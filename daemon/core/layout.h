@@ -59,6 +59,8 @@ void job_init(struct job *job, uint32_t uid, const char *name);
 /* Returns false if `key` is not one that job_init() makes. */
 bool job_init_from_key(struct job *job, uint32_t uid, const char *key);
 bool job_equal(const struct job *a, const struct job *b);
+/* For qsort(). */
+int job_compare(const void *left, const void *right);
 
 /* Of a job or a series. */
 struct layout_name layout_key(const char *name);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "proto/protocol.h"
 #include "proto/scope.h"
 
 #define JOB_PREFIX "jobs/%" PRIu32 "/%s/"
@@ -171,6 +172,16 @@ bool ledger_exists(const struct ledger *ledger, const struct job *job, struct er
     return fail(error, ERROR_INVALID,
                 "uid %" PRIu32 " has no job named \"%s\"; `epochctl jobs` shows those there are",
                 job->uid, job->name);
+}
+
+bool ledger_has_room(const struct ledger *ledger, const char *series, struct error *error)
+{
+    size_t spare = strcmp(series, BACKUP_SERIES) == 0 ? LIMIT_SPARE_BACKUPS : 0;
+    return ledger->count < LIMIT_CHECKPOINTS + spare ||
+           fail(error, ERROR_NO_SPACE,
+                "the job has %zu checkpoints, and the limit is %zu; remove some with `epochctl "
+                "rm`, and keep fewer",
+                ledger->count, LIMIT_CHECKPOINTS + spare);
 }
 
 static int compare_id(const void *key, const void *item)

@@ -53,6 +53,8 @@ Pb__JobRecord *ledger_read_record(const struct row *row, struct error *error);
 void ledger_clear(struct ledger *ledger);
 
 bool ledger_exists(const struct ledger *ledger, const struct job *job, struct error *error);
+/* For one more checkpoint in that series. */
+bool ledger_has_room(const struct ledger *ledger, const char *series, struct error *error);
 Pb__CommitRecord *ledger_find(const struct ledger *ledger, uint64_t id);
 Pb__CommitRecord *ledger_require(const struct ledger *ledger, uint64_t id, struct error *error);
 /* The newest that is neither damaged nor rejected, or NULL. */

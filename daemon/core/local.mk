@@ -73,6 +73,8 @@ libcore_la_SOURCES = \
 	daemon/core/figures.h \
 	daemon/core/history.c \
 	daemon/core/history.h \
+	daemon/core/job_index.c \
+	daemon/core/job_index.h \
 	daemon/core/layout.c \
 	daemon/core/layout.h \
 	daemon/core/ledger.c \

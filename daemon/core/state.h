@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/core/core.h"
+#include "daemon/core/job_index.h"
 
 enum {
     /* How finely deadlines are kept. */
@@ -34,6 +35,8 @@ struct core {
     size_t connection_capacity, connection_count;
     struct list sessions, crews, holds, loans, readings, lookouts, supplies, orders, shelves;
     struct list accounts, litter;
+    struct job_index crews_by_job, holds_by_job, shelves_by_job, attempts_by_job;
+    size_t shelf_count, busy_shelves;
     uint64_t snapshot_bytes;
     struct disk_space disk; /* as last measured */
     int64_t measure_at_ms;

@@ -8,10 +8,6 @@
 #include "daemon/log.h"
 #include "proto/protocol.h"
 
-enum {
-    BACKLOG_BYTES = 8 * LIMIT_PEER_FRAME_BYTES
-};
-
 /* A connection, or a call that is to become one. */
 struct line {
     struct list in_all, in_link;
@@ -171,7 +167,7 @@ static void on_frame(void *owner, const uint8_t *data, size_t size)
 static void connect_line(struct line *line, int fd, struct tls *tls)
 {
     static const struct connection_kind kind = {.frame_bytes = LIMIT_PEER_FRAME_BYTES,
-                                                .backlog_bytes = BACKLOG_BYTES,
+                                                .backlog_bytes = LIMIT_LINK_BACKLOG_BYTES,
                                                 .on_frame = on_frame,
                                                 .on_end = lose};
     line->connection = connection_new(line->links->loop, fd, tls, &kind, line);

@@ -64,7 +64,7 @@ static void *work_on_blocks(void *argument)
 
 bool blocks_pass(const struct pass *pass, struct blob *sums, struct error *error)
 {
-    uint64_t count = (pass->bytes + BLOCK_BYTES - 1) / BLOCK_BYTES;
+    uint64_t count = blocks_count(pass->bytes);
     struct passing passing = {.pass = pass,
                               .sums = memory_zeroed(count, sizeof(checksum)),
                               .count = count,
@@ -79,17 +79,15 @@ bool blocks_pass(const struct pass *pass, struct blob *sums, struct error *error
 
 bool blocks_check(const struct pass *pass, const Pb__Entry *entry, struct error *error)
 {
-    struct blob sums = {0};
-    /* A manifest that is no more than a size must not make us allocate for that. */
-    bool is_listed = entry->checksum.len / sizeof(checksum) >= entry->bytes / BLOCK_BYTES;
-    bool passed = !is_listed || blocks_pass(pass, &sums, error);
+    struct blob sums;
+    bool passed = blocks_pass(pass, &sums, error);
     scoped_memory uint8_t *found = sums.data;
     if (!passed)
         return false;
-    if (is_listed && entry->checksum.len == sums.size &&
+    if (entry->checksum.len == sums.size &&
         (!sums.size || memcmp(found, entry->checksum.data, sums.size) == 0))
         return true;
-    scoped_memory char *path = part_entry_path(entry);
+    scoped_memory char *path = manifest_entry_path(entry);
     return fail(error, ERROR_LOST, "%s/%s has the wrong checksum",
                 layout_part(pass->task->part.number).text, path);
 }

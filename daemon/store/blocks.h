@@ -8,6 +8,11 @@ enum {
     BLOCK_BYTES = 4 * 1024 * 1024
 };
 
+static inline uint64_t blocks_count(uint64_t bytes)
+{
+    return bytes / BLOCK_BYTES + (bytes % BLOCK_BYTES != 0);
+}
+
 struct block {
     uint64_t offset;
     size_t size;

@@ -13,6 +13,8 @@ enum {
     REMOVAL_DEPTH = 32,
     /* A dead worker's child may still be adding files. */
     REMOVAL_PASSES = 8,
+    /* Names held at once, for each level. A worker can make any number. */
+    REMOVAL_BATCH = 16 * 1024,
     SYNC_STEP_BYTES = 8 * 1024 * 1024,
 };
 
@@ -211,12 +213,15 @@ static bool remove_entry(struct removal *removal, int dir, const char *name, uns
 
 static bool remove_contents(struct removal *removal, int fd, unsigned depth)
 {
-    scoped_names names = {0};
-    if (!fs_list(fd, SIZE_MAX, &names))
-        return false;
-    for (size_t i = 0; i < names.count; i++)
-        if (!remove_entry(removal, fd, names.items[i], depth + 1))
+    for (bool more = true; more;) {
+        scoped_names names = {0};
+        if (!fs_list(fd, REMOVAL_BATCH, &names))
             return false;
+        for (size_t i = 0; i < names.count; i++)
+            if (!remove_entry(removal, fd, names.items[i], depth + 1))
+                return false;
+        more = names.count == REMOVAL_BATCH;
+    }
     return true;
 }
 

@@ -46,8 +46,7 @@ bool fs_read_file(int dir, const char *name, size_t most_bytes, struct blob *con
 bool fs_write_synced(int dir, const char *name, mode_t mode, struct blob contents);
 /* Atomic and durable, by way of a file named `draft`. */
 bool fs_replace(int dir, const char *name, const char *draft, mode_t mode, struct blob contents);
-/* For a new file. O_DIRECT spares the trainer a copy's worth of CPU and cache, where there is one.
- */
+/* For a new file. Also asks for O_DIRECT, which spares the trainer a copy's CPU and cache. */
 bool fs_make_room(int fd, uint64_t size);
 /* As fsync(), but counts `progress` up on the way, so that slow can be told from stuck. */
 bool fs_sync_stepwise(int fd, uint64_t size, atomic_uint_fast64_t *progress);

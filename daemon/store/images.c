@@ -69,8 +69,8 @@ static Pb__Manifest *describe(struct task *task, struct error *error)
                                .work = hash_block,
                                .context = (void *)task->part.image},
                 &sums, error);
-    Pb__Manifest manifest = part_manifest_of(task);
-    Pb__Entry entry = part_entry_of(SNAPSHOT_FILE, IMAGE_MODE, task->part.bytes, &sums);
+    Pb__Manifest manifest = manifest_of(task);
+    Pb__Entry entry = manifest_entry_of(SNAPSHOT_FILE, IMAGE_MODE, task->part.bytes, &sums);
     manifest.entries = &(Pb__Entry *){&entry};
     manifest.n_entries = 1;
     Pb__Manifest *copy = message_copy(&manifest);
@@ -107,7 +107,7 @@ bool store_unshare_images(const struct store *store, struct task *task, struct e
     return true;
 }
 
-bool images_find_sums(struct images *images, const struct task *task, struct blob *sums)
+void images_find_sums(struct images *images, const struct task *task, struct blob *sums)
 {
     const struct image *image = lock_and_find(images, task);
     if (image) {
@@ -115,7 +115,6 @@ bool images_find_sums(struct images *images, const struct task *task, struct blo
         *sums = (struct blob){memory_copy(found->data, found->len), found->len};
     }
     pthread_rwlock_unlock(&images->lock);
-    return image != NULL;
 }
 
 static bool read_chunk(struct part_source *source, const Pb__Entry *entry, uint64_t offset,

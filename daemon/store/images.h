@@ -7,8 +7,8 @@ struct images *images_new(void);
 /* Accepts NULL. */
 void images_free(struct images *images);
 
-/* A copy of the checksums of the task's part, if it is shared. The caller frees them. */
-bool images_find_sums(struct images *images, const struct task *task, struct blob *sums);
+/* Sets `sums` to the checksums of the task's part, if it is shared. The caller frees them. */
+void images_find_sums(struct images *images, const struct task *task, struct blob *sums);
 
 struct image_reader {
     struct part_source source;

@@ -8,6 +8,8 @@ store_sources = \
 	daemon/store/images.c \
 	daemon/store/images.h \
 	daemon/store/internal.h \
+	daemon/store/manifest.c \
+	daemon/store/manifest.h \
 	daemon/store/marks.c \
 	daemon/store/part.h \
 	daemon/store/read.c \
@@ -23,4 +25,5 @@ store_sources = \
 	daemon/store/users.c \
 	daemon/store/walk.c \
 	daemon/store/walk.h \
+	daemon/store/work.c \
 	daemon/store/write.c

@@ -2,15 +2,13 @@
 #pragma once
 
 #include "daemon/store/fs.h"
+#include "daemon/store/manifest.h"
 #include "daemon/store/store.h"
 
 enum {
     IMAGE_MODE = 0444,
     /* Small enough to be hashed from the cache that it was read into. */
     PART_CHUNK_BYTES = 256 * 1024,
-    /* Besides its path, an entry takes under 64 bytes. The checksums of 16 TiB take 64 MiB more. */
-    PART_MANIFEST_BYTES =
-        64 * 1024 * 1024 + LIMIT_PART_ALL_PATHS_BYTES + 64 * LIMIT_PART_ENTRIES + LIMIT_FRAME_BYTES,
 };
 
 struct part_source {
@@ -24,13 +22,6 @@ struct part_source {
 /* Sets source->manifest, if the sealed one is sound and is that of the task's part. */
 bool part_source_unseal(struct part_source *source, const struct task *task, struct error *error);
 void part_source_clear(struct part_source *source);
-
-/* With no entries. Both borrow what they are given. `sums` is NULL for a directory. */
-Pb__Manifest part_manifest_of(const struct task *task);
-Pb__Entry part_entry_of(const char *path, mode_t mode, uint64_t bytes, const struct blob *sums);
-
-/* From the top of the part. The caller frees it. */
-char *part_entry_path(const Pb__Entry *entry);
 
 static inline size_t part_chunk_at(const Pb__Entry *entry, uint64_t offset)
 {

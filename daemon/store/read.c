@@ -3,7 +3,6 @@
  * or of descriptors does not. Nor does any error from an archive, which may show new names late.
  */
 #include <inttypes.h>
-#include <string.h>
 
 #include "daemon/store/blocks.h"
 #include "daemon/store/internal.h"
@@ -26,14 +25,12 @@ bool part_source_unseal(struct part_source *source, const struct task *task, str
 {
     struct layout_name name = layout_manifest(task->part.number);
     const Pb__Manifest *manifest = source->manifest =
-        message_unseal(&pb__manifest__descriptor, source->sealed_manifest, error);
+        manifest_unseal(source->sealed_manifest, error);
     if (!manifest)
         return fail(error, error->code, "cannot use %s: %s", name.text, error->text);
     const Pb__Checkpoint *wanted = task->part.commit->checkpoint;
-    const Pb__Checkpoint *found = manifest->commit->checkpoint;
-    if (manifest->uid != task->job.uid || strcmp(manifest->job, task->job.name) != 0 ||
-        manifest->part != task->part.number || found->created_ms != wanted->created_ms ||
-        !checkpoint_ref_equal(checkpoint_ref_of(found), checkpoint_ref_of(wanted)))
+    if (!manifest_is_of(manifest, &task->job, checkpoint_ref_of(wanted), task->part.number) ||
+        manifest->commit->checkpoint->created_ms != wanted->created_ms)
         return fail(error, ERROR_LOST, "%s belongs to another part or checkpoint", name.text);
     return true;
 }
@@ -44,15 +41,9 @@ void part_source_clear(struct part_source *source)
     message_free(source->manifest);
 }
 
-char *part_entry_path(const Pb__Entry *entry)
-{
-    return memory_require(
-        strndup(entry->path.len ? (const char *)entry->path.data : "", entry->path.len));
-}
-
 static char *path_of(const struct part_reader *reader, const Pb__Entry *entry)
 {
-    scoped_memory char *inner = part_entry_path(entry);
+    scoped_memory char *inner = manifest_entry_path(entry);
     return memory_format("%s/%s", layout_part(reader->part).text, inner);
 }
 
@@ -96,8 +87,7 @@ bool part_reader_open(struct part_reader *reader, const struct store *store,
     if (reader->directory < 0)
         return unreadable(reader, "its directory", error);
     struct layout_name manifest = layout_manifest(reader->part);
-    if (!fs_read_file(reader->directory, manifest.text, PART_MANIFEST_BYTES,
-                      &reader->source.sealed_manifest))
+    if (!manifest_read(reader->directory, reader->part, &reader->source.sealed_manifest))
         return unreadable(reader, manifest.text, error);
     struct layout_name name = layout_part(reader->part);
     scoped_fd top = fs_open_dir(reader->directory, name.text);

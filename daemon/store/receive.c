@@ -81,7 +81,7 @@ static bool fill(const struct receiver *receiver, const Pb__Entry *entry, int fd
 static bool write_entry(const struct receiver *receiver, const Pb__Entry *entry,
                         struct error *error)
 {
-    scoped_memory char *path = part_entry_path(entry);
+    scoped_memory char *path = manifest_entry_path(entry);
     const char *name;
     scoped_fd parent = fs_make_parent(receiver->top, path, &name);
     scoped_fd fd = entry->directory ? fs_ensure_dir(parent, name, FS_PRIVATE_DIR)
@@ -94,7 +94,7 @@ static bool write_entry(const struct receiver *receiver, const Pb__Entry *entry,
 
 static bool sync_entry(const struct receiver *receiver, const Pb__Entry *entry, struct error *error)
 {
-    scoped_memory char *path = part_entry_path(entry);
+    scoped_memory char *path = manifest_entry_path(entry);
     mode_t mode = entry->directory ? FS_PUBLIC_DIR : read_only(entry->mode);
     scoped_fd fd = fs_open_beneath(receiver->top, path);
     if (fd < 0 || fchmod(fd, mode) < 0 ||

@@ -1,14 +1,8 @@
 /* Free space, and what workers are writing, which nothing but a walk can tell. */
-#include <inttypes.h>
-#include <stdio.h>
 #include <sys/statvfs.h>
 
 #include "daemon/store/internal.h"
 #include "daemon/store/usage.h"
-
-enum {
-    MOST_UNSAVED_ENTRIES = 4 * LIMIT_PART_ENTRIES
-};
 
 static bool measure(const struct store *store, struct disk_space *space, struct error *error)
 {
@@ -38,16 +32,16 @@ struct tally {
 /* So that no user can hold up the measuring of the others. No save could hold such a tree. */
 static bool is_excessive(const struct tally *tally)
 {
-    return tally->entries > MOST_UNSAVED_ENTRIES;
+    return tally->entries > LIMIT_UNSAVED_ENTRIES;
 }
 
 /* Whatever cannot be read is passed over: its owner is changing it. */
 static void measure_tree(struct tally *tally, int directory, unsigned depth)
 {
     scoped_names names = {0};
-    fs_list(directory, MOST_UNSAVED_ENTRIES + 1, &names);
+    fs_list(directory, LIMIT_UNSAVED_ENTRIES + 1, &names);
     tally->entries +=
-        depth > LIMIT_PART_DEPTH && names.count ? MOST_UNSAVED_ENTRIES + 1 : names.count;
+        depth > LIMIT_PART_DEPTH && names.count ? LIMIT_UNSAVED_ENTRIES + 1 : names.count;
     for (size_t i = 0; i < names.count && !is_excessive(tally) && !tally->task->cancelled; i++) {
         struct stat status;
         if (fstatat(directory, names.items[i], &status, AT_SYMLINK_NOFOLLOW) < 0 ||
@@ -86,34 +80,4 @@ bool store_measure_disk(const struct store *store, struct task *task, struct err
     }
     usage_list(store, use);
     return measure(store, &use->space, error);
-}
-
-bool store_is_stub(const struct stat *status)
-{
-    return status->st_mode == S_IFREG && status->st_size == 0 && status->st_uid == geteuid();
-}
-
-/* In one step, so that a hand-over finds either all of the directory or the stub. */
-static bool replace_with_stub(struct task *task, int work, int temp, const char *name)
-{
-    static const char evicted[] = "evicted";
-    struct stat status;
-    if (fstatat(work, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || store_is_stub(&status))
-        return true;
-    scoped_fd stub = fs_remove_tree(temp, evicted) ? fs_create_file(temp, evicted, 0) : -1;
-    return stub >= 0 &&
-           (renameat2(temp, evicted, work, name, RENAME_EXCHANGE) == 0 || errno == ENOENT) &&
-           fs_remove_tree_stepwise(temp, evicted, &task->progress);
-}
-
-bool store_evict_work(const struct store *store, struct task *task, struct error *error)
-{
-    scoped_fd work = store_open_area(store, task->job.uid, LAYOUT_WORK);
-    scoped_fd temp = store_open_area(store, task->job.uid, LAYOUT_TEMP);
-    scoped_names names = {0};
-    bool evicted = fs_list(work, LIMIT_PART_ENTRIES, &names);
-    for (size_t i = 0; i < names.count; i++)
-        evicted &= replace_with_stub(task, work, temp, names.items[i]);
-    return evicted ||
-           fail_errno(error, "cannot remove all that uid %" PRIu32 " is writing", task->job.uid);
 }

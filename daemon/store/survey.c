@@ -1,6 +1,5 @@
 /* Finding out what a store holds. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
@@ -20,13 +19,6 @@ static bool add_jobs(int directory, uint32_t uid, struct job **jobs, size_t *cou
     return true;
 }
 
-static int compare_jobs(const void *left, const void *right)
-{
-    const struct job *a = left;
-    const struct job *b = right;
-    return a->uid != b->uid ? COMPARE(a->uid, b->uid) : strcmp(a->key.text, b->key.text);
-}
-
 static bool list_jobs(const struct store *store, struct job **jobs, size_t *count,
                       struct error *error)
 {
@@ -43,7 +35,7 @@ static bool list_jobs(const struct store *store, struct job **jobs, size_t *coun
                               store->path);
     }
     if (*count)
-        qsort(*jobs, *count, sizeof **jobs, compare_jobs);
+        qsort(*jobs, *count, sizeof **jobs, job_compare);
     size_t distinct = 0;
     for (size_t i = 0; i < *count; i++)
         if (i == 0 || !job_equal(&(*jobs)[i], &(*jobs)[distinct - 1]))
@@ -116,11 +108,7 @@ static bool is_in_its_place(const Pb__Manifest *manifest, const struct job *job,
                             struct checkpoint_ref ref, uint32_t part)
 {
     const Pb__Checkpoint *checkpoint = manifest->commit->checkpoint;
-    struct job named;
-    job_init(&named, manifest->uid, manifest->job);
-    return job_equal(&named, job) && manifest->part == part &&
-           checkpoint_ref_equal(checkpoint_ref_of(checkpoint), ref) &&
-           checkpoint->world_size <= LIMIT_WORLD_SIZE && part <= checkpoint->world_size &&
+    return manifest_is_of(manifest, job, ref, part) && part <= checkpoint->world_size &&
            rules_check_series_name(checkpoint->series, &(struct error){0}) &&
            protobuf_c_message_get_packed_size(&manifest->commit->base) <= LIMIT_FRAME_BYTES;
 }
@@ -142,7 +130,7 @@ static void add_part(Pb__Inventory *inventory, Pb__Stock **stock, const Pb__Mani
     array_append((*stock)->bytes, (*stock)->n_bytes, bytes);
 }
 
-/* A manifest that is damaged, or has just been pruned, is passed over. */
+/* A manifest that is damaged, or has just been pruned, is passed over, but not a newer one. */
 static bool add_stock(const struct store *store, const struct job *job,
                       const struct found_checkpoint *found, Pb__Inventory *inventory,
                       struct error *error)
@@ -152,11 +140,13 @@ static bool add_stock(const struct store *store, const struct job *job,
     for (size_t i = 0; directory >= 0 && i < found->parts.count; i++) {
         uint32_t part = found->parts.items[i];
         SCOPED(part_source_clear) struct part_source read = {0};
-        if (!fs_read_file(directory, layout_manifest(part).text, PART_MANIFEST_BYTES,
-                          &read.sealed_manifest) &&
-            !store_is_absent() && errno != EBADMSG)
+        if (!manifest_read(directory, part, &read.sealed_manifest) && !store_is_absent() &&
+            errno != EBADMSG)
             return fail_errno(error, "cannot read a manifest of %s", job->key.text);
-        read.manifest = message_unseal(&pb__manifest__descriptor, read.sealed_manifest, error);
+        read.manifest = manifest_unseal(read.sealed_manifest, error);
+        if (!read.manifest && error->code != ERROR_LOST)
+            return fail(error, error->code, "cannot use a manifest of %s: %s", job->key.text,
+                        error->text);
         if (read.manifest && is_in_its_place(read.manifest, job, found->ref, part))
             add_part(inventory, &stock, read.manifest);
     }

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "daemon/core/job_index.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
 
@@ -14,20 +15,22 @@ enum {
 struct stored_part {
     struct checkpoint_ref ref;
     uint32_t number;
-    uint64_t bytes, serial;
+    uint64_t bytes;
+    uint64_t serial; /* 0 once it is dropped */
 };
 
 struct stored_job {
-    struct list link;
+    struct list link, in_index;
     struct job job;
     uint64_t bytes;
     struct stored_part *parts; /* sorted */
-    size_t count;
+    size_t count, dropped;
 };
 
 struct usage {
     pthread_mutex_t mutex;
     struct list jobs;
+    struct job_index by_job;
     uint64_t serial;
 };
 
@@ -52,8 +55,9 @@ struct usage *usage_new(void)
     return usage;
 }
 
-static void free_job(struct stored_job *job)
+static void free_job(struct usage *usage, struct stored_job *job)
 {
+    job_index_remove(&usage->by_job, &job->job, &job->in_index);
     list_remove(&job->link);
     free(job->parts);
     free(job);
@@ -64,7 +68,7 @@ void usage_free(struct usage *usage)
     if (!usage)
         return;
     list_each (struct stored_job, job, &usage->jobs, link)
-        free_job(job);
+        free_job(usage, job);
     free(usage);
 }
 
@@ -81,12 +85,10 @@ uint64_t usage_of_manifest(const Pb__Manifest *manifest)
     return bytes;
 }
 
-static struct stored_job *find_job(struct usage *usage, const struct job *wanted)
+static struct stored_job *find_job(const struct usage *usage, const struct job *job)
 {
-    list_each (struct stored_job, job, &usage->jobs, link)
-        if (job_equal(&job->job, wanted))
-            return job;
-    return NULL;
+    const struct list *jobs = job_index_find(&usage->by_job, job);
+    return list_first(jobs, struct stored_job, in_index);
 }
 
 static int compare_parts(const void *left, const void *right)
@@ -97,13 +99,18 @@ static int compare_parts(const void *left, const void *right)
     return order ? order : COMPARE(a->number, b->number);
 }
 
-/* From the end, where a new part belongs. */
+/* Of the first that does not come before it. */
 static size_t place_of(const struct stored_job *job, const struct stored_part *part)
 {
-    size_t place = job->count;
-    while (place > 0 && compare_parts(&job->parts[place - 1], part) > 0)
-        place--;
-    return place;
+    size_t low = 0;
+    for (size_t high = job->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (compare_parts(&job->parts[middle], part) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 static struct stored_part *find_part(const struct stored_job *job, const struct stored_part *part)
@@ -119,10 +126,12 @@ static void put_part(struct usage *usage, const struct job *of, struct stored_pa
         job = memory_new(struct stored_job);
         job->job = *of;
         list_append(&usage->jobs, &job->link);
+        job_index_add(&usage->by_job, of, &job->in_index);
     }
     part.serial = ++usage->serial;
     job->bytes += part.bytes - (known ? known->bytes : 0);
     if (known) {
+        job->dropped -= known->serial == 0;
         *known = part;
         return;
     }
@@ -132,10 +141,30 @@ static void put_part(struct usage *usage, const struct job *of, struct stored_pa
     job->parts[place] = part;
 }
 
-typedef bool part_filter(const struct stored_part *part, const void *context);
+static void drop(struct stored_job *job, struct stored_part *part)
+{
+    job->dropped += part->serial != 0;
+    job->bytes -= part->bytes;
+    part->bytes = part->serial = 0;
+}
 
-static void drop_parts(const struct store *store, const struct job *of, part_filter *is_gone,
-                       const void *context)
+/* Only when they are half, or deleting a job would take the square of its checkpoints. */
+static void sweep_dropped(struct usage *usage, struct stored_job *job)
+{
+    if (2 * job->dropped < job->count)
+        return;
+    size_t kept = 0;
+    for (size_t i = 0; i < job->count; i++)
+        if (job->parts[i].serial)
+            job->parts[kept++] = job->parts[i];
+    job->count = kept;
+    job->dropped = 0;
+    if (kept == 0)
+        free_job(usage, job);
+}
+
+static void drop_range(const struct store *store, const struct job *of, struct stored_part first,
+                       struct stored_part last)
 {
     if (!store->usage)
         return;
@@ -143,16 +172,10 @@ static void drop_parts(const struct store *store, const struct job *of, part_fil
     struct stored_job *job = find_job(usage, of);
     if (!job)
         return;
-    size_t kept = 0;
-    for (size_t i = 0; i < job->count; i++) {
-        if (is_gone(&job->parts[i], context))
-            job->bytes -= job->parts[i].bytes;
-        else
-            job->parts[kept++] = job->parts[i];
-    }
-    job->count = kept;
-    if (kept == 0)
-        free_job(job);
+    for (size_t i = place_of(job, &first);
+         i < job->count && compare_parts(&job->parts[i], &last) <= 0; i++)
+        drop(job, &job->parts[i]);
+    sweep_dropped(usage, job);
 }
 
 static uint64_t sum_up(const struct usage *usage, uint32_t uid)
@@ -175,33 +198,22 @@ bool usage_add_part(const struct store *store, const struct task *task, uint64_t
     if (!store->usage)
         return true;
     scoped_usage usage = lock(store);
-    if (!bounds_check_quota(&task->bounds, task->job.uid, sum_up(usage, task->job.uid), bytes,
-                            error))
+    uint64_t used_bytes = task->bounds.quota_bytes ? sum_up(usage, task->job.uid) : 0;
+    if (!bounds_check_quota(&task->bounds, task->job.uid, used_bytes, bytes, error))
         return false;
     put_part(usage, &task->job, part_of(task, bytes));
     return true;
 }
 
-static bool is_same(const struct stored_part *part, const void *other)
-{
-    return compare_parts(part, other) == 0;
-}
-
 void usage_drop_part(const struct store *store, const struct task *task)
 {
-    struct stored_part part = part_of(task, 0);
-    drop_parts(store, &task->job, is_same, &part);
-}
-
-static bool is_in_checkpoint(const struct stored_part *part, const void *ref)
-{
-    return checkpoint_ref_compare(&part->ref, ref) == 0;
+    drop_range(store, &task->job, part_of(task, 0), part_of(task, 0));
 }
 
 void usage_drop_checkpoint(const struct store *store, const struct job *job,
                            struct checkpoint_ref ref)
 {
-    drop_parts(store, job, is_in_checkpoint, &ref);
+    drop_range(store, job, (struct stored_part){ref, 0}, (struct stored_part){ref, UINT32_MAX});
 }
 
 uint64_t usage_serial(const struct store *store)
@@ -216,18 +228,17 @@ static bool is_counted(const struct store *store, const struct job *job,
                        const struct stored_part *part)
 {
     scoped_usage usage = lock(store);
-    return find_part(find_job(usage, job), part) != NULL;
+    const struct stored_part *known = find_part(find_job(usage, job), part);
+    return known && known->serial;
 }
 
 static void count_stored(const struct store *store, const struct job *job, struct stored_part part)
 {
     scoped_fd directory = store_open_checkpoint(store, job, part.ref);
-    struct layout_name name = layout_manifest(part.number);
     SCOPED(part_source_clear) struct part_source read = {0};
-    if (!fs_read_file(directory, name.text, PART_MANIFEST_BYTES, &read.sealed_manifest))
+    if (!manifest_read(directory, part.number, &read.sealed_manifest))
         return;
-    read.manifest =
-        message_unseal(&pb__manifest__descriptor, read.sealed_manifest, &(struct error){0});
+    read.manifest = manifest_unseal(read.sealed_manifest, &(struct error){0});
     if (!read.manifest)
         return;
     /* A patrol knows only the job's key, and the manifest has its name. */
@@ -236,26 +247,30 @@ static void count_stored(const struct store *store, const struct job *job, struc
     part.bytes = usage_of_manifest(read.manifest);
     /* A removal drops it after the manifest has gone, and so after this. */
     scoped_usage usage = lock(store);
-    if (faccessat(directory, name.text, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+    if (faccessat(directory, layout_manifest(part.number).text, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
         put_part(usage, job_equal(&named, job) ? &named : job, part);
 }
 
-struct sighting {
-    const struct survey *survey;
-    uint64_t serial;
-};
-
-static bool was_not_found(const struct stored_part *part, const void *context)
+static void drop_unseen(const struct store *store, const struct job *of,
+                        const struct survey *survey, uint64_t serial)
 {
-    const struct sighting *sighting = context;
-    return part->serial <= sighting->serial && !survey_find(sighting->survey, part->ref);
+    scoped_usage usage = lock(store);
+    struct stored_job *job = find_job(usage, of);
+    if (!job)
+        return;
+    for (size_t i = 0; i < job->count; i++)
+        if (job->parts[i].serial <= serial && !survey_find(survey, job->parts[i].ref))
+            drop(job, &job->parts[i]);
+    sweep_dropped(usage, job);
 }
 
 void usage_reconcile(const struct store *store, const struct job *job, const struct survey *survey,
                      uint64_t serial)
 {
-    drop_parts(store, job, was_not_found, &(struct sighting){survey, serial});
-    for (size_t i = 0; store->usage && i < survey->count; i++) {
+    if (!store->usage)
+        return;
+    drop_unseen(store, job, survey, serial);
+    for (size_t i = 0; i < survey->count; i++) {
         for (size_t j = 0; j < survey->found[i].parts.count; j++) {
             struct stored_part part = {survey->found[i].ref, survey->found[i].parts.items[j]};
             if (!is_counted(store, job, &part))

@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>
-#include <string.h>
 #include <sys/xattr.h>
 
 #include "daemon/store/internal.h"
@@ -82,36 +81,6 @@ bool store_list_users(const struct store *store, const char *top, struct numbers
             numbers_add(uids, (uint32_t)uid);
     }
     return true;
-}
-
-static bool remove_from_area(const struct store *store, struct task *task, const char *area,
-                             struct error *error)
-{
-    uint32_t uid = task->job.uid;
-    const char *prefix = task->prefix.text;
-    scoped_fd fd = store_open_area(store, uid, area);
-    scoped_names names = {0};
-    if (!fs_list(fd, SIZE_MAX, &names))
-        return errno == ENOENT ||
-               fail_errno(error, "cannot list the %s directory of uid %" PRIu32, area, uid);
-    bool removed = true;
-    for (size_t i = 0; i < names.count; i++)
-        if (strncmp(names.items[i], prefix, strlen(prefix)) == 0 &&
-            !fs_remove_tree_stepwise(fd, names.items[i], &task->progress))
-            removed =
-                fail_errno(error, "cannot remove %s/%s of uid %" PRIu32, area, names.items[i], uid);
-    return removed;
-}
-
-bool store_remove_work(const struct store *store, struct task *task, struct error *error)
-{
-    return remove_from_area(store, task, LAYOUT_WORK, error);
-}
-
-bool store_remove_temp(const struct store *store, struct task *task, struct error *error)
-{
-    bool work_removed = remove_from_area(store, task, LAYOUT_WORK, error);
-    return remove_from_area(store, task, LAYOUT_TEMP, error) && work_removed;
 }
 
 /* A copy of the store may have left the access lists behind. */

@@ -7,6 +7,7 @@ struct walker {
     walk_visitor *visit;
     void *context;
     size_t entries, path_bytes;
+    uint64_t bytes;
 };
 
 static const char *shown(const struct walk_entry *entry)
@@ -42,18 +43,43 @@ static bool check_status(const struct walker *walker, const struct walk_entry *e
     return true;
 }
 
-static bool check_limits(struct walker *walker, const char *path, unsigned depth,
-                         struct error *error)
+/* As soon as they are listed, so that too many are refused before any of them is opened. */
+static bool count_names(struct walker *walker, const struct walk_entry *directory,
+                        const struct names *names, struct error *error)
 {
-    walker->path_bytes += strlen(path);
-    if (++walker->entries > LIMIT_PART_ENTRIES || walker->path_bytes > LIMIT_PART_ALL_PATHS_BYTES)
+    size_t prefix_bytes = *directory->path ? strlen(directory->path) + 1 : 0;
+    walker->entries += names->count;
+    for (size_t i = 0; i < names->count; i++)
+        walker->path_bytes += prefix_bytes + strlen(names->items[i]);
+    if (walker->entries > LIMIT_PART_ENTRIES)
         return fail(error, ERROR_INVALID,
-                    "there are more than %d files, or %d bytes of paths; pack them in an archive",
-                    LIMIT_PART_ENTRIES, LIMIT_PART_ALL_PATHS_BYTES);
-    if (depth > LIMIT_PART_DEPTH || strlen(path) > LIMIT_PART_PATH_BYTES)
+                    "there are more than %d files and directories; pack them in an archive",
+                    LIMIT_PART_ENTRIES);
+    if (walker->path_bytes > LIMIT_PART_ALL_PATHS_BYTES)
         return fail(error, ERROR_INVALID,
-                    "a path is more than %d levels deep or %d bytes long; shorten \"%s\"",
-                    LIMIT_PART_DEPTH, LIMIT_PART_PATH_BYTES, path);
+                    "the paths take more than %d bytes in all; shorten them, or pack the files in "
+                    "an archive",
+                    LIMIT_PART_ALL_PATHS_BYTES);
+    return true;
+}
+
+static bool count_bytes(struct walker *walker, const struct walk_entry *entry, struct error *error)
+{
+    walker->bytes += S_ISREG(entry->status.st_mode) ? (uint64_t)entry->status.st_size : 0;
+    return walker->bytes <= LIMIT_PART_BYTES ||
+           fail(error, ERROR_INVALID,
+                "with \"%s\" the files have more than %d TiB; spread them over the ranks' shards",
+                entry->path, LIMIT_PART_TEBIBYTES);
+}
+
+static bool check_path(const char *path, unsigned depth, struct error *error)
+{
+    if (depth > LIMIT_PART_DEPTH)
+        return fail(error, ERROR_INVALID, "a path is more than %d levels deep; shorten \"%s\"",
+                    LIMIT_PART_DEPTH, path);
+    if (strlen(path) > LIMIT_PART_PATH_BYTES)
+        return fail(error, ERROR_INVALID, "a path is more than %d bytes long; shorten \"%s\"",
+                    LIMIT_PART_PATH_BYTES, path);
     return true;
 }
 
@@ -64,14 +90,16 @@ static bool walk_contents(struct walker *walker, const struct walk_entry *direct
                           struct error *error)
 {
     scoped_names names = {0};
-    if (!fs_unlock_dir(directory->fd) || !fs_list(directory->fd, LIMIT_PART_ENTRIES + 1, &names))
+    if (!fs_unlock_dir(directory->fd) ||
+        !fs_list(directory->fd, LIMIT_PART_ENTRIES - walker->entries + 1, &names))
         return fail_errno(error, "cannot list \"%s\"", shown(directory));
+    if (!count_names(walker, directory, &names, error))
+        return false;
     for (size_t i = 0; i < names.count; i++) {
         scoped_memory char *path =
             memory_format("%s%s%s", directory->path, depth ? "/" : "", names.items[i]);
         struct walk_entry entry = {.dir = directory->fd, .name = names.items[i], .path = path};
-        if (!check_limits(walker, path, depth + 1, error) ||
-            !walk_entry(walker, entry, depth + 1, error))
+        if (!check_path(path, depth + 1, error) || !walk_entry(walker, entry, depth + 1, error))
             return false;
     }
     return true;
@@ -89,7 +117,7 @@ static bool walk_entry(struct walker *walker, struct walk_entry entry, unsigned 
     entry.fd = fd;
     if (fd < 0 || fstat(fd, &entry.status) < 0)
         return fail_errno(error, "cannot open \"%s\"", shown(&entry));
-    if (!check_status(walker, &entry, error))
+    if (!check_status(walker, &entry, error) || !count_bytes(walker, &entry, error))
         return false;
     return walker->visit(walker->context, &entry, error) &&
            (!S_ISDIR(entry.status.st_mode) || walk_contents(walker, &entry, depth, error));

@@ -32,24 +32,10 @@ struct writer {
     struct blob known_sums; /* of an image that was hashed to be shared */
 };
 
-Pb__Manifest part_manifest_of(const struct task *task)
-{
-    return (Pb__Manifest)MESSAGE(manifest, .format = RECORD_FORMAT, .uid = task->job.uid,
-                                 .job = (char *)task->job.name, .part = task->part.number,
-                                 .commit = (Pb__CommitRecord *)task->part.commit);
-}
-
-Pb__Entry part_entry_of(const char *path, mode_t mode, uint64_t bytes, const struct blob *sums)
-{
-    return (Pb__Entry)MESSAGE(entry, .path = {strlen(path), (uint8_t *)path}, .directory = !sums,
-                              .mode = mode & ACCESSPERMS, .bytes = bytes,
-                              .checksum = {sums ? sums->size : 0, sums ? sums->data : NULL});
-}
-
 static void add_entry(struct writer *writer, const char *path, mode_t mode, uint64_t bytes,
                       const struct blob *sums)
 {
-    Pb__Entry entry = part_entry_of(path, mode, bytes, sums);
+    Pb__Entry entry = manifest_entry_of(path, mode, bytes, sums);
     array_append(writer->manifest.entries, writer->manifest.n_entries, message_copy(&entry));
     writer->bytes += bytes;
 }
@@ -159,7 +145,7 @@ static bool write_contents(const struct store *store, struct task *task, int dir
         .task = task,
         .throttle = store->drain_throttle,
         .directory = directory,
-        .manifest = part_manifest_of(task),
+        .manifest = manifest_of(task),
     };
     struct layout_name part = layout_part(task->part.number);
     bool written = (task->part.image ? write_image(store, &writer, part.text, error)

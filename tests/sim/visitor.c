@@ -124,6 +124,7 @@ static void look(struct visitor *visitor)
         PB__REQUEST__BODY_DESCRIBE_JOBS, PB__REQUEST__BODY_LIST_USAGE};
     if (client->host->daemon) {
         struct figures figures = core_figures(client->host->daemon->core);
+        core_list_jobs(client->host->daemon->core, &figures);
         figures_clear(&figures);
     }
     if (chance_one_in(6))

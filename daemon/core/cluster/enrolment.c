@@ -136,9 +136,32 @@ static struct query *begin_registration(const struct core *core, const Pb__NodeR
     return is_as_before ? roster_change_node(core->roster, self) : roster_change(core->roster);
 }
 
+/* A node that the roster has, or that replaces one, always finds room. */
+static bool finds_room(struct core *core)
+{
+    size_t others = 0;
+    for (size_t i = 0; i < core->roster->count; i++) {
+        const Pb__NodeRecord *other = core->roster->ring[i]->record;
+        if (other->duty == PB__DUTY__GONE)
+            continue;
+        if (other->node == core->settings.node || is_rival(core, other))
+            return true;
+        others++;
+    }
+    if (others < LIMIT_NODES)
+        return true;
+    core->enrolment->failed = true;
+    emit(core, (struct action){
+                   .kind = ACTION_FAILED,
+                   .text = memory_format("the cluster is at its limit of %d nodes; forget those "
+                                         "that are gone with `epochctl drain NODE --forget`",
+                                         LIMIT_NODES)});
+    return false;
+}
+
 static struct query *register_node(struct core *core, const Pb__NodeRecord *record)
 {
-    if (!has_outlived_rivals(core))
+    if (!has_outlived_rivals(core) || !finds_room(core))
         return NULL;
     struct query *swap = begin_registration(core, record);
     roster_put(swap, record);

@@ -49,6 +49,7 @@ struct attempt *attempt_new(struct core *core, const struct job *job, struct led
     list_init(&attempt->rejections);
     list_init(&attempt->petitions);
     list_append(&core->attempts, &attempt->in_core);
+    job_index_add(&core->attempts_by_job, job, &attempt->in_job);
     return attempt;
 }
 
@@ -67,13 +68,15 @@ static void free_attempt(struct core *core, struct attempt *attempt)
     ledger_clear(&attempt->ledger);
     message_free(attempt->terms);
     list_remove(&attempt->in_core);
+    job_index_remove(&core->attempts_by_job, &attempt->job, &attempt->in_job);
     free(attempt);
 }
 
 struct attempt *attempt_find(struct core *core, const struct job *job, uint64_t number)
 {
-    list_each (struct attempt, attempt, &core->attempts, in_core)
-        if (attempt->number == number && job_equal(&attempt->job, job))
+    const struct list *attempts = job_index_find(&core->attempts_by_job, job);
+    list_each (struct attempt, attempt, attempts, in_job)
+        if (attempt->number == number)
             return attempt;
     return NULL;
 }

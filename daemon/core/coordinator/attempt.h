@@ -56,7 +56,7 @@ struct recorder {
 };
 
 struct attempt {
-    struct list in_core;
+    struct list in_core, in_job;
     struct job job;
     uint64_t number;
     enum attempt_state state;

@@ -10,6 +10,7 @@
 
 #include "daemon/core/coordinator/muster.h"
 #include "daemon/core/history.h"
+#include "daemon/core/node/shelf.h"
 
 struct claim {
     struct list in_core;
@@ -88,11 +89,14 @@ static void ask_to_yield(struct core *core, struct claim *claim)
                  PEER(YIELD, yield, &yield));
 }
 
-static bool may_claim(const struct claim *claim, struct error *error)
+/* A job that has checkpoints is never refused for its user's number of jobs. */
+static bool may_claim(const struct core *core, const struct claim *claim, struct error *error)
 {
-    if (claim->chief)
-        return record_accepts(claim->ledger.record, claim->chief->join, error);
-    return ledger_exists(&claim->ledger, &claim->job, error);
+    if (!claim->chief)
+        return ledger_exists(&claim->ledger, &claim->job, error);
+    const Pb__Join *join = claim->chief->join;
+    return record_accepts(claim->ledger.record, join, error) &&
+           (claim->ledger.count || join->resume || shelves_have_room(core, &claim->job, error));
 }
 
 static bool must_ask(const struct claim *claim)
@@ -105,7 +109,7 @@ static void ledger_read(struct core *core, struct query *query)
 {
     struct claim *claim = query->owner;
     struct error error;
-    if (!ledger_load(&claim->ledger, query, &error) || !may_claim(claim, &error)) {
+    if (!ledger_load(&claim->ledger, query, &error) || !may_claim(core, claim, &error)) {
         answer_and_free(core, claim, &error);
     } else if (must_ask(claim)) {
         claim->asking = true;

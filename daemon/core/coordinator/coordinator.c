@@ -56,8 +56,9 @@ static void deliver(struct core *core, struct attempt *attempt, uint64_t sender,
 
 static struct attempt *find_launch(struct core *core, const struct job *job, uint64_t launch)
 {
-    list_each (struct attempt, attempt, &core->attempts, in_core)
-        if (attempt->ledger.record->launch == launch && job_equal(&attempt->job, job))
+    const struct list *attempts = job_index_find(&core->attempts_by_job, job);
+    list_each (struct attempt, attempt, attempts, in_job)
+        if (attempt->ledger.record->launch == launch)
             return attempt;
     return NULL;
 }
@@ -161,8 +162,6 @@ void coordinator_lose_node(struct core *core, uint64_t node, int64_t silent_ms)
 
 bool coordinator_is_active(struct core *core, const struct job *job)
 {
-    list_each (struct attempt, attempt, &core->attempts, in_core)
-        if (job_equal(&attempt->job, job))
-            return true;
-    return claim_is_under_way(core, job);
+    return !list_is_empty(job_index_find(&core->attempts_by_job, job)) ||
+           claim_is_under_way(core, job);
 }

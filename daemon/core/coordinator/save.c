@@ -416,11 +416,22 @@ static void replace_outrun_snapshots(struct core *core, struct attempt *attempt)
     }
 }
 
+/* Fails those whose turn has come and that the job has no room for, before they are written. */
+static struct save *first_with_room(struct core *core, struct attempt *attempt)
+{
+    struct save *save;
+    struct error error;
+    while ((save = first_in_order(attempt)) && save->state == SAVE_QUEUED &&
+           !ledger_has_room(&attempt->ledger, save->chief->series, &error))
+        fail_save(core, attempt, save, &error, false);
+    return save;
+}
+
 void saves_advance(struct core *core, struct attempt *attempt)
 {
     static const struct recorder commit = {describe_commit, committed};
     replace_outrun_snapshots(core, attempt);
-    struct save *save = first_in_order(attempt);
+    struct save *save = first_with_room(core, attempt);
     if (save && save->state == SAVE_QUEUED) {
         begin_writing(core, attempt, save);
     } else if (save && save->state == SAVE_WRITTEN && !attempt->recorder) {

@@ -8,9 +8,9 @@
 struct crew *crew_open(struct core *core, const struct job *job, uint64_t attempt,
                        uint64_t coordinator)
 {
-    list_each (struct crew, crew, &core->crews, in_core)
-        if (!crew->lost && crew->attempt == attempt && crew->coordinator == coordinator &&
-            job_equal(&crew->job, job))
+    const struct list *crews = job_index_find(&core->crews_by_job, job);
+    list_each (struct crew, crew, crews, in_job)
+        if (!crew->lost && crew->attempt == attempt && crew->coordinator == coordinator)
             return crew_ref(crew);
 
     struct crew *crew = memory_new(struct crew);
@@ -20,6 +20,7 @@ struct crew *crew_open(struct core *core, const struct job *job, uint64_t attemp
     list_init(&crew->sessions);
     list_init(&crew->batches);
     list_append(&core->crews, &crew->in_core);
+    job_index_add(&core->crews_by_job, job, &crew->in_job);
     return crew_ref(crew);
 }
 
@@ -36,6 +37,7 @@ void crew_unref(struct core *core, struct crew *crew)
     crew_set_candidate(core, crew, NULL);
     message_free(crew->standing);
     list_remove(&crew->in_core);
+    job_index_remove(&core->crews_by_job, &crew->job, &crew->in_job);
     free(crew);
 }
 

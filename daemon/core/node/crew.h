@@ -4,7 +4,7 @@
 #include "daemon/core/node/session.h"
 
 struct crew {
-    struct list in_core;
+    struct list in_core, in_job;
     unsigned refs;
     struct job job;
     uint64_t attempt;

@@ -15,6 +15,7 @@ struct hold *hold_new(struct core *core, const struct job *job, const Pb__Commit
     hold->commit = message_copy(commit);
     hold->verified = bitset_make(part_of_shard(commit->checkpoint->world_size));
     list_append(&core->holds, &hold->in_core);
+    job_index_add(&core->holds_by_job, job, &hold->in_job);
     return hold_ref(hold);
 }
 
@@ -29,6 +30,7 @@ void hold_unref(struct core *core, struct hold *hold)
     if (--hold->refs > 0)
         return;
     list_remove(&hold->in_core);
+    job_index_remove(&core->holds_by_job, &hold->job, &hold->in_job);
     loans_repay(core, hold);
     if (hold->doomed)
         hold_remove(core, &hold->job, checkpoint_ref_of(hold->commit->checkpoint));
@@ -38,16 +40,16 @@ void hold_unref(struct core *core, struct hold *hold)
     free(hold);
 }
 
-static bool is_of(const struct hold *hold, const struct job *job, struct checkpoint_ref ref)
+static bool is_of(const struct hold *hold, struct checkpoint_ref ref)
 {
-    return checkpoint_ref_equal(checkpoint_ref_of(hold->commit->checkpoint), ref) &&
-           job_equal(&hold->job, job);
+    return checkpoint_ref_equal(checkpoint_ref_of(hold->commit->checkpoint), ref);
 }
 
 bool hold_is_alone(const struct core *core, const struct hold *hold)
 {
-    list_each (struct hold, other, &core->holds, in_core)
-        if (other != hold && is_of(other, &hold->job, checkpoint_ref_of(hold->commit->checkpoint)))
+    const struct list *holds = job_index_find(&core->holds_by_job, &hold->job);
+    list_each (struct hold, other, holds, in_job)
+        if (other != hold && is_of(other, checkpoint_ref_of(hold->commit->checkpoint)))
             return false;
     return true;
 }
@@ -56,8 +58,9 @@ static bool set_doomed(struct core *core, const struct job *job, struct checkpoi
                        bool doomed)
 {
     bool held = false;
-    list_each (struct hold, hold, &core->holds, in_core) {
-        if (is_of(hold, job, ref)) {
+    const struct list *holds = job_index_find(&core->holds_by_job, job);
+    list_each (struct hold, hold, holds, in_job) {
+        if (is_of(hold, ref)) {
             hold->doomed = doomed;
             held = true;
         }

@@ -5,7 +5,7 @@
 #include "daemon/core/node/session.h"
 
 struct hold {
-    struct list in_core;
+    struct list in_core, in_job;
     unsigned refs;
     struct job job;
     Pb__CommitRecord *commit;

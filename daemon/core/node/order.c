@@ -5,6 +5,11 @@
 #include "daemon/core/node/hold.h"
 #include "daemon/core/node/shelf.h"
 
+enum {
+    /* Leaves room for the mark of a job that is full. */
+    INVENTORY_PAGE_BYTES = LIMIT_PEER_FRAME_BYTES / 4
+};
+
 struct order {
     struct list in_core;
     struct asker asker;
@@ -106,13 +111,26 @@ static struct order *new_order(struct core *core, struct asker asker)
     return order;
 }
 
+/* In pages that fit a frame. Each has the mark, without which its stocks could be another job's. */
+static void report_inventory(struct core *core, struct asker asker, const Pb__Inventory *whole)
+{
+    size_t next = 0;
+    do {
+        Pb__Inventory page = *whole;
+        page.stocks = whole->n_stocks ? &whole->stocks[next] : NULL;
+        page.n_stocks = 0;
+        for (size_t bytes = 0; next < whole->n_stocks && bytes < INVENTORY_PAGE_BYTES;
+             page.n_stocks++)
+            bytes += protobuf_c_message_get_packed_size(&whole->stocks[next++]->base);
+        errand_report(core, asker, &(Pb__Report)MESSAGE(report, .more = true, .inventory = &page));
+    } while (next < whole->n_stocks);
+}
+
 static void stock_taken(struct core *core, struct task *task)
 {
     struct order *order = task->owner;
     for (size_t i = 0; i < task->stock.count; i++)
-        errand_report(
-            core, order->asker,
-            &(Pb__Report)MESSAGE(report, .more = true, .inventory = task->stock.items[i]));
+        report_inventory(core, order->asker, task->stock.items[i]);
     count_down(core, order, &task->error);
 }
 

@@ -5,12 +5,17 @@
  */
 #include "daemon/core/node/shelf.h"
 
+#include <inttypes.h>
+
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/node/tidy.h"
 #include "daemon/core/node/upkeep.h"
 #include "proto/scope.h"
+#include "proto/text.h"
+
+#define LONG_AGO_MS INT64_MIN
 
 enum {
     BACKGROUND_PATROLS = 4
@@ -23,22 +28,64 @@ struct waiter {
     void *owner;
 };
 
+struct shelf *shelf_find(const struct core *core, const struct job *job)
+{
+    const struct list *shelves = job_index_find(&core->shelves_by_job, job);
+    return list_first(shelves, struct shelf, in_job);
+}
+
 struct shelf *shelf_open(struct core *core, const struct job *job)
 {
-    list_each (struct shelf, shelf, &core->shelves, in_core) {
-        if (job_equal(&shelf->job, job)) {
-            if (job->name[0])
-                shelf->job = *job;
-            shelf->vacant = false;
-            return shelf;
-        }
+    struct shelf *shelf = shelf_find(core, job);
+    if (shelf) {
+        if (job->name[0])
+            shelf->job = *job;
+        shelf->vacant = false;
+        return shelf;
     }
-    struct shelf *shelf = memory_new(struct shelf);
+    shelf = memory_new(struct shelf);
     shelf->job = *job;
-    shelf->patrol_at_ms = core->now.steady_ms + core->settings.tuning.repair_after_ms;
+    shelf->patrolled_ms = core->now.steady_ms;
     list_init(&shelf->waiters);
     list_append(&core->shelves, &shelf->in_core);
+    job_index_add(&core->shelves_by_job, job, &shelf->in_job);
+    core->shelf_count++;
     return shelf;
+}
+
+/* One with no name awaits its first patrol since the start, and may well be vacant. */
+bool shelves_have_room(const struct core *core, const struct job *job, struct error *error)
+{
+    if (core->shelf_count < LIMIT_JOBS)
+        return true;
+    size_t others = 0;
+    list_each (struct shelf, shelf, &core->shelves, in_core)
+        others += shelf->job.uid == job->uid && shelf->job.name[0] && !job_equal(&shelf->job, job);
+    return others < LIMIT_JOBS ||
+           fail(error, ERROR_NO_SPACE,
+                "uid %" PRIu32 " is at its limit of %d jobs on node %s; remove some with `epochctl "
+                "rm`",
+                job->uid, LIMIT_JOBS, core->settings.node_name);
+}
+
+static void set_busy(struct core *core, struct shelf *shelf, bool busy)
+{
+    core->busy_shelves += (size_t)busy - shelf->busy;
+    shelf->busy = busy;
+}
+
+static bool is_due(const struct core *core, const struct shelf *shelf)
+{
+    return shelf->patrolled_ms <= core->now.steady_ms - core->settings.tuning.repair_after_ms;
+}
+
+static void make_due(struct core *core, struct shelf *shelf)
+{
+    if (shelf->patrolled_ms == LONG_AGO_MS)
+        return;
+    shelf->patrolled_ms = LONG_AGO_MS;
+    list_remove(&shelf->in_core);
+    list_prepend(&core->shelves, &shelf->in_core);
 }
 
 static void advance(struct core *core, struct shelf *shelf);
@@ -49,7 +96,7 @@ static void tidied(struct core *core, void *owner, const struct error *error)
     struct shelf *shelf = owner;
     if (error->code)
         emit_log(core, LOG_WARNING, &shelf->job, "%s", error->text);
-    shelf->busy = false;
+    set_busy(core, shelf, false);
     advance(core, shelf);
     start_due_patrols(core);
 }
@@ -57,7 +104,7 @@ static void tidied(struct core *core, void *owner, const struct error *error)
 static void tidy(struct core *core, struct shelf *shelf, Pb__Mark *mark)
 {
     enrolment_note_job(core);
-    shelf->busy = true;
+    set_busy(core, shelf, true);
     tidy_begin(core, &shelf->job, mark, false, &shelf->moved, tidied, shelf);
 }
 
@@ -67,7 +114,7 @@ static void end_patrol(struct core *core, struct shelf *shelf, const struct erro
         emit_log(core, LOG_WARNING, &shelf->job, "%s", error->text);
     shelf->trouble = *error;
     survey_clear(&shelf->survey);
-    shelf->busy = false;
+    set_busy(core, shelf, false);
 }
 
 static bool check_ledger(struct core *core, const struct shelf *shelf, const struct ledger *ledger,
@@ -85,7 +132,7 @@ static void ledger_read(struct core *core, struct query *query)
     struct error error = {0};
     bool sound = ledger_load(&ledger, query, &error) && check_ledger(core, shelf, &ledger, &error);
     if (sound && ledger.record) {
-        job_init(&shelf->job, shelf->job.uid, ledger.record->name);
+        text_copy(shelf->job.name, sizeof shelf->job.name, ledger.record->name);
         shelf->vacant &= !upkeep_review(core, shelf, &ledger);
     }
     shelf->vacant &= sound && shelf->survey.count == 0;
@@ -113,10 +160,12 @@ static void surveyed(struct core *core, struct task *task)
 static void patrol(struct core *core, struct shelf *shelf)
 {
     shelf->wants_patrol = false;
-    shelf->busy = true;
+    set_busy(core, shelf, true);
     /* Until the patrol, or anything that happens meanwhile, shows otherwise. */
     shelf->vacant = true;
-    shelf->patrol_at_ms = core->now.steady_ms + core->settings.tuning.repair_after_ms;
+    shelf->patrolled_ms = core->now.steady_ms;
+    list_remove(&shelf->in_core);
+    list_append(&core->shelves, &shelf->in_core);
     emit_task(core, TASK_SURVEY_JOB, &shelf->job, surveyed, shelf)->survey.with_parts = true;
 }
 
@@ -151,7 +200,7 @@ void shelf_tidy(struct core *core, const struct job *job, const Pb__Mark *mark)
     bool coordinates = mark->record->coordinator == core->settings.node;
     bool is_running = coordinates && coordinator_is_active(core, job);
     if ((coordinates && core->settings.has_archive) || (shelf->summary.attempt && !is_running))
-        shelf->patrol_at_ms = 0;
+        make_due(core, shelf);
     advance(core, shelf);
 }
 
@@ -174,13 +223,13 @@ void shelf_await(struct core *core, const struct job *job, bool *moved, shelf_re
 
 void shelf_patrol_soon(struct core *core, const struct job *job)
 {
-    shelf_open(core, job)->patrol_at_ms = 0;
+    make_due(core, shelf_open(core, job));
 }
 
 void shelves_patrol_soon(struct core *core)
 {
     list_each (struct shelf, shelf, &core->shelves, in_core)
-        shelf->patrol_at_ms = 0;
+        shelf->patrolled_ms = LONG_AGO_MS;
 }
 
 static void tell_those_up(struct core *core, const struct job *job, const struct nodes *nodes,
@@ -210,17 +259,18 @@ static void start_due_patrols(struct core *core)
     struct error ignored;
     if (core->stopping || enrolment_trust(core, &ignored) != TRUST_GIVEN)
         return;
-    size_t busy = 0;
-    list_each (struct shelf, shelf, &core->shelves, in_core)
-        busy += shelf->busy;
-    list_each (struct shelf, shelf, &core->shelves, in_core)
-        if (!shelf->busy && core->now.steady_ms >= shelf->patrol_at_ms &&
-            busy++ < BACKGROUND_PATROLS)
+    list_each (struct shelf, shelf, &core->shelves, in_core) {
+        if (core->busy_shelves >= BACKGROUND_PATROLS || !is_due(core, shelf))
+            return;
+        if (!shelf->busy)
             patrol(core, shelf);
+    }
 }
 
-static void free_shelf(struct shelf *shelf)
+static void free_shelf(struct core *core, struct shelf *shelf)
 {
+    job_index_remove(&core->shelves_by_job, &shelf->job, &shelf->in_job);
+    core->shelf_count--;
     list_remove(&shelf->in_core);
     summary_clear(&shelf->summary);
     free(shelf);
@@ -234,7 +284,7 @@ void shelves_tick(struct core *core)
         shelf->moved = false;
         if (shelf->vacant && !shelf->busy && !shelf->repairing && !shelf->archiving &&
             !shelf->shedding)
-            free_shelf(shelf);
+            free_shelf(core, shelf);
     }
     start_due_patrols(core);
 }
@@ -242,5 +292,5 @@ void shelves_tick(struct core *core)
 void shelves_free(struct core *core)
 {
     list_each (struct shelf, shelf, &core->shelves, in_core)
-        free_shelf(shelf);
+        free_shelf(core, shelf);
 }

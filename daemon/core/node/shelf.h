@@ -7,11 +7,11 @@
 #include "daemon/core/summary.h"
 
 struct shelf {
-    struct list in_core, waiters;
+    struct list in_core, in_job, waiters;
     struct job job;
     Pb__Mark *news;
     bool wants_patrol, busy, moved;
-    int64_t patrol_at_ms;
+    int64_t patrolled_ms; /* orders the core's list, so that those which are due come first */
     struct survey survey; /* of the patrol under way */
     struct error trouble; /* of the last */
     bool vacant;          /* the last found nothing to look after */
@@ -29,6 +29,10 @@ typedef void shelf_ready(struct core *core, void *owner, const struct error *pat
 
 /* Call it after storing anything. It stays for as long as patrols find something to look after. */
 struct shelf *shelf_open(struct core *core, const struct job *job);
+/* Gives NULL if there is none. */
+struct shelf *shelf_find(const struct core *core, const struct job *job);
+/* Whether the job's user is below LIMIT_JOBS here, without it. */
+bool shelves_have_room(const struct core *core, const struct job *job, struct error *error);
 
 void shelf_tidy(struct core *core, const struct job *job, const Pb__Mark *mark);
 void shelf_patrol(struct core *core, const struct job *job);

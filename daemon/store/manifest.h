@@ -1,0 +1,23 @@
+/* The list of a part's files and their checksums, which lies beside it. */
+#pragma once
+
+#include "daemon/core/task.h"
+
+enum {
+    /* Besides its path an entry takes under 64 bytes, and each TiB has 4 MiB of checksums. */
+    PART_MANIFEST_BYTES = LIMIT_PART_TEBIBYTES * 4 * 1024 * 1024 + LIMIT_PART_ALL_PATHS_BYTES +
+                          64 * LIMIT_PART_ENTRIES + LIMIT_FRAME_BYTES,
+};
+
+/* With no entries. Both borrow what they are given. `sums` is NULL for a directory. */
+Pb__Manifest manifest_of(const struct task *task);
+Pb__Entry manifest_entry_of(const char *path, mode_t mode, uint64_t bytes, const struct blob *sums);
+/* From the top of the part. The caller frees it. */
+char *manifest_entry_path(const Pb__Entry *entry);
+
+/* From a checkpoint's directory, still sealed. As fs_read_file(). */
+bool manifest_read(int directory, uint32_t part, struct blob *sealed);
+/* As message_unseal(). Its sizes are within the limits of a part, and agree with its checksums. */
+Pb__Manifest *manifest_unseal(struct blob sealed, struct error *error);
+bool manifest_is_of(const Pb__Manifest *manifest, const struct job *job, struct checkpoint_ref ref,
+                    uint32_t part);
