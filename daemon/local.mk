@@ -8,6 +8,8 @@ libdaemon_la_SOURCES = \
 	daemon/catalog/etcd.c \
 	daemon/catalog/gateway.c \
 	daemon/catalog/gateway.h \
+	daemon/catalog/listings.c \
+	daemon/catalog/listings.h \
 	daemon/catalog/remote.c \
 	daemon/catalog/server.c \
 	daemon/catalog/server.h \
@@ -35,6 +37,8 @@ libdaemon_la_SOURCES = \
 	daemon/net/links.h \
 	daemon/net/listener.c \
 	daemon/net/listener.h \
+	daemon/net/pace.c \
+	daemon/net/pace.h \
 	daemon/net/port.c \
 	daemon/net/port.h \
 	daemon/net/stream.c \

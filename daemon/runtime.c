@@ -3,6 +3,7 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 
+#include "daemon/catalog/listings.h"
 #include "daemon/driver.h"
 #include "daemon/log.h"
 #include "daemon/monitor.h"
@@ -203,8 +204,9 @@ static bool open_and_serve(struct runtime *runtime, struct error *error)
     struct driver *driver = &runtime->driver;
     if (!network_open(network, loop, runtime->config, &runtime->store, driver_feed, driver, error))
         return false;
+    struct catalog *catalog = catalog_open(loop, runtime->config, network->calls, error);
     *driver = (struct driver){.store = &runtime->store,
-                              .catalog = catalog_open(loop, runtime->config, network->calls, error),
+                              .catalog = listings_take_turns(catalog),
                               .clients = clients_new(loop, driver_feed, driver),
                               .network = network,
                               .on_ready = become_ready,

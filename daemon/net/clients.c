@@ -1,9 +1,29 @@
 #include "daemon/net/clients.h"
 
+#include <inttypes.h>
 #include <unistd.h>
+
+#include "daemon/log.h"
+#include "daemon/net/pace.h"
+
+enum {
+    /* A flood must not fill the log. */
+    COMPLAINT_INTERVAL_MS = 60 * 1000
+};
+
+/* It outlasts its clients, so that connecting again gains nothing. */
+struct user {
+    struct list link;
+    uint32_t uid;
+    size_t clients, backlog_bytes;
+    struct user_pace pace;
+    uint64_t quiet_until_ms;
+};
 
 struct client {
     struct clients *all;
+    struct user *user;
+    struct allowance allowance;
     uint32_t number; /* its descriptor */
     struct connection *connection;
 };
@@ -14,13 +34,21 @@ struct clients {
     void *context;
     struct client **by_number;
     size_t capacity;
+    struct list users;
 };
 
 struct clients *clients_new(uv_loop_t *loop, event_handler *handle, void *context)
 {
     struct clients *clients = memory_new(struct clients);
     *clients = (struct clients){.loop = loop, .handle = handle, .context = context};
+    list_init(&clients->users);
     return clients;
+}
+
+static void free_user(struct user *user)
+{
+    list_remove(&user->link);
+    free(user);
 }
 
 void clients_free(struct clients *clients)
@@ -28,8 +56,35 @@ void clients_free(struct clients *clients)
     for (uint32_t number = 0; number < clients->capacity; number++)
         if (clients->by_number[number])
             clients_close(clients, number);
+    list_each (struct user, user, &clients->users, link)
+        free_user(user);
     free(clients->by_number);
     free(clients);
+}
+
+/* On the way, it forgets those that have left nothing to remember. */
+static struct user *open_user(struct clients *clients, uint32_t uid)
+{
+    list_each (struct user, user, &clients->users, link) {
+        if (user->uid == uid)
+            return user;
+        if (user->clients == 0 && pace_is_whole(&user->pace, uv_now(clients->loop)))
+            free_user(user);
+    }
+    struct user *user = memory_new(struct user);
+    user->uid = uid;
+    list_append(&clients->users, &user->link);
+    return user;
+}
+
+static void complain(const struct client *client, int limit, const char *what)
+{
+    uint64_t now_ms = uv_now(client->all->loop);
+    if (now_ms < client->user->quiet_until_ms)
+        return;
+    client->user->quiet_until_ms = now_ms + COMPLAINT_INTERVAL_MS;
+    log_write(LOG_WARNING, "uid %" PRIu32 " is at its limit of %d %s", client->user->uid, limit,
+              what);
 }
 
 static void report(const struct client *client, struct event event)
@@ -38,8 +93,15 @@ static void report(const struct client *client, struct event event)
     client->all->handle(client->all->context, &event);
 }
 
-static void on_frame(void *client, const uint8_t *data, size_t size)
+static void on_frame(void *owner, const uint8_t *data, size_t size)
 {
+    struct client *client = owner;
+    uint64_t wait_ms =
+        pace_request_ms(&client->user->pace, &client->allowance, uv_now(client->all->loop));
+    if (wait_ms) {
+        complain(client, LIMIT_USER_REQUEST_RATE, "requests a second, and is slowed");
+        connection_rest(client->connection, wait_ms);
+    }
     report(client, (struct event){.kind = EVENT_FRAME, .data = data, .size = size});
 }
 
@@ -82,23 +144,41 @@ void clients_add(struct clients *clients, int fd, struct tls *tls)
         close(fd);
         return;
     }
+    struct user *user = open_user(clients, caller.uid);
     struct client *client = memory_new(struct client);
-    *client = (struct client){clients, (uint32_t)fd,
-                              connection_new(clients->loop, fd, tls, &kind, client)};
+    *client = (struct client){.all = clients,
+                              .user = user,
+                              .number = (uint32_t)fd,
+                              .connection = connection_new(clients->loop, fd, tls, &kind, client)};
+    user->clients++;
+    connection_share_backlog(client->connection, &user->backlog_bytes);
     while (clients->capacity <= client->number)
         array_append(clients->by_number, clients->capacity, NULL);
     clients->by_number[fd] = client;
+
+    uint64_t wait_ms;
+    caller.is_too_hasty = !pace_connection(&user->pace, uv_now(clients->loop), &wait_ms);
+    if (wait_ms) {
+        complain(client, LIMIT_CONNECT_RATE, "new connections a second, and is slowed");
+        connection_rest(client->connection, wait_ms);
+    }
     report(client, (struct event){.kind = EVENT_CONNECTED, .caller = caller});
 }
 
 void clients_send(struct clients *clients, uint32_t number, struct blob message, int attached_fd)
 {
-    connection_send(clients->by_number[number]->connection, message, attached_fd);
+    const struct client *client = clients->by_number[number];
+    if (client->user->backlog_bytes > LIMIT_BACKLOG_BYTES - LIMIT_FRAME_BYTES)
+        complain(client, LIMIT_BACKLOG_BYTES,
+                 "bytes of unread replies; clients that are far behind are dropped");
+    connection_send(client->connection, message, attached_fd);
 }
 
 void clients_close(struct clients *clients, uint32_t number)
 {
-    connection_close(clients->by_number[number]->connection);
-    free(clients->by_number[number]);
+    struct client *client = clients->by_number[number];
+    connection_close(client->connection);
+    client->user->clients--;
+    free(client);
     clients->by_number[number] = NULL;
 }

@@ -31,6 +31,11 @@ void session_move(struct core *core, struct session *session, enum session_state
 static bool check_connections(const struct core *core, const struct session *session,
                               struct error *error)
 {
+    if (session->caller.is_too_hasty)
+        return fail(error, ERROR_BUSY,
+                    "uid %" PRIu32 " is past its limit of %d new connections a second on node %s; "
+                    "find the program that keeps connecting",
+                    session->uid, LIMIT_CONNECT_RATE, core->settings.node_name);
     uint64_t quota = core->settings.tuning.quota.connections;
     if (quota && session->account->connections > quota && !session_is_administrator(core, session))
         return fail(error, ERROR_BUSY,
