@@ -32,6 +32,19 @@ def native_environment(**extra):
     return inherited | {"ASAN_OPTIONS": "verify_asan_link_order=0:exitcode=99"} | extra
 
 
+def capped_daemon(mebibytes=256):
+    """A command for a Node, which dies past that much memory. ASan maps too much for an rlimit."""
+    if "libasan" not in os.environ.get("LD_PRELOAD", ""):
+        # The threads' stacks count in full, however little of them is used.
+        return ("prlimit", f"--data={mebibytes << 20}", f"--stack={512 << 10}", BUILD / "epochd")
+    options = f"hard_rss_limit_mb={mebibytes}:quarantine_size_mb=4"
+    return (
+        "env",
+        f"ASAN_OPTIONS={native_environment()['ASAN_OPTIONS']}:{options}",
+        BUILD / "epochd",
+    )
+
+
 def run(*command, env=None, **options):
     return subprocess.run(
         [str(word) for word in command],
@@ -113,9 +126,9 @@ def flip_a_bit(path, offset=0, bit=0):
 
 
 @contextlib.contextmanager
-def scratch_directory():
+def scratch_directory(parent=None):
     """Short, since sockets live in it, and open to the other users that some tests become."""
-    with tempfile.TemporaryDirectory(prefix="epochd-") as path:
+    with tempfile.TemporaryDirectory(prefix="epochd-", dir=parent) as path:
         Path(path).chmod(0o755)
         yield Path(path)
 

@@ -19,6 +19,7 @@ unit_support = tests/unit/main.c tests/unit/unit.h
 check_PROGRAMS += $(unit_tests) test_catalog bench_native
 
 test_daemon_SOURCES = $(unit_support) \
+	tests/unit/test_limits.c \
 	tests/unit/test_placement.c \
 	tests/unit/test_fs.c \
 	tests/unit/test_records.c \
@@ -71,5 +72,5 @@ bench: all $(check_LTLIBRARIES) bench_native
 .PHONY: check-unit check-system pytest soak-system bench
 
 EXTRA_DIST += tests/cluster.py tests/conftest.py tests/etcd.py tests/harness.py tests/trials.py \
-	tests/worker.py \
+	tests/planting.py tests/wire.py tests/worker.py \
 	tests/requirements.txt tests/bench tests/frameworks tests/system

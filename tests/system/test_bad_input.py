@@ -1,15 +1,20 @@
 """Each of these gets an error that says what to do, and the last checkpoint survives it."""
 
-import contextlib
 import os
 import random
-import socket
 import struct
 
 import pytest
-from harness import BUILD, PATIENCE, restore, run, save
+from harness import BUILD, Node, capped_daemon, restore, run, save
+from wire import HELLO, converse, field, frame, message, raw_join
 
 import epochd
+
+
+@pytest.fixture
+def node(scratch):
+    with Node(scratch, command=capped_daemon()) as running:
+        yield running
 
 
 @pytest.fixture
@@ -20,45 +25,6 @@ def job(node):
     assert restore(running) == 1
     save(running, 2)
     node.await_no_litter()
-
-
-def field(number, value):
-    """One protobuf field. Enough for small numbers and short strings."""
-
-    def varint(rest):
-        return bytes([rest]) if rest < 128 else bytes([rest % 128 + 128]) + varint(rest // 128)
-
-    if isinstance(value, int):
-        return varint(number << 3) + varint(value)
-    return varint(number << 3 | 2) + varint(len(value)) + value
-
-
-def message(*values):
-    return b"".join(field(number, value) for number, value in enumerate(values, 1))
-
-
-def frame(body):
-    return struct.pack(">I", len(body)) + body
-
-
-HELLO = frame(field(1, message(1, 1)))
-
-
-def raw_join(name=b"raw", rank=0, world_size=1):
-    return frame(field(10, message(name, rank, world_size, 2, 1, b"", b"", 0, 1000)))
-
-
-def converse(node, data):
-    """Gives all that the daemon says before it closes the connection."""
-    said = b""
-    # The reset comes if it closes with some of our bytes unread.
-    with socket.socket(socket.AF_UNIX) as connection, contextlib.suppress(ConnectionResetError):
-        connection.settimeout(PATIENCE)
-        connection.connect(str(node.socket))
-        connection.sendall(data)
-        while more := connection.recv(65536):
-            said += more
-    return said
 
 
 @pytest.mark.parametrize(
