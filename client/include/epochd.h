@@ -291,7 +291,10 @@ int epochd_should_stop(epochd_job *job);
 epochd_status epochd_request_save(epochd_job *job, const char *series);
 /* And that they then stop. */
 epochd_status epochd_request_stop(epochd_job *job, const char *series);
-/* Has the signal do the same, in place of its handler, until the job is closed. */
+/*
+ * Has the signal do the same, in place of its handler, until the job is closed. A forked child
+ * ignores it, unless it comes from its parent or the worker, or the worker is gone.
+ */
 epochd_status epochd_stop_on_signal(epochd_job *job, const char *series, int signal_number);
 
 /* Outputs ------------------------------------------------------------------------------------- */

@@ -1,5 +1,6 @@
 #include "client/lib/signals.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -17,29 +18,41 @@ static struct caught {
     struct sigaction previous;
 } caught[SIGNAL_COUNT];
 
-static void on_signal(int number)
+/*
+ * Launchers signal a worker's forked children along with it. If a data loader died of that, the
+ * worker would fail before its save. Its parent and the worker must still be able to end it.
+ */
+static bool is_meant_for_the_worker(const siginfo_t *info, pid_t worker)
 {
+    pid_t sender = info->si_pid;
+    return sender != getpid() && sender != getppid() && sender != worker && kill(worker, 0) == 0;
+}
+
+static void on_signal(int number, siginfo_t *info, void *context)
+{
+    (void)context;
+    int errnum = errno;
     struct caught *signal = &caught[number - 1];
     if (signal->pid == getpid()) {
         signal->arrivals++;
-        return;
+    } else if (!is_meant_for_the_worker(info, signal->pid)) {
+        sigaction(number, &signal->previous, NULL);
+        raise(number);
     }
-    /* A forked child, such as a data loader, has no job to stop and must stay killable. */
-    sigaction(number, &signal->previous, NULL);
-    raise(number);
+    errno = errnum;
 }
 
 static bool install(int number, struct error *error)
 {
     struct caught *signal = &caught[number - 1];
-    struct sigaction ours = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    struct sigaction ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
     struct sigaction previous;
     if (signal->pid != getpid())
         signal->users = 0;
     signal->pid = getpid();
     if (sigaction(number, &ours, &previous) < 0)
         return fail(error, ERROR_INVALID, "signal %d cannot be caught", number);
-    if (previous.sa_handler != on_signal)
+    if (previous.sa_sigaction != on_signal)
         signal->previous = previous;
     return true;
 }
@@ -69,7 +82,7 @@ void signals_release(const struct signals *signals)
         struct sigaction current;
         /* The program may have installed a handler of its own since. */
         if (--caught[number - 1].users == 0 && sigaction(number, NULL, &current) == 0 &&
-            current.sa_handler == on_signal)
+            current.sa_sigaction == on_signal)
             sigaction(number, &caught[number - 1].previous, NULL);
     }
     pthread_mutex_unlock(&mutex);

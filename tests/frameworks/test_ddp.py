@@ -13,7 +13,10 @@ import pytest
 import torch
 from harness import PATIENCE, Node, scratch_directory
 from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.data import DataLoader
 from torch_ranks import launch, run_example
+
+import epochd
 
 KILLS = 5
 EPOCHS = 10
@@ -91,6 +94,26 @@ def test_sigterm_to_one_rank_loses_no_finished_step(node, output):
         assert not output.exists()
         taken += steps[0]
     assert launch([node] * 2, train, "snapshot", output) == [STEPS - taken] * 2
+
+
+def load_until_stopped(signal_number):
+    """As under torchrun, the rank leads a process group, and all of that is signalled."""
+    os.setsid()
+    if signal_number == signal.SIGTERM:
+        os.register_at_fork(after_in_child=os.setpgrp)
+    with epochd.join("job") as job:
+        job.stop_on(signal_number)
+        batches = iter(DataLoader(range(99), num_workers=1, multiprocessing_context="fork"))
+        next(batches)
+        subprocess.run(
+            f"kill -{signal_number:d} -{os.getpid()}", shell=True, check=True, process_group=0
+        )
+        return len(list(batches)), job.should_save(0, 0), job.should_stop
+
+
+@pytest.mark.parametrize("signal_number", [signal.SIGUSR1, signal.SIGTERM])
+def test_a_data_loader_outlives_the_launchers_signal(node, signal_number):
+    assert launch([node], load_until_stopped, signal_number) == [(98, True, True)]
 
 
 def test_torchrun_restarts_a_killed_job_where_it_was(node, output, chance):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import signal
 import socket
 import struct
@@ -97,6 +98,32 @@ step, job.should_stop"""
     behind.start(loop.format(101, 200))
     assert ahead.run(loop.format(102, 200)) == behind.result() == (102, True)
     assert [row["step"] for row in cluster.checkpoints()] == [102]
+
+
+def test_a_forked_child_outlives_a_signal_from_the_launcher_but_not_from_its_parent(node):
+    (worker,) = node.workers(1)
+    worker.run("job.stop_on(); reader, writer = os.pipe()")
+    fork = "if (pid := os.fork()) == 0:\n    os.read(reader, 1); os._exit(0)\npid"
+    end = "os.write(writer, b'x'); os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])"
+    os.kill(worker.run(fork), signal.SIGTERM)
+    assert worker.run(end) == 0
+    worker.run(fork)
+    assert worker.run("os.kill(pid, 15); " + end) == -signal.SIGTERM
+
+
+def test_a_worker_can_end_its_childs_child(node):
+    (worker,) = node.workers(1)
+    descend = """
+job.stop_on()
+(reader, writer), (pid_reader, pid_writer) = os.pipe(), os.pipe()
+if (child := os.fork()) == 0:
+    if (pid := os.fork()) == 0:
+        os.write(pid_writer, b"%d" % os.getpid()); os.read(reader, 1); os._exit(0)
+    os._exit(os.WTERMSIG(os.waitpid(pid, 0)[1]))
+os.kill(int(os.read(pid_reader, 16)), 15)
+os.write(writer, b"x")
+os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])"""
+    assert worker.run(descend) == signal.SIGTERM
 
 
 def test_signals_are_opt_in_and_spare_neither_a_child_nor_a_closed_job(node):
