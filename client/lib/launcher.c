@@ -32,6 +32,17 @@ static bool is_in_srun_step(void)
     return step && text_to_number(step, SLURM_FIRST_SPECIAL_STEP - 1, &number);
 }
 
+/* The pods of an Indexed Job may just as well be a sweep, with a job for each. */
+static bool is_one_world(void)
+{
+    return variable("EPOCHD_WORLD_SIZE") != NULL;
+}
+
+static bool may_be_in_use(const struct launcher *launcher)
+{
+    return !launcher->applies || launcher->applies();
+}
+
 static const struct launcher own_variables = {"EPOCHD_RANK", "EPOCHD_WORLD_SIZE", {NULL}, NULL};
 
 /* torchrun counts restarts for each node, so that count would split one launch in two. */
@@ -47,7 +58,7 @@ static const struct launcher other_launchers[] = {
      "SLURM_NTASKS",
      {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"},
      is_in_srun_step},
-    {"JOB_COMPLETION_INDEX", "EPOCHD_WORLD_SIZE", {NULL}, NULL},
+    {"JOB_COMPLETION_INDEX", "EPOCHD_WORLD_SIZE", {NULL}, is_one_world},
 };
 
 static bool read_number(const char *name, int64_t *value, struct error *error)
@@ -64,8 +75,7 @@ static bool read_number(const char *name, int64_t *value, struct error *error)
 static bool read_variables(const struct launcher *launcher, struct placement *placement,
                            struct error *error)
 {
-    if (!variable(launcher->rank) || !variable(launcher->world_size) ||
-        (launcher->applies && !launcher->applies()))
+    if (!variable(launcher->rank) || !variable(launcher->world_size) || !may_be_in_use(launcher))
         return true;
     for (size_t i = 0; i < COUNT_OF(launcher->id); i++)
         if (variable(launcher->id[i]))
@@ -155,11 +165,18 @@ static bool check_is_alone(const struct launcher *launcher, struct error *error)
     return true;
 }
 
+static bool check_no_launcher_has_more(struct error *error)
+{
+    bool alone = check_is_alone(&own_variables, error);
+    for (size_t i = 0; alone && i < COUNT_OF(other_launchers); i++)
+        alone = !may_be_in_use(&other_launchers[i]) || check_is_alone(&other_launchers[i], error);
+    return alone;
+}
+
 static bool place_alone(int64_t rank, int64_t world_size, struct placement *placement,
                         struct error *error)
 {
-    if (world_size == EPOCHD_UNSET &&
-        (!check_is_alone(&own_variables, error) || !check_is_alone(&other_launchers[0], error)))
+    if (world_size == EPOCHD_UNSET && !check_no_launcher_has_more(error))
         return false;
     if (rank > 0 || world_size > 1)
         return fail(error, ERROR_INVALID,

@@ -32,7 +32,9 @@ static const struct {
     {"SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_JOB_ID=77", "0/1 "},
     {"SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_ID=4294967290", "0/1 "},
     {"JOB_COMPLETION_INDEX=2 EPOCHD_WORLD_SIZE=4", "2/4 "},
+    {"JOB_COMPLETION_INDEX=2", "0/1 "},
     {"RANK=1", "WORLD_SIZE is not"},
+    {"PMI_RANK=1", "PMI_SIZE is not"},
     {"RANK=one WORLD_SIZE=2", "RANK is \"one\""},
     {"RANK=2 WORLD_SIZE=2", "from 0 to 1"},
 };
