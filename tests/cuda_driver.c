@@ -18,8 +18,8 @@ enum {
 
 static char contents[DEVICE_BYTES];
 static char *device;
-static _Thread_local int contexts;
-static int pinned, waits_for_event, failure;
+static _Thread_local int contexts, capture_mode;
+static int pinned, waits_for_event, failure, pointer_failure;
 static struct {
     void *to;
     size_t offset, bytes;
@@ -43,14 +43,19 @@ void mock_fail(int error)
     failure = error;
 }
 
+void mock_fail_pointers(int error)
+{
+    pointer_failure = error;
+}
+
 /* clang-format off */
 int cuDeviceGet(int *found, int ordinal) { return *found = ordinal; }
 int cuDevicePrimaryCtxRetain(void **context, int ordinal) { *context = contents; return 0; }
 int cuDevicePrimaryCtxRelease_v2(int ordinal) { assert(!pinned); return 0; }
 int cuCtxPushCurrent_v2(void *context) { contexts++; return 0; }
-int cuCtxPopCurrent_v2(void **context) { return --contexts; }
+int cuCtxPopCurrent_v2(void **context) { assert(!capture_mode); return --contexts; }
 int cuStreamCreate(void **stream, unsigned flags) { *stream = copies; return !contexts; }
-int cuStreamDestroy_v2(void *stream) { return 0; }
+int cuStreamDestroy_v2(void *stream) { assert(contexts); return 0; }
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { waits_for_event = 1; return 0; }
 int cuEventCreate(void **event, unsigned flags) { *event = &pinned; return !contexts; }
 int cuEventDestroy_v2(void *event) { return 0; }
@@ -59,10 +64,20 @@ int cuMemHostRegister_v2(void *memory, size_t bytes, unsigned flags) { pinned++;
 int cuMemHostUnregister(void *memory) { pinned--; return !contexts; }
 /* clang-format on */
 
+int cuThreadExchangeStreamCaptureMode(int *mode)
+{
+    int previous = capture_mode;
+    capture_mode = *mode;
+    *mode = previous;
+    return 0;
+}
+
 int cuPointerGetAttribute(unsigned *type, int attribute, uint64_t address)
 {
     if (address - (uintptr_t)device >= DEVICE_BYTES)
         return 1;
+    if (pointer_failure)
+        return pointer_failure;
     *type = 2;
     return 0;
 }
@@ -78,7 +93,8 @@ int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t bytes, void *stream)
 
 int cuStreamSynchronize(void *stream)
 {
-    assert(contexts);
+    /* In any mode but the relaxed one, this would spoil a capture on another thread. */
+    assert(contexts && capture_mode == 2);
     waits_for_event = 0;
     while (copy_count > 0) {
         copy_count--;

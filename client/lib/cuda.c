@@ -6,6 +6,8 @@
 
 /* From the driver's API, whose calls return 0 on success. */
 enum {
+    RESULT_INVALID_VALUE = 1,
+    CAPTURE_MODE_RELAXED = 2,
     STREAM_NON_BLOCKING = 1,
     EVENT_DISABLE_TIMING = 2,
     REGISTER_PORTABLE = 1,
@@ -19,6 +21,7 @@ struct driver {
     int (*cuDevicePrimaryCtxRelease_v2)(int device);
     int (*cuCtxPushCurrent_v2)(void *context);
     int (*cuCtxPopCurrent_v2)(void **context);
+    int (*cuThreadExchangeStreamCaptureMode)(int *mode);
     int (*cuStreamCreate)(void **stream, unsigned flags);
     int (*cuStreamDestroy_v2)(void *stream);
     int (*cuStreamWaitEvent)(void *stream, void *event, unsigned flags);
@@ -39,9 +42,15 @@ struct cuda {
     void *context, *stream, *event;
 };
 
+/* What a thread has changed in order to call the driver, and puts back. */
+struct visit {
+    const struct cuda *cuda; /* NULL if it could not enter */
+    int capture_mode;
+};
+
 #define LOAD(name) (driver->name = (__typeof__(driver->name))dlsym(library, #name))
 #define CALL(name, ...) check(cuda->driver.name(__VA_ARGS__), #name, error)
-#define scoped_context SCOPED(leave) const struct cuda *
+#define scoped_visit SCOPED(leave) struct visit
 
 static bool check(int result, const char *name, struct error *error)
 {
@@ -54,24 +63,30 @@ static bool load(struct driver *driver, struct error *error)
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     return (library && LOAD(cuDeviceGet) && LOAD(cuDevicePrimaryCtxRetain) &&
             LOAD(cuDevicePrimaryCtxRelease_v2) && LOAD(cuCtxPushCurrent_v2) &&
-            LOAD(cuCtxPopCurrent_v2) && LOAD(cuStreamCreate) && LOAD(cuStreamDestroy_v2) &&
-            LOAD(cuStreamWaitEvent) && LOAD(cuStreamSynchronize) && LOAD(cuEventCreate) &&
-            LOAD(cuEventDestroy_v2) && LOAD(cuEventRecord) && LOAD(cuPointerGetAttribute) &&
-            LOAD(cuMemcpyDtoHAsync_v2) && LOAD(cuMemHostRegister_v2) &&
-            LOAD(cuMemHostUnregister)) ||
+            LOAD(cuCtxPopCurrent_v2) && LOAD(cuThreadExchangeStreamCaptureMode) &&
+            LOAD(cuStreamCreate) && LOAD(cuStreamDestroy_v2) && LOAD(cuStreamWaitEvent) &&
+            LOAD(cuStreamSynchronize) && LOAD(cuEventCreate) && LOAD(cuEventDestroy_v2) &&
+            LOAD(cuEventRecord) && LOAD(cuPointerGetAttribute) && LOAD(cuMemcpyDtoHAsync_v2) &&
+            LOAD(cuMemHostRegister_v2) && LOAD(cuMemHostUnregister)) ||
            fail(error, ERROR_INVALID, "this program has not loaded a driver for CUDA 11 or later");
 }
 
-/* Gives NULL on failure. */
-static const struct cuda *enter(const struct cuda *cuda, struct error *error)
+/* By default, a wait on one of our threads would spoil a graph that the program is capturing. */
+static struct visit enter(const struct cuda *cuda, struct error *error)
 {
-    return CALL(cuCtxPushCurrent_v2, cuda->context) ? cuda : NULL;
+    if (!CALL(cuCtxPushCurrent_v2, cuda->context))
+        return (struct visit){0};
+    struct visit visit = {cuda, CAPTURE_MODE_RELAXED};
+    cuda->driver.cuThreadExchangeStreamCaptureMode(&visit.capture_mode);
+    return visit;
 }
 
-static void leave(const struct cuda **entered)
+static void leave(struct visit *visit)
 {
-    if (*entered)
-        (*entered)->driver.cuCtxPopCurrent_v2(&(void *){NULL});
+    if (!visit->cuda)
+        return;
+    visit->cuda->driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    visit->cuda->driver.cuCtxPopCurrent_v2(&(void *){NULL});
 }
 
 static bool open_device(struct cuda *cuda, struct error *error)
@@ -79,8 +94,8 @@ static bool open_device(struct cuda *cuda, struct error *error)
     if (!load(&cuda->driver, error) || !CALL(cuDeviceGet, &cuda->device, (int)cuda->ordinal) ||
         !CALL(cuDevicePrimaryCtxRetain, &cuda->context, cuda->device))
         return false;
-    scoped_context entered = enter(cuda, error);
-    return entered && CALL(cuStreamCreate, &cuda->stream, STREAM_NON_BLOCKING) &&
+    scoped_visit visit = enter(cuda, error);
+    return visit.cuda && CALL(cuStreamCreate, &cuda->stream, STREAM_NON_BLOCKING) &&
            CALL(cuEventCreate, &cuda->event, EVENT_DISABLE_TIMING);
 }
 
@@ -100,8 +115,8 @@ static struct cuda *new_cuda(int64_t ordinal, struct error *error)
 
 static bool wait_for_stream(const struct cuda *cuda, void *stream, struct error *error)
 {
-    scoped_context entered = enter(cuda, error);
-    return entered && CALL(cuEventRecord, cuda->event, stream) &&
+    scoped_visit visit = enter(cuda, error);
+    return visit.cuda && CALL(cuEventRecord, cuda->event, stream) &&
            CALL(cuStreamWaitEvent, cuda->stream, cuda->event, 0);
 }
 
@@ -117,51 +132,68 @@ bool cuda_follow(struct cuda **cuda, const epochd_cuda_stream *stream, struct er
     return wait_for_stream(*cuda, stream->stream, error);
 }
 
+static bool start_extent(const struct cuda *cuda, struct extent *extent, uint8_t *to,
+                         struct error *error)
+{
+    uint64_t address = (uintptr_t)extent->data;
+    unsigned type = 0;
+    int result = cuda->driver.cuPointerGetAttribute(&type, ATTRIBUTE_MEMORY_TYPE, address);
+    /* Memory that CUDA has never seen is the host's. After any other error, nobody may read it. */
+    if (result != RESULT_INVALID_VALUE && !check(result, "cuPointerGetAttribute", error))
+        return false;
+    if (type != MEMORY_TYPE_DEVICE)
+        return true;
+    extent->data = NULL;
+    return CALL(cuMemcpyDtoHAsync_v2, to, address, extent->bytes, cuda->stream);
+}
+
 bool cuda_start(struct cuda *cuda, struct image *image, uint8_t *to, struct error *error)
 {
-    scoped_context entered = enter(cuda, error);
-    for (size_t i = 0; entered && i < image->extent_count; to += image->extents[i++].bytes) {
-        struct extent *extent = &image->extents[i];
-        unsigned type = 0;
-        /* This fails for memory that CUDA has never seen, which is the host's. */
-        cuda->driver.cuPointerGetAttribute(&type, ATTRIBUTE_MEMORY_TYPE, (uintptr_t)extent->data);
-        if (type != MEMORY_TYPE_DEVICE || extent->bytes == 0)
-            continue;
-        if (!CALL(cuMemcpyDtoHAsync_v2, to, (uintptr_t)extent->data, extent->bytes, cuda->stream))
-            return false;
-        extent->data = NULL;
-    }
-    return entered != NULL;
+    scoped_visit visit = enter(cuda, error);
+    bool started = visit.cuda != NULL;
+    for (size_t i = 0; started && i < image->extent_count; to += image->extents[i++].bytes)
+        started = image->extents[i].bytes == 0 || start_extent(cuda, &image->extents[i], to, error);
+    return started;
 }
 
 bool cuda_await(struct cuda *cuda, struct error *error)
 {
-    scoped_context entered = enter(cuda, error);
-    return entered && CALL(cuStreamSynchronize, cuda->stream);
+    scoped_visit visit = enter(cuda, error);
+    return visit.cuda && CALL(cuStreamSynchronize, cuda->stream);
 }
 
 void cuda_pin(struct cuda *cuda, struct mapped_slot *slot)
 {
-    scoped_context entered = slot->is_pinned ? NULL : enter(cuda, &(struct error){0});
-    if (entered)
-        slot->is_pinned =
-            cuda->driver.cuMemHostRegister_v2(slot->memory, slot->bytes, REGISTER_PORTABLE) == 0;
+    if (slot->is_pinned)
+        return;
+    scoped_visit visit = enter(cuda, &(struct error){0});
+    slot->is_pinned = visit.cuda && cuda->driver.cuMemHostRegister_v2(slot->memory, slot->bytes,
+                                                                      REGISTER_PORTABLE) == 0;
 }
 
 void cuda_unpin(struct cuda *cuda, struct mapped_slot *slot)
 {
-    scoped_context entered = slot->is_pinned ? enter(cuda, &(struct error){0}) : NULL;
-    if (entered)
+    if (!slot->is_pinned)
+        return;
+    scoped_visit visit = enter(cuda, &(struct error){0});
+    if (visit.cuda)
         cuda->driver.cuMemHostUnregister(slot->memory);
+}
+
+static void empty_context(const struct cuda *cuda)
+{
+    scoped_visit visit = enter(cuda, &(struct error){0});
+    if (visit.cuda && cuda->event)
+        cuda->driver.cuEventDestroy_v2(cuda->event);
+    if (visit.cuda && cuda->stream)
+        cuda->driver.cuStreamDestroy_v2(cuda->stream);
 }
 
 void cuda_free(struct cuda *cuda)
 {
-    if (cuda && cuda->event)
-        cuda->driver.cuEventDestroy_v2(cuda->event);
-    if (cuda && cuda->stream)
-        cuda->driver.cuStreamDestroy_v2(cuda->stream);
-    if (cuda && cuda->context)
+    if (cuda && cuda->context) {
+        empty_context(cuda);
         cuda->driver.cuDevicePrimaryCtxRelease_v2(cuda->device);
+    }
     free(cuda);
 }

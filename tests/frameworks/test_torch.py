@@ -4,6 +4,7 @@ import collections
 import json
 import random
 import textwrap
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -125,6 +126,20 @@ def awkward_tensors(dtypes):
         "negated": torch.rand(1, dtype=torch.complex64).conj().imag,
         "parameter": nn.Parameter(torch.rand(2, 3).T),
     }
+
+
+def test_the_gpu_is_that_of_the_first_tensor_whichever_is_current(monkeypatch):
+    """Only the choice, with stand-ins for the tensors and for each device's stream."""
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda at: SimpleNamespace(cuda_stream=at * 8)
+    )
+    first, other = (SimpleNamespace(is_cuda=True, device=torch.device("cuda", at)) for at in (3, 1))
+    gpu = _arrays.Gpu(None)
+    assert (gpu.takes(first), gpu.takes(other)) == (True, False)
+    assert (gpu.stream.device, gpu.stream.stream) == (3, 24)
+    later = _arrays.Gpu(gpu.device)
+    assert (later.takes(other), later.stream) == (False, None)
 
 
 def test_a_plain_snapshot_takes_and_fills_tensors(node):

@@ -127,7 +127,7 @@ take = _arrays.Tensors._take_array
 def take_from_gpu(self, name, value):
     if value is not on_gpu:
         return take(self, name, value)
-    self.cuda_stream = _native.CudaStream(0, None)
+    self._gpu.stream = _native.CudaStream(0, None)
     return value, address
 
 _arrays.Tensors._take_array = take_from_gpu
@@ -144,6 +144,9 @@ def test_the_calls_to_a_stand_in_for_cudas_driver(scratch, budget, overlap):
         (worker,) = node.workers(1)
         found = worker.run(ON_A_GPU.format(library=BUILD / ".libs/libcuda.so.1", overlap=overlap))
         assert found == ([3, 499500, 499500], budget != "0")
+        with pytest.raises(epochd.Unavailable, match="cuPointerGetAttribute failed with error 700"):
+            worker.run("driver.mock_fail_pointers(700); job.snapshot(1, dict(gpu=on_gpu))")
+        worker.run("driver.mock_fail_pointers(0)")
         with pytest.raises(epochd.Unavailable, match="cuStreamSynchronize failed with error 700"):
             worker.run("driver.mock_fail(700); job.snapshot(1, dict(gpu=on_gpu))")
         assert (worker.run("job.close(); driver.mock_pinned()"), node.epochs()) == (0, [0])

@@ -68,17 +68,42 @@ def _as_array(name: str, value: object, to_fill: bool) -> NDArray[Any]:
     return given
 
 
+class Gpu:
+    """The device whose tensors the library reads itself, in one snapshot.
+
+    It makes a context there, and can use only one for a job. So this is not the current device,
+    which a program need never set, but that of the first CUDA tensor that the job saves.
+    """
+
+    def __init__(self, device: int | None) -> None:
+        self.device = device
+        self.stream: _native.CudaStream | None = None  # once it has taken a tensor
+
+    def takes(self, tensor: Any) -> bool:  # noqa: ANN401
+        torch = sys.modules["torch"]
+        # ROCm's tensors say is_cuda too.
+        if not (tensor.is_cuda and torch.version.cuda):
+            return False
+        if self.device is None:
+            self.device = tensor.device.index
+        if tensor.device.index != self.device:
+            return False
+        if not self.stream:
+            handle = torch.cuda.current_stream(self.device).cuda_stream
+            self.stream = _native.CudaStream(self.device, handle)
+        return True
+
+
 class Tensors:
     """Arrays as the library wants them. Those laid out otherwise are stood in for by copies."""
 
     def __init__(
-        self, values: Mapping[str, Any], *, to_fill: bool = False, reads_gpu: bool = False
+        self, values: Mapping[str, Any], *, to_fill: bool = False, gpu: Gpu | None = None
     ) -> None:
         if not isinstance(values, Mapping):
             raise Invalid(f"tensors must be a dict of names to arrays, not {type(values).__name__}")
         self._to_fill = to_fill
-        self._reads_gpu = reads_gpu
-        self.cuda_stream: _native.CudaStream | None = None
+        self._gpu = gpu
         # What `described` points into.
         self._arrays: list[tuple[Any, Any]] = []
         self._names = array("B")
@@ -121,23 +146,14 @@ class Tensors:
     def _take_tensor(self, name: str, given: Any) -> tuple[Any, int]:  # noqa: ANN401
         check_dense(name, given)
         plain = given
-        is_readable = given.is_cpu or self._can_read_on_gpu(given)
-        if not (is_readable and given.is_contiguous()) or given.is_conj() or given.is_neg():
+        is_plain = given.is_contiguous() and not (given.is_conj() or given.is_neg())
+        if not (is_plain and (given.is_cpu or (self._gpu and self._gpu.takes(given)))):
             given = given.detach()
             plain = given.new_empty(given.shape, device="cpu")
             if not self._to_fill:
                 plain.copy_(given)
         self._arrays.append((given, plain))
         return plain, plain.data_ptr()
-
-    def _can_read_on_gpu(self, tensor: Any) -> bool:  # noqa: ANN401
-        torch = sys.modules["torch"]
-        if not (self._reads_gpu and tensor.is_cuda and torch.version.cuda):
-            return False
-        if not self.cuda_stream:
-            stream = torch.cuda.current_stream()
-            self.cuda_stream = _native.CudaStream(stream.device.index, stream.cuda_stream)
-        return bool(tensor.device.index == self.cuda_stream.device)
 
 
 def allocate(tensor: _native.Tensor) -> NDArray[Any]:

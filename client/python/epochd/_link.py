@@ -52,6 +52,7 @@ class Link:
         # A path taken from one stays valid even if the program drops the object.
         self.checkpoints: list[object] = []
         self.being_copied: object = None  # keeps a snapshot's arrays alive until the fence
+        self.gpu_device: int | None = None  # see _arrays.Gpu
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._caught: list[BaseException] = []

@@ -214,21 +214,22 @@ class Saver:
         metrics: Metrics | None,
         state: bytes | None,
     ) -> None:
-        from ._arrays import Tensors
+        from ._arrays import Gpu, Tensors
 
         link = self._link
         with link.lock:
+            gpu = Gpu(link.gpu_device)
             try:
                 add_extras(options, metrics, state)
-                main = Tensors(tensors if self.is_chief else {}, reads_gpu=True)
-                own = Tensors({} if shard is None else shard, reads_gpu=True)
-            except Invalid:
+                main = Tensors(tensors if self.is_chief else {}, gpu=gpu)
+                own = Tensors({} if shard is None else shard, gpu=gpu)
+            except Exception:
                 # Gives up this rank's turn, so that the others hear of it and stay in step.
                 with Backup(link, epoch, options, None):
                     raise
             contents = (main.described, main.count, own.described, own.count)
-            if stream := main.cuda_stream or own.cuda_stream:
-                options.cuda = pointer(stream)
+            if gpu.stream:
+                link.gpu_device, options.cuda = gpu.device, pointer(gpu.stream)
             link.fence()
             if options.overlap:
                 link.being_copied = (main, own)
