@@ -109,6 +109,15 @@ static void back_up(struct trainer *trainer, int64_t epoch, float loss, bool sta
     check(trainer, epochd_backup_end(backup));
 }
 
+/* The result is whole, and on the disk, before the backup goes. */
+static void publish(const struct trainer *trainer, const char *path)
+{
+    epochd_output *output;
+    check(trainer, epochd_output_begin(trainer->job, path, NULL, &output));
+    write_file("", epochd_output_path(output), &trainer->weights, sizeof trainer->weights);
+    check(trainer, epochd_output_end(output));
+}
+
 static float train_step(struct trainer *trainer)
 {
     union network gradient = {0};
@@ -168,8 +177,7 @@ int main(int argc, char **argv)
         back_up(&trainer, epoch, loss, chief && epoch == stall_epoch);
     }
 
-    if (chief)
-        write_file("", output, &trainer.weights, sizeof trainer.weights);
+    publish(&trainer, output);
     check(&trainer, epochd_delete_backup(trainer.job));
     epochd_status status = epochd_close(trainer.job);
     trainer.job = NULL;

@@ -103,8 +103,9 @@ def train(job: epochd.Job, arguments: argparse.Namespace) -> None:
             if step == 0 and job.is_chief:
                 print(f"epoch {epoch}: loss {loss:.4f}", flush=True)
 
-    if job.is_chief:
-        torch.save(trainer.model.state_dict(), arguments.output)
+    # The result is whole, and on the disk, before the backup goes.
+    with job.output(arguments.output) as path:
+        torch.save(trainer.model.state_dict(), path)
     job.delete_backup()
 
 

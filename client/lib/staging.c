@@ -116,14 +116,21 @@ static bool publish_entry(const struct staging *staging, const char *parent, con
 }
 
 /* TensorFlow's state file names a checkpoint, whose index names its data. */
-static int turn_of(const char *name, const char *target_name)
+enum turn {
+    TURN_DATA,
+    TURN_INDEX,
+    TURN_TARGET,
+    TURN_STATE_FILE,
+};
+
+static enum turn turn_of(const char *name, const char *target_name)
 {
     const char *extension = strrchr(name, '.');
     if (strcmp(name, "checkpoint") == 0)
-        return 3;
+        return TURN_STATE_FILE;
     if (strcmp(name, target_name) == 0)
-        return 2;
-    return extension && strcmp(extension, ".index") == 0;
+        return TURN_TARGET;
+    return extension && strcmp(extension, ".index") == 0 ? TURN_INDEX : TURN_DATA;
 }
 
 bool staging_publish(struct staging *staging, struct error *error)
@@ -141,7 +148,7 @@ bool staging_publish(struct staging *staging, struct error *error)
     }
 
     bool published = files_sync_tree(staging->directory) && files_make_path(parent);
-    for (int turn = 0; turn <= 3; turn++)
+    for (enum turn turn = TURN_DATA; turn <= TURN_STATE_FILE; turn++)
         for (int i = 0; published && i < count; i++)
             if (turn_of(entries[i]->d_name, files_name(staging->target)) == turn)
                 published = publish_entry(staging, parent, entries[i]->d_name);

@@ -17,7 +17,6 @@ bool staging_plan(struct staging *staging, const struct filled_template *filled,
 bool staging_open(struct staging *staging, const char *owner, uint64_t run, struct error *error);
 /* For a directory elsewhere, which has been made already and is never to be published. */
 bool staging_furnish(struct staging *staging, struct error *error);
-/* Each entry is replaced atomically. On failure the staging directory stays, with what was written.
- */
+/* Replaces each entry atomically. On failure the staging directory stays, with its files. */
 bool staging_publish(struct staging *staging, struct error *error);
 void staging_remove(struct staging *staging);
