@@ -1,6 +1,6 @@
 """A program that was written against a release finds all that it names."""
 
-from pathlib import Path
+from xml.etree import ElementTree
 
 import names
 import pytest
@@ -20,13 +20,32 @@ def test_all_names_are_still_there_and_ask_for_nothing_more(release, offered):
     assert (sorted(gone), sorted(demanded)) == ([], [])
 
 
-def test_the_abi_has_only_grown(release, scratch):
-    names.describe_abi(scratch / "abi")
-    done = run(
-        *("abidiff", "--no-default-suppression", "--no-added-syms"),
-        *("--suppressions", Path(__file__).with_name("growth.abignore")),
-        *(release / "libepochd.abi", scratch / "abi"),
+def extensible_structs(abi):
+    return (
+        kind for kind in abi.iter("class-decl") if kind.find("*[1]/*[@name='size']") is not None
     )
+
+
+def cut_back(path, baseline):
+    """Drops the members at the end of a struct that begins with its size, if they are new.
+
+    abidiff's own suppression for that, has_data_member_inserted_at, hides any change to the struct.
+    """
+    abi = ElementTree.parse(path)
+    before = {old.get("name"): old for old in extensible_structs(ElementTree.parse(baseline))}
+    for new in extensible_structs(abi):
+        old = before.get(new.get("name"), new)
+        if len(new) > len(old):
+            del new[len(old) :]
+            new.set("size-in-bits", old.get("size-in-bits"))
+    abi.write(path)
+
+
+def test_the_abi_has_only_grown(release, scratch):
+    baseline, built = release / "libepochd.abi", scratch / "abi"
+    names.describe_abi(built)
+    cut_back(built, baseline)
+    done = run("abidiff", "--no-default-suppression", "--no-added-syms", baseline, built)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
