@@ -65,6 +65,8 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/tries.h \
 	daemon/core/coordinator/vitals.c \
 	daemon/core/coordinator/vitals.h \
+	daemon/core/coordinator/writing.c \
+	daemon/core/coordinator/writing.h \
 	daemon/core/copies.c \
 	daemon/core/copies.h \
 	daemon/core/core.c \

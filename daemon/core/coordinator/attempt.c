@@ -10,6 +10,7 @@
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/roll.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/core/coordinator/writing.h"
 #include "daemon/core/node/shelf.h"
 #include "proto/scope.h"
 
@@ -84,7 +85,7 @@ struct attempt *attempt_find(struct core *core, const struct job *job, uint64_t 
 void attempt_advance(struct core *core, struct attempt *attempt)
 {
     rejections_advance(core, attempt);
-    saves_advance(core, attempt);
+    writing_advance(core, attempt);
     call_advance(core, attempt);
     ballot_advance(core, attempt);
     if (attempt->recorder || !list_is_empty(&attempt->saves) || attempt->call)

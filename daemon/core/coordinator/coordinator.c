@@ -10,6 +10,7 @@
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/save.h"
 #include "daemon/core/coordinator/vitals.h"
+#include "daemon/core/coordinator/writing.h"
 
 /* What goes on while a job is stuck must not keep its workers' waits from ending. */
 static bool is_progress(Pb__Peer__BodyCase kind)
@@ -29,7 +30,7 @@ static void deliver(struct core *core, struct attempt *attempt, uint64_t sender,
         saves_offer(core, attempt, sender, message->offer);
         break;
     case PB__PEER__BODY_VOTE:
-        saves_vote(core, attempt, sender, message->vote);
+        writing_vote(core, attempt, sender, message->vote);
         break;
     case PB__PEER__BODY_CALL:
         call_arrive(core, attempt, message->call);

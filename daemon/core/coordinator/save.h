@@ -1,12 +1,45 @@
-/* From the ranks' offers to one commit. */
+/* The saves of an attempt that are not yet settled, and the ranks' offers that make them up. */
 #pragma once
 
 #include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/coordinator/roll.h"
+#include "daemon/core/copies.h"
+
+enum save_state {
+    SAVE_COLLECTING,
+    SAVE_QUEUED,
+    SAVE_WRITING,
+    SAVE_WRITTEN,
+    SAVE_RECORDING,
+};
+
+struct save {
+    struct list link;
+    enum save_state state;
+    uint64_t serial; /* among the saves that the attempt has begun */
+    int64_t begun_ms;
+    Pb__Offer *first, *chief;
+    bool all_snapshots;
+    struct roll ranks, voters;
+
+    struct bitset parts;
+
+    Pb__Checkpoint checkpoint; /* borrows from the chief's offer */
+    Pb__CommitRecord commit;   /* owns only its holdings */
+    struct copies copies;
+    struct error shortfall;
+};
+
+void save_move(struct core *core, struct attempt *attempt, struct save *save,
+               enum save_state state);
+/* Both tell all members, and free the save. */
+void save_settle(struct core *core, struct attempt *attempt, struct save *save,
+                 Pb__Settle *message);
+void save_fail(struct core *core, struct attempt *attempt, struct save *save,
+               const struct error *cause, bool in_doubt);
 
 void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
                  const Pb__Offer *offer);
-void saves_vote(struct core *core, struct attempt *attempt, uint64_t sender, const Pb__Vote *vote);
-void saves_advance(struct core *core, struct attempt *attempt);
 void saves_tick(struct core *core, struct attempt *attempt);
 /* Those that have offered the oldest save that lacks a rank, or NULL. */
 const struct roll *saves_find_wait(const struct attempt *attempt);
