@@ -337,6 +337,44 @@ def test_failed_saves_warn_until_there_are_too_many(kit, node, caplog, monkeypat
     assert written(node) == []
 
 
+def test_a_directory_that_goes_under_a_save_costs_only_that_save(kit, caplog, monkeypatch):
+    """As when the daemon restarts."""
+
+    def write(_, path):
+        shutil.rmtree(Path(path).parent)
+        (kit.tf.io.gfile.GFile if kit.is_legacy else open)(path, "w").write("weights")
+
+    monkeypatch.setattr(kit.keras.Model, "save_weights", write)
+    monkeypatch.setattr(kit.tf.train.Checkpoint, "write", write)
+    assert kit.fit(kit.Backup(job="job"), epochs=2).history.epoch == [0, 1]
+    assert "a save failed" in caplog.text
+
+
+def test_nothing_is_saved_while_the_next_batch_trains(kit, node, monkeypatch):
+    """Keras 3 calls a callback that is not in a list from other threads, where it can."""
+    if kit.is_legacy:
+        pytest.skip("tf-keras has no such threads")
+    monkeypatch.setattr("keras.src.backend.IS_THREAD_SAFE", True)
+    backup = kit.Backup(job="job", save_freq=1)
+    with pytest.raises(epochd.Invalid, match="callbacks as a list"):
+        kit.model().fit(np.ones((4, 3)), np.ones(4), batch_size=1, callbacks=backup, verbose=0)
+    assert node.epochs() == []
+    kit.fit(backup, epochs=1)
+
+
+@pytest.mark.parametrize("writer", ["_keras_state", "keras"])
+def test_what_a_newer_release_saved_is_refused(kit, monkeypatch, writer):
+    def callbacks():
+        return kit.scores(1, 2, 3, 4), kit.checkpoint(), kit.Backup(job="job")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(f"epochd.{writer}.FORMAT_VERSION", 2)
+        kit.crash(*callbacks(), at=(1, 0))
+    with pytest.raises(epochd.Invalid, match="is in format 2"):
+        kit.fit(*callbacks())
+    kit.fit(kit.Backup(job="job", fresh=True), epochs=1)
+
+
 def test_a_daemon_that_is_gone_does_not_cost_the_trained_model(kit, node, caplog):
     kit.fit(kit.before((1, 0), node.kill), kit.Backup(job="job", timeout=3), epochs=2)
     assert "a save failed" in caplog.text

@@ -212,6 +212,12 @@ def test_a_signal_saves_exits_and_keeps_the_backup(node):
     assert positions(node) == [(0, None), (1, 8)]
 
 
+def test_a_signal_is_caught_by_the_time_that_data_loaders_are_forked(node):
+    with pytest.raises(SystemExit, match="75"):
+        fit(backup(node, stop_on=[signal.SIGTERM]), loader=lambda: terminate(None) or shuffled())
+    assert positions(node) == [(0, 0)]
+
+
 def test_epochctl_stops_a_fit(node):
     with ThreadPoolExecutor(1) as pool, pytest.raises(SystemExit, match="75"):
         stop = {1: lambda _: pool.submit(node.ctl, "stop", "job")}
@@ -261,6 +267,21 @@ def test_failed_saves_warn_up_to_the_limit_but_a_stop_needs_its_save(node, caplo
         fit(backup(node, stop_on=[signal.SIGTERM], max_failures=99), {1: terminate})
 
 
+def test_a_daemon_that_is_gone_does_not_cost_the_trained_model(node, caplog):
+    callback = BackupAndRestore("job", address=node.socket, timeout=1)
+    assert len(fit(callback, {1: lambda _: node.kill()}, max_epochs=1).seen) == 6
+    assert "a save failed" in caplog.text
+    node.start()
+
+
+def test_a_backup_of_a_newer_release_is_refused(node, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr("epochd._adapter.FORMAT_VERSION", 2)
+        fit(backup(node), {8: crash})
+    with pytest.raises(epochd.Invalid, match="is in format 2"):
+        fit(backup(node))
+
+
 def test_a_lost_backup_is_not_a_fresh_start(node):
     with pytest.raises(Crash):
         fit(backup(node), {8: crash})
@@ -275,4 +296,6 @@ def test_bad_input_is_named_and_leaves_the_job_free(node):
         backup(node, stop_on=signal.SIGTERM)
     with pytest.raises(epochd.Invalid, match="every_steps"):
         fit(backup(node, policy={"every_steps": -1}))
+    with pytest.raises(epochd.Invalid, match="max_failures is None"):
+        fit(backup(node, max_failures=None))
     node.join().close()

@@ -94,6 +94,14 @@ def run_example(directory, environment, *arguments):
     os.environ.update(environment)
     torch.set_num_threads(1)
     sys.argv[1:] = arguments
+    save_model = Trainer.save_model
+
+    def save_together(*arguments, **options):
+        """As on XLA, and in some subclasses."""
+        torch.distributed.barrier()
+        save_model(*arguments, **options)
+
+    Trainer.save_model = save_together
     example["main"]()
 
 
@@ -191,7 +199,7 @@ def test_callbacks_come_back_and_what_does_not_is_told(make, caplog):
     with pytest.raises(Crash):
         start({4: crash}).train(resume_from_checkpoint="elsewhere")
     assert "callbacks start afresh" in caplog.text
-    assert "not from resume_from_checkpoint='elsewhere'" in caplog.text
+    assert "not from elsewhere" in caplog.text
     (trainer := start({}, restore_callback_states_from_checkpoint=True)).train()
     assert trainer.steps == [4, 5]
     start({}).train()
@@ -223,6 +231,10 @@ def test_bad_input_is_named_and_leaves_the_job_free(node, make):
         attach(make({}), "other")
     with pytest.raises(epochd.Invalid, match="list of signals"):
         make({"stop_on": signal.SIGTERM})
+    preemptible = make(None)
+    preemptible.args.enable_jit_checkpoint = True
+    with pytest.raises(epochd.Invalid, match="give stop_on"):
+        attach(preemptible, "job")
     with pytest.raises(epochd.Invalid, match="hyperparameter search"):
         make({}).train(trial={})
     with pytest.raises(epochd.Invalid, match="every_steps"):

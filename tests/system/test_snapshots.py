@@ -38,6 +38,8 @@ def test_tensors_come_back_through_slots_or_files(scratch, budget):
             assert_equal(saved.tensors(), tensors)
             assert saved.shard_tensors() == {"rank": rank}
             assert saved.shard_tensors(1 - rank) == {"rank": 1 - rank}
+            saved.read_shard_into(other := {"rank": np.array(-1)}, 1 - rank)
+            assert other == {"rank": 1 - rank}
         together(jobs, epochd.Job.close)
         node.await_no_litter()
 

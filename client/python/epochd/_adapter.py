@@ -1,4 +1,4 @@
-"""What the framework adapters share: one join for a process, and patience with failed saves."""
+"""What the framework adapters share: one join for a process, checks, and patience with failures."""
 
 import contextlib
 import os
@@ -13,6 +13,8 @@ from ._link import warn
 from ._series import Saver
 
 MAX_FAILURES = 3
+# Of the documents that the adapters put in a checkpoint.
+FORMAT_VERSION = 1
 
 _lock = threading.Lock()
 _shared: dict[str, tuple[Job, set[object]]] = {}
@@ -29,14 +31,31 @@ def acquire(name: str, user: object, **options: Any) -> Job:  # noqa: ANN401
 
 
 def release(name: str, user: object) -> None:
-    """The last user closes the job. Repeating it is harmless."""
+    """The last user closes the job. Whoever needs a save to succeed waits for it first."""
     with _lock:
         job, users = _shared.get(name, (None, set()))
         users.discard(user)
         if not job or users:
             return
         del _shared[name]
-    job.close()
+    try:
+        job.close()
+    except Error as error:
+        warn(f"on leaving the job {name}: {error}")
+
+
+def check_count(value: object, what: str, *, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise Invalid(f"{what} is {value!r}; give a whole number, {least} or more")
+    return value
+
+
+def check_version(saved: Checkpoint, document: Mapping[str, Any]) -> None:
+    if document["version"] > FORMAT_VERSION:
+        raise Invalid(
+            f"checkpoint {saved.id} is in format {document['version']}, and this release "
+            f"reads up to {FORMAT_VERSION}; upgrade the epochd package"
+        )
 
 
 def signals_of(stop_on: Iterable[int]) -> tuple[int, ...]:
@@ -52,8 +71,12 @@ def begin_backups(job: Job, name: str, policy: Mapping[str, Any] | None) -> None
         warn(f"the job {name} has finished before, and now starts over")
 
 
-def warn_if_resized(job: Job, saved: Checkpoint) -> None:
-    if saved.world_size != job.world_size and job.is_chief:
+def warn_of_differences(job: Job, saved: Checkpoint, given_path: object = None) -> None:
+    if not job.is_chief:
+        return
+    if given_path:
+        warn(f"resuming from the backup, and not from {given_path}")
+    if saved.world_size != job.world_size:
         warn(
             f"the backup is of {saved.world_size} ranks, not {job.world_size}: "
             "random states and the place in the data do not carry over exactly"
@@ -65,7 +88,7 @@ class Patience:
 
     def __init__(self, saver: Saver, limit: int = MAX_FAILURES) -> None:
         self._saver = saver
-        self._limit = limit
+        self._limit = check_count(limit, "max_failures", least=0)
         self._failures = 0
         self._saved_id = saver.saved_id
 
@@ -95,3 +118,10 @@ class Patience:
             hand_over()
             job.wait()
             raise SystemExit(os.EX_TEMPFAIL)
+
+    def delete_backup(self, job: Job) -> None:
+        """Raising here would cost the program the model that it has just trained."""
+        with self.saving():
+            job.wait()
+        with self.saving():
+            job.delete_backup()

@@ -1,8 +1,9 @@
 from __future__ import annotations
 
+import contextlib
 import os
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from ctypes import byref, c_char, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -74,18 +75,17 @@ class Checkpoint:
             )
             return bytes((c_char * size.value).from_address(data.value)) if data.value else None
 
-    def tensors(self) -> dict[str, NDArray[Any]]:
-        """The chief's tensors of a snapshot, as new arrays."""
-        return self._read(lambda _: True, "tensors")
+    def tensors(self, *, where: Callable[[str], bool] = lambda _: True) -> dict[str, NDArray[Any]]:
+        """The chief's tensors of a snapshot, as new arrays. `where` picks them by name."""
+        with self._open("tensors") as file:
+            return self._read(file, where)
 
     def shard_tensors(
         self, rank: int | None = None, *, where: Callable[[str], bool] = lambda _: True
     ) -> dict[str, NDArray[Any]]:
-        """The tensors in that rank's shard of a snapshot, or in this worker's own.
-
-        `where` picks them by name.
-        """
-        return self._read(where, "shard_tensors", _native.to_optional_integer(rank, "the rank"))
+        """As `tensors`, from that rank's shard or from this worker's own."""
+        with self._open("shard_tensors", _native.to_optional_integer(rank, "the rank")) as file:
+            return self._read(file, where)
 
     def gather(self, tensors: Mapping[str, Any]) -> None:
         """As `read_into`, from whichever shard has each name. One that several have is refused."""
@@ -109,6 +109,11 @@ class Checkpoint:
         self._call("read_into", main.described, main.count, own.described, own.count)
         main.copy_back()
         own.copy_back()
+
+    def read_shard_into(self, tensors: Mapping[str, Any], rank: int | None = None) -> None:
+        """As `read_into`, from that rank's shard or from this worker's own."""
+        with self._open("shard_tensors", _native.to_optional_integer(rank, "the rank")) as file:
+            self._fill(file, tensors)
 
     def reject(self, reason: str) -> None:
         """Sets this checkpoint aside for good. Any rank may; all must then restore again."""
@@ -137,20 +142,29 @@ class Checkpoint:
             function = getattr(link.library, f"epochd_checkpoint_{name}")
             link.finish(function(self._handle, *arguments))
 
-    def _read(
-        self, where: Callable[[str], bool], opener: str, *arguments: object
-    ) -> dict[str, NDArray[Any]]:
-        from ._arrays import Tensors, allocate
-
-        library, file, count = self._link.library, c_void_p(), c_size_t()
+    @contextlib.contextmanager
+    def _open(self, opener: str, *arguments: object) -> Iterator[c_void_p]:
+        file = c_void_p()
         try:
             self._call(opener, *arguments, byref(file))
-            listed = library.epochd_tensors_list(file, byref(count))
-            named = {tensor.name.decode(): tensor for tensor in listed[: count.value]}
-            arrays = {name: allocate(tensor) for name, tensor in named.items() if where(name)}
-            into = Tensors(arrays, to_fill=True)
-            if status := library.epochd_tensors_read_into(file, into.described, into.count):
-                raise _native.last_error(status)
-            return arrays
+            yield file
         finally:
-            library.epochd_tensors_close(file)
+            self._link.library.epochd_tensors_close(file)
+
+    def _read(self, file: c_void_p, where: Callable[[str], bool]) -> dict[str, NDArray[Any]]:
+        from ._arrays import allocate
+
+        count = c_size_t()
+        listed = self._link.library.epochd_tensors_list(file, byref(count))
+        named = {tensor.name.decode(): tensor for tensor in listed[: count.value]}
+        arrays = {name: allocate(tensor) for name, tensor in named.items() if where(name)}
+        self._fill(file, arrays)
+        return arrays
+
+    def _fill(self, file: c_void_p, tensors: Mapping[str, Any]) -> None:
+        from ._arrays import Tensors
+
+        into = Tensors(tensors, to_fill=True)
+        if status := self._link.library.epochd_tensors_read_into(file, into.described, into.count):
+            raise _native.last_error(status)
+        into.copy_back()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -12,7 +13,6 @@ from . import _adapter
 from ._errors import Error, Invalid, Unavailable
 from ._job import Job
 from ._keras_state import IS_LEGACY, WRITE_ERRORS, Model, keras
-from ._link import warn
 
 
 class Fit:
@@ -24,6 +24,7 @@ class Fit:
     def __init__(self, params: object) -> None:
         self.members: list[Member] = []
         self._params = params  # so that its id stays taken
+        self._thread = threading.get_ident()
         self._present: set[Member] = set()
 
     @classmethod
@@ -48,14 +49,17 @@ class Fit:
             self.close()
 
     def close(self) -> None:
-        """Whoever needs a save to succeed waits for it first."""
-        if self._joined.get(self._name) is not self:
-            return
-        del self._joined[self._name]
-        try:
+        if self._joined.get(self._name) is self:
+            del self._joined[self._name]
             _adapter.release(self._name, self)
-        except Error as error:
-            warn(f"on leaving the job {self._name}: {error}")
+
+    def check_is_between_batches(self) -> None:
+        """Keras 3 looks into a list alone for callbacks that must not run beside the training."""
+        if threading.get_ident() != self._thread:
+            raise Invalid(
+                "Keras calls this callback while it trains, so a save could be torn; "
+                "give fit its callbacks as a list"
+            )
 
     def _choose_leader(self) -> Member:
         names = sorted({member._job_name for member in self.members if member._job_name})
@@ -77,7 +81,7 @@ class Member(keras.callbacks.Callback):  # type: ignore[misc]
     def _configure(self, job: str | None, path: str, max_failures: int, **options: Any) -> None:  # noqa: ANN401
         self._job_name = job
         self._default_job_name = path if "://" in path else os.path.abspath(path)  # noqa: PTH100
-        self._max_failures = check_count(max_failures, "max_failures", least=0)
+        self._max_failures = _adapter.check_count(max_failures, "max_failures", least=0)
         self._join_options = options
 
     def set_model(self, model: Model) -> None:
@@ -103,9 +107,3 @@ class Member(keras.callbacks.Callback):  # type: ignore[misc]
                 raise
             except WRITE_ERRORS as error:
                 raise Unavailable(f"Keras could not write its files: {error}") from error
-
-
-def check_count(value: object, what: str, *, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise Invalid(f"{what} is {value!r}; give a whole number, {least} or more")
-    return value

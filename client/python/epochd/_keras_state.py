@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ._adapter import FORMAT_VERSION, check_version
+from ._checkpoint import Checkpoint
 from ._series import Position
 
 Model = Any
@@ -21,7 +23,12 @@ if IS_LEGACY:
     import tensorflow as tf
     import tf_keras as keras
 
-    WRITE_ERRORS: tuple[type[Exception], ...] = (OSError, tf.errors.ResourceExhaustedError)
+    # A full disk, and a directory that a restarted daemon has removed.
+    WRITE_ERRORS: tuple[type[Exception], ...] = (
+        OSError,
+        tf.errors.ResourceExhaustedError,
+        tf.errors.NotFoundError,
+    )
 else:
     import keras
 
@@ -44,7 +51,7 @@ def save_weights(model: Model, directory: Path) -> None:
         model.save_weights(directory / _WEIGHTS)
 
 
-def load_weights(model: Model, directory: Path) -> None:
+def _load_weights(model: Model, directory: Path) -> None:
     if IS_LEGACY:
         # Variables that do not exist yet, such as the optimizer's, are filled as they are made.
         _as_trackable(model).read(str(directory / _WEIGHTS)).expect_partial()
@@ -66,6 +73,7 @@ def _seed_variables(model: Model) -> list[Any]:
 
 def random_state(model: Model) -> bytes:
     state = {
+        "version": FORMAT_VERSION,
         "python": random.getstate(),
         "numpy": np.random.get_state(legacy=False),
         "layers": [variable.numpy() for variable in _seed_variables(model)],
@@ -75,8 +83,7 @@ def random_state(model: Model) -> bytes:
     return json.dumps(state, default=lambda array: array.tolist()).encode()
 
 
-def set_random_state(model: Model, encoded: bytes) -> None:
-    state = json.loads(encoded)
+def _set_random_state(model: Model, state: dict[str, Any]) -> None:
     version, words, gauss = state["python"]
     random.setstate((version, tuple(words), gauss))
     np.random.set_state(state["numpy"])
@@ -86,6 +93,16 @@ def set_random_state(model: Model, encoded: bytes) -> None:
     if keras.backend.backend() == "torch" and "torch" in state:
         torch = sys.modules["torch"]
         torch.set_rng_state(torch.ByteTensor(state["torch"]))
+
+
+def load(model: Model, saved: Checkpoint, rank: int) -> None:
+    """A rank that the backup lacks keeps its own random state, as do all after an import."""
+    encoded = saved.state(rank % saved.world_size)
+    if state := encoded and json.loads(encoded):
+        check_version(saved, state)
+    _load_weights(model, saved.path)
+    if state and rank < saved.world_size:
+        _set_random_state(model, state)
 
 
 class _LegacyStart:

@@ -3,21 +3,18 @@
 import contextlib
 import json
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from ctypes import byref, c_void_p
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
-from ._arrays import Tensors
+from ._adapter import FORMAT_VERSION, check_version
 from ._checkpoint import Checkpoint
 from ._errors import Invalid, Mismatch
 from ._nest import Atom, Encoder, Node, Value, decode, refuse
 from ._nest_kinds import Kind
 from ._series import Saver
 
-FORMAT_VERSION = 1
 _OUTLINE = "__epochd_outline__"
 
 
@@ -57,7 +54,7 @@ def understanding(saved: Checkpoint) -> Iterator[None]:
 def read_document(saved: Checkpoint, rank: int | None, name: str, writer: str) -> dict[str, Any]:
     """From that rank's shard, or with None from the chief's part."""
     if rank is None:
-        found = saved._read(name.__eq__, "tensors")
+        found = saved.tensors(where=name.__eq__)
     else:
         found = saved.shard_tensors(rank, where=name.__eq__)
     if not found:
@@ -65,24 +62,8 @@ def read_document(saved: Checkpoint, rank: int | None, name: str, writer: str) -
         raise Mismatch(f"{part} of checkpoint {saved.id} was not saved by {writer}")
     with understanding(saved):
         document: dict[str, Any] = json.loads(found[name].tobytes())
-        if document["version"] > FORMAT_VERSION:
-            raise Invalid(
-                f"checkpoint {saved.id} is in format {document['version']}, and this release "
-                f"reads up to {FORMAT_VERSION}; upgrade the epochd package"
-            )
+        check_version(saved, document)
     return document
-
-
-def _read_shard_into(saved: Checkpoint, rank: int, arrays: Mapping[str, Value]) -> None:
-    """`Checkpoint.read_into` knows only the worker's own shard, and `gather` fetches all."""
-    library, file, into = saved._link.library, c_void_p(), Tensors(arrays, to_fill=True)
-    saved._call("shard_tensors", rank, byref(file))
-    try:
-        if status := library.epochd_tensors_read_into(file, into.described, into.count):
-            raise _native.last_error(status)
-    finally:
-        library.epochd_tensors_close(file)
-    into.copy_back()
 
 
 class _Packer(Encoder):
@@ -168,7 +149,7 @@ class Stored:
         if self._rank is None:
             self._saved.read_into(data)
         else:
-            _read_shard_into(self._saved, self._rank, data)
+            self._saved.read_shard_into(data, self._rank)
         arrays = {
             name: self._kinds[entries[name][0]].finish(entries[name][1], filled)
             for name, filled in data.items()

@@ -64,23 +64,22 @@ TORCH = Dialect(
 )
 
 
-class GlobalRandom:
-    """The default generators of this process."""
+def get_random_state() -> dict[str, Any]:
+    """That of the default generators of this process."""
+    version, words, gauss = random.getstate()
+    return {
+        "torch": torch.get_rng_state(),
+        "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,  # type: ignore[no-untyped-call]
+        "numpy": np.random.get_state(legacy=False),
+        # As an array, its 625 words cost no walk.
+        "python": (version, np.array(words, np.uint32), gauss),
+    }
 
-    def state_dict(self) -> dict[str, Any]:
-        version, words, gauss = random.getstate()
-        return {
-            "torch": torch.get_rng_state(),
-            "cuda": torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,  # type: ignore[no-untyped-call]
-            "numpy": np.random.get_state(legacy=False),
-            # As an array, its 625 words cost no walk.
-            "python": (version, np.array(words, np.uint32), gauss),
-        }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        torch.set_rng_state(state["torch"])
-        if state["cuda"] is not None and torch.cuda.is_available():
-            torch.cuda.set_rng_state(state["cuda"])
-        np.random.set_state(state["numpy"])
-        version, words, gauss = state["python"]
-        random.setstate((version, tuple(words.tolist()), gauss))
+def set_random_state(state: dict[str, Any]) -> None:
+    torch.set_rng_state(state["torch"])
+    if state["cuda"] is not None and torch.cuda.is_available():
+        torch.cuda.set_rng_state(state["cuda"])
+    np.random.set_state(state["numpy"])
+    version, words, gauss = state["python"]
+    random.setstate((version, tuple(words.tolist()), gauss))

@@ -21,9 +21,17 @@ import numpy as np
 
 from . import _keras_rotation as rotation
 from . import _keras_state as state
-from ._adapter import MAX_FAILURES, Patience
+from ._adapter import (
+    FORMAT_VERSION,
+    MAX_FAILURES,
+    Patience,
+    check_count,
+    check_version,
+    signals_of,
+    warn_of_differences,
+)
 from ._errors import Invalid
-from ._keras_fit import Member, check_count
+from ._keras_fit import Member
 from ._link import warn
 
 __all__ = ["BackupAndRestore", "ModelCheckpoint"]
@@ -85,7 +93,7 @@ class BackupAndRestore(Member):
         self.backup_dir = backup_dir
         self.save_freq = save_freq
         self.delete_checkpoint = given.get("delete_checkpoint", delete_checkpoint)
-        self._signals = list(stop_on)
+        self._signals = list(signals_of(stop_on))
         if given.get("save_before_preemption", save_before_preemption):
             self._signals.append(signal.SIGTERM)
         # Spares tf-keras a wait for the device after each batch.
@@ -106,9 +114,8 @@ class BackupAndRestore(Member):
         if self._signals:
             job.stop_on(*self._signals)
         if saved := job.restore():
-            state.load_weights(self.model, saved.path)
-            if job.rank < saved.world_size and (random_state := saved.state()):
-                state.set_random_state(self.model, random_state)
+            warn_of_differences(job, saved)
+            state.load(self.model, saved, job.rank)
         state.start_at(self.model, job.resume_at if saved else None)
 
     def on_epoch_begin(self, epoch: int, logs: _Logs = None) -> None:
@@ -120,6 +127,7 @@ class BackupAndRestore(Member):
         self._stop_if_asked()
 
     def on_train_batch_end(self, batch: int, logs: _Logs = None) -> None:
+        self._fit.check_is_between_batches()
         self._is_due = self._job.should_save(self._epoch, batch)
         # After the last batch, the backup waits for validation and for the epoch's callbacks.
         if self._is_due and batch + 1 < (self.params.get("steps") or math.inf):
@@ -222,6 +230,7 @@ class ModelCheckpoint(Member, state.keras.callbacks.ModelCheckpoint):  # type: i
 
     def _save_model(self, epoch: int, batch: int | None, logs: _Logs) -> None:
         """The original calls this whenever `save_freq` says so."""
+        self._fit.check_is_between_batches()
         if state.IS_LEGACY and batch is None:
             if self.epochs_since_last_save < self.period:
                 return
@@ -282,7 +291,12 @@ class ModelCheckpoint(Member, state.keras.callbacks.ModelCheckpoint):  # type: i
 
     def _remember(self, epoch: int) -> None:
         """In a series of its own, since files are also written after the last backup."""
-        record = {"monitor": self.monitor, "best": _to_scalar(self.best), "files": self._entries}
+        record = {
+            "version": FORMAT_VERSION,
+            "monitor": self.monitor,
+            "best": _to_scalar(self.best),
+            "files": self._entries,
+        }
         with self._series.backup(epoch, alone=True) as backup:
             (backup.path / _RECORD).write_text(json.dumps(record))
 
@@ -291,6 +305,7 @@ class ModelCheckpoint(Member, state.keras.callbacks.ModelCheckpoint):  # type: i
             return
         with saved:
             record = json.loads((saved.path / _RECORD).read_text())
+        check_version(saved, record)
         if is_resumed and record["monitor"] == self.monitor:
             self._entries = record["files"]
             if self.save_best_only and record["best"] is not None:

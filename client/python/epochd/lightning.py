@@ -4,23 +4,22 @@
 
 Lightning's hooks are not enough for that. It picks the checkpoint to load before it calls any, and
 it calls those of a batch or an epoch before it has validated and stepped the plateau schedulers.
-So for the length of a fit, four of its methods are wrapped: see the calls of `_wrap`.
+So for the length of a fit, five of its methods are wrapped: see the calls of `_wrap`.
 """
 
 import contextlib
 import functools
-import random
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
 from . import _adapter
 from ._checkpoint import Checkpoint
-from ._errors import Error, Invalid
+from ._errors import Invalid
 from ._job import Job
 from ._link import warn
+from ._torch import get_random_state, set_random_state
 
 try:
     from lightning.pytorch import Callback, LightningModule, Trainer
@@ -79,11 +78,11 @@ class BackupAndRestore(Callback):  # type: ignore[misc]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._fit:
-            self._fit.start()
+            self._fit.start(self._signals)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._fit:
-            self._fit.start_training(self._signals)
+            self._fit.start_training()
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._fit:
@@ -100,10 +99,7 @@ class BackupAndRestore(Callback):  # type: ignore[misc]
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
-        try:
-            self._leave()
-        except Error as error:
-            warn(f"the last save failed: {error}")
+        self._leave()
 
     def _leave(self) -> None:
         if self._fit:
@@ -121,7 +117,6 @@ class _Fit:
         self._trainer = trainer
         self._job = job
         self._patience = patience
-        self._device = trainer.strategy.root_device
         self._asked_step = 0
         # The random states from which the order of this epoch's data follows.
         self._seeds: dict[str, Any] = {}
@@ -135,31 +130,34 @@ class _Fit:
         if self._resumed:
             checkpoint["loops"]["fit_loop"]["state_dict"] = self._resumed["loaders"]
 
-    def start(self) -> None:
+    def start(self, signals: tuple[int, ...]) -> None:
         """Comes before Lightning makes the first epoch's iterator."""
         if self._resumed:
             self._trainer.should_stop = self._resumed["should_stop"]
-            self._set_random(self._resumed["seeds"]["fit"])
-        self._seeds["fit"] = self._get_random()
+            set_random_state(self._resumed["seeds"]["fit"])
+        self._seeds["fit"] = get_random_state()
 
-    def start_training(self, signals: tuple[int, ...]) -> None:
-        """Comes after Lightning has installed its signal handlers, so that ours replace them."""
-        if signals:
+        def catch_signals(original: Callable[[], None]) -> None:
+            """Ours replace Lightning's, before it forks any data loader that would inherit them."""
+            original()
             self._job.stop_on(*signals)
+
+        if signals:
+            self._wrap(self._trainer._signal_connector, "register_signal_handlers", catch_signals)
+
+    def start_training(self) -> None:
         loop = self._trainer.fit_loop
         self._asked_step = self._trainer.global_step
         if self._resumed:
             # Its rules for a restart make up for work that is already done where we save.
             loop.epoch_loop.restarting = False
-            self._set_random(self._resumed["random"])
+            set_random_state(self._resumed["random"])
         self._wrap(loop.epoch_loop, "on_run_start", self._open_epoch)
         self._wrap(loop.epoch_loop, "on_advance_end", self._close_batch)
         self._wrap(loop, "on_advance_end", self._close_epoch)
 
     def delete_backup(self) -> None:
-        with self._patience.saving():
-            self._job.wait()
-        self._job.delete_backup()
+        self._patience.delete_backup(self._job)
 
     def _wrap(self, owner: object, name: str, wrapper: Callable[..., None]) -> None:
         setattr(owner, name, functools.partial(wrapper, getattr(owner, name)))
@@ -167,15 +165,14 @@ class _Fit:
 
     def _prepare_to_load(self, saved: Checkpoint) -> None:
         job = self._job
-        _adapter.warn_if_resized(job, saved)
         shard = saved.shard(job.rank % saved.world_size)
         self._resumed = torch.load(shard / _RANK_FILE, weights_only=False)
+        _adapter.check_version(saved, self._resumed)
 
         def load(original: Callable[..., None], path: object, weights_only: bool | None) -> None:
             # Later loads, such as the tuner's, are not ours.
             self.wrappers.close()
-            if path and job.is_chief:
-                warn(f"resuming from the backup, and not from {path}")
+            _adapter.warn_of_differences(job, saved, path)
             # Hyperparameters may be any objects, and the file is this user's own.
             original(str(saved.path / _TRAINER_FILE), weights_only=bool(weights_only))
 
@@ -188,7 +185,7 @@ class _Fit:
         if not (progress := resumed.get("progress")):
             if resumed:
                 loop.on_iteration_done()
-            self._seeds["epoch"] = self._get_random()
+            self._seeds["epoch"] = get_random_state()
             original(fetcher)
             return
 
@@ -201,12 +198,12 @@ class _Fit:
             loop.on_iteration_done()
         else:
             loop.on_iteration_done()
-            self._set_random(self._seeds["epoch"])
+            set_random_state(self._seeds["epoch"])
             original(fetcher)
             for _ in range(progress["current"]["completed"]):
                 next(fetcher, None)
             loop.epoch_loop.batch_progress.load_state_dict(progress)
-        self._set_random(resumed["random"])
+        set_random_state(resumed["random"])
 
     def _close_batch(self, original: Callable[[Any], None], fetcher: object) -> None:
         original(fetcher)
@@ -234,7 +231,8 @@ class _Fit:
         # Not save_checkpoint, whose barrier a chief that fails to write would miss.
         checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
         own = {
-            "random": self._get_random(),
+            "version": _adapter.FORMAT_VERSION,
+            "random": get_random_state(),
             "seeds": self._seeds,
             "loaders": checkpoint["loops"]["fit_loop"]["state_dict"],
             "progress": None if step is None else loop.epoch_loop.batch_progress.state_dict(),
@@ -244,20 +242,3 @@ class _Fit:
             if self._job.is_chief:
                 torch.save(checkpoint, backup.path / _TRAINER_FILE)
             torch.save(own, backup.shard() / _RANK_FILE)
-
-    def _get_random(self) -> dict[str, Any]:
-        states = {
-            "python": random.getstate(),
-            "numpy": np.random.get_state(),
-            "cpu": torch.get_rng_state(),
-        }
-        if self._device.type == "cuda":
-            states["cuda"] = torch.cuda.get_rng_state(self._device)
-        return states
-
-    def _set_random(self, states: dict[str, Any]) -> None:
-        random.setstate(states["python"])
-        np.random.set_state(states["numpy"])
-        torch.set_rng_state(states["cpu"])
-        if self._device.type == "cuda" and "cuda" in states:
-            torch.cuda.set_rng_state(states["cuda"], self._device)

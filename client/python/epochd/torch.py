@@ -23,7 +23,7 @@ from ._link import warn
 from ._nest import Value
 from ._nest_store import Stored, pack, preparing
 from ._series import Series
-from ._torch import TORCH, GlobalRandom
+from ._torch import TORCH, get_random_state, set_random_state
 from ._torch_overlap import Overlap
 
 if TYPE_CHECKING:
@@ -36,6 +36,11 @@ class _Stateful(Protocol):
     def state_dict(self) -> Value: ...
 
     def load_state_dict(self, state: Value, /) -> object: ...
+
+
+class _DefaultGenerators:
+    state_dict = staticmethod(get_random_state)
+    load_state_dict = staticmethod(set_random_state)
 
 
 _Part = _Stateful | torch.Generator | dict[Any, Any]
@@ -117,7 +122,7 @@ class Checkpointer:
         if rng:
             if "rng" in self._own:
                 raise Invalid("the name 'rng' in per_rank is taken; choose another, or rng=False")
-            self._own["rng"] = GlobalRandom()
+            self._own["rng"] = _DefaultGenerators()
 
     def restore(
         self,

@@ -23,7 +23,7 @@ from transformers.trainer_utils import has_length
 
 from . import _adapter
 from ._checkpoint import Checkpoint
-from ._errors import Error, Invalid
+from ._errors import Invalid
 from ._job import Job
 from ._link import warn
 
@@ -53,6 +53,11 @@ def attach(
     signals = _adapter.signals_of(stop_on)
     if any(getattr(trainer, name, False) for name in _SHARDINGS):
         raise Invalid("this trainer shards the model, and a backup needs it whole")
+    if getattr(trainer.args, "enable_jit_checkpoint", False):
+        raise Invalid(
+            "with enable_jit_checkpoint, SIGTERM ends train as if it had finished, and the backup "
+            "would be deleted; give stop_on=[signal.SIGTERM] instead"
+        )
     if hasattr(trainer.train, "epochd_job"):
         raise Invalid(f"this trainer is already attached to the job {trainer.train.epochd_job}")
     if not policy and trainer.args.save_strategy == "no":
@@ -66,40 +71,26 @@ def attach(
         if trial is not None:
             raise Invalid("the trials of a hyperparameter search cannot share one job's backup")
         place = {"rank": trainer.args.process_index, "world_size": trainer.args.world_size}
-        with _joined(job, trainer, **place, **join_options) as joined:
+        joined = _adapter.acquire(job, trainer, **place, **join_options)
+        with contextlib.ExitStack() as changes:
+            changes.callback(_adapter.release, job, trainer)
             _adapter.begin_backups(joined, job, policy)
             if signals:
                 joined.stop_on(*signals)
             patience = _adapter.Patience(joined, max_failures)
-            with contextlib.ExitStack() as changes:
-                if saved := joined.restore():
-                    _warn_of_differences(trainer, joined, saved, resume_from_checkpoint)
-                    changes.enter_context(_random_state_from_shard(trainer, saved))
-                    resume_from_checkpoint = str(saved.path)
-                trainer.add_callback(callback := _Backups(trainer, joined, patience, bool(policy)))
-                changes.callback(trainer.remove_callback, callback)
-                output = original(resume_from_checkpoint, trial, *rest, **named)
-            with patience.saving():
-                joined.wait()
-            joined.delete_backup()
+            if saved := joined.restore():
+                _adapter.warn_of_differences(joined, saved, resume_from_checkpoint)
+                _warn_of_what_is_lost(trainer, saved)
+                changes.enter_context(_random_state_from_shard(trainer, saved))
+                resume_from_checkpoint = str(saved.path)
+            trainer.add_callback(callback := _Backups(trainer, joined, patience, bool(policy)))
+            changes.callback(trainer.remove_callback, callback)
+            output = original(resume_from_checkpoint, trial, *rest, **named)
+            patience.delete_backup(joined)
             return output
 
     vars(train)["epochd_job"] = job
     trainer.train = train
-
-
-@contextlib.contextmanager
-def _joined(name: str, user: object, **options: Any) -> Iterator[Job]:  # noqa: ANN401
-    job = _adapter.acquire(name, user, **options)
-    try:
-        yield job
-    except BaseException:
-        try:
-            _adapter.release(name, user)
-        except Error as error:
-            warn(f"the last save failed: {error}")
-        raise
-    _adapter.release(name, user)
 
 
 @contextlib.contextmanager
@@ -119,13 +110,10 @@ def _stateful_callbacks(trainer: Trainer) -> list[ExportableState]:
     return [callback for callback in callbacks if isinstance(callback, ExportableState)]
 
 
-def _warn_of_differences(trainer: Trainer, job: Job, saved: Checkpoint, given: object) -> None:
+def _warn_of_what_is_lost(trainer: Trainer, saved: Checkpoint) -> None:
     args = trainer.args
     if args.process_index != 0:
         return
-    if given:
-        warn(f"resuming from the backup, and not from resume_from_checkpoint={given!r}")
-    _adapter.warn_if_resized(job, saved)
     if _stateful_callbacks(trainer) and not args.restore_callback_states_from_checkpoint:
         warn("callbacks start afresh, since restore_callback_states_from_checkpoint is not set")
     if not has_length(trainer.train_dataset) and (saved.epoch > 0 or saved.step is None):
@@ -181,12 +169,14 @@ class _Backups(TrainerCallback):  # type: ignore[misc]
         # Collective, so it comes before anything that can fail on one rank.
         self._trainer.store_flos()
         with self._job.backup(epoch, step=step) as backup:
-            if self._job.is_chief:
-                self._write_checkpoint(backup.path)
+            self._write_checkpoint(backup.path)
             self._trainer._save_rng_state(str(backup.shard()))
 
     def _write_checkpoint(self, path: Path) -> None:
-        """Not the Trainer's own routine, which also prunes, uploads and waits at a barrier."""
+        """Not the Trainer's own routine, which also prunes, uploads and waits at a barrier.
+
+        As there, all ranks make these calls: on XLA, or in a subclass, they may be collective.
+        """
         trainer = self._trainer
         try:
             trainer.save_model(str(path), _internal_call=True)
@@ -195,6 +185,7 @@ class _Backups(TrainerCallback):  # type: ignore[misc]
             raise RuntimeError(str(error)) from error
         trainer._save_optimizer_and_scheduler(str(path))
         trainer._save_scaler(str(path))
-        stateful = [*_stateful_callbacks(trainer), trainer.control]
-        state = dataclasses.replace(trainer.state, stateful_callbacks=stateful)
-        state.save_to_json(str(path / TRAINER_STATE_NAME))
+        if self._job.is_chief:
+            stateful = [*_stateful_callbacks(trainer), trainer.control]
+            state = dataclasses.replace(trainer.state, stateful_callbacks=stateful)
+            state.save_to_json(str(path / TRAINER_STATE_NAME))
