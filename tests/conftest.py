@@ -18,8 +18,6 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name in LAUNCHER_NAMES or name.startswith(LAUNCHER_PREFIXES):
             del os.environ[name]
-    # TensorFlow would otherwise ask a cloud's metadata host where it is running.
-    os.environ["NO_GCE_CHECK"] = "true"
 
 
 def pytest_terminal_summary(terminalreporter):

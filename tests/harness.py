@@ -24,6 +24,8 @@ BUILD = Path(os.environ["EPOCHD_TEST_BUILD"]).resolve()
 PATIENCE = 60
 
 os.environ["EPOCHD_LIBRARY"] = str(BUILD / ".libs/libepochd.so")
+# TensorFlow would otherwise ask a cloud's metadata host where it is running.
+os.environ["NO_GCE_CHECK"] = "true"
 
 
 def native_environment(**extra):

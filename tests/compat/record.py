@@ -1,4 +1,7 @@
-"""Records this build in the directory of the release VERSION, which starts as the last one's."""
+"""Records this build in the directory of a release, which starts as a copy of the last one's.
+
+The arguments are the version, and a Python that has the frameworks.
+"""
 
 import json
 import logging
@@ -6,6 +9,7 @@ import os
 import re
 import shutil
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -112,17 +116,16 @@ def check_settings(release):
 
 
 def check_for_leaks(release):
-    places = (SOURCE, BUILD, "/tmp/", f"{Path.home()}/")
-    hosts = {socket.gethostname()} - {"alpha", "beta", "epochd"}
-    pattern = "|".join(
-        [*(re.escape(str(at)) for at in places), *(rf"\b{re.escape(h)}\b" for h in hosts)]
-    )
-    for path in release.directory.glob("*.*"):
-        found = re.search(pattern, path.read_text())
+    places = [re.escape(str(at)) for at in (SOURCE, BUILD, "/tmp/", f"{Path.home()}/")]
+    host = rf"\b(?!alpha|beta|epochd){re.escape(socket.gethostname())}\b"
+    for path in filter(Path.is_file, release.directory.rglob("*")):
+        # A short host name occurs by chance in the adapters' random bytes.
+        patterns = [*places, host] if path.parent == release.directory else places
+        found = re.search("|".join(patterns), path.read_text("latin-1"))
         assert not found, f"{path} names this machine's {found[0]}"
 
 
-def main(version):
+def main(version, frameworks_python):
     os.umask(0o022)
     logging.disable(logging.WARNING)
     directory = Path(__file__).with_name(version)
@@ -135,6 +138,8 @@ def main(version):
             record(release, scratch)
     for name in conversation.WITH_PEERS:
         record_peers(release, name)
+    recorder = Path(__file__).with_name("record_adapters.py")
+    subprocess.run([frameworks_python, recorder, directory], check=True)
     check_for_leaks(release)
 
 

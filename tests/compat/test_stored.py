@@ -123,7 +123,7 @@ def make_newer(record):
     record.format = 99
 
 
-@pytest.mark.parametrize("kind", ["Mark", "NodeRecord", "JobRecord", "CommitRecord"])
+@pytest.mark.parametrize("kind", schema.RECORD_TYPES.values())
 def test_a_newer_record_is_refused_untouched(release, scratch, kind):
     archive = release.unpack("archive", scratch)
     # A request waits for two failure time-outs for a roster that can be read.
