@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 
-from harness import BUILD, Node, await_condition, restore, run, save, together
+from harness import BUILD, Node, await_condition, restore, save, succeed, together
 
 import epochd
 
@@ -31,8 +31,7 @@ def own_address():
 
 
 def keygen(path, *options):
-    result = run(BUILD / "epochctl", "keygen", path, *options)
-    assert result.returncode == 0, result.stderr
+    succeed(BUILD / "epochctl", "keygen", path, *options)
     return path
 
 

@@ -14,16 +14,15 @@ import urllib.request
 
 import pytest
 from cluster import own_address
-from harness import PATIENCE, await_condition, run
+from harness import PATIENCE, await_condition, succeed
 
 
 def make_certificate(directory, name, *options):
-    made = run(
+    succeed(
         *("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
         *("-nodes", "-keyout", directory / f"{name}.key", "-out", directory / f"{name}.crt"),
         *options,
     )
-    assert made.returncode == 0, made.stderr
 
 
 class Etcd:

@@ -59,6 +59,13 @@ def run(*command, env=None, **options):
     )
 
 
+def succeed(*command, **options):
+    """As run(), where it may not fail. Gives what it printed."""
+    result = run(*command, **options)
+    assert result.returncode == 0, f"{result.args}\n{result.stdout}{result.stderr}"
+    return result.stdout
+
+
 def await_condition(condition):
     deadline = time.monotonic() + PATIENCE
     while not (result := condition()):
@@ -138,8 +145,7 @@ def scratch_directory(parent=None):
 @contextlib.contextmanager
 def mounted(point, *source):
     point.mkdir(exist_ok=True)
-    result = run("mount", *source, point)
-    assert result.returncode == 0, result.stderr
+    succeed("mount", *source, point)
     try:
         yield point
     finally:

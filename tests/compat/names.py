@@ -13,18 +13,22 @@ import urllib.request
 import schema
 from cluster import own_address
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto
-from harness import BUILD, PATIENCE, SOURCE, Node, await_condition, hand_over, run, save, together
+from harness import (
+    BUILD,
+    PATIENCE,
+    SOURCE,
+    Node,
+    await_condition,
+    hand_over,
+    save,
+    succeed,
+    together,
+)
 
 import epochd
 
 HEADER = SOURCE / "client/include/epochd.h"
 PACKAGE = SOURCE / "client/python/epochd"
-
-
-def output_of(*command):
-    done = run(*command)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def schemas():
@@ -49,7 +53,7 @@ def schemas():
 
 def header():
     """What a program compiles into itself, and the library's debug information may not show."""
-    text = output_of("cpp", "-P", "-dD", HEADER)
+    text = succeed("cpp", "-P", "-dD", HEADER)
     for name, value in re.findall(r"^#define (EPOCHD_\w+) (.+)", text, re.MULTILINE):
         if value.startswith("{"):
             items = enumerate(value.strip("{}").split(","))
@@ -152,7 +156,7 @@ def python():
 
 
 def flags_of(*command):
-    text = output_of(BUILD / command[0], *command[1:], "--help")
+    text = succeed(BUILD / command[0], *command[1:], "--help")
     for usage in re.findall(r"^  (-.*?)(?:  |$)", text, re.MULTILINE):
         for flag, value in re.findall(r"(-[\w-]+)( [A-Z])?", usage):
             yield f"{flag} VALUE" if value else flag
@@ -162,7 +166,7 @@ def flags():
     common = {*flags_of("epochctl")}
     yield from (f"epochd {flag}" for flag in flags_of("epochd"))
     yield from (f"epochctl {flag}" for flag in common)
-    usage = output_of(BUILD / "epochctl", "--help")
+    usage = succeed(BUILD / "epochctl", "--help")
     for command in re.findall(r"^  ([a-z][a-z-]*) ", usage, re.MULTILINE):
         own = {*flags_of("epochctl", command)} - common
         yield from (f"epochctl {command} {flag}" for flag in own)
@@ -246,7 +250,7 @@ def offered(scratch):
 
 def describe_abi(path):
     """With no path of this machine, and no inside of an opaque handle."""
-    output_of(
+    succeed(
         *(
             "abidw",
             "--headers-dir",

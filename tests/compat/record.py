@@ -17,7 +17,7 @@ import conversation
 import names
 import samples
 import schema
-from harness import BUILD, SOURCE, Node, await_condition, scratch_directory
+from harness import BUILD, SOURCE, Node, await_condition, scratch_directory, succeed
 from samples import Release, catalog_in, read_tree, write_sample
 
 # The conversations name these two. Both have their top bit set.
@@ -79,9 +79,7 @@ def record_stores(release, scratch):
 
 def record_user_key(release, scratch):
     cluster = release.key("cluster.key", scratch)
-    names.output_of(
-        BUILD / "epochctl", "keygen", scratch / "u", "--user=1000", "--key-file", cluster
-    )
+    succeed(BUILD / "epochctl", "keygen", scratch / "u", "--user=1000", "--key-file", cluster)
     shutil.copyfile(scratch / "u", release / "user.key")
 
 
@@ -109,7 +107,7 @@ def record_names(release, scratch):
 
 
 def check_settings(release):
-    defaults = names.output_of(BUILD / "epochd", "--check-config")
+    defaults = succeed(BUILD / "epochd", "--check-config")
     keys = set(re.findall(r"^(?:# )?([a-z-]+) ", defaults, re.MULTILINE))
     given = set(re.findall(r"^([a-z-]+) =", (release / "epochd.conf").read_text(), re.MULTILINE))
     assert keys <= given, f"give {sorted(keys - given)} a line in {release / 'epochd.conf'}"

@@ -4,14 +4,13 @@ import ctypes
 import re
 
 from google.protobuf import descriptor_pb2, message_factory, text_format
-from harness import SOURCE, run, scratch_directory
+from harness import SOURCE, scratch_directory, succeed
 
 
 def compile_schemas():
     with scratch_directory() as scratch:
         output = f"--descriptor_set_out={scratch}/set"
-        done = run("protoc", f"-I{SOURCE}", output, *sorted(SOURCE.glob("proto/*.proto")))
-        assert done.returncode == 0, done.stderr
+        succeed("protoc", f"-I{SOURCE}", output, *sorted(SOURCE.glob("proto/*.proto")))
         return descriptor_pb2.FileDescriptorSet.FromString((scratch / "set").read_bytes()).file
 
 

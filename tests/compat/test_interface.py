@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import names
 import pytest
-from harness import BUILD, run, scratch_directory
+from harness import BUILD, scratch_directory, succeed
 
 
 @pytest.fixture(scope="module")
@@ -45,11 +45,10 @@ def test_the_abi_has_only_grown(release, scratch):
     baseline, built = release / "libepochd.abi", scratch / "abi"
     names.describe_abi(built)
     cut_back(built, baseline)
-    done = run("abidiff", "--no-default-suppression", "--no-added-syms", baseline, built)
-    assert done.returncode == 0, done.stdout + done.stderr
+    succeed("abidiff", "--no-default-suppression", "--no-added-syms", baseline, built)
 
 
 def test_each_setting_means_what_it_did(release):
     settings = release / "epochd.conf"
-    in_force = names.output_of(BUILD / "epochd", "--config", settings, "--check-config")
+    in_force = succeed(BUILD / "epochd", "--config", settings, "--check-config")
     assert set(settings.read_text().splitlines()) <= set(in_force.splitlines())

@@ -6,7 +6,7 @@ import json
 import pytest
 import schema
 from etcd import Etcd
-from harness import BUILD, Node, await_condition, run
+from harness import BUILD, Node, await_condition, run, succeed
 from samples import catalog_in, files_in, listing, read_catalog
 from schema import UNKNOWN_FIELD
 
@@ -88,8 +88,7 @@ def test_keys_still_let_their_holders_in(release, scratch):
     with release.listening_node(scratch) as node:
         for name in ("cluster.key", "user.key"):
             key = ("--key-file", release.key(name, scratch))
-            done = run(BUILD / "epochctl", "--address", f"tcp://{node.address}", *key, "ping")
-            assert done.returncode == 0, done.stderr
+            succeed(BUILD / "epochctl", "--address", f"tcp://{node.address}", *key, "ping")
 
 
 def test_the_program_of_the_release_still_works(release, node):

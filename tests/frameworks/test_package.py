@@ -4,14 +4,9 @@ import shutil
 import sys
 
 import pytest
-from harness import SOURCE, run
+from harness import SOURCE, run, succeed
 
 OFFLINE = ("--no-index", "--no-build-isolation")
-
-
-def succeed(*command):
-    result = run(*command)
-    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def as_wheel(project, scratch):
@@ -40,8 +35,7 @@ def test_the_installed_package_needs_only_the_standard_library(node, scratch, of
 
     program = "import epochd\nwith epochd.join('job') as job, job.backup(3): pass"
     place = {"PYTHONPATH": str(site), "EPOCHD_ADDRESS": str(node.socket)}
-    result = run(sys.executable, "-S", "-c", program, env=place)
-    assert result.returncode == 0, result.stderr
+    succeed(sys.executable, "-S", "-c", program, env=place)
     assert node.epochs() == [3]
 
     absent = {"EPOCHD_LIBRARY": str(scratch / "absent.so")}

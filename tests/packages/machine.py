@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import harness
 from harness import SOURCE, Worker, await_condition, run
 
 # Never reached unless a test is failing. Building and downloading take minutes on a busy machine.
@@ -19,10 +20,7 @@ TOOLS = ("systemd-sysv", "dbus", "libpam-systemd", "man-db", "python3-numpy")
 
 
 def succeed(*command, **options):
-    """Gives the command's output."""
-    result = run(*command, timeout=LONG_PATIENCE, **options)
-    assert result.returncode == 0, f"{command[-1]}\n{result.stdout}{result.stderr}"
-    return result.stdout
+    return harness.succeed(*command, timeout=LONG_PATIENCE, **options)
 
 
 def nspawn(root):

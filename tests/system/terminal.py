@@ -5,7 +5,7 @@ import pty
 import select
 import subprocess
 
-from harness import BUILD, PATIENCE, await_condition, native_environment, run
+from harness import BUILD, PATIENCE, await_condition, native_environment, succeed
 
 
 def environment_for(node, **changes):
@@ -97,9 +97,7 @@ class Tmux:
         self.command("kill-server")
 
     def command(self, *words):
-        result = run("tmux", "-u", "-L", "test", "-f", os.devnull, *words, env=self._environment)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
+        return succeed("tmux", "-u", "-L", "test", "-f", os.devnull, *words, env=self._environment)
 
     def press(self, *keys):
         self.command("send-keys", "--", *keys)

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from cluster import Cluster
 from etcd import Etcd, Relay
-from harness import BUILD, Node, await_condition, outcomes, restore, run, save, together
+from harness import BUILD, Node, await_condition, outcomes, restore, run, save, succeed, together
 
 import epochd
 
@@ -15,8 +15,7 @@ import epochd
 def assert_keeps_the_contract(scratch, flags):
     settings = run(BUILD / "epochd", "--check-config", *flags).stdout
     (scratch / "contract.ini").write_text(settings)
-    result = run(BUILD / "test_catalog", env={"EPOCHD_TEST_CONFIG": str(scratch / "contract.ini")})
-    assert result.returncode == 0, result.stdout + result.stderr
+    succeed(BUILD / "test_catalog", env={"EPOCHD_TEST_CONFIG": str(scratch / "contract.ini")})
 
 
 def test_the_contract_with_the_embedded_catalog(node, scratch):

@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from harness import BUILD, SOURCE, run, scratch_directory
+from harness import BUILD, SOURCE, run, scratch_directory, succeed
 
 PROGRAM = """
 #include <epochd.h>
@@ -21,8 +21,7 @@ int main(void)
 
 
 def make(root, target):
-    result = run("make", "-C", BUILD, target, f"DESTDIR={root}", env={"MAKEFLAGS": ""})
-    assert result.returncode == 0, result.stderr
+    succeed("make", "-C", BUILD, target, f"DESTDIR={root}", env={"MAKEFLAGS": ""})
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +37,7 @@ def test_a_program_builds_with_pkg_config_alone(root, node, scratch):
     flags = run("pkg-config", "--cflags", "--libs", "epochd", env=search).stdout.split()
     (scratch / "main.c").write_text(PROGRAM)
     strict = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror")
-    built = run("cc", *strict, scratch / "main.c", "-o", scratch / "main", *flags)
-    assert built.returncode == 0, built.stderr
+    succeed("cc", *strict, scratch / "main.c", "-o", scratch / "main", *flags)
     place = {"LD_LIBRARY_PATH": str(description.parent.parent), "EPOCHD_ADDRESS": str(node.socket)}
     assert run(scratch / "main", env=place).returncode == 0
     assert node.epochs() == [7]
@@ -55,9 +53,8 @@ def test_the_library_exports_its_header_and_nothing_else(root):
 
 
 def test_the_demo_ends_with_equal_weights():
-    result = run(SOURCE / "client/examples/demo.sh", BUILD, SOURCE / "README.md")
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "equal, bit for bit" in result.stdout
+    printed = succeed(SOURCE / "client/examples/demo.sh", BUILD, SOURCE / "README.md")
+    assert "equal, bit for bit" in printed
 
 
 @pytest.mark.root
@@ -75,8 +72,7 @@ def test_systemd_accepts_the_units(root, scratch, manager):
 @pytest.mark.root
 def test_systemd_rates_the_sandbox_well(root):
     (unit,) = root.rglob("systemd/system/epochd.service")
-    result = run("systemd-analyze", "security", "--offline=yes", "--threshold=25", unit)
-    assert result.returncode == 0, result.stdout + result.stderr
+    succeed("systemd-analyze", "security", "--offline=yes", "--threshold=25", unit)
 
 
 def test_the_sample_settings_change_nothing_and_each_is_valid(root, scratch):
@@ -84,9 +80,8 @@ def test_the_sample_settings_change_nothing_and_each_is_valid(root, scratch):
     check = (BUILD / "epochd", "--check-config")
     assert run(*check, "--config", sample).stdout == run(*check).stdout != ""
     (scratch / "all").write_text(re.sub(r"(?m)^#(?=\w)", "", sample.read_text()))
-    result = run(*check, "--config", scratch / "all")
-    assert result.returncode == 0, result.stderr
-    assert "state-dir = /nvme/epochd" in result.stdout
+    printed = succeed(*check, "--config", scratch / "all")
+    assert "state-dir = /nvme/epochd" in printed
 
 
 def read_page(root, name):

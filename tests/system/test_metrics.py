@@ -25,6 +25,7 @@ from harness import (
     native_environment,
     run,
     save,
+    succeed,
     together,
 )
 
@@ -99,8 +100,7 @@ def reply_to(connection, request=b"GET /health HTTP/1.0\r\n\r\n"):
 @needs_prometheus
 def test_the_rules_pass_their_tests():
     for command in (("check", "rules", RULES), ("test", "rules", RULES.with_stem("alerts_test"))):
-        result = run("promtool", *command)
-        assert result.returncode == 0, result.stdout + result.stderr
+        succeed("promtool", *command)
     alerts = set(re.findall(r"alert: (\w+)", RULES.read_text()))
     assert alerts == set(
         re.findall(r"alertname: (\w+)", RULES.with_stem("alerts_test").read_text())

@@ -17,6 +17,7 @@ from harness import (
     native_environment,
     run,
     scratch_directory,
+    succeed,
 )
 
 RANKS = 3
@@ -34,15 +35,13 @@ def program():
     if not (shutil.which("mpirun") and shutil.which("mpicc")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("this test needs Open MPI")
     with scratch_directory() as root:
-        result = run("make", "-C", BUILD, "install", f"DESTDIR={root}", env={"MAKEFLAGS": ""})
-        assert result.returncode == 0, result.stderr
+        succeed("make", "-C", BUILD, "install", f"DESTDIR={root}", env={"MAKEFLAGS": ""})
         (description,) = root.rglob("epochd.pc")
         search = {"PKG_CONFIG_PATH": str(description.parent), "PKG_CONFIG_SYSROOT_DIR": str(root)}
         flags = run("pkg-config", "--cflags", "--libs", "epochd", env=search).stdout.split()
         source = shutil.copy(SOURCE / "client/examples/mpi_ring.c", root)
         strict = ("-Wall", "-Wextra", "-Werror", f"-Wl,-rpath,{description.parent.parent}")
-        result = run("mpicc", *strict, source, "-o", root / "ring", *flags)
-        assert result.returncode == 0, result.stderr
+        succeed("mpicc", *strict, source, "-o", root / "ring", *flags)
         yield root / "ring"
 
 

@@ -16,9 +16,9 @@ from harness import (
     on_all,
     outcomes,
     restore,
-    run,
     run_on_all,
     save,
+    succeed,
     together,
 )
 
@@ -193,8 +193,7 @@ class Switch:
 
     @staticmethod
     def _ip(*arguments):
-        result = run("ip", *arguments)
-        assert result.returncode == 0, result.stderr
+        succeed("ip", *arguments)
 
     def host(self, index):
         command = ("nsenter", f"--net=/run/netns/{self._names[index]}", BUILD / "epochd")
