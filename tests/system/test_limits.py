@@ -110,9 +110,9 @@ def another_user_is_served(node):
 
 
 def test_the_cap_is_real(scratch, keep):
-    with Node(scratch, command=capped_daemon(96)) as node:
+    with Node(scratch, command=capped_daemon(128)) as node:
         with contextlib.suppress(ConnectionError):
-            for _ in range(2000):
+            for _ in range(2900):
                 keep(dial(node)).sendall(struct.pack(">I", 65536) + bytes(65535))
         process, node.process = node.process, None
         assert process.wait(PATIENCE) != 0
@@ -359,6 +359,7 @@ def test_a_full_cluster_takes_no_new_node(scratch):
         assert "limit of 16384 nodes" in newcomer.log
 
 
+@only_in_a_soak
 def test_a_rebuild_finds_a_job_whose_records_fill_more_than_a_frame(scratch):
     with Cluster(scratch, 0) as cluster:
         holder, asker = (cluster.add(command=capped_daemon(1024)) for _ in range(2))
