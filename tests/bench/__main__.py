@@ -3,7 +3,16 @@
 import importlib
 import sys
 
-SECTIONS = ("saves", "large", "restores", "copies", "overheads", "scale", "failure_detection")
+SECTIONS = (
+    "saves",
+    "large",
+    "restores",
+    "copies",
+    "overheads",
+    "scale",
+    "growth",
+    "failure_detection",
+)
 
 for section in sys.argv[1:] or SECTIONS:
     print(f"\n== {section}", flush=True)

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import re
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -26,8 +27,18 @@ def timed(action, *arguments, **options):
 
 def daemon_cpu(node):
     """In milliseconds, since it started."""
-    stat = Path(f"/proc/{node.process.pid}/stat").read_text().split()
-    return (int(stat[13]) + int(stat[14])) * 1000 / os.sysconf("SC_CLK_TCK")
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(node.process.pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value) * 1000
+
+
+def memory_of(node, *fields):
+    """In KiB. By default all that is resident, without the slots."""
+    status = Path(f"/proc/{node.process.pid}/status").read_text()
+    return sum(
+        int(re.search(rf"{field}:\s+(\d+)", status)[1])
+        for field in fields or ("RssAnon", "RssFile")
+    )
 
 
 def interleaved(rounds, **actions):

@@ -1,25 +1,14 @@
 """The small costs: of a call, of a worker, and of another job's large save."""
 
-import re
 import resource
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from harness import Node, save, scratch_directory, together
-from measure import GIB, interleaved, make_state, native, report, timed
+from measure import GIB, interleaved, make_state, memory_of, native, report, timed
 
 import epochd
 
 WORKERS = 500
-
-
-def memory_of(node, *fields):
-    """In KiB, without the slots."""
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    return sum(
-        int(re.search(rf"{field}:\s+(\d+)", status)[1])
-        for field in fields or ("RssAnon", "RssFile")
-    )
 
 
 def calls(node):
