@@ -1,6 +1,5 @@
 #include "daemon/setting.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 #include <strings.h>
@@ -10,6 +9,7 @@
 #include "daemon/quantity.h"
 #include "proto/address.h"
 #include "proto/scope.h"
+#include "proto/suggest.h"
 #include "proto/text.h"
 
 enum {
@@ -20,8 +20,6 @@ enum {
     LEAST_BANDWIDTH = 1024 * 1024,
     /* All of a disk would leave room for nothing. */
     LARGEST_PERCENTAGE = 99,
-    /* No key is half as long. */
-    LONGEST_TYPO_BYTES = 64,
 };
 
 static const struct choice log_levels[] = {
@@ -99,42 +97,21 @@ const struct setting settings[SETTINGS] = {
      .choices = log_levels},
 };
 
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
-/* Levenshtein's, with one row of its table. */
-static size_t distance(const char *typed, const char *name)
-{
-    size_t length = strnlen(typed, LONGEST_TYPO_BYTES);
-    size_t row[LONGEST_TYPO_BYTES + 1];
-    for (size_t i = 0; i <= length; i++)
-        row[i] = i;
-    for (; *name; name++) {
-        size_t diagonal = row[0]++;
-        for (size_t i = 0; i < length; i++) {
-            int letter = typed[i] == '_' ? '-' : tolower((unsigned char)typed[i]);
-            size_t replaced = diagonal + (letter != *name);
-            diagonal = row[i + 1];
-            row[i + 1] = smaller(replaced, smaller(row[i], row[i + 1]) + 1);
-        }
-    }
-    return row[length];
-}
-
 const struct setting *setting_find(const char *key, struct error *error)
 {
-    const struct setting *nearest = settings;
-    for (size_t i = 1; i < SETTINGS; i++)
-        if (distance(key, settings[i].name) < distance(key, nearest->name))
-            nearest = &settings[i];
-    size_t edits = distance(key, nearest->name);
-    if (edits == 0)
-        return nearest;
-    if (edits <= strlen(nearest->name) / 2)
+    scoped_memory char *name = memory_copy_text(key);
+    for (char *underscore; (underscore = strchr(name, '_'));)
+        *underscore = '-';
+
+    struct suggestion suggestion = {name};
+    for (const struct setting *setting = settings; setting < settings + SETTINGS; setting++) {
+        if (strcasecmp(name, setting->name) == 0)
+            return setting;
+        suggestion_consider(&suggestion, setting->name);
+    }
+    if (suggestion.best)
         error_set(error, ERROR_INVALID, "there is no key \"%s\"; did you mean %s?", key,
-                  nearest->name);
+                  suggestion.best);
     else
         error_set(error, ERROR_INVALID, "there is no key \"%s\"; `epochd --help` lists them", key);
     return NULL;

@@ -17,7 +17,6 @@
 #define FORMAT FORMAT_PREFIX "1"
 #define CLUSTER "cluster"
 #define UID_PREFIX "uid:"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 bool key_generate(struct key *key, struct error *error)
 {
@@ -62,9 +61,7 @@ static bool parse(const char *line, const char *path, struct key *key, struct er
     char digits[128];
     char more;
     size_t size = 0;
-    const char *unmarked = text_after(BYTE_ORDER_MARK, line);
-    int words =
-        sscanf(unmarked ? unmarked : line, "%31s %31s %127s %c", format, identity, digits, &more);
+    int words = sscanf(text_skip_bom(line), "%31s %31s %127s %c", format, identity, digits, &more);
     if (text_after(FORMAT_PREFIX, format) && strcmp(format, FORMAT) != 0)
         return fail(error, ERROR_INVALID, "the key in %s has a newer format; upgrade epochd", path);
     if (words != 3 || strcmp(format, FORMAT) != 0 || !read_identity(identity, key) ||

@@ -37,6 +37,8 @@ libproto_la_SOURCES = \
 	proto/rules.c \
 	proto/rules.h \
 	proto/scope.h \
+	proto/suggest.c \
+	proto/suggest.h \
 	proto/text.c \
 	proto/text.h \
 	proto/tls.c \

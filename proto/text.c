@@ -86,6 +86,12 @@ const char *text_after(const char *prefix, const char *text)
     return strncasecmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
+const char *text_skip_bom(const char *text)
+{
+    const char *rest = text_after("\xef\xbb\xbf", text);
+    return rest ? rest : text;
+}
+
 const char *text_read_number(const char *text, uint64_t *number)
 {
     char *end;

@@ -22,6 +22,7 @@ PRINTF_LIKE(3) void text_append(char *to, size_t size, const char *format, ...);
 
 /* What follows the prefix, in any letter case, or NULL if the text does not start with it. */
 const char *text_after(const char *prefix, const char *text);
+const char *text_skip_bom(const char *text);
 
 /* Reads the digits that the text starts with. Returns what follows, or NULL without a number. */
 const char *text_read_number(const char *text, uint64_t *number);

@@ -4,10 +4,10 @@
 #include <pwd.h>
 #include <string.h>
 
-#include "client/cli/suggest.h"
 #include "epochd.h"
 #include "proto/rules.h"
 #include "proto/scope.h"
+#include "proto/suggest.h"
 #include "proto/text.h"
 
 enum {

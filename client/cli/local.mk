@@ -45,8 +45,6 @@ libcli_la_SOURCES = \
 	client/cli/source.h \
 	client/cli/status.c \
 	client/cli/status.h \
-	client/cli/suggest.c \
-	client/cli/suggest.h \
 	client/cli/table.c \
 	client/cli/table.h \
 	client/cli/tensorflow.c \

@@ -15,7 +15,6 @@
 #define NEWEST "model_checkpoint_path"
 #define PATHS "all_model_checkpoint_paths"
 #define TIMES "all_model_checkpoint_timestamps"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static const struct field {
     const char *name;
@@ -138,7 +137,7 @@ static bool parse(const char *text, size_t size, json_t *state, struct error *er
     if (strlen(text) != size)
         return fail(error, ERROR_INVALID,
                     "it has NUL bytes, so it is UTF-16 or not text; save it as UTF-8");
-    const char *at = text + (text_after(BYTE_ORDER_MARK, text) ? strlen(BYTE_ORDER_MARK) : 0);
+    const char *at = text_skip_bom(text);
     for (skip_blanks(&at); *at; skip_blanks(&at)) {
         size_t line = 1;
         if (read_field(&at, state, error))
