@@ -10,8 +10,8 @@ json_t *command_drain(struct invocation *invocation, struct error *error)
     static const char *const outcomes[] = {
         [pb_Duty_ACTIVE] = "active", [pb_Duty_DRAINING] = "drained", [pb_Duty_GONE] = "forgotten"};
     if (invocation->duty == pb_Duty_GONE &&
-        !commands_confirm(invocation, error, "Take all that node %s held for lost?",
-                          invocation->subject))
+        !invocation_confirm(invocation, error, "Take all that node %s held for lost?",
+                            invocation->subject))
         return NULL;
     pb_Drain *request = &channel_request(invocation->channel, pb_Request_drain_tag)->drain;
     SET_TEXT(request->node, invocation->subject);
@@ -24,11 +24,11 @@ json_t *command_drain(struct invocation *invocation, struct error *error)
 
 json_t *command_rebuild(struct invocation *invocation, struct error *error)
 {
-    if (!commands_confirm(
+    if (!invocation_confirm(
             invocation, error,
             "Rebuild the catalog? That ends the running launch of each job that it rewrites."))
         return NULL;
-    json_t *jobs = commands_ask(invocation, pb_Request_rebuild_tag, error);
+    json_t *jobs = invocation_ask(invocation, pb_Request_rebuild_tag, error);
     rows_sort(jobs, rows_compare_names);
     return jobs;
 }

@@ -37,14 +37,14 @@ const struct flag flags[] = {
     {NULL},
 };
 
-bool flag_is_common(const struct flag *flag)
+static bool suits_all(const struct flag *flag)
 {
     return strchr("jAkthV", flag->letter);
 }
 
 bool flag_suits(const struct flag *flag, const struct command *command)
 {
-    return flag_is_common(flag) || (command && strchr(command->options, flag->letter));
+    return suits_all(flag) || (command && strchr(command->options, flag->letter));
 }
 
 static bool select_user(pb_Selection *selection, const char *name, struct error *error)

@@ -15,8 +15,6 @@ struct flag {
 /* Ends with a NULL name. */
 extern const struct flag flags[];
 
-/* Whether every command takes it. */
-bool flag_is_common(const struct flag *flag);
 /* Whether it has a use with that command, which may be NULL. */
 bool flag_suits(const struct flag *flag, const struct command *command);
 

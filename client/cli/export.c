@@ -29,13 +29,13 @@ struct exporting {
 static bool choose(struct invocation *invocation, pb_Choice *choice, struct error *error)
 {
     const pb_Selection *selection = &invocation->selection;
-    SET_TEXT(choice->series, commands_series(invocation));
+    SET_TEXT(choice->series, invocation_series(invocation));
     choice->which_which = invocation->best ? pb_Choice_best_tag : 0;
     if (!selection->has_id)
         return true;
     choice->which_which = pb_Choice_id_tag;
     choice->id = selection->id;
-    json_auto_t *rows = commands_ask(invocation, pb_Request_list_checkpoints_tag, error);
+    json_auto_t *rows = invocation_ask(invocation, pb_Request_list_checkpoints_tag, error);
     if (!selection->has_series)
         SET_TEXT(choice->series, text_of(json_array_get(rows, 0), "series"));
     return rows != NULL;

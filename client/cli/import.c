@@ -103,7 +103,7 @@ static bool begin_all(struct importing *importing, struct error *error)
     epochd_save_options options = EPOCHD_SAVE_OPTIONS_INIT;
     const json_t *step = json_object_get(importing->entry, "step");
     options.step = json_is_integer(step) ? json_integer_value(step) : EPOCHD_UNSET;
-    options.series = commands_series(importing->invocation);
+    options.series = invocation_series(importing->invocation);
     options.metrics = metrics;
     const char *name;
     json_t *value;
@@ -206,9 +206,9 @@ static json_t *report_import(const struct importing *importing)
 {
     epochd_job *chief = importing->ranks[0].job;
     for (const char *warning; (warning = epochd_next_warning(chief));)
-        commands_warn(warning);
+        invocation_warn(warning);
     const json_t *entry = importing->entry;
-    const char *series = commands_series(importing->invocation);
+    const char *series = invocation_series(importing->invocation);
     return json_pack(
         "{s:s, s:I, s:s, s:O, s:O, s:o, s:I}", "job", importing->invocation->selection.job, "id",
         (json_int_t)series_find(chief, series)->newest_id, "series", series, "epoch",
@@ -238,11 +238,11 @@ static bool confirm_if_saved(struct invocation *invocation, struct error *error)
 {
     struct error no_such_job;
     invocation->selection.has_series = true;
-    json_auto_t *saved = commands_ask(invocation, pb_Request_list_checkpoints_tag, &no_such_job);
+    json_auto_t *saved = invocation_ask(invocation, pb_Request_list_checkpoints_tag, &no_such_job);
     return json_array_size(saved) == 0 ||
-           commands_confirm(invocation, error,
-                            "The series \"%s\" has checkpoints. Make this its newest?",
-                            invocation->selection.series);
+           invocation_confirm(invocation, error,
+                              "The series \"%s\" has checkpoints. Make this its newest?",
+                              invocation->selection.series);
 }
 
 json_t *command_import(struct invocation *invocation, struct error *error)

@@ -31,7 +31,7 @@ static int largest_first(const void *left, const void *right)
 json_t *command_status(struct invocation *invocation, struct error *error)
 {
     json_auto_t *status = inspect_node(invocation, error);
-    json_t *users = status ? commands_ask(invocation, pb_Request_list_usage_tag, error) : NULL;
+    json_t *users = status ? invocation_ask(invocation, pb_Request_list_usage_tag, error) : NULL;
     if (!users)
         return NULL;
     rows_sort(users, largest_first);
@@ -43,14 +43,14 @@ json_t *command_status(struct invocation *invocation, struct error *error)
 
 json_t *command_jobs(struct invocation *invocation, struct error *error)
 {
-    json_t *jobs = commands_ask(invocation, pb_Request_list_jobs_tag, error);
+    json_t *jobs = invocation_ask(invocation, pb_Request_list_jobs_tag, error);
     rows_sort(jobs, rows_compare_names);
     return jobs;
 }
 
 json_t *inspect_jobs(struct invocation *invocation, struct error *error)
 {
-    json_t *jobs = commands_ask(invocation, pb_Request_describe_jobs_tag, error);
+    json_t *jobs = invocation_ask(invocation, pb_Request_describe_jobs_tag, error);
     for (size_t i = 0; i < json_array_size(jobs); i++) {
         json_auto_t *none = json_pack("{s:[], s:[]}", "ranks", "events");
         json_object_update_missing(json_array_get(jobs, i), none);
@@ -71,12 +71,12 @@ json_t *command_top(struct invocation *invocation, struct error *error)
 
 json_t *command_ls(struct invocation *invocation, struct error *error)
 {
-    return commands_ask(invocation, pb_Request_list_checkpoints_tag, error);
+    return invocation_ask(invocation, pb_Request_list_checkpoints_tag, error);
 }
 
 json_t *command_nodes(struct invocation *invocation, struct error *error)
 {
-    json_t *nodes = commands_ask(invocation, pb_Request_list_nodes_tag, error);
+    json_t *nodes = invocation_ask(invocation, pb_Request_list_nodes_tag, error);
     rows_sort(nodes, rows_compare_names);
     return nodes;
 }
@@ -122,7 +122,7 @@ json_t *command_show(struct invocation *invocation, struct error *error)
 json_t *command_verify(struct invocation *invocation, struct error *error)
 {
     invocation->selection.has_set_aside = invocation->selection.set_aside = true;
-    json_t *rows = commands_ask(invocation, pb_Request_verify_tag, error);
+    json_t *rows = invocation_ask(invocation, pb_Request_verify_tag, error);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_t *row = json_array_get(rows, i);
         if (!json_object_get(row, "problem"))

@@ -1,4 +1,5 @@
-/* What the commands share. */
+#include "client/cli/invocation.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,17 +10,17 @@
 #include "client/cli/progress.h"
 #include "client/cli/report.h"
 
-void commands_warn(const char *text)
+void invocation_warn(const char *text)
 {
     progress_clear();
     fprintf(stderr, "epochctl: %s\n", text);
 }
 
-void commands_collect(void *owner, const pb_Reply *message)
+void invocation_collect(void *owner, const pb_Reply *message)
 {
     struct invocation *invocation = owner;
     if (message->which_body == pb_Reply_warning_tag)
-        commands_warn(message->warning.text);
+        invocation_warn(message->warning.text);
     else if (message->which_body == pb_Reply_progress_tag && message->progress.has_total)
         progress_set(message->progress.done, message->progress.total);
     else
@@ -28,7 +29,7 @@ void commands_collect(void *owner, const pb_Reply *message)
 }
 
 /* The members of a oneof share their storage. */
-json_t *commands_ask(struct invocation *invocation, pb_size_t tag, struct error *error)
+json_t *invocation_ask(struct invocation *invocation, pb_size_t tag, struct error *error)
 {
     json_auto_t *rows = json_array();
     invocation->rows = rows;
@@ -39,15 +40,15 @@ json_t *commands_ask(struct invocation *invocation, pb_size_t tag, struct error 
 }
 
 /* A script has nobody to answer, and means what it says. */
-bool commands_would_ask(const struct invocation *invocation)
+bool invocation_would_ask(const struct invocation *invocation)
 {
     return !invocation->yes && isatty(STDIN_FILENO);
 }
 
-bool commands_confirm(const struct invocation *invocation, struct error *error,
-                      const char *question, ...)
+bool invocation_confirm(const struct invocation *invocation, struct error *error,
+                        const char *question, ...)
 {
-    if (!commands_would_ask(invocation))
+    if (!invocation_would_ask(invocation))
         return true;
     progress_clear();
     va_list arguments;
@@ -65,7 +66,7 @@ bool commands_confirm(const struct invocation *invocation, struct error *error,
            fail(error, ERROR_INVALID, "nothing was changed");
 }
 
-const char *commands_series(const struct invocation *invocation)
+const char *invocation_series(const struct invocation *invocation)
 {
     return invocation->selection.has_series ? invocation->selection.series : BACKUP_SERIES;
 }

@@ -20,6 +20,7 @@ libcli_la_SOURCES = \
 	client/cli/import.c \
 	client/cli/inspect.c \
 	client/cli/invocation.c \
+	client/cli/invocation.h \
 	client/cli/manage.c \
 	client/cli/overview.c \
 	client/cli/overview.h \

@@ -16,7 +16,7 @@ enum {
 
 static enum exit_code complain(const struct error *error, enum exit_code code)
 {
-    commands_warn(error->text);
+    invocation_warn(error->text);
     return code;
 }
 
@@ -99,7 +99,7 @@ static enum exit_code perform(struct invocation *invocation)
 static enum exit_code run(struct invocation *invocation)
 {
     struct error error;
-    invocation->connection.on_message = commands_collect;
+    invocation->connection.on_message = invocation_collect;
     invocation->connection.owner = invocation;
     invocation->connection.interrupted = show_that_time_passes;
     if (invocation->command->about != ABOUT_FILE &&

@@ -27,7 +27,7 @@ json_t *command_wait(struct invocation *invocation, struct error *error)
                        .wait_ms = invocation->wait_ms ? invocation->wait_ms
                                                       : LIMIT_TIMEOUT_SECONDS * INT64_C(1000),
                        .peek = true};
-    SET_TEXT(request.choice.series, commands_series(invocation));
+    SET_TEXT(request.choice.series, invocation_series(invocation));
     json_auto_t *rows = invocation->rows = json_array();
     bool answered = reader_ask(invocation->channel, &request, error);
     invocation->rows = NULL;
@@ -70,14 +70,14 @@ json_t *command_stop(struct invocation *invocation, struct error *error)
 
 static bool change(struct invocation *invocation, pb_size_t tag, struct error *error)
 {
-    json_auto_t *no_rows = commands_ask(invocation, tag, error);
+    json_auto_t *no_rows = invocation_ask(invocation, tag, error);
     return no_rows != NULL;
 }
 
 static json_t *list_selected(struct invocation *invocation, struct error *error)
 {
     invocation->selection.has_set_aside = invocation->selection.set_aside = true;
-    return commands_ask(invocation, pb_Request_list_checkpoints_tag, error);
+    return invocation_ask(invocation, pb_Request_list_checkpoints_tag, error);
 }
 
 static json_t *describe_selected(struct invocation *invocation, struct error *error)
@@ -126,7 +126,7 @@ json_t *command_rollback(struct invocation *invocation, struct error *error)
     invocation->selection.has_id = true;
     json_int_t newer = count_newer(all, target);
     if (!all ||
-        (newer && !commands_confirm(
+        (newer && !invocation_confirm(
                       invocation, error, "Go back to %s, and set aside %s of the series \"%s\"?",
                       format_checkpoint(target).text, cell_of_count(newer, "newer checkpoint").text,
                       text_of(target, "series"))) ||
@@ -150,10 +150,10 @@ static bool confirm_one(struct invocation *invocation, const json_t *doomed, str
     size_t backups = 0;
     for (size_t i = 0; i < json_array_size(all); i++)
         backups += is_good_backup(json_array_get(all, i));
-    return all &&
-           commands_confirm(invocation, error, "Delete %s of \"%s\"%s?",
-                            format_checkpoint(doomed).text, invocation->subject,
-                            is_good_backup(doomed) && backups == 1 ? ", its only good backup" : "");
+    return all && invocation_confirm(
+                      invocation, error, "Delete %s of \"%s\"%s?", format_checkpoint(doomed).text,
+                      invocation->subject,
+                      is_good_backup(doomed) && backups == 1 ? ", its only good backup" : "");
 }
 
 static bool confirm_many(const struct invocation *invocation, const json_t *doomed,
@@ -162,11 +162,11 @@ static bool confirm_many(const struct invocation *invocation, const json_t *doom
     json_int_t bytes = 0;
     for (size_t i = 0; i < json_array_size(doomed); i++)
         bytes += number_of(json_array_get(doomed, i), "bytes");
-    return commands_confirm(invocation, error, "Delete %s (%s) of \"%s\"%s?",
-                            cell_of_count((int64_t)json_array_size(doomed), "checkpoint").text,
-                            cell_of_size(bytes).text, invocation->subject,
-                            rows_find(doomed, "series", BACKUP_SERIES) ? ", so that it starts over"
-                                                                       : "");
+    return invocation_confirm(
+        invocation, error, "Delete %s (%s) of \"%s\"%s?",
+        cell_of_count((int64_t)json_array_size(doomed), "checkpoint").text,
+        cell_of_size(bytes).text, invocation->subject,
+        rows_find(doomed, "series", BACKUP_SERIES) ? ", so that it starts over" : "");
 }
 
 static json_t *delete_selected(struct invocation *invocation, pb_size_t tag, struct error *error)
@@ -178,7 +178,7 @@ static json_t *delete_selected(struct invocation *invocation, pb_size_t tag, str
     for (size_t i = 0; i < json_array_size(listed); i++)
         if (!is_true(json_array_get(listed, i), "pinned"))
             json_array_append(doomed, json_array_get(listed, i));
-    bool agreed = json_array_size(doomed) == 0 || !commands_would_ask(invocation) ||
+    bool agreed = json_array_size(doomed) == 0 || !invocation_would_ask(invocation) ||
                   (invocation->selection.has_id ? confirm_one(invocation, rows_last(doomed), error)
                                                 : confirm_many(invocation, doomed, error));
     if (!agreed || !change(invocation, tag, error))

@@ -1,4 +1,5 @@
-/* A save whose files the program writes itself. */
+#include "client/lib/backup.h"
+
 #include <stdlib.h>
 #include <sys/statvfs.h>
 #include <unistd.h>

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/lib/backup.h"
 #include "client/lib/cuda.h"
 #include "client/lib/heartbeat.h"
 #include "client/lib/launcher.h"

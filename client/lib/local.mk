@@ -3,6 +3,7 @@ libclient_la_SOURCES = \
 	client/lib/api.c \
 	client/lib/api.h \
 	client/lib/backup.c \
+	client/lib/backup.h \
 	client/lib/cadence.c \
 	client/lib/cadence.h \
 	client/lib/channel.c \

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "client/lib/backup.h"
 #include "client/lib/overlap.h"
 #include "client/lib/slots.h"
 #include "proto/text.h"

@@ -31,7 +31,3 @@ bool save_hand_over(struct save *save, struct error *error);
 bool save_return(const struct save *save, struct error *error);
 /* Both of those, and reports this save's failure too. */
 bool save_finish(struct save *save, struct error *error);
-
-/* These two accept NULL. */
-void backup_spoil(epochd_backup *backup, const struct error *trouble);
-void backup_free(epochd_backup *backup);

@@ -114,17 +114,9 @@ char *layout_work_prefix(const char *state_dir, uint32_t uid, const char *sessio
                          session);
 }
 
-char *layout_job_path(const char *state_dir, const struct job *job)
-{
-    return memory_format("%s/" LAYOUT_USERS "/%" PRIu32 "/" LAYOUT_JOBS "/%s", state_dir, job->uid,
-                         job->key.text);
-}
-
 char *layout_checkpoint_path(const char *state_dir, const struct job *job,
                              struct checkpoint_ref ref)
 {
-    char *job_path = layout_job_path(state_dir, job);
-    char *path = memory_format("%s/%s", job_path, layout_checkpoint(ref).text);
-    free(job_path);
-    return path;
+    return memory_format("%s/" LAYOUT_USERS "/%" PRIu32 "/" LAYOUT_JOBS "/%s/%s", state_dir,
+                         job->uid, job->key.text, layout_checkpoint(ref).text);
 }

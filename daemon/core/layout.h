@@ -76,6 +76,5 @@ struct layout_name layout_work_dir(const char *session, uint64_t ticket, const c
 
 /* These return absolute paths, which the caller frees. */
 char *layout_work_prefix(const char *state_dir, uint32_t uid, const char *session);
-char *layout_job_path(const char *state_dir, const struct job *job);
 char *layout_checkpoint_path(const char *state_dir, const struct job *job,
                              struct checkpoint_ref ref);

@@ -155,6 +155,7 @@ libcore_la_SOURCES = \
 	daemon/core/state.h \
 	daemon/core/summary.c \
 	daemon/core/summary.h \
+	daemon/core/task.c \
 	daemon/core/task.h
 nodist_libcore_la_SOURCES = $(daemon_messages)
 libcore_la_LIBADD = libproto.la $(CORE_LIBS)

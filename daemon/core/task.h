@@ -124,6 +124,9 @@ struct task {
     struct list link;
 };
 
+/* With the results that its kind has. */
+void task_free(struct task *task);
+
 const struct found_checkpoint *survey_find(const struct survey *survey, struct checkpoint_ref ref);
 void survey_clear(struct survey *survey);
 

@@ -8,6 +8,12 @@
 #include "daemon/core/node/supply.h"
 #include "proto/scope.h"
 
+static struct hold *hold_ref(struct hold *hold)
+{
+    hold->refs++;
+    return hold;
+}
+
 struct hold *hold_new(struct core *core, const struct job *job, const Pb__CommitRecord *commit)
 {
     struct hold *hold = memory_new(struct hold);
@@ -17,12 +23,6 @@ struct hold *hold_new(struct core *core, const struct job *job, const Pb__Commit
     list_append(&core->holds, &hold->in_core);
     job_index_add(&core->holds_by_job, job, &hold->in_job);
     return hold_ref(hold);
-}
-
-struct hold *hold_ref(struct hold *hold)
-{
-    hold->refs++;
-    return hold;
 }
 
 void hold_unref(struct core *core, struct hold *hold)

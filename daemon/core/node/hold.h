@@ -19,7 +19,6 @@ struct hold {
 };
 
 struct hold *hold_new(struct core *core, const struct job *job, const Pb__CommitRecord *commit);
-struct hold *hold_ref(struct hold *hold);
 void hold_unref(struct core *core, struct hold *hold);
 
 /* Whether nobody else on this node holds that checkpoint. */

@@ -29,7 +29,7 @@ static void send_event(void *context, Pb__EventRow *event)
 static bool may_be_running(const struct core *core, const Pb__JobRecord *record)
 {
     return history_lacks_ending(record) && !record_was_finished_by(record, record->launch) &&
-           roster_duty(core, record->coordinator) != PB__DUTY__GONE;
+           !roster_is_gone(core, record->coordinator);
 }
 
 static void send_rows(struct core *core, struct overview *overview, const struct entry *entry)
@@ -82,7 +82,7 @@ static void answered(struct core *core, void *owner, uint64_t node, const Pb__Re
 /* A node that is known to be down could keep the operator waiting, and is being probed anyway. */
 static void ask(struct core *core, struct entry *entry, uint64_t node, Pb__Peer *question)
 {
-    if (!node || roster_is_down(core, node) || roster_duty(core, node) == PB__DUTY__GONE)
+    if (!node || roster_is_down(core, node))
         return;
     const Pb__JobRecord *record = entry->ledger.record;
     struct job job;
