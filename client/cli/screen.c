@@ -52,8 +52,7 @@ void screen_close(struct screen *screen)
     sigprocmask(SIG_SETMASK, &screen->mask, NULL);
 }
 
-/* A signal has its usual effect, on a terminal that is in order. If we live on, so does the view.
- */
+/* A signal has its usual effect, with the terminal put back. If we live on, so does the view. */
 static int take_signal(const struct screen *screen)
 {
     struct signalfd_siginfo caught;
@@ -70,8 +69,7 @@ static int take_signal(const struct screen *screen)
     return SCREEN_STALE;
 }
 
-/* ESC [ or ESC O, any parameters, and a last letter or tilde. One that we do not know is skipped.
- */
+/* ESC [ or ESC O, any parameters, and a last letter or tilde. An unknown one is skipped. */
 static int take_key(struct screen *screen)
 {
     static const struct {

@@ -324,8 +324,7 @@ typedef struct epochd_output epochd_output;
  */
 epochd_status epochd_output_begin(epochd_job *job, const char *path_template,
                                   const epochd_output_options *options, epochd_output **output);
-/* Where to write. It has the target's name, and does not exist yet unless the template ends in /.
- */
+/* Where to write. It has the target's name, and exists already only if the template ends in /. */
 const char *epochd_output_path(const epochd_output *output);
 const char *epochd_output_target(const epochd_output *output);
 /* The chief's is synced, and replaces the target atomically. Every other rank's is deleted. */

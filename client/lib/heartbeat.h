@@ -1,5 +1,4 @@
-/* A thread that shows the daemon that the worker is alive, and answers its polls, however busy the
- * program is. */
+/* A thread that shows the worker to be alive, and answers polls, however busy the program is. */
 #pragma once
 
 #include "client/lib/job.h"

@@ -33,8 +33,7 @@ struct header {
     size_t size;
 };
 
-/* The image borrows `header`, which is made again if it does not fit. Clear the image afterwards,
- * even on failure. */
+/* The image borrows `header`, remade if it does not fit. Clear the image even on failure. */
 bool image_plan(struct image *image, const epochd_tensor *tensors, size_t count,
                 struct header *header, struct error *error);
 void image_clear(struct image *image);

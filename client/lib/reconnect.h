@@ -8,6 +8,5 @@
  * the channel stays broken, for the caller's request to fail on.
  */
 void reconnect_patiently(epochd_job *job);
-/* The same with one try, which waits for no daemon that is away. Returns whether another is needed.
- */
+/* The same with one try, which waits for no absent daemon. Returns whether another is needed. */
 bool reconnect_once(epochd_job *job);

@@ -55,8 +55,7 @@ static void give_up(epochd_job *job, const char *why)
     job->voter.gave_up = true;
 }
 
-/* No ballot will come. A rank still has to stop when told, and its save to tell that it is fenced.
- */
+/* No ballot will come. A rank must still stop when told, and save to learn that it is fenced. */
 static void go_it_alone(epochd_job *job, bool fenced)
 {
     for (size_t i = 0; i < job->series_count; i++) {

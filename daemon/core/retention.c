@@ -24,8 +24,7 @@ static double metric_of(const Pb__Checkpoint *checkpoint, const char *name)
     return NAN;
 }
 
-/* Series but the backup outlive a fresh start. What another model left there is not ours to judge.
- */
+/* Series but the backup outlive a fresh start. What another model left is not ours to judge. */
 static bool is_another_models(const struct lineup *series, size_t place)
 {
     const Pb__Checkpoint *checkpoint = series->commits[place]->checkpoint;

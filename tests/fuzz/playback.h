@@ -1,5 +1,4 @@
-/* Is linked in place of proto/tls.c and proto/dial.c: every connection plays back the same bytes.
- */
+/* Stands in for proto/tls.c and proto/dial.c: every connection plays back the same bytes. */
 #pragma once
 
 #include "daemon/core/memory.h"

@@ -5,5 +5,5 @@
 #include "daemon/core/node/shelf.h"
 
 bool repair_is_due(const struct core *core, const struct ledger *ledger);
-/* Takes on the newest checkpoint that can be helped, if any, and then has the shelf patrolled. */
+/* Takes on the newest checkpoints that can be helped, and then has the shelf patrolled. */
 void repair_review(struct core *core, struct shelf *shelf, const struct ledger *ledger);

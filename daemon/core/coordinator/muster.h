@@ -1,5 +1,4 @@
-/* Who belongs to an attempt: joining it, coming back to it, and keeping a second launch out of it.
- */
+/* Who belongs to an attempt: joining it, coming back to it, and keeping a second launch out. */
 #pragma once
 
 #include "daemon/core/coordinator/attempt.h"

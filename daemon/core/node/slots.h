@@ -3,6 +3,6 @@
 
 #include "daemon/core/node/session.h"
 
-/* Never waits for the disk: a worker that gets no slot writes files. */
+/* Never waits for a save to end: a worker that gets no slot writes files. */
 void slots_claim(struct core *core, struct session *session);
 void slots_release_idle(struct core *core, struct session *session);

@@ -227,8 +227,7 @@ static void begin_unless_removing(struct core *core, struct supply *supply)
     try_next(core, supply);
 }
 
-/* With the holders of that part alone: a large job has thousands, and a node asks for many parts.
- */
+/* With that part's holders alone: a large job has thousands, and a node asks for many parts. */
 static Pb__CommitRecord *copy_for_part(const Pb__CommitRecord *commit, uint32_t part)
 {
     Pb__CommitRecord narrowed = *commit;
