@@ -28,8 +28,15 @@ def pytest_terminal_summary(terminalreporter):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("root") and os.geteuid() != 0:
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("this test needs root")
+        pytest.skip("this test needs root")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"nothing may be skipped in CI. {report.longrepr[-1]}"
 
 
 @pytest.fixture

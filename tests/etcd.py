@@ -28,7 +28,7 @@ def make_certificate(directory, name, *options):
 class Etcd:
     def __init__(self, directory, *, tls=False, flags=()):
         if not shutil.which("etcd"):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("this test needs etcd")
+            pytest.skip("this test needs etcd")
         self.directory = directory / "etcd"
         self.directory.mkdir()
         self.addresses = [own_address() for _ in range(3)]

@@ -350,10 +350,9 @@ def test_a_directory_that_goes_under_a_save_costs_only_that_save(kit, caplog, mo
     assert "a save failed" in caplog.text
 
 
+@pytest.mark.parametrize("bound", ["keras"], indirect=True)
 def test_nothing_is_saved_while_the_next_batch_trains(kit, node, monkeypatch):
     """Keras 3 calls a callback that is not in a list from other threads, where it can."""
-    if kit.is_legacy:
-        pytest.skip("tf-keras has no such threads")
     monkeypatch.setattr("keras.src.backend.IS_THREAD_SAFE", True)
     backup = kit.Backup(job="job", save_freq=1)
     with pytest.raises(epochd.Invalid, match="callbacks as a list"):

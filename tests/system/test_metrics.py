@@ -35,7 +35,7 @@ RULES = SOURCE / "monitoring/alerts.yml"
 AWKWARD_NAME = 'secret "x\\"} 1 # é'
 
 needs_prometheus = pytest.mark.skipif(
-    not shutil.which("promtool") and not os.environ.get("CI"), reason="Prometheus is not installed"
+    not shutil.which("promtool"), reason="Prometheus is not installed"
 )
 
 
