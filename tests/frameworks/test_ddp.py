@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import PATIENCE, Node, scratch_directory
+from harness import PATIENCE, Node, await_condition, scratch_directory
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import DataLoader
 from torch_ranks import launch, run_example
@@ -63,16 +63,21 @@ def chance():
     return random.Random(seed)
 
 
+def shared_memory():
+    return set(filter(Path.is_file, Path("/dev/shm").iterdir()))
+
+
 @pytest.fixture
 def output(node, scratch, unbroken):
     """Where the job must end with the same weights as an unbroken one, leaving nothing behind."""
-    shared_memory = set(Path("/dev/shm").iterdir())
+    before = shared_memory()
     yield scratch / "final.pt"
     assert weights_in(scratch / "final.pt") == unbroken
     node.await_no_litter()
     assert not node.stored()
     assert node.report("show", "digits")["state"] == "finished"
-    assert set(Path("/dev/shm").iterdir()) <= shared_memory
+    # Another program's may be there for a moment, and its directories for longer.
+    await_condition(lambda: shared_memory() <= before)
 
 
 @pytest.mark.parametrize("way", ["backup", "snapshot"])
