@@ -89,8 +89,8 @@ static ssize_t receive_some(struct channel *channel, size_t wanted)
 /* The one after it must be a position too. */
 static bool is_position(const pb_Position *position)
 {
-    return position->epoch >= INITIAL_EPOCH && position->epoch < INT64_MAX && position->step >= 0 &&
-           position->step < INT64_MAX;
+    return position->epoch >= (position->has_step ? 0 : INITIAL_EPOCH) &&
+           position->epoch < INT64_MAX && position->step >= 0 && position->step < INT64_MAX;
 }
 
 /* Checks the numbers that the library calculates with. */

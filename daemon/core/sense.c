@@ -14,8 +14,8 @@ static bool are_parts(const uint32_t *parts, size_t count)
 static bool check_position(const void *message)
 {
     const Pb__Position *position = message;
-    return position->epoch >= INITIAL_EPOCH && position->epoch < INT64_MAX && position->step >= 0 &&
-           position->step < INT64_MAX;
+    return position->epoch >= (position->has_step ? 0 : INITIAL_EPOCH) &&
+           position->epoch < INT64_MAX && position->step >= 0 && position->step < INT64_MAX;
 }
 
 static bool check_checkpoint(const void *message)

@@ -197,8 +197,9 @@ def dialogues():
     # Each of these once did harm.
     yield call("JOIN", {"poll": BACKUP | {"ballot": 1}}, welcome, joined)
     yield call("WATCH", {"welcome": welcome["welcome"] | {"failure_timeout_ms": LARGEST}})
-    last = CHECKPOINT | {"position": {"epoch": LARGEST}}
-    yield start + call("RESTORE", {"restored": {"checkpoint": last}})
+    for position in ({"epoch": LARGEST}, {"epoch": -1, "step": 3}):
+        odd = CHECKPOINT | {"position": position}
+        yield start + call("RESTORE", {"restored": {"checkpoint": odd}})
     slot = {"reply_with_memory": {"slot": {"index": 0, "bytes": 2**45}}}
     yield [*start, *call("SNAPSHOT"), slot, {"reply": done}]
 

@@ -63,7 +63,9 @@ TEST(a_sealed_record_that_makes_no_sense_is_damaged)
     assert_fails(reseal(&manifest, &error), ERROR_LOST, "Checkpoint in it makes no sense");
     checkpoint.world_size = LIMIT_WORLD_SIZE;
     assert_fails(reseal(&manifest, &error), ERROR_LOST, "Position in it");
-    position.epoch--;
+    position = (Pb__Position)MESSAGE(position, .epoch = INITIAL_EPOCH, .has_step = true);
+    assert_fails(reseal(&manifest, &error), ERROR_LOST, "Position in it");
+    position.epoch = INT64_MAX - 1;
     assert_fails(reseal(&manifest, &error), ERROR_LOST, "Holding in it");
     holding.parts[0] = LIMIT_WORLD_SIZE;
     assert_fails(reseal(&manifest, &error), ERROR_LOST, "Entry in it");
