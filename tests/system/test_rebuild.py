@@ -7,6 +7,7 @@ import pytest
 from cluster import Cluster
 from etcd import Etcd
 from harness import Node, assert_all_fail, await_condition, on_all, restore, save, together
+from planting import catalog_of, only_row, put, resealed
 
 import epochd
 
@@ -234,3 +235,13 @@ def test_a_node_brings_its_own_jobs_along_and_namesakes_are_never_mixed(scratch)
         alpha.report("rebuild")
         assert cluster.restored([beta]) == 1
         assert cluster.restored([alpha], name="other") == 8
+
+
+def test_a_record_that_lists_a_shard_beyond_its_ranks_does_not_stop_a_rebuild(node):
+    node.fill([1])
+    node.stop()
+    with catalog_of(node) as catalog:
+        key, commit = only_row(catalog, "jobs/*/series/*")
+        put(catalog, [(key, resealed(commit, {2: {6: 0}}))])
+    node.start()
+    assert [job["checkpoints"] for job in node.report("rebuild")] == [1]

@@ -13,6 +13,7 @@
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/node/tidy.h"
+#include "daemon/core/summary.h"
 #include "proto/scope.h"
 
 #define NOT_FOUND "a rebuild found no copy of some part"
@@ -131,15 +132,7 @@ static bool place(Pb__CommitRecord *commit, struct find *find)
 /* Whether the record, by itself, has a place for every part. */
 static bool is_placed(const struct core *core, const Pb__CommitRecord *commit)
 {
-    SCOPED(bitset_clear)
-    struct bitset held = bitset_make(part_of_shard(commit->checkpoint->world_size));
-    for (size_t i = 0; i < commit->n_holdings; i++) {
-        const Pb__Holding *holding = commit->holdings[i];
-        for (size_t j = 0; j < holding->n_parts && !roster_is_gone(core, holding->node); j++)
-            bitset_add(&held, holding->parts[j]);
-    }
-    SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);
-    return held.count == parts.count || commit->archival == PB__ARCHIVAL__ARCHIVED;
+    return summary_extant_copies(core, commit) > 0 || commit->archival == PB__ARCHIVAL__ARCHIVED;
 }
 
 /*
