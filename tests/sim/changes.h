@@ -9,6 +9,7 @@ struct swap {
     struct story *story;
     struct ledger after;
     const struct saved *committed; /* by this swap, or NULL */
+    bool archives;                 /* it records that one has reached the archive */
     bool in_doubt;
 };
 

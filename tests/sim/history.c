@@ -94,7 +94,7 @@ static void see_change(const struct swap *swap, struct saved *saved, const Pb__C
     if (!commit || (commit->condition == PB__CONDITION__REJECTED) !=
                        (saved->record->condition == PB__CONDITION__REJECTED))
         saved->changed_ms = now_ms();
-    saved->was_pruned |= swap->committed && (!commit || commit->pruned);
+    saved->was_pruned |= (swap->committed || swap->archives) && (!commit || commit->pruned);
     saved->listed = commit != NULL;
     if (!commit)
         return;
@@ -119,6 +119,8 @@ static void see_job_change(const struct daemon *daemon, struct story *story, boo
         if (!saved) {
             see_commit(&swap, commit);
             swap.committed = story->saved[story->saved_count - 1];
+        } else if (saved->record->archival == PB__ARCHIVAL__ARCHIVING) {
+            swap.archives |= commit->archival == PB__ARCHIVAL__ARCHIVED;
         }
     }
     for (size_t i = 0; i < story->saved_count; i++) {
