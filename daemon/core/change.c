@@ -52,8 +52,8 @@ void change_set_archival(struct change *change, const Pb__CommitRecord *commit,
     Pb__CommitRecord changed = *commit;
     changed.archival = archival;
     if (archival == PB__ARCHIVAL__UNARCHIVED && commit->archival != archival) {
-        changed.has_sheddings = true;
-        changed.sheddings++;
+        changed.has_edition = true;
+        changed.edition++;
     }
     if (changed.pruned && archival == PB__ARCHIVAL__UNARCHIVED)
         change_delete(change, commit);

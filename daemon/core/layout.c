@@ -61,6 +61,8 @@ struct layout_name layout_checkpoint(struct checkpoint_ref ref)
 {
     struct layout_name name;
     text_format(name.text, sizeof name.text, "%08" PRIu64 "-%" PRIu64, ref.id, ref.attempt);
+    if (ref.edition)
+        text_append(name.text, sizeof name.text, ".%" PRIu32, ref.edition);
     return name;
 }
 
@@ -68,7 +70,8 @@ bool layout_parse_checkpoint(const char *name, struct checkpoint_ref *ref)
 {
     char *end;
     ref->id = strtoull(name, &end, 10);
-    ref->attempt = *end == '-' ? strtoull(end + 1, NULL, 10) : 0;
+    ref->attempt = *end == '-' ? strtoull(end + 1, &end, 10) : 0;
+    ref->edition = *end == '.' ? (uint32_t)strtoul(end + 1, NULL, 10) : 0;
     return strcmp(name, layout_checkpoint(*ref).text) == 0;
 }
 

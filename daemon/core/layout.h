@@ -39,6 +39,7 @@ struct job {
 /* An id alone is not enough: a failed save's id may be used again by a later attempt. */
 struct checkpoint_ref {
     uint64_t id, attempt;
+    uint32_t edition; /* of a copy in the archive; 0 on a node */
 };
 
 enum {

@@ -281,7 +281,8 @@ Pb__Mark *ledger_mark(const struct ledger *ledger)
                                 .position = checkpoint->position, .condition = commit->condition,
                                 .reason = commit->reason, .archival = commit->archival,
                                 .pruned = commit->pruned, .series = checkpoint->series,
-                                .pinned = commit->pinned, .previous = commit->previous);
+                                .pinned = commit->pinned, .previous = commit->previous,
+                                .has_edition = commit->has_edition, .edition = commit->edition);
         array_append(made->kept, made->n_kept, message_copy(&kept));
     }
     return made;

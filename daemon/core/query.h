@@ -1,6 +1,7 @@
 /*
  * All that is asked of a catalog: ordered keys, opaque values and revisions. Like a task, a query
- * leaves the core as an action and comes back, answered, as an event.
+ * leaves the core as an action and comes back, answered, as an event. A swap's revision is higher
+ * than that of every earlier one, on any key.
  */
 #pragma once
 

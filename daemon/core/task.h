@@ -135,14 +135,25 @@ static inline struct checkpoint_ref checkpoint_ref_of(const Pb__Checkpoint *chec
     return (struct checkpoint_ref){.id = checkpoint->id, .attempt = checkpoint->attempt};
 }
 
+static inline struct checkpoint_ref checkpoint_ref_of_copy(const Pb__CommitRecord *commit,
+                                                           bool in_archive)
+{
+    struct checkpoint_ref ref = checkpoint_ref_of(commit->checkpoint);
+    ref.edition = in_archive ? commit->edition : 0;
+    return ref;
+}
+
 static inline int checkpoint_ref_compare(const void *left, const void *right)
 {
     const struct checkpoint_ref *a = left;
     const struct checkpoint_ref *b = right;
-    return a->id != b->id ? COMPARE(a->id, b->id) : COMPARE(a->attempt, b->attempt);
+    if (a->id != b->id)
+        return COMPARE(a->id, b->id);
+    return a->attempt != b->attempt ? COMPARE(a->attempt, b->attempt)
+                                    : COMPARE(a->edition, b->edition);
 }
 
 static inline bool checkpoint_ref_equal(struct checkpoint_ref a, struct checkpoint_ref b)
 {
-    return a.id == b.id && a.attempt == b.attempt;
+    return checkpoint_ref_compare(&a, &b) == 0;
 }

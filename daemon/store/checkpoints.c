@@ -37,7 +37,8 @@ bool place_open(struct place *place, const struct store *store, struct task *tas
             return false;
         place->jobs = store_open_area(store, task->job.uid, LAYOUT_JOBS);
     }
-    struct layout_name name = layout_checkpoint(checkpoint_ref_of(task->part.commit->checkpoint));
+    struct layout_name name =
+        layout_checkpoint(checkpoint_ref_of_copy(task->part.commit, store->is_archive));
     for (int try = 0;
          try < DIRECTORY_TRIES && place->directory < 0 && (try == 0 || errno == ENOENT); try++) {
         scope_close(&place->job);

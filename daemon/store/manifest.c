@@ -60,6 +60,7 @@ bool manifest_is_of(const Pb__Manifest *manifest, const struct job *job, struct 
 {
     struct job named;
     job_init(&named, manifest->uid, manifest->job);
-    return job_equal(&named, job) && manifest->part == part &&
-           checkpoint_ref_equal(checkpoint_ref_of(manifest->commit->checkpoint), ref);
+    const Pb__Checkpoint *checkpoint = manifest->commit->checkpoint;
+    return job_equal(&named, job) && manifest->part == part && checkpoint->id == ref.id &&
+           checkpoint->attempt == ref.attempt;
 }

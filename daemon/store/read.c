@@ -78,7 +78,7 @@ static bool read_chunk(struct part_source *source, const Pb__Entry *entry, uint6
 bool part_reader_open(struct part_reader *reader, const struct store *store,
                       const struct task *task, struct error *error)
 {
-    struct checkpoint_ref ref = checkpoint_ref_of(task->part.commit->checkpoint);
+    struct checkpoint_ref ref = checkpoint_ref_of_copy(task->part.commit, store->is_archive);
     *reader = (struct part_reader){.source.read = read_chunk,
                                    .store = store,
                                    .part = task->part.number,

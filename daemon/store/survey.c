@@ -113,10 +113,12 @@ static bool is_in_its_place(const Pb__Manifest *manifest, const struct job *job,
            protobuf_c_message_get_packed_size(&manifest->commit->base) <= LIMIT_FRAME_BYTES;
 }
 
-static void add_part(Pb__Inventory *inventory, Pb__Stock **stock, const Pb__Manifest *manifest)
+static void add_part(Pb__Inventory *inventory, Pb__Stock **stock, uint32_t edition,
+                     const Pb__Manifest *manifest)
 {
     if (!*stock) {
-        *stock = message_copy(&(Pb__Stock)MESSAGE(stock, .commit = manifest->commit));
+        *stock = message_copy(&(Pb__Stock)MESSAGE(stock, .commit = manifest->commit,
+                                                  .has_edition = edition > 0, .edition = edition));
         array_append(inventory->stocks, inventory->n_stocks, *stock);
     }
     if (!*inventory->job) {
@@ -148,7 +150,7 @@ static bool add_stock(const struct store *store, const struct job *job,
             return fail(error, error->code, "cannot use a manifest of %s: %s", job->key.text,
                         error->text);
         if (read.manifest && is_in_its_place(read.manifest, job, found->ref, part))
-            add_part(inventory, &stock, read.manifest);
+            add_part(inventory, &stock, found->ref.edition, read.manifest);
     }
     return directory >= 0 || store_is_absent() ||
            fail_errno(error, "cannot open a checkpoint of %s", job->key.text);

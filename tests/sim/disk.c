@@ -84,7 +84,7 @@ struct part *disk_find_part(const struct disk *disk, size_t job, struct checkpoi
 
 struct directory *disk_make_directory(struct disk *disk, size_t job, const Pb__CommitRecord *commit)
 {
-    struct checkpoint_ref ref = checkpoint_ref_of(commit->checkpoint);
+    struct checkpoint_ref ref = checkpoint_ref_of_copy(commit, disk == disk_archive());
     struct directory *directory = disk_find(disk, job, ref);
     if (directory)
         return directory;

@@ -45,7 +45,7 @@ struct launch *story_last_launch(const struct story *story)
 struct saved *story_find(const struct story *story, struct checkpoint_ref ref)
 {
     for (size_t i = story->saved_count; i-- > 0;)
-        if (checkpoint_ref_equal(story->saved[i]->ref, ref))
+        if (story->saved[i]->ref.id == ref.id && story->saved[i]->ref.attempt == ref.attempt)
             return story->saved[i];
     return NULL;
 }
@@ -192,7 +192,7 @@ void history_see_catalog_lost(void)
 void history_see_removal(const struct disk *disk, const struct directory *directory)
 {
     const struct saved *saved = story_find(&stories[directory->job], directory->ref);
-    if (saved && saved->listed)
+    if (saved && saved->listed && holdings_is_current(saved, disk, directory))
         holdings_check_removal(saved, disk);
 }
 

@@ -15,10 +15,21 @@ static bool is_of(const struct saved *saved, uint32_t part)
     return takes_part && launch_has_part(saved->launch, part);
 }
 
+static struct checkpoint_ref ref_on(const struct saved *saved, const struct disk *disk)
+{
+    return checkpoint_ref_of_copy(saved->record, disk == disk_archive());
+}
+
+bool holdings_is_current(const struct saved *saved, const struct disk *disk,
+                         const struct directory *directory)
+{
+    return checkpoint_ref_equal(directory->ref, ref_on(saved, disk));
+}
+
 static const struct part *find_part(const struct saved *saved, const struct disk *disk,
                                     uint32_t number)
 {
-    return disk_find_part(disk, saved->launch->story->index, saved->ref, number);
+    return disk_find_part(disk, saved->launch->story->index, ref_on(saved, disk), number);
 }
 
 /* For each part, how many of its holders pass the filter. The caller frees the array. */
@@ -85,14 +96,16 @@ static void check_archived(const struct saved *saved)
     for (uint32_t part = 0; part <= saved->launch->world_size; part++)
         if (is_of(saved, part))
             holdings_check_part(saved, disk_archive(), part);
-    if (saved->record->archival != PB__ARCHIVAL__ARCHIVED)
-        tally(SEEN_ARCHIVING);
 }
 
 void holdings_check_change(const struct saved *saved, const Pb__CommitRecord *commit)
 {
+    struct saved changed = *saved;
+    changed.record = (Pb__CommitRecord *)commit;
     if (commit->archival == PB__ARCHIVAL__ARCHIVED)
-        check_archived(saved);
+        check_archived(&changed);
+    if (commit->archival == PB__ARCHIVAL__ARCHIVED && saved->record->archival != commit->archival)
+        tally(SEEN_ARCHIVING);
     require(!commit->pruned || commit->archival == PB__ARCHIVAL__ARCHIVED ||
                 commit->condition == PB__CONDITION__REJECTED,
             "whole or absent: checkpoint %" PRIu64 " is listed, and kept nowhere", saved->ref.id);

@@ -32,7 +32,8 @@ static size_t job_of(const struct chore *chore)
 static struct part *find_part(const struct chore *chore, const struct disk *disk)
 {
     const struct task *task = chore->task;
-    return disk_find_part(disk, job_of(chore), checkpoint_ref_of(task->part.commit->checkpoint),
+    return disk_find_part(disk, job_of(chore),
+                          checkpoint_ref_of_copy(task->part.commit, disk == disk_archive()),
                           task->part.number);
 }
 

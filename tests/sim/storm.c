@@ -182,7 +182,8 @@ static const char *find_litter_on(const struct disk *disk)
             return scrap->name.text;
     list_each (struct directory, directory, &disk->directories, link) {
         const struct saved *saved = story_find(story_at(directory->job), directory->ref);
-        if (!saved || !saved->listed || (saved->record->pruned && disk != disk_archive())) {
+        if (!saved || !saved->listed || (saved->record->pruned && disk != disk_archive()) ||
+            !holdings_is_current(saved, disk, directory)) {
             name = layout_checkpoint(directory->ref);
             return name.text;
         }

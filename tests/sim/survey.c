@@ -45,7 +45,7 @@ static Pb__Inventory *take_stock(const struct disk *disk, size_t job)
         Pb__Stock stock =
             MESSAGE(stock, .commit = disk_find(disk, job, survey.found[i].ref)->manifest,
                     .n_parts = parts->count, .parts = parts->items, .n_bytes = parts->count,
-                    .bytes = bytes);
+                    .bytes = bytes, .has_edition = true, .edition = survey.found[i].ref.edition);
         if (parts->count)
             array_append(inventory->stocks, inventory->n_stocks, message_copy(&stock));
         free(bytes);

@@ -76,6 +76,28 @@ def test_a_job_that_is_left_in_the_archive_alone_regains_its_copy(archiving):
     assert archiving.nodes[0].ctl("verify", "job").returncode == 0
 
 
+def test_a_late_removal_spares_a_checkpoint_that_was_archived_again(archiving, archive):
+    alpha, beta, gamma = archiving
+    jobs = archiving.join_all([alpha, beta], keep=9)
+    save_and_archive(archiving, jobs, [1, 2, 3])
+    alpha.set_fault("hold", "any", next(archive.glob("users/*/jobs/*/00000001-*")))
+    save_and_archive(archiving, jobs, [4])
+    await_condition(alpha.fault_was_hit)
+    together(jobs, epochd.Job.close)
+
+    jobs = archiving.join_all([beta, gamma], keep=9)
+    beta.report("pin", "job", 1)
+    await_condition(lambda: archiving.checkpoints()[0]["archived"])
+    together(jobs, epochd.Job.close)
+    alpha.clear_fault()
+    alpha.stop()
+
+    archiving.replace(*archiving)
+    alpha.report("rebuild")
+    assert archiving.checkpoints()[0]["pinned"]
+    assert alpha.ctl("verify", "job").returncode == 0
+
+
 def test_training_goes_on_while_the_archive_hangs(scratch, archive):
     with Node(scratch, flags=("--archive", archive)) as node:
         job = node.join(keep=1)

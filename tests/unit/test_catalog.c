@@ -118,6 +118,14 @@ TEST(a_swap_on_a_stale_revision_changes_nothing)
     close_catalog();
 }
 
+TEST(revisions_rise_across_keys)
+{
+    open_catalog();
+    int64_t first = apply(new_put("job", REVISION_NONE, "1"));
+    ck_assert_int_gt(apply(new_put("other", REVISION_NONE, "1")), first);
+    close_catalog();
+}
+
 TEST(of_swaps_that_race_one_wins)
 {
     open_catalog();

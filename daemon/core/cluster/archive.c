@@ -1,7 +1,7 @@
 /*
  * One pass brings the archive's mark up to date and removes what has gone; records that one
- * checkpoint is being archived, which keeps it from pruning; tells the archive so, lest another
- * node remove it; has its holders copy it; and records that it is there, dropping those beyond the
+ * checkpoint is being archived, which keeps it from pruning; tells the archive so, for a rebuild
+ * to find it; has its holders copy it; and records that it is there, dropping those beyond the
  * archive's keep count. A slow archive skips checkpoints, and a stuck one keeps one from being
  * pruned. Nothing waits for either.
  */
@@ -75,9 +75,9 @@ static bool describe_arrival(struct core *core, void *owner, struct change *chan
     const struct pass *pass = owner;
     const struct ledger *ledger = change->ledger;
     const Pb__CommitRecord *arrived = ledger_find(ledger, pass->id);
-    /* Another keeper may have given it up, removed our copy, and taken it up again. */
+    /* Another keeper may have given it up, and taken it up again. */
     if (!arrived || arrived->archival != PB__ARCHIVAL__ARCHIVING ||
-        arrived->sheddings != pass->commit->sheddings)
+        arrived->edition != pass->commit->edition)
         return false;
     change_set_archival(change, arrived, PB__ARCHIVAL__ARCHIVED);
 

@@ -25,6 +25,7 @@ enum {
 struct rebuild {
     struct session *session;
     uint64_t catalog;
+    int64_t since_revision; /* the newest of any job, before the stocktaking */
     size_t pending;
     struct error error;
     struct nodes surveyed;
@@ -185,7 +186,8 @@ static void ledger_read(struct core *core, struct query *query)
     rebuild->error = query->error;
     if (rebuild->error.code || !ledger_check_formats(query, &rebuild->error) ||
         !salvage_job(core, &rebuild->job, &rebuild->listed, &rebuild->evidence[rebuild->first],
-                     rebuild->beyond - rebuild->first, &rebuild->salvage, &rebuild->error)) {
+                     rebuild->beyond - rebuild->first, rebuild->since_revision, &rebuild->salvage,
+                     &rebuild->error)) {
         finish(core, rebuild);
         return;
     }
@@ -265,13 +267,18 @@ static void ask_for_stock(struct core *core, struct rebuild *rebuild, uint64_t n
                                        .moved = &rebuild->session->moved});
 }
 
-void rebuild_begin(struct core *core, struct session *session)
+static void jobs_listed(struct core *core, struct query *query)
 {
-    if (!inspect_admit_administrator(core, session))
+    struct rebuild *rebuild = query->owner;
+    rebuild->error = query->error;
+    if (rebuild->error.code) {
+        finish(core, rebuild);
         return;
-    struct rebuild *rebuild = memory_new(struct rebuild);
-    rebuild->session = session_ref(session);
-    rebuild->catalog = core->roster->catalog;
+    }
+    for (size_t i = 0; i < query->row_count; i++)
+        if (query->rows[i].revision > rebuild->since_revision)
+            rebuild->since_revision = query->rows[i].revision;
+
     ask_for_stock(core, rebuild, core->settings.node, false);
     if (core->settings.has_archive)
         ask_for_stock(core, rebuild, core->settings.node, true);
@@ -280,4 +287,14 @@ void rebuild_begin(struct core *core, struct session *session)
         if (record->duty != PB__DUTY__GONE && record->node != core->settings.node)
             ask_for_stock(core, rebuild, record->node, false);
     }
+}
+
+void rebuild_begin(struct core *core, struct session *session)
+{
+    if (!inspect_admit_administrator(core, session))
+        return;
+    struct rebuild *rebuild = memory_new(struct rebuild);
+    rebuild->session = session_ref(session);
+    rebuild->catalog = core->roster->catalog;
+    emit_query(core, ledger_query_all(rebuild->catalog, NULL), jobs_listed, rebuild);
 }

@@ -26,6 +26,7 @@ struct file {
     Pb__Mark *own_mark;
     const struct evidence *evidence;
     size_t count;
+    bool has_changed;       /* in the catalog, since the stocktaking began */
     const Pb__Mark *chosen; /* NULL if there is none at all */
 };
 
@@ -72,13 +73,18 @@ static bool choose_mark(struct file *file, struct error *error)
 
 static int compare_stock(const void *key, const void *item)
 {
-    struct checkpoint_ref ref = checkpoint_ref_of((*(Pb__Stock *const *)item)->commit->checkpoint);
+    const Pb__Stock *stock = *(Pb__Stock *const *)item;
+    struct checkpoint_ref ref = checkpoint_ref_of(stock->commit->checkpoint);
+    ref.edition = stock->edition;
     return checkpoint_ref_compare(key, &ref);
 }
 
-static const Pb__Stock *find_stock(const struct file *file, const Pb__Inventory *inventory,
+static const Pb__Stock *find_stock(const struct file *file, const struct evidence *evidence,
                                    struct checkpoint_ref ref)
 {
+    const Pb__Inventory *inventory = evidence->inventory;
+    if (evidence->node)
+        ref.edition = 0;
     if (inventory->n_stocks == 0 ||
         (inventory->mark && inventory->mark->record->origin != file->chosen->record->origin))
         return NULL;
@@ -101,7 +107,7 @@ static struct find gather(const struct file *file, struct checkpoint_ref ref)
     SCOPED(bitset_clear) struct bitset measured = bitset_make(part_of_shard(LIMIT_WORLD_SIZE));
     for (size_t i = 0; i < file->count; i++) {
         const struct evidence *evidence = &file->evidence[i];
-        const Pb__Stock *stock = find_stock(file, evidence->inventory, ref);
+        const Pb__Stock *stock = find_stock(file, evidence, ref);
         if (!stock)
             continue;
         find.commit = stock->commit;
@@ -137,18 +143,19 @@ static bool is_placed(const struct core *core, const Pb__CommitRecord *commit)
 
 /*
  * The stock was taken before the ledger was read, while copies came and went. So where the catalog
- * has lost nothing, it knows better.
+ * has lost nothing, it knows better. So it does if a copy that was found may have been shed since.
  */
 static bool stands(const struct file *file, const Pb__CommitRecord *listed)
 {
-    return file->chosen == file->own_mark && !file->listed->record->rebuilt &&
-           listed->condition != PB__CONDITION__DAMAGED && is_placed(file->core, listed);
+    bool is_sound = !file->listed->record->rebuilt && listed->condition != PB__CONDITION__DAMAGED &&
+                    is_placed(file->core, listed);
+    return file->chosen == file->own_mark && (is_sound || (file->has_changed && listed->sheddings));
 }
 
 static bool salvage_kept(const struct file *file, const Pb__Kept *kept, struct ledger *ledger,
                          struct error *error)
 {
-    struct checkpoint_ref ref = {kept->id, kept->attempt};
+    struct checkpoint_ref ref = {kept->id, kept->attempt, kept->edition};
     const Pb__CommitRecord *listed = ledger_find(file->listed, kept->id);
     if (listed && stands(file, listed)) {
         array_append(ledger->commits, ledger->count, message_copy(listed));
@@ -173,6 +180,8 @@ static bool salvage_kept(const struct file *file, const Pb__Kept *kept, struct l
     commit.condition = kept->condition;
     commit.reason = kept->reason;
     commit.archival = kept->archival;
+    commit.has_edition = kept->has_edition;
+    commit.edition = kept->edition;
     commit.pruned = kept->pruned;
 
     bool whole = place(&commit, &find);
@@ -268,15 +277,20 @@ static void outrank(Pb__JobRecord *record, const Pb__Mark *mark)
 }
 
 bool salvage_job(const struct core *core, const struct job *job, const struct ledger *listed,
-                 const struct evidence *evidence, size_t count, struct salvage *salvage,
-                 struct error *error)
+                 const struct evidence *evidence, size_t count, int64_t since_revision,
+                 struct salvage *salvage, struct error *error)
 {
     Pb__JobRecord blank = MESSAGE(job_record, .format = RECORD_FORMAT, .uid = job->uid,
                                   .name = (char *)job->name, .coordinator_name = "", .sequence = 1,
                                   .fingerprint = "", .origin = core->roster->catalog);
     Pb__Mark no_mark = MESSAGE(mark, .record = &blank);
-    struct file file = {core,     job,   listed, listed->record ? ledger_mark(listed) : NULL,
-                        evidence, count, NULL};
+    struct file file = {.core = core,
+                        .job = job,
+                        .listed = listed,
+                        .own_mark = listed->record ? ledger_mark(listed) : NULL,
+                        .evidence = evidence,
+                        .count = count,
+                        .has_changed = listed->revision > since_revision};
     bool sound = choose_mark(&file, error);
     if (!file.chosen)
         file.chosen = &no_mark;

@@ -14,7 +14,10 @@ struct salvage {
     bool replaces; /* the catalog's record; otherwise that stands, and only commits have changed */
 };
 
-/* `listed` is empty if the catalog lacks the job or cannot read it. Clear the ledger afterwards. */
+/*
+ * `listed` is empty if the catalog lacks the job or cannot read it. All the evidence was gathered
+ * after the catalog had `since_revision`. Clear the ledger afterwards.
+ */
 bool salvage_job(const struct core *core, const struct job *job, const struct ledger *listed,
-                 const struct evidence *evidence, size_t count, struct salvage *salvage,
-                 struct error *error);
+                 const struct evidence *evidence, size_t count, int64_t since_revision,
+                 struct salvage *salvage, struct error *error);

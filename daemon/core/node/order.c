@@ -16,6 +16,11 @@ struct order {
     Pb__Order__Kind kind;
     struct hold *hold;
     struct numbers parts; /* to keep */
+    struct removal {
+        struct job job;
+        struct checkpoint_ref ref;
+    } * removals; /* that were under way when its stocktaking began */
+    size_t removal_count;
     bool is_stocktaking, has_made_room, moved;
     size_t pending;
     struct error error;
@@ -33,6 +38,7 @@ static void count_down(struct core *core, struct order *order, const struct erro
         hold_unref(core, order->hold);
     list_remove(&order->in_core);
     numbers_clear(&order->parts);
+    free(order->removals);
     free(order);
 }
 
@@ -126,21 +132,48 @@ static void report_inventory(struct core *core, struct asker asker, const Pb__In
     } while (next < whole->n_stocks);
 }
 
+static void strike_off(Pb__Inventory *inventory, const struct removal *removal)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < inventory->n_stocks; i++) {
+        Pb__Stock *stock = inventory->stocks[i];
+        if (checkpoint_ref_equal(checkpoint_ref_of(stock->commit->checkpoint), removal->ref))
+            message_free(stock);
+        else
+            inventory->stocks[kept++] = stock;
+    }
+    inventory->n_stocks = kept;
+}
+
 static void stock_taken(struct core *core, struct task *task)
 {
     struct order *order = task->owner;
-    for (size_t i = 0; i < task->stock.count; i++)
-        report_inventory(core, order->asker, task->stock.items[i]);
+    for (size_t i = 0; i < task->stock.count; i++) {
+        Pb__Inventory *inventory = task->stock.items[i];
+        struct job job;
+        job_init(&job, inventory->uid, inventory->job);
+        for (size_t j = 0; j < order->removal_count; j++)
+            if (job_equal(&order->removals[j].job, &job))
+                strike_off(inventory, &order->removals[j]);
+        report_inventory(core, order->asker, inventory);
+    }
     count_down(core, order, &task->error);
 }
 
-/* A rebuild lists what is found, so that must stay, even if it was here only for a reader. */
+/*
+ * A rebuild lists what is found, so that must stay, even if it was here only for a reader. What is
+ * being removed already must not be found.
+ */
 void order_take_stock(struct core *core, struct asker asker, bool of_archive)
 {
     struct order *order = new_order(core, asker);
     order->is_stocktaking = true;
     list_each (struct hold, hold, &core->holds, in_core)
         hold->doomed = false;
+    list_each (struct task, task, &core->tasks, link)
+        if (task->kind == TASK_REMOVE_CHECKPOINT && !task->in_archive && !of_archive)
+            array_append(order->removals, order->removal_count,
+                         ((struct removal){task->job, task->ref}));
     emit_task(core, TASK_TAKE_STOCK, NULL, stock_taken, order)->in_archive = of_archive;
 }
 

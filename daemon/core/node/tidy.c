@@ -48,18 +48,8 @@ static void count_down(struct core *core, struct task *task)
     free(tidying);
 }
 
-/* The archive also keeps what is newer than all that it has: someone may be copying that. */
-static uint64_t newest_archived(const Pb__Mark *mark)
-{
-    for (size_t i = mark->n_kept; i-- > 0;)
-        if (mark->kept[i]->archival == PB__ARCHIVAL__ARCHIVED)
-            return mark->kept[i]->id;
-    return 0;
-}
-
 static void remove_unwanted(struct core *core, struct tidying *tidying)
 {
-    uint64_t archived = newest_archived(tidying->mark);
     for (size_t i = 0; i < tidying->survey.count; i++) {
         struct checkpoint_ref ref = tidying->survey.found[i].ref;
         const Pb__Kept *kept = mark_find(tidying->mark, ref);
@@ -67,7 +57,7 @@ static void remove_unwanted(struct core *core, struct tidying *tidying)
         if (!kept)
             wanted = tidy_may_yet_commit(tidying->mark->record, ref);
         else if (tidying->in_archive)
-            wanted = kept->archival != PB__ARCHIVAL__UNARCHIVED || ref.id > archived;
+            wanted = ref.edition >= kept->edition;
         else
             wanted = !kept->pruned;
         if (!wanted && (tidying->in_archive || !hold_defers_removal(core, &tidying->job, ref)))
