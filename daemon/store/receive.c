@@ -132,6 +132,23 @@ static bool put_in_place(const struct place *place, const char *incoming,
     return place_sync(place, error);
 }
 
+/* Another node may have been faster, and its copy may be counted on already. So that one stays. */
+static bool add_to_archive(const struct store *archive, const struct place *place,
+                           const char *incoming, struct task *task,
+                           const struct part_source *source, struct error *error)
+{
+    int directory = place->directory;
+    struct layout_name manifest = layout_manifest(task->part.number);
+    scoped_memory char *draft = store_draft_name(archive, manifest.text);
+    bool is_ours =
+        renameat(directory, incoming, directory, layout_part(task->part.number).text) == 0;
+    if ((!is_ours && errno != ENOTEMPTY && errno != EEXIST) ||
+        !fs_remove_tree(directory, incoming) ||
+        !fs_replace(directory, manifest.text, draft, 0444, source->sealed_manifest))
+        return fail_errno(error, "cannot move it into place");
+    return place_sync(place, error) && (is_ours || store_verify_part(archive, task, error));
+}
+
 bool part_receive(const struct store *store, struct task *task, struct part_source *source,
                   struct error *error)
 {
@@ -150,7 +167,8 @@ bool part_receive(const struct store *store, struct task *task, struct part_sour
                         : -1;
     struct receiver receiver = {source, task, top};
     if (write_contents(&receiver, error) && is_wanted(task, error) &&
-        put_in_place(&place, incoming, source, error))
+        (store->is_archive ? add_to_archive(store, &place, incoming, task, source, error)
+                           : put_in_place(&place, incoming, source, error)))
         return true;
     fs_remove_tree(place.directory, incoming);
     usage_drop_part(store, task);

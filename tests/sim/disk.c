@@ -106,7 +106,11 @@ void directory_put(struct directory *directory, uint32_t number, struct content 
         directory->parts[place] = (struct part){0};
     }
     struct part *part = &directory->parts[place];
-    *part = (struct part){.number = number, .content = content, .verified_ms = part->verified_ms};
+    *part = (struct part){.number = number,
+                          .content = content,
+                          .verified_ms = part->verified_ms,
+                          .replaces = part->synced || part->replaces,
+                          .replaced_state = part->synced ? part->state : part->replaced_state};
 }
 
 static void drop(struct directory *directory, size_t place)
@@ -150,9 +154,13 @@ void disk_lose_power(struct disk *disk)
     }
     list_each (struct directory, directory, &disk->directories, link) {
         for (size_t i = directory->count; i-- > 0;) {
-            if (directory->parts[i].synced || chance_one_in(4))
+            struct part *part = &directory->parts[i];
+            if (part->synced || chance_one_in(4))
                 continue;
-            drop(directory, i);
+            if (part->replaces)
+                part->state = part->replaced_state;
+            else
+                drop(directory, i);
             tally(SEEN_UNSYNCED_LOSS);
         }
     }

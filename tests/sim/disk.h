@@ -20,12 +20,14 @@ enum {
 struct part {
     uint32_t number;
     struct content content;
-    enum {
+    enum part_state {
         PART_SOUND,
         PART_CORRUPT,
         PART_VANISHED,
     } state;
     bool synced;
+    bool replaces; /* a synced part, which a power cut may bring back */
+    enum part_state replaced_state;
     int64_t verified_ms; /* when the core last heard that it is sound */
 };
 

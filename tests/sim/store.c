@@ -326,10 +326,22 @@ static void perform(void *subject)
     agenda_add(now_ms() + latency(), &chore->daemon->awake_ms, report, chore);
 }
 
+static bool share_a_draft(const struct task *a, const struct task *b)
+{
+    return a->kind == TASK_ARCHIVE_PART && b->kind == a->kind && job_equal(&a->job, &b->job) &&
+           a->part.number == b->part.number &&
+           checkpoint_ref_equal(checkpoint_ref_of_copy(a->part.commit, true),
+                                checkpoint_ref_of_copy(b->part.commit, true));
+}
+
 void store_submit(struct daemon *daemon, struct task *task)
 {
     require(operations[task->kind].name, "the simulation does not know task kind %d", task->kind);
     bool archived = task->in_archive || task->kind == TASK_ARCHIVE_PART;
+    list_each (struct chore, other, &daemon->chores, in_daemon)
+        require(!share_a_draft(task, other->task),
+                "whole or absent: %s copies a part to the archive twice at once",
+                daemon->host->name);
     struct chore *chore = memory_new(struct chore);
     *chore = (struct chore){
         .daemon = daemon, .task = task, .disk = archived ? disk_archive() : daemon->disk};

@@ -98,6 +98,30 @@ def test_a_late_removal_spares_a_checkpoint_that_was_archived_again(archiving, a
     assert alpha.ctl("verify", "job").returncode == 0
 
 
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_second_copy_checks_the_first_and_never_replaces_it(scratch, archive, is_damaged):
+    with Node(scratch, flags=("--archive", archive)) as node:
+        job = node.join()
+        save(job, 0)
+        await_condition(lambda: node.report("ls", "job")[0]["archived"])
+        (directory,) = archive.glob("users/*/jobs/*")
+        node.set_fault("hold", "sync", directory / "00000002-1/chief.manifest")
+        save(job, 1)
+        await_condition(node.fault_was_hit)
+        node.kill()
+        node.clear_fault()
+        first = directory / "00000002-1/chief"
+        inode = first.stat().st_ino
+        if is_damaged:
+            flip_a_bit(first / "model")
+
+        node.start()
+        outcome = "cannot archive" if is_damaged else "archived checkpoint 2"
+        await_condition(lambda: outcome in node.log)
+        assert node.report("ls", "job")[1]["archived"] != is_damaged
+        assert first.stat().st_ino == inode
+
+
 def test_training_goes_on_while_the_archive_hangs(scratch, archive):
     with Node(scratch, flags=("--archive", archive)) as node:
         job = node.join(keep=1)

@@ -35,6 +35,26 @@ def test_damage_to_the_last_copy_is_recorded_so_that_the_one_before_is_kept(scra
         assert node.epochs() == [0, 2]
 
 
+def test_damage_does_not_lift_a_rejection(scratch):
+    with Node(scratch, flags=SCRUBBING) as node:
+        job = node.join(keep=3)
+        save(job, 0)
+        save(job, 1)
+        model = node.path_of(1) / "chief/model"
+        restored = job.restore()
+        node.set_fault("hold", "read", model)
+        await_condition(node.fault_was_hit)
+        restored.reject("NaN")
+        flip_a_bit(model)
+        node.clear_fault()
+        await_condition(lambda: "cannot be repaired" in node.log)
+        # The next scrub begins only once this one's verdict is in.
+        stamp = node.path_of(0) / "scrubbed"
+        stamp.unlink(missing_ok=True)
+        await_condition(stamp.exists)
+        assert node.report("ls", "job", "--all")[1]["reason"] == "NaN"
+
+
 def test_only_what_is_due_is_read_and_a_restart_does_not_put_it_off(scratch):
     with Node(scratch, flags=("--scrub-every", "1h")) as node:
         node.fill(range(3), keep=3)

@@ -26,6 +26,7 @@ struct restore {
     uint32_t highest_named;
     struct candidates candidates;
     uint64_t candidate;
+    uint64_t serial;          /* of the checks whose answers count */
     int64_t checked_revision; /* of the ledger, when the nodes were told where to fetch */
     bool copies_moved;
     struct relay relay;
@@ -114,8 +115,8 @@ static void send_check(struct core *core, struct attempt *attempt, size_t member
             numbers_add(&parts, held->parts[i]);
 
     Pb__Check check =
-        MESSAGE(check, .round = attempt->round, .commit = commit, .n_parts = parts.count,
-                .parts = parts.items, .chief_source = chief_source);
+        MESSAGE(check, .round = attempt->round, .serial = restore->serial, .commit = commit,
+                .n_parts = parts.count, .parts = parts.items, .chief_source = chief_source);
     attempt_send(core, attempt, node, PEER(CHECK, check, &check));
     numbers_clear(&parts);
     bitset_clear(&seen);
@@ -178,6 +179,7 @@ static void try_next_candidate(struct core *core, struct attempt *attempt)
         return;
     }
     restore->candidate = commit->checkpoint->id;
+    restore->serial++;
     restore->checked_revision = attempt->ledger.revision;
     restore->copies_moved = false;
     restore->fruitless =
@@ -227,7 +229,7 @@ void restore_checked(struct core *core, struct attempt *attempt, uint64_t sender
                      const Pb__Checked *checked)
 {
     struct restore *restore = attempt->call->restore;
-    if (checked->id != restore->candidate ||
+    if (checked->serial != restore->serial ||
         !roll_add_member(core, &restore->checkers, attempt, sender))
         return;
 

@@ -26,9 +26,8 @@ static void checked(struct core *core, void *owner, struct hold *hold, const str
     struct crew *crew = owner;
     /* Otherwise the coordinator has moved on without this answer. */
     if (hold == crew->candidate) {
-        Pb__Checked checked =
-            MESSAGE(checked, .round = crew->round, .id = hold->commit->checkpoint->id,
-                    .failure = WIRE_ERROR(error));
+        Pb__Checked checked = MESSAGE(checked, .round = crew->round, .serial = crew->check_serial,
+                                      .failure = WIRE_ERROR(error));
         crew_send(core, crew, PEER(CHECKED, checked, &checked));
     }
     crew_unref(core, crew);
@@ -37,6 +36,7 @@ static void checked(struct core *core, void *owner, struct hold *hold, const str
 void collective_check(struct core *core, struct crew *crew, const Pb__Check *check)
 {
     crew->round = check->round;
+    crew->check_serial = check->serial;
     crew_set_candidate(core, crew, hold_new(core, &crew->job, check->commit));
     crew->candidate->chief_source = check->chief_source;
     hold_verify(core, crew->candidate, check->parts, check->n_parts, &crew->moved, checked,

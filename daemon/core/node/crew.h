@@ -16,6 +16,7 @@ struct crew {
     Pb__Standing *standing;
     uint64_t round;         /* of collective calls */
     struct hold *candidate; /* the checkpoint that this round last checked */
+    uint64_t check_serial;
 };
 
 /* Finds or makes the crew, and returns a reference to it. */

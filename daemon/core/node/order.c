@@ -97,12 +97,26 @@ static void read_parts(struct core *core, struct order *order, const Pb__Order *
     }
 }
 
-static bool can_serve(const struct core *core, const Pb__Order *given, struct error *error)
+/* For an earlier keeper, perhaps. Two copies from one node would share a draft. */
+static bool is_archiving(const struct core *core, const struct job *job,
+                         const Pb__CommitRecord *commit)
+{
+    list_each (struct task, task, &core->tasks, link)
+        if (task->kind == TASK_ARCHIVE_PART && job_equal(&task->job, job) &&
+            task->part.commit->checkpoint->id == commit->checkpoint->id)
+            return true;
+    return false;
+}
+
+static bool can_serve(const struct core *core, const struct job *job, const Pb__Order *given,
+                      struct error *error)
 {
     if (core->stopping)
         return fail(error, ERROR_UNAVAILABLE, "epochd is stopping");
     if (given->kind >= PB__ORDER__KIND__ARCHIVE && !core->settings.has_archive)
         return fail(error, ERROR_UNAVAILABLE, "epochd has no --archive");
+    if (given->kind == PB__ORDER__KIND__ARCHIVE && is_archiving(core, job, given->commit))
+        return fail(error, ERROR_UNAVAILABLE, "an earlier copy to the archive has not ended");
     if (given->kind == PB__ORDER__KIND__KEEP &&
         roster_duty(core, core->settings.node) == PB__DUTY__DRAINING)
         return fail(error, ERROR_UNAVAILABLE, "epochd is draining");
@@ -193,7 +207,7 @@ void order_receive(struct core *core, struct asker asker, const struct job *job,
     order->hold = hold_new(core, job, given->commit);
 
     struct error error = {0};
-    bool accepted = can_serve(core, given, &error);
+    bool accepted = can_serve(core, job, given, &error);
     if (accepted && given->kind == PB__ORDER__KIND__KEEP)
         keep_parts(core, order, given);
     else if (accepted)

@@ -54,8 +54,8 @@ static bool describe_damage(struct core *core, void *owner, struct change *chang
     const struct scrub *scrub = owner;
     const Pb__CommitRecord *found = scrub->hold->commit;
     const Pb__CommitRecord *commit = ledger_find(change->ledger, found->checkpoint->id);
-    /* If it has changed, it may have a copy that was not looked at. */
-    if (!commit || !message_equal(commit, found))
+    /* If it has changed, it may have a copy that was not looked at. A rejection outranks damage. */
+    if (!commit || !message_equal(commit, found) || commit->condition == PB__CONDITION__REJECTED)
         return false;
     change_set_condition(change, commit, PB__CONDITION__DAMAGED, scrub->flaw.text);
     return true;
