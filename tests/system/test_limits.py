@@ -254,13 +254,19 @@ def test_a_flood_of_requests_is_slowed_and_none_is_lost(node, job):
     assert node.log.count("is slowed") == 1
 
 
-def test_a_user_who_keeps_connecting_is_slowed_and_then_refused(node, job):
+def test_a_user_who_keeps_connecting_is_slowed_and_then_refused(node, job, keep):
+    """To wait for an answer would be to slow down, so each round reads those of earlier ones."""
+    unanswered = []
+
     def is_refused():
-        for _ in range(500):
+        for _ in range(1000):
             dial(node).close()
-        with dial(node) as caller, contextlib.suppress(TimeoutError):
-            caller.settimeout(0.01)
-            return b"limit of 1000 new connections a second" in last_words(caller)
+        unanswered.append(keep(dial(node)))
+        for caller in select.select(unanswered, [], [], 0)[0]:
+            unanswered.remove(caller)
+            if b"limit of 1000 new connections a second" in last_words(caller):
+                return True
+        return False
 
     await_condition(is_refused)
     assert "limit of 1000 new connections a second, and is slowed" in node.log
