@@ -21,7 +21,7 @@ import epochd
 SOURCE = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ["EPOCHD_TEST_BUILD"]).resolve()
 # Never reached unless a test is failing.
-PATIENCE = 60
+PATIENCE = int(os.environ.get("EPOCHD_TEST_PATIENCE", "60"))
 
 os.environ["EPOCHD_LIBRARY"] = str(BUILD / ".libs/libepochd.so")
 # TensorFlow would otherwise ask a cloud's metadata host where it is running.
