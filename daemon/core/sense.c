@@ -61,6 +61,12 @@ static bool check_started(const void *message)
     return started->failure || started->resume;
 }
 
+static bool check_offer(const void *message)
+{
+    const Pb__Offer *offer = message;
+    return offer->rank == 0 || !offer->key->alone;
+}
+
 static const struct {
     const ProtobufCMessageDescriptor *type;
     bool (*check)(const void *message);
@@ -73,6 +79,7 @@ static const struct {
     {&pb__entry__descriptor, check_entry},
     {&pb__join__descriptor, check_join},
     {&pb__started__descriptor, check_started},
+    {&pb__offer__descriptor, check_offer},
 };
 
 static const ProtobufCMessage *search_field(const char *message,
