@@ -10,7 +10,9 @@
 #include "tests/fuzz/twist.h"
 
 enum {
-    ONE_IN = 2
+    ONE_IN = 2,
+    /* Each may lengthen a record, and hundreds would take all the time. */
+    MOST_FORGERIES = 16,
 };
 
 const ProtobufCMessageDescriptor *const fuzz_input_type = &pb__forged_script__descriptor;
@@ -52,7 +54,7 @@ static void forge_after(struct world *world, size_t step)
 {
     const Pb__ForgedScript *script = world->context;
     struct table *catalog = &world->catalog;
-    for (size_t i = 0; i < script->n_forgeries; i++) {
+    for (size_t i = 0; i < script->n_forgeries && i < MOST_FORGERIES; i++) {
         Pb__Forgery *forgery = script->forgeries[i];
         if (forgery->step % script->n_steps != step)
             continue;
