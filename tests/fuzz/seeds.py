@@ -160,6 +160,15 @@ def tampered(plays):
     yield {"steps": [*steps, {"message": header | {"offer": offer}}]}
 
 
+def forged(plays):
+    for play in plays:
+        yield play | {"forgeries": {"step": 6, "twist": 0}}
+
+    # This once did harm: it leaves a commit with no parts, which is then to be archived.
+    steps = join(0, 0, 2) + join(1, 1, 2) + both(save, 0) + both(save, 1) + operate("pin", id=1)
+    yield {"steps": steps, "archive": 1, "forgeries": {"step": 4, "twist": 1339274690}}
+
+
 def dialogues():
     def call(name, *replies):
         return [{"call": Name(name)}] + [{"reply": reply} for reply in replies]
@@ -255,11 +264,10 @@ RECEIPT["files"] = {"a": {"bytes": 8, "xxh128": "0a"}, "d/b": {"bytes": 8, "xxh1
 
 def seeds():
     plays = list(scripts())
-    forgery = {"step": 6, "twist": 0}
     return {
         "requests": [encode("Script", **play) for play in plays],
         "peers": [encode("TamperedScript", **play) for play in tampered(plays[1:-1])],
-        "records": [encode("ForgedScript", **play, forgeries=forgery) for play in plays],
+        "records": [encode("ForgedScript", **play) for play in forged(plays)],
         "replies": [encode("Dialogue", lines=lines) for lines in dialogues()],
         "manifests": [shipment()],
         "traffic": traffic(),

@@ -130,6 +130,9 @@ static bool share_out(const struct core *core, const Pb__CommitRecord *commit, s
 {
     SCOPED(copies_clear) struct copies copies = copies_of(commit);
     SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);
+    if (parts.count == 0)
+        return fail(error, ERROR_LOST, "the record of checkpoint %" PRIu64 " lists no parts",
+                    commit->checkpoint->id);
     for (size_t i = 0; i < parts.count; i++) {
         struct copies holders = copies_of_part(&copies, parts.items[i]);
         size_t skipped = 0;
