@@ -118,7 +118,7 @@ static void print_counters(FILE *out, const struct counters *counters)
 static int64_t unsaved_ms(const struct job_figures *job, int64_t now_ms)
 {
     int64_t since_ms = job->saved_ms > job->started_ms ? job->saved_ms : job->started_ms;
-    return job->running && now_ms > since_ms ? now_ms - since_ms : 0;
+    return job->running && since_ms >= 0 && now_ms > since_ms ? now_ms - since_ms : 0;
 }
 
 static bool is_short_of_copies(const struct job_figures *job)

@@ -61,6 +61,12 @@ static bool check_started(const void *message)
     return started->failure || started->resume;
 }
 
+static bool check_presence(const void *message)
+{
+    const Pb__Presence *presence = message;
+    return presence->stalled_ms >= 0 && presence->stalled_ms < INT64_MAX / 2;
+}
+
 static bool check_offer(const void *message)
 {
     const Pb__Offer *offer = message;
@@ -79,6 +85,7 @@ static const struct {
     {&pb__entry__descriptor, check_entry},
     {&pb__join__descriptor, check_join},
     {&pb__started__descriptor, check_started},
+    {&pb__presence__descriptor, check_presence},
     {&pb__offer__descriptor, check_offer},
 };
 

@@ -158,6 +158,8 @@ def tampered(plays):
     offer |= {"rank": 1, "key": {"number": 0, "alone": 1}}
     steps = join(0, 0, 2) + join(1, 1, 2) + [save(0, 0, alone=1)[0] | {"work": 0}]
     yield {"steps": [*steps, {"message": header | {"offer": offer}}]}
+    presence = {"rank": 0, "state": Name("HEARD"), "stalled_ms": -LARGEST}
+    yield {"steps": [*join(0), {"message": header | {"presence": presence}}]}
 
 
 def forged(plays):

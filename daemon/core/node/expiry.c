@@ -28,7 +28,7 @@ static bool is_abandoned(struct core *core, const struct job *job, const Pb__Job
                      core->now.steady_ms - core->started.steady_ms >=
                          core->settings.failure_timeout_ms + tuning->repair_after_ms;
     return tuning->expire_after_ms && has_ended && !record->finished && !record->rebuilt &&
-           core->now.unix_ms - history_last_active_ms(record) >= tuning->expire_after_ms;
+           history_last_active_ms(record) <= core->now.unix_ms - tuning->expire_after_ms;
 }
 
 static bool can_expire(const Pb__CommitRecord *commit)
