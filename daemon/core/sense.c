@@ -1,6 +1,7 @@
 #include "daemon/core/sense.h"
 
 #include "proto/protocol.h"
+#include "proto/rules.h"
 #include "proto/scope.h"
 
 static bool are_parts(const uint32_t *parts, size_t count)
@@ -70,7 +71,8 @@ static bool check_presence(const void *message)
 static bool check_offer(const void *message)
 {
     const Pb__Offer *offer = message;
-    return offer->rank == 0 || !offer->key->alone;
+    struct error ignored;
+    return rules_check_alone(offer->key->alone, offer->rank, &ignored);
 }
 
 static const struct {
