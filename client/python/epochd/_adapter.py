@@ -1,7 +1,9 @@
 """What the framework adapters share: one join for a process, checks, and patience with failures."""
 
 import contextlib
+import hashlib
 import os
+import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -50,6 +52,22 @@ def check_count(value: object, what: str, *, least: int = 1) -> int:
     return value
 
 
+def require_release(framework: str, found: str, oldest: str) -> None:
+    """Call it on import, so that an old framework is not found out at the first crash."""
+    have, need = ([*map(int, re.findall(r"\d+", text)[:2])] for text in (found, oldest))
+    if have < need:
+        raise Invalid(
+            f"epochd needs {framework} {oldest} or later, and this is {found}; upgrade it"
+        )
+
+
+def describe_model(tensors: Iterable[tuple[str, Iterable[int], object]]) -> str:
+    """The trait "model" for `Job.identify`, from each tensor's name, whole shape and type."""
+    lines = sorted(f"{name} {[*map(int, shape)]} {dtype}" for name, shape, dtype in tensors)
+    digest = hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
+    return f"{len(lines)} tensors, whose names, shapes and types hash to {digest}"
+
+
 def check_version(saved: Checkpoint, document: Mapping[str, Any]) -> None:
     if document["version"] > FORMAT_VERSION:
         raise Invalid(
@@ -67,8 +85,6 @@ def signals_of(stop_on: Iterable[int]) -> tuple[int, ...]:
 def begin_backups(job: Job, name: str, policy: Mapping[str, Any] | None) -> None:
     # A blank policy would keep that of an earlier launch.
     job.series("backup", **(policy or {"every_epochs": 1}))
-    if job.finished and job.is_chief:
-        warn(f"the job {name} has finished before, and now starts over")
 
 
 def warn_of_differences(job: Job, saved: Checkpoint, given_path: object = None) -> None:
@@ -118,6 +134,21 @@ class Patience:
             hand_over()
             job.wait()
             raise SystemExit(os.EX_TEMPFAIL)
+
+    def end_training(self, job: Job, hand_over: Callable[[], None] | None, *, done: bool) -> None:
+        """Backs up the moment at which training returns, unless `hand_over` is None.
+
+        If training is `done`, and has not just returned early, that becomes its final state. A
+        failure is only a warning: raising would cost the program the model that it has trained.
+        """
+        steps = [job.wait, *([hand_over, job.wait] if hand_over else [])]
+        for step in (*steps, *([job.finish] if done else [])):
+            try:
+                step()
+            except Fenced:
+                raise
+            except Error as error:
+                warn(f"at the end of training: {error}")
 
     def delete_backup(self, job: Job) -> None:
         """Raising here would cost the program the model that it has just trained."""
