@@ -68,11 +68,13 @@ def describe_model(tensors: Iterable[tuple[str, Iterable[int], object]]) -> str:
     return f"{len(lines)} tensors, whose names, shapes and types hash to {digest}"
 
 
-def check_version(saved: Checkpoint, document: Mapping[str, Any]) -> None:
-    if document["version"] > FORMAT_VERSION:
+def check_version(
+    saved: Checkpoint, document: Mapping[str, Any], newest: int = FORMAT_VERSION
+) -> None:
+    if document["version"] > newest:
         raise Invalid(
             f"checkpoint {saved.id} is in format {document['version']}, and this release "
-            f"reads up to {FORMAT_VERSION}; upgrade the epochd package"
+            f"reads up to {newest}; upgrade the epochd package"
         )
 
 
