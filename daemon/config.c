@@ -27,6 +27,7 @@ enum {
     DEFAULT_STOP_TIMEOUT_MS = MINUTE_MS,
     DEFAULT_STALL_AFTER_MS = 30 * MINUTE_MS,
     /* Together, 18 TiB a round, at a pace that training does not feel. */
+    DEFAULT_KEEP_FINISHED_MS = 24 * 60 * 60 * 1000,
     DEFAULT_SCRUB_EVERY_MS = 7 * 24 * 60 * MINUTE_MS,
     DEFAULT_SCRUB_BANDWIDTH = 32 * MIB,
 
@@ -58,6 +59,7 @@ void config_set_defaults(struct config *config)
         .repair_after_ms = DEFAULT_REPAIR_AFTER_MS,
         .stop_timeout_ms = DEFAULT_STOP_TIMEOUT_MS,
         .stall_after_ms = DEFAULT_STALL_AFTER_MS,
+        .keep_finished_ms = DEFAULT_KEEP_FINISHED_MS,
         .scrub_every_ms = DEFAULT_SCRUB_EVERY_MS,
         .log_level = LOG_INFO,
     };

@@ -80,6 +80,8 @@ const struct setting settings[SETTINGS] = {
     {"scrub-every", "TIME", "how often each copy is checked for damage", PERIOD(scrub_every_ms)},
     {"expire-after", "TIME", "how long a job may lie unused before it is deleted",
      PERIOD(expire_after_ms)},
+    {"keep-finished", "TIME", "how long a final state stays after its program has exited",
+     LIVE(LONG_TIME, keep_finished_ms), .least = SHORTEST_INTERVAL_MS},
     {"stall-after", "TIME", "how long a rank may make no progress", PERIOD(stall_after_ms)},
     {"failure-timeout", "TIME", "how long a node or a worker may be silent",
      FIELD(TIME, failure_timeout_ms), .least = SHORTEST_INTERVAL_MS,

@@ -38,7 +38,13 @@ enum {
     LIMIT_METRICS = 256,
     /* Their policies are part of the job's record, and of the reply to a join. */
     LIMIT_SERIES = 64,
-    /* They all move to another series in the swap that deletes the backup. */
+    /* Of an identity, which each backup's record holds. Longer texts are shortened by a hash. */
+    LIMIT_TRAITS = 64,
+    LIMIT_TRAIT_NAME_BYTES = 64,
+    LIMIT_TRAIT_VALUE_BYTES = 128,
+    /* One for each launcher that may restart a run, and two for torchrun. */
+    LIMIT_RUN_TAGS = 4,
+    /* With pinned final states. They all move to another series in one swap. */
     LIMIT_PINNED_BACKUPS = 64,
     LIMIT_WORLD_SIZE = 128 * 1024,
     /* More can still be opened one by one. */

@@ -20,6 +20,8 @@ enum {
 #define BACKUP_SERIES "backup"
 /* Where pinned backups go when the backup is deleted. */
 #define PINNED_SERIES "pinned"
+/* Where the last backups of a stage go when it finishes. */
+#define FINAL_SERIES "epochd.final"
 #define SNAPSHOT_FILE "state.safetensors"
 /* A rank's opaque state: a file in its shard, or in a snapshot a tensor. */
 #define STATE_NAME "epochd.state"

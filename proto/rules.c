@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "proto/protocol.h"
 #include "proto/text.h"
 
 bool rules_check_job_name(const char *name, struct error *error)
@@ -12,6 +13,14 @@ bool rules_check_job_name(const char *name, struct error *error)
 bool rules_check_series_name(const char *name, struct error *error)
 {
     return text_check_name(name, LIMIT_NAME_BYTES, "the series' name", error);
+}
+
+bool rules_check_saved_series(const char *name, struct error *error)
+{
+    if (strcmp(name, PINNED_SERIES) == 0 || strcmp(name, FINAL_SERIES) == 0)
+        return fail(error, ERROR_INVALID, "the series \"%s\" is for %s; save to another", name,
+                    strcmp(name, PINNED_SERIES) == 0 ? "pinned backups" : "final states");
+    return rules_check_series_name(name, error);
 }
 
 bool rules_check_launch(const char *fingerprint, const char *launch_id, struct error *error)

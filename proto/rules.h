@@ -7,6 +7,8 @@
 
 bool rules_check_job_name(const char *name, struct error *error);
 bool rules_check_series_name(const char *name, struct error *error);
+/* Also refuses those that only epochd fills. */
+bool rules_check_saved_series(const char *name, struct error *error);
 bool rules_check_launch(const char *fingerprint, const char *launch_id, struct error *error);
 bool rules_check_rank(int64_t rank, int64_t world_size, struct error *error);
 bool rules_check_position(int64_t epoch, bool has_step, int64_t step, struct error *error);

@@ -7,7 +7,8 @@ from trials import SOAKING
 
 LAUNCHER_PREFIXES = ("SLURM_", "OMPI_", "PMI", "TORCHELASTIC_")
 LAUNCHER_NAMES = {"RANK", "WORLD_SIZE", "TF_CONFIG", "JOB_COMPLETION_INDEX"} | {
-    f"EPOCHD_{name}" for name in ("RANK", "WORLD_SIZE", "LAUNCH_ID", "ADDRESS", "KEY_FILE")
+    f"EPOCHD_{name}"
+    for name in ("RANK", "WORLD_SIZE", "LAUNCH_ID", "ADDRESS", "KEY_FILE", "RESUME", "RUN_ID")
 }
 
 

@@ -138,6 +138,7 @@ static json_t *report_job(const pb_JobRow *row)
     set_number(report, "checkpoints", row->checkpoints);
     set_number(report, "bytes", row->bytes);
     set_text(report, "restart_cause", row->restart_cause);
+    json_object_set_new(report, "run_ended", json_boolean(row->run_ended));
     set_vitals(report, &row->vitals);
     return report;
 }

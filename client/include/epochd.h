@@ -13,7 +13,8 @@
  * Calls on one job may come from any thread, and take turns. In a forked child they fail with
  * EPOCHD_INVALID, and closing does nothing. The library never exits or prints, and only
  * epochd_stop_on_signal() touches a signal's disposition. It runs one thread for each job, with all
- * signals blocked, for its heartbeat.
+ * signals blocked, for its heartbeat. After epochd_finish(), it tells the daemon if the process
+ * exits with status 0.
  *
  * Wherever a series is named, NULL stands for "backup".
  */
@@ -63,6 +64,11 @@ typedef struct epochd_job epochd_job;
 
 #define EPOCHD_KEEP_ALL 0
 
+typedef enum epochd_resume {
+    EPOCHD_RESUME_SAME = 1, /* a backup with another identity is refused */
+    EPOCHD_RESUME_ANY = 2
+} epochd_resume;
+
 /* Start from EPOCHD_JOIN_OPTIONS_INIT. Later releases add fields at the end. */
 typedef struct epochd_join_options {
     size_t size;
@@ -70,7 +76,7 @@ typedef struct epochd_join_options {
     int64_t world_size;
     int64_t keep;            /* how many backups; the chief's counts */
     int64_t copies;          /* on distinct nodes; 0 for two, or one while no second node is up */
-    int64_t fresh;           /* nonzero deletes the backup, once all ranks have joined */
+    int64_t fresh;           /* nonzero deletes the backup, at the first launch of a run */
     double timeout;          /* in seconds without progress */
     const char *fingerprint; /* of model and configuration; a backup with another is refused */
     const char *launch_id;   /* only ranks that give the same one join each other */
@@ -82,12 +88,13 @@ typedef struct epochd_join_options {
      */
     int (*interrupted)(void *context);
     void *context;
+    int64_t resume; /* an epochd_resume; 0 for that of EPOCHD_RESUME, or else the same */
 } epochd_join_options;
 
 #define EPOCHD_JOIN_OPTIONS_INIT                                                                   \
     {                                                                                              \
         sizeof(epochd_join_options), EPOCHD_UNSET, EPOCHD_UNSET, 2, 0, 0, 600, NULL, NULL, NULL,   \
-            NULL, NULL                                                                             \
+            NULL, NULL, 0                                                                          \
     }
 
 /* Collective: waits for all ranks. `options` may be NULL, and is not kept. */
@@ -96,7 +103,8 @@ epochd_status epochd_join(const char *name, const epochd_join_options *options, 
 /* Waits until all that this worker has handed over is committed, or has failed. */
 epochd_status epochd_wait(epochd_job *job);
 
-/* Collective. Deletes the series "backup", and the job is then finished. May be repeated. */
+/* Collective. Deletes all backups and final states, and the job is then finished. May be repeated.
+ */
 epochd_status epochd_delete_backup(epochd_job *job);
 
 /* As epochd_wait(), and then leaves the job and frees it, whatever the result. Accepts NULL. */
@@ -112,14 +120,50 @@ int epochd_is_chief(const epochd_job *job);
 int64_t epochd_saved_epoch(epochd_job *job);
 /* Where to go on after the restored checkpoint; the same on all ranks. Always has a step. */
 epochd_position epochd_resume_at(epochd_job *job);
-/* Whether the job's last act was epochd_delete_backup(). */
+/* Whether the job's last act was epochd_finish() or epochd_delete_backup(). */
 int epochd_finished(epochd_job *job);
 
 /*
  * The oldest unread warning, or NULL. Valid until this thread calls this again. Show these to the
- * user: a restore that had to fall back is reported here.
+ * user: what a launch resumes from, and a restore that had to fall back, are reported here.
  */
 const char *epochd_next_warning(epochd_job *job);
+
+/* The life of a run ---------------------------------------------------------------------------- */
+
+/*
+ * Collective. Ends a stage of training: its last backup becomes its final state, which a relaunch
+ * restores until all ranks have exited with status 0. What follows is the next stage, also if this
+ * process joins the job again.
+ */
+epochd_status epochd_finish(epochd_job *job);
+/* How many stages this program has finished. The same on all ranks. */
+int64_t epochd_stage(epochd_job *job);
+
+/*
+ * Adds a trait to the identity of this stage, such as its seed, or replaces it. The chief's are
+ * recorded with each backup. Restoring one that has another value gives EPOCHD_MISMATCH.
+ */
+epochd_status epochd_identify(epochd_job *job, const char *name, const char *value);
+/* Collective. Makes that comparison, for traits that were not known at the restore. */
+epochd_status epochd_check_identity(epochd_job *job);
+
+/* For a process that ends through _exit(): does what exit() would have had this library do. */
+void epochd_exiting(int status);
+
+/* What a process knows of a job's run. It is opaque, and may be copied to another process. */
+typedef struct epochd_run_state {
+    uint64_t words[4];
+} epochd_run_state;
+
+/*
+ * For a program that trains in child processes, and goes on in their parent. Detaching takes the
+ * count of stages, and this process's exit then ends no run. Attaching gives it to another process,
+ * whose exit stands for that of all ranks. `address` is as in epochd_join_options.
+ */
+epochd_status epochd_run_detach(const char *name, const char *address, epochd_run_state *state);
+epochd_status epochd_run_attach(const char *name, const char *address,
+                                const epochd_run_state *state);
 
 /* Series -------------------------------------------------------------------------------------- */
 
@@ -355,8 +399,9 @@ typedef struct epochd_restore_options {
 
 /*
  * Collective. Gives all ranks the newest checkpoint that passes its checksums, or NULL if nothing
- * is saved. Its files are read-only, and stay until it is closed, this worker saves to its series
- * or deletes that, or the job is closed. The handle must be closed, before or after the job is.
+ * is saved. For "backup", those are this stage's backups, and then its final state. Its files are
+ * read-only, and stay until it is closed, this worker saves to its series or deletes that, or the
+ * job is closed. The handle must be closed, before or after the job is.
  */
 epochd_status epochd_restore(epochd_job *job, const epochd_restore_options *options,
                              epochd_checkpoint **checkpoint);
@@ -369,6 +414,8 @@ epochd_position epochd_checkpoint_position(const epochd_checkpoint *checkpoint);
 const char *epochd_checkpoint_series(const epochd_checkpoint *checkpoint);
 int64_t epochd_checkpoint_world_size(const epochd_checkpoint *checkpoint);
 const epochd_metric *epochd_checkpoint_metrics(const epochd_checkpoint *checkpoint, size_t *count);
+/* Whether a worker has restored the state in which this stage finished. */
+int epochd_checkpoint_is_final(const epochd_checkpoint *checkpoint);
 /* The directory of the chief's files. */
 const char *epochd_checkpoint_path(const epochd_checkpoint *checkpoint);
 /* The directory of a rank's shard, or with EPOCHD_UNSET this worker's. Verifies it first. */

@@ -13,7 +13,7 @@ void cadence_init(struct cadence *cadence)
 void cadence_forget_place(struct cadence *cadence)
 {
     cadence->asked = NOWHERE;
-    cadence->steps = 0;
+    cadence->count = (struct step_count){0};
 }
 
 void cadence_note_stall(struct cadence *cadence, int64_t began_ns)
@@ -22,16 +22,10 @@ void cadence_note_stall(struct cadence *cadence, int64_t began_ns)
     cadence->stall_ns = cadence->rested_since_ns - began_ns;
 }
 
-/* Steps may start again with each epoch or run on, and a program need not ask at every one. */
-static bool passes_multiple(struct cadence *cadence, int64_t step, uint64_t interval)
+static bool passes_multiple(struct cadence *cadence, epochd_position position, uint64_t interval)
 {
-    uint64_t before = cadence->steps ? cadence->steps : (uint64_t)step;
-    if (cadence->steps && step <= cadence->last_step)
-        cadence->steps += (uint64_t)step + 1;
-    else
-        cadence->steps = before + (cadence->steps ? (uint64_t)(step - cadence->last_step) : 1);
-    cadence->last_step = step;
-    return interval && cadence->steps / interval > before / interval;
+    uint64_t before = step_count_advance(&cadence->count, position);
+    return interval && cadence->count.steps / interval > before / interval;
 }
 
 static bool has_rules(const pb_Policy *policy)
@@ -58,7 +52,7 @@ bool cadence_advance(struct cadence *cadence, const pb_Policy *policy, epochd_po
     bool is_late = has_left_an_epoch_unsaved(cadence, policy, position.epoch);
     cadence->asked = position;
     if (position.step != EPOCHD_UNSET)
-        return passes_multiple(cadence, position.step, (uint64_t)policy->every_steps) || is_late;
+        return passes_multiple(cadence, position, (uint64_t)policy->every_steps) || is_late;
     return policy->every_epochs > 0 ? (position.epoch + 1) % policy->every_epochs == 0
                                     : !has_rules(policy);
 }

@@ -1,13 +1,12 @@
 /* What a policy says about when to save. */
 #pragma once
 
-#include "client/lib/position.h"
+#include "client/lib/step_count.h"
 
 /* An epoch of EPOCHD_UNSET stands for no position. */
 struct cadence {
     epochd_position asked, saved;
-    int64_t last_step;
-    uint64_t steps; /* finished, across epochs; 0 before the first is heard of */
+    struct step_count count; /* of the positions asked about, which all ranks have alike */
     int64_t rested_since_ns, stall_ns;
 };
 

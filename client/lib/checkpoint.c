@@ -76,6 +76,11 @@ void epochd_checkpoint_close(epochd_checkpoint *checkpoint)
     free(checkpoint);
 }
 
+int epochd_checkpoint_is_final(const epochd_checkpoint *checkpoint)
+{
+    return checkpoint->restored.final;
+}
+
 uint64_t epochd_checkpoint_id(const epochd_checkpoint *checkpoint)
 {
     return checkpoint->restored.checkpoint.id;

@@ -2,7 +2,6 @@
 #include "client/lib/job.h"
 
 #include "client/lib/overlap.h"
-#include "client/lib/reconnect.h"
 #include "client/lib/voter.h"
 #include "proto/text.h"
 
@@ -113,29 +112,6 @@ epochd_status epochd_wait(epochd_job *job)
     return job_exit(job, job_settle(job, error) && job_report(job, error));
 }
 
-static bool delete_backup(epochd_job *job, struct error *error)
-{
-    if (!job_settle(job, error))
-        return false;
-    reconnect_patiently(job);
-    pb_DeleteBackup *request =
-        &channel_request(job->client.channel, pb_Request_delete_backup_tag)->delete_backup;
-    if (!job_call_collectively(job, &request->has_failure, &request->failure, pb_Reply_done_tag,
-                               error))
-        return false;
-    series_restart(job, series_find(job, NULL), NULL);
-    job->finished = true;
-    return true;
-}
-
-epochd_status epochd_delete_backup(epochd_job *job)
-{
-    struct error *error = api_error();
-    if (!job_enter(job, error))
-        return api_status(false);
-    return job_exit(job, delete_backup(job, error));
-}
-
 int64_t epochd_rank(const epochd_job *job)
 {
     return job->rank;
@@ -156,6 +132,7 @@ struct standing {
     uint64_t saved_id;
     epochd_position resume_at;
     bool finished;
+    uint32_t stage;
 };
 
 /* Where the lock cannot be had, in a child or a signal handler, nothing else is running either. */
@@ -169,7 +146,8 @@ static struct standing read_standing(epochd_job *job, const char *name)
     struct standing standing = {.saved_epoch = series ? series->saved_epoch : -1,
                                 .resume_at = series ? series->resume_at : (epochd_position){0},
                                 .saved_id = series ? series->newest_id : 0,
-                                .finished = job->finished};
+                                .finished = job->finished,
+                                .stage = job->terms.stage};
     if (entered)
         job_exit(job, true);
     return standing;
@@ -203,6 +181,11 @@ epochd_position epochd_resume_at(epochd_job *job)
 int epochd_finished(epochd_job *job)
 {
     return read_standing(job, NULL).finished;
+}
+
+int64_t epochd_stage(epochd_job *job)
+{
+    return read_standing(job, NULL).stage;
 }
 
 const char *epochd_next_warning(epochd_job *job)

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "client/lib/client.h"
+#include "client/lib/identity.h"
 #include "client/lib/image.h"
 
 struct mapped_slot {
@@ -30,6 +31,8 @@ struct epochd_job {
     pb_Join terms; /* for joining again */
     char work_prefix[PATH_MAX];
     bool finished;
+    struct program_job *program;
+    struct identity identity;
 
     struct series *series[LIMIT_SERIES]; /* the first is the backup */
     size_t series_count;

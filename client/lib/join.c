@@ -7,6 +7,8 @@
 #include "client/lib/heartbeat.h"
 #include "client/lib/launcher.h"
 #include "client/lib/overlap.h"
+#include "client/lib/program.h"
+#include "client/lib/restarts.h"
 #include "client/lib/series.h"
 #include "client/lib/slots.h"
 #include "proto/rules.h"
@@ -35,6 +37,8 @@ static bool describe_join(const char *name, const epochd_join_options *options, 
         return false;
     const char *fingerprint = options->fingerprint ? options->fingerprint : "";
     const char *launch_id = options->launch_id ? options->launch_id : getenv("EPOCHD_LAUNCH_ID");
+    /* A launch id that is given may well join the ranks of several allocations. */
+    bool has_allocation = !launch_id && *placement.allocation;
     if (!launch_id)
         launch_id = placement.launch_id;
     if (!rules_check_launch(fingerprint, launch_id, error))
@@ -44,10 +48,13 @@ static bool describe_join(const char *name, const epochd_join_options *options, 
                       .world_size = (uint32_t)placement.world_size,
                       .copies = (uint32_t)options->copies,
                       .fresh = options->fresh != 0,
+                      .has_allocation = has_allocation,
                       .timeout_ms = (int64_t)(options->timeout * 1000)};
     SET_TEXT(join->job, name);
     SET_TEXT(join->fingerprint, fingerprint);
     SET_TEXT(join->launch_id, launch_id);
+    SET_TEXT(join->allocation, placement.allocation);
+    join->run_tags_count = restarts_read_tags(join->run_tags);
     return true;
 }
 
@@ -55,7 +62,9 @@ static bool join(epochd_job *job, const char *name, const epochd_join_options *o
                  bool importing, struct error *error)
 {
     const pb_Join *request = &job->terms;
-    if (!describe_join(name, options, &job->terms, error))
+    if (!describe_join(name, options, &job->terms, error) ||
+        !identity_init(&job->identity, options, error) ||
+        !(job->program = program_join(&job->terms, options->address, error)))
         return false;
     job->terms.importing = importing;
     job->keep = (uint32_t)options->keep;
@@ -80,6 +89,7 @@ static bool join(epochd_job *job, const char *name, const epochd_join_options *o
     SET_TEXT(job->work_prefix, joined->work_prefix);
     job->terms.has_resume = true;
     job->terms.resume = joined->resume;
+    job->terms.stage = joined->stage;
     job->finished = joined->finished;
     return series_learn(job, joined, error);
 }

@@ -2,8 +2,11 @@
 
 #include <inttypes.h>
 #include <jansson.h>
+#include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "client/lib/ancestors.h"
 #include "epochd.h"
 #include "proto/rules.h"
 #include "proto/scope.h"
@@ -24,12 +27,26 @@ static const char *variable(const char *name)
     return value && *value ? value : NULL;
 }
 
+/*
+ * Only the first task of `srun --pty bash` has a terminal, and what is typed there runs alone. A
+ * shell gives such a command a process group of its own, where a task is in that of its pid.
+ */
+static bool is_typed_in_srun_shell(void)
+{
+    const char *rank = variable("SLURM_PROCID");
+    const char *task = variable("SLURM_TASK_PID");
+    uint64_t pid;
+    return variable("SLURM_PTY_PORT") && rank && strcmp(rank, "0") == 0 &&
+           !(task && text_to_number(task, INT_MAX, &pid) && getpgid((pid_t)pid) == getpgrp());
+}
+
 /* A batch script has SLURM_PROCID too, but is one process however many tasks it asked for. */
 static bool is_in_srun_step(void)
 {
     const char *step = variable("SLURM_STEP_ID");
     uint64_t number;
-    return step && text_to_number(step, SLURM_FIRST_SPECIAL_STEP - 1, &number);
+    return step && text_to_number(step, SLURM_FIRST_SPECIAL_STEP - 1, &number) &&
+           !is_typed_in_srun_shell();
 }
 
 /* The pods of an Indexed Job may just as well be a sweep, with a job for each. */
@@ -45,8 +62,19 @@ static bool may_be_in_use(const struct launcher *launcher)
 
 static const struct launcher own_variables = {"EPOCHD_RANK", "EPOCHD_WORLD_SIZE", {NULL}, NULL};
 
-/* torchrun counts restarts for each node, so that count would split one launch in two. */
+/* Whatever starts a process for each device is further in than what sets a node's TF_CONFIG. */
+static bool starts_local_ranks(void)
+{
+    return variable("LOCAL_RANK") || variable("TORCHELASTIC_RUN_ID");
+}
+
+/*
+ * Of two that are as near, the first wins. torchrun counts restarts for each node, so that count
+ * would split one launch in two.
+ */
 static const struct launcher other_launchers[] = {
+    {"RANK", "WORLD_SIZE", {"TORCHELASTIC_RUN_ID"}, starts_local_ranks},
+    {"TF_CONFIG", "TF_CONFIG", {NULL}, NULL},
     {"RANK", "WORLD_SIZE", {"TORCHELASTIC_RUN_ID"}, NULL},
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", {"PMIX_NAMESPACE"}, NULL},
     {"PMI_RANK", "PMI_SIZE", {"PMI_JOBID"}, NULL},
@@ -71,12 +99,9 @@ static bool read_number(const char *name, int64_t *value, struct error *error)
     return true;
 }
 
-/* The readers leave the placement as it is if their launcher is not the one in use. */
 static bool read_variables(const struct launcher *launcher, struct placement *placement,
                            struct error *error)
 {
-    if (!variable(launcher->rank) || !variable(launcher->world_size) || !may_be_in_use(launcher))
-        return true;
     for (size_t i = 0; i < COUNT_OF(launcher->id); i++)
         if (variable(launcher->id[i]))
             text_append(placement->launch_id, sizeof placement->launch_id, "%s%s",
@@ -125,10 +150,9 @@ static bool place_in_cluster(const json_t *cluster, const json_t *task, struct p
     return true;
 }
 
+/* One with no cluster leaves the placement as it is. */
 static bool read_tf_config(struct placement *placement, struct error *error)
 {
-    if (!variable("TF_CONFIG"))
-        return true;
     json_error_t problem;
     json_auto_t *config = json_loads(variable("TF_CONFIG"), 0, &problem);
     if (!json_is_object(config))
@@ -144,13 +168,56 @@ static bool is_placed(const struct placement *placement)
     return placement->rank != EPOCHD_UNSET;
 }
 
+static bool is_set(const struct launcher *launcher)
+{
+    return variable(launcher->rank) && variable(launcher->world_size) && may_be_in_use(launcher);
+}
+
+static bool is_tf_config(const struct launcher *launcher)
+{
+    return strcmp(launcher->rank, "TF_CONFIG") == 0;
+}
+
+static unsigned distance_of(const struct launcher *launcher)
+{
+    unsigned rank = ancestors_count_sharing(launcher->rank);
+    unsigned world_size = ancestors_count_sharing(launcher->world_size);
+    return rank < world_size ? rank : world_size;
+}
+
+/* One launcher may start another, and only the innermost gives each process a rank of its own. */
+static const struct launcher *find_innermost(const struct launcher *except)
+{
+    const struct launcher *found = NULL;
+    for (size_t i = 0; i < COUNT_OF(other_launchers); i++) {
+        const struct launcher *launcher = &other_launchers[i];
+        if (launcher != except && is_set(launcher) &&
+            (!found || distance_of(launcher) < distance_of(found)))
+            found = launcher;
+    }
+    return found;
+}
+
 static bool read_environment(struct placement *placement, struct error *error)
 {
-    bool sound = read_variables(&own_variables, placement, error) &&
-                 (is_placed(placement) || read_tf_config(placement, error));
-    for (size_t i = 0; i < COUNT_OF(other_launchers) && sound && !is_placed(placement); i++)
-        sound = read_variables(&other_launchers[i], placement, error);
-    return sound;
+    const struct launcher *launcher =
+        is_set(&own_variables) ? &own_variables : find_innermost(NULL);
+    if (launcher && is_tf_config(launcher)) {
+        if (!read_tf_config(placement, error))
+            return false;
+        launcher = is_placed(placement) ? NULL : find_innermost(launcher);
+    }
+    return !launcher || read_variables(launcher, placement, error);
+}
+
+/* The parts of a heterogeneous job each have an id, and share that of the first. */
+static void read_allocation(struct placement *placement)
+{
+    const char *leader = variable("SLURM_JOB_ID_HET_GROUP_0");
+    const char *id = leader ? leader : variable("SLURM_JOB_ID");
+    if (id && is_in_srun_step())
+        text_copy(placement->allocation, sizeof placement->allocation, id);
+    text_clean(placement->allocation);
 }
 
 /* Half of a pair shows that this is one worker of many, and must not pass for a lone chief. */
@@ -169,7 +236,8 @@ static bool check_no_launcher_has_more(struct error *error)
 {
     bool alone = check_is_alone(&own_variables, error);
     for (size_t i = 0; alone && i < COUNT_OF(other_launchers); i++)
-        alone = !may_be_in_use(&other_launchers[i]) || check_is_alone(&other_launchers[i], error);
+        alone = is_tf_config(&other_launchers[i]) || !may_be_in_use(&other_launchers[i]) ||
+                check_is_alone(&other_launchers[i], error);
     return alone;
 }
 
@@ -191,6 +259,7 @@ bool launcher_place(int64_t rank, int64_t world_size, struct placement *placemen
                     struct error *error)
 {
     *placement = (struct placement){.rank = EPOCHD_UNSET, .world_size = EPOCHD_UNSET};
+    read_allocation(placement);
     bool sound = read_environment(placement, error);
     if ((rank == EPOCHD_UNSET || world_size == EPOCHD_UNSET) &&
         (!sound || (!is_placed(placement) && !place_alone(rank, world_size, placement, error))))

@@ -7,7 +7,8 @@
 
 struct placement {
     int64_t rank, world_size;
-    char launch_id[LIMIT_TOKEN_BYTES + 1]; /* empty if the launcher gives none */
+    char launch_id[LIMIT_TOKEN_BYTES + 1];  /* empty if the launcher gives none */
+    char allocation[LIMIT_TOKEN_BYTES + 1]; /* the scheduler's job, or empty */
 };
 
 /* `rank` and `world_size` may each be EPOCHD_UNSET. */

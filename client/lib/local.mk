@@ -1,5 +1,7 @@
 noinst_LTLIBRARIES += libclient.la
 libclient_la_SOURCES = \
+	client/lib/ancestors.c \
+	client/lib/ancestors.h \
 	client/lib/api.c \
 	client/lib/api.h \
 	client/lib/backup.c \
@@ -17,8 +19,11 @@ libclient_la_SOURCES = \
 	client/lib/cuda.h \
 	client/lib/files.c \
 	client/lib/files.h \
+	client/lib/finish.c \
 	client/lib/heartbeat.c \
 	client/lib/heartbeat.h \
+	client/lib/identity.c \
+	client/lib/identity.h \
 	client/lib/image.c \
 	client/lib/image.h \
 	client/lib/job.c \
@@ -35,10 +40,14 @@ libclient_la_SOURCES = \
 	client/lib/position.h \
 	client/lib/private_socket.c \
 	client/lib/private_socket.h \
+	client/lib/program.c \
+	client/lib/program.h \
 	client/lib/reader.c \
 	client/lib/reader.h \
 	client/lib/reconnect.c \
 	client/lib/reconnect.h \
+	client/lib/restarts.c \
+	client/lib/restarts.h \
 	client/lib/restore.c \
 	client/lib/save.c \
 	client/lib/save.h \
@@ -54,6 +63,8 @@ libclient_la_SOURCES = \
 	client/lib/socket.h \
 	client/lib/staging.c \
 	client/lib/staging.h \
+	client/lib/step_count.c \
+	client/lib/step_count.h \
 	client/lib/stream.c \
 	client/lib/stream.h \
 	client/lib/template.c \
@@ -68,10 +79,12 @@ libclient_la_SOURCES = \
 nodist_libclient_la_SOURCES = $(client_messages)
 libclient_la_LIBADD = libproto.la $(NANOPB_LIBS) $(CLIENT_LIBS)
 
+# It is never unloaded, since it has a function run at exit.
 lib_LTLIBRARIES = libepochd.la
 libepochd_la_SOURCES =
 libepochd_la_LIBADD = libclient.la
-libepochd_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/client/lib/libepochd.map
+libepochd_la_LDFLAGS = -version-info 1:0:1 -Wl,-z,nodelete \
+	-Wl,--version-script=$(srcdir)/client/lib/libepochd.map
 EXTRA_libepochd_la_DEPENDENCIES = client/lib/libepochd.map
 EXTRA_DIST += client/lib/libepochd.map
 

@@ -9,6 +9,7 @@ static bool should_save(epochd_job *job, struct series *series, epochd_position 
         if (!voter_take_turn(job, series, &series->due, error))
             return false;
         job->positions_asked++;
+        step_count_advance(&series->count, position);
         series->due |= cadence_advance(cadence, &series->policy, position);
     }
     *answer = (series->due || last) && !position_is(position, cadence->saved);

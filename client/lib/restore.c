@@ -1,5 +1,6 @@
 /* A worker's side of the collective restore. */
 #include "client/lib/checkpoint.h"
+#include "client/lib/program.h"
 #include "client/lib/reconnect.h"
 #include "client/lib/series.h"
 #include "proto/rules.h"
@@ -35,6 +36,23 @@ static bool choose(pb_Choice *choice, const epochd_restore_options *options, str
     return !position || position_read(position->epoch, position->step, &choice->position, error);
 }
 
+static pb_Restore *begin_request(epochd_job *job, const struct series *series)
+{
+    reconnect_patiently(job);
+    pb_Restore *request = &channel_request(job->client.channel, pb_Request_restore_tag)->restore;
+    SET_TEXT(request->choice.series, series->name);
+    request->policy = series->policy;
+    if (series != job->series[0])
+        return request;
+    request->choice.has_stage = true;
+    request->choice.stage = job->terms.stage;
+    if (job->rank == 0 && job->identity.is_compared)
+        request->identity_count = identity_copy(&job->identity, request->identity);
+    /* A stage begins, so an exit before its end leaves the run unfinished. */
+    program_note(job->program, job->terms.stage, job->terms.world_size, 0);
+    return request;
+}
+
 static bool restore(epochd_job *job, const epochd_restore_options *options,
                     epochd_checkpoint **checkpoint, struct error *error)
 {
@@ -44,10 +62,7 @@ static bool restore(epochd_job *job, const epochd_restore_options *options,
                                 : NULL;
     if (!series || !job_settle(job, error))
         return false;
-    reconnect_patiently(job);
-    pb_Restore *request = &channel_request(job->client.channel, pb_Request_restore_tag)->restore;
-    SET_TEXT(request->choice.series, series->name);
-    request->policy = series->policy;
+    pb_Restore *request = begin_request(job, series);
     if (!choose(&request->choice, &chosen, error) || !name_shards(request, &chosen, error))
         job_note_failure(job, error);
     if (!job_call_collectively(job, &request->has_failure, &request->failure, pb_Reply_restored_tag,
@@ -55,7 +70,7 @@ static bool restore(epochd_job *job, const epochd_restore_options *options,
         return false;
 
     const pb_Restored *restored = &job->client.channel->reply.restored;
-    series_restart(job, series, restored->has_checkpoint ? &restored->checkpoint.position : NULL);
+    series_restart(job, series, restored->has_checkpoint ? &restored->checkpoint : NULL);
     return !restored->has_checkpoint || checkpoint_make(&job->client, job, checkpoint, error);
 }
 
@@ -69,4 +84,22 @@ epochd_status epochd_restore(epochd_job *job, const epochd_restore_options *opti
     if (!job_enter(job, error))
         return api_status(false);
     return job_exit(job, restore(job, options, checkpoint, error));
+}
+
+static bool check_identity(epochd_job *job, struct error *error)
+{
+    if (!job_settle(job, error))
+        return false;
+    pb_Restore *request = begin_request(job, job->series[0]);
+    request->choice.has_identity_only = request->choice.identity_only = true;
+    return job_call_collectively(job, &request->has_failure, &request->failure,
+                                 pb_Reply_restored_tag, error);
+}
+
+epochd_status epochd_check_identity(epochd_job *job)
+{
+    struct error *error = api_error();
+    if (!job_enter(job, error))
+        return api_status(false);
+    return job_exit(job, check_identity(job, error));
 }

@@ -51,21 +51,18 @@ static void warn_of_missing_metric(const struct save *save)
         series->name, series->policy.metric, given[0] ? given : "no metrics");
 }
 
-/* Steps that start again with each epoch may never reach the interval, and then nothing is kept. */
-static void warn_of_short_epoch(const struct save *save)
+static void describe_training(struct save *save)
 {
-    struct series *series = save->series;
-    const pb_Position *position = &save->request.position;
-    epochd_position last = series->cadence.saved;
-    if (series->warned_of_steps || !position->has_step || last.step == EPOCHD_UNSET ||
-        position->step > last.step || position->epoch <= last.epoch ||
-        last.step + 1 >= series->policy.keep_every_steps)
-        return;
-    series->warned_of_steps = true;
-    client_warn(&save->job->client,
-                "no save of an epoch reached keep_every_steps in the series \"%s\"; count steps "
-                "across epochs, or use keep_every_epochs",
-                series->name);
+    const epochd_job *job = save->job;
+    pb_HandOver *request = &save->request;
+    step_count_advance(&save->series->count, position_show(&request->position));
+    request->steps = save->series->count.steps;
+    request->has_steps = request->steps > 0;
+    request->stage = job->terms.stage;
+    request->has_stage = request->stage > 0;
+    if (job->rank == 0 && save->series == job->series[0] && job->identity.is_recorded &&
+        !job->terms.importing)
+        request->identity_count = identity_copy(&job->identity, request->identity);
 }
 
 bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
@@ -76,11 +73,9 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
         return false;
     if (!position_read(epoch, chosen.step, &save->request.position, error) ||
         !rules_check_alone(chosen.alone, (uint32_t)job->rank, error) ||
-        !(save->series = series_open(job, chosen.series, error)))
+        !(save->series = series_open(job, chosen.series, error)) ||
+        !rules_check_saved_series(save->series->name, error))
         return false;
-    if (strcmp(save->series->name, PINNED_SERIES) == 0)
-        return fail(error, ERROR_INVALID,
-                    "the series \"" PINNED_SERIES "\" is for pinned backups; save to another");
     if (job->open_backup)
         return fail(error, ERROR_INVALID, "a backup is still open; end it before the next save");
 
@@ -95,10 +90,9 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
     save->request.alone = chosen.alone;
     reconnect_patiently(job);
     save->trouble = job->client.channel->broken;
-    if (copy_metrics(&save->request, &chosen, &save->trouble) && job->rank == 0) {
+    if (copy_metrics(&save->request, &chosen, &save->trouble) && job->rank == 0)
         warn_of_missing_metric(save);
-        warn_of_short_epoch(save);
-    }
+    describe_training(save);
     /* should_save must not say no on the chief for a save that the others know nothing of. */
     if (!chosen.alone || job->world_size == 1)
         save->series->cadence.saved = position_show(&save->request.position);

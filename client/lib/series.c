@@ -51,6 +51,8 @@ bool series_learn(epochd_job *job, const pb_Joined *joined, struct error *error)
             return false;
         series->policy = known->policy;
         resume_after(series, known->has_newest ? &known->newest : NULL);
+        if (known->has_newest)
+            step_count_resume(&series->count, &known->newest, known->steps);
     }
     if (!backup)
         return false;
@@ -71,13 +73,19 @@ void series_free_all(epochd_job *job)
     }
 }
 
-void series_restart(epochd_job *job, struct series *series, const pb_Position *saved)
+void series_restart(epochd_job *job, struct series *series, const pb_Checkpoint *saved)
 {
-    resume_after(series, saved);
+    resume_after(series, saved ? &saved->position : NULL);
     series->cadence.saved =
-        saved ? position_show(saved) : (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
-    for (size_t i = 0; i < job->series_count; i++)
+        saved ? position_show(&saved->position) : (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
+    for (size_t i = 0; i < job->series_count; i++) {
         cadence_forget_place(&job->series[i]->cadence);
+        job->series[i]->count.is_resumed = true;
+    }
+    series->count = (struct step_count){0};
+    if (saved)
+        step_count_resume(&series->count, &saved->position, saved->steps);
+    series->cadence.count = series->count;
 }
 
 static bool check_counts(const epochd_policy *given, struct error *error)

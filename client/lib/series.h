@@ -13,12 +13,13 @@ enum {
 struct series {
     char name[LIMIT_NAME_BYTES + 1];
     pb_Policy policy;
-    bool warned_of_metric, warned_of_steps;
+    bool warned_of_metric;
 
     int64_t saved_epoch;
     epochd_position resume_at;
     uint64_t newest_id; /* commits may be heard of out of order */
 
+    struct step_count count; /* of the positions asked about or saved */
     struct cadence cadence;
     uint64_t turns;
     bool due; /* at this turn */
@@ -37,4 +38,4 @@ bool series_learn(epochd_job *job, const pb_Joined *joined, struct error *error)
 void series_free_all(epochd_job *job);
 
 /* After a restore or a deletion. `saved` is NULL if nothing is. */
-void series_restart(epochd_job *job, struct series *series, const pb_Position *saved);
+void series_restart(epochd_job *job, struct series *series, const pb_Checkpoint *saved);

@@ -17,6 +17,10 @@ static_assert(HOLDS_TEXT(pb_Error, text, LIMIT_TEXT_BYTES) &&
                   HOLDS_TEXT(pb_Join, fingerprint, LIMIT_TOKEN_BYTES) &&
                   HOLDS_TEXT(pb_Join, launch_id, LIMIT_TOKEN_BYTES) &&
                   HOLDS_TEXT(pb_Checkpoint, fingerprint, LIMIT_TOKEN_BYTES) &&
+                  HOLDS_TEXT(pb_Join, allocation, LIMIT_TOKEN_BYTES) &&
+                  HOLDS_TEXT(pb_Exit, job, LIMIT_JOB_NAME_BYTES) &&
+                  HOLDS_TEXT(pb_Trait, name, LIMIT_TRAIT_NAME_BYTES) &&
+                  HOLDS_TEXT(pb_Trait, value, LIMIT_TRAIT_VALUE_BYTES) &&
                   HOLDS_TEXT(pb_Metric, name, LIMIT_NAME_BYTES) &&
                   HOLDS_TEXT(pb_Policy, metric, LIMIT_NAME_BYTES) &&
                   HOLDS_TEXT(pb_HandOver, series, LIMIT_NAME_BYTES) &&
@@ -24,6 +28,9 @@ static_assert(HOLDS_TEXT(pb_Error, text, LIMIT_TEXT_BYTES) &&
               "a text field in proto/*.options differs from its limit");
 static_assert(pb_arraysize(pb_HandOver, metrics) == LIMIT_METRICS &&
                   pb_arraysize(pb_Checkpoint, metrics) == LIMIT_METRICS &&
+                  pb_arraysize(pb_HandOver, identity) == LIMIT_TRAITS &&
+                  pb_arraysize(pb_Restore, identity) == LIMIT_TRAITS &&
+                  pb_arraysize(pb_Join, run_tags) == LIMIT_RUN_TAGS &&
                   pb_arraysize(pb_Joined, series) == LIMIT_SERIES &&
                   pb_arraysize(pb_Restore, shards) == LIMIT_NAMED_SHARDS &&
                   pb_arraysize(pb_CheckpointRow, nodes) == LIMIT_NODES_PER_ROW,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proto/protocol.h"
+#include "proto/scope.h"
 
 /* Far more than the changes that any node can know of and a rebuild not. */
 #define SEQUENCE_LEAP (UINT64_C(1) << 32)
@@ -76,6 +77,32 @@ void change_delete(struct change *change, const Pb__CommitRecord *commit)
                                                 .key = ledger_commit_key(change->job, commit)});
 }
 
+/* One that this change has deleted. */
+static void put_back(struct change *change, const Pb__CommitRecord *commit, const char *series)
+{
+    Pb__Checkpoint checkpoint = *commit->checkpoint;
+    checkpoint.series = (char *)series;
+    Pb__CommitRecord moved = *commit;
+    moved.checkpoint = &checkpoint;
+    moved.previous = 0;
+    change_put(change, &moved);
+    change->record.commit_count++;
+}
+
+void change_move(struct change *change, const Pb__CommitRecord *commit, const char *series)
+{
+    change_delete(change, commit);
+    put_back(change, commit, series);
+}
+
+void change_discard(struct change *change, const Pb__CommitRecord *commit)
+{
+    if (commit->pinned)
+        change_move(change, commit, PINNED_SERIES);
+    else
+        change_delete(change, commit);
+}
+
 Pb__Series *change_series(struct change *change, const char *name)
 {
     Pb__JobRecord *record = &change->record;
@@ -102,20 +129,21 @@ static void delete_commits(struct change *change, const char *series)
         change->record.commit_count -= commit_is_in(change->ledger->commits[i], series);
 }
 
+void change_clear_series(struct change *change, const char *series)
+{
+    delete_commits(change, series);
+    for (size_t i = 0; i < change->ledger->count; i++)
+        if (change->ledger->commits[i]->pinned && commit_is_in(change->ledger->commits[i], series))
+            put_back(change, change->ledger->commits[i], PINNED_SERIES);
+}
+
 void change_delete_backup(struct change *change)
 {
-    delete_commits(change, BACKUP_SERIES);
-    for (size_t i = 0; i < change->ledger->count; i++) {
-        Pb__CommitRecord moved = *change->ledger->commits[i];
-        if (!moved.pinned || !commit_is_in(&moved, BACKUP_SERIES))
-            continue;
-        Pb__Checkpoint checkpoint = *moved.checkpoint;
-        checkpoint.series = PINNED_SERIES;
-        moved.checkpoint = &checkpoint;
-        moved.previous = 0;
-        change_put(change, &moved);
-        change->record.commit_count++;
-    }
+    change_clear_series(change, BACKUP_SERIES);
+    SCOPED(lineup_clear) struct lineup finals = ledger_lineup(change->ledger, FINAL_SERIES);
+    if (finals.count > 0)
+        change_clear_series(change, FINAL_SERIES);
+    change->record.clean_exit = NULL;
 }
 
 void change_remove_series(struct change *change, const char *series)

@@ -11,6 +11,8 @@ struct change {
     struct query *query;
 
     Pb__Series series, *all_series[LIMIT_SERIES]; /* what `record` may come to point to */
+    Pb__Run run;
+    Pb__CleanExit clean_exit;
     struct change_to_history {
         Pb__PastLaunch started, ended, *launches[LIMIT_PAST_LAUNCHES];
         Pb__Ending guessed;
@@ -34,10 +36,16 @@ void change_set_archival(struct change *change, const Pb__CommitRecord *commit,
 /* Takes it off the nodes. It goes altogether unless it is in the archive. */
 void change_prune(struct change *change, const Pb__CommitRecord *commit);
 void change_delete(struct change *change, const Pb__CommitRecord *commit);
+/* To another series, in two edits. */
+void change_move(struct change *change, const Pb__CommitRecord *commit, const char *series);
+/* Deletes it, or moves it to PINNED_SERIES if it is pinned. */
+void change_discard(struct change *change, const Pb__CommitRecord *commit);
 
 /* The record's entry, for the caller to alter. A change can do this for one series. */
 Pb__Series *change_series(struct change *change, const char *name);
-/* Pinned backups move to PINNED_SERIES. */
+/* As change_discard(), for all of a series. */
+void change_clear_series(struct change *change, const char *series);
+/* The backups and the final states of all stages. */
 void change_delete_backup(struct change *change);
 /* Its checkpoints and its policy. NULL removes all series. */
 void change_remove_series(struct change *change, const char *series);

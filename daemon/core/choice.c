@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/core/retention.h"
+#include "daemon/core/run.h"
 #include "proto/scope.h"
 #include "proto/text.h"
 
@@ -31,7 +32,8 @@ static bool add_by_id(struct candidates *candidates, const struct ledger *ledger
                       const Pb__Choice *choice, struct error *error)
 {
     const Pb__CommitRecord *commit = ledger_require(ledger, choice->id, error);
-    if (!commit || !commit_check_series(commit, choice->series, error))
+    if (!commit || !((choice->has_stage && commit_is_resumable(commit)) ||
+                     commit_check_series(commit, choice->series, error)))
         return false;
     add(candidates, commit);
     return true;
@@ -70,7 +72,9 @@ bool candidates_list(struct candidates *candidates, const struct ledger *ledger,
                      const Pb__Choice *choice, const Pb__Policy *policy, struct error *error)
 {
     candidates_clear(candidates);
-    SCOPED(lineup_clear) struct lineup series = ledger_lineup(ledger, choice->series);
+    SCOPED(lineup_clear)
+    struct lineup series = choice->has_stage ? run_lineup(ledger, choice->stage)
+                                             : ledger_lineup(ledger, choice->series);
     switch (choice->which_case) {
     case PB__CHOICE__WHICH_BEST:
         return add_best(candidates, &series, choice->series, policy, error);

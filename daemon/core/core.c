@@ -4,6 +4,8 @@
 #include "daemon/core/cluster/orphans.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/coordinator.h"
+#include "daemon/core/coordinator/exits.h"
+#include "daemon/core/node/final_states.h"
 #include "daemon/core/node/litter.h"
 #include "daemon/core/node/node.h"
 #include "daemon/core/sense.h"
@@ -16,10 +18,11 @@ struct core *core_new(const struct core_settings *settings)
     core->catalog = settings->catalog_id;
     core->roster = roster_new();
     core->enrolment = enrolment_new();
-    struct list *lists[] = {&core->tasks,    &core->errands,  &core->drains,   &core->sessions,
-                            &core->crews,    &core->holds,    &core->supplies, &core->orders,
-                            &core->shelves,  &core->claims,   &core->attempts, &core->loans,
-                            &core->readings, &core->lookouts, &core->accounts, &core->litter};
+    struct list *lists[] = {&core->tasks,    &core->errands,      &core->drains,   &core->sessions,
+                            &core->crews,    &core->holds,        &core->supplies, &core->orders,
+                            &core->shelves,  &core->claims,       &core->attempts, &core->loans,
+                            &core->readings, &core->lookouts,     &core->accounts, &core->litter,
+                            &core->exits,    &core->released_jobs};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     return core;
@@ -28,6 +31,8 @@ struct core *core_new(const struct core_settings *settings)
 void core_free(struct core *core)
 {
     node_free(core);
+    final_states_free(core);
+    exits_free(core);
     roster_free(core->roster);
     free(core->enrolment);
     free(core->actions);
@@ -108,6 +113,7 @@ static void handle(struct core *core, const struct event *event)
     switch (event->kind) {
     case EVENT_START:
         core->started = core->now;
+        wall_clock_start(&core->wall_clock, core->now);
         node_recover(core);
         break;
     case EVENT_TICK:
@@ -151,6 +157,7 @@ static void handle(struct core *core, const struct event *event)
 int64_t core_step(struct core *core, const struct event *event, struct moment now)
 {
     core->now = now;
+    wall_clock_advance(&core->wall_clock, now);
     handle(core, event);
     if (core->stopping && !has_jobs(core))
         wind_down(core);

@@ -26,6 +26,7 @@ struct tuning {
     uint32_t archive_keep;
     int64_t repair_after_ms;
     int64_t stall_after_ms, expire_after_ms, scrub_every_ms; /* 0 for never */
+    int64_t keep_finished_ms;
 };
 
 /* The strings must outlive the core. */

@@ -232,6 +232,15 @@ struct lineup ledger_lineup(const struct ledger *ledger, const char *series)
     return lineup;
 }
 
+struct lineup ledger_stage(const struct ledger *ledger, const char *series, uint32_t stage)
+{
+    struct lineup lineup = {0};
+    for (size_t i = 0; i < ledger->count; i++)
+        if (ledger->commits[i]->stage == stage && commit_is_in(ledger->commits[i], series))
+            array_append(lineup.commits, lineup.count, ledger->commits[i]);
+    return lineup;
+}
+
 void lineup_clear(struct lineup *lineup)
 {
     free(lineup->commits);
@@ -282,7 +291,8 @@ Pb__Mark *ledger_mark(const struct ledger *ledger)
                                 .reason = commit->reason, .archival = commit->archival,
                                 .pruned = commit->pruned, .series = checkpoint->series,
                                 .pinned = commit->pinned, .previous = commit->previous,
-                                .has_edition = commit->has_edition, .edition = commit->edition);
+                                .has_edition = commit->has_edition, .edition = commit->edition,
+                                .has_stage = commit->has_stage, .stage = commit->stage);
         array_append(made->kept, made->n_kept, message_copy(&kept));
     }
     return made;

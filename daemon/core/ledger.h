@@ -35,7 +35,8 @@ char *ledger_commit_key(const struct job *job, const Pb__CommitRecord *commit);
 /* Queries whose rows ledger_load() reads. A NULL `uid` lists all users' jobs. */
 struct query *ledger_query(uint64_t catalog, const struct job *job);
 struct query *ledger_query_all(uint64_t catalog, const uint32_t *uid);
-/* A query whose row ledger_read_record() reads. */
+/* A query whose row ledger_read_record() reads. No key has this revision, so it ends at once. */
+#define REVISION_UNSEEN (-1)
 struct query *ledger_watch_record(uint64_t catalog, const struct job *job);
 
 /*
@@ -61,6 +62,7 @@ Pb__CommitRecord *ledger_require(const struct ledger *ledger, uint64_t id, struc
 Pb__CommitRecord *ledger_newest_good(const struct ledger *ledger, const char *series);
 /* Oldest first. */
 struct lineup ledger_lineup(const struct ledger *ledger, const char *series);
+struct lineup ledger_stage(const struct ledger *ledger, const char *series, uint32_t stage);
 void lineup_clear(struct lineup *lineup);
 bool commit_is_in(const Pb__CommitRecord *commit, const char *series);
 bool commit_check_series(const Pb__CommitRecord *commit, const char *series, struct error *error);

@@ -45,6 +45,8 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/coordinator.h \
 	daemon/core/coordinator/ending.c \
 	daemon/core/coordinator/ending.h \
+	daemon/core/coordinator/exits.c \
+	daemon/core/coordinator/exits.h \
 	daemon/core/coordinator/muster.c \
 	daemon/core/coordinator/muster.h \
 	daemon/core/coordinator/petition.c \
@@ -100,8 +102,12 @@ libcore_la_SOURCES = \
 	daemon/core/node/curation.h \
 	daemon/core/node/deposit.c \
 	daemon/core/node/deposit.h \
+	daemon/core/node/exit_report.c \
+	daemon/core/node/exit_report.h \
 	daemon/core/node/expiry.c \
 	daemon/core/node/expiry.h \
+	daemon/core/node/final_states.c \
+	daemon/core/node/final_states.h \
 	daemon/core/node/gate.c \
 	daemon/core/node/gate.h \
 	daemon/core/node/handover.c \
@@ -149,6 +155,10 @@ libcore_la_SOURCES = \
 	daemon/core/query.h \
 	daemon/core/retention.c \
 	daemon/core/retention.h \
+	daemon/core/run.c \
+	daemon/core/run.h \
+	daemon/core/run_notice.c \
+	daemon/core/run_notice.h \
 	daemon/core/sense.c \
 	daemon/core/sense.h \
 	daemon/core/state.c \
@@ -156,6 +166,8 @@ libcore_la_SOURCES = \
 	daemon/core/summary.c \
 	daemon/core/summary.h \
 	daemon/core/task.c \
+	daemon/core/wall_clock.c \
+	daemon/core/wall_clock.h \
 	daemon/core/task.h
 nodist_libcore_la_SOURCES = $(daemon_messages)
 libcore_la_LIBADD = libproto.la $(CORE_LIBS)

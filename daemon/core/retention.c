@@ -78,30 +78,35 @@ static void keep_best(const struct lineup *series, const Pb__Policy *policy, str
         filled += offer(series, ranking.items[i], kept);
 }
 
-/* How many whole intervals lie behind a position. Steps are counted within their epoch. */
+/* How many whole intervals lie behind a checkpoint. */
 struct milestone {
     int64_t epoch, intervals;
 };
 
-static struct milestone epoch_milestone(const Pb__Position *position, int64_t interval)
+static struct milestone epoch_milestone(const Pb__Checkpoint *checkpoint, int64_t interval)
 {
+    const Pb__Position *position = checkpoint->position;
     return (struct milestone){0, (position->epoch + !position->has_step) / interval};
 }
 
-static struct milestone step_milestone(const Pb__Position *position, int64_t interval)
+/* One with no count of steps is of 0.1.0, and stays by the rule that has kept it so far. */
+static struct milestone step_milestone(const Pb__Checkpoint *checkpoint, int64_t interval)
 {
+    const Pb__Position *position = checkpoint->position;
+    if (checkpoint->has_steps)
+        return (struct milestone){0, (int64_t)(checkpoint->steps / (uint64_t)interval)};
     return (struct milestone){position->epoch,
                               position->has_step ? (position->step + 1) / interval : 0};
 }
 
 /* The first at or past each, so that it does not matter whether a save falls right on it. */
 static void keep_milestones(const struct lineup *series,
-                            struct milestone (*reached)(const Pb__Position *, int64_t),
+                            struct milestone (*reached)(const Pb__Checkpoint *, int64_t),
                             int64_t interval, struct bitset *kept)
 {
     struct milestone last = {0};
     for (size_t i = 0; i < series->count; i++) {
-        struct milestone now = reached(series->commits[i]->checkpoint->position, interval);
+        struct milestone now = reached(series->commits[i]->checkpoint, interval);
         bool is_new = now.epoch != last.epoch || now.intervals != last.intervals;
         if (now.intervals > 0 && is_new && offer(series, i, kept))
             last = now;
@@ -131,7 +136,8 @@ struct bitset retention_treasures(const struct lineup *series, const Pb__Policy 
 {
     struct bitset kept = bitset_make(series->count);
     for (size_t i = 0; i < series->count; i++)
-        if (series->commits[i]->pinned || is_another_models(series, i))
+        if (series->commits[i]->pinned || commit_is_in(series->commits[i], FINAL_SERIES) ||
+            is_another_models(series, i))
             bitset_add(&kept, i);
     if (!policy)
         return kept;

@@ -17,7 +17,7 @@ enum {
  */
 struct lineup retention_prune(const struct lineup *series, const Pb__Policy *policy);
 
-/* The places of those that stay at any age: pinned ones, the best, milestones, another model's. */
+/* The places of those that stay at any age: pinned, final, best, milestones, another model's. */
 struct bitset retention_treasures(const struct lineup *series, const Pb__Policy *policy);
 /* Whether a checkpoint may turn out to be one by the policy alone. */
 bool retention_seeks_treasures(const Pb__Policy *policy);

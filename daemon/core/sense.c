@@ -56,6 +56,12 @@ static bool check_join(const void *message)
            join->timeout_ms > 0 && join->timeout_ms <= LIMIT_TIMEOUT_SECONDS * INT64_C(1000);
 }
 
+static bool check_exit(const void *message)
+{
+    const Pb__Exit *exit = message;
+    return exit->rank < exit->world_size && exit->world_size <= LIMIT_WORLD_SIZE;
+}
+
 static bool check_started(const void *message)
 {
     const Pb__Started *started = message;
@@ -86,6 +92,7 @@ static const struct {
     {&pb__stock__descriptor, check_stock},
     {&pb__entry__descriptor, check_entry},
     {&pb__join__descriptor, check_join},
+    {&pb__exit__descriptor, check_exit},
     {&pb__started__descriptor, check_started},
     {&pb__presence__descriptor, check_presence},
     {&pb__offer__descriptor, check_offer},

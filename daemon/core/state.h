@@ -3,6 +3,7 @@
 
 #include "daemon/core/core.h"
 #include "daemon/core/job_index.h"
+#include "daemon/core/wall_clock.h"
 
 enum {
     /* How finely deadlines are kept. */
@@ -13,6 +14,7 @@ enum {
 struct core {
     struct core_settings settings;
     struct moment now, started;
+    struct wall_clock wall_clock;
     int64_t ticked_ms;
     uint32_t last_serial;
     bool stopping, winding_down;
@@ -34,8 +36,8 @@ struct core {
     struct session **by_connection;
     size_t connection_capacity, connection_count;
     struct list sessions, crews, holds, loans, readings, lookouts, supplies, orders, shelves;
-    struct list accounts, litter;
-    struct job_index crews_by_job, holds_by_job, shelves_by_job, attempts_by_job;
+    struct list accounts, litter, released_jobs;
+    struct job_index crews_by_job, holds_by_job, shelves_by_job, attempts_by_job, released_by_job;
     size_t shelf_count, busy_shelves;
     uint64_t snapshot_bytes;
     struct disk_space disk; /* as last measured */
@@ -43,7 +45,7 @@ struct core {
     struct scrub *scrub; /* under way, or NULL */
 
     /* As a coordinator. */
-    struct list claims, attempts;
+    struct list claims, attempts, exits;
 };
 
 /* Not 0, and never given before, on any node. */

@@ -9,13 +9,15 @@
 #define WORKERS "\"worker\":[\"a\",\"b\"]"
 #define EVERY_ROLE WORKERS ",\"chief\":[\"c\"],\"ps\":[\"d\"],\"evaluator\":[\"e\"]"
 
-/* The outcome is "RANK/WORLD_SIZE LAUNCH_ID", or words of the error. */
+/* The outcome is "RANK/WORLD_SIZE LAUNCH_ID", or words of the error. Pid 0 is this process. */
 static const struct {
     const char *environment, *outcome;
 } launches[] = {
     {"", "0/1 "},
     {"EPOCHD_RANK=1 EPOCHD_WORLD_SIZE=2 RANK=5 WORLD_SIZE=8 TF_CONFIG=nonsense", "1/2 "},
     {TF_CONFIG(WORKERS, "worker", "0") " RANK=5 WORLD_SIZE=8", "0/2 "},
+    {TF_CONFIG(WORKERS, "worker", "0") " RANK=5 WORLD_SIZE=8 TORCHELASTIC_RUN_ID=r", "5/8 r"},
+    {"TF_CONFIG={} PMI_RANK=1 PMI_SIZE=2", "1/2 "},
     {TF_CONFIG(EVERY_ROLE, "chief", "0"), "0/3 "},
     {TF_CONFIG(EVERY_ROLE, "worker", "\"1\""), "2/3 "},
     {TF_CONFIG(EVERY_ROLE, "evaluator", "0"), "has no rank"},
@@ -31,6 +33,9 @@ static const struct {
     {"SLURM_PROCID=3 SLURM_NTASKS=4 SLURM_JOB_ID=77 SLURM_STEP_ID=0", "3/4 77.0"},
     {"SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_JOB_ID=77", "0/1 "},
     {"SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_ID=4294967290", "0/1 "},
+    {"SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_ID=0 SLURM_PTY_PORT=1 SLURM_TASK_PID=1", "0/1 "},
+    {"SLURM_PROCID=1 SLURM_NTASKS=4 SLURM_STEP_ID=0 SLURM_PTY_PORT=1 SLURM_TASK_PID=1", "1/4 0"},
+    {"SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_ID=0 SLURM_PTY_PORT=1 SLURM_TASK_PID=0", "0/4 0"},
     {"JOB_COMPLETION_INDEX=2 EPOCHD_WORLD_SIZE=4", "2/4 "},
     {"JOB_COMPLETION_INDEX=2", "0/1 "},
     {"RANK=1", "WORLD_SIZE is not"},

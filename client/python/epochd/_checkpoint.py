@@ -37,6 +37,8 @@ class Checkpoint:
     """That of the launch which saved it."""
     path: Path
     """The directory of the chief's files."""
+    final: bool
+    """From `Job.restore`: it is the state in which this stage of training finished."""
     follows_gap: bool
     """From `watch`: a commit between the last one and this is gone."""
 
@@ -53,6 +55,7 @@ class Checkpoint:
         self.id = library.epochd_checkpoint_id(handle)
         self.series = library.epochd_checkpoint_series(handle).decode()
         self.follows_gap = bool(library.epochd_checkpoint_follows_gap(handle))
+        self.final = bool(library.epochd_checkpoint_is_final(handle))
         self.epoch = position.epoch
         self.step = None if position.step == _native.UNSET else position.step
         self.metrics = {metric.name.decode(): metric.value for metric in metrics[: count.value]}

@@ -1,9 +1,10 @@
 import os
+from collections.abc import Mapping
 from ctypes import byref, sizeof
 from types import EllipsisType, TracebackType
 from typing import Literal
 
-from . import _native
+from . import _native, _run
 from ._backup import Metrics
 from ._errors import Invalid
 from ._link import Link
@@ -11,6 +12,7 @@ from ._output import Output
 from ._series import Saver, Series
 
 _MODES = {None: 0, "min": 1, "max": 2}
+_RESUMES = {None: 0, "same": 1, "any": 2}
 
 
 def _to_amount(value: float | None, what: str) -> float:
@@ -22,7 +24,7 @@ def _to_amount(value: float | None, what: str) -> float:
 class Job(Saver):
     """One worker's place in a job. Made by `join`. Its saves go to the series "backup".
 
-    All ranks must call `restore`, `backup`, `snapshot` and `delete_backup` in the same order. A
+    All ranks must call `restore`, `backup`, `snapshot` and `finish` in the same order. A
     save that fails in the background is raised by the next of those calls, `wait` or `close`.
     """
 
@@ -33,8 +35,13 @@ class Job(Saver):
 
     @property
     def finished(self) -> bool:
-        """Whether the job's last act was `delete_backup`."""
+        """Whether the job's last act was `finish` or `delete_backup`."""
         return self._read_standing().finished
+
+    @property
+    def stage(self) -> int:
+        """How many times this program has called `finish` on a job of this name."""
+        return self._read_standing().stage
 
     @property
     def should_stop(self) -> bool:
@@ -117,8 +124,42 @@ class Job(Saver):
         with link.lock:
             link.finish(link.library.epochd_wait(link.open_job()))
 
+    def identify(self, traits: Mapping[str, object]) -> None:
+        """Says what marks this experiment, such as `{"seed": 7}`, adding to what was said before.
+
+        The chief's traits are recorded with each backup, as text. Restoring one that has another
+        value for any of them raises `Mismatch`.
+        """
+        if not isinstance(traits, Mapping):
+            raise Invalid(f"traits must be a dict of names to values, not {type(traits).__name__}")
+        link = self._link
+        with link.lock:
+            for name, value in traits.items():
+                texts = (
+                    _native.to_text(name, "a trait's name"),
+                    _native.to_text(str(value).replace("\0", r"\0"), "a trait's value"),
+                )
+                link.finish(link.library.epochd_identify(link.open_job(), *texts))
+
+    def check_identity(self) -> None:
+        """Compares traits that were given after the restore. All ranks call it."""
+        link = self._link
+        with link.lock:
+            link.finish(link.library.epochd_check_identity(link.open_job()))
+
+    def finish(self) -> None:
+        """Ends a stage of training, once all ranks have called this.
+
+        Its last backup becomes its final state. A relaunch restores that, and so trains nothing,
+        until the program has exited cleanly. Saves that follow belong to the next stage.
+        """
+        link = self._link
+        with link.lock:
+            link.finish(link.library.epochd_finish(link.open_job()))
+        _run.watch_exit()
+
     def delete_backup(self) -> None:
-        """Deletes the job's backup once all ranks have called this. May be repeated."""
+        """Deletes all backups and final states once all ranks have called this. May be repeated."""
         link = self._link
         with link.lock:
             link.finish(link.library.epochd_delete_backup(link.open_job()))
@@ -176,6 +217,7 @@ def join(
     copies: int | None = None,
     fingerprint: str | None = None,
     fresh: bool = False,
+    resume: Literal["same", "any"] | None = None,
     launch_id: str | None = None,
     address: str | os.PathLike[str] | None = None,
     timeout: float = 600,
@@ -183,9 +225,12 @@ def join(
     """Joins the job of that name, and waits for all its ranks.
 
     Rank, world size and launch id come from the launcher unless they are given. `keep=None` keeps
-    every backup. A backup with another `fingerprint` is refused. `fresh` deletes the backup.
+    every backup. A backup with another `fingerprint` is refused, and so is one with another
+    identity, unless `resume` is "any". `fresh` deletes the backup, at the first launch of a run.
     `timeout` is in seconds without progress, and bounds all later waits too.
     """
+    if resume not in _RESUMES:
+        raise Invalid(f'resume is {resume!r}; give "same" or "any"')
     options = _native.JoinOptions(
         size=sizeof(_native.JoinOptions),
         rank=_native.to_optional_integer(rank, "the rank"),
@@ -193,6 +238,7 @@ def join(
         keep=_native.to_count(keep, "keep", "all"),
         copies=_native.to_count(copies, "copies", "the default"),
         fresh=bool(fresh),
+        resume=_RESUMES[resume],
         timeout=_native.to_real(timeout, "the timeout"),
     )
     if fingerprint is not None:

@@ -46,7 +46,12 @@ class JoinOptions(Structure):
         ("address", c_char_p),
         ("interrupted", Interrupted),
         ("context", c_void_p),
+        ("resume", c_int64),
     )
+
+
+class RunState(Structure):
+    _fields_ = (("words", c_uint64 * 4),)
 
 
 class Metric(Structure):
@@ -147,6 +152,14 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "join": (_STATUS, c_char_p, POINTER(JoinOptions), _NEW_HANDLE),
     "wait": (_STATUS, _HANDLE),
     "delete_backup": (_STATUS, _HANDLE),
+    "finish": (_STATUS, _HANDLE),
+    "stage": (c_int64, _HANDLE),
+    "identify": (_STATUS, _HANDLE, c_char_p, c_char_p),
+    "check_identity": (_STATUS, _HANDLE),
+    "exiting": (None, c_int),
+    "run_detach": (_STATUS, c_char_p, c_char_p, POINTER(RunState)),
+    "run_attach": (_STATUS, c_char_p, c_char_p, POINTER(RunState)),
+    "checkpoint_is_final": (c_int, _HANDLE),
     "close": (_STATUS, _HANDLE),
     "abandon": (None, _HANDLE),
     "rank": (c_int64, _HANDLE),

@@ -20,6 +20,7 @@ class _Standing(NamedTuple):
     saved_id: int | None
     resume_at: Position
     finished: bool
+    stage: int
 
 
 class Saver:
@@ -248,6 +249,7 @@ class Saver:
                     link.library.epochd_series_saved_id(link.job, self._name) or None,
                     Position(resume_at.epoch, resume_at.step),
                     bool(link.library.epochd_finished(link.job)),
+                    link.library.epochd_stage(link.job),
                 )
             return self._standing
 

@@ -12,6 +12,7 @@
 #include "daemon/core/coordinator/save.h"
 #include "daemon/core/coordinator/writing.h"
 #include "daemon/core/node/shelf.h"
+#include "proto/protocol.h"
 #include "proto/scope.h"
 
 enum {
@@ -64,6 +65,7 @@ static void free_attempt(struct core *core, struct attempt *attempt)
     for (size_t i = 0; i < attempt->member_count; i++)
         free(attempt->members[i].name);
     free(attempt->members);
+    free(attempt->fresh_notice);
     free(attempt->ranks);
     roll_clear(&attempt->joined);
     ledger_clear(&attempt->ledger);
@@ -166,12 +168,25 @@ void attempt_refuse_saves(struct core *core, struct attempt *attempt, const stru
     attempt_publish_standing(core, attempt);
 }
 
+static void set_unrestored_error(struct error *error)
+{
+    error_set(error, ERROR_INVALID,
+              "this job has a backup that was not restored; restore it before saving, or join "
+              "with fresh=True to start over");
+}
+
+bool attempt_accepts_series(const struct attempt *attempt, const char *series, struct error *error)
+{
+    if (!attempt->has_unrestored_stage || strcmp(series, BACKUP_SERIES) != 0)
+        return true;
+    set_unrestored_error(error);
+    return false;
+}
+
 void attempt_demand_restore(struct core *core, struct attempt *attempt, bool demanded)
 {
     struct error unrestored;
-    error_set(&unrestored, ERROR_INVALID,
-              "this job has a backup that was not restored; restore it before saving, or join "
-              "with fresh=True to start over");
+    set_unrestored_error(&unrestored);
     attempt->must_restore = demanded;
     attempt_refuse_saves(core, attempt, demanded ? &unrestored : NULL);
 }

@@ -76,8 +76,12 @@ struct attempt {
     struct error refusal, shortage; /* see Standing in peer.proto */
     uint64_t shortage_from;
     bool short_of_copies;
-    bool must_restore; /* the backup, before any save */
-    bool moved;        /* since the last tick */
+    bool must_restore;         /* the backup, before any save */
+    bool has_unrestored_stage; /* the same for backups alone, after a stage has finished */
+    bool needs_more_changes;   /* for the fresh start or the finish under way */
+    bool has_told_start;       /* whether it resumes or starts over */
+    char *fresh_notice;
+    bool moved; /* since the last tick */
     int64_t disk_moved_ms;
 
     struct list saves, failed_saves;
@@ -138,6 +142,7 @@ bool attempt_is_superseded(const struct attempt *attempt);
 /* Why a save with this key cannot succeed. */
 bool attempt_accepts_save(const struct attempt *attempt, const Pb__SaveKey *key,
                           struct error *error);
+bool attempt_accepts_series(const struct attempt *attempt, const char *series, struct error *error);
 void attempt_publish_standing(struct core *core, const struct attempt *attempt);
 /* NULL allows saves again. Neither has any effect once the attempt is superseded. */
 void attempt_refuse_saves(struct core *core, struct attempt *attempt, const struct error *refusal);

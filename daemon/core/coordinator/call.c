@@ -1,4 +1,5 @@
-/* delete-backup is one swap, once all ranks have called it. restore.c has the other call. */
+/* delete-backup and finish change the catalog once all ranks have called. restore.c has the third.
+ */
 #include "daemon/core/coordinator/call.h"
 
 #include <inttypes.h>
@@ -7,7 +8,9 @@
 #include "daemon/core/coordinator/restore.h"
 #include "daemon/core/coordinator/roll.h"
 #include "daemon/core/coordinator/vitals.h"
+#include "daemon/core/run.h"
 #include "proto/protocol.h"
+#include "proto/scope.h"
 
 #define ON_TO_A_CANDIDATE (STATE(CALL_CHECKING) | STATE(CALL_DECIDED) | STATE(CALL_COLLECTING))
 
@@ -21,7 +24,25 @@ static const struct state_rule rules[] = {
 
 static const char *name_of(Pb__Call__WhatCase kind)
 {
-    return kind == PB__CALL__WHAT_RESTORE ? "restore" : "delete_backup";
+    return protobuf_c_message_descriptor_get_field(&pb__call__descriptor, kind)->name;
+}
+
+static const Pb__Error *failure_in(const Pb__Call *arrival)
+{
+    switch (arrival->what_case) {
+    case PB__CALL__WHAT_RESTORE:
+        return arrival->restore->failure;
+    case PB__CALL__WHAT_FINISH:
+        return arrival->finish->failure;
+    default:
+        return arrival->delete_backup->failure;
+    }
+}
+
+static bool has_dealt_with_backup(const struct call *call)
+{
+    const Pb__Choice *choice = call->restore ? restore_choice(call->restore) : NULL;
+    return !choice || (strcmp(choice->series, BACKUP_SERIES) == 0 && !choice->identity_only);
 }
 
 bool call_is_in(const struct attempt *attempt, enum call_state state)
@@ -53,8 +74,11 @@ void call_end(struct core *core, struct attempt *attempt, Pb__Outcome *outcome)
             attempt->last_failure.code = ERROR_NONE;
         for (uint32_t rank = 0; rank < attempt->terms->world_size; rank++)
             attempt->ranks[rank].next_save = attempt->next_save;
-        bool of_backup = outcome->deleted ||
-                         strcmp(restore_choice(attempt->call->restore)->series, BACKUP_SERIES) == 0;
+        bool of_backup = has_dealt_with_backup(attempt->call);
+        if (of_backup)
+            attempt->has_unrestored_stage =
+                attempt->call->kind == PB__CALL__WHAT_FINISH &&
+                run_has_state(&attempt->ledger, attempt->call->stage + 1);
         outcome->must_restore = attempt->must_restore && !of_backup;
         attempt_demand_restore(core, attempt, outcome->must_restore);
     }
@@ -74,8 +98,8 @@ void call_end_in_failure(struct core *core, struct attempt *attempt, const struc
 
 static bool is_deleted_already(const struct attempt *attempt)
 {
-    return attempt->ledger.record->finished && list_is_empty(&attempt->saves) &&
-           !attempt->in_doubt && !attempt_is_superseded(attempt);
+    return run_has_ended(&attempt->ledger) && attempt->ledger.record->finished &&
+           list_is_empty(&attempt->saves) && !attempt->in_doubt && !attempt_is_superseded(attempt);
 }
 
 void call_fail(struct core *core, struct attempt *attempt, const struct error *error)
@@ -112,6 +136,31 @@ static void deleted(struct core *core, struct attempt *attempt, const struct err
     call_end(core, attempt, &(Pb__Outcome)MESSAGE(outcome, .deleted = true));
 }
 
+static void describe_finish(struct core *core, struct attempt *attempt, struct change *change)
+{
+    (void)core;
+    attempt->needs_more_changes = !run_finish_stage(change, attempt->call->stage);
+}
+
+static void finished(struct core *core, struct attempt *attempt, const struct error *error,
+                     bool in_doubt);
+
+static const struct recorder finish = {describe_finish, finished};
+
+static void finished(struct core *core, struct attempt *attempt, const struct error *error,
+                     bool in_doubt)
+{
+    (void)in_doubt;
+    if (error->code) {
+        call_end_in_failure(core, attempt, error);
+    } else if (attempt->needs_more_changes) {
+        attempt_record(core, attempt, &finish);
+    } else {
+        attempt_log(core, LOG_INFO, attempt, "finished stage %" PRIu32, attempt->call->stage);
+        call_end(core, attempt, &(Pb__Outcome)MESSAGE(outcome, .deleted = true));
+    }
+}
+
 void call_advance(struct core *core, struct attempt *attempt)
 {
     static const struct recorder deletion = {describe_deletion, deleted};
@@ -139,7 +188,7 @@ void call_advance(struct core *core, struct attempt *attempt)
     if (restoring)
         restore_record_verdict(core, attempt);
     else
-        attempt_record(core, attempt, &deletion);
+        attempt_record(core, attempt, call->kind == PB__CALL__WHAT_FINISH ? &finish : &deletion);
 }
 
 static struct call *begin_call(const struct attempt *attempt, const Pb__Call *arrival)
@@ -149,6 +198,8 @@ static struct call *begin_call(const struct attempt *attempt, const Pb__Call *ar
     call->ranks = roll_make(attempt->terms->world_size);
     if (call->kind == PB__CALL__WHAT_RESTORE)
         call->restore = restore_new(arrival->restore->choice);
+    if (call->kind == PB__CALL__WHAT_FINISH)
+        call->stage = arrival->finish->stage;
     return call;
 }
 
@@ -186,8 +237,7 @@ void call_arrive(struct core *core, struct attempt *attempt, const Pb__Call *arr
              name_of(arrival->what_case));
     bool restoring = arrival->what_case == PB__CALL__WHAT_RESTORE;
     if (!attempt->call->veto.code)
-        message_to_error(restoring ? arrival->restore->failure : arrival->delete_backup->failure,
-                         &attempt->call->veto);
+        message_to_error(failure_in(arrival), &attempt->call->veto);
     struct error error;
     if (!can_complete(attempt, arrival, &error))
         call_fail(core, attempt, &error);
@@ -212,7 +262,8 @@ const struct roll *call_find_wait(const struct attempt *attempt, char **step)
     const struct call *call = attempt->call;
     if (!call || bitset_is_full(&call->ranks.present))
         return NULL;
-    *step = call->kind == PB__CALL__WHAT_RESTORE ? "restore" : "delete-backup";
+    *step =
+        call->kind == PB__CALL__WHAT_DELETE_BACKUP ? "delete-backup" : (char *)name_of(call->kind);
     return &call->ranks;
 }
 
@@ -226,9 +277,8 @@ static bool is_on_time(const struct core *core, const struct attempt *attempt, s
     /* A rank that is still waiting for its saves to reach the disk is not late. */
     if (!attempt->away && core->now.steady_ms - attempt->disk_moved_ms < call->ranks.timeout_ms)
         return true;
-    return roll_awaits_ranks(
-        core, &call->ranks, attempt,
-        call->kind == PB__CALL__WHAT_RESTORE ? "call restore" : "call delete_backup", error);
+    scoped_memory char *step = memory_format("call %s", name_of(call->kind));
+    return roll_awaits_ranks(core, &call->ranks, attempt, step, error);
 }
 
 void call_tick(struct core *core, struct attempt *attempt)

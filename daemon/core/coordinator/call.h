@@ -16,7 +16,8 @@ struct call {
     enum call_state state;
     struct roll ranks;
     struct error veto;       /* the first rank's that brought a failure along */
-    struct restore *restore; /* NULL for delete-backup */
+    struct restore *restore; /* NULL for the other kinds */
+    uint32_t stage;          /* that a finish ends */
 };
 
 void call_arrive(struct core *core, struct attempt *attempt, const Pb__Call *arrival);

@@ -11,6 +11,7 @@
 #include "daemon/core/coordinator/muster.h"
 #include "daemon/core/history.h"
 #include "daemon/core/node/shelf.h"
+#include "daemon/core/run.h"
 
 struct claim {
     struct list in_core;
@@ -76,6 +77,7 @@ static void swap(struct core *core, struct claim *claim)
         change.record.world_size = claim->chief->join->world_size;
         change.record.started_ms = core->now.unix_ms;
         history_add_launch(&change, core->now.unix_ms);
+        run_add_launch(&change, claim->chief->join);
     }
     emit_query(core, change_finish(&change), swapped, claim);
 }
@@ -84,7 +86,8 @@ static void ask_to_yield(struct core *core, struct claim *claim)
 {
     const Pb__JobRecord *record = claim->ledger.record;
     Pb__Yield yield = MESSAGE(yield, .claim = claim->id,
-                              .launch_id = claim->chief ? claim->chief->join->launch_id : "");
+                              .launch_id = claim->chief ? claim->chief->join->launch_id : "",
+                              .allocation = claim->chief ? claim->chief->join->allocation : NULL);
     emit_to_peer(core, record->coordinator, &claim->job, record->attempt,
                  PEER(YIELD, yield, &yield));
 }

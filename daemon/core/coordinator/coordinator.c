@@ -4,6 +4,7 @@
 #include "daemon/core/coordinator/ballot.h"
 #include "daemon/core/coordinator/call.h"
 #include "daemon/core/coordinator/claim.h"
+#include "daemon/core/coordinator/exits.h"
 #include "daemon/core/coordinator/muster.h"
 #include "daemon/core/coordinator/petition.h"
 #include "daemon/core/coordinator/presence.h"
@@ -102,6 +103,9 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
     case PB__PEER__BODY_PETITION:
         petitions_add(core, attempt, (struct asker){sender, message->errand}, message->petition);
         return true;
+    case PB__PEER__BODY_EXIT:
+        exits_add(core, job, (struct asker){sender, message->errand}, message->exit);
+        return true;
     case PB__PEER__BODY_SEIZE:
         if (sender == core->settings.node)
             claim_begin(core, job, message->seize->session, NULL);
@@ -134,6 +138,7 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
 void coordinator_tick(struct core *core)
 {
     claims_tick(core);
+    exits_tick(core);
     list_each (struct attempt, attempt, &core->attempts, in_core) {
         if (attempt->moved)
             attempt_broadcast(core, attempt, PEER(PROGRESS, progress, EMPTY_MESSAGE));

@@ -7,6 +7,8 @@
 #include "daemon/core/coordinator/ending.h"
 #include "daemon/core/coordinator/presence.h"
 #include "daemon/core/coordinator/roll.h"
+#include "daemon/core/run.h"
+#include "daemon/core/run_notice.h"
 #include "proto/protocol.h"
 #include "proto/scope.h"
 
@@ -40,32 +42,59 @@ static void run(struct core *core, struct attempt *attempt, bool must_restore)
         attempt_demand_restore(core, attempt, true);
 }
 
+static void tell_of(const char *name, Pb__Policy *policy, struct lineup lineup,
+                    Pb__Started *started)
+{
+    Pb__KnownSeries known = MESSAGE(known_series, .name = (char *)name, .policy = policy);
+    for (size_t i = lineup.count; i-- > 0 && !known.newest;) {
+        const Pb__Checkpoint *checkpoint = lineup.commits[i]->checkpoint;
+        if (lineup.commits[i]->condition != PB__CONDITION__GOOD)
+            continue;
+        known.newest = checkpoint->position;
+        known.has_steps = checkpoint->has_steps;
+        known.steps = checkpoint->steps;
+    }
+    array_append(started->series, started->n_series, message_copy(&known));
+    lineup_clear(&lineup);
+}
+
 static void tell_of_series(const struct ledger *ledger, Pb__Started *started)
 {
     for (size_t i = 0; i < ledger->record->n_series; i++) {
         const Pb__Series *series = ledger->record->series[i];
-        const Pb__CommitRecord *newest = ledger_newest_good(ledger, series->name);
-        Pb__KnownSeries known =
-            MESSAGE(known_series, .name = series->name, .policy = series->policy,
-                    .newest = newest ? newest->checkpoint->position : NULL);
-        array_append(started->series, started->n_series, message_copy(&known));
+        tell_of(series->name, series->policy,
+                strcmp(series->name, BACKUP_SERIES) == 0 ? run_lineup(ledger, started->stage)
+                                                         : ledger_lineup(ledger, series->name),
+                started);
     }
+}
+
+/* On a lone machine it is no news, once a job has heard it. */
+static char *warn_of_copies(const struct core *core, const struct attempt *attempt)
+{
+    bool is_known = core->roster->count <= 1 && attempt->ledger.record->last_id > 0;
+    if (!attempt->short_of_copies || is_known)
+        return NULL;
+    return "no second node is up, so checkpoints have one copy and go with this node's disk; join "
+           "with copies=1 to accept that";
 }
 
 static void start(struct core *core, struct attempt *attempt)
 {
     const struct ledger *ledger = &attempt->ledger;
-    SCOPED(lineup_clear) struct lineup backups = ledger_lineup(ledger, BACKUP_SERIES);
-    Pb__Resume resume = MESSAGE(resume, .launch = ledger->record->launch,
-                                .must_restore = backups.count > 0 && !attempt->terms->importing);
+    const Pb__Join *terms = attempt->terms;
+    Pb__Resume resume =
+        MESSAGE(resume, .launch = ledger->record->launch,
+                .must_restore = run_has_state(ledger, terms->stage) && !terms->importing);
     run(core, attempt, resume.must_restore);
 
-    Pb__Started started = MESSAGE(started, .finished = ledger->record->finished, .resume = &resume);
-    tell_of_series(ledger, &started);
     attempt->short_of_copies = roster_count_takers(core) < attempt_copies(attempt);
-    if (attempt->short_of_copies)
-        started.warning = "no second node is up, so checkpoints have one copy and go with this "
-                          "node's disk; join with copies=1 to accept that";
+    attempt->has_told_start = attempt->fresh_notice != NULL;
+    Pb__Started started =
+        MESSAGE(started, .finished = ledger->record->finished, .resume = &resume,
+                .has_stage = terms->stage > 0, .stage = terms->stage,
+                .warning = warn_of_copies(core, attempt), .notice = attempt->fresh_notice);
+    tell_of_series(ledger, &started);
     attempt_broadcast(core, attempt, PEER(STARTED, started, &started));
     messages_free(started.series, started.n_series);
 }
@@ -73,11 +102,13 @@ static void start(struct core *core, struct attempt *attempt)
 static void describe_clearing(struct core *core, struct attempt *attempt, struct change *change)
 {
     (void)core;
-    (void)attempt;
-    change_delete_backup(change);
-    change->record.finished = false;
-    change->record.fingerprint = "";
+    attempt->needs_more_changes = !run_start_fresh(change, attempt->terms->stage);
 }
+
+static void cleared(struct core *core, struct attempt *attempt, const struct error *error,
+                    bool in_doubt);
+
+static const struct recorder clearing = {describe_clearing, cleared};
 
 static void cleared(struct core *core, struct attempt *attempt, const struct error *error,
                     bool in_doubt)
@@ -85,6 +116,8 @@ static void cleared(struct core *core, struct attempt *attempt, const struct err
     (void)in_doubt;
     if (error->code)
         muster_fail(core, attempt, error);
+    else if (attempt->needs_more_changes)
+        attempt_record(core, attempt, &clearing);
     else
         start(core, attempt);
 }
@@ -92,7 +125,6 @@ static void cleared(struct core *core, struct attempt *attempt, const struct err
 /* The old backup goes only now: a launch that fails to form destroys nothing. */
 static void all_joined(struct core *core, struct attempt *attempt)
 {
-    static const struct recorder clearing = {describe_clearing, cleared};
     size_t nodes = roster_count_takers(core);
     if (!attempt->disagreement.code && attempt->terms->copies > nodes)
         error_set(&attempt->disagreement, ERROR_UNAVAILABLE,
@@ -101,7 +133,9 @@ static void all_joined(struct core *core, struct attempt *attempt)
                   attempt->terms->copies, nodes);
     if (attempt->disagreement.code) {
         muster_fail(core, attempt, &attempt->disagreement);
-    } else if (attempt->terms->fresh) {
+    } else if (run_starts_fresh(attempt->ledger.record, attempt->terms)) {
+        attempt->fresh_notice =
+            run_notice_fresh(&attempt->ledger, attempt->terms->stage, core->now.unix_ms);
         attempt_move(core, attempt, ATTEMPT_CLEARING);
         attempt_record(core, attempt, &clearing);
     } else {
@@ -201,11 +235,20 @@ static bool is_alive(const struct attempt *attempt)
     return true;
 }
 
+/* A rank that names no allocation may be of any. */
+static bool is_of_launch(const struct attempt *attempt, const char *launch_id,
+                         const char *allocation)
+{
+    const Pb__Join *chief = attempt->terms;
+    return strcmp(launch_id, chief->launch_id) == 0 &&
+           !(allocation && chief->allocation && strcmp(allocation, chief->allocation) != 0);
+}
+
 static void refuse_newcomer(const struct attempt *attempt, uint32_t rank, const char *launch_id,
-                            struct error *error)
+                            const char *allocation, struct error *error)
 {
     bool duplicate = attempt->state == ATTEMPT_FORMING && attempt_has_rank(attempt, rank) &&
-                     strcmp(launch_id, attempt->terms->launch_id) == 0;
+                     is_of_launch(attempt, launch_id, allocation);
     if (duplicate)
         /* Without a launch id, this cannot be told from a second launch. */
         error_set(error, *launch_id ? ERROR_INVALID : ERROR_BUSY,
@@ -222,7 +265,7 @@ static void refuse_newcomer(const struct attempt *attempt, uint32_t rank, const 
 static bool has_room_for(const struct attempt *attempt, const Pb__Join *join)
 {
     return attempt && attempt->state == ATTEMPT_FORMING && !attempt_has_rank(attempt, join->rank) &&
-           strcmp(join->launch_id, attempt->terms->launch_id) == 0;
+           is_of_launch(attempt, join->launch_id, join->allocation);
 }
 
 /* With no error, a rank that is refused may be admitted later, when it is known to be away. */
@@ -262,7 +305,8 @@ void muster_enlist(struct core *core, struct attempt *attempt, uint64_t sender,
             return;
         }
     } else if (is_alive(attempt)) {
-        refuse_newcomer(attempt, enlist->join->rank, enlist->join->launch_id, &error);
+        refuse_newcomer(attempt, enlist->join->rank, enlist->join->launch_id,
+                        enlist->join->allocation, &error);
     }
     Pb__Answer answer = MESSAGE(answer, .session = enlist->session, .failure = WIRE_ERROR(&error),
                                 .later = !error.code);
@@ -287,7 +331,7 @@ void muster_yield(struct core *core, struct attempt *attempt, uint64_t sender,
 {
     struct error error = {0};
     if (is_alive(attempt))
-        refuse_newcomer(attempt, 0, message->yield->launch_id, &error);
+        refuse_newcomer(attempt, 0, message->yield->launch_id, message->yield->allocation, &error);
     else if (attempt)
         give_way(core, attempt);
 

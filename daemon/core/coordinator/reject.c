@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/core/coordinator/save.h"
-#include "proto/protocol.h"
+#include "daemon/core/run.h"
 
 struct rejection {
     struct list link;
@@ -59,7 +59,7 @@ static void rejected(struct core *core, struct attempt *attempt, const struct er
                   message->rank, message->reject->id, message->reject->reason);
         attempt_log(core, LOG_WARNING, attempt, "%s", refusal.text);
         const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, message->reject->id);
-        attempt->must_restore |= commit && commit_is_in(commit, BACKUP_SERIES);
+        attempt->must_restore |= commit && commit_is_resumable(commit);
         attempt_refuse_saves(core, attempt, &refusal);
         saves_fail_refused(core, attempt);
     }

@@ -15,11 +15,14 @@
 #include "daemon/core/coordinator/roll.h"
 #include "daemon/core/coordinator/tries.h"
 #include "daemon/core/copies.h"
+#include "daemon/core/run.h"
+#include "daemon/core/run_notice.h"
 #include "proto/protocol.h"
+#include "proto/scope.h"
 
 struct restore {
     Pb__Choice *choice;
-    Pb__Policy *policy;     /* the chief's */
+    Pb__Restore *chief;     /* its request */
     struct numbers *wanted; /* parts, for each member */
     size_t member_count;
     bool names_shards;
@@ -51,7 +54,7 @@ void restore_free(struct restore *restore)
     relay_clear(&restore->relay);
     candidates_clear(&restore->candidates);
     message_free(restore->choice);
-    message_free(restore->policy);
+    message_free(restore->chief);
     free(restore);
 }
 
@@ -63,8 +66,8 @@ const Pb__Choice *restore_choice(const struct restore *restore)
 void restore_add_rank(struct attempt *attempt, uint32_t rank, const Pb__Restore *request)
 {
     struct restore *restore = attempt->call->restore;
-    if (rank == 0 && !restore->policy)
-        restore->policy = message_copy(request->policy);
+    if (rank == 0 && !restore->chief)
+        restore->chief = message_copy(request);
     while (restore->member_count < attempt->member_count)
         array_append(restore->wanted, restore->member_count, (struct numbers){0});
     struct numbers *wanted = &restore->wanted[attempt->ranks[rank].member];
@@ -79,9 +82,26 @@ void restore_add_rank(struct attempt *attempt, uint32_t rank, const Pb__Restore 
     }
 }
 
-static void end_restored(struct core *core, struct attempt *attempt,
-                         const Pb__Checkpoint *checkpoint)
+static bool is_of_backup(const struct restore *restore)
 {
+    return strcmp(restore->choice->series, BACKUP_SERIES) == 0;
+}
+
+static void end_with_nothing(struct core *core, struct attempt *attempt)
+{
+    const struct restore *restore = attempt->call->restore;
+    scoped_memory char *notice = NULL;
+    if (is_of_backup(restore) && !restore->choice->identity_only && restore->choice->stage == 0 &&
+        !attempt->has_told_start) {
+        notice = run_notice_start_over(&attempt->ledger, core->now.unix_ms);
+        attempt->has_told_start = true;
+    }
+    call_end(core, attempt, &(Pb__Outcome)MESSAGE(outcome, .notice = notice));
+}
+
+static void end_restored(struct core *core, struct attempt *attempt, const Pb__CommitRecord *commit)
+{
+    const Pb__Checkpoint *checkpoint = commit->checkpoint;
     struct error note;
     error_set(&note, ERROR_NONE, "restored checkpoint %" PRIu64 " at %s", checkpoint->id,
               position_describe(checkpoint->position).text);
@@ -91,9 +111,15 @@ static void end_restored(struct core *core, struct attempt *attempt,
         error_set(&note, ERROR_NONE, "%s, since %s", note.text,
                   attempt->call->restore->candidates.skipped);
     attempt_log(core, fell_back ? LOG_WARNING : LOG_INFO, attempt, "%s", note.text);
-    call_end(
-        core, attempt,
-        &(Pb__Outcome)MESSAGE(outcome, .restored = true, .warning = fell_back ? note.text : NULL));
+    scoped_memory char *notice =
+        commit_is_resumable(commit) && is_of_backup(attempt->call->restore)
+            ? run_notice_resume(&attempt->ledger, commit, core->now.unix_ms)
+            : NULL;
+    bool is_final = run_is_final(&attempt->ledger, commit);
+    call_end(core, attempt,
+             &(Pb__Outcome)MESSAGE(outcome, .restored = true,
+                                   .warning = fell_back ? note.text : NULL, .notice = notice,
+                                   .has_final = is_final, .final = is_final));
 }
 
 /* Shards of ranks that no longer exist are checked too, unless the ranks say which they need. */
@@ -136,8 +162,8 @@ static bool check_candidate(const struct attempt *attempt, const Pb__CommitRecor
                             struct error *error)
 {
     const struct restore *restore = attempt->call->restore;
-    bool of_backup = strcmp(restore->choice->series, BACKUP_SERIES) == 0;
-    if (!commit && of_backup && restore->choice->which_case == PB__CHOICE__WHICH__NOT_SET)
+    if (!commit && is_of_backup(restore) &&
+        restore->choice->which_case == PB__CHOICE__WHICH__NOT_SET)
         return fail(error, ERROR_LOST,
                     "this job was saved, but no checkpoint is usable; to start over, join with "
                     "fresh=True or run `epochctl delete-backup`; %s",
@@ -146,22 +172,24 @@ static bool check_candidate(const struct attempt *attempt, const Pb__CommitRecor
         return fail(error, ERROR_LOST, "no such checkpoint is usable: %s",
                     restore->candidates.skipped);
 
-    /* The join has seen to the backup's. Other series outlive a fresh start. */
+    /* The join has seen only the newest's, and that only in the first stage. */
     const char *saved = commit->checkpoint->fingerprint;
     const char *own = attempt->terms->fingerprint;
-    if (!of_backup && fingerprints_conflict(saved, own))
+    if (fingerprints_conflict(saved, own))
         return fail(error, ERROR_MISMATCH,
                     "checkpoint %" PRIu64 " has the fingerprint \"%s\", not \"%s\"; to use it all "
                     "the same, join with no fingerprint",
                     commit->checkpoint->id, saved, own);
-    return checkpoint_has_shard(commit->checkpoint, restore->highest_named, error);
+    return run_check_identity(commit, restore->chief->identity, restore->chief->n_identity,
+                              error) &&
+           checkpoint_has_shard(commit->checkpoint, restore->highest_named, error);
 }
 
 /* A checkpoint that the program has picked is its own business. */
 static uint32_t allowed_tries(const struct restore *restore)
 {
     return restore->choice->which_case == PB__CHOICE__WHICH__NOT_SET
-               ? restore->policy->set_aside_after
+               ? restore->chief->policy->set_aside_after
                : 0;
 }
 
@@ -176,6 +204,10 @@ static void try_next_candidate(struct core *core, struct attempt *attempt)
     struct error error;
     if (!check_candidate(attempt, commit, &error)) {
         call_end_in_failure(core, attempt, &error);
+        return;
+    }
+    if (restore->choice->identity_only) {
+        end_with_nothing(core, attempt);
         return;
     }
     restore->candidate = commit->checkpoint->id;
@@ -199,7 +231,7 @@ static void follow_verdict(struct core *core, struct attempt *attempt)
     struct restore *restore = attempt->call->restore;
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
     if (commit && !restore->flaw.code) {
-        end_restored(core, attempt, commit->checkpoint);
+        end_restored(core, attempt, commit);
         return;
     }
     if (commit)
@@ -297,10 +329,10 @@ static void ledger_read(struct core *core, struct attempt *attempt, const struct
     struct restore *restore = attempt->call->restore;
     struct error failure = *error;
     if (failure.code || !candidates_list(&restore->candidates, &attempt->ledger, restore->choice,
-                                         restore->policy, &failure))
+                                         restore->chief->policy, &failure))
         call_end_in_failure(core, attempt, &failure);
     else if (restore->candidates.count == 0)
-        call_end(core, attempt, &(Pb__Outcome)PB__OUTCOME__INIT);
+        end_with_nothing(core, attempt);
     else
         try_next_candidate(core, attempt);
 }

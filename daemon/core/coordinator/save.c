@@ -191,7 +191,8 @@ static struct save *open_save(const struct core *core, struct attempt *attempt,
 static bool check_offer(const struct attempt *attempt, const struct save *save,
                         const Pb__Offer *offer, struct error *error)
 {
-    if (!attempt_accepts_save(attempt, offer->key, error))
+    if (!attempt_accepts_save(attempt, offer->key, error) ||
+        !attempt_accepts_series(attempt, offer->series, error))
         return false;
     message_to_error(offer->failure, error);
     if (error->code)

@@ -30,11 +30,13 @@ static void begin_writing(struct core *core, struct attempt *attempt, struct sav
         checkpoint, .id = ++attempt->last_id, .attempt = attempt->number, .series = chief->series,
         .position = chief->position, .n_metrics = chief->n_metrics, .metrics = chief->metrics,
         .world_size = attempt->terms->world_size, .created_ms = core->now.unix_ms,
-        .fingerprint = attempt->terms->fingerprint);
+        .fingerprint = attempt->terms->fingerprint, .has_steps = chief->has_steps,
+        .steps = chief->steps);
     save->commit = (Pb__CommitRecord)MESSAGE(
         commit_record, .format = RECORD_FORMAT, .checkpoint = &save->checkpoint, .reason = "",
         .parts = {(save->parts.capacity + 7) / 8, save->parts.bits},
-        .copies = attempt_copies(attempt));
+        .copies = attempt_copies(attempt), .has_stage = chief->stage > 0, .stage = chief->stage,
+        .n_identity = chief->n_identity, .identity = chief->identity);
     save->voters = roll_of_members(core, attempt, &save->ranks);
 
     Pb__Write write =
@@ -91,12 +93,17 @@ static void describe_commit(struct core *core, struct attempt *attempt, struct c
     change_put(change, &save->commit);
     change->record.last_id = save->checkpoint.id;
     /* An import into another series says nothing about the training. */
-    if (!attempt->terms->importing || commit_is_in(&save->commit, BACKUP_SERIES)) {
-        change->record.fingerprint = save->checkpoint.fingerprint;
+    bool is_backup = commit_is_in(&save->commit, BACKUP_SERIES);
+    if (!attempt->terms->importing || is_backup) {
+        /* The next launch joins with the first stage's. */
+        change->record.fingerprint = save->commit.stage ? "" : save->checkpoint.fingerprint;
         change->record.finished = false;
     }
 
-    SCOPED(lineup_clear) struct lineup all = ledger_lineup(&attempt->ledger, series->name);
+    SCOPED(lineup_clear)
+    struct lineup all = is_backup
+                            ? ledger_stage(&attempt->ledger, BACKUP_SERIES, save->commit.stage)
+                            : ledger_lineup(&attempt->ledger, series->name);
     array_append(all.commits, all.count, &save->commit);
     SCOPED(lineup_clear) struct lineup old = retention_prune(&all, save->chief->policy);
     for (size_t i = 0; i < old.count && change_has_room(change); i++)

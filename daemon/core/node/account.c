@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "daemon/core/node/batch.h"
+#include "daemon/core/node/final_states.h"
 
 enum {
     MEASURE_EVERY_MS = 2000
@@ -50,8 +51,9 @@ bool account_has_room(const struct core *core, const struct account *account, ui
                       struct error *error)
 {
     struct bounds bounds = accounts_bounds(core);
-    return bounds_check_quota(&bounds, account->uid, account->stored_bytes, bytes, error) &&
-           bounds_check_reserve(&bounds, core->disk, bytes, error);
+    return final_states_can_give_way(core) ||
+           (bounds_check_quota(&bounds, account->uid, account->stored_bytes, bytes, error) &&
+            bounds_check_reserve(&bounds, core->disk, bytes, error));
 }
 
 void accounts_note_written(struct core *core, uint32_t uid, uint64_t bytes)

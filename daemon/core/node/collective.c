@@ -3,6 +3,7 @@
 #include "daemon/core/ledger.h"
 #include "daemon/core/node/held.h"
 #include "daemon/core/node/shelf.h"
+#include "daemon/core/run.h"
 #include "proto/protocol.h"
 
 void collective_call(struct core *core, struct session *session)
@@ -11,6 +12,9 @@ void collective_call(struct core *core, struct session *session)
     if (session_is_serving(session, PB__REQUEST__BODY_RESTORE)) {
         call.what_case = PB__CALL__WHAT_RESTORE;
         call.restore = session->request->restore;
+    } else if (session_is_serving(session, PB__REQUEST__BODY_FINISH)) {
+        call.what_case = PB__CALL__WHAT_FINISH;
+        call.finish = session->request->finish;
     } else {
         call.what_case = PB__CALL__WHAT_DELETE_BACKUP;
         call.delete_backup = session->request->delete_backup;
@@ -58,7 +62,7 @@ static void bring_in_step(struct core *core, struct session *session, const Pb__
     resume->next_save = outcome->next_save;
     resume->must_restore = outcome->must_restore;
     const Pb__CommitRecord *restored = outcome->restored ? session->crew->candidate->commit : NULL;
-    if (restored && commit_is_in(restored, BACKUP_SERIES))
+    if (restored && commit_is_resumable(restored))
         resume->restored_id = restored->checkpoint->id;
     session_send(core, session, REPLY(RESUME, resume, resume));
 }
@@ -67,6 +71,8 @@ static void end_call(struct core *core, struct session *session, const Pb__Outco
 {
     if (outcome->warning)
         session_warn(core, session, outcome->warning);
+    if (outcome->notice && session->rank == 0)
+        session_warn(core, session, outcome->notice);
     if (outcome->failure) {
         session_finish_with(core, session, outcome->failure);
         return;
@@ -81,11 +87,13 @@ static void end_call(struct core *core, struct session *session, const Pb__Outco
     bring_in_step(core, session, outcome);
     if (outcome->deleted) {
         holds_release_all(core, session, BACKUP_SERIES);
+        holds_release_all(core, session, FINAL_SERIES);
         shelf_patrol(core, &session->job);
         shelf_await(core, &session->job, &session->moved, backup_removed, session_ref(session));
     } else {
         held_give(core, session, outcome->restored ? session->crew->candidate : NULL,
-                  &(Pb__Restored)PB__RESTORED__INIT);
+                  &(Pb__Restored)MESSAGE(restored, .has_final = outcome->has_final,
+                                         .final = outcome->final));
     }
 }
 

@@ -11,7 +11,7 @@
 #include "daemon/core/history.h"
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/node/shelf.h"
-#include "proto/protocol.h"
+#include "daemon/core/run.h"
 #include "proto/scope.h"
 
 struct curation {
@@ -57,6 +57,7 @@ static bool remove_many(struct curation *curation, struct change *change)
         history_forget(change);
         change->record.removed = true;
         change->record.finished = false;
+        change->record.clean_exit = NULL;
     }
     return have_to_ourselves(curation, change);
 }
@@ -85,10 +86,11 @@ static bool roll_back(struct curation *curation, struct change *change, const Pb
 static bool set_pinned(struct curation *curation, struct change *change,
                        const Pb__CommitRecord *commit, bool pinned)
 {
-    SCOPED(lineup_clear) struct lineup backups = ledger_lineup(change->ledger, BACKUP_SERIES);
-    size_t pins = pinned && commit_is_in(commit, BACKUP_SERIES);
-    for (size_t i = 0; pins && i < backups.count; i++)
-        pins += backups.commits[i]->pinned && backups.commits[i] != commit;
+    size_t pins = pinned && commit_is_resumable(commit);
+    for (size_t i = 0; pins && i < change->ledger->count; i++) {
+        const Pb__CommitRecord *other = change->ledger->commits[i];
+        pins += other->pinned && other != commit && commit_is_resumable(other);
+    }
     if (pins > LIMIT_PINNED_BACKUPS)
         return fail(&curation->refusal, ERROR_INVALID,
                     "%d backups are pinned, which is the limit; keep more in a series of their own",

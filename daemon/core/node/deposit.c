@@ -6,6 +6,7 @@
 
 #include "daemon/core/cluster/spread.h"
 #include "daemon/core/node/account.h"
+#include "daemon/core/node/final_states.h"
 #include "daemon/core/node/shelf.h"
 #include "proto/scope.h"
 
@@ -65,23 +66,41 @@ static void start_for_each_part(struct core *core, struct deposit *deposit, enum
     }
 }
 
-static void pruned(struct core *core, void *deposit, const struct error *patrol_error)
+/* Directories are on the disk already. */
+static struct room room_for(const struct deposit *deposit)
+{
+    struct room room = {0};
+    for (size_t i = 0; i < deposit->parts.count; i++) {
+        room.quota_bytes += deposit->sources[i].bytes;
+        room.disk_bytes += deposit->sources[i].image ? deposit->sources[i].bytes : 0;
+    }
+    return room;
+}
+
+static void room_made(struct core *core, void *deposit, const struct error *error)
+{
+    (void)error;
+    count_down(core, deposit);
+}
+
+static void pruned(struct core *core, void *owner, const struct error *patrol_error)
 {
     (void)patrol_error;
-    count_down(core, deposit);
+    struct deposit *deposit = owner;
+    final_states_give_way(core, deposit->job, room_for(deposit), room_made, deposit);
 }
 
 /* A save that was queued starts as the last one commits, before what that replaced has gone. */
 static void make_room(struct core *core, struct deposit *deposit)
 {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < deposit->parts.count; i++)
-        bytes += deposit->sources[i].bytes;
     struct bounds bounds = accounts_bounds(core);
-    if (!bounds.quota_bytes && bounds_check_reserve(&bounds, core->disk, bytes, &(struct error){0}))
-        return;
     deposit->pending++;
-    shelf_await(core, deposit->job, deposit->moved, pruned, deposit);
+    if (!bounds.quota_bytes &&
+        bounds_check_reserve(&bounds, core->disk, room_for(deposit).quota_bytes,
+                             &(struct error){0}))
+        pruned(core, deposit, NULL);
+    else
+        shelf_await(core, deposit->job, deposit->moved, pruned, deposit);
 }
 
 static void copies_made(struct core *core, void *owner, const struct spread_result *result)

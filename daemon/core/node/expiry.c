@@ -8,6 +8,7 @@
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/history.h"
+#include "proto/protocol.h"
 
 #define EXPIRED "it expired, since the job was abandoned"
 
@@ -27,19 +28,25 @@ static bool is_abandoned(struct core *core, const struct job *job, const Pb__Job
                      !coordinator_is_active(core, job) &&
                      core->now.steady_ms - core->started.steady_ms >=
                          core->settings.failure_timeout_ms + tuning->repair_after_ms;
-    return tuning->expire_after_ms && has_ended && !record->finished && !record->rebuilt &&
-           history_last_active_ms(record) <= core->now.unix_ms - tuning->expire_after_ms;
+    return tuning->expire_after_ms && has_ended && !record->rebuilt &&
+           wall_clock_has_passed(&core->wall_clock, history_last_active_ms(record),
+                                 tuning->expire_after_ms);
 }
 
-static bool can_expire(const Pb__CommitRecord *commit)
+/* A finished job keeps its series, and final states that are released go by keep-finished. */
+static bool can_expire(const Pb__JobRecord *record, const Pb__CommitRecord *commit)
 {
-    return !commit->pinned && !commit->pruned && commit->archival != PB__ARCHIVAL__ARCHIVING;
+    bool is_final = commit_is_in(commit, FINAL_SERIES);
+    return (is_final ? !record->clean_exit : !record->finished) && !commit->pinned &&
+           !commit->pruned && commit->archival != PB__ARCHIVAL__ARCHIVING;
 }
 
 static bool is_last_of_its_series(const struct ledger *ledger, size_t index)
 {
+    const Pb__CommitRecord *commit = ledger->commits[index];
     for (size_t i = index + 1; i < ledger->count; i++)
-        if (commit_is_in(ledger->commits[i], ledger->commits[index]->checkpoint->series))
+        if (commit_is_in(ledger->commits[i], commit->checkpoint->series) &&
+            ledger->commits[i]->stage == commit->stage)
             return false;
     return true;
 }
@@ -68,7 +75,7 @@ static bool describe(struct core *core, void *owner, struct change *change)
     ledger_add_holders(ledger, &expiry->former_holders);
     for (size_t i = 0; i < ledger->count && change_has_room(change); i++) {
         const Pb__CommitRecord *commit = ledger->commits[i];
-        if (!can_expire(commit))
+        if (!can_expire(ledger->record, commit))
             continue;
         if (commit->archival == PB__ARCHIVAL__UNARCHIVED && is_last_of_its_series(ledger, i))
             leave_record(change, commit);
@@ -101,7 +108,7 @@ void expiry_review(struct core *core, const struct shelf *shelf, const struct le
 {
     static const struct amendment amendment = {describe, expired};
     size_t first = 0;
-    while (first < ledger->count && !can_expire(ledger->commits[first]))
+    while (first < ledger->count && !can_expire(ledger->record, ledger->commits[first]))
         first++;
     if (first == ledger->count || !is_abandoned(core, &shelf->job, ledger->record))
         return;

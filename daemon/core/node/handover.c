@@ -9,6 +9,7 @@
 
 #include "daemon/core/node/account.h"
 #include "daemon/core/node/batch.h"
+#include "daemon/core/node/final_states.h"
 #include "daemon/core/node/hold.h"
 #include "proto/protocol.h"
 #include "proto/text.h"
@@ -30,7 +31,9 @@ static void tell_coordinator(struct core *core, struct session *session, Pb__Fil
                 .n_metrics = session->rank == 0 ? save->n_metrics : 0, .metrics = save->metrics,
                 .snapshot = save->snapshot, .chief_files = chief_files, .has_shard = has_shard,
                 .failure = WIRE_ERROR(failure), .series = save->series,
-                .policy = session->rank == 0 ? save->policy : NULL);
+                .policy = session->rank == 0 ? save->policy : NULL, .has_stage = save->has_stage,
+                .stage = save->stage, .n_identity = session->rank == 0 ? save->n_identity : 0,
+                .identity = save->identity, .has_steps = save->has_steps, .steps = save->steps);
     if (session->crew)
         crew_send(core, session->crew, PEER(OFFER, offer, &offer));
     ++*(key.alone ? &session->next_lone_save : &session->next_save);
@@ -53,6 +56,8 @@ static void refused(struct core *core, struct task *task)
 
 static void refuse(struct core *core, struct session *session, const struct error *error)
 {
+    if (error->code == ERROR_NO_SPACE)
+        final_states_give_way_all(core, &session->job);
     struct refusal *refusal = memory_new(struct refusal);
     *refusal = (struct refusal){.session = session_ref(session), .error = *error};
     struct task *task = emit_task(core, TASK_REMOVE_TEMP, &session->job, refused, refusal);

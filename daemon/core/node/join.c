@@ -10,9 +10,7 @@
 
 enum {
     /* The same attempt can give another answer later: a silent rank may wake. */
-    ASK_AGAIN_MS = 1000,
-    /* No key has this revision, so a watch for it returns at once. */
-    REVISION_UNSEEN = -1,
+    ASK_AGAIN_MS = 1000
 };
 
 static bool is_searching(const struct core *core, const struct session *session)
@@ -230,12 +228,15 @@ void join_started(struct core *core, struct crew *crew, const Pb__Started *start
         }
         if (started->warning && session->rank == 0)
             session_warn(core, session, started->warning);
+        if (started->notice && session->rank == 0)
+            session_warn(core, session, started->notice);
         session->terms->resume = message_copy(started->resume);
-        start_working(core, session,
-                      &(Pb__Joined)MESSAGE(joined, .attempt = crew->attempt,
-                                           .finished = started->finished,
-                                           .n_series = started->n_series, .series = started->series,
-                                           .resume = started->resume));
+        start_working(
+            core, session,
+            &(Pb__Joined)MESSAGE(joined, .attempt = crew->attempt, .finished = started->finished,
+                                 .n_series = started->n_series, .series = started->series,
+                                 .resume = started->resume, .has_stage = started->has_stage,
+                                 .stage = started->stage));
     }
 }
 

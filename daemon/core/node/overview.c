@@ -4,6 +4,7 @@
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/history.h"
 #include "daemon/core/node/inspect.h"
+#include "daemon/core/run.h"
 #include "daemon/core/summary.h"
 #include "proto/scope.h"
 
@@ -37,6 +38,8 @@ static void send_rows(struct core *core, struct overview *overview, const struct
     struct session *session = overview->session;
     const Pb__Census *census = entry->census ? entry->census : &(Pb__Census)PB__CENSUS__INIT;
     Pb__JobRow row = summary_row(core, &entry->ledger);
+    row.has_run_ended = true;
+    row.run_ended = run_has_ended(&entry->ledger);
     if (entry->census) {
         row.state = census->forming ? "starting" : "running";
         row.workers = census->workers;

@@ -10,6 +10,7 @@
 #include "daemon/core/node/audit.h"
 #include "daemon/core/node/collective.h"
 #include "daemon/core/node/curation.h"
+#include "daemon/core/node/exit_report.h"
 #include "daemon/core/node/gate.h"
 #include "daemon/core/node/handover.h"
 #include "daemon/core/node/held.h"
@@ -65,7 +66,28 @@ static bool check_join(const struct session *session, const Pb__Request *request
                     LIMIT_TIMEOUT_SECONDS);
     return rules_check_job_name(join->job, error) &&
            rules_check_rank(join->rank, join->world_size, error) &&
-           rules_check_launch(join->fingerprint, join->launch_id, error);
+           rules_check_launch(join->fingerprint, join->launch_id, error) &&
+           rules_check_count(join->n_run_tags, LIMIT_RUN_TAGS, "launchers", error) &&
+           (!join->allocation ||
+            text_check(join->allocation, LIMIT_TOKEN_BYTES, "the allocation", error));
+}
+
+static bool check_exit(const struct session *session, const Pb__Request *request,
+                       struct error *error)
+{
+    (void)session;
+    const Pb__Exit *exit = request->exit;
+    return rules_check_job_name(exit->job, error) &&
+           rules_check_rank(exit->rank, exit->world_size, error);
+}
+
+static bool check_identity(Pb__Trait *const *traits, size_t count, struct error *error)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!text_check_name(traits[i]->name, LIMIT_TRAIT_NAME_BYTES, "a trait's name", error) ||
+            !text_check(traits[i]->value, LIMIT_TRAIT_VALUE_BYTES, "a trait's value", error))
+            return false;
+    return rules_check_count(count, LIMIT_TRAITS, "traits", error);
 }
 
 static bool check_position(const Pb__Position *position, struct error *error)
@@ -123,7 +145,8 @@ static bool check_hand_over(const struct session *session, const Pb__Request *re
     for (size_t i = 0; i < save->n_metrics; i++)
         if (!rules_check_metric_name(save->metrics[i]->name, error))
             return false;
-    return check_position(save->position, error) && rules_check_series_name(save->series, error) &&
+    return check_position(save->position, error) && rules_check_saved_series(save->series, error) &&
+           check_identity(save->identity, save->n_identity, error) &&
            check_policy(save->policy, error) &&
            rules_check_alone(save->alone, session->rank, error) &&
            check_contents(session, save, error);
@@ -139,7 +162,8 @@ static bool check_restore(const struct session *session, const Pb__Request *requ
             return false;
     return rules_check_count(restore->n_shards, LIMIT_NAMED_SHARDS, "named shards", error) &&
            rules_check_series_name(restore->choice->series, error) &&
-           check_policy(restore->policy, error);
+           check_policy(restore->policy, error) &&
+           check_identity(restore->identity, restore->n_identity, error);
 }
 
 static bool check_wish(const struct session *session, const Pb__Request *request,
@@ -226,8 +250,10 @@ static const struct handler handlers[] = {
     BODY(RESTORE) = {WORKER, GATE_CREW, check_restore, collective_call},
     BODY(REJECT) = {WORKER, GATE_CREW, check_reject, collective_reject},
     BODY(DELETE_BACKUP) = {WORKER, GATE_CREW, NULL, collective_call},
+    BODY(FINISH) = {WORKER, GATE_CREW, NULL, collective_call},
     BODY(LEAVE) = {WORKER, GATE_NONE, NULL, session_leave},
     BODY(VOUCH) = {WORKER, GATE_NONE, NULL, collective_vouch},
+    BODY(EXIT) = {VISITOR, GATE_CATALOG, check_exit, exit_report_begin},
 
     BODY(READ) = {VISITOR, GATE_CATALOG, check_read, reading_begin},
     BODY(OPEN_SHARD) = {VISITOR | WORKER, GATE_NONE, NULL, held_open_shard},

@@ -12,6 +12,7 @@
 #include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/node/expiry.h"
+#include "daemon/core/node/final_states.h"
 #include "daemon/core/node/hold.h"
 #include "daemon/core/node/scrub.h"
 #include "daemon/core/node/tidy.h"
@@ -158,6 +159,7 @@ bool upkeep_review(struct core *core, struct shelf *shelf, const struct ledger *
 
     summary_clear(&shelf->summary);
     uint64_t keeper = find_keeper(core, ledger);
+    final_states_review(core, &shelf->job, ledger, keeper == core->settings.node);
     if (keeper == core->settings.node) {
         shelf->summary = summary_of(ledger);
         expiry_review(core, shelf, ledger);

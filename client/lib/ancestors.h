@@ -1,0 +1,8 @@
+/* Where a process's environment has come from. */
+#pragma once
+
+/*
+ * How many of this process's ancestors, from its parent up, were started with its own value of the
+ * variable. The fewer, the nearer is the launcher that has set it.
+ */
+unsigned ancestors_count_sharing(const char *name);

@@ -1,0 +1,73 @@
+/* The ends of training, and what tells one stage of it from another. */
+#include "client/lib/program.h"
+#include "client/lib/reconnect.h"
+#include "client/lib/series.h"
+
+static void note_finished(epochd_job *job)
+{
+    series_restart(job, series_find(job, NULL), NULL);
+    job->finished = true;
+}
+
+static bool delete_backup(epochd_job *job, struct error *error)
+{
+    if (!job_settle(job, error))
+        return false;
+    reconnect_patiently(job);
+    pb_DeleteBackup *request =
+        &channel_request(job->client.channel, pb_Request_delete_backup_tag)->delete_backup;
+    if (!job_call_collectively(job, &request->has_failure, &request->failure, pb_Reply_done_tag,
+                               error))
+        return false;
+    note_finished(job);
+    return true;
+}
+
+epochd_status epochd_delete_backup(epochd_job *job)
+{
+    struct error *error = api_error();
+    if (!job_enter(job, error))
+        return api_status(false);
+    return job_exit(job, delete_backup(job, error));
+}
+
+static bool finish_stage(epochd_job *job, struct error *error)
+{
+    if (!job_settle(job, error))
+        return false;
+    reconnect_patiently(job);
+    pb_Finish *request = &channel_request(job->client.channel, pb_Request_finish_tag)->finish;
+    request->stage = job->terms.stage;
+    return job_call_collectively(job, &request->has_failure, &request->failure, pb_Reply_done_tag,
+                                 error);
+}
+
+/* After a failure the call can be made again, but another join must not resume this stage. */
+static bool finish(epochd_job *job, struct error *error)
+{
+    bool has_finished = finish_stage(job, error);
+    program_note(job->program, job->terms.stage + 1, job->terms.world_size,
+                 has_finished ? job->terms.resume.launch : 0);
+    if (!has_finished)
+        return false;
+    job->terms.stage++;
+    identity_reset(&job->identity);
+    note_finished(job);
+    return true;
+}
+
+epochd_status epochd_finish(epochd_job *job)
+{
+    struct error *error = api_error();
+    if (!job_enter(job, error))
+        return api_status(false);
+    return job_exit(job, finish(job, error));
+}
+
+epochd_status epochd_identify(epochd_job *job, const char *name, const char *value)
+{
+    struct error *error = api_error();
+    if (!job_enter(job, error))
+        return api_status(false);
+    return job_exit(job, identity_set(&job->identity, name, value, error));
+}

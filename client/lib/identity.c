@@ -1,0 +1,90 @@
+#include "client/lib/identity.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <xxhash.h>
+
+#include "proto/rules.h"
+#include "proto/text.h"
+
+enum {
+    /* "...#" and 64 bits in hexadecimal. */
+    HASH_TEXT_BYTES = 20
+};
+
+/* Texts that differ stay different, however long or unprintable they are. */
+static void shorten(char *to, size_t size, const char *text)
+{
+    if (text_check(text, size - 1, "", &(struct error){0})) {
+        text_copy(to, size, text);
+        return;
+    }
+    text_copy(to, size - HASH_TEXT_BYTES, text);
+    text_clean(to);
+    text_append(to, size, "...#%016" PRIx64, (uint64_t)XXH3_64bits(text, strlen(text)));
+}
+
+bool identity_set(struct identity *identity, const char *name, const char *value,
+                  struct error *error)
+{
+    if (!api_require(name, error) || !api_require(value, error))
+        return false;
+    if (!*name)
+        return fail(error, ERROR_INVALID, "a trait's name is empty; give one");
+    pb_Trait trait;
+    shorten(trait.name, sizeof trait.name, name);
+    shorten(trait.value, sizeof trait.value, value);
+
+    pb_size_t place = 0;
+    while (place < identity->count && strcmp(identity->traits[place].name, trait.name) != 0)
+        place++;
+    if (!rules_check_count(place + 1, LIMIT_TRAITS, "traits in an identity", error))
+        return false;
+    identity->traits[place] = trait;
+    if (place == identity->count)
+        identity->count++;
+    return true;
+}
+
+void identity_reset(struct identity *identity)
+{
+    const char *task = getenv("SLURM_ARRAY_TASK_ID");
+    identity->count = 0;
+    identity_set(identity, "the Slurm array task", task && *task ? task : "none",
+                 &(struct error){0});
+}
+
+static bool read_resume(int64_t *resume, struct error *error)
+{
+    const char *given = getenv("EPOCHD_RESUME");
+    if (!given || !*given || strcasecmp(given, "same") == 0)
+        *resume = EPOCHD_RESUME_SAME;
+    else if (strcasecmp(given, "any") == 0)
+        *resume = EPOCHD_RESUME_ANY;
+    else
+        return fail(error, ERROR_INVALID, "EPOCHD_RESUME is \"%s\"; set it to same or any", given);
+    return true;
+}
+
+bool identity_init(struct identity *identity, const epochd_join_options *options,
+                   struct error *error)
+{
+    int64_t resume = options->resume;
+    if (!resume && !read_resume(&resume, error))
+        return false;
+    if (resume != EPOCHD_RESUME_SAME && resume != EPOCHD_RESUME_ANY)
+        return fail(error, ERROR_INVALID, "resume is %jd, which is no epochd_resume",
+                    (intmax_t)resume);
+    identity->is_recorded = !options->fingerprint || !*options->fingerprint;
+    identity->is_compared = identity->is_recorded && resume == EPOCHD_RESUME_SAME;
+    identity_reset(identity);
+    return true;
+}
+
+pb_size_t identity_copy(const struct identity *identity, pb_Trait traits[LIMIT_TRAITS])
+{
+    memcpy(traits, identity->traits, identity->count * sizeof *traits);
+    return identity->count;
+}

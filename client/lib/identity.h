@@ -1,0 +1,21 @@
+/* What marks the experiment that a stage trains. */
+#pragma once
+
+#include "client/lib/api.h"
+#include "client/lib/wire.h"
+
+struct identity {
+    pb_Trait traits[LIMIT_TRAITS];
+    pb_size_t count;
+    bool is_recorded, is_compared;
+};
+
+/* A fingerprint is the program's own word on what it trains, and takes the identity's place. */
+bool identity_init(struct identity *identity, const epochd_join_options *options,
+                   struct error *error);
+/* Forgets what the program has given. */
+void identity_reset(struct identity *identity);
+bool identity_set(struct identity *identity, const char *name, const char *value,
+                  struct error *error);
+/* Into the field of a message. Returns how many. */
+pb_size_t identity_copy(const struct identity *identity, pb_Trait traits[LIMIT_TRAITS]);

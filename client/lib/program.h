@@ -1,0 +1,16 @@
+/*
+ * What this process remembers of each job from one join to the next: how many stages it has
+ * finished, and whether its exit ends the run. Safe from any thread, and in a forked child.
+ */
+#pragma once
+
+#include "client/lib/wire.h"
+#include "proto/error.h"
+
+struct program_job;
+
+/* Finds or makes the entry of the join's rank, and fills in what the join says of the program. */
+struct program_job *program_join(pb_Join *join, const char *address, struct error *error);
+/* The stage that is next, or under way. With a launch of 0, no exit ends the run. */
+void program_note(struct program_job *entry, uint32_t stage, uint32_t world_size,
+                  uint64_t finished_launch);

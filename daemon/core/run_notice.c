@@ -1,0 +1,86 @@
+#include "daemon/core/run_notice.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/core/run.h"
+#include "proto/protocol.h"
+#include "proto/scope.h"
+#include "proto/text.h"
+
+struct phrase {
+    char text[128];
+};
+
+/* "epoch 3, saved 5 min ago". */
+static struct phrase describe_save(const Pb__Position *position, int64_t saved_ms, int64_t now_ms)
+{
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {{"days", 24 * 60 * 60}, {"h", 60 * 60}, {"min", 60}, {"s", 1}};
+    double seconds = saved_ms < now_ms ? ((double)now_ms - (double)saved_ms) / 1000 : 0;
+    size_t unit = 0;
+    while (unit + 1 < COUNT_OF(units) && seconds < 2 * units[unit].seconds)
+        unit++;
+    struct phrase out;
+    text_format(out.text, sizeof out.text, "%s, saved %.0f %s ago",
+                position_describe(position).text, seconds / units[unit].seconds, units[unit].name);
+    return out;
+}
+
+static struct phrase describe_stage(uint32_t stage)
+{
+    struct phrase out = {""};
+    if (stage > 0)
+        text_format(out.text, sizeof out.text, "stage %" PRIu32 " of ", stage);
+    return out;
+}
+
+char *run_notice_resume(const struct ledger *ledger, const Pb__CommitRecord *commit, int64_t now_ms)
+{
+    const Pb__JobRecord *record = ledger->record;
+    struct phrase stage = describe_stage(commit->stage);
+    struct phrase save =
+        describe_save(commit->checkpoint->position, commit->checkpoint->created_ms, now_ms);
+    if (!run_is_final(ledger, commit))
+        return memory_format("%sjob \"%s\" resumes from %s", stage.text, record->name, save.text);
+    return memory_format("%sjob \"%s\" resumes from its final state at %s, since %s", stage.text,
+                         record->name, save.text,
+                         record->run && record->run->restarted ? "its launcher has restarted it"
+                         : record->finished
+                             ? "its program did not then exit cleanly; fresh=True would start over"
+                             : "its program has more to do");
+}
+
+static const Pb__PastCommit *last_backup(const Pb__JobRecord *record)
+{
+    for (size_t i = record->n_commits; i-- > 0;)
+        if (strcmp(record->commits[i]->series, BACKUP_SERIES) == 0)
+            return record->commits[i];
+    return NULL;
+}
+
+char *run_notice_start_over(const struct ledger *ledger, int64_t now_ms)
+{
+    const Pb__JobRecord *record = ledger->record;
+    const char *cause =
+        record->finished || record->clean_exit ? "it has finished" : "its backup was deleted";
+    const Pb__PastCommit *last = last_backup(record);
+    if (last)
+        return memory_format("job \"%s\" starts over, since %s; it had reached %s", record->name,
+                             cause, describe_save(last->position, last->at_ms, now_ms).text);
+    bool has_run = record->finished || record_series(record, BACKUP_SERIES)->last_id;
+    return has_run ? memory_format("job \"%s\" starts over, since %s", record->name, cause) : NULL;
+}
+
+char *run_notice_fresh(const struct ledger *ledger, uint32_t stage, int64_t now_ms)
+{
+    SCOPED(lineup_clear) struct lineup states = run_lineup(ledger, stage);
+    if (states.count == 0)
+        return NULL;
+    const Pb__Checkpoint *newest = states.commits[states.count - 1]->checkpoint;
+    return memory_format("%sjob \"%s\" starts over, since fresh is set; it had reached %s",
+                         describe_stage(stage).text, ledger->record->name,
+                         describe_save(newest->position, newest->created_ms, now_ms).text);
+}
