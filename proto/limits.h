@@ -78,6 +78,11 @@ enum {
     LIMIT_DIRECTORY_ENTRIES = 1000 * 1000,
     LIMIT_STATE_FILE_BYTES = 16 * 1024 * 1024,
     LIMIT_RECEIPT_BYTES = 512 * 1024 * 1024,
+    /* What is read of another tool's file to check it. A larger one is taken as it is. */
+    LIMIT_INSPECTED_BYTES = 256 * 1024 * 1024,
+    LIMIT_PICKLE_OPERATIONS = 16 * 1000 * 1000,
+    /* How far below a directory its checkpoints are looked for. */
+    LIMIT_SCAN_DEPTH = 4,
     /* An import joins once for each. */
     LIMIT_IMPORTED_SHARDS = 4096,
 

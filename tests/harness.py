@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import pickle
+import re
 import select
 import shutil
 import signal
@@ -108,6 +109,13 @@ def assert_all_fail(results, kind, *words):
             assert word in str(result)
 
 
+def warnings_in(caplog):
+    """All but the lines that say where a launch starts."""
+    return [
+        text for text in caplog.messages if not re.search(" resumes from | starts over, ", text)
+    ]
+
+
 def hand_over(job, epoch, **options):
     with job.backup(epoch, **options) as backup:
         (backup.path / "model").write_text(f"model {epoch}")
@@ -135,8 +143,8 @@ def flip_a_bit(path, offset=0, bit=0):
 
 
 @contextlib.contextmanager
-def scratch_directory(parent=None):
-    """Short, since sockets live in it, and open to the other users that some tests become."""
+def scratch_directory(parent="/var/tmp"):
+    """Short, since sockets live in it, on a disk, and open to the users that some tests become."""
     with tempfile.TemporaryDirectory(prefix="epochd-", dir=parent) as path:
         Path(path).chmod(0o755)
         yield Path(path)

@@ -24,7 +24,7 @@ struct invocation {
     const char *path;    /* the last, or that of --dir */
     int64_t wait_ms;     /* that of --timeout, or 0 */
     pb_Duty duty;
-    bool json, yes, best, tensorflow;
+    bool json, yes, best, tensorflow, as_one, new_archive;
     int64_t epoch, step; /* EPOCHD_UNSET unless they are given */
     const char *prefix, *state_file;
 
