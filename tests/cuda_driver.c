@@ -1,6 +1,6 @@
 /*
  * Stands in for libcuda.so.1, for want of a GPU. Its device memory cannot be read but through it,
- * and a copy is made only when its stream is awaited. It aborts when it is used wrongly.
+ * and a copy or a write is made only when its stream is awaited. It aborts when it is used wrongly.
  */
 #include <assert.h>
 #include <stdint.h>
@@ -12,7 +12,7 @@
 /* NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter) */
 
 enum {
-    DEVICE_BYTES = 1 << 20,
+    DEVICE_BYTES = 16 << 20,
     MOST_COPIES = 16,
 };
 
@@ -25,12 +25,25 @@ static struct {
     size_t offset, bytes;
 } copies[MOST_COPIES];
 static size_t copy_count;
+/* What the program's stream has yet to fill with ones. */
+static struct {
+    char *memory;
+    size_t bytes;
+    unsigned type;
+} being_written;
 
 /* For the test. */
 void *mock_upload(const void *data, size_t bytes)
 {
     memcpy(contents, data, bytes);
     return device = mmap(NULL, DEVICE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+void mock_write_later(void *memory, size_t bytes, unsigned type)
+{
+    being_written.memory = memory;
+    being_written.bytes = bytes;
+    being_written.type = type;
 }
 
 int mock_pinned(void)
@@ -59,7 +72,7 @@ int cuStreamDestroy_v2(void *stream) { assert(contexts); return 0; }
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { waits_for_event = 1; return 0; }
 int cuEventCreate(void **event, unsigned flags) { *event = &pinned; return !contexts; }
 int cuEventDestroy_v2(void *event) { return 0; }
-int cuEventRecord(void *event, void *stream) { return stream == (void *)copies; }
+int cuEventRecord(void *event, void *stream) { waits_for_event = 0; return stream == (void *)copies; }
 int cuMemHostRegister_v2(void *memory, size_t bytes, unsigned flags) { pinned++; return !contexts; }
 int cuMemHostUnregister(void *memory) { pinned--; return !contexts; }
 /* clang-format on */
@@ -74,6 +87,10 @@ int cuThreadExchangeStreamCaptureMode(int *mode)
 
 int cuPointerGetAttribute(unsigned *type, int attribute, uint64_t address)
 {
+    if (address - (uintptr_t)being_written.memory < being_written.bytes) {
+        *type = being_written.type;
+        return 0;
+    }
     if (address - (uintptr_t)device >= DEVICE_BYTES)
         return 1;
     if (pointer_failure)
@@ -95,7 +112,9 @@ int cuStreamSynchronize(void *stream)
 {
     /* In any mode but the relaxed one, this would spoil a capture on another thread. */
     assert(contexts && capture_mode == 2);
-    waits_for_event = 0;
+    if (waits_for_event && being_written.bytes)
+        memset(being_written.memory, 1, being_written.bytes);
+    being_written.bytes = 0;
     while (copy_count > 0) {
         copy_count--;
         memcpy(copies[copy_count].to, contents + copies[copy_count].offset,

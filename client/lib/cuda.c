@@ -162,6 +162,15 @@ bool cuda_await(struct cuda *cuda, struct error *error)
     return visit.cuda && CALL(cuStreamSynchronize, cuda->stream);
 }
 
+bool cuda_read(struct cuda *cuda, struct extent from, uint8_t *to, struct error *error)
+{
+    struct image image = {.extents = &from, .extent_count = 1, .bytes = from.bytes};
+    if (!cuda_start(cuda, &image, to, error) || !cuda_await(cuda, error))
+        return false;
+    image_copy(&image, to, 1);
+    return true;
+}
+
 void cuda_pin(struct cuda *cuda, struct mapped_slot *slot)
 {
     if (slot->is_pinned)

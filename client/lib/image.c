@@ -16,6 +16,7 @@ enum {
     /* The header is padded so that the data starts on a cache line. */
     DATA_ALIGNMENT = 64,
     WIDEST_ELEMENT_BYTES = 8,
+    SAMPLE_BYTES = 32,
 };
 
 /* Wider types come first, which aligns every tensor without the gaps that the format forbids. */
@@ -145,6 +146,20 @@ void image_clear(struct image *image)
 {
     free(image->extents);
     *image = (struct image){0};
+}
+
+uint64_t image_sample(const struct image *image)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < image->extent_count; i++) {
+        const struct extent *extent = &image->extents[i];
+        size_t size = extent->bytes < SAMPLE_BYTES ? extent->bytes : SAMPLE_BYTES;
+        /* At its start, its middle and its end. */
+        for (uint64_t halves = 0; size > 0 && halves <= 2; halves++)
+            hash = XXH3_64bits_withSeed(
+                (const uint8_t *)extent->data + (extent->bytes - size) * halves / 2, size, hash);
+    }
+    return hash;
 }
 
 struct copying {

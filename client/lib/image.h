@@ -38,6 +38,8 @@ bool image_plan(struct image *image, const epochd_tensor *tensors, size_t count,
                 struct header *header, struct error *error);
 void image_clear(struct image *image);
 
+/* A hash of a few bytes from each extent, which a step of training is all but sure to change. */
+uint64_t image_sample(const struct image *image);
 /* Passes over extents with no data. */
 void image_copy(const struct image *image, uint8_t *to, unsigned threads);
 /* Returns false with errno set. */

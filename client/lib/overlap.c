@@ -13,10 +13,17 @@
 
 struct overlap {
     struct snapshot *snapshot;
+    uint64_t sample; /* of the tensors as they were at the call */
     pthread_t thread;
     bool is_joined, is_handed_over;
     atomic_bool is_awaited;
 };
+
+/* With a GPU, the stream may not have written even the host's tensors yet. */
+static uint64_t take_sample(const struct snapshot *snapshot)
+{
+    return snapshot->cuda ? 0 : image_sample(&snapshot->main) + image_sample(&snapshot->shard);
+}
 
 static void hand_over(struct overlap *overlap)
 {
@@ -34,6 +41,10 @@ static void *copy_and_hand_over(void *argument)
     pthread_setname_np(pthread_self(), "epochd-copy");
     /* The other cores are the program's. */
     snapshot_copy(overlap->snapshot, 1);
+    if (take_sample(overlap->snapshot) != overlap->sample)
+        error_set(&overlap->snapshot->save.trouble, ERROR_INVALID,
+                  "a tensor changed while its snapshot was being copied, so that is not saved; "
+                  "with overlap, call fence before anything changes the tensors");
     for (; !overlap->is_awaited; poll(NULL, 0, 1)) {
         if (pthread_mutex_trylock(&client->mutex) != 0)
             continue;
@@ -54,6 +65,7 @@ bool overlap_begin(epochd_job *job, struct snapshot *snapshot)
     if (!overlap)
         return false;
     overlap->snapshot = snapshot;
+    overlap->sample = take_sample(snapshot);
     if (parallel_start(&overlap->thread, copy_and_hand_over, overlap) == 0)
         job->overlap = overlap;
     else

@@ -1,11 +1,28 @@
 #include "client/lib/snapshot.h"
 
+#include <fcntl.h>
+#include <string.h>
+
 #include "client/lib/cuda.h"
 #include "client/lib/overlap.h"
 #include "client/lib/slots.h"
+#include "proto/io.h"
 #include "proto/parallel.h"
 #include "proto/rules.h"
 #include "proto/scope.h"
+#include "proto/text.h"
+
+/* With overlap, only the tensors' data may be read after the call has returned. */
+static bool keep_state(struct snapshot *snapshot)
+{
+    epochd_save_options *options = &snapshot->save.options;
+    if (!options->state || !options->overlap)
+        return true;
+    if (!(snapshot->state = malloc(options->state_bytes ? options->state_bytes : 1)))
+        return fail_memory(&snapshot->save.trouble);
+    options->state = memcpy(snapshot->state, options->state, options->state_bytes);
+    return true;
+}
 
 static bool plan_shard(struct save *save, struct image *image, const epochd_tensor *tensors,
                        size_t count)
@@ -41,19 +58,21 @@ static void start_gpu_copies(struct snapshot *snapshot)
 
 void snapshot_copy(struct snapshot *snapshot, unsigned threads)
 {
+    /* The program's stream may still be writing the host's memory too, if that is pinned. */
+    if (snapshot->cuda)
+        cuda_await(snapshot->cuda, &snapshot->save.trouble);
     /* After trouble, an image may still have extents that only the GPU can read. */
     if (!snapshot->save.trouble.code) {
         image_copy(&snapshot->main, snapshot->memory, threads);
         image_copy(&snapshot->shard, snapshot->memory + shard_offset(snapshot), threads);
     }
-    if (snapshot->cuda)
-        cuda_await(snapshot->cuda, &snapshot->save.trouble);
 }
 
 void snapshot_free(struct snapshot *snapshot)
 {
     image_clear(&snapshot->main);
     image_clear(&snapshot->shard);
+    free(snapshot->state);
     free(snapshot);
 }
 
@@ -76,33 +95,38 @@ static bool take_slot(struct snapshot *snapshot)
     return true;
 }
 
+/* A piece at a time, since a worker that has no slot may be short of memory. */
+static void append_through_gpu(struct snapshot *snapshot, const struct image *image,
+                               const char *directory)
+{
+    struct error *trouble = &snapshot->save.trouble;
+    char path[PATH_MAX];
+    text_format(path, sizeof path, "%s/" SNAPSHOT_FILE, directory);
+    scoped_fd fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    scoped_memory uint8_t *buffer = malloc(IMAGE_PIECE_BYTES);
+    bool written = fd >= 0 && buffer;
+    for (size_t i = 0; i < image->extent_count; i++) {
+        for (struct extent rest = image->extents[i]; written && rest.bytes > 0;) {
+            size_t size = rest.bytes < IMAGE_PIECE_BYTES ? rest.bytes : IMAGE_PIECE_BYTES;
+            if (!cuda_read(snapshot->cuda, (struct extent){rest.data, size}, buffer, trouble))
+                return;
+            written = io_write_all(fd, buffer, size);
+            rest = (struct extent){(const uint8_t *)rest.data + size, rest.bytes - size};
+        }
+    }
+    if (!written || close(scope_take_fd(&fd)) < 0)
+        error_set_system(trouble, errno, "cannot write %s", path);
+}
+
 static void write_file(struct snapshot *snapshot, bool shard)
 {
+    struct save *save = &snapshot->save;
     const struct image *image = shard ? &snapshot->shard : &snapshot->main;
     if (image->bytes == 0)
         return;
-    if (!snapshot->memory) {
-        save_write_file(&snapshot->save, shard, SNAPSHOT_FILE, image);
-        return;
-    }
-    struct extent whole = {snapshot->memory + (shard ? shard_offset(snapshot) : 0), image->bytes};
-    save_write_file(&snapshot->save, shard, SNAPSHOT_FILE,
-                    &(struct image){.extents = &whole, .extent_count = 1});
-}
-
-/* What is on a GPU has to pass through this process's own memory. */
-static void write_files(struct snapshot *snapshot)
-{
-    scoped_memory uint8_t *copy = snapshot->memory =
-        snapshot->cuda ? malloc(shard_offset(snapshot) + snapshot->shard.bytes) : NULL;
-    if (copy) {
-        start_gpu_copies(snapshot);
-        snapshot_copy(snapshot, 1);
-    } else if (snapshot->cuda) {
-        (void)fail_memory(&snapshot->save.trouble);
-    }
-    write_file(snapshot, false);
-    write_file(snapshot, true);
+    save_write_file(save, shard, SNAPSHOT_FILE, snapshot->cuda ? &(struct image){0} : image);
+    if (snapshot->cuda && !save->trouble.code)
+        append_through_gpu(snapshot, image, shard ? save->shard_path : save->main_path);
 }
 
 static bool plan(struct snapshot *snapshot, const epochd_tensor *tensors, size_t tensor_count,
@@ -110,7 +134,7 @@ static bool plan(struct snapshot *snapshot, const epochd_tensor *tensors, size_t
 {
     struct save *save = &snapshot->save;
     epochd_job *job = save->job;
-    if (save->trouble.code ||
+    if (save->trouble.code || !keep_state(snapshot) ||
         (job->rank == 0 &&
          !image_plan(&snapshot->main, tensors, tensor_count, &job->main_header, &save->trouble)) ||
         !plan_shard(save, &snapshot->shard, shard, shard_count) ||
@@ -137,12 +161,14 @@ epochd_status epochd_snapshot(epochd_job *job, int64_t epoch, const epochd_tenso
     }
     save->request.snapshot = true;
     if (plan(snapshot, tensors, tensor_count, shard, shard_count)) {
-        if (!take_slot(snapshot))
-            write_files(snapshot);
-        else if (save->options.overlap && overlap_begin(job, snapshot))
+        if (!take_slot(snapshot)) {
+            write_file(snapshot, false);
+            write_file(snapshot, true);
+        } else if (save->options.overlap && overlap_begin(job, snapshot)) {
             return job_exit(job, save_return(save, error));
-        else
+        } else {
             snapshot_copy(snapshot, parallel_cpus());
+        }
     }
     bool saved = save_finish(save, error);
     snapshot_free(snapshot);

@@ -7,6 +7,7 @@ struct snapshot {
     struct save save;
     struct image main, shard;
     uint8_t *memory;   /* that the images are copied to */
+    void *state;       /* a copy of the program's, with overlap */
     struct cuda *cuda; /* NULL unless some of them may be on a GPU */
 };
 

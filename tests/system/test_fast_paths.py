@@ -2,12 +2,13 @@
 
 import os
 import time
+from ctypes import c_char_p
 from pathlib import Path
 
 import numpy as np
 import pytest
 from cluster import Cluster
-from harness import BUILD, Node, await_condition, flip_a_bit, save, together
+from harness import BUILD, Node, await_condition, flip_a_bit, outcomes, save, together
 
 import epochd
 
@@ -42,6 +43,30 @@ def test_an_overlapped_snapshot_needs_no_further_call_nor_the_programs_reference
     job.snapshot(2, {"w": noise(41 * MIB)}, overlap=True)
     job.close()
     assert np.array_equal(node.join().restore().tensors()["w"], noise(41 * MIB))
+
+
+def test_an_overlapped_snapshot_borrows_only_its_tensors(node, monkeypatch):
+    job, state = node.join(), np.ones(2000, np.uint8)
+
+    def lend_state(options, *_):
+        """As a C program does, which may then reuse the memory."""
+        options.state, options.state_bytes = c_char_p(state.ctypes.data), state.nbytes
+
+    monkeypatch.setattr(epochd._series, "add_extras", lend_state)
+    job.snapshot(0, {"w": noise(64 * MIB)}, overlap=True)
+    state[:] = 2
+    assert job.restore().state() == bytes([1]) * 2000
+
+
+def test_tensors_that_change_before_the_fence_are_never_committed_torn(node):
+    job, tensors = node.join(), {"first": noise(64 * MIB), "last": np.zeros(8, np.uint8)}
+    job.snapshot(0, tensors, overlap=True)
+    tensors["last"] += 1
+    (outcome,) = outcomes(job.wait)
+    if isinstance(outcome, epochd.Invalid):
+        assert ("call fence" in str(outcome), node.epochs()) == (True, [])
+    else:  # the copy won the race
+        assert not job.restore().tensors()["last"].any()
 
 
 def test_a_restart_under_an_overlapped_snapshot_fails_at_most_that(node):
@@ -120,7 +145,7 @@ import ctypes, numpy as np
 from epochd import _arrays, _native
 driver = ctypes.CDLL("{library}")
 driver.mock_upload.restype = ctypes.c_void_p
-on_gpu = np.arange(1000)
+on_gpu = np.arange(1_000_000)
 address = driver.mock_upload(on_gpu.tobytes(), ctypes.c_size_t(on_gpu.nbytes))
 take = _arrays.Tensors._take_array
 
@@ -143,13 +168,31 @@ def test_the_calls_to_a_stand_in_for_cudas_driver(scratch, budget, overlap):
     with Node(scratch, flags=("--snapshot-memory", budget)) as node:
         (worker,) = node.workers(1)
         found = worker.run(ON_A_GPU.format(library=BUILD / ".libs/libcuda.so.1", overlap=overlap))
-        assert found == ([3, 499500, 499500], budget != "0")
+        assert found == ([3, 499999500000, 499999500000], budget != "0")
         with pytest.raises(epochd.Unavailable, match="cuPointerGetAttribute failed with error 700"):
             worker.run("driver.mock_fail_pointers(700); job.snapshot(1, dict(gpu=on_gpu))")
         worker.run("driver.mock_fail_pointers(0)")
         with pytest.raises(epochd.Unavailable, match="cuStreamSynchronize failed with error 700"):
             worker.run("driver.mock_fail(700); job.snapshot(1, dict(gpu=on_gpu))")
         assert (worker.run("job.close(); driver.mock_pinned()"), node.epochs()) == (0, [0])
+
+
+STILL_BEING_WRITTEN = """
+host = np.zeros(1000, np.uint8)
+driver.mock_write_later(ctypes.c_void_p(host.ctypes.data), ctypes.c_size_t(host.nbytes), {kind})
+job.snapshot(1, dict(host=host, gpu=on_gpu), overlap={overlap})
+job.restore().tensors()["host"].sum()
+"""
+
+
+@pytest.mark.parametrize(("budget", "overlap"), [("64M", False), ("64M", True), ("0", False)])
+def test_host_memory_is_read_only_once_the_stream_has_written_it(scratch, budget, overlap):
+    pinned, managed = 1, 4
+    with Node(scratch, flags=("--snapshot-memory", budget)) as node:
+        (worker,) = node.workers(1)
+        worker.run(ON_A_GPU.format(library=BUILD / ".libs/libcuda.so.1", overlap=overlap))
+        for kind in (pinned, managed):
+            assert worker.run(STILL_BEING_WRITTEN.format(kind=kind, overlap=overlap)) == 1000
 
 
 def test_a_header_is_not_reused_for_other_names_types_or_shapes(node):

@@ -4,7 +4,7 @@ import functools
 import struct
 import sys
 from array import array
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,22 @@ def _as_array(name: str, value: object, to_fill: bool) -> NDArray[Any]:
     return given
 
 
+def devices_in_use(backend: Any) -> list[int]:  # noqa: ANN401
+    """Of `torch.cuda` or its like. A program need never make any of them the current one."""
+    count = backend.device_count() if backend.is_initialized() else 0
+    return [device for device in range(count) if backend.memory_reserved(device)]
+
+
+def await_pinned(values: Iterable[object]) -> None:
+    """A copy to pinned memory with `non_blocking` may still be under way, from any device."""
+    torch = sys.modules.get("torch")
+    if not (torch and torch.cuda.is_initialized()):
+        return
+    if any(torch.is_tensor(value) and value.is_pinned() for value in values):  # type: ignore[attr-defined]
+        for device in devices_in_use(torch.cuda):
+            torch.cuda.current_stream(device).synchronize()
+
+
 class Gpu:
     """The device whose tensors the library reads itself, in one snapshot.
 
@@ -109,6 +125,7 @@ class Tensors:
         self._names = array("B")
         self._shapes = array("Q")
 
+        await_pinned(values.values())
         torch_tensor = getattr(sys.modules.get("torch"), "Tensor", ())
         rows = []
         for name, value in values.items():
@@ -145,10 +162,10 @@ class Tensors:
 
     def _take_tensor(self, name: str, given: Any) -> tuple[Any, int]:  # noqa: ANN401
         check_dense(name, given)
-        plain = given
+        # An alias keeps the memory, even if the program gives its own tensor other data.
+        plain = given = given.detach()
         is_plain = given.is_contiguous() and not (given.is_conj() or given.is_neg())
         if not (is_plain and (given.is_cpu or (self._gpu and self._gpu.takes(given)))):
-            given = given.detach()
             plain = given.new_empty(given.shape, device="cpu")
             if not self._to_fill:
                 plain.copy_(given)
