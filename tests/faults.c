@@ -7,6 +7,8 @@
  * too. "slow" delays that call and all later ones, and "jam" holds them. Each hit adds a line to
  * the file NAME.hit, with the inode and its time of last change; "note+" does only that. For CALL,
  * "any" stands for all, and "*" for all but "open" and "change".
+ *
+ * While the file NAME.ahead exists, the wall clock is 400 days ahead.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -20,6 +22,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 struct rule {
@@ -160,3 +164,18 @@ INTERCEPT(int, renameat, "rename", (int fd, const char *from, int to_fd, const c
           (fd, from, to_fd, to))
 /* clang-format on */
 /* NOLINTEND(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name) */
+
+int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    int result = (int)syscall(SYS_clock_gettime, clock, time);
+    const char *control = clock == CLOCK_REALTIME ? getenv("EPOCHD_TEST_FAULT") : NULL;
+    if (result != 0 || !control)
+        return result;
+    int errnum = errno;
+    char ahead[PATH_MAX];
+    snprintf(ahead, sizeof ahead, "%s.ahead", control);
+    if (access(ahead, F_OK) == 0)
+        time->tv_sec += 400L * 24 * 60 * 60;
+    errno = errnum;
+    return 0;
+}

@@ -397,6 +397,9 @@ class Node:
         """The next save stops on its way to the disk, until clear_fault()."""
         self.set_fault("hold", "sync", "chief")
 
+    def set_clock_ahead(self):
+        self._fault.with_suffix(".ahead").touch()
+
     def fault_was_hit(self):
         return self._fault.with_suffix(".hit").exists()
 

@@ -25,7 +25,8 @@ test_daemon_SOURCES = $(unit_support) \
 	tests/unit/test_records.c \
 	tests/unit/test_retention.c \
 	tests/unit/test_text.c \
-	tests/unit/test_tls.c
+	tests/unit/test_tls.c \
+	tests/unit/test_wall_clock.c
 test_daemon_LDADD = libdaemon.la $(CHECK_LIBS)
 
 # The system tests run this against each kind of catalog.
@@ -73,4 +74,4 @@ bench: all $(check_LTLIBRARIES) bench_native
 
 EXTRA_DIST += tests/cluster.py tests/conftest.py tests/etcd.py tests/harness.py tests/trials.py \
 	tests/planting.py tests/wire.py tests/worker.py \
-	tests/requirements.txt tests/bench tests/frameworks tests/system
+	tests/requirements.txt tests/requirements-oldest.txt tests/bench tests/frameworks tests/system

@@ -109,7 +109,6 @@ static void back_up(struct trainer *trainer, int64_t epoch, float loss, bool sta
     check(trainer, epochd_backup_end(backup));
 }
 
-/* The result is whole, and on the disk, before the backup goes. */
 static void publish(const struct trainer *trainer, const char *path)
 {
     epochd_output *output;
@@ -177,8 +176,8 @@ int main(int argc, char **argv)
         back_up(&trainer, epoch, loss, chief && epoch == stall_epoch);
     }
 
+    check(&trainer, epochd_finish(trainer.job));
     publish(&trainer, output);
-    check(&trainer, epochd_delete_backup(trainer.job));
     epochd_status status = epochd_close(trainer.job);
     trainer.job = NULL;
     check(&trainer, status);

@@ -70,10 +70,10 @@ static void advance(int rank, int size)
     }
 }
 
-static void save_if_due(int64_t step)
+static void save_if_due(int64_t step, bool is_last)
 {
     int is_due;
-    check(epochd_should_save(job, NULL, 0, step, false, &is_due));
+    check(epochd_should_save(job, NULL, 0, step, is_last, &is_due));
     epochd_save_options options = EPOCHD_SAVE_OPTIONS_INIT;
     options.step = step;
     if (is_due)
@@ -118,11 +118,11 @@ int main(int argc, char **argv)
 
     for (; step < steps && !epochd_should_stop(job); step++) {
         advance(rank, size);
-        save_if_due(step);
+        save_if_due(step, step + 1 == steps);
     }
     if (step >= steps) {
+        check(epochd_finish(job));
         publish(argv[2], size);
-        check(epochd_delete_backup(job));
     }
     require(epochd_close(job) == EPOCHD_OK, epochd_last_error());
     MPI_Finalize();

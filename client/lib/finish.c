@@ -31,8 +31,21 @@ epochd_status epochd_delete_backup(epochd_job *job)
     return job_exit(job, delete_backup(job, error));
 }
 
+static void warn_of_unsaved_end(epochd_job *job)
+{
+    epochd_position asked = job->series[0]->cadence.asked;
+    epochd_position saved = job->series[0]->cadence.saved;
+    bool is_later =
+        asked.epoch > saved.epoch ||
+        (asked.epoch == saved.epoch && saved.step != EPOCHD_UNSET && asked.step > saved.step);
+    if (is_later && job->rank == 0)
+        client_warn(&job->client, "training went on after the last backup, so a relaunch would "
+                                  "repeat that part; give last=True to the last should_save");
+}
+
 static bool finish_stage(epochd_job *job, struct error *error)
 {
+    warn_of_unsaved_end(job);
     if (!job_settle(job, error))
         return false;
     reconnect_patiently(job);

@@ -102,4 +102,4 @@ def test_a_killed_and_a_stopped_ring_ends_as_an_unbroken_one(program, node, scra
     assert finish(program, node, start + 50, scratch / "unbroken") == 0
     assert (scratch / "broken").read_bytes() == (scratch / "unbroken").read_bytes()
     node.await_no_litter()
-    assert not node.stored()
+    assert node.report("jobs")[0]["run_ended"]

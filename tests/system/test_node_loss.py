@@ -52,4 +52,6 @@ def test_a_job_that_loses_each_node_in_turn_ends_with_the_same_weights(scratch, 
 
         assert train_to_the_end(cluster, scratch / "broken").startswith("restored epoch 5\n")
         assert (scratch / "broken").read_bytes() == (scratch / "unbroken").read_bytes()
+        for name in ("broken", "unbroken"):
+            cluster.nodes[0].report("delete-backup", name, "--yes")
         await_condition(lambda: not any(node.stored() or node.temporary() for node in cluster))

@@ -207,6 +207,18 @@ def test_an_abandoned_job_expires_and_is_then_lost_and_not_fresh(scratch):
         assert node.join(fresh=True).restore() is None
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_nothing_expires_on_a_jump_of_the_clock(scratch, restarts):
+    with Node(scratch, flags=(*EXPIRING[2:], "--expire-after", "30d")) as node:
+        node.fill([0])
+        node.set_clock_ahead()
+        if restarts:
+            node.restart()
+        # Jobs could expire after the two time-outs, and are looked at within another.
+        await_condition(lambda: node.report("status")["uptime_seconds"] >= 3)
+        assert node.restored() == 0
+
+
 def test_a_job_does_not_expire_while_its_coordinator_is_out_of_reach(scratch):
     with Cluster(scratch, 2) as cluster:
         head, chief = cluster

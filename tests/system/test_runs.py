@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import PATIENCE, Node, await_condition, flip_a_bit, restore, save
+from harness import PATIENCE, Node, await_condition, flip_a_bit, restore, save, warnings_in
 
 import epochd
 
@@ -360,6 +360,29 @@ stages""")
     assert program(KILL) == [(0, False), (1, False)]
     assert program("os._exit(0)") == [(0, True), (1, True)]
     assert program(KILL) == [(0, False), (1, False)]
+
+
+def test_finishing_after_steps_that_were_not_saved_earns_a_warning(node, caplog):
+    job = node.join()
+    for is_last_saved in (True, False):
+        save(job, 0, step=0)
+        if job.should_save(0, 1, last=is_last_saved):
+            save(job, 0, step=1)
+        job.finish()
+        assert bool(warnings_in(caplog)) != is_last_saved
+
+
+def test_a_final_state_that_is_abandoned_expires_and_is_then_lost(scratch):
+    flags = ("--expire-after", "500ms", "--repair-after", "500ms", "--failure-timeout", "500ms")
+    with Node(scratch, flags=flags) as node:
+        with node.join() as job:
+            job.series("best").snapshot(7, {})
+            for _ in range(2):
+                save(job, 0)
+                job.finish()
+        await_condition(lambda: node.epochs() == [7])
+        with pytest.raises(epochd.Lost, match="expired"):
+            node.worker().run("epochd.join('job').restore()")
 
 
 def test_a_lone_machine_warns_a_job_of_its_one_copy_only_at_first(node, caplog):

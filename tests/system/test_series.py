@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from harness import assert_all_fail, flip_a_bit, on_all, together
+from harness import assert_all_fail, flip_a_bit, on_all, together, warnings_in
 
 import epochd
 
@@ -108,7 +108,7 @@ def test_a_policy_is_remembered_and_keeps_what_a_model_does(node, seed):
     node.await_no_litter()
 
 
-def test_steps_and_hours_pick_checkpoints_too(node, caplog):
+def test_steps_and_hours_pick_checkpoints_too(node):
     job = node.join()
     by_step = job.series("steps", keep_every_steps=1000)
     by_time = job.series("hours", keep_every_hours=1)
@@ -117,10 +117,31 @@ def test_steps_and_hours_pick_checkpoints_too(node, caplog):
         put(job, by_time, 0, step=step)
     assert kept(node, "steps", "step") == [1200, 2000, 2800]
     assert kept(node, "hours", "step") == [400, 2800]
-    for epoch in (1, 2):
-        assert not caplog.text
-        put(job, by_step, epoch, step=400)
-    assert "count steps across epochs" in caplog.text
+
+
+@pytest.mark.parametrize("runs_on", [False, True])
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_steps_are_counted_across_epochs_and_launches(node, runs_on, is_restored):
+    """Epochs have four steps. A series that is not restored may be ahead of the next launch."""
+
+    def launch(counts):
+        with node.join() as job:
+            series = job.series("steps", every_steps=3, keep_every_steps=6)
+            if is_restored:
+                series.restore()
+            for count in counts:
+                epoch, step = divmod(count - 1, 4)
+                step = count - 1 if runs_on else step
+                if (
+                    series.should_save(epoch, step)
+                    if is_restored
+                    else count % 3 == 0 or count % 4 == 0
+                ):
+                    put(job, series, epoch, count, step=step)
+
+    launch(range(1, 11))
+    launch(range(10 if is_restored else 7, 22))
+    assert [metrics["loss"] for metrics in kept(node, "steps", "metrics")] == [6, 12, 18, 21]
 
 
 def test_only_a_plain_backup_snapshot_is_ever_replaced(node):
@@ -266,7 +287,7 @@ def test_a_checkpoint_that_gets_no_launch_anywhere_is_set_aside(node, caplog):
         return saved and saved.epoch
 
     assert [launch(1), launch(), launch(2), launch(), launch()] == [None, 1, 1, 2, 2]
-    assert not caplog.text
+    assert not warnings_in(caplog)
     assert launch() == 1
     assert "no progress from it in 2 launches" in caplog.text
     assert launch() == 1

@@ -7,9 +7,9 @@
             train_one_epoch()
             with job.backup(epoch) as b:
                 save(b.path)
-        job.delete_backup()
+        job.finish()
 
-Warnings, such as that a restore had to fall back, go to the logger "epochd".
+What a launch resumes from, and warnings, go to the logger "epochd".
 """
 
 from ._backup import Backup

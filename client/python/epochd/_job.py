@@ -69,7 +69,7 @@ class Job(Saver):
         overhead: float | None = None,
         set_aside_after: int | None = None,
     ) -> Series:
-        """A line of checkpoints with a policy of its own, which survives `delete_backup`.
+        """A line of checkpoints with a policy of its own, which outlives the run.
 
         With only a name, it has the policy that it last saved under. The name "backup" gives the
         job's own saves a policy. All ranks must give the same.
