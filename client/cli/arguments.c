@@ -28,6 +28,7 @@ const struct flag flags[] = {
     {"step", 'S', "N", "and the step, from 0"},
     {"undo", 'U', NULL, "let the node take copies again"},
     {"forget", 'F', NULL, "give up a node that is down, and all that it held"},
+    {"new-archive", 'N', NULL, "use the archive that this node now has, or none"},
     {"json", 'j', NULL, "report in JSON"},
     {"address", 'A', "ADDRESS", "a socket, or tcp://HOST:PORT; by default $EPOCHD_ADDRESS"},
     {"key-file", 'k', "FILE", "the key for TCP; by default $EPOCHD_KEY_FILE"},
@@ -100,6 +101,8 @@ static bool apply_option(struct arguments *arguments, int option, struct error *
         return invocation->best = true;
     case 'T':
         return invocation->tensorflow = true;
+    case 'N':
+        return invocation->new_archive = true;
     case 'A':
         invocation->connection.address = optarg;
         return true;

@@ -113,7 +113,7 @@ const struct command commands[] = {
     {"rebuild", "", "remake the catalog from the nodes and the archive",
      "All nodes must be up, or forgotten. It ends the running launch of each job that it "
      "rewrites, and revives nothing that was deleted.",
-     .options = "y", .activity = "Rebuilding", .gather = command_rebuild, .show = overview_jobs},
+     .options = "Ny", .activity = "Rebuilding", .gather = command_rebuild, .show = overview_jobs},
 
     {"keygen", "FILE", "write a cluster key, or with --user that user's",
      "A user's key is made from the cluster's, which --key-file names. FILE must not exist yet.",
