@@ -1,0 +1,229 @@
+"""What a backup of a fit holds, how it is written, and how Lightning is made to load it.
+
+trainer.ckpt   the chief's: a Lightning checkpoint, with more under the key "epochd"
+best-*         the chief's: the best file of each ModelCheckpoint
+rank.pt        in each shard: what differs from rank to rank
+"""
+
+import contextlib
+import dataclasses
+import enum
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from . import _adapter, _lightning_pruning, _lightning_state
+from ._checkpoint import Checkpoint
+from ._errors import Invalid
+from ._job import Job
+from ._lightning_base import State, Trainer, Wrappers, callbacks_of
+from ._lightning_best import CheckpointFiles, Place
+from ._lightning_data import DataOrder
+from ._lightning_metrics import get_metrics, set_metrics
+
+FORMAT_VERSION = 2
+
+_TRAINER_FILE = "trainer.ckpt"
+_RANK_FILE = "rank.pt"
+
+
+class Point(enum.Enum):
+    """Where in Lightning's loops a backup is taken, and a resume goes on."""
+
+    BEFORE_VALIDATION = "after a batch, before any validation"
+    BETWEEN_BATCHES = "between batches"
+    BETWEEN_EPOCHS = "between epochs"
+    END = "after on_train_end"
+
+    @property
+    def is_in_epoch(self) -> bool:
+        return self in (Point.BEFORE_VALIDATION, Point.BETWEEN_BATCHES)
+
+
+@dataclasses.dataclass
+class Progress:
+    """What Lightning's own counters do not tell."""
+
+    # Batches in which only optimizers stepped that Lightning does not count.
+    raw_steps: int = 0
+    should_stop: bool = False
+    stopped_early: bool = False
+
+
+def _load(path: Path) -> State:
+    # Hyperparameters may be any objects, and the file is this user's own.
+    loaded: State = torch.load(path, map_location="cpu", weights_only=False)
+    return loaded
+
+
+class Writer:
+    def __init__(
+        self, trainer: Trainer, job: Job, order: DataOrder, files: list[CheckpointFiles]
+    ) -> None:
+        self._trainer = trainer
+        self._job = job
+        self._order = order
+        self._files = files
+
+    def check(self) -> None:
+        """Refuses a state that could not be written, however far off the first backup is."""
+        parts = {"data loaders' state": self._order.state(in_epoch=True)}
+        # The program's own hooks may need more of an epoch than they have had.
+        with contextlib.suppress(Exception):
+            parts |= self._dump()
+        callbacks = {f"callback {key}": each for key, each in parts.pop("callbacks", {}).items()}
+        _lightning_state.check_can_be_saved(parts | callbacks)
+
+    def write(self, epoch: int, step: int | None, point: Point, progress: Progress) -> None:
+        trainer, checkpoint = self._trainer, self._dump()
+        own = {
+            "version": FORMAT_VERSION,
+            "point": point.name,
+            "progress": dataclasses.asdict(progress),
+            "data": self._order.state(in_epoch=point.is_in_epoch),
+            "metrics": get_metrics(trainer),
+            "gradients": _lightning_state.get_gradients(trainer) if point.is_in_epoch else {},
+            "differences": _lightning_state.get_differences(trainer, checkpoint),
+        }
+        with self._job.backup(epoch, step=step) as backup:
+            if self._job.is_chief:
+                for files in self._files:
+                    files.copy_best(backup.path, has_ended=point is Point.END)
+                checkpoint["epochd"] = {
+                    "common": _lightning_state.get_common(trainer),
+                    "pruning": _lightning_pruning.get_pruning(trainer),
+                    "names_taken": {files.key: files.count for files in self._files},
+                }
+                torch.save(checkpoint, backup.path / _TRAINER_FILE)
+            torch.save(own, backup.shard() / _RANK_FILE)
+
+    def _dump(self) -> State:
+        # Not save_checkpoint, whose barrier a chief that fails to write would miss.
+        checkpoint: State = self._trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        return checkpoint
+
+
+class Resume:
+    """One rank's view of a backup that this adapter wrote."""
+
+    def __init__(
+        self, trainer: Trainer, saved: Checkpoint, own: State, files: list[CheckpointFiles]
+    ) -> None:
+        _adapter.check_version(saved, own, FORMAT_VERSION)
+        self._trainer = trainer
+        self._directory = saved.path
+        self._own = own if own["version"] > 1 else _upgrade(trainer, own, saved)
+        self._files = files
+        self._places: dict[str, Place] | None = None
+        self._checkpoint: State | None = None
+        self._extras: State = {}
+        self.point = Point[self._own["point"]]
+        self.progress = Progress(**self._own["progress"])
+        self.data: State = self._own["data"]
+
+    @classmethod
+    def of(
+        cls, trainer: Trainer, job: Job, saved: Checkpoint, files: list[CheckpointFiles]
+    ) -> "Resume | None":
+        """None if something else wrote it."""
+        if not (saved.path / _TRAINER_FILE).exists():
+            return None
+        try:
+            path = saved.shard(job.rank % saved.world_size) / _RANK_FILE
+        except Invalid:
+            return None
+        return cls(trainer, saved, _load(path), files) if path.exists() else None
+
+    def read(self) -> State:
+        if self._checkpoint is None:
+            self._checkpoint = _load(self._directory / _TRAINER_FILE)
+        return self._checkpoint
+
+    def start(self, resume_start: Callable[[str], None]) -> None:
+        """Gives Lightning the checkpoint, past any plug-in, since none wrote it."""
+        with Wrappers() as wrappers:
+            wrappers.wrap(self._trainer.strategy, "load_checkpoint", lambda *_, **__: self._take())
+            resume_start(str(self._directory / _TRAINER_FILE))
+
+    def load_again(self) -> None:
+        """Undoes what the hooks at the start have changed, and adds what Lightning leaves out."""
+        trainer, connector = self._trainer, self._trainer._checkpoint_connector
+        if self._extras:
+            _lightning_state.order_parameters(trainer, self._extras["common"])
+        self.start(connector.restore)
+        if self._extras:
+            _lightning_pruning.set_pruning(trainer, self._extras["pruning"])
+            _lightning_state.set_common(trainer, self._extras["common"])
+            _lightning_state.set_gradients(trainer.lightning_module, self._own["gradients"])
+            set_metrics(trainer, self._own["metrics"])
+
+    def _take(self) -> State:
+        """Each load gets a copy of its own, since hooks may change it."""
+        trainer, checkpoint, self._checkpoint = self._trainer, self.read(), None
+        self._extras = checkpoint.pop("epochd", {})
+        _lightning_state.set_differences(checkpoint, self._own["differences"])
+        checkpoint["loops"]["fit_loop"]["state_dict"].pop("combined_loader", None)
+        if self._extras:
+            pruning = self._extras["pruning"]
+            for key in checkpoint.keys() & {"state_dict", "current_model_state"}:
+                _lightning_pruning.match_names(trainer.lightning_module, checkpoint[key], pruning)
+        self._amend_best(checkpoint["callbacks"])
+        _restart_clocks(trainer, checkpoint["callbacks"])
+        return checkpoint
+
+    def _amend_best(self, states: State) -> None:
+        known = [files for files in self._files if files.key in states]
+        if self._places is None:
+            counts, has_ended = self._extras.get("names_taken", {}), self.point is Point.END
+            places = {
+                files.key: files.resume(
+                    states[files.key], self._directory, counts.get(files.key, 0), has_ended
+                )
+                for files in (known if self._trainer.is_global_zero else ())
+            }
+            self._places = self._trainer.strategy.broadcast(places)
+        for files in known:
+            files.amend(states[files.key], *self._places[files.key])
+
+
+def _restart_clocks(trainer: Trainer, states: State) -> None:
+    """A time limit that has run out would end each later launch before its first step."""
+    for timer in callbacks_of(trainer, "Timer"):
+        elapsed = states.get(timer.state_key, {}).get("time_elapsed", {})
+        if timer._duration is not None and elapsed.get("train", 0) >= timer._duration:
+            elapsed["train"] = 0
+
+
+def _upgrade(trainer: Trainer, own: State, saved: Checkpoint) -> State:
+    """From format 1, which has the default generators' states and the stateful loaders' only."""
+    seeds = {name: {"default": state, "own": {}} for name, state in own["seeds"].items()}
+    loaders = own["loaders"].get("combined_loader", [])
+    data = {
+        "made": {"train": {"epoch": saved.epoch, "random": seeds["fit"]}},
+        "random": {"default": own["random"], "own": {}},
+        "loaders": loaders,
+        "is_one_behind": False,
+    }
+    if own["progress"]:
+        batches = own["progress"]["current"]["completed"]
+        # The first epoch's iterator came with the loaders.
+        is_first = saved.epoch == 0
+        data |= {
+            "opening": {"random": seeds["fit" if is_first else "epoch"], "is_first": is_first},
+            "fetches": batches,
+            "fetched": batches,
+            "noted": {0: {"torch": own["seeds"]["epoch"]["torch"].numpy().tobytes()}}
+            if is_first
+            else {},
+            "length": None,
+            "exhausted": None,
+            "ahead": [],
+        }
+    stopped_early = own["should_stop"] and bool(trainer.early_stopping_callbacks)
+    return {
+        "point": (Point.BETWEEN_BATCHES if own["progress"] else Point.BETWEEN_EPOCHS).name,
+        "progress": {"should_stop": stopped_early, "stopped_early": stopped_early},
+        "data": data,
+        "differences": {},
+    }
