@@ -1,178 +1,114 @@
-"""The Hugging Face Trainer: the example on two nodes, and the rest in this process."""
+"""The life of a Trainer's run, in this process: backups, stops, identity and named checkpoints."""
 
-import contextlib
 import errno
-import multiprocessing
-import os
-import runpy
+import json
+import shutil
 import signal
-import socket
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
-os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
-
 import pytest
 import torch
-from cluster import Cluster
-from harness import PATIENCE, SOURCE, await_condition
-from transformers import (
-    EarlyStoppingCallback,
-    Trainer,
-    TrainerCallback,
-    TrainingArguments,
-    set_seed,
-)
+import trainer_parts
+from trainer_parts import JUDGED, Crash, Net, crash, every, outcome, positions, weights
+from transformers import EarlyStoppingCallback, TrainerCallback, TrainingArguments
 
 import epochd
 from epochd.transformers import attach
 
-example = runpy.run_path(str(SOURCE / "client/examples/trainer_tiny.py"))
-
-
-class Crash(Exception):
-    pass
-
-
-def crash():
-    raise Crash
+make = trainer_parts.make
+SAVING = {"save_strategy": "steps", "save_steps": 3}
 
 
 def terminate():
     signal.raise_signal(signal.SIGTERM)
 
 
-class Events(TrainerCallback):
-    """`events` maps a count of finished steps to what happens in the next."""
-
-    def __init__(self, events):
-        self.events = events
-        self.steps = []
-
-    def on_pre_optimizer_step(self, args, state, control, **_):
-        self.events.pop(state.global_step, bool)()
-        self.steps.append(state.global_step)
-
-
-@pytest.fixture
-def make(node, scratch):
-    """Makes a trainer with six batches an epoch. `backup=None` leaves it unattached."""
-
-    def make(backup, events=None, **arguments):
-        defaults = {"num_train_epochs": 3, "save_strategy": "no", "per_device_train_batch_size": 2}
-        quiet = {"use_cpu": True, "report_to": "none", "disable_tqdm": True}
-        args = TrainingArguments(str(scratch / "out"), **quiet, **(defaults | arguments))
-        set_seed(0)
-        data = example["make_data"]()
-        trainer = Trainer(
-            example["make_model"](), args, train_dataset=data[:12], eval_dataset=data[:2]
-        )
-        trainer.add_callback(recorder := Events(events or {}))
-        trainer.steps = recorder.steps
-        if backup is not None:
-            attach(trainer, "job", address=node.socket, timeout=PATIENCE, copies=1, **backup)
-        return trainer
-
-    return make
-
-
-def every(**rules):
-    return {"policy": {f"every_{unit}": count for unit, count in rules.items()}}
-
-
-def weights(trainer):
-    return {name: value.numpy().tobytes() for name, value in trainer.model.state_dict().items()}
-
-
-def positions(node, name="job"):
-    return [(row["epoch"], row["step"]) for row in node.report("ls", name)]
-
-
-def run_example(directory, environment, *arguments):
-    os.chdir(directory)
-    os.environ.update(environment)
-    torch.set_num_threads(1)
-    sys.argv[1:] = arguments
-    save_model = Trainer.save_model
-
-    def save_together(*arguments, **options):
-        """As on XLA, and in some subclasses."""
-        torch.distributed.barrier()
-        save_model(*arguments, **options)
-
-    Trainer.save_model = save_together
-    example["main"]()
-
-
-def launch(nodes, output, kill_when=bool):
-    """Gives the exit statuses of a rank on each node. A server imports once, and forks them."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["epochd.transformers"])
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        common = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
-    common |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1", "LOCAL_RANK": "0"}
-    common |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    ranks = []
-    with contextlib.ExitStack() as stack:
-        for rank, node in enumerate(nodes):
-            environment = common | {"RANK": str(rank), "EPOCHD_ADDRESS": str(node.socket)}
-            arguments = (node.directory, environment, "--epochs=12", f"--output={output}")
-            ranks.append(process := context.Process(target=run_example, args=arguments))
-            process.start()
-            stack.callback(process.join)
-            stack.callback(process.kill)
-        await_condition(lambda: not any(each.is_alive() for each in ranks) or kill_when())
-    return [each.exitcode for each in ranks]
-
-
-def test_two_nodes_killed_in_mid_epoch_end_with_the_same_weights(scratch):
-    with Cluster(scratch, 2) as cluster:
-        chief, _ = cluster
-        assert launch(cluster, "unbroken") == [0, 0]
-
-        assert -signal.SIGKILL in launch(cluster, "final", lambda: len(chief.epochs("tiny")) > 1)
-        for node in cluster:
-            node.await_workers(0)
-        assert positions(chief, "tiny")[-1][1] is not None
-
-        assert launch(cluster, "final") == [0, 0]
-        final, unbroken = (
-            chief.directory / f"{n}/model.safetensors" for n in ("final", "unbroken")
-        )
-        assert final.read_bytes() == unbroken.read_bytes()
-        assert chief.report("show", "tiny")["state"] == "finished"
-        cluster.await_no_litter()
-
-
 @pytest.mark.parametrize(
-    ("backup", "crashes", "goes_on_at", "arguments"),
-    [
-        ({}, [10], 8, {"save_strategy": "steps", "save_steps": 4}),
-        ({}, [10], 6, {"save_strategy": "epoch"}),
-        (every(epochs=1), [10], 6, {"eval_strategy": "epoch"}),
-        (every(steps=1), [2, 6, 8, 9], 9, {"eval_strategy": "steps", "eval_steps": 3}),
-        (every(steps=1), [3], 3, {"gradient_accumulation_steps": 4}),
-    ],
+    ("step", "at_least", "arguments"),
+    [(2, 1, {}), (8, 6, {}), (11, 9, SAVING)],
 )
-def test_a_run_that_raised_resumes_exactly(node, make, backup, crashes, goes_on_at, arguments):
-    (unbroken := make(None, **arguments)).train()
-    for step in crashes:
-        with pytest.raises(Crash):
-            make(backup, {step: crash}, **arguments).train()
-    (resumed := make(backup, **arguments)).train()
-    assert resumed.steps == unbroken.steps[goes_on_at:]
-    assert weights(resumed) == weights(unbroken)
-    assert not positions(node)
+def test_without_a_policy_there_are_backups(make, step, at_least, arguments):
+    assert make.check_resumes([step], {}, **arguments).steps[0] >= at_least
 
 
 def test_a_trainer_that_raised_can_train_again(make):
-    (unbroken := make(None)).train()
+    expected = outcome(make(None))
     trainer = make(every(steps=4), {10: crash})
     with pytest.raises(Crash):
         trainer.train()
+    assert outcome(trainer) == expected
+
+
+def stopping(event, step):
+    def stop(self, args, state, control, **_):
+        control.should_training_stop |= state.global_step == step
+
+    return {"parts": lambda: {"callbacks": [type("Limit", (TrainerCallback,), {event: stop})]}}
+
+
+@pytest.mark.parametrize(
+    ("event", "step", "goes_on_at"),
+    [
+        ("on_step_end", 4, 4),
+        ("on_step_end", 3, 3),
+        ("on_epoch_end", 6, 6),
+        ("on_substep_end", 4, 5),
+    ],
+)
+def test_an_early_return_resumes_from_that_moment(make, event, step, goes_on_at):
+    options = JUDGED | {"eval_strategy": "epoch", "save_strategy": "epoch"}
+    options |= {"gradient_accumulation_steps": 2, "lr_scheduler_type": "reduce_lr_on_plateau"}
+    expected = outcome(make(None, **options))
+    make(every(epochs=9), **stopping(event, step), **options).train()
+    assert outcome(resumed := make(every(epochs=9), **options)) == expected
+    assert resumed.steps[0] == goes_on_at
+
+
+def test_the_trainers_own_stop_at_sigterm_resumes(make):
+    """A release without `enable_jit_checkpoint` has only the flag that it sets."""
+    expected = outcome(make(None))
+    if hasattr(TrainingArguments, "enable_jit_checkpoint"):
+        trainer = make(every(epochs=9), {7: lambda: request()}, enable_jit_checkpoint=True)
+        [request] = (
+            each.jit_manager._enable_checkpoint
+            for each in trainer.callback_handler.callbacks
+            if hasattr(each, "jit_manager")
+        )
+    else:
+        trainer = make(every(epochs=9), **stopping("on_step_end", 8))
     trainer.train()
-    assert weights(trainer) == weights(unbroken)
+    assert outcome(resumed := make(every(epochs=9)), True) == expected
+    assert resumed.steps[0] == 8
+
+
+class CrashAtTheEnd(TrainerCallback):
+    def on_train_end(self, *_, **__):
+        crash()
+
+
+@pytest.mark.parametrize("patience", [2, 99])
+def test_a_crash_after_the_best_model_is_loaded_trains_nothing_again(make, patience):
+    def options(*more):
+        parts = {"parts": lambda: {"callbacks": [EarlyStoppingCallback(patience), *more]}}
+        return JUDGED | parts | {"max_steps": 15, "eval_on_start": True}
+
+    expected = outcome(make(None, **options()))
+    make.crashing(every(epochs=9), None, **options(CrashAtTheEnd))
+    assert outcome(resumed := make(every(epochs=9), **options())) == expected
+    assert not resumed.steps
+
+
+def test_a_longer_plan_goes_on_from_the_last_weights_and_not_the_best(make):
+    options = JUDGED | {"lr_scheduler_type": "constant", "metric_for_best_model": "loss"}
+    (unbroken := make(None, max_steps=18, **options)).train()
+    ending = {"parts": lambda: {"callbacks": [CrashAtTheEnd]}}
+    make.crashing(every(epochs=9), None, max_steps=14, **ending, **options)
+    (resumed := make(every(epochs=9), max_steps=18, **options)).train()
+    assert resumed.steps == [14, 15, 16, 17]
+    assert resumed.optimizer.state_dict()["state"][0]["exp_avg"].equal(
+        unbroken.optimizer.state_dict()["state"][0]["exp_avg"]
+    )
 
 
 def test_a_signal_saves_exits_and_keeps_the_backup(node, make):
@@ -183,60 +119,117 @@ def test_a_signal_saves_exits_and_keeps_the_backup(node, make):
 
 def test_epochctl_stops_a_run(node, make):
     with ThreadPoolExecutor(1) as pool, pytest.raises(SystemExit, match="75"):
-        make({}, {1: lambda: pool.submit(node.ctl, "stop", "job")}, max_steps=10**4).train()
+        stop = {1: lambda: pool.submit(node.ctl, "stop", "job")}
+        make(every(epochs=10**4), stop, max_steps=10**4).train()
     assert len(positions(node)) == 1
 
 
-def test_callbacks_come_back_and_what_does_not_is_told(make, caplog):
-    def start(events, **arguments):
-        judged = {"eval_strategy": "steps", "eval_steps": 1, "metric_for_best_model": "loss"}
-        trainer = make(every(steps=1), events, learning_rate=0, **judged, **arguments)
-        trainer.add_callback(EarlyStoppingCallback(5))
-        return trainer
+def given_optimizer(rate):
+    def parts():
+        model = Net()
+        return {"model": model, "optimizers": (torch.optim.SGD(model.parameters(), rate), None)}
 
+    return {"parts": parts}
+
+
+def optimizer_class(rate):
+    return {"parts": lambda: {"optimizer_cls_and_kwargs": (torch.optim.SGD, {"lr": rate})}}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "trait"),
+    [
+        ({}, {"learning_rate": 0.01}, "learning_rate"),
+        ({}, {"seed": 7}, "seed"),
+        ({}, {"optim": "sgd"}, "optimizer"),
+        ({}, {"parts": lambda: {"model": Net(4)}}, "model"),
+        (given_optimizer(0.1), given_optimizer(0.2), "optimizer lr"),
+        (optimizer_class(0.1), optimizer_class(0.2), "optimizer lr"),
+    ],
+)
+def test_another_experiment_is_refused_untouched(make, first, second, trait):
+    make.crashing(every(steps=4), 5, **first)
+    before = weights(other := make(every(steps=4), **second))
+    with pytest.raises(epochd.Mismatch, match=trait):
+        other.train()
+    assert weights(other) == before
+    (resumed := make(every(steps=4), num_train_epochs=1, **first)).train()
+    assert resumed.steps == [4, 5]
+
+
+@pytest.mark.parametrize(("named", "goes_on_at"), [(3, 4), (9, 9), (True, 9), (99, 4)])
+def test_the_one_that_is_further_on_wins(make, caplog, named, goes_on_at):
+    expected = outcome(make(None))[0]
+    make.crashing(every(steps=4), 5, **SAVING)
+    make.crashing(None, 10, output_dir=str(make.output), **SAVING)
+    path = named if named is True else make.output / f"checkpoint-{named}"
+    assert outcome(resumed := make(every(steps=4)), path)[0] == expected
+    assert resumed.steps[0] == goes_on_at
+    assert ("checkpoint-9, since" if goes_on_at == 9 else f"and not from {path}") in caplog.text
+
+
+@pytest.mark.parametrize("lacking", ["trainer_state.json", "optimizer.pt", "rng_state.pth"])
+def test_the_newest_own_checkpoint_does_not_win_unless_it_is_whole(make, lacking):
+    make.crashing(every(steps=4), 10, **SAVING)
+    (make.output / "checkpoint-9" / lacking).write_bytes(b"")
+    (resumed := make(every(steps=4))).train(resume_from_checkpoint=True)
+    assert resumed.steps[0] == 8
+
+
+def test_true_needs_no_checkpoint_of_the_trainers_own(make):
     with pytest.raises(Crash):
-        start({4: crash}).train()
+        make(every(steps=4), {5: crash}).train(resume_from_checkpoint=True)
+    trainer = make(every(steps=4))
+    shutil.rmtree(make.output)
+    trainer.train(resume_from_checkpoint=True)
+    assert trainer.steps[0] == 4
+
+
+def test_a_second_attach_replaces_the_first(node, make):
+    make.attach(trainer := make(every(steps=1), {5: crash}), "other", **every(steps=4))
     with pytest.raises(Crash):
-        start({4: crash}).train(resume_from_checkpoint="elsewhere")
-    assert "callbacks start afresh" in caplog.text
-    assert "not from elsewhere" in caplog.text
-    (trainer := start({}, restore_callback_states_from_checkpoint=True)).train()
-    assert trainer.steps == [4, 5]
-    start({}).train()
-    assert "has finished before" in caplog.text
+        trainer.train()
+    assert [row["name"] for row in node.report("jobs")] == ["other"]
+    assert positions(node, "other") == [(0, 3)]
 
 
 def test_failed_saves_warn_up_to_the_limit_but_a_stop_needs_its_save(make, caplog, monkeypatch):
-    monkeypatch.setattr(torch, "save", Mock(side_effect=OSError(errno.ENOSPC, "full")))
+    save = torch.save
+    full = Mock(side_effect=OSError(errno.ENOSPC, "full"))
+    monkeypatch.setattr(
+        torch, "save", lambda a, to: (save if hasattr(to, "write") else full)(a, to)
+    )
     assert make(every(steps=5)).train().global_step == 18
     assert "a save failed (3 of 3" in caplog.text
     with pytest.raises(epochd.NoSpace):
         make(every(steps=4)).train()
     with pytest.raises(epochd.NoSpace):
-        make({"stop_on": [signal.SIGTERM], "max_failures": 99}, {1: terminate}).train()
+        make({"stop_on": [signal.SIGTERM], "max_failures": 99}, {0: terminate}).train()
 
 
 def test_a_lost_backup_is_not_a_fresh_start(node, make):
-    with pytest.raises(Crash):
-        make(every(epochs=1), {8: crash}).train()
+    make.crashing(every(epochs=1), 8)
     next(node.path_of(0).rglob("optimizer.pt")).unlink()
     with pytest.raises(epochd.Lost):
         make(every(epochs=1)).train()
 
 
+def test_a_newer_format_is_refused(node, make):
+    with node.join() as job, job.backup(0) as backup:
+        (backup.path / "trainer_state.json").write_text(json.dumps({"global_step": 6}))
+        (backup.path / "epochd.json").write_text(json.dumps({"version": 3}))
+    with pytest.raises(epochd.Invalid, match="upgrade"):
+        make({}).train()
+    assert positions(node) == [(0, None)]
+
+
 def test_bad_input_is_named_and_leaves_the_job_free(node, make):
     with pytest.raises(epochd.Invalid, match="a Trainer first"):
         attach("job", make(None))
-    with pytest.raises(epochd.Invalid, match="already attached"):
-        attach(make({}), "other")
     with pytest.raises(epochd.Invalid, match="list of signals"):
         make({"stop_on": signal.SIGTERM})
-    preemptible = make(None)
-    preemptible.args.enable_jit_checkpoint = True
-    with pytest.raises(epochd.Invalid, match="give stop_on"):
-        attach(preemptible, "job")
-    with pytest.raises(epochd.Invalid, match="hyperparameter search"):
-        make({}).train(trial={})
     with pytest.raises(epochd.Invalid, match="every_steps"):
         make(every(steps=-1)).train()
+    with pytest.raises(epochd.Invalid, match="elsewhere is not a whole"):
+        make({}).train("elsewhere")
     node.join().close()
