@@ -25,7 +25,8 @@ const struct flag flags[] = {
     {"prefix", 'p', "NAME", "with --tensorflow, under this name"},
     {"state-file", 'f', "NAME", "TensorFlow's state file, if it is not \"checkpoint\""},
     {"epoch", 'e', "N", "the epoch that it was saved in, from 0"},
-    {"step", 'S', "N", "and the step, from 0"},
+    {"step", 'S', "N", "and the last finished step, from 0"},
+    {"as-one", 'o', NULL, "the directory is one checkpoint, though it looks like several"},
     {"undo", 'U', NULL, "let the node take copies again"},
     {"forget", 'F', NULL, "give up a node that is down, and all that it held"},
     {"new-archive", 'N', NULL, "use the archive that this node now has, or none"},
@@ -101,6 +102,8 @@ static bool apply_option(struct arguments *arguments, int option, struct error *
         return invocation->best = true;
     case 'T':
         return invocation->tensorflow = true;
+    case 'o':
+        return invocation->as_one = true;
     case 'N':
         return invocation->new_archive = true;
     case 'A':
@@ -217,6 +220,8 @@ static bool check_options(const struct arguments *arguments, struct error *error
         return fail(error, ERROR_INVALID, "--state-file goes with --dir");
     if (command->gather == command_export && !given['T'] && (given['p'] || given['f']))
         return fail(error, ERROR_INVALID, "--prefix and --state-file go with --tensorflow");
+    if (given['o'] && given['f'])
+        return fail(error, ERROR_INVALID, "give --as-one or --state-file, not both");
     return !given['b'] || !arguments->invocation.selection.has_id ||
            fail(error, ERROR_INVALID, "give an id or --best, not both");
 }

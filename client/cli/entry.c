@@ -1,12 +1,14 @@
 #include "client/cli/entry.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "client/cli/field.h"
+#include "client/cli/naming.h"
+#include "client/cli/position.h"
 #include "client/cli/report.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
@@ -16,20 +18,12 @@ json_t *entry_new(const char *directory, const char *name, const char *layout)
 {
     char path[PATH_MAX];
     json_t *entry =
-        json_pack("{s:o, s:s, s:n, s:n, s:n, s:[], s:{}}", "name", json_string_nocheck(name),
-                  "layout", layout, "epoch", "step", "problem", "files", "sizes");
+        json_pack("{s:o, s:o, s:s, s:n, s:[], s:{}}", "name", json_string_nocheck(name), "home",
+                  json_string_nocheck(directory), "layout", layout, "problem", "files", "sizes");
+    position_clear(entry);
     json_object_set_new(entry, "path",
                         json_string_nocheck(files_join(path, directory, name) ? path : directory));
     return entry;
-}
-
-void entry_set_number(json_t *entry, const char *name, uint64_t number)
-{
-    const char *rest = text_after("ckpt-", name);
-    bool counts_epochs = rest && isdigit((unsigned char)*rest);
-    json_object_set_new(entry, "epoch", json_integer(counts_epochs ? (json_int_t)number - 1 : 0));
-    json_object_set_new(entry, "step",
-                        counts_epochs ? json_null() : json_integer((json_int_t)number));
 }
 
 void entry_add_file(json_t *entry, const char *path, const char *name)
@@ -61,21 +55,42 @@ bool entry_is_whole(const json_t *entry)
     return json_is_null(json_object_get(entry, "problem"));
 }
 
-/* The end of an epoch comes after all its steps. */
-static json_int_t step_of(const json_t *entry)
+bool entry_has_file(const json_t *entry, const char *patterns)
 {
-    return json_is_integer(json_object_get(entry, "step")) ? number_of(entry, "step") : INT64_MAX;
+    const char *name;
+    json_t *size;
+    json_object_foreach (json_object_get(entry, "sizes"), name, size)
+        if (naming_matches(name, patterns))
+            return true;
+    return false;
 }
 
-int entry_compare(const void *left, const void *right)
+void entry_require(json_t *entry, const char *patterns, const char *what)
 {
-    const json_t *a = *(json_t *const *)left;
-    const json_t *b = *(json_t *const *)right;
-    if (number_of(a, "epoch") != number_of(b, "epoch"))
-        return number_of(a, "epoch") < number_of(b, "epoch") ? -1 : 1;
-    if (step_of(a) != step_of(b))
-        return step_of(a) < step_of(b) ? -1 : 1;
-    return strcmp(text_of(a, "name"), text_of(b, "name"));
+    if (!entry_has_file(entry, patterns))
+        entry_set_problem(entry, "it lacks %s", what);
+}
+
+void entry_note_extent(json_t *ends, const char *name, uint64_t offset, uint64_t size)
+{
+    bool fits = offset <= INT64_MAX && size <= INT64_MAX - offset;
+    json_int_t end = fits ? (json_int_t)(offset + size) : INT64_MAX;
+    if (end >= number_of(ends, name))
+        json_object_set_new_nocheck(ends, name, json_integer(end));
+}
+
+void entry_check_extents(json_t *entry, const char *directory, json_t *ends)
+{
+    const char *name;
+    json_t *end;
+    json_object_foreach (ends, name, end) {
+        char path[PATH_MAX];
+        struct stat status;
+        if (!files_join(path, directory, name) || stat(path, &status) < 0)
+            entry_set_problem(entry, "it lacks %s", name);
+        else if (status.st_size < json_integer_value(end))
+            entry_set_problem(entry, "%s is cut short", name);
+    }
 }
 
 static bool parse_shard(const char *name, const char *before, const char *after, uint64_t *index,

@@ -4,7 +4,10 @@
  *
  *   files    the paths of the files and directories that make it up
  *   sizes    as from tree_measure()
+ *   home     the directory that it was found in
  *   stem     for TensorFlow: what the names of its files start with
+ *
+ * position.c keeps its order among others in further fields.
  */
 #pragma once
 
@@ -15,18 +18,23 @@
 
 #define LAYOUT_TENSORFLOW "tensorflow"
 #define LAYOUT_EXPORT "epochd"
+#define LAYOUT_DEEPSPEED "deepspeed"
+#define LAYOUT_PLAIN "plain"
 
 json_t *entry_new(const char *directory, const char *name, const char *layout);
-/* A ckpt-N has finished N epochs. Any other number is a step, as it stands. */
-void entry_set_number(json_t *entry, const char *name, uint64_t number);
 /* `name` is what it is called among the sizes. */
 void entry_add_file(json_t *entry, const char *path, const char *name);
 /* The first problem stays. */
 PRINTF_LIKE(2) void entry_set_problem(json_t *entry, const char *format, ...);
 bool entry_is_whole(const json_t *entry);
-/* For qsort(), by position. */
-int entry_compare(const void *left, const void *right);
 
+/* By the names among its sizes, as for naming_matches(). */
+bool entry_has_file(const json_t *entry, const char *patterns);
+/* It lacks `what` unless it has such a file. */
+void entry_require(json_t *entry, const char *patterns, const char *what);
+/* Collects in `ends` how long each file must be at least, and then checks that. */
+void entry_note_extent(json_t *ends, const char *name, uint64_t offset, uint64_t size);
+void entry_check_extents(json_t *entry, const char *directory, json_t *ends);
 /* Its files whose names are `before`, I-of-N and `after` must be there for each I. */
 void entry_check_shards(json_t *entry, const char *before, const char *after);
 

@@ -1,4 +1,5 @@
 /* An import is a launch like any other, which saves once. It has a rank for each shard. */
+#include <fcntl.h>
 #include <math.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -7,6 +8,7 @@
 
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
+#include "client/cli/layouts/layouts.h"
 #include "client/cli/progress.h"
 #include "client/cli/receipt.h"
 #include "client/cli/report.h"
@@ -16,6 +18,7 @@
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
 #include "client/lib/series.h"
+#include "proto/io.h"
 #include "proto/scope.h"
 #include "proto/text.h"
 
@@ -176,6 +179,22 @@ static bool add_state_file(const json_t *entry, const char *directory, struct er
     return tfstate_write(state, path, error);
 }
 
+/* So that load_checkpoint() finds it in the restored directory. */
+static bool copy_as_tag(struct importing *importing, const char *from, const char *to,
+                        struct error *error)
+{
+    char resolved[PATH_MAX];
+    char path[PATH_MAX];
+    if (!realpath(from, resolved) || !files_join(path, to, DEEPSPEED_LATEST))
+        return fail_errno(error, "cannot copy %s", from);
+    if (!copy_into(importing, resolved, to, error))
+        return false;
+    const char *tag = files_name(resolved);
+    scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return (fd >= 0 && io_write_all(fd, tag, strlen(tag))) ||
+           fail_errno(error, "cannot write %s", path);
+}
+
 static bool copy_all(struct importing *importing, struct error *error)
 {
     const json_t *entry = importing->entry;
@@ -184,6 +203,8 @@ static bool copy_all(struct importing *importing, struct error *error)
     importing->copying.total_bytes = tree_total(json_object_get(entry, "sizes"));
     if (importing->receipt)
         return copy_export(importing, to, error);
+    if (has_text(entry, "layout", LAYOUT_DEEPSPEED) && json_array_size(files) == 1)
+        return copy_as_tag(importing, text_at(files, 0), to, error);
     if (json_array_size(files) == 1 && tree_is_directory(text_at(files, 0)))
         return tree_copy(&importing->copying, text_at(files, 0), to, "", error);
     for (size_t i = 0; i < json_array_size(files); i++)

@@ -5,9 +5,12 @@
 
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
+#include "client/cli/position.h"
+#include "client/cli/tree.h"
 #include "client/lib/files.h"
 #include "proto/io.h"
 #include "proto/scope.h"
+#include "proto/text.h"
 
 enum {
     RECEIPT_FORMAT = 1
@@ -32,8 +35,7 @@ bool receipt_write(const char *directory, const json_t *contents, json_t *files,
 
 bool receipt_is_in(const char *directory)
 {
-    char path[PATH_MAX];
-    return files_join(path, directory, RECEIPT_NAME) && access(path, F_OK) == 0;
+    return tree_has(directory, RECEIPT_NAME);
 }
 
 static bool check_fields(json_t *receipt, struct error *error)
@@ -49,8 +51,8 @@ static bool check_fields(json_t *receipt, struct error *error)
                        "epoch", &number, "world_size", &number, "step", &step, "metrics",
                        "files") < 0)
         return fail(error, ERROR_INVALID, "%s", problem.text);
-    return json_is_integer(step) || json_is_null(step) ||
-           fail(error, ERROR_INVALID, "its step is not a number");
+    return (json_is_integer(step) && json_integer_value(step) >= 0) || json_is_null(step) ||
+           fail(error, ERROR_INVALID, "its step is not a number from 0 up");
 }
 
 static json_t *read_receipt(const char *directory, struct error *error)
@@ -62,7 +64,9 @@ static json_t *read_receipt(const char *directory, struct error *error)
     if (!text)
         return NULL;
     json_error_t problem;
-    json_auto_t *receipt = json_loadb(text, size, JSON_REJECT_DUPLICATES, &problem);
+    const char *start = text_skip_bom(text);
+    json_auto_t *receipt =
+        json_loadb(start, size - (size_t)(start - text), JSON_REJECT_DUPLICATES, &problem);
     if (!receipt)
         error_set(error, ERROR_INVALID, "on line %d, %s", problem.line, problem.text);
     else if (check_fields(receipt, error))
@@ -78,8 +82,8 @@ json_t *receipt_entry(const char *directory, const char *name, struct error *err
     if (!receipt)
         return NULL;
     json_object_set_new(entry, "receipt", receipt);
-    json_object_set(entry, "epoch", json_object_get(receipt, "epoch"));
-    json_object_set(entry, "step", json_object_get(receipt, "step"));
+    position_set(entry, number_of(receipt, "epoch"),
+                 has_value(receipt, "step") ? number_of(receipt, "step") : -1);
     entry_add_file(entry, text_of(entry, "path"), "");
 
     json_t *sizes = json_object_get(entry, "sizes");

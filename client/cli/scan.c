@@ -1,11 +1,24 @@
+/*
+ * A directory is one checkpoint if it has a framework's files or a known name, and no others
+ * within. Otherwise its checkpoints are the first of these that has any with a number:
+ *
+ *   1. those that TensorFlow's state file names
+ *   2. its files and directories of a known layout
+ *   3. those of the directories below it
+ *   4. its files and directories that are like one another
+ */
 #include "client/cli/scan.h"
 
-#include <inttypes.h>
+#include <libgen.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
+#include "client/cli/grouping.h"
+#include "client/cli/layouts/layouts.h"
+#include "client/cli/lookalikes.h"
+#include "client/cli/naming.h"
+#include "client/cli/position.h"
 #include "client/cli/receipt.h"
 #include "client/cli/rows.h"
 #include "client/cli/tensorflow.h"
@@ -15,163 +28,213 @@
 #include "proto/scope.h"
 #include "proto/text.h"
 
-#define LAYOUT_MODELS "model-I-step-S"
-#define LAYOUT_VERSION "version-V"
+static json_t *scan_within(const char *directory, int depth, struct error *error);
 
-/* A name that belongs to a checkpoint. */
-struct match {
-    const char *layout;
-    uint64_t number;
-    char group[PATH_MAX]; /* the same for all of its names */
-    char role[PATH_MAX];  /* the same for this name's like in another checkpoint */
-    bool is_temporary;
-};
-
-static bool looks_temporary(const char *name)
+static const char *suggest_layout(const char *path)
 {
-    return strcasestr(name, "tmp") || strcasestr(name, "temp") || strcasestr(name, ".part");
+    json_auto_t *names = tree_list(path, &(struct error){0});
+    return names ? layouts_suggest(path, names) : NULL;
 }
 
-static bool match_name(const char *name, struct match *match)
+/* A run's directory may get a checkpoint's files too, at the end of training. */
+static bool holds_its_like(const char *path, const char *layout)
 {
-    static const char *const layouts[][2] = {{"ckpt-", "ckpt-N"},
-                                             {"checkpoint-", "checkpoint-N"},
-                                             {"version-", LAYOUT_VERSION},
-                                             {"model-", LAYOUT_MODELS}};
-    const char *rest = NULL;
-    for (size_t i = 0; i < COUNT_OF(layouts) && !rest; i++) {
-        rest = text_after(layouts[i][0], name);
-        match->layout = layouts[i][1];
+    json_auto_t *names = tree_list(path, &(struct error){0});
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = text_at(names, i);
+        char inner[PATH_MAX];
+        const char *within = files_join(inner, path, name) ? suggest_layout(inner) : NULL;
+        bool is_item = within && naming_matches(within, "orbax") && strcmp(within, layout) == 0;
+        bool is_tag = naming_matches(name, "global_step*");
+        if (!is_item && !is_tag &&
+            ((within && strcmp(within, layout) == 0) ||
+             grouping_knows_name(name, tree_is_directory(inner))))
+            return true;
     }
-    rest = rest ? text_read_number(rest, &match->number) : NULL;
-    if (!rest)
-        return false;
-    text_format(match->group, PATH_MAX, "%.*s", (int)(rest - name), name);
-    text_copy(match->role, PATH_MAX, rest);
-    if (strcmp(match->layout, LAYOUT_MODELS) == 0) {
-        rest = text_after("-step-", rest);
-        rest = rest ? text_read_number(rest, &match->number) : NULL;
-        if (!rest)
-            return false;
-        text_format(match->role, PATH_MAX, "%s%s", match->group, rest);
-        text_format(match->group, PATH_MAX, "model-*-step-%" PRIu64, match->number);
+    return false;
+}
+
+static bool holds_others(const char *path, int depth)
+{
+    json_auto_t *entries = scan_within(path, depth + 1, &(struct error){0});
+    const json_t *newest = rows_last(entries);
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        bool stands_alone =
+            naming_matches(text_of(entry, "layout"), LAYOUT_EXPORT "|trainer|accelerate|orbax");
+        if (position_has_order(entry) && (stands_alone || !position_ties(entry, newest)))
+            return true;
     }
-    match->is_temporary = looks_temporary(rest);
-    return !*rest || *rest == '.' || match->is_temporary || tensorflow_is_suffix(rest);
+    return false;
 }
 
-bool scan_knows_name(const char *name)
+static bool is_one(const char *path, int depth)
 {
-    return match_name(name, &(struct match){0});
-}
-
-static bool is_link(const char *path)
-{
-    struct stat status;
-    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
-}
-
-static bool add_name(json_t *groups, const char *directory, const json_t *names, const char *name,
-                     struct error *error)
-{
-    char path[PATH_MAX];
-    struct match match;
-    bool matches = match_name(name, &match);
-    if (!files_join(path, directory, name))
-        return fail_errno(error, "cannot read %s", directory);
-    /* A link such as `latest` repeats another entry at best. */
-    if (matches ? !match.is_temporary && receipt_is_in(path)
-                : !is_link(path) && receipt_is_in(path))
-        return json_object_set_new_nocheck(groups, name, receipt_entry(directory, name, error)) ==
-               0;
-    if (!matches)
+    if (receipt_is_in(path))
         return true;
-
-    json_t *entry = json_object_get(groups, match.group);
-    if (*text_of(entry, "stem") || json_object_get(entry, "receipt"))
-        return true;
-    if (tensorflow_is_suffix(match.role) && strcmp(match.role, ".meta") != 0) {
-        json_object_set_new_nocheck(groups, match.group,
-                                    tensorflow_entry(directory, names, match.group));
-        return true;
-    }
-    if (!entry) {
-        entry = entry_new(directory, match.group, match.layout);
-        entry_set_number(entry, name, match.number);
-        json_object_set_new_nocheck(groups, match.group, entry);
-    }
-    if (!match.is_temporary)
-        entry_add_file(entry, path, match.role);
-    return true;
+    const char *layout = suggest_layout(path);
+    if (layout)
+        return !holds_its_like(path, layout);
+    return grouping_knows_name(files_name(path), true) && !holds_others(path, depth);
 }
 
-static json_t *sort_entries(json_t *groups)
-{
-    json_t *entries = json_array();
-    for (void *at = json_object_iter(groups); at; at = json_object_iter_next(groups, at))
-        json_array_append(entries, json_object_iter_value(at));
-    rows_sort(entries, entry_compare);
-    return entries;
-}
-
-/* Most layouts do not say what belongs in them, but a save that was cut short lacks something. */
-static void compare_with_earlier(json_t *entry, const json_t *previous, const json_t *earliest)
-{
-    json_t *own = json_object_get(entry, "sizes");
-    json_t *usual = json_object_get(previous, "sizes");
-    const char *name;
-    json_t *size;
-    json_object_foreach (own, name, size)
-        if (!json_object_get(usual, name) && !looks_temporary(name))
-            return;
-    json_object_foreach (usual, name, size)
-        if (!json_object_get(own, name) &&
-            json_object_get(json_object_get(earliest, "sizes"), name))
-            entry_set_problem(entry, "it lacks %s, which %s has", name, text_of(previous, "name"));
-}
-
-/* Older ones may have gained files since, so only the newest are compared. */
-static void check_entries(json_t *entries)
-{
-    bool has_newer = false;
-    for (size_t i = json_array_size(entries); i-- > 0;) {
-        json_t *entry = json_array_get(entries, i);
-        const char *layout = text_of(entry, "layout");
-        if (json_array_size(json_object_get(entry, "files")) == 0)
-            entry_set_problem(entry, "it has only temporary files");
-        else if (strcmp(layout, LAYOUT_VERSION) == 0)
-            entry_check_shards(entry, "variables-", ".ckpt");
-        else if (i > 0 && !has_newer && strcmp(layout, LAYOUT_EXPORT) != 0 &&
-                 strcmp(layout, LAYOUT_TENSORFLOW) != 0)
-            compare_with_earlier(entry, json_array_get(entries, i - 1),
-                                 json_array_get(entries, i > 1 ? i - 2 : 0));
-        has_newer |= entry_is_whole(entry);
-    }
-}
-
-json_t *scan_names(const char *directory, struct error *error)
+/* Gives the files and the directories that are one checkpoint, and adds the rest to `below`. */
+static json_t *list_candidates(const char *directory, int depth, json_t *below, struct error *error)
 {
     json_auto_t *names = tree_list(directory, error);
-    json_auto_t *groups = json_object();
+    json_t *candidates = names ? json_array() : NULL;
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        char path[PATH_MAX];
+        bool is_below = files_join(path, directory, text_at(names, i)) && tree_is_directory(path) &&
+                        !is_one(path, depth);
+        json_array_append(is_below ? below : candidates, json_array_get(names, i));
+    }
+    return candidates;
+}
+
+static bool has_numbered(const json_t *entries)
+{
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        if (position_has_order(entry) && strpbrk(files_name(text_of(entry, "name")), "0123456789"))
+            return true;
+    }
+    return false;
+}
+
+/* What cannot be read below the directory is taken to be no checkpoint. */
+static void add_those_below(json_t *entries, const char *directory, const char *name, int depth)
+{
+    char path[PATH_MAX];
+    if (*name == '.' || !files_join(path, directory, name) || tree_is_link(path))
+        return;
+    json_auto_t *found = scan_within(path, depth + 1, &(struct error){0});
+    for (size_t i = 0; i < json_array_size(found); i++) {
+        json_t *entry = json_array_get(found, i);
+        if (files_join(path, name, text_of(entry, "name")))
+            json_object_set_new(entry, "name", json_string_nocheck(path));
+        json_array_append(entries, entry);
+    }
+}
+
+/* Those that no entry has, and that have no entry below them. */
+static json_t *list_unclaimed(const char *directory, const json_t *entries)
+{
+    json_auto_t *claimed = json_object();
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        const json_t *files = json_object_get(entry, "files");
+        const char *name = text_of(entry, "name");
+        scoped_memory char *top = strndup(name, strcspn(name, "/"));
+        json_object_set_nocheck(claimed, top, json_true());
+        for (size_t j = 0; j < json_array_size(files) && !strchr(name, '/'); j++)
+            json_object_set_nocheck(claimed, files_name(text_at(files, j)), json_true());
+    }
+    json_auto_t *names = tree_list(directory, &(struct error){0});
+    json_t *unclaimed = json_array();
     for (size_t i = 0; i < json_array_size(names); i++)
-        if (!add_name(groups, directory, names, text_at(names, i), error))
-            return NULL;
-    json_t *entries = names ? sort_entries(groups) : NULL;
-    check_entries(entries);
+        if (!json_object_get(claimed, text_at(names, i)))
+            json_array_append(unclaimed, json_array_get(names, i));
+    return unclaimed;
+}
+
+static json_t *scan_names(const char *directory, int depth, struct error *error)
+{
+    json_auto_t *below = json_array();
+    json_auto_t *candidates = list_candidates(directory, depth, below, error);
+    json_t *entries = candidates ? grouping_list(directory, candidates, error) : NULL;
+    if (!entries || has_numbered(entries))
+        return entries;
+    for (size_t i = 0; i < json_array_size(below); i++)
+        add_those_below(entries, directory, text_at(below, i), depth);
+    if (!has_numbered(entries)) {
+        json_auto_t *unclaimed = list_unclaimed(directory, entries);
+        json_auto_t *alike = lookalikes_list(directory, unclaimed);
+        json_array_extend(entries, alike);
+    }
+    rows_sort(entries, position_compare);
     return entries;
+}
+
+static json_t *scan_within(const char *directory, int depth, struct error *error)
+{
+    char path[PATH_MAX];
+    if (depth > LIMIT_SCAN_DEPTH)
+        return json_array();
+    if (!files_join(path, directory, TFSTATE_DEFAULT_NAME) || tree_is_directory(path) ||
+        !(tree_is_link(path) || tree_has(path, "")))
+        return scan_names(directory, depth, error);
+    json_auto_t *listed = tensorflow_entries(directory, TFSTATE_DEFAULT_NAME, error);
+    /* The state file of tf-keras's ModelCheckpoint names only the last of its saves. */
+    const json_t *last = rows_last(listed);
+    if (json_array_size(listed) != 1 || !is_true(last, "is_of_keras") || !position_is_known(last))
+        return json_incref(listed);
+    json_auto_t *named = scan_names(directory, depth, error);
+    return json_incref(has_text(rows_last(named), "path", text_of(last, "path")) ? named : listed);
+}
+
+static bool is_named(const json_t *entry, const char *name)
+{
+    const json_t *files = json_object_get(entry, "files");
+    for (size_t i = 0; i < json_array_size(files); i++)
+        if (strcmp(files_name(text_at(files, i)), name) == 0)
+            return true;
+    return strcmp(text_of(entry, "name"), name) == 0;
+}
+
+/* Only a known name, or a shard, has files beside it that belong to it. */
+static json_t *find_group(const char *directory, const char *name, const char *path)
+{
+    if (!grouping_knows_name(name, tree_is_directory(path)) &&
+        !naming_matches(name, "*.weights.json|*_[0-9][0-9][0-9][0-9][0-9].weights.h5"))
+        return NULL;
+    struct error ignored;
+    json_auto_t *below = json_array();
+    json_auto_t *candidates = list_candidates(directory, LIMIT_SCAN_DEPTH, below, &ignored);
+    json_auto_t *entries = grouping_list(directory, candidates, &ignored);
+    for (size_t i = 0; i < json_array_size(entries); i++)
+        if (is_named(json_array_get(entries, i), name))
+            return json_incref(json_array_get(entries, i));
+    return NULL;
+}
+
+json_t *scan_one(const char *path, struct error *error)
+{
+    if (receipt_is_in(path))
+        return receipt_entry("", path, error);
+    char head[PATH_MAX];
+    char tail[PATH_MAX];
+    if (!files_join(head, path, "") || !files_join(tail, path, "")) {
+        error_set_system(error, errno, "cannot read %s", path);
+        return NULL;
+    }
+    const char *directory = dirname(head);
+    const char *name = basename(tail);
+    json_t *entry = find_group(directory, name, path);
+    if (entry || (entry = tensorflow_entry_of(directory, name)))
+        return entry;
+    if (access(path, F_OK) == 0)
+        return grouping_take(directory, name);
+    error_set_system(error, errno, "cannot read %s", path);
+    return NULL;
+}
+
+bool scan_is_one(const char *path)
+{
+    char trimmed[PATH_MAX];
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    text_format(trimmed, sizeof trimmed, "%.*s", (int)length, path);
+    return is_one(trimmed, 0);
 }
 
 json_t *scan_directory(const char *directory, const char *state_file, struct error *error)
 {
-    if (!state_file && receipt_is_in(directory)) {
-        json_t *entry = receipt_entry("", directory, error);
-        return entry ? json_pack("[o]", entry) : NULL;
-    }
-    char path[PATH_MAX];
-    struct stat status;
-    bool has_state = files_join(path, directory, TFSTATE_DEFAULT_NAME) &&
-                     lstat(path, &status) == 0 && !tree_is_directory(path);
-    if (state_file || has_state)
-        return tensorflow_entries(directory, state_file ? state_file : TFSTATE_DEFAULT_NAME, error);
-    return scan_names(directory, error);
+    if (state_file)
+        return tensorflow_entries(directory, state_file, error);
+    if (!tree_is_directory(directory) || !scan_is_one(directory))
+        return scan_within(directory, 0, error);
+    json_t *entry = scan_one(directory, error);
+    return entry ? json_pack("[o]", entry) : NULL;
 }

@@ -7,6 +7,7 @@
 
 /* Oldest first. `state_file` is NULL for TensorFlow's usual one, if that is there. */
 json_t *scan_directory(const char *directory, const char *state_file, struct error *error);
-/* By the names in it alone. */
-json_t *scan_names(const char *directory, struct error *error);
-bool scan_knows_name(const char *name);
+/* Whether the directory is known to be one checkpoint, and not a directory of them. */
+bool scan_is_one(const char *path);
+/* A file, a prefix or a directory as one checkpoint, with the files beside it that belong to it. */
+json_t *scan_one(const char *path, struct error *error);

@@ -1,98 +1,111 @@
 #include "client/cli/source.h"
 
-#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
-#include "client/cli/receipt.h"
+#include "client/cli/naming.h"
+#include "client/cli/position.h"
 #include "client/cli/report.h"
 #include "client/cli/scan.h"
-#include "client/cli/tensorflow.h"
 #include "client/cli/tree.h"
 #include "client/lib/api.h"
 #include "client/lib/files.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
-static json_t *newest_whole(const json_t *entries, const char *directory, struct error *error)
+static bool gives_position(const struct invocation *invocation)
 {
-    for (size_t i = 1; i < json_array_size(entries); i++) {
-        const json_t *first = json_array_get(entries, 0);
-        const json_t *other = json_array_get(entries, i);
-        bool has_files = json_array_size(json_object_get(other, "files")) &&
-                         json_array_size(json_object_get(first, "files"));
-        if (has_files && strcmp(text_of(first, "layout"), text_of(other, "layout")) != 0) {
-            error_set(error, ERROR_INVALID,
-                      "%s has both %s and %s, so its newest is in doubt; give the path of one",
-                      directory, text_of(first, "name"), text_of(other, "name"));
-            return NULL;
-        }
-    }
+    return invocation->epoch != EPOCHD_UNSET || invocation->step != EPOCHD_UNSET;
+}
+
+/* Not so for model_step_8.pt and optimizer_step_8.pt. */
+static bool begin_alike(const json_t *entry, const json_t *other)
+{
+    char own[NAME_MAX + 1];
+    char others[NAME_MAX + 1];
+    naming_pattern(files_name(text_of(entry, "name")), own);
+    naming_pattern(files_name(text_of(other, "name")), others);
+    return strncmp(own, others, strcspn(own, "#") + 1) == 0;
+}
+
+/* Whether `newest`, which comes later in the listing, is surely the newer. */
+static bool is_newer(const json_t *newest, const json_t *other)
+{
+    if (!position_has_order(newest))
+        return false;
+    if (!position_has_order(other))
+        return true;
+    static const char *const shared[] = {"layout", "home", "scale"};
+    for (size_t i = 0; i < sizeof shared / sizeof *shared; i++)
+        if (!has_text(newest, shared[i], text_of(other, shared[i])))
+            return false;
+    /* Lightning gives a version to the files of a later run in the same directory. */
+    if (number_of(other, "version") > number_of(newest, "version"))
+        return false;
+    bool is_ordered_by_record = has_text(newest, "scale", "listed") ||
+                                naming_matches(text_of(newest, "layout"), LAYOUT_EXPORT
+                                               "|" LAYOUT_DEEPSPEED "|lightning|trainer");
+    return is_ordered_by_record || (begin_alike(newest, other) && !position_ties(newest, other));
+}
+
+static void report_skipped(const json_t *entry)
+{
+    json_auto_t *name = report_name(text_of(entry, "name"));
+    fprintf(stderr, "epochctl: skipped %s: %s\n", json_string_value(name),
+            entry_is_whole(entry) ? "nothing says how far it has got" : text_of(entry, "problem"));
+}
+
+static json_t *newest_whole(const struct invocation *invocation, const json_t *entries,
+                            struct error *error)
+{
+    json_t *newest = NULL;
+    const json_t *skipped = NULL;
     for (size_t i = json_array_size(entries); i-- > 0;) {
         json_t *entry = json_array_get(entries, i);
-        if (entry_is_whole(entry))
-            return json_incref(entry);
-        json_auto_t *name = report_name(text_of(entry, "name"));
-        fprintf(stderr, "epochctl: skipped %s: %s\n", json_string_value(name),
-                text_of(entry, "problem"));
+        if (entry_is_whole(entry) && !newest) {
+            newest = entry;
+        } else if (entry_is_whole(entry) && !is_newer(newest, entry)) {
+            error_set(error, ERROR_INVALID,
+                      "%s has both %s and %s, so its newest is in doubt; give the path of one, or "
+                      "--as-one if they belong together",
+                      invocation->path, text_of(entry, "name"), text_of(newest, "name"));
+            return NULL;
+        } else if (!newest || !position_has_order(entry)) {
+            report_skipped(skipped = entry);
+        }
     }
-    error_set(error, ERROR_INVALID, "%s has no whole checkpoint", directory);
+    if (!newest)
+        error_set(error, ERROR_INVALID, "%s has no whole checkpoint", invocation->path);
+    else if (skipped && gives_position(invocation))
+        error_set(error, ERROR_INVALID,
+                  "the position may be meant for %s; if it is that of %s, give that as the path",
+                  text_of(skipped, "name"), text_of(newest, "path"));
+    else
+        return json_incref(newest);
     return NULL;
 }
 
-static bool is_named(const json_t *entry, const char *name)
+/* A lone model with no number, among other files, is only a piece of the checkpoint. */
+static bool is_piece(const json_t *entries, const char *directory)
 {
-    const json_t *files = json_object_get(entry, "files");
-    for (size_t i = 0; i < json_array_size(files); i++)
-        if (strcmp(files_name(text_at(files, i)), name) == 0)
-            return true;
-    return strcmp(text_of(entry, "name"), name) == 0;
-}
-
-/* The path is itself one checkpoint: a prefix, a known name, or any other file or directory. */
-static json_t *take_as_named(const char *directory, const char *name, const char *path,
-                             struct error *error)
-{
-    if (scan_knows_name(name)) {
-        json_auto_t *entries = scan_names(directory, error);
-        for (size_t i = 0; i < json_array_size(entries); i++)
-            if (is_named(json_array_get(entries, i), name))
-                return json_incref(json_array_get(entries, i));
-        if (!entries)
-            return NULL;
-    }
-    json_auto_t *of_tensorflow = tensorflow_entry_of(directory, name);
-    if (of_tensorflow)
-        return json_incref(of_tensorflow);
-    if (access(path, F_OK) < 0) {
-        error_set_system(error, errno, "cannot read %s", path);
-        return NULL;
-    }
-    json_t *entry = entry_new(directory, name, "plain");
-    entry_add_file(entry, path, "");
-    return entry;
+    const json_t *entry = json_array_get(entries, 0);
+    json_auto_t *names = tree_list(directory, &(struct error){0});
+    return json_array_size(entries) == 1 && entry_is_whole(entry) && !position_has_order(entry) &&
+           json_array_size(names) > json_array_size(json_object_get(entry, "files"));
 }
 
 static json_t *find(const struct invocation *invocation, struct error *error)
 {
     const char *path = invocation->path;
-    scoped_memory char *head = strdup(path);
-    scoped_memory char *tail = strdup(path);
-    if (!head || !tail) {
-        (void)fail_memory(error);
+    if (!invocation->state_file &&
+        (invocation->as_one || !tree_is_directory(path) || scan_is_one(path)))
+        return scan_one(path, error);
+    json_auto_t *entries = scan_directory(path, invocation->state_file, error);
+    if (!entries)
         return NULL;
-    }
-    const char *name = basename(tail);
-    if (!invocation->state_file && receipt_is_in(path))
-        return receipt_entry("", path, error);
-    if (invocation->state_file || (tree_is_directory(path) && !scan_knows_name(name))) {
-        json_auto_t *entries = scan_directory(path, invocation->state_file, error);
-        if (!entries || json_array_size(entries))
-            return entries ? newest_whole(entries, path, error) : NULL;
-    }
-    return take_as_named(dirname(head), name, path, error);
+    if (json_array_size(entries) == 0 || is_piece(entries, path))
+        return scan_one(path, error);
+    return newest_whole(invocation, entries, error);
 }
 
 static bool complete(const struct invocation *invocation, json_t *entry, struct error *error)
@@ -102,17 +115,21 @@ static bool complete(const struct invocation *invocation, json_t *entry, struct 
         return fail(error, ERROR_INVALID,
                     "%s looks incomplete: %s; to take it all the same, give --yes", path,
                     text_of(entry, "problem"));
-    if (invocation->epoch != EPOCHD_UNSET || invocation->step != EPOCHD_UNSET) {
-        json_object_set_new(
-            entry, "epoch",
-            json_integer(invocation->epoch == EPOCHD_UNSET ? 0 : invocation->epoch));
-        json_object_set_new(entry, "step",
-                            invocation->step == EPOCHD_UNSET ? json_null()
-                                                             : json_integer(invocation->step));
+    if (gives_position(invocation)) {
+        int64_t own_epoch = has_value(entry, "step") ? number_of(entry, "epoch") : 0;
+        position_set(entry, invocation->epoch == EPOCHD_UNSET ? own_epoch : invocation->epoch,
+                     invocation->step == EPOCHD_UNSET ? -1 : invocation->step);
     }
-    return json_is_integer(json_object_get(entry, "epoch")) ||
+    if (is_true(entry, "assumed"))
+        fprintf(stderr,
+                "epochctl: took the %lld in its name to count finished steps; if your loop names "
+                "a checkpoint after the index of its step, import it with --step %lld\n",
+                number_of(entry, "major"), number_of(entry, "major"));
+    return position_is_known(entry) ||
            fail(error, ERROR_INVALID,
-                "nothing says how far %s has got; give its last finished --epoch or --step", path);
+                "nothing says how far %s has got; give its last finished --epoch or --step, "
+                "counted from 0",
+                path);
 }
 
 json_t *source_find(const struct invocation *invocation, struct error *error)

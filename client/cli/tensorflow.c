@@ -7,24 +7,25 @@
  */
 #include "client/cli/tensorflow.h"
 
-#include <fcntl.h>
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
+#include "client/cli/formats/bundle.h"
+#include "client/cli/naming.h"
+#include "client/cli/position.h"
 #include "client/cli/tfstate.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/io.h"
 #include "proto/scope.h"
 #include "proto/text.h"
 
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 #define SHARD "-" DIGITS "-of-" DIGITS
-#define ANY_SHARD "-?????" /* as a state file has it */
-#define TABLE_MAGIC "\x57\xfb\x80\x8b\x24\x75\x47\xdb"
+#define ANY_SHARD "-?????"                  /* as a state file has it */
+#define VALUE "/.ATTRIBUTES/VARIABLE_VALUE" /* after an attribute's name */
 
 static bool is_v1_shard(const char *suffix)
 {
@@ -37,13 +38,20 @@ bool tensorflow_is_suffix(const char *suffix)
            fnmatch(".data" SHARD, suffix, 0) == 0 || is_v1_shard(suffix);
 }
 
+bool tensorflow_find_stem(const char *directory, const char *name, char *stem, size_t size)
+{
+    const char *suffix = strrchr(name, '.');
+    if (!suffix || !naming_matches(suffix, ".index|.data" SHARD))
+        return false;
+    text_format(stem, size, "%.*s", (int)(suffix - name), name);
+    scoped_input input = input_open(directory, name);
+    return strcmp(suffix, ".index") != 0 || bundle_is_table(&input);
+}
+
 static void check_table(json_t *entry, const char *path)
 {
-    char end[sizeof TABLE_MAGIC - 1];
-    scoped_fd fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    off_t offset = lseek(fd, -(off_t)sizeof end, SEEK_END);
-    if (offset < 0 || !io_read_all_at(fd, end, sizeof end, (uint64_t)offset) ||
-        memcmp(end, TABLE_MAGIC, sizeof end) != 0)
+    scoped_input input = input_open(path, "");
+    if (!bundle_is_table(&input))
         entry_set_problem(entry, "%s is cut short, or cannot be read", files_name(path));
 }
 
@@ -59,13 +67,119 @@ static void check_files(json_t *entry)
         entry_set_problem(entry, others ? "it has no index" : "its files are missing");
 }
 
-static void set_position(json_t *entry, const char *stem)
+/* What the tensors say. A number that is missing is -1. */
+struct recorded {
+    int64_t named; /* the one that ends the stem */
+    int64_t global_step, saves;
+    int64_t epoch, batch, batches; /* of tf-keras's BackupAndRestore */
+    bool has_objects, is_of_keras, names_its_steps;
+
+    const char *directory, *stem;
+    json_t *ends;
+};
+
+static void note_tensor(void *context, const struct bundle_tensor *tensor)
 {
+    struct recorded *recorded = context;
+    char data[PATH_MAX];
+    text_format(data, sizeof data, "%s.data-%05" PRIu64 "-of-%05" PRIu64, recorded->stem,
+                tensor->shard, tensor->shard_count);
+    entry_note_extent(recorded->ends, data, tensor->offset, tensor->size);
+    recorded->has_objects |= strcmp(tensor->name, "_CHECKPOINTABLE_OBJECT_GRAPH") == 0;
+    recorded->is_of_keras |= naming_matches(tensor->name, "layer_with_weights-*|keras_api/*");
+    if (!tensor->is_integer_scalar)
+        return;
+
+    scoped_input input = input_open(recorded->directory, data);
+    uint8_t bytes[sizeof(int64_t)];
+    if (tensor->size == 0 || tensor->size > sizeof bytes ||
+        !input_read(&input, tensor->offset, bytes, tensor->size) ||
+        bytes[tensor->size - 1] >= INT8_MAX)
+        return;
+    int64_t value = (int64_t)input_decode(bytes, tensor->size);
+    const struct {
+        const char *name;
+        int64_t *place;
+    } wanted[] = {{"global_step", &recorded->global_step},
+                  {"save_counter" VALUE, &recorded->saves},
+                  {"ckpt_saved_epoch" VALUE, &recorded->epoch},
+                  {"ckpt_saved_batch" VALUE, &recorded->batch},
+                  {"train_counter" VALUE, &recorded->batches}};
+    for (size_t i = 0; i < COUNT_OF(wanted); i++)
+        if (strcmp(tensor->name, wanted[i].name) == 0)
+            *wanted[i].place = value;
+    recorded->names_its_steps |=
+        value == recorded->named && naming_matches(tensor->name, "*step*|*/iter/*|*iterations/*");
+}
+
+/* Also holds the data files against it. */
+static struct recorded read_index(json_t *entry, const char *directory, const char *name)
+{
+    char stem[PATH_MAX];
+    text_format(stem, sizeof stem, "%.*s", (int)(strlen(name) - strlen(".index")), name);
     const char *dash = strrchr(stem, '-');
     uint64_t number;
     const char *end = dash ? text_read_number(dash + 1, &number) : NULL;
-    if (end && !*end)
-        entry_set_number(entry, stem, number);
+    json_auto_t *ends = json_object();
+    struct recorded recorded = {end && !*end ? (int64_t)number : -1,
+                                -1,
+                                -1,
+                                -1,
+                                -1,
+                                -1,
+                                .directory = directory,
+                                .stem = stem,
+                                .ends = ends};
+    scoped_input index = input_open(directory, name);
+    bundle_read(&index, note_tensor, &recorded);
+    entry_check_extents(entry, directory, ends);
+    recorded.stem = NULL;
+    recorded.ends = NULL;
+    return recorded;
+}
+
+void tensorflow_check_index(json_t *entry, const char *directory, const char *name)
+{
+    char data[PATH_MAX];
+    text_format(data, sizeof data, "%.*s.data-00000-of-00001",
+                (int)(strlen(name) - strlen(".index")), name);
+    char path[PATH_MAX];
+    if (tree_has(directory, data) && files_join(path, directory, name))
+        check_table(entry, path);
+    read_index(entry, directory, name);
+}
+
+/* The backup does not say how long an epoch is, but the count of all batches may show it. */
+static bool ends_epoch(const struct recorded *recorded)
+{
+    int64_t epochs = recorded->epoch + 1;
+    return recorded->batch < 0 || (epochs > 1 && recorded->batches % epochs == 0 &&
+                                   recorded->batches / epochs == recorded->batch + 1);
+}
+
+static void set_position(json_t *entry, const char *stem, const struct recorded *recorded)
+{
+    bool is_numbered = recorded->named >= 0;
+    bool counts_saves = is_numbered && recorded->named == recorded->saves;
+    bool counts_epochs = naming_matches(stem, "ckpt-[0-9]*") && !counts_saves;
+    if (recorded->epoch >= 0)
+        position_set(entry, recorded->epoch, ends_epoch(recorded) ? -1 : recorded->batch);
+    else if (recorded->global_step >= 0)
+        position_set_steps(entry, 0, recorded->global_step);
+    else if (recorded->saves < 0 && (recorded->is_of_keras || naming_matches(stem, "*.ckpt")))
+        position_read_name(entry, stem, CONVENTION_KERAS);
+    else if (!is_numbered)
+        position_read_name(entry, stem, CONVENTION_NONE);
+    else if (recorded->names_its_steps && !counts_saves)
+        position_set_steps(entry, 0, recorded->named);
+    else if (counts_epochs)
+        position_set_epochs(entry, recorded->named);
+    else if (counts_saves || (recorded->has_objects && recorded->saves < 0))
+        position_set_serial(entry, recorded->named);
+    else
+        position_assume_steps(entry, recorded->named);
+    json_object_set_new(entry, "is_of_keras",
+                        json_boolean(recorded->is_of_keras && recorded->saves < 0));
 }
 
 json_t *tensorflow_entry(const char *directory, const json_t *names, const char *prefix)
@@ -76,7 +190,6 @@ json_t *tensorflow_entry(const char *directory, const json_t *names, const char 
                 (int)(pattern ? (size_t)(pattern - prefix) : strlen(prefix)), prefix);
     json_t *entry = entry_new(directory, stem, LAYOUT_TENSORFLOW);
     json_object_set_new(entry, "stem", json_string_nocheck(stem));
-    set_position(entry, stem);
     size_t length = strlen(stem);
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = text_at(names, i);
@@ -94,6 +207,10 @@ json_t *tensorflow_entry(const char *directory, const json_t *names, const char 
             check_table(entry, path);
     }
     check_files(entry);
+    char index[PATH_MAX];
+    text_format(index, sizeof index, "%s.index", stem);
+    struct recorded recorded = read_index(entry, directory, index);
+    set_position(entry, stem, &recorded);
     return entry;
 }
 
@@ -163,7 +280,10 @@ json_t *tensorflow_entries(const char *directory, const char *state_file, struct
     json_auto_t *state = tfstate_read(path, error);
     json_auto_t *listings = json_object();
     json_t *entries = state ? tfstate_prefixes(state) : NULL;
-    for (size_t i = 0; i < json_array_size(entries); i++)
+    for (size_t i = 0; i < json_array_size(entries); i++) {
         json_array_set_new(entries, i, find(directory, text_at(entries, i), listings));
+        position_set_listed(json_array_get(entries, i), i);
+        json_object_set_new(json_array_get(entries, i), "home", json_string_nocheck(directory));
+    }
     return entries;
 }

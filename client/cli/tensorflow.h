@@ -7,6 +7,10 @@
 
 /* Whether that may follow the prefix in the name of one. */
 bool tensorflow_is_suffix(const char *suffix);
+/* For an index or a data file of V2, gives its prefix. */
+bool tensorflow_find_stem(const char *directory, const char *name, char *stem, size_t size);
+/* For contents.c: holds the data files beside an index against it. */
+void tensorflow_check_index(json_t *entry, const char *directory, const char *name);
 /* Gives an entry of entry.h. `names` are those in the directory. */
 json_t *tensorflow_entry(const char *directory, const json_t *names, const char *prefix);
 /* The same for a prefix or any of its files, or NULL if that is none of TensorFlow's. */

@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #include "client/cli/field.h"
+#include "client/cli/naming.h"
 #include "client/cli/progress.h"
 #include "client/lib/api.h"
 #include "client/lib/files.h"
@@ -37,6 +38,26 @@ json_t *tree_list(const char *directory, struct error *error)
                              error)
                ? json_incref(names)
                : NULL;
+}
+
+bool tree_any_matches(const json_t *names, const char *patterns)
+{
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (naming_matches(text_at(names, i), patterns))
+            return true;
+    return false;
+}
+
+bool tree_has(const char *directory, const char *name)
+{
+    char path[PATH_MAX];
+    return files_join(path, directory, name) && access(path, F_OK) == 0;
+}
+
+bool tree_is_link(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
 }
 
 bool tree_is_directory(const char *path)

@@ -8,7 +8,11 @@
 
 /* The names in a directory, sorted. */
 json_t *tree_list(const char *directory, struct error *error);
+/* Whether one of those names matches, as for naming_matches(). */
+bool tree_any_matches(const json_t *names, const char *patterns);
+bool tree_has(const char *directory, const char *name);
 bool tree_is_directory(const char *path);
+bool tree_is_link(const char *path);
 /* Adds the size of each file to `sizes`, by `name` and then its path within `path`. */
 bool tree_measure(const char *path, const char *name, json_t *sizes, struct error *error);
 uint64_t tree_total(const json_t *sizes);

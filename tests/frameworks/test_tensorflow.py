@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from foreign import entries
 
 v1 = tf.compat.v1
 
@@ -71,10 +72,25 @@ def test_a_savers_directory(node, scratch, version, sharded, relative, state_fil
             saver.save(session, str(source / "model.ckpt"), step, latest_filename=state_file)
 
         named = ("--state-file", state_file)
-        assert node.report("import", "job", source, *named)["step"] == 1000
+        assert node.report("import", "job", source, *named)["step"] == 999
         node.report("export", "job", target, "--tensorflow", *named)
         moved = target.rename(scratch / "moved")
         session.run(v1.global_variables_initializer())
         saver.restore(session, tf.train.latest_checkpoint(moved, state_file))
         np.testing.assert_equal(session.run(variables), [values_at(1000), values_at(1001)])
     assert len(list(moved.glob("*-of-00002"))) == 2 * sharded
+
+
+def test_a_number_is_a_position_unless_it_only_counts_the_saves(node, scratch):
+    step = tf.Variable(500, dtype=tf.int64)
+    checkpoint = tf.train.Checkpoint(step=step)
+    tf.train.CheckpointManager(checkpoint, scratch / "saves", 1).save()
+    tf.train.CheckpointManager(checkpoint, scratch / "steps", 1).save(step)
+    assert entries(scratch / "saves") == [("ckpt-1", None, None, True)]
+    assert entries(scratch / "steps") == [("ckpt-500", 0, 499, True)]
+
+    with tf.Graph().as_default(), v1.Session() as session:
+        session.run(v1.train.create_global_step().assign(8))
+        v1.train.Saver().save(session, str(scratch / "saver/model.ckpt"))
+    node.report("import", "job", scratch / "saver")
+    assert node.join().resume_at == (0, 8)

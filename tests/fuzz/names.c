@@ -1,7 +1,7 @@
 /* Each line names a file in a directory of checkpoints, which are then listed in order. */
 #include <string.h>
 
-#include "client/cli/entry.h"
+#include "client/cli/position.h"
 #include "tests/fuzz/directories.h"
 
 void fuzz_run(char *data, size_t size)
@@ -13,6 +13,6 @@ void fuzz_run(char *data, size_t size)
     json_auto_t *entries = directory_list();
     for (size_t i = 1; i < json_array_size(entries); i++) {
         const json_t *pair[] = {json_array_get(entries, i - 1), json_array_get(entries, i)};
-        expect(entry_compare(&pair[0], &pair[1]) <= 0);
+        expect(position_compare(&pair[0], &pair[1]) <= 0);
     }
 }

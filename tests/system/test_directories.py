@@ -5,41 +5,16 @@ import os
 import pty
 
 import pytest
+from foreign import TABLE, entries, files, lay_out, ls
 from harness import BUILD, flip_a_bit, native_environment, run, save, together
 
 import epochd
-
-TABLE = bytes(40) + bytes.fromhex("57fb808b247547db")
 
 
 @pytest.fixture
 def place(scratch):
     (scratch / "place").mkdir()
     return scratch / "place"
-
-
-def lay_out(directory, *names):
-    for name in names:
-        (directory / name).parent.mkdir(parents=True, exist_ok=True)
-        (directory / name).write_bytes(TABLE)
-
-
-def ls(directory, *options):
-    return run(BUILD / "epochctl", "ls", "--dir", directory, "--json", *options)
-
-
-def entries(directory, *options):
-    result = ls(directory, *options)
-    assert result.returncode == 0, result.stderr
-    return [
-        (row["name"], row["epoch"], row["step"], row["ok"]) for row in json.loads(result.stdout)
-    ]
-
-
-def files(directory):
-    return sorted(
-        str(path.relative_to(directory)) for path in directory.rglob("*") if path.is_file()
-    )
 
 
 def test_an_export_comes_back_whole_on_another_node(cluster, place):
@@ -138,27 +113,27 @@ LAYOUTS = {
         [f"checkpoint-{n}/{name}" for n in (500, 1000) for name in ("model", "state")]
         + ["checkpoint-1500/model", "checkpoint-1500/state.tmp"],
         [
-            ("checkpoint-500", 0, 500, True),
-            ("checkpoint-1000", 0, 1000, True),
-            ("checkpoint-1500", 0, 1500, False),
+            ("checkpoint-500", 0, 499, True),
+            ("checkpoint-1000", 0, 999, True),
+            ("checkpoint-1500", 0, 1499, False),
         ],
         ["model", "state"],
-        (0, 1001),
+        (0, 1000),
     ),
     "several models": (
         ["model-0-step-20.h5", "model-1-step-20.h5", "model-0-step-100.h5"],
-        [("model-*-step-20", 0, 20, True), ("model-*-step-100", 0, 100, False)],
+        [("model-*-step-20", 0, 19, True), ("model-*-step-100", 0, 99, False)],
         ["model-0-step-20.h5", "model-1-step-20.h5"],
-        (0, 21),
+        (0, 20),
     ),
     "shards": (
         [
             f"version-{v}/variables-{i}-of-{n}.ckpt"
             for v, i, n in [(9, 0, 2), (9, 1, 2), (10, 0, 3), (10, 2, 3)]
         ],
-        [("version-9", 0, 9, True), ("version-10", 0, 10, False)],
+        [("version-9", 0, 8, True), ("version-10", 0, 9, False)],
         ["variables-0-of-2.ckpt", "variables-1-of-2.ckpt"],
-        (0, 10),
+        (0, 9),
     ),
     "tensorflow with no state file": (
         ["ckpt-2.index", "ckpt-2.data-00000-of-00001", "ckpt-10.data-00000-of-00001"],
@@ -185,7 +160,7 @@ def test_import_takes_what_it_is_pointed_at_and_guesses_nothing(node, place):
     assert "--epoch" in node.ctl("import", "job", place / "mine").stderr
     assert "No such file" in node.ctl("import", "job", place / "absent").stderr
     assert node.report("import", "job", place / "ckpt-3.pt")["epoch"] == 2
-    assert node.report("import", "job", place / "checkpoint-7")["step"] == 7
+    assert node.report("import", "job", place / "checkpoint-7")["step"] == 6
     assert node.report("import", "job", place / "mine", "--epoch", 5, "--series", "s")["id"] == 3
     assert node.epochs() == [2, 0, 5]
     lay_out(place, "net-40.index", "net-40.data-00000-of-00001")
@@ -230,10 +205,10 @@ def test_a_state_file_gives_the_order_however_it_was_typed(place, text):
     )
     (place / "state").write_bytes(text.encode())
     assert entries(place, "--state-file", "state") == [
-        ("café-900", 0, 900, True),
-        ("v1-7", 0, 7, True),
+        ("café-900", 0, 899, True),
+        ("v1-7", 0, 6, True),
         ("v1", None, None, True),
-        ("model.ckpt-5", 0, 5, False),
+        ("model.ckpt-5", 0, 4, False),
     ]
 
 

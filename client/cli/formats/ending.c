@@ -1,0 +1,106 @@
+#include "client/cli/formats/ending.h"
+
+#include <string.h>
+
+#include "client/cli/formats/document.h"
+#include "client/cli/formats/pytorch.h"
+#include "client/cli/formats/zip.h"
+#include "client/cli/naming.h"
+#include "client/lib/files.h"
+
+#define HDF5_MAGIC "\x89HDF\r\n\x1a\n"
+#define OCDBT_MAGIC "\x0c\xdb"
+
+#define JSON_NAMES "*.json|_METADATA|_CHECKPOINT_METADATA|_sharding"
+#define PICKLE_NAMES "*.pkl|*.pickle|*.metadata"
+#define NEVER_EMPTY_NAMES                                                                          \
+    JSON_NAMES "|" PICKLE_NAMES "|" NAMES_OF_KERAS                                                 \
+               "|*.safetensors|*.pt|*.pth|*.bin|*.ckpt|*.npz|*.ocdbt|saved_model.pb"
+
+static enum ending cut_short_if(bool is_cut_short)
+{
+    return is_cut_short ? ENDING_CUT_SHORT : ENDING_WHOLE;
+}
+
+static bool lacks_keras_weights(const json_t *members)
+{
+    return json_object_get(members, "metadata.json") &&
+           !json_object_get(members, "model.weights.h5") &&
+           !json_object_get(members, "model.weights.npz");
+}
+
+static enum ending of_zip(const struct input *input, const char *name)
+{
+    json_auto_t *members = zip_list(input);
+    return cut_short_if(!members || pytorch_lacks_storages(input, members) ||
+                        (naming_matches(name, "*.keras") && lacks_keras_weights(members)));
+}
+
+/* The superblock says where the file ends. While it is open for writing, that may be out of date.
+ */
+static enum ending of_hdf5(const struct input *input)
+{
+    uint64_t version = input_number(input, 8, 1);
+    bool is_old = version < 2;
+    size_t address_bytes = input_number(input, is_old ? 13 : 9, 1);
+    bool is_open = input_number(input, is_old ? 20 : 11, 1) & 1;
+    uint64_t end_at = (is_old ? 24 + 4 * version : 12) + 2 * address_bytes;
+    uint64_t end = input_number(input, end_at, address_bytes);
+    return cut_short_if(input->size <= end_at + address_bytes || input->size < end ||
+                        (is_open && input->size != end));
+}
+
+static enum ending of_safetensors(const struct input *input)
+{
+    const uint64_t start = sizeof(uint64_t);
+    uint64_t length = input_number(input, 0, start);
+    if (!input_has(input, start, "{") || length > LIMIT_TENSOR_HEADER_BYTES)
+        return ENDING_UNKNOWN;
+    if (start + length > input->size)
+        return ENDING_CUT_SHORT;
+    scoped_memory char *text = input_load(input, start, length);
+    json_auto_t *header = text ? json_loads(text, 0, NULL) : NULL;
+    const char *name;
+    json_t *tensor;
+    json_object_foreach (header, name, tensor) {
+        const json_t *end = json_array_get(json_object_get(tensor, "data_offsets"), 1);
+        if ((uint64_t)json_integer_value(end) > input->size - start - length)
+            return ENDING_CUT_SHORT;
+    }
+    return header ? ENDING_WHOLE : ENDING_UNKNOWN;
+}
+
+/* Some tools put raw data within a pickle, which then seems to run on. */
+static enum ending of_pickle(const struct input *input)
+{
+    if (input_has(input, input->size - 1, "."))
+        return ENDING_UNKNOWN;
+    scoped_pickle pickle = pickle_read(input);
+    return pickle.is_cut_short ? ENDING_CUT_SHORT : ENDING_UNKNOWN;
+}
+
+enum ending ending_of(const char *directory, const char *name)
+{
+    scoped_input input = input_open(directory, name);
+    const char *base = files_name(name);
+    /* DCP's data is a row of archives, and is held against its metadata instead. */
+    if (input.fd < 0 || naming_matches(base, "*.distcp"))
+        return ENDING_UNKNOWN;
+    if (input.size == 0)
+        return naming_matches(base, NEVER_EMPTY_NAMES) ? ENDING_CUT_SHORT : ENDING_UNKNOWN;
+    if (zip_begins(&input))
+        return of_zip(&input, base);
+    if (input_has(&input, 0, HDF5_MAGIC))
+        return of_hdf5(&input);
+    if (naming_matches(base, "*.safetensors"))
+        return of_safetensors(&input);
+    if (naming_matches(base, JSON_NAMES))
+        return document_is_cut_short(&input) ? ENDING_CUT_SHORT : ENDING_UNKNOWN;
+    if (naming_matches(base, PICKLE_NAMES))
+        return of_pickle(&input);
+    /* Orbax's manifests and tree nodes have their length after four bytes of magic. */
+    if (naming_matches(name, "*.ocdbt|*/d/*") && input_has(&input, 0, OCDBT_MAGIC) &&
+        (input_has(&input, 2, "\x3a\x2a") || input_has(&input, 2, "\x20\xde")))
+        return cut_short_if(input.size < 12 || input.size < input_number(&input, 4, 8));
+    return ENDING_UNKNOWN;
+}

@@ -1,0 +1,57 @@
+/*
+ * PyTorch's distributed checkpoint has data files from each rank. Last comes .metadata, a pickle
+ * that says where in them each item lies. It records no position.
+ */
+#include <string.h>
+
+#include "client/cli/entry.h"
+#include "client/cli/formats/pickle.h"
+#include "client/cli/layouts/layouts.h"
+#include "client/cli/naming.h"
+#include "client/cli/position.h"
+#include "client/cli/tree.h"
+#include "client/lib/files.h"
+#include "proto/text.h"
+
+bool dcp_is_checkpoint(const char *name, const json_t *names)
+{
+    (void)name;
+    return tree_any_matches(names, ".metadata|*.distcp");
+}
+
+bool dcp_read(json_t *entry, const char *path)
+{
+    const char *name = files_name(path);
+    position_read_name(entry, name, CONVENTION_NONE);
+    position_doubt_if_zero_is_saved(entry);
+    int64_t number = naming_read_numbers(name).loose;
+    if (!position_has_order(entry) && number >= 0 && !naming_matches(name, "*[!0-9]*"))
+        position_set_serial(entry, number);
+    return true;
+}
+
+void dcp_check_metadata(json_t *entry, const char *directory, const char *name)
+{
+    scoped_input input = input_open(directory, name);
+    scoped_pickle metadata = pickle_read(&input);
+    json_auto_t *ends = json_object();
+    for (const struct pickled_item *item = pickle_items(pickle_get(metadata.root, "storage_data"));
+         item; item = item->next) {
+        char file[PATH_MAX];
+        int64_t offset = pickle_count(item->value, "offset");
+        int64_t length = pickle_count(item->value, "length");
+        if (offset >= 0 && length >= 0 &&
+            pickle_copy_text(pickle_get(item->value, "relative_path"), file, sizeof file))
+            entry_note_extent(ends, file, (uint64_t)offset, (uint64_t)length);
+    }
+    entry_check_extents(entry, directory, ends);
+}
+
+/* Without collectives, rank R writes __R.metadata for its files __R_N.distcp. */
+void dcp_check_data(json_t *entry, const char *directory, const char *name)
+{
+    char own[NAME_MAX + 1];
+    text_format(own, sizeof own, "%.*s.metadata", (int)(2 + strcspn(name + 2, "_")), name);
+    if (!tree_has(directory, ".metadata") && !tree_has(directory, own))
+        entry_set_problem(entry, "it lacks .metadata");
+}

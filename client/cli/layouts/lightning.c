@@ -1,0 +1,49 @@
+/* Lightning's checkpoint is one file of torch.save(), or a directory if the model is sharded. */
+#include "client/cli/entry.h"
+#include "client/cli/formats/ending.h"
+#include "client/cli/formats/pytorch.h"
+#include "client/cli/layouts/layouts.h"
+#include "client/cli/naming.h"
+#include "client/cli/position.h"
+#include "client/cli/tree.h"
+#include "client/lib/files.h"
+
+#define NAMES "*epoch=*.ckpt|*step=*.ckpt|last.ckpt|last-v*.ckpt"
+
+bool lightning_is_directory(const char *name, const json_t *names)
+{
+    return naming_matches(name, "*.ckpt") && !tree_any_matches(names, "*.ckpt") &&
+           (naming_matches(name, NAMES) || tree_any_matches(names, "meta.pt|" DEEPSPEED_LATEST));
+}
+
+/* Between two epochs, and after a fit, "epoch" is already the next. */
+static int64_t last_epoch(const struct pickled *checkpoint)
+{
+    const struct pickled *loop = pickle_get(pickle_get(checkpoint, "loops"), "fit_loop");
+    int64_t started =
+        pickle_count(pickle_get(pickle_get(loop, "epoch_progress"), "current"), "started");
+    int64_t epoch = pickle_count(checkpoint, "epoch");
+    return epoch > 0 ? epoch - (started == epoch) : 0;
+}
+
+bool lightning_read(json_t *entry, const char *path)
+{
+    const char *name = files_name(path);
+    bool is_sharded = tree_is_directory(path);
+    scoped_pickle checkpoint = pytorch_read(path, is_sharded ? "meta.pt" : "");
+    bool is_marked = pickle_get(checkpoint.root, "pytorch-lightning_version");
+    if (!is_marked && !is_sharded && !naming_matches(name, NAMES) &&
+        !(naming_matches(name, "*.ckpt") && ending_of(path, "") == ENDING_CUT_SHORT))
+        return false;
+
+    int64_t steps = pickle_count(checkpoint.root, "global_step");
+    if (is_marked && steps >= 0)
+        position_set_steps(entry, last_epoch(checkpoint.root), steps);
+    else
+        position_read_name(entry, name, CONVENTION_LIGHTNING);
+    int64_t version = naming_read_numbers(name).version;
+    json_object_set_new(entry, "version", json_integer(version > 0 ? version : 0));
+    if (is_marked && !is_sharded && !pickle_get(checkpoint.root, "optimizer_states"))
+        entry_set_problem(entry, "it has only weights, from which Lightning cannot resume");
+    return true;
+}

@@ -1,0 +1,87 @@
+#include "client/cli/lookalikes.h"
+
+#include "client/cli/contents.h"
+#include "client/cli/entry.h"
+#include "client/cli/field.h"
+#include "client/cli/formats/pytorch.h"
+#include "client/cli/grouping.h"
+#include "client/cli/naming.h"
+#include "client/cli/tree.h"
+#include "client/lib/files.h"
+#include "proto/text.h"
+
+/* The names in a directory, or the keys of what torch.save() was given. */
+static void describe_contents(const char *path, char *text, size_t size)
+{
+    json_auto_t *names = tree_list(path, &(struct error){0});
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (!naming_looks_auxiliary(text_at(names, i)))
+            text_append(text, size, "/%s", text_at(names, i));
+    scoped_pickle saved = pytorch_read(path, "");
+    char key[NAME_MAX + 1];
+    for (const struct pickled_item *item = pickle_items(saved.root); item; item = item->next)
+        if (pickle_copy_text(item->key, key, sizeof key))
+            text_append(text, size, "/%s", key);
+}
+
+/* Two traits: the pattern of its name, and its contents. One that it lacks is empty. */
+static json_t *describe(const char *directory, const char *name)
+{
+    char path[PATH_MAX];
+    char pattern[NAME_MAX + 1];
+    char contents[PATH_MAX] = "";
+    if (*name == '.' || naming_looks_auxiliary(name) || !files_join(path, directory, name) ||
+        (tree_is_link(path) && !strpbrk(name, "0123456789")))
+        return json_array();
+    naming_pattern(name, pattern);
+    if (!naming_read_numbers(name).has_shard)
+        describe_contents(path, contents, sizeof contents);
+    return json_pack("[o, o]", json_string_nocheck(pattern), json_string_nocheck(contents));
+}
+
+/* With the files that differ from it only in their extensions. */
+static json_t *make_entry(const char *directory, const char *name, const json_t *same_stem)
+{
+    json_t *entry = grouping_take(directory, name);
+    char path[PATH_MAX];
+    for (size_t i = 0; i < json_array_size(same_stem); i++)
+        if (strcmp(text_at(same_stem, i), name) != 0 &&
+            files_join(path, directory, text_at(same_stem, i)))
+            entry_add_file(entry, path, text_at(same_stem, i));
+    contents_check(entry);
+    return entry;
+}
+
+static json_t *member_of(json_t *object, const char *key, json_t *(*make)(void))
+{
+    if (!json_object_get(object, key))
+        json_object_set_new_nocheck(object, key, make());
+    return json_object_get(object, key);
+}
+
+json_t *lookalikes_list(const char *directory, const json_t *names)
+{
+    json_auto_t *by_stem = json_object();
+    json_auto_t *by_trait = json_object(); /* of each, a name for each stem that has it */
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        char stem[NAME_MAX + 1];
+        naming_stem(text_at(names, i), stem);
+        json_array_append(member_of(by_stem, stem, json_array), json_array_get(names, i));
+        json_auto_t *traits = describe(directory, text_at(names, i));
+        for (size_t j = 0; j < json_array_size(traits); j++)
+            if (*text_at(traits, j))
+                json_object_set_nocheck(member_of(by_trait, text_at(traits, j), json_object), stem,
+                                        json_array_get(names, i));
+    }
+    json_auto_t *alike = json_object();
+    const char *key;
+    json_t *value;
+    json_object_foreach (by_trait, key, value)
+        if (json_object_size(value) > 1)
+            json_object_update(alike, value);
+    json_t *entries = json_array();
+    json_object_foreach (alike, key, value)
+        json_array_append_new(entries, make_entry(directory, json_string_value(value),
+                                                  json_object_get(by_stem, key)));
+    return entries;
+}

@@ -1,0 +1,7 @@
+/* Checkpoints of no known layout give themselves away by being like one another. */
+#pragma once
+
+#include <jansson.h>
+
+/* An entry of entry.h for each of those names that has its like among the others. */
+json_t *lookalikes_list(const char *directory, const json_t *names);
