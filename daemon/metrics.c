@@ -50,7 +50,7 @@ static double seconds(int64_t ms)
 
 static bool is_healthy(const struct figures *figures)
 {
-    return !figures->problem.code && !figures->stopping;
+    return !figures->problem.code && !figures->archive_problem.code && !figures->stopping;
 }
 
 static void print_node(FILE *out, const struct figures *figures, bool reload_failed)
@@ -59,7 +59,11 @@ static void print_node(FILE *out, const struct figures *figures, bool reload_fai
     print_sample(out, "build_info", "{version=\"" PACKAGE_VERSION "\"}", 1);
     const struct plain metrics[] = {
         {"start_time_seconds", "When the daemon started", seconds(figures->started_ms)},
-        {"healthy", "Whether jobs can start and commit here", is_healthy(figures)},
+        {"healthy", "Whether jobs can start, commit and be archived here", is_healthy(figures)},
+        {"archive_outage", "1 while this node cannot use the cluster's archive",
+         figures->archive_problem.code != ERROR_NONE},
+        {"state_dir_volatile", "1 if the state directory is in memory", figures->is_volatile},
+        {"archive_volatile", "1 if the archive is in memory", figures->archive_is_volatile},
         {"config_last_reload_successful", "0 while a bad file keeps old settings in force",
          !reload_failed},
         {"connections", "Clients that are connected", figures->connections},
@@ -230,7 +234,8 @@ static struct labelled row_of_job(const struct job_figures *job, int64_t now_ms)
           seconds(unsaved_ms(job, now_ms))},
          {"job_checkpoint_time_seconds", "When its newest checkpoint was taken, or 0",
           seconds(job->saved_ms)},
-         {"job_copies", "Copies of its newest checkpoint on nodes that are up", job->copies},
+         {"job_copies", "Copies of its newest checkpoint on the disks of nodes that are up",
+          job->copies},
          {"job_wanted_copies", "How many there should be", job->wanted_copies},
          {"job_failed_saves", "Its saves that failed since the last commit", job->failed_saves},
          {"job_stalled_ranks", "Its ranks that make no progress", job->stalled_ranks},
@@ -291,6 +296,8 @@ bool metrics_print_health(const struct observed *observed, FILE *out)
         fputs("stopping\n", out);
     else if (figures.problem.code)
         fputs("no job can start or commit here; `epochctl status` says why\n", out);
+    else if (figures.archive_problem.code)
+        fputs("the archive is out of reach here; `epochctl status` says why\n", out);
     else
         fputs("ok\n", out);
     return is_healthy(&figures);

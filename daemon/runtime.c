@@ -138,6 +138,7 @@ static struct core *new_core(const struct runtime *runtime)
         .domain = config->domain,
         .failure_timeout_ms = (int64_t)config->failure_timeout_ms,
         .has_archive = *config->archive != '\0',
+        .is_volatile = runtime->store.is_volatile,
         .node = runtime->store.node,
         .node_name = config->node,
         .release = PACKAGE_VERSION,

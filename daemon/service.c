@@ -75,6 +75,8 @@ static void describe(const struct service *service, char *text, size_t size)
                     "%" PRIu32 " worker%s of %" PRIu32 " job%s, %" PRIu32 " save%s in flight",
                     figures.workers, plural(figures.workers), figures.running_jobs,
                     plural(figures.running_jobs), saves, plural(saves));
+    if (figures.archive_problem.code)
+        text_append(text, size, "; the archive is out of reach");
     if (service->reload_failed)
         text_append(text, size, "; the last reload failed");
 }

@@ -13,13 +13,22 @@ groups:
           description: "Its workers cannot save. See `systemctl status epochd` there."
 
       - alert: EpochdUnhealthy
-        expr: epochd_healthy == 0
+        expr: epochd_healthy == 0 unless epochd_archive_outage == 1
         for: 5m
         labels:
           severity: critical
         annotations:
           summary: "No job can start or commit on {{ $labels.instance }}"
           description: "`epochctl status` there says why."
+
+      - alert: EpochdArchiveOutage
+        expr: epochd_archive_outage == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the archive"
+          description: "What it holds is not archived. `epochctl status` there says why."
 
       - alert: EpochdBackupIsStale
         expr: epochd_longest_unsaved_seconds > 3600

@@ -39,6 +39,26 @@ tests:
               summary: "No job can start or commit on a"
               description: "`epochctl status` there says why."
 
+  - name: an archive that stays away
+    interval: 1m
+    input_series:
+      - series: 'epochd_archive_outage{instance="a"}'
+        values: 0 1x10
+      - series: 'epochd_healthy{instance="a"}'
+        values: 1 0x10
+      - series: 'epochd_archive_outage{instance="b"}'
+        values: 0 0 0 0 0 1 1 0x5
+    alert_rule_test:
+      - {eval_time: 5m, alertname: EpochdArchiveOutage}
+      - {eval_time: 6m, alertname: EpochdUnhealthy}
+      - eval_time: 6m
+        alertname: EpochdArchiveOutage
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: "a cannot use the archive"
+              description: "What it holds is not archived. `epochctl status` there says why."
+
   - name: a job that stops saving, until it saves again
     interval: 1m
     input_series:

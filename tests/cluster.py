@@ -64,10 +64,10 @@ class Cluster:
     def __iter__(self):
         return iter(self.nodes)
 
-    def add(self, *flags, address=None, command=(BUILD / "epochd",)):
+    def add(self, *flags, address=None, state=None, command=(BUILD / "epochd",)):
         name = NAMES[len(self.nodes)]
         (self.directory / name).mkdir()
-        node = Node(self.directory / name, name=name, command=command)
+        node = Node(self.directory / name, name=name, state=state, command=command)
         node.address = address or own_address()
         if not self.nodes:
             self._open_catalog(node)

@@ -24,11 +24,18 @@ json_t *command_drain(struct invocation *invocation, struct error *error)
 
 json_t *command_rebuild(struct invocation *invocation, struct error *error)
 {
-    if (!invocation_confirm(
-            invocation, error,
-            "Rebuild the catalog? That ends the running launch of each job that it rewrites."))
+    if (invocation->new_archive
+            ? !invocation_confirm(
+                  invocation, error,
+                  "Rebuild the catalog, and take all that only the old archive holds for lost?")
+            : !invocation_confirm(invocation, error,
+                                  "Rebuild the catalog? That ends the running launch of each job "
+                                  "that it rewrites."))
         return NULL;
-    json_t *jobs = invocation_ask(invocation, pb_Request_rebuild_tag, error);
+    json_t *jobs = invocation_ask(invocation,
+                                  invocation->new_archive ? pb_Request_rebuild_with_new_archive_tag
+                                                          : pb_Request_rebuild_tag,
+                                  error);
     rows_sort(jobs, rows_compare_names);
     return jobs;
 }

@@ -229,6 +229,7 @@ void board_draw(struct page *page, struct board *board)
     int end_line = height - (height >= LINES_FOR_FOOT);
     const char *trouble =
         *board->trouble ? board->trouble : text_of(board->node, "catalog_problem");
+    trouble = *trouble ? trouble : text_of(board->node, "archive_problem");
     trouble = *trouble ? trouble : board->warning;
     put_heading(page, board);
     if (board->node && height >= LINES_FOR_SUMMARY)

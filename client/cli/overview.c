@@ -49,8 +49,11 @@ struct cell overview_copies(const json_t *job)
         return format_plain(NULL);
     json_int_t copies = number_of(job, "copies");
     json_int_t wanted = number_of(job, "wanted_copies");
-    return cell_of(copies < wanted ? TONE_WARNING : TONE_PLAIN, "%lld/%lld%s", copies, wanted,
-                   is_true(job, "archived") ? "+archive" : "");
+    struct cell cell = cell_of(copies < wanted ? TONE_WARNING : TONE_PLAIN, "%lld/%lld%s", copies,
+                               wanted, is_true(job, "archived") ? "+archive" : "");
+    if (number_of(job, "volatile_copies"))
+        cell_append(&cell, "+memory");
+    return cell;
 }
 
 struct cell overview_note(const json_t *job)

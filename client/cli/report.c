@@ -88,6 +88,9 @@ json_t *report_status(const pb_Welcome *welcome, const pb_Status *status)
     set_text(report, "catalog", status->catalog);
     set_number(report, "running_jobs", status->running_jobs);
     set_text(report, "catalog_problem", status->catalog_problem.text);
+    set_text(report, "archive_problem", status->archive_problem.text);
+    json_object_set_new(report, "volatile", json_boolean(status->is_volatile));
+    json_object_set_new(report, "archive_volatile", json_boolean(status->archive_is_volatile));
     set_number(report, "workers", status->workers);
     set_number(report, "saves_in_flight", status->saves_in_flight);
     set_number(report, "snapshot_bytes", status->snapshot_bytes);
@@ -133,6 +136,7 @@ static json_t *report_job(const pb_JobRow *row)
     SET_OPTIONAL(report, "saved_id", row, newest_id);
     set_text(report, "saved_series", row->newest_series);
     SET_OPTIONAL(report, "copies", row, copies);
+    set_number(report, "volatile_copies", row->volatile_copies);
     SET_OPTIONAL(report, "wanted_copies", row, wanted_copies);
     json_object_set_new(report, "archived", json_boolean(row->archived));
     set_number(report, "checkpoints", row->checkpoints);
@@ -185,6 +189,8 @@ static json_t *report_node(const pb_NodeRow *row)
     set_text(report, "domain", row->domain);
     json_object_set_new(report, "draining", json_boolean(row->duty == pb_Duty_DRAINING));
     json_object_set_new(report, "awaits_rebuild", json_boolean(row->awaits_rebuild));
+    json_object_set_new(report, "volatile", json_boolean(row->is_volatile));
+    set_text(report, "archive_problem", row->archive_problem.text);
     set_number(report, "parts", row->parts);
     return report;
 }
@@ -271,6 +277,7 @@ static json_t *report_checkpoint(const pb_CheckpointRow *row)
     set_number(report, "bytes", row->bytes);
     json_object_set_new(report, "nodes", json_array());
     set_number(report, "copies", row->copies);
+    set_number(report, "volatile_copies", row->volatile_copies);
     json_object_set_new(report, "archived", json_boolean(row->archived));
     json_object_set_new(report, "pinned", json_boolean(row->pinned));
     set_text(report, "path", row->has_path ? row->path : NULL);

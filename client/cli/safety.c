@@ -14,6 +14,7 @@ enum safety {
     UNREACHABLE,
     FAILING,
     UNSAVED,
+    VOLATILE,
     DEGRADED,
     ONE_COPY,
     SAFE,
@@ -24,13 +25,17 @@ static const struct verdict {
     enum tone tone;
     const char *meaning;
 } verdicts[] = {
-    [FINISHED] = {"finished", "finished", TONE_FAINT, "it has ended, and deleted its backup"},
+    [FINISHED] = {"finished", "finished", TONE_FAINT, "it has ended, and needs no backup"},
     [LOST] = {"lost", "lost", TONE_BAD,
               "it has saved, but no backup can be restored; see `epochctl ls --all`"},
-    [UNREACHABLE] = {"unreachable", "out of reach", TONE_BAD,
-                     "part of its newest checkpoint is only on nodes that are down"},
+    [UNREACHABLE] =
+        {"unreachable", "out of reach", TONE_BAD,
+         "part of its newest checkpoint is only on nodes, or in an archive, that are down"},
     [FAILING] = {"failing", "saves fail", TONE_BAD, "its last save was not committed"},
     [UNSAVED] = {"unsaved", "nothing saved", TONE_WARNING, "a restart would begin afresh"},
+    [VOLATILE] =
+        {"volatile", "in memory", TONE_BAD,
+         "part of its newest checkpoint is only on tmpfs or ramfs, and goes with a reboot"},
     [DEGRADED] = {"degraded", "few copies", TONE_WARNING,
                   "its newest checkpoint has fewer copies than it should"},
     [ONE_COPY] = {"one-copy", "one copy", TONE_NOTABLE,
@@ -40,16 +45,20 @@ static const struct verdict {
 
 static enum safety judge(const pb_JobRow *row)
 {
-    if (strcmp(row->state, "finished") == 0)
-        return FINISHED;
     if (row->lost)
         return LOST;
-    if (row->has_newest && row->copies == 0 && !row->archived)
+    /* Until its program has exited cleanly, its final state is what a launch would need. */
+    if (strcmp(row->state, "finished") == 0 && !row->has_newest)
+        return FINISHED;
+    bool is_on_no_disk = row->has_newest && row->copies == 0 && !row->archived;
+    if (is_on_no_disk && !row->volatile_copies)
         return UNREACHABLE;
     if (row->vitals.failed_saves)
         return FAILING;
     if (!row->has_newest)
         return UNSAVED;
+    if (is_on_no_disk)
+        return VOLATILE;
     if (row->copies < row->wanted_copies)
         return DEGRADED;
     return row->copies > 1 || row->archived ? SAFE : ONE_COPY;

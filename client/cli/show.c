@@ -38,9 +38,17 @@ static struct cell format_saved(const json_t *created)
                    format_local_time(created).text);
 }
 
+static struct cell format_unless_zero(const json_t *number)
+{
+    return format_plain(json_integer_value(number) ? number : NULL);
+}
+
 static struct cell format_copies(const json_t *checkpoint)
 {
     struct cell cell = cell_of(TONE_PLAIN, "%lld of each part", number_of(checkpoint, "copies"));
+    if (number_of(checkpoint, "volatile_copies"))
+        cell_append(&cell, " on disks, and %lld in memory",
+                    number_of(checkpoint, "volatile_copies"));
     if (is_true(checkpoint, "archived"))
         cell_append(&cell, ", and one in the archive");
     return cell;
@@ -77,6 +85,7 @@ void show_checkpoints(const json_t *checkpoints)
         {"STATE", "state", format_state},
         {"PINNED", "pinned", format_plain, FIELD_OPTIONAL},
         {"COPIES", "copies", format_plain, FIELD_RIGHT},
+        {"IN MEMORY", "volatile_copies", format_unless_zero, FIELD_RIGHT | FIELD_OPTIONAL},
         {"ARCHIVED", "archived", format_plain, FIELD_OPTIONAL},
         {"NODES", "nodes", format_plain},
         {"METRICS", "metrics", format_plain, FIELD_OPTIONAL | FIELD_NOTE},
@@ -171,6 +180,8 @@ void show_nodes(const json_t *nodes)
         {"PARTS", "parts", format_plain, FIELD_RIGHT},
         {"DRAINING", "draining", format_plain, FIELD_OPTIONAL},
         {"AWAITS REBUILD", "awaits_rebuild", format_plain, FIELD_OPTIONAL},
+        {"IN MEMORY", "volatile", format_plain, FIELD_OPTIONAL},
+        {"ARCHIVE PROBLEM", "archive_problem", format_plain, FIELD_OPTIONAL | FIELD_NOTE},
         {NULL},
     };
     table_print(columns, nodes, "No nodes.");

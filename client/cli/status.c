@@ -3,6 +3,8 @@
 #include "client/cli/field.h"
 #include "client/cli/table.h"
 
+#define IN_MEMORY "it is in memory, and goes with a reboot"
+
 enum {
     /* The largest of each user's. --json has all. */
     MOST_JOBS = 10,
@@ -46,6 +48,21 @@ static struct cell format_daemon(const json_t *status)
 static struct cell format_problem(const json_t *problem)
 {
     return cell_of(TONE_BAD, "%s", format_plain(problem).text);
+}
+
+static struct cell format_state_dir(const json_t *status)
+{
+    struct cell cell = format_plain(json_object_get(status, "state_dir"));
+    if (is_true(status, "volatile"))
+        cell_join(&cell, ": ", cell_of(TONE_BAD, IN_MEMORY));
+    return cell;
+}
+
+static struct cell format_archive_problem(const json_t *status)
+{
+    if (!has_value(status, "archive_problem") && is_true(status, "archive_volatile"))
+        return cell_of(TONE_BAD, IN_MEMORY);
+    return format_problem(json_object_get(status, "archive_problem"));
 }
 
 static struct cell format_holder(const json_t *row)
@@ -118,9 +135,10 @@ void status_show(const json_t *status)
     static const struct field fields[] = {
         {"Node", "node", format_plain},
         {"Daemon", NULL, format_daemon},
-        {"State directory", "state_dir", format_plain},
+        {"State directory", NULL, format_state_dir},
         {"Catalog", "catalog", format_plain},
         {"Catalog problem", "catalog_problem", format_problem},
+        {"Archive problem", NULL, format_archive_problem},
         {"Running jobs", "running_jobs", format_plain},
         {"Workers", "workers", format_plain},
         {"Saves in flight", "saves_in_flight", format_plain},

@@ -1,4 +1,5 @@
 /* Routes each event to the parts of the core that it concerns. */
+#include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/drain.h"
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/orphans.h"
@@ -18,6 +19,7 @@ struct core *core_new(const struct core_settings *settings)
     core->catalog = settings->catalog_id;
     core->roster = roster_new();
     core->enrolment = enrolment_new();
+    core->archive_watch = archive_watch_new();
     struct list *lists[] = {&core->tasks,    &core->errands,      &core->drains,   &core->sessions,
                             &core->crews,    &core->holds,        &core->supplies, &core->orders,
                             &core->shelves,  &core->claims,       &core->attempts, &core->loans,
@@ -35,6 +37,7 @@ void core_free(struct core *core)
     exits_free(core);
     roster_free(core->roster);
     free(core->enrolment);
+    free(core->archive_watch);
     free(core->actions);
     free(core);
 }
@@ -73,6 +76,7 @@ static void tick(struct core *core)
     core->ticked_ms = core->now.steady_ms;
     notice_progress(core);
     roster_tick(core);
+    archive_watch_tick(core);
     errands_tick(core);
     drains_tick(core);
     orphans_tick(core);
@@ -146,6 +150,7 @@ static void handle(struct core *core, const struct event *event)
         break;
     case EVENT_TASK_DONE:
         litter_note(core, event->task);
+        archive_watch_note(core, event->task);
         task_finish(core, event->task);
         break;
     case EVENT_QUERY_DONE:

@@ -45,6 +45,7 @@ struct core_settings {
     size_t max_connections;
     int64_t failure_timeout_ms; /* a rank or a node that is silent for this long has failed */
     bool has_archive;
+    bool is_volatile; /* the state directory is in memory */
     struct tuning tuning;
 };
 

@@ -1,3 +1,4 @@
+#include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/vitals.h"
@@ -94,6 +95,8 @@ struct figures core_figures(const struct core *core)
         .counters = core->counters,
         .problem = core->roster->trouble,
         .stopping = core->stopping,
+        .is_volatile = core->settings.is_volatile,
+        .archive_is_volatile = archive_watch_is_volatile(core),
         .started_ms = core->started.unix_ms,
         .connections = (uint32_t)core->connection_count,
         .snapshot_bytes = core->snapshot_bytes,
@@ -103,6 +106,7 @@ struct figures core_figures(const struct core *core)
         .disk_reserve_bytes = bounds_reserve_bytes(&bounds, core->disk),
     };
     enrolment_trust(core, &figures.problem);
+    archive_watch_check(core, &figures.archive_problem);
     count_workers(core, &figures);
     count_nodes(core->roster, &figures);
     list_users(core, &figures);

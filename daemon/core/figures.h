@@ -29,9 +29,10 @@ struct job_figures {
     uint32_t uid;
     char *name;
     bool running;
-    int64_t started_ms;             /* the Unix time of its first launch since it saved */
-    int64_t saved_ms;               /* and of that, or 0 */
-    uint32_t copies, wanted_copies; /* of its newest checkpoint, on nodes that are up */
+    int64_t started_ms; /* the Unix time of its first launch since it saved */
+    int64_t saved_ms;   /* and of that, or 0 */
+    uint32_t copies,
+        wanted_copies; /* of its newest checkpoint, on nodes that are up and not volatile */
     uint32_t stalled_ranks;
     uint32_t failed_saves; /* since its last commit */
     uint64_t bytes;        /* of one copy of all its checkpoints */
@@ -39,9 +40,11 @@ struct job_figures {
 
 struct figures {
     struct counters counters;
-    struct error problem; /* why no job can start or commit here, if none can */
+    struct error problem;         /* why no job can start or commit here, if none can */
+    struct error archive_problem; /* why the archive cannot be used here; jobs go on */
     bool stopping;
-    int64_t started_ms; /* Unix time */
+    bool is_volatile, archive_is_volatile; /* the state directory, or the archive, is in memory */
+    int64_t started_ms;                    /* Unix time */
     uint32_t connections, workers, running_jobs, saves_in_flight;
     uint32_t nodes_up, nodes_down; /* as far as this node has cause to know */
     uint64_t snapshot_bytes, snapshot_budget_bytes;

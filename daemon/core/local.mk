@@ -13,8 +13,14 @@ libcore_la_SOURCES = \
 	daemon/core/cluster/amend.h \
 	daemon/core/cluster/archive.c \
 	daemon/core/cluster/archive.h \
+	daemon/core/cluster/archive_loss.c \
+	daemon/core/cluster/archive_loss.h \
+	daemon/core/cluster/archive_watch.c \
+	daemon/core/cluster/archive_watch.h \
 	daemon/core/cluster/drain.c \
 	daemon/core/cluster/drain.h \
+	daemon/core/cluster/durability.c \
+	daemon/core/cluster/durability.h \
 	daemon/core/cluster/enrolment.c \
 	daemon/core/cluster/enrolment.h \
 	daemon/core/cluster/errand.c \
@@ -33,6 +39,8 @@ libcore_la_SOURCES = \
 	daemon/core/cluster/salvage.h \
 	daemon/core/cluster/spread.c \
 	daemon/core/cluster/spread.h \
+	daemon/core/cluster/takeover.c \
+	daemon/core/cluster/takeover.h \
 	daemon/core/coordinator/attempt.c \
 	daemon/core/coordinator/attempt.h \
 	daemon/core/coordinator/ballot.c \
@@ -43,6 +51,8 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/claim.h \
 	daemon/core/coordinator/coordinator.c \
 	daemon/core/coordinator/coordinator.h \
+	daemon/core/coordinator/coverage.c \
+	daemon/core/coordinator/coverage.h \
 	daemon/core/coordinator/ending.c \
 	daemon/core/coordinator/ending.h \
 	daemon/core/coordinator/exits.c \
@@ -100,6 +110,8 @@ libcore_la_SOURCES = \
 	daemon/core/node/crew.h \
 	daemon/core/node/curation.c \
 	daemon/core/node/curation.h \
+	daemon/core/node/damage.c \
+	daemon/core/node/damage.h \
 	daemon/core/node/deposit.c \
 	daemon/core/node/deposit.h \
 	daemon/core/node/exit_report.c \

@@ -30,6 +30,7 @@ struct core {
     uint64_t catalog; /* the identity of the one that the store belongs to */
     struct roster *roster;
     struct enrolment *enrolment;
+    struct archive_watch *archive_watch;
     struct list errands, drains;
 
     /* As a node. */

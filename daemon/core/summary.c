@@ -1,15 +1,27 @@
 #include "daemon/core/summary.h"
 
+#include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/history.h"
+#include "daemon/core/run.h"
 #include "proto/protocol.h"
 #include "proto/scope.h"
 
+/* A final state counts as a backup until its program has exited cleanly. */
+static bool is_backup(const struct ledger *ledger, const Pb__CommitRecord *commit)
+{
+    return ledger->record->clean_exit ? commit_is_in(commit, BACKUP_SERIES)
+                                      : commit_is_resumable(commit);
+}
+
 Pb__CommitRecord *summary_newest(const struct ledger *ledger)
 {
-    Pb__CommitRecord *backup = ledger_newest_good(ledger, BACKUP_SERIES);
-    return backup || ledger->record->finished ? backup : ledger_newest_good(ledger, NULL);
+    for (size_t i = ledger->count; i-- > 0;)
+        if (ledger->commits[i]->condition == PB__CONDITION__GOOD &&
+            is_backup(ledger, ledger->commits[i]))
+            return ledger->commits[i];
+    return ledger->count && !ledger->record->finished ? ledger_newest_good(ledger, NULL) : NULL;
 }
 
 struct summary summary_of(const struct ledger *ledger)
@@ -44,9 +56,41 @@ static uint32_t count_copies_except(const struct core *core, const Pb__CommitRec
     return commit_fewest_copies(&counted);
 }
 
+static bool is_down_or_volatile(const struct core *core, uint64_t node)
+{
+    return roster_is_down(core, node) || roster_is_volatile(core, node);
+}
+
+static bool is_gone_or_volatile(const struct core *core, uint64_t node)
+{
+    return roster_is_gone(core, node) || roster_is_volatile(core, node);
+}
+
+static bool is_archived_in_reach(const struct core *core, const Pb__CommitRecord *commit)
+{
+    return commit->archival == PB__ARCHIVAL__ARCHIVED && core->settings.has_archive &&
+           archive_watch_check(core, &(struct error){0});
+}
+
+static bool is_safely_archived(const struct core *core, const Pb__CommitRecord *commit)
+{
+    return is_archived_in_reach(core, commit) && !archive_watch_is_volatile(core);
+}
+
 uint32_t summary_copies(const struct core *core, const Pb__CommitRecord *commit)
 {
-    return count_copies_except(core, commit, roster_is_down);
+    return count_copies_except(core, commit, is_down_or_volatile);
+}
+
+uint32_t summary_volatile_copies(const struct core *core, const Pb__CommitRecord *commit)
+{
+    return count_copies_except(core, commit, roster_is_down) - summary_copies(core, commit) +
+           (is_archived_in_reach(core, commit) && archive_watch_is_volatile(core));
+}
+
+uint32_t summary_durable_copies(const struct core *core, const Pb__CommitRecord *commit)
+{
+    return count_copies_except(core, commit, is_gone_or_volatile);
 }
 
 uint32_t summary_extant_copies(const struct core *core, const Pb__CommitRecord *commit)
@@ -56,25 +100,32 @@ uint32_t summary_extant_copies(const struct core *core, const Pb__CommitRecord *
 
 uint32_t summary_wanted_copies(const struct core *core, const Pb__CommitRecord *commit)
 {
-    /* What only the archive has is as safe as it was meant to be. */
-    if (commit->pruned)
-        return 0;
     uint32_t nodes = 0;
-    for (size_t i = 0; i < core->roster->count && nodes < commit->copies; i++)
-        nodes += core->roster->ring[i]->record->duty != PB__DUTY__GONE;
-    return nodes;
+    for (size_t i = 0; i < core->roster->count && nodes < commit->copies && !commit->pruned; i++) {
+        const Pb__NodeRecord *record = core->roster->ring[i]->record;
+        nodes += record->duty != PB__DUTY__GONE && !record->is_volatile;
+    }
+    /* What can only be in the archive is as safe as it was meant to be, while it is there. */
+    return nodes ? nodes : !is_safely_archived(core, commit);
 }
 
+/* A launch goes through all stages, so it needs something of each that has saved. */
 static bool is_lost(const struct core *core, const struct ledger *ledger)
 {
-    SCOPED(lineup_clear) struct lineup backups = ledger_lineup(ledger, BACKUP_SERIES);
-    for (size_t i = backups.count; i-- > 0;) {
-        const Pb__CommitRecord *commit = backups.commits[i];
-        if (commit->condition == PB__CONDITION__GOOD &&
+    SCOPED(numbers_clear) struct numbers usable = {0};
+    for (size_t i = 0; i < ledger->count; i++) {
+        const Pb__CommitRecord *commit = ledger->commits[i];
+        bool is_new_stage = usable.count == 0 || usable.items[usable.count - 1] != commit->stage;
+        if (is_new_stage && is_backup(ledger, commit) && commit->condition == PB__CONDITION__GOOD &&
             (commit->archival == PB__ARCHIVAL__ARCHIVED || summary_extant_copies(core, commit) > 0))
-            return false;
+            numbers_add(&usable, commit->stage);
     }
-    return backups.count > 0;
+    numbers_sort(&usable);
+    for (size_t i = 0; i < ledger->count; i++)
+        if (is_backup(ledger, ledger->commits[i]) &&
+            !numbers_sorted_contain(usable.items, usable.count, ledger->commits[i]->stage))
+            return true;
+    return false;
 }
 
 static void describe_newest(const struct core *core, const Pb__CommitRecord *commit,
@@ -88,7 +139,9 @@ static void describe_newest(const struct core *core, const Pb__CommitRecord *com
     row->newest_series = commit->checkpoint->series;
     row->copies = summary_copies(core, commit);
     row->wanted_copies = summary_wanted_copies(core, commit);
-    row->archived = commit->archival == PB__ARCHIVAL__ARCHIVED;
+    row->archived = is_safely_archived(core, commit);
+    row->volatile_copies = summary_volatile_copies(core, commit);
+    row->has_volatile_copies = row->volatile_copies > 0;
 }
 
 Pb__JobRow summary_row(const struct core *core, const struct ledger *ledger)

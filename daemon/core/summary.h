@@ -15,13 +15,17 @@ struct summary {
 struct summary summary_of(const struct ledger *ledger);
 void summary_clear(struct summary *summary);
 
-/* What it would resume from, or else its newest of any series. NULL once it has finished. */
+/* What it would resume from, or else its newest of any series. NULL once its run has ended. */
 Pb__CommitRecord *summary_newest(const struct ledger *ledger);
-/* Of the part that has the fewest on nodes that are up. */
+/* Of the part that has the fewest on nodes that are up and not volatile. */
 uint32_t summary_copies(const struct core *core, const Pb__CommitRecord *commit);
-/* The same, with nodes that are down and not gone. */
+/* How many more it has with those in memory, on such nodes or in such an archive. */
+uint32_t summary_volatile_copies(const struct core *core, const Pb__CommitRecord *commit);
+/* On all nodes that are not gone, even if they are down. */
 uint32_t summary_extant_copies(const struct core *core, const Pb__CommitRecord *commit);
-/* No more than there are nodes, so that a lone node is not always short. */
+/* Those of them that are not volatile. */
+uint32_t summary_durable_copies(const struct core *core, const Pb__CommitRecord *commit);
+/* No more than there are nodes with a disk, so that a lone node is not always short. */
 uint32_t summary_wanted_copies(const struct core *core, const Pb__CommitRecord *commit);
 
 /* As a job with no workers. It borrows from the ledger. */

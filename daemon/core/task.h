@@ -31,11 +31,13 @@ enum task_kind {
     TASK_REMOVE_CHECKPOINT, /* ref */
     TASK_REMOVE_TEMP,       /* prefix: workers' directories, whether taken or not */
     TASK_REMOVE_WORK,       /* prefix: only those that were not taken */
-    TASK_EVICT_WORK,   /* remove all that job.uid is writing, and fail the saves that it is for */
-    TASK_SURVEY_STORE, /* jobs: those with a checkpoint or a mark */
-    TASK_SURVEY_JOB,   /* survey */
-    TASK_TAKE_STOCK,   /* stock */
-    TASK_MEASURE_DISK, /* disk */
+    TASK_EVICT_WORK,    /* remove all that job.uid is writing, and fail the saves that it is for */
+    TASK_SURVEY_STORE,  /* jobs: those with a checkpoint or a mark */
+    TASK_SURVEY_JOB,    /* survey */
+    TASK_TAKE_STOCK,    /* stock */
+    TASK_MEASURE_DISK,  /* disk */
+    TASK_PROBE_ARCHIVE, /* probe: say what is at the archive's path, and change nothing */
+    TASK_CLAIM_ARCHIVE, /* claim: make it a catalog's, if it is still what `archive` says */
     TASK_KIND_COUNT,
 };
 
@@ -65,10 +67,17 @@ struct survey {
     uint64_t marked_catalog, marked_sequence; /* 0 without a mark */
 };
 
+/* All zeros is an empty directory. */
+struct archive_id {
+    uint64_t catalog; /* its owner */
+    uint64_t label;   /* tells it from the owner's other archives; 0 if it has none yet */
+};
+
 struct task {
     enum task_kind kind;
     struct job job;
     bool in_archive;               /* and not in this node's store */
+    struct archive_id archive;     /* the only one that it may use */
     struct bounds bounds;          /* of what it takes, stores or measures */
     struct error error;            /* out: Lost if, and only if, what it read is damaged */
     atomic_uint_fast64_t progress; /* the store counts it up as it goes */
@@ -100,9 +109,13 @@ struct task {
             char address[LIMIT_ADDRESS_BYTES + 1];
         } part;
         struct {
-            uint64_t catalog; /* in, and out: the one that it belongs to now */
-            bool overrule;    /* even if it belongs to another */
+            uint64_t catalog;
         } bind;
+        struct {
+            struct archive_id found; /* with the label of `archive`, if it has that one */
+            bool is_volatile;
+        } probe;
+        struct archive_id claim; /* the label is replaced by one that it has already */
         const Pb__Mark *mark;
         struct {
             struct job *items;
@@ -126,6 +139,12 @@ struct task {
 
 /* With the results that its kind has. */
 void task_free(struct task *task);
+/* Whether it reads or changes what the archive holds. */
+bool task_uses_archive(const struct task *task);
+/* Fails if such a task must leave alone what it has found at the archive's path. */
+bool archive_id_check_use(const struct task *task, struct archive_id found, struct error *error);
+/* Fails if what a TASK_CLAIM_ARCHIVE has found is not what it was meant for. */
+bool archive_id_check_claim(const struct task *task, struct archive_id found, struct error *error);
 
 const struct found_checkpoint *survey_find(const struct survey *survey, struct checkpoint_ref ref);
 void survey_clear(struct survey *survey);

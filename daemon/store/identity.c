@@ -18,7 +18,7 @@ char *store_draft_name(const struct store *store, const char *name)
     return memory_format("%s.new-%" PRIx64, name, store->node);
 }
 
-static bool write_identity(const struct store *store, uint64_t catalog, struct error *error)
+bool store_write_identity(const struct store *store, uint64_t catalog, struct error *error)
 {
     scoped_memory char *text =
         memory_format("format %d\nnode %" PRIu64 "\ncatalog %" PRIu64 "\n", STORE_FORMAT,
@@ -76,6 +76,12 @@ static bool read_identity(const struct store *store, uint64_t *node, uint64_t *c
     return true;
 }
 
+bool store_exists(const char *path)
+{
+    scoped_memory char *file = memory_format("%s/" IDENTITY_FILE, path);
+    return access(file, F_OK) == 0;
+}
+
 bool store_identify(struct store *store, struct error *error)
 {
     bool missing;
@@ -88,46 +94,24 @@ bool store_identify(struct store *store, struct error *error)
     if (getentropy(&store->node, sizeof store->node) < 0)
         return fail_errno(error, "cannot choose an id for this node");
     store->node |= 1;
-    return write_identity(store, 0, error);
+    return store_write_identity(store, 0, error);
 }
 
-static bool open_archive(const struct store *store, struct store *archive, bool *unused,
-                         struct error *error)
+bool store_identify_archive(const struct store *archive, uint64_t *catalog, struct error *error)
 {
-    *archive = (struct store){.fd = -1, .lock_fd = -1};
-    /* Another node may ask for it. */
-    if (!store->archive_path)
-        return fail(error, ERROR_UNAVAILABLE, "this node has no --archive");
-    *archive = (struct store){.path = memory_copy_text(store->archive_path),
-                              .fd = open(store->archive_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
-                              .lock_fd = -1,
-                              .node = store->node,
-                              .is_archive = true};
-    if (archive->fd < 0)
-        return fail_errno(error, "cannot open the archive %s", archive->path);
     uint64_t node;
-    return read_identity(archive, &node, &archive->catalog, unused, error) &&
-           (node == 0 || fail(error, ERROR_INVALID, "the archive %s is a node's state directory",
-                              archive->path));
-}
-
-/* Without its file, an archive is most likely an empty mount point. */
-bool store_open_archive(const struct store *store, struct store *archive, struct error *error)
-{
-    return open_archive(store, archive, &(bool){false}, error);
+    bool missing;
+    *catalog = 0;
+    if (!read_identity(archive, &node, catalog, &missing, error))
+        return missing && check_is_unused(archive, error);
+    if (node)
+        return fail(error, ERROR_INVALID, "the archive %s is a node's state directory",
+                    archive->path);
+    return *catalog || fail(error, ERROR_INVALID,
+                            "%s/" IDENTITY_FILE " is damaged: it names no catalog", archive->path);
 }
 
 bool store_bind(const struct store *store, struct task *task, struct error *error)
 {
-    if (!task->in_archive)
-        return write_identity(store, task->bind.catalog, error);
-    scoped_store archive;
-    bool unused = false;
-    if (!open_archive(store, &archive, &unused, error) &&
-        !(unused && check_is_unused(&archive, error)))
-        return false;
-    if (unused || task->bind.overrule)
-        return write_identity(&archive, task->bind.catalog, error);
-    task->bind.catalog = archive.catalog;
-    return true;
+    return store_write_identity(store, task->bind.catalog, error);
 }

@@ -12,12 +12,18 @@ store_operation store_bind, store_admit_user, store_map_slot, store_unmap_slot, 
     store_write_part, store_share_image, store_unshare_images, store_verify_part,
     store_archive_part, store_unarchive_part, store_write_mark, store_remove_checkpoint,
     store_remove_temp, store_remove_work, store_survey, store_survey_job, store_take_stock,
-    store_scrub_part, store_evict_work, store_measure_disk;
+    store_scrub_part, store_evict_work, store_measure_disk, store_probe_archive,
+    store_claim_archive;
 
+bool store_exists(const char *path);
 /* Reads the store's format and identity, or gives a new store both. */
 bool store_identify(struct store *store, struct error *error);
-/* Close it even on failure. */
-bool store_open_archive(const struct store *store, struct store *archive, struct error *error);
+/* Gives the catalog that owns it, or 0 for a directory that is no archive yet. */
+bool store_identify_archive(const struct store *archive, uint64_t *catalog, struct error *error);
+bool store_write_identity(const struct store *store, uint64_t catalog, struct error *error);
+/* Refuses any but the one that the task names. Close it even on failure. */
+bool store_open_archive(const struct store *store, const struct task *task, struct store *archive,
+                        struct error *error);
 /* For what will be renamed to `name`. No other node uses it. The caller frees it. */
 char *store_draft_name(const struct store *store, const char *name);
 

@@ -1,4 +1,5 @@
 store_sources = \
+	daemon/store/archive.c \
 	daemon/store/blocks.c \
 	daemon/store/blocks.h \
 	daemon/store/checkpoints.c \
@@ -11,6 +12,8 @@ store_sources = \
 	daemon/store/manifest.c \
 	daemon/store/manifest.h \
 	daemon/store/marks.c \
+	daemon/store/mounts.c \
+	daemon/store/mounts.h \
 	daemon/store/part.h \
 	daemon/store/read.c \
 	daemon/store/receive.c \

@@ -33,6 +33,7 @@ struct part_reader {
     struct part_source source;
     const struct store *store;
     uint32_t part;
+    bool is_known_damaged;
     int directory, fd;
 };
 

@@ -1,6 +1,7 @@
 /*
  * Only what shows that the stored bytes are wrong or gone counts as damage; being short of memory
- * or of descriptors does not. Nor does any error from an archive, which may show new names late.
+ * or of descriptors does not. Nor does an error from an archive, which may show new names late,
+ * unless the name is missing from a checkpoint that is recorded as damaged already.
  */
 #include <inttypes.h>
 
@@ -14,9 +15,10 @@ static bool unreadable(const struct part_reader *reader, const char *what, struc
 {
     int errnum = errno;
     error_set_system(error, errnum, "cannot read %s", what);
-    if (!reader->store->is_archive &&
-        (errnum == ENOENT || errnum == ENOTDIR || errnum == ELOOP || errnum == ENXIO ||
-         errnum == ENODATA || errnum == EIO || errnum == EBADMSG || errnum == EUCLEAN))
+    bool is_absent = errnum == ENOENT || errnum == ENOTDIR || errnum == ELOOP;
+    bool is_wrong = errnum == ENXIO || errnum == ENODATA || errnum == EBADMSG;
+    if (reader->store->is_archive ? (is_absent || is_wrong) && reader->is_known_damaged
+                                  : is_absent || is_wrong || errnum == EIO || errnum == EUCLEAN)
         error->code = ERROR_LOST;
     return false;
 }
@@ -29,8 +31,14 @@ bool part_source_unseal(struct part_source *source, const struct task *task, str
     if (!manifest)
         return fail(error, error->code, "cannot use %s: %s", name.text, error->text);
     const Pb__Checkpoint *wanted = task->part.commit->checkpoint;
-    if (!manifest_is_of(manifest, &task->job, checkpoint_ref_of(wanted), task->part.number) ||
-        manifest->commit->checkpoint->created_ms != wanted->created_ms)
+    bool is_in_place =
+        manifest_is_of(manifest, &task->job, checkpoint_ref_of(wanted), task->part.number);
+    /* A rebuild that finds no manifest records no time, and cannot say which parts there are. */
+    if (is_in_place && !wanted->created_ms && task_uses_archive(task))
+        return fail(
+            error, ERROR_UNAVAILABLE,
+            "the last rebuild did not find it, and it is there now; run `epochctl rebuild` again");
+    if (!is_in_place || manifest->commit->checkpoint->created_ms != wanted->created_ms)
         return fail(error, ERROR_LOST, "%s belongs to another part or checkpoint", name.text);
     return true;
 }
@@ -82,6 +90,8 @@ bool part_reader_open(struct part_reader *reader, const struct store *store,
     *reader = (struct part_reader){.source.read = read_chunk,
                                    .store = store,
                                    .part = task->part.number,
+                                   .is_known_damaged =
+                                       task->part.commit->condition == PB__CONDITION__DAMAGED,
                                    .directory = store_open_checkpoint(store, &task->job, ref),
                                    .fd = -1};
     if (reader->directory < 0)

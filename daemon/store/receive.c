@@ -186,11 +186,13 @@ static bool copy_part(const struct store *from, const struct store *to, struct t
 bool store_archive_part(const struct store *store, struct task *task, struct error *error)
 {
     scoped_store archive;
-    return store_open_archive(store, &archive, error) && copy_part(store, &archive, task, error);
+    return store_open_archive(store, task, &archive, error) &&
+           copy_part(store, &archive, task, error);
 }
 
 bool store_unarchive_part(const struct store *store, struct task *task, struct error *error)
 {
     scoped_store archive;
-    return store_open_archive(store, &archive, error) && copy_part(&archive, store, task, error);
+    return store_open_archive(store, task, &archive, error) &&
+           copy_part(&archive, store, task, error);
 }

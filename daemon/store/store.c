@@ -6,6 +6,7 @@
 #include "daemon/log.h"
 #include "daemon/store/images.h"
 #include "daemon/store/internal.h"
+#include "daemon/store/mounts.h"
 #include "daemon/store/usage.h"
 #include "proto/text.h"
 
@@ -22,6 +23,9 @@ static bool can_serve_all_users(void)
 
 static bool open_directory(struct store *store, const char *path, struct error *error)
 {
+    /* A new store would hide the real one, whose jobs would start afresh. */
+    if (!store_exists(path) && !mounts_check(path, "the state directory", error))
+        return false;
     if (!fs_make_path(path, FS_PASSAGE_DIR) || !(store->path = realpath(path, NULL)))
         return fail_errno(error, "cannot make the state directory %s (see --state-dir)", path);
     if (!text_check(store->path, LIMIT_STATE_DIR_BYTES, "the state directory's path", error))
@@ -31,6 +35,7 @@ static bool open_directory(struct store *store, const char *path, struct error *
     if (store->fd < 0 || fstat(store->fd, &status) < 0)
         return fail_errno(error, "cannot open the state directory %s", path);
     store->inode = status.st_ino;
+    store->is_volatile = mounts_is_volatile(store->fd);
 
     scoped_memory char *lock_path = memory_format("%s/" LOCK_FILE, store->path);
     scoped_memory char *what = memory_format("the state directory %s", store->path);
@@ -104,16 +109,18 @@ static const struct {
     [TASK_SURVEY_JOB] = {store_survey_job, LANE_QUICK},
     [TASK_TAKE_STOCK] = {store_take_stock, LANE_BULK},
     [TASK_MEASURE_DISK] = {store_measure_disk, LANE_QUICK},
+    /* One at a time, and not behind the copies, which would look like an outage. */
+    [TASK_PROBE_ARCHIVE] = {store_probe_archive, LANE_QUICK},
+    [TASK_CLAIM_ARCHIVE] = {store_claim_archive, LANE_QUICK},
 };
 
 static bool perform(const struct store *store, struct task *task, struct error *error)
 {
     store_operation *operation = operations[task->kind].perform;
-    /* Binding opens the archive itself, since it may have to make it one. */
-    if (!task->in_archive || task->kind == TASK_BIND)
+    if (!task->in_archive)
         return operation(store, task, error);
     scoped_store archive;
-    return store_open_archive(store, &archive, error) && operation(&archive, task, error);
+    return store_open_archive(store, task, &archive, error) && operation(&archive, task, error);
 }
 
 void store_perform(const struct store *store, struct task *task)

@@ -10,6 +10,7 @@ struct store {
     uint64_t node, inode;
     uint64_t catalog; /* that it belonged to when it was opened, or 0 */
     bool serves_all_users, is_archive;
+    bool is_volatile;      /* it is on tmpfs or ramfs */
     struct images *images; /* NULL in an archive, as is the next */
     struct usage *usage;
     const char *archive_path;                         /* or NULL */
@@ -18,7 +19,8 @@ struct store {
 
 /*
  * Creates the state directory if need be, locks it, and removes the temporary files of the last
- * daemon. Refuses one that is in use or of a newer format, and then changes nothing in it.
+ * daemon. Refuses one that is in use, of a newer format, or new and in the place of a mount that
+ * is missing, and then changes nothing in it.
  */
 bool store_open(struct store *store, const char *path, const char *archive_path,
                 struct error *error);

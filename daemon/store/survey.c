@@ -49,6 +49,13 @@ bool store_survey(const struct store *store, struct task *task, struct error *er
     return list_jobs(store, &task->jobs.items, &task->jobs.count, error);
 }
 
+static bool parse_part(const char *name, uint32_t *part)
+{
+    scoped_memory char *manifest = memory_format("%s.manifest", name);
+    return layout_parse_manifest(manifest, part);
+}
+
+/* Those that have both their manifest and their directory. */
 static bool list_parts(int job_dir, const char *name, struct found_checkpoint *found)
 {
     struct numbers *parts = &found->parts;
@@ -60,11 +67,16 @@ static bool list_parts(int job_dir, const char *name, struct found_checkpoint *f
     if (fstatat(directory, LAYOUT_SCRUBBED, &status, AT_SYMLINK_NOFOLLOW) == 0)
         found->touched_ms =
             status.st_mtim.tv_sec * INT64_C(1000) + status.st_mtim.tv_nsec / 1000000;
-    for (size_t i = 0; i < names.count; i++) {
-        uint32_t part;
-        if (layout_parse_manifest(names.items[i], &part))
+    SCOPED(numbers_clear) struct numbers with_files = {0};
+    uint32_t part;
+    for (size_t i = 0; i < names.count; i++)
+        if (parse_part(names.items[i], &part))
+            numbers_add(&with_files, part);
+    numbers_sort(&with_files);
+    for (size_t i = 0; i < names.count; i++)
+        if (layout_parse_manifest(names.items[i], &part) &&
+            numbers_sorted_contain(with_files.items, with_files.count, part))
             numbers_add(parts, part);
-    }
     numbers_sort(parts);
     return true;
 }
@@ -132,6 +144,12 @@ static void add_part(Pb__Inventory *inventory, Pb__Stock **stock, uint32_t editi
     array_append((*stock)->bytes, (*stock)->n_bytes, bytes);
 }
 
+static bool is_damage(void)
+{
+    return store_is_absent() || errno == EBADMSG || errno == ENODATA || errno == EIO ||
+           errno == EUCLEAN;
+}
+
 /* A manifest that is damaged, or has just been pruned, is passed over, but not a newer one. */
 static bool add_stock(const struct store *store, const struct job *job,
                       const struct found_checkpoint *found, Pb__Inventory *inventory,
@@ -142,8 +160,7 @@ static bool add_stock(const struct store *store, const struct job *job,
     for (size_t i = 0; directory >= 0 && i < found->parts.count; i++) {
         uint32_t part = found->parts.items[i];
         SCOPED(part_source_clear) struct part_source read = {0};
-        if (!manifest_read(directory, part, &read.sealed_manifest) && !store_is_absent() &&
-            errno != EBADMSG)
+        if (!manifest_read(directory, part, &read.sealed_manifest) && !is_damage())
             return fail_errno(error, "cannot read a manifest of %s", job->key.text);
         read.manifest = manifest_unseal(read.sealed_manifest, error);
         if (!read.manifest && error->code != ERROR_LOST)
@@ -152,7 +169,7 @@ static bool add_stock(const struct store *store, const struct job *job,
         if (read.manifest && is_in_its_place(read.manifest, job, found->ref, part))
             add_part(inventory, &stock, found->ref.edition, read.manifest);
     }
-    return directory >= 0 || store_is_absent() ||
+    return directory >= 0 || is_damage() ||
            fail_errno(error, "cannot open a checkpoint of %s", job->key.text);
 }
 

@@ -55,9 +55,10 @@ struct scrap {
 struct disk {
     const char *name;
     uint64_t node, catalog;
-    bool wiped;    /* and so replaced by another */
-    bool given_up; /* the catalog has at some time had its node as gone */
-    Pb__Duty duty; /* as the catalog has it */
+    uint64_t label; /* of the archive */
+    bool wiped;     /* and so replaced by another */
+    bool given_up;  /* the catalog has at some time had its node as gone */
+    Pb__Duty duty;  /* as the catalog has it */
     struct list directories, removed, scraps;
     Pb__Mark *marks[MOST_JOBS];
 };

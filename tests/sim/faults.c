@@ -258,6 +258,15 @@ static bool cut_off_catalog(struct host *host)
     return true;
 }
 
+/* Before the catalog has had an archive, nothing could tell the bare directory from a new one. */
+static bool unmount_archive(struct host *host)
+{
+    if (!disk_has_job(disk_archive(), 0))
+        return false;
+    host->unmounted_until_ms = later_of(host->unmounted_until_ms, stall());
+    return chance_one_in(2) || restart(host);
+}
+
 /* Each gets a host with a daemon, and returns false if it has found nothing to strike. */
 static bool (*const strikes[SUDDEN_FAULT_COUNT])(struct host *host) = {
     [FAULT_KILLED_WORKER] = kill_worker,
@@ -277,6 +286,7 @@ static bool (*const strikes[SUDDEN_FAULT_COUNT])(struct host *host) = {
     [FAULT_ONE_WAY_PARTITION] = partition_one_way,
     [FAULT_RESET_LINK] = reset_link,
     [FAULT_CATALOG_OUTAGE] = cut_off_catalog,
+    [FAULT_UNMOUNTED_ARCHIVE] = unmount_archive,
 };
 
 static void strike(void *subject)

@@ -10,6 +10,7 @@ struct host {
     struct disk *disk;
     struct daemon *daemon; /* NULL while there is none */
     bool is_off;
+    int64_t unmounted_until_ms; /* it has an empty directory in the archive's place */
     int64_t rest_ms; /* from the end of its daemon to the start of the next; negative for ever */
 };
 

@@ -49,10 +49,33 @@ static void do_nothing(struct chore *chore)
 
 static void bind(struct chore *chore)
 {
+    chore->disk->catalog = chore->task->bind.catalog;
+}
+
+/* What the node has at the archive's path. */
+static struct archive_id find_archive(const struct chore *chore)
+{
+    const struct disk *archive = disk_archive();
+    bool is_mounted = now_ms() >= chore->daemon->host->unmounted_until_ms;
+    return is_mounted ? (struct archive_id){archive->catalog, archive->label}
+                      : (struct archive_id){0};
+}
+
+static void probe_archive(struct chore *chore)
+{
+    chore->task->probe.found = find_archive(chore);
+}
+
+static void claim_archive(struct chore *chore)
+{
     struct task *task = chore->task;
-    if (task->bind.overrule || !chore->disk->catalog)
-        chore->disk->catalog = task->bind.catalog;
-    task->bind.catalog = chore->disk->catalog;
+    struct disk *archive = disk_archive();
+    if (!archive_id_check_claim(task, find_archive(chore), &task->error))
+        return;
+    require(now_ms() >= chore->daemon->host->unmounted_until_ms,
+            "foreign data: %s makes an archive of a bare mount point", chore->daemon->host->name);
+    archive->catalog = task->claim.catalog;
+    archive->label = task->claim.label = archive->label ? archive->label : task->claim.label;
 }
 
 static void use_slot(struct chore *chore)
@@ -256,6 +279,8 @@ static const struct operation {
     [TASK_SURVEY_JOB] = {"survey job", survey, do_nothing},
     [TASK_TAKE_STOCK] = {"take stock", survey, do_nothing},
     [TASK_MEASURE_DISK] = {"measure disk", survey, do_nothing},
+    [TASK_PROBE_ARCHIVE] = {"probe archive", probe_archive, do_nothing},
+    [TASK_CLAIM_ARCHIVE] = {"claim archive", claim_archive, do_nothing},
 };
 
 static bool is_on_a_part(const struct task *task)
@@ -294,7 +319,7 @@ static void report(void *subject)
         part->verified_ms = now_ms();
     }
     list_remove(&chore->in_daemon);
-    if (task->kind != TASK_MEASURE_DISK)
+    if (task->kind != TASK_MEASURE_DISK && task->kind != TASK_PROBE_ARCHIVE)
         faults_notice_activity(chore->daemon->host);
     daemon_feed(chore->daemon, &(struct event){.kind = EVENT_TASK_DONE, .task = task});
 }
@@ -317,7 +342,8 @@ static void perform(void *subject)
         error_set(&task->error, chance_one_in(2) ? ERROR_NO_SPACE : ERROR_UNAVAILABLE,
                   "the disk has failed");
         operation->botch(chore);
-    } else {
+    } else if (!task_uses_archive(task) ||
+               archive_id_check_use(task, find_archive(chore), &task->error)) {
         operation->perform(chore);
     }
     trace_chore(chore, "does");

@@ -24,6 +24,7 @@ static const char *const names[OCCASION_COUNT] = {
     [FAULT_ONE_WAY_PARTITION] = "one-way partitions",
     [FAULT_RESET_LINK] = "reset links",
     [FAULT_CATALOG_OUTAGE] = "catalog outages",
+    [FAULT_UNMOUNTED_ARCHIVE] = "unmounted archives",
     [FAULT_SLOW_MESSAGE] = "slow messages",
     [FAULT_SLOW_TASK] = "slow tasks",
     [FAULT_FAILED_TASK] = "failed tasks",

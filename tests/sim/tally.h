@@ -23,6 +23,7 @@ enum occasion {
     FAULT_ONE_WAY_PARTITION,
     FAULT_RESET_LINK,
     FAULT_CATALOG_OUTAGE,
+    FAULT_UNMOUNTED_ARCHIVE,
     SUDDEN_FAULT_COUNT,
 
     /* Faults that befall one message, task or query in so many. */

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from cluster import Cluster
 from harness import Node, await_condition, flip_a_bit, restore, save, together
@@ -150,8 +152,13 @@ def test_an_archive_that_hangs_or_shows_names_late_is_not_taken_for_empty(scratc
         (archive / "users").rename(archive / "not shown yet")
         node.wipe()
         node.start()
-        assert "does not show checkpoint 1" in node.ctl("rebuild").stderr
-        (archive / "not shown yet").rename(archive / "users")
+        assert "checkpoint 1 at epoch 1 is unusable" in node.ctl("rebuild").stderr
+        with node.join() as job:
+            with pytest.raises(epochd.Lost):
+                job.restore()
+            (archive / "not shown yet").rename(archive / "users")
+            with pytest.raises(epochd.Unavailable, match="`epochctl rebuild` again"):
+                job.restore()
         node.report("rebuild")
         assert node.restored() == 1
 
@@ -195,3 +202,80 @@ def test_a_missing_archive_is_reported_and_not_made(scratch, node):
         save(job, restore(job) + 1)
     await_condition(lambda: "cannot open the archive" in node.log)
     assert not (scratch / "unmounted").exists()
+
+
+def fill_and_wipe(node, *names):
+    for name in names:
+        with node.join(name) as job:
+            for epoch in (1, 2):
+                save(job, epoch)
+                await_condition(lambda name=name: node.report("ls", name)[-1]["archived"])
+        await_condition(lambda: "up to date" in node.log.rpartition("archived checkpoint")[2])
+    node.wipe()
+
+
+def flip_manifests(directory):
+    for manifest in directory.glob("*.manifest"):
+        flip_a_bit(manifest)
+
+
+def remove_manifests(directory):
+    for manifest in directory.glob("*.manifest"):
+        manifest.unlink()
+
+
+def flip_one_manifest(directory):
+    flip_a_bit(directory / "shard-0.manifest")
+
+
+@pytest.mark.parametrize(
+    "harm", [flip_manifests, remove_manifests, flip_one_manifest, shutil.rmtree]
+)
+def test_damage_in_the_archive_sets_one_job_back_and_stops_no_rebuild(scratch, archive, harm):
+    with Node(scratch, flags=("--archive", archive, "--log-level", "debug")) as node:
+        fill_and_wipe(node, "job", "other")
+        harm(next(archive.glob("users/*/jobs/job-*/00000002-*")))
+        node.start()
+        rebuilt = node.ctl("rebuild")
+        assert (rebuilt.returncode, "epoch 2 is unusable" in rebuilt.stderr) == (0, True)
+        assert (node.restored(), node.restored(name="other")) == (1, 2)
+
+
+def test_a_job_whose_mark_is_damaged_too_is_lost_and_not_fresh(scratch, archive):
+    with Node(scratch, flags=("--archive", archive, "--log-level", "debug")) as node:
+        fill_and_wipe(node, "job")
+        for path in (*archive.glob("marks/*/*"), *archive.rglob("shard-0.manifest")):
+            flip_a_bit(path)
+        node.start()
+        node.report("rebuild")
+        with pytest.raises(epochd.Lost):
+            node.join().restore()
+
+
+def test_what_vanishes_from_the_archive_is_archived_again_or_damaged(scratch, archive):
+    with Node(scratch, flags=("--archive", archive, "--repair-after", "500ms")) as node:
+        job = node.join(keep=1)
+        for epoch in (1, 2):
+            save(job, epoch)
+            await_condition(lambda: node.report("ls", "job")[-1]["archived"])
+        shutil.rmtree(next(archive.glob("users/*/jobs/*")))
+        await_condition(lambda: in_archive(archive) == [2] and node.epochs() == [2])
+        assert "gone from the archive" in node.report("ls", "job", "--all")[0]["reason"]
+
+
+def test_a_final_state_outlives_all_disks(scratch, archive):
+    with Node(scratch, flags=("--archive", archive, "--log-level", "debug")) as node:
+        worker = node.worker()
+        worker.run("job = epochd.join('job', copies=1)")
+        node.set_fault("jam", "read", archive / "epochd.store")
+        worker.run("job.snapshot(4, {}); job.wait(); job.finish()")
+        worker.kill()
+        assert node.report("jobs")[0]["safety"] == "one-copy"
+        node.clear_fault()
+        await_condition(lambda: "up to date" in node.log.partition("archived checkpoint")[2])
+        assert node.report("jobs")[0]["safety"] == "safe"
+        node.wipe()
+        node.start()
+        node.report("rebuild")
+        saved = node.join().restore()
+        assert (saved.epoch, saved.final) == (4, True)

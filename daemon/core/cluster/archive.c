@@ -10,6 +10,8 @@
 #include <inttypes.h>
 
 #include "daemon/core/cluster/amend.h"
+#include "daemon/core/cluster/archive_loss.h"
+#include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
@@ -20,7 +22,7 @@
 
 struct pass {
     struct shelf *shelf;
-    uint64_t sequence;
+    uint64_t sequence, label;
     bool has_candidate;
     uint64_t id;
     Pb__CommitRecord *commit;
@@ -53,7 +55,9 @@ static const Pb__CommitRecord *candidate_in(const struct ledger *ledger, const c
 static const Pb__CommitRecord *candidate(const struct ledger *ledger, size_t turn)
 {
     const Pb__JobRecord *record = ledger->record;
-    const Pb__CommitRecord *found = candidate_in(ledger, PINNED_SERIES);
+    const Pb__CommitRecord *found = candidate_in(ledger, FINAL_SERIES);
+    if (!found)
+        found = candidate_in(ledger, PINNED_SERIES);
     for (size_t i = 0; i < record->n_series && !found; i++)
         found = candidate_in(ledger, record->series[(turn + i) % record->n_series]->name);
     return found;
@@ -64,7 +68,7 @@ static void end(struct core *core, struct pass *pass, bool succeeded)
     if (pass->error.code && !core->stopping)
         emit_log(core, LOG_WARNING, &pass->shelf->job, "cannot archive: %s", pass->error.text);
     pass->shelf->archiving = false;
-    if (succeeded)
+    if (succeeded || pass->shelf->archive_again)
         shelf_patrol_soon(core, &pass->shelf->job);
     message_free(pass->commit);
     free(pass);
@@ -77,7 +81,7 @@ static bool describe_arrival(struct core *core, void *owner, struct change *chan
     const Pb__CommitRecord *arrived = ledger_find(ledger, pass->id);
     /* Another keeper may have given it up, and taken it up again. */
     if (!arrived || arrived->archival != PB__ARCHIVAL__ARCHIVING ||
-        arrived->edition != pass->commit->edition)
+        arrived->edition != pass->commit->edition || pass->label != core->roster->archive_label)
         return false;
     change_set_archival(change, arrived, PB__ARCHIVAL__ARCHIVED);
 
@@ -147,8 +151,9 @@ static bool share_out(const struct core *core, const Pb__CommitRecord *commit, s
     return true;
 }
 
-static void intent_marked(struct core *core, void *owner, const struct error *error)
+static void intent_marked(struct core *core, void *owner, const struct tidy_result *result)
 {
+    const struct error *error = result->error;
     struct pass *pass = owner;
     Pb__CommitRecord *commit = pass->commit;
     SCOPED(copies_clear) struct copies plan = {0};
@@ -200,13 +205,16 @@ static bool describe_intent(struct core *core, void *owner, struct change *chang
     return true;
 }
 
-static void tidied(struct core *core, void *owner, const struct error *error)
+static void tidied(struct core *core, void *owner, const struct tidy_result *result)
 {
     static const struct amendment intent = {describe_intent, intent_recorded};
+    const struct error *error = result->error;
     struct pass *pass = owner;
     pass->error = *error;
-    if (!error->code)
+    if (!error->code) {
         pass->shelf->archived_sequence = pass->sequence;
+        archive_loss_review(core, pass->shelf, result->mark, result->survey);
+    }
     if (!error->code && !pass->has_candidate)
         emit_log(core, LOG_DEBUG, &pass->shelf->job, "the archive is up to date");
     if (!error->code && pass->has_candidate && !core->stopping)
@@ -215,16 +223,39 @@ static void tidied(struct core *core, void *owner, const struct error *error)
         end(core, pass, !error->code);
 }
 
+/* Whether the archive has become ready since the shelf last asked. It may be another one. */
+static bool notice_recovery(const struct core *core, struct shelf *shelf)
+{
+    uint64_t known = shelf->archive_recoveries;
+    shelf->archive_recoveries = archive_watch_recoveries(core);
+    return known != shelf->archive_recoveries;
+}
+
 void archive_review(struct core *core, struct shelf *shelf, const struct ledger *ledger)
 {
     const Pb__JobRecord *record = ledger->record;
+    shelf->archive_again = shelf->archiving;
+    if (shelf->archiving || !archive_watch_is_ready(core))
+        return;
+    if (notice_recovery(core, shelf))
+        shelf->archived_sequence = 0;
     /* While the sequence stands still, the archive's mark could not follow. */
     bool has_candidate = candidate(ledger, 0) && !record->rebuilt;
-    if (shelf->archiving || (!has_candidate && shelf->archived_sequence == record->sequence))
+    bool is_survey_due = ledger->count && core->now.steady_ms - shelf->archive_surveyed_ms >=
+                                              core->settings.tuning.repair_after_ms;
+    if (!has_candidate && !is_survey_due && shelf->archived_sequence == record->sequence)
         return;
     shelf->archiving = true;
+    shelf->archive_surveyed_ms = core->now.steady_ms;
     struct pass *pass = memory_new(struct pass);
-    *pass =
-        (struct pass){.shelf = shelf, .sequence = record->sequence, .has_candidate = has_candidate};
+    *pass = (struct pass){.shelf = shelf,
+                          .sequence = record->sequence,
+                          .label = core->roster->archive_label,
+                          .has_candidate = has_candidate};
     tidy_begin(core, &shelf->job, ledger_mark(ledger), true, NULL, tidied, pass);
+}
+
+bool archive_needs_keeper(const struct core *core, struct shelf *shelf, const struct ledger *ledger)
+{
+    return archive_watch_is_ready(core) && notice_recovery(core, shelf) && candidate(ledger, 0);
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/core/cluster/durability.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
@@ -35,17 +36,20 @@ static void finish(struct core *core, struct drain *drain, const struct error *e
 static bool count_job(const struct core *core, const struct drain *drain,
                       const struct ledger *ledger, uint64_t *parts, struct error *error)
 {
+    size_t all = roster_count_takers(core);
+    size_t takers = roster_is_volatile(core, drain->node) ? all : durability_count_takers(core);
     for (size_t i = 0; i < ledger->count; i++) {
         const Pb__CommitRecord *commit = ledger->commits[i];
         const Pb__Holding *holding = commit_holding(commit, drain->node);
         if (!holding || commit->condition != PB__CONDITION__GOOD)
             continue;
         *parts += holding->n_parts;
-        if (commit->copies > roster_count_takers(core))
+        if (commit->copies > takers)
             return fail(error, ERROR_UNAVAILABLE,
                         "job \"%s\" needs %" PRIu32 " copies, and the number of other nodes up is "
-                        "%zu; the node keeps its copies, and is draining until --undo",
-                        ledger->record->name, commit->copies, roster_count_takers(core));
+                        "%zu%s; the node keeps its copies, and is draining until --undo",
+                        ledger->record->name, commit->copies, takers,
+                        takers < all ? ", without those that store in memory" : "");
     }
     return true;
 }

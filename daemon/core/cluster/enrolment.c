@@ -9,10 +9,11 @@
 
 #include <string.h>
 
+#include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/node/node.h"
 
-/* The store, or the archive. */
+/* Of the store to a catalog. */
 struct binding {
     bool busy;
     int64_t retry_at_ms;
@@ -27,8 +28,7 @@ struct enrolment {
 
     uint64_t seen_catalog;
     int64_t seen_since_ms;
-    struct binding store, archive;
-    uint64_t archive_catalog; /* 0 until it has answered */
+    struct binding store;
 };
 
 struct enrolment *enrolment_new(void)
@@ -59,8 +59,6 @@ static void bound(struct core *core, struct task *task)
     if (task->error.code) {
         binding->retry_at_ms = core->now.steady_ms + IDLE_TICK_MS;
         enrolment_announce_ready(core);
-    } else if (task->in_archive) {
-        core->enrolment->archive_catalog = task->bind.catalog;
     } else {
         core->catalog = task->bind.catalog;
     }
@@ -72,10 +70,7 @@ static void bind_to_catalog(struct core *core, struct binding *binding)
     if (binding->busy || core->now.steady_ms < binding->retry_at_ms)
         return;
     binding->busy = true;
-    struct task *task = emit_task(core, TASK_BIND, NULL, bound, binding);
-    task->in_archive = binding == &core->enrolment->archive;
-    task->bind.catalog = core->roster->catalog;
-    task->bind.overrule = !task->in_archive;
+    emit_task(core, TASK_BIND, NULL, bound, binding)->bind.catalog = core->roster->catalog;
 }
 
 /* Why this node itself disbelieves the catalog, or "". */
@@ -85,7 +80,7 @@ static const char *own_doubt(const struct core *core)
     uint64_t catalog = core->roster->catalog;
     if (core->catalog != catalog && !enrolment->blank)
         return "has jobs from another catalog";
-    if (enrolment->archive_catalog && enrolment->archive_catalog != catalog)
+    if (archive_watch_is_foreign(core))
         return "has an archive from another catalog";
     return enrolment->doubts ? "knows of changes that the catalog has forgotten" : "";
 }
@@ -189,72 +184,25 @@ static Pb__NodeRecord describe_node(const struct core *core, const Pb__NodeRecor
     if (!*doubt && listed && !core->enrolment->absolved)
         doubt = listed->doubt;
     bool draining = listed && listed->duty == PB__DUTY__DRAINING;
-    return (Pb__NodeRecord)MESSAGE(node_record, .format = RECORD_FORMAT, .node = own->node,
-                                   .name = (char *)own->node_name, .address = (char *)own->address,
-                                   .domain = (char *)own->domain,
-                                   .duty = draining ? PB__DUTY__DRAINING : PB__DUTY__ACTIVE,
-                                   .started_ms = core->started.unix_ms, .doubt = (char *)doubt);
+    return (Pb__NodeRecord)MESSAGE(
+        node_record, .format = RECORD_FORMAT, .node = own->node, .name = (char *)own->node_name,
+        .address = (char *)own->address, .domain = (char *)own->domain,
+        .duty = draining ? PB__DUTY__DRAINING : PB__DUTY__ACTIVE,
+        .started_ms = core->started.unix_ms, .doubt = (char *)doubt,
+        .has_is_volatile = own->is_volatile, .is_volatile = own->is_volatile);
 }
 
 static bool awaits_archive(const struct core *core)
 {
-    return core->settings.has_archive && !core->enrolment->archive_catalog;
+    return core->settings.has_archive && !archive_watch_is_ready(core) &&
+           !archive_watch_is_foreign(core);
 }
 
-static bool may_open(const struct core *core)
+static bool has_heard_all_nodes(const struct core *core)
 {
     int64_t waited_ms = core->now.steady_ms - core->enrolment->seen_since_ms;
-    return (!*core->settings.address || waited_ms >= core->settings.failure_timeout_ms) &&
-           !awaits_archive(core);
-}
-
-static void notice_catalog(struct core *core)
-{
-    struct enrolment *enrolment = core->enrolment;
-    if (enrolment->seen_catalog == core->roster->catalog)
-        return;
-    enrolment->seen_catalog = core->roster->catalog;
-    enrolment->seen_since_ms = core->now.steady_ms;
-    enrolment->registered = false;
-}
-
-struct query *enrolment_advance(struct core *core)
-{
-    struct enrolment *enrolment = core->enrolment;
-    const struct roster *roster = core->roster;
-    notice_catalog(core);
-    if (!roster->catalog)
-        return roster_create(core_new_id(core));
-    if (core->catalog != roster->catalog && enrolment->blank) {
-        bind_to_catalog(core, &enrolment->store);
-        return NULL;
-    }
-    if (core->catalog == roster->catalog && awaits_archive(core))
-        bind_to_catalog(core, &enrolment->archive);
-
-    const struct peer *self = roster_find(core, core->settings.node);
-    Pb__NodeRecord wanted = describe_node(core, self ? self->record : NULL);
-    if (!is_registered_as(self ? self->record : NULL, &wanted))
-        return register_node(core, &wanted);
-    enrolment->registered = true;
-    enrolment->absolved = false;
-    enrolment->doubts = false;
-    if (!roster->open && may_open(core))
-        return roster_open(roster);
-    enrolment_announce_ready(core);
-    node_retry_requests(core);
-    return NULL;
-}
-
-enum trust enrolment_check(const struct core *core, struct error *error)
-{
-    if (core->enrolment->registered)
-        return TRUST_GIVEN;
-    *error = core->roster->trouble.code ? core->roster->trouble : core->enrolment->store.trouble;
-    if (!error->code)
-        error_set(error, ERROR_UNAVAILABLE, "node %s has not entered the catalog yet",
-                  core->settings.node_name);
-    return TRUST_PENDING;
+    return core->roster->open || !*core->settings.address ||
+           waited_ms >= core->settings.failure_timeout_ms;
 }
 
 static bool check_doubts(const struct core *core, struct error *error)
@@ -272,6 +220,59 @@ static bool check_doubts(const struct core *core, struct error *error)
                            name, doubt);
 }
 
+static void notice_catalog(struct core *core)
+{
+    struct enrolment *enrolment = core->enrolment;
+    if (enrolment->seen_catalog == core->roster->catalog)
+        return;
+    enrolment->seen_catalog = core->roster->catalog;
+    enrolment->seen_since_ms = core->now.steady_ms;
+    enrolment->registered = false;
+    archive_watch_reset(core);
+}
+
+struct query *enrolment_advance(struct core *core)
+{
+    struct enrolment *enrolment = core->enrolment;
+    const struct roster *roster = core->roster;
+    notice_catalog(core);
+    if (!roster->catalog)
+        return roster_create(core_new_id(core));
+    if (core->catalog != roster->catalog && enrolment->blank) {
+        bind_to_catalog(core, &enrolment->store);
+        return NULL;
+    }
+
+    const struct peer *self = roster_find(core, core->settings.node);
+    Pb__NodeRecord wanted = describe_node(core, self ? self->record : NULL);
+    if (!is_registered_as(self ? self->record : NULL, &wanted))
+        return register_node(core, &wanted);
+    enrolment->registered = true;
+    enrolment->absolved = false;
+    enrolment->doubts = false;
+    bool heard_all = has_heard_all_nodes(core);
+    struct query *swap =
+        archive_watch_advance(core, heard_all && check_doubts(core, &(struct error){0}));
+    if (swap)
+        return swap;
+    if (!roster->open && heard_all && !awaits_archive(core))
+        return roster_open(roster);
+    enrolment_announce_ready(core);
+    node_retry_requests(core);
+    return NULL;
+}
+
+enum trust enrolment_check(const struct core *core, struct error *error)
+{
+    if (core->enrolment->registered)
+        return TRUST_GIVEN;
+    *error = core->roster->trouble.code ? core->roster->trouble : core->enrolment->store.trouble;
+    if (!error->code)
+        error_set(error, ERROR_UNAVAILABLE, "node %s has not entered the catalog yet",
+                  core->settings.node_name);
+    return TRUST_PENDING;
+}
+
 enum trust enrolment_trust(const struct core *core, struct error *error)
 {
     if (enrolment_check(core, error) != TRUST_GIVEN)
@@ -280,11 +281,11 @@ enum trust enrolment_trust(const struct core *core, struct error *error)
         return TRUST_REFUSED;
     if (core->roster->open)
         return TRUST_GIVEN;
-    const struct error *archive = &core->enrolment->archive.trouble;
-    if (awaits_archive(core))
+    struct error outage = {0};
+    if (!archive_watch_check(core, &outage) || (awaits_archive(core) && has_heard_all_nodes(core)))
         error_set(error, ERROR_UNAVAILABLE,
                   "the catalog is new, and the archive has not said whether it holds jobs%s%s",
-                  archive->code ? ": " : "", archive->code ? archive->text : "");
+                  outage.code ? ": " : "", outage.text);
     else
         error_set(error, ERROR_UNAVAILABLE, "the catalog is new, and waits to hear from all nodes");
     return TRUST_PENDING;
@@ -303,7 +304,7 @@ static void adopted(struct core *core, struct task *task)
         core->catalog = task->bind.catalog;
         enrolment->absolved = true;
         enrolment->doubts = false;
-        enrolment->archive_catalog = 0;
+        archive_watch_reset(core);
         roster_advance(core);
     }
     errand_finish(core, *(struct asker *)task->owner, &task->error);
@@ -312,8 +313,6 @@ static void adopted(struct core *core, struct task *task)
 
 void enrolment_adopt(struct core *core, struct asker asker, uint64_t catalog)
 {
-    struct task *task =
-        emit_task(core, TASK_BIND, NULL, adopted, memory_copy(&asker, sizeof asker));
-    task->bind.catalog = catalog;
-    task->bind.overrule = true;
+    emit_task(core, TASK_BIND, NULL, adopted, memory_copy(&asker, sizeof asker))->bind.catalog =
+        catalog;
 }

@@ -1,5 +1,6 @@
 #include "daemon/core/cluster/errand.h"
 
+#include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/roster.h"
 
 enum {
@@ -102,5 +103,9 @@ void errand_report(struct core *core, struct asker asker, Pb__Report *report)
 
 void errand_finish(struct core *core, struct asker asker, const struct error *error)
 {
-    errand_report(core, asker, &(Pb__Report)MESSAGE(report, .failure = WIRE_ERROR(error)));
+    struct error outage = {0};
+    archive_watch_check(core, &outage);
+    errand_report(core, asker,
+                  &(Pb__Report)MESSAGE(report, .failure = WIRE_ERROR(error),
+                                       .archive_problem = WIRE_ERROR(&outage)));
 }

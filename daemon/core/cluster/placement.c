@@ -1,7 +1,9 @@
 #include "daemon/core/cluster/placement.h"
 
+#include <limits.h>
 #include <string.h>
 
+#include "daemon/core/cluster/durability.h"
 #include "proto/scope.h"
 
 static bool shares_domain(const struct core *core, const struct peer *peer,
@@ -9,7 +11,9 @@ static bool shares_domain(const struct core *core, const struct peer *peer,
 {
     for (size_t i = 0; i < holders->count && *peer->record->domain; i++) {
         const struct peer *holder = roster_find(core, holders->items[i]);
-        if (holder && strcmp(holder->record->domain, peer->record->domain) == 0)
+        /* A copy in memory keeps no disk of its domain from getting one. */
+        if (holder && (!holder->record->is_volatile || peer->record->is_volatile) &&
+            strcmp(holder->record->domain, peer->record->domain) == 0)
             return true;
     }
     return false;
@@ -22,17 +26,30 @@ uint64_t placement_choose(const struct core *core, uint64_t origin, uint64_t tur
     const struct peer *from = roster_find(core, origin);
     size_t start = from ? from->index : 0;
 
-    SCOPED(nodes_clear) struct nodes apart = {0};
-    SCOPED(nodes_clear) struct nodes near = {0};
+    SCOPED(nodes_clear) struct nodes best = {0};
+    unsigned least_drawback = UINT_MAX;
     for (size_t step = 1; step <= roster->count; step++) {
         const struct peer *peer = roster->ring[(start + step) % roster->count];
         uint64_t node = peer->record->node;
         if (!roster_takes_copies(peer) || nodes_contain(holders, node) ||
             nodes_contain(refusers, node))
             continue;
-        struct nodes *kind = shares_domain(core, peer, holders) ? &near : &apart;
-        array_append(kind->items, kind->count, node);
+        unsigned drawback = 2U * !!peer->record->is_volatile + shares_domain(core, peer, holders);
+        if (drawback < least_drawback) {
+            least_drawback = drawback;
+            nodes_clear(&best);
+        }
+        if (drawback == least_drawback)
+            array_append(best.items, best.count, node);
     }
-    const struct nodes *best = apart.count ? &apart : &near;
-    return best->count ? best->items[turn % best->count] : 0;
+    return best.count ? best.items[turn % best.count] : 0;
+}
+
+uint64_t placement_next(const struct core *core, uint64_t turn, uint32_t wanted,
+                        const struct nodes *holders, const struct nodes *refusers)
+{
+    if (durability_count(core, holders) >= wanted)
+        return 0;
+    uint64_t node = placement_choose(core, core->settings.node, turn, holders, refusers);
+    return holders->count < wanted || !roster_is_volatile(core, node) ? node : 0;
 }

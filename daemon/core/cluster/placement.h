@@ -4,11 +4,19 @@
 #include "daemon/core/cluster/roster.h"
 
 /*
- * Returns a node that takes copies and is neither one of `holders` nor of `refusers`, or 0. It is
- * in a failure domain that no holder is in, if there is such a node.
+ * Returns a node that takes copies and is neither one of `holders` nor of `refusers`, or 0. If
+ * there is such a node, it is not volatile, and next it is in a failure domain that no holder is
+ * in.
  *
  * The choice is the `turn`th such node on the ring after `origin`. So if each node gives its parts
  * consecutive turns, all nodes get equally many.
  */
 uint64_t placement_choose(const struct core *core, uint64_t origin, uint64_t turn,
                           const struct nodes *holders, const struct nodes *refusers);
+
+/*
+ * The same from this node, or 0 if another copy would not help. A part should have `wanted` durable
+ * copies, and failing that as many of any kind.
+ */
+uint64_t placement_next(const struct core *core, uint64_t turn, uint32_t wanted,
+                        const struct nodes *holders, const struct nodes *refusers);

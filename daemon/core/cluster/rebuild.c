@@ -10,9 +10,11 @@
 #include <string.h>
 
 #include "daemon/core/change.h"
+#include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/cluster/salvage.h"
+#include "daemon/core/cluster/takeover.h"
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/summary.h"
 #include "proto/scope.h"
@@ -28,6 +30,7 @@ struct rebuild {
     int64_t since_revision; /* the newest of any job, before the stocktaking */
     size_t pending;
     struct error error;
+    struct takeover takeover;
     struct nodes surveyed;
     struct evidence *evidence; /* by job, once all is in */
     size_t count;
@@ -77,25 +80,14 @@ static void have_nodes_adopt(struct core *core, struct rebuild *rebuild)
                     &(struct errand_owner){.done = adopted, .owner = rebuild});
 }
 
-static void archive_bound(struct core *core, struct task *task)
+static void taken_over(struct core *core, void *owner, const struct error *error)
 {
-    struct rebuild *rebuild = task->owner;
-    rebuild->error = task->error;
-    if (task->error.code)
+    struct rebuild *rebuild = owner;
+    rebuild->error = *error;
+    if (error->code)
         finish(core, rebuild);
     else
         have_nodes_adopt(core, rebuild);
-}
-
-static void conclude(struct core *core, struct rebuild *rebuild)
-{
-    if (!core->settings.has_archive) {
-        have_nodes_adopt(core, rebuild);
-        return;
-    }
-    struct task *task = emit_task(core, TASK_BIND, NULL, archive_bound, rebuild);
-    task->in_archive = task->bind.overrule = true;
-    task->bind.catalog = rebuild->catalog;
 }
 
 static void next_job(struct core *core, struct rebuild *rebuild);
@@ -206,7 +198,8 @@ static int compare_jobs(const void *left, const void *right)
 static void next_job(struct core *core, struct rebuild *rebuild)
 {
     if (rebuild->first == rebuild->count) {
-        conclude(core, rebuild);
+        rebuild->takeover.done = taken_over;
+        takeover_complete(core, &rebuild->takeover);
         return;
     }
     session_show_progress(core, rebuild->session, rebuild->first, rebuild->count);
@@ -232,12 +225,39 @@ static void add_from_archive(void *owner, uint64_t node, const Pb__Report *repor
     add_from_node(owner, 0, report);
 }
 
+/* A new catalog does not know that there was an archive, but the nodes' marks do. */
+static bool misses_archive(const struct core *core, const struct rebuild *rebuild)
+{
+    if (!core->settings.has_archive || rebuild->takeover.found.catalog ||
+        rebuild->takeover.accepts_new)
+        return false;
+    for (size_t i = 0; i < rebuild->count; i++) {
+        const Pb__Mark *mark = rebuild->evidence[i].inventory->mark;
+        for (size_t j = 0; mark && j < mark->n_kept; j++)
+            if (mark->kept[j]->archival == PB__ARCHIVAL__ARCHIVED)
+                return true;
+    }
+    return false;
+}
+
+/* Its doubt would be lifted, with the jobs in there still unknown. */
+static bool has_other_archive(const struct rebuild *rebuild, const Pb__Report *report)
+{
+    uint64_t owner = rebuild->takeover.found.catalog;
+    return report->archive_problem && report->archive_problem->code == ERROR_MISMATCH &&
+           (!owner || owner == rebuild->catalog);
+}
+
 /* Without a node that is only down, what it alone holds would be recorded as lost. */
 static void stock_taken(struct core *core, void *owner, uint64_t node, const Pb__Report *report,
                         const struct error *error)
 {
     struct rebuild *rebuild = owner;
-    if (!error->code)
+    if (!error->code && has_other_archive(rebuild, report))
+        error_set(&rebuild->error, ERROR_UNAVAILABLE,
+                  "%s, and node %s does not have that one; mount the same on all nodes",
+                  report->archive_problem->text, core->settings.node_name);
+    else if (!error->code)
         nodes_add(&rebuild->surveyed, node);
     else if (report || node == core->settings.node)
         rebuild->error = *error;
@@ -246,6 +266,8 @@ static void stock_taken(struct core *core, void *owner, uint64_t node, const Pb_
                   "%s; bring it back, or give it up with `epochctl drain --forget`", error->text);
     if (--rebuild->pending > 0)
         return;
+    if (!rebuild->error.code && misses_archive(core, rebuild))
+        archive_watch_fail_empty(core, &rebuild->error);
     if (rebuild->error.code) {
         finish(core, rebuild);
         return;
@@ -267,6 +289,21 @@ static void ask_for_stock(struct core *core, struct rebuild *rebuild, uint64_t n
                                        .moved = &rebuild->session->moved});
 }
 
+/* So that those which were in the old archive alone are gone through too. */
+static void add_listed_jobs(const struct core *core, struct rebuild *rebuild,
+                            const struct query *query)
+{
+    SCOPED(ledger_clear) struct ledger ledger = {0};
+    for (size_t next = 0; next < query->row_count;) {
+        if (!ledger_load_next(&ledger, query, &next, &(struct error){0}) || ledger.count == 0)
+            continue;
+        Pb__Inventory nothing =
+            MESSAGE(inventory, .uid = ledger.record->uid, .job = ledger.record->name);
+        add_from_node(rebuild, core->settings.node,
+                      &(Pb__Report)MESSAGE(report, .inventory = &nothing));
+    }
+}
+
 static void jobs_listed(struct core *core, struct query *query)
 {
     struct rebuild *rebuild = query->owner;
@@ -279,14 +316,28 @@ static void jobs_listed(struct core *core, struct query *query)
         if (query->rows[i].revision > rebuild->since_revision)
             rebuild->since_revision = query->rows[i].revision;
 
+    rebuild->salvage.archive_is_new = rebuild->takeover.is_a_change;
+    if (rebuild->takeover.is_a_change)
+        add_listed_jobs(core, rebuild, query);
+
     ask_for_stock(core, rebuild, core->settings.node, false);
-    if (core->settings.has_archive)
+    if (rebuild->takeover.found.catalog)
         ask_for_stock(core, rebuild, core->settings.node, true);
     for (size_t i = 0; i < core->roster->count; i++) {
         const Pb__NodeRecord *record = core->roster->ring[i]->record;
         if (record->duty != PB__DUTY__GONE && record->node != core->settings.node)
             ask_for_stock(core, rebuild, record->node, false);
     }
+}
+
+static void archive_inspected(struct core *core, void *owner, const struct error *error)
+{
+    struct rebuild *rebuild = owner;
+    rebuild->error = *error;
+    if (error->code)
+        finish(core, rebuild);
+    else
+        emit_query(core, ledger_query_all(rebuild->catalog, NULL), jobs_listed, rebuild);
 }
 
 void rebuild_begin(struct core *core, struct session *session)
@@ -296,5 +347,10 @@ void rebuild_begin(struct core *core, struct session *session)
     struct rebuild *rebuild = memory_new(struct rebuild);
     rebuild->session = session_ref(session);
     rebuild->catalog = core->roster->catalog;
-    emit_query(core, ledger_query_all(rebuild->catalog, NULL), jobs_listed, rebuild);
+    rebuild->takeover = (struct takeover){
+        .catalog = rebuild->catalog,
+        .accepts_new = session_is_serving(session, PB__REQUEST__BODY_REBUILD_WITH_NEW_ARCHIVE),
+        .done = archive_inspected,
+        .owner = rebuild};
+    takeover_inspect(core, &rebuild->takeover);
 }

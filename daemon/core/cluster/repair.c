@@ -10,6 +10,7 @@
 #include <inttypes.h>
 
 #include "daemon/core/cluster/amend.h"
+#include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/placement.h"
 #include "daemon/core/cluster/spread.h"
 #include "proto/scope.h"
@@ -40,7 +41,7 @@ static bool has_source(const struct core *core, const Pb__CommitRecord *commit,
     for (size_t i = 0; i < of_part.count; i++)
         if (!roster_is_down(core, of_part.items[i].node))
             return true;
-    return commit->archival == PB__ARCHIVAL__ARCHIVED && core->settings.has_archive;
+    return commit->archival == PB__ARCHIVAL__ARCHIVED && archive_watch_is_ready(core);
 }
 
 static bool can_be_helped(const struct core *core, const Pb__CommitRecord *commit)
@@ -56,8 +57,8 @@ static bool can_be_helped(const struct core *core, const Pb__CommitRecord *commi
             return false;
         SCOPED(nodes_clear)
         struct nodes holders = spread_sound_holders(core, &copies, parts.items[i]);
-        if (!helpable && holders.count < commit->copies)
-            helpable = placement_choose(core, 0, 0, &holders, &(struct nodes){0}) != 0;
+        if (!helpable)
+            helpable = placement_next(core, 0, commit->copies, &holders, &(struct nodes){0}) != 0;
     }
     return helpable;
 }

@@ -11,6 +11,7 @@
 
 #define PREFIX "cluster/"
 #define OPEN_KEY PREFIX "open"
+#define ARCHIVE_KEY PREFIX "archive"
 #define BELL_KEY PREFIX "bell"
 #define NODE_PREFIX PREFIX "nodes/"
 
@@ -110,14 +111,25 @@ static bool read_node(const struct core *core, struct roster *fresh, const struc
     return true;
 }
 
+static bool read_number(const struct row *row, uint64_t *number, struct error *error)
+{
+    char digits[32];
+    text_format(digits, sizeof digits, "%.*s", (int)row->value.size, (char *)row->value.data);
+    return text_to_number(digits, UINT64_MAX, number) ||
+           fail(error, ERROR_UNAVAILABLE, "%s in the catalog is damaged", row->key);
+}
+
 static bool read_row(const struct core *core, struct roster *fresh, const struct row *row,
                      struct error *error)
 {
-    if (strcmp(row->key, IDENTITY_KEY) == 0) {
-        char digits[32];
-        text_format(digits, sizeof digits, "%.*s", (int)row->value.size, (char *)row->value.data);
-        return text_to_number(digits, UINT64_MAX, &fresh->catalog) ||
-               fail(error, ERROR_UNAVAILABLE, IDENTITY_KEY " in the catalog is damaged");
+    if (strcmp(row->key, IDENTITY_KEY) == 0)
+        return read_number(row, &fresh->catalog, error);
+    /* A damaged label is as good as one that is not known yet, and is replaced. */
+    if (strcmp(row->key, ARCHIVE_KEY) == 0) {
+        fresh->has_archive = true;
+        fresh->archive_revision = row->revision;
+        if (!read_number(row, &fresh->archive_label, &(struct error){0}))
+            fresh->archive_label = 0;
     }
     if (strcmp(row->key, BELL_KEY) == 0)
         fresh->bell = row->revision;
@@ -248,6 +260,17 @@ struct query *roster_open(const struct roster *roster)
     return swap;
 }
 
+struct query *roster_record_archive(const struct roster *roster, const uint64_t *label)
+{
+    struct query *swap = new_swap(roster->catalog, ARCHIVE_KEY, roster->archive_revision);
+    if (label)
+        put_text(swap, ARCHIVE_KEY, memory_format("%" PRIu64, *label));
+    else
+        query_add_edit(swap,
+                       (struct edit){.kind = EDIT_DELETE, .key = memory_copy_text(ARCHIVE_KEY)});
+    return swap;
+}
+
 void roster_put(struct query *swap, const Pb__NodeRecord *record)
 {
     query_add_edit(swap, (struct edit){.kind = EDIT_PUT,
@@ -295,6 +318,12 @@ bool roster_is_lost(const struct core *core, uint64_t node)
     return roster_is_down(core, node) &&
            (peer->record->duty == PB__DUTY__GONE ||
             core->now.steady_ms - peer->down_since_ms >= core->settings.tuning.repair_after_ms);
+}
+
+bool roster_is_volatile(const struct core *core, uint64_t node)
+{
+    const struct peer *peer = roster_find(core, node);
+    return peer && peer->record->is_volatile;
 }
 
 bool roster_takes_copies(const struct peer *peer)

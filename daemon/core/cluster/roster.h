@@ -3,6 +3,7 @@
  *
  *   cluster/id          the catalog's identity
  *   cluster/open        exists once jobs may start
+ *   cluster/archive     the label of its archive, if it has one
  *   cluster/nodes/ID    a NodeRecord
  *   cluster/bell        is rewritten with each of the above, so that one key can be watched
  *
@@ -28,10 +29,11 @@ struct roster {
     struct peer **by_id;
     size_t count;
     uint64_t catalog; /* its identity; 0 if it has none yet */
-    bool open;
-    struct error trouble; /* why this may be out of date */
+    bool open, has_archive;
+    uint64_t archive_label; /* 0 until it is known */
+    struct error trouble;   /* why this may be out of date */
 
-    int64_t bell;
+    int64_t bell, archive_revision;
     bool begun, stale, busy, watching;
     int64_t retry_at_ms;
 
@@ -53,6 +55,8 @@ void roster_tick(struct core *core);
 /* Swaps that change the roster. */
 struct query *roster_create(uint64_t catalog);
 struct query *roster_open(const struct roster *roster);
+/* NULL records that there is no archive. */
+struct query *roster_record_archive(const struct roster *roster, const uint64_t *label);
 struct query *roster_change(const struct roster *roster);
 /* Unlike those, it does not mind changes to other nodes. */
 struct query *roster_change_node(const struct roster *roster, const struct peer *peer);
@@ -67,6 +71,7 @@ bool roster_is_gone(const struct core *core, uint64_t node);
 bool roster_is_down(const struct core *core, uint64_t node);
 /* Whether it is gone, or has been down for so long that its copies should be made again. */
 bool roster_is_lost(const struct core *core, uint64_t node);
+bool roster_is_volatile(const struct core *core, uint64_t node);
 bool roster_takes_copies(const struct peer *peer);
 size_t roster_count_takers(const struct core *core);
 

@@ -15,6 +15,7 @@
 #include "daemon/core/node/tidy.h"
 #include "daemon/core/summary.h"
 #include "proto/scope.h"
+#include "proto/text.h"
 
 #define NOT_FOUND "a rebuild found no copy of some part"
 
@@ -26,7 +27,8 @@ struct file {
     Pb__Mark *own_mark;
     const struct evidence *evidence;
     size_t count;
-    bool has_changed;       /* in the catalog, since the stocktaking began */
+    bool has_changed; /* in the catalog, since the stocktaking began */
+    bool archive_is_new;
     const Pb__Mark *chosen; /* NULL if there is none at all */
 };
 
@@ -43,30 +45,60 @@ static const Pb__Mark *newest_mark(const struct file *file, uint64_t origin)
     return newest;
 }
 
+/* Of the job that the store's files belong to: without a mark of its own, the catalog's. */
+static const Pb__Mark *newest_mark_for(const struct file *file, const struct evidence *evidence)
+{
+    const Pb__Mark *mark = evidence->inventory->mark ? evidence->inventory->mark : file->own_mark;
+    return mark ? newest_mark(file, mark->record->origin) : NULL;
+}
+
+static bool holds_data(const struct file *file, const struct evidence *evidence)
+{
+    const Pb__Mark *mark = newest_mark_for(file, evidence);
+    return mark && mark->n_kept > 0 && evidence->inventory->n_stocks > 0;
+}
+
+static void list_places(const struct file *file, const Pb__Mark *of, char *text, size_t size)
+{
+    for (size_t i = 0; i < file->count; i++) {
+        const struct evidence *evidence = &file->evidence[i];
+        if (holds_data(file, evidence) && newest_mark_for(file, evidence) == of)
+            text_append(text, size, "%s%s", *text ? ", " : "",
+                        evidence->node ? roster_name(file->core, evidence->node) : "the archive");
+    }
+}
+
+static bool fail_on_namesakes(const struct file *file, const Pb__Mark *other, struct error *error)
+{
+    char places[2][2 * LIMIT_NAME_BYTES] = {"", ""};
+    list_places(file, file->chosen, places[0], sizeof places[0]);
+    list_places(file, other, places[1], sizeof places[1]);
+    return fail(error, ERROR_MISMATCH,
+                "uid %" PRIu32
+                " has two different jobs named \"%s\": one at %s on %s, and one at %s on %s; "
+                "where you do not want it, move " LAYOUT_USERS "/%" PRIu32 "/" LAYOUT_JOBS
+                "/%s away",
+                file->job->uid, file->job->name,
+                position_describe(file->chosen->kept[file->chosen->n_kept - 1]->position).text,
+                places[0], position_describe(other->kept[other->n_kept - 1]->position).text,
+                places[1], file->job->uid, file->job->key.text);
+}
+
 /* Two catalogs may each have had a job of this name. One with nothing to lose gives way. */
 static bool choose_mark(struct file *file, struct error *error)
 {
     bool has_data = false;
-    if (file->own_mark) {
+    if (file->own_mark)
         file->chosen = newest_mark(file, file->own_mark->record->origin);
-        has_data = file->chosen->n_kept > 0;
-    }
     for (size_t i = 0; i < file->count; i++) {
         const struct evidence *evidence = &file->evidence[i];
-        const Pb__Mark *mark = evidence->inventory->mark;
-        const Pb__Mark *newest = mark ? newest_mark(file, mark->record->origin) : NULL;
-        bool holds_data = newest && newest->n_kept > 0 && evidence->inventory->n_stocks > 0;
-        if (holds_data && has_data && newest != file->chosen)
-            return fail(error, ERROR_MISMATCH,
-                        "uid %" PRIu32 " has two different jobs named \"%s\", one of them on %s; "
-                        "where you do not want it, move " LAYOUT_USERS "/%" PRIu32 "/" LAYOUT_JOBS
-                        "/%s away",
-                        file->job->uid, file->job->name,
-                        evidence->node ? roster_name(file->core, evidence->node) : "the archive",
-                        file->job->uid, file->job->key.text);
-        if (holds_data || !file->chosen)
+        const Pb__Mark *newest = newest_mark_for(file, evidence);
+        bool holds = holds_data(file, evidence);
+        if (holds && has_data && newest != file->chosen)
+            return fail_on_namesakes(file, newest, error);
+        if (holds || !file->chosen)
             file->chosen = newest;
-        has_data |= holds_data;
+        has_data |= holds;
     }
     return true;
 }
@@ -98,7 +130,7 @@ struct find {
     const Pb__CommitRecord *commit; /* from any manifest */
     struct copies copies;
     uint64_t bytes;
-    bool archived;
+    bool archived, is_in_archive; /* all of it, and any of it */
 };
 
 static struct find gather(const struct file *file, struct checkpoint_ref ref)
@@ -118,6 +150,7 @@ static struct find gather(const struct file *file, struct checkpoint_ref ref)
             copies_add(&find.copies, evidence->node, stock->parts, stock->n_parts);
         else
             find.archived = stock->n_parts == parts.count;
+        find.is_in_archive |= !evidence->node;
     }
     return find;
 }
@@ -152,14 +185,34 @@ static bool stands(const struct file *file, const Pb__CommitRecord *listed)
     return file->chosen == file->own_mark && (is_sound || (file->has_changed && listed->sheddings));
 }
 
-static bool salvage_kept(const struct file *file, const Pb__Kept *kept, struct ledger *ledger,
-                         struct error *error)
+/* Its edition stays, since nothing of that name is being removed from the new archive. */
+static void leave_old_archive(const struct file *file, Pb__CommitRecord *commit)
+{
+    if (!file->archive_is_new || commit->archival != PB__ARCHIVAL__ARCHIVED)
+        return;
+    struct find find = gather(file, checkpoint_ref_of_copy(commit, true));
+    copies_clear(&find.copies);
+    if (find.archived || (find.is_in_archive && commit->condition != PB__CONDITION__GOOD))
+        return;
+    commit->archival = PB__ARCHIVAL__UNARCHIVED;
+    commit->pruned = false;
+    if (commit->condition == PB__CONDITION__GOOD && !is_placed(file->core, commit)) {
+        commit->condition = PB__CONDITION__DAMAGED;
+        free(commit->reason);
+        commit->reason = memory_copy_text(NOT_FOUND);
+    }
+}
+
+static void salvage_kept(const struct file *file, const Pb__Kept *kept, struct ledger *ledger)
 {
     struct checkpoint_ref ref = {kept->id, kept->attempt, kept->edition};
-    const Pb__CommitRecord *listed = ledger_find(file->listed, kept->id);
+    /* A namesake's checkpoints have the same numbers. */
+    bool is_listed_job =
+        file->own_mark && file->own_mark->record->origin == file->chosen->record->origin;
+    const Pb__CommitRecord *listed = is_listed_job ? ledger_find(file->listed, kept->id) : NULL;
     if (listed && stands(file, listed)) {
         array_append(ledger->commits, ledger->count, message_copy(listed));
-        return true;
+        return;
     }
     struct find find = gather(file, ref);
     bool is_known =
@@ -183,6 +236,8 @@ static bool salvage_kept(const struct file *file, const Pb__Kept *kept, struct l
     commit.has_edition = kept->has_edition;
     commit.edition = kept->edition;
     commit.pruned = kept->pruned;
+    commit.has_stage = kept->has_stage;
+    commit.stage = kept->stage;
 
     bool whole = place(&commit, &find);
     if (!whole && commit.condition == PB__CONDITION__GOOD) {
@@ -194,13 +249,6 @@ static bool salvage_kept(const struct file *file, const Pb__Kept *kept, struct l
     }
     array_append(ledger->commits, ledger->count, message_copy(&commit));
     messages_free(commit.holdings, commit.n_holdings);
-    if (whole || kept->archival != PB__ARCHIVAL__ARCHIVED || commit.pruned ||
-        !file->core->settings.has_archive)
-        return true;
-    return fail(error, ERROR_UNAVAILABLE,
-                "the archive does not show checkpoint %" PRIu64 " of job \"%s\"; try again, or if "
-                "it is gone, rebuild on a node without --archive",
-                ref.id, file->job->name);
 }
 
 /* Of two with one id, that of the later attempt comes first. */
@@ -254,7 +302,13 @@ static void salvage_unmarked(const struct file *file, struct ledger *ledger)
         if (!find.commit)
             continue;
         Pb__CommitRecord commit = *find.commit;
-        if (place(&commit, &find)) {
+        /* Only what was committed goes to the archive, so there a part is enough to know of it. */
+        bool whole = place(&commit, &find);
+        if (!whole) {
+            commit.condition = PB__CONDITION__DAMAGED;
+            commit.reason = NOT_FOUND;
+        }
+        if (whole || find.is_in_archive) {
             array_append(ledger->commits, ledger->count, message_copy(&commit));
             record->last_id = refs[i].id > record->last_id ? refs[i].id : record->last_id;
             record->finished = record->removed = false;
@@ -272,7 +326,9 @@ static void outrank(Pb__JobRecord *record, const Pb__Mark *mark)
     if (!mark)
         return;
     const Pb__JobRecord *other = mark->record;
-    record->sequence = other->sequence > record->sequence ? other->sequence : record->sequence;
+    /* A namesake's has to be behind, so that it is replaced. */
+    uint64_t least = other->sequence + (other->origin != record->origin);
+    record->sequence = least > record->sequence ? least : record->sequence;
     record->attempt = other->attempt > record->attempt ? other->attempt : record->attempt;
 }
 
@@ -290,6 +346,7 @@ bool salvage_job(const struct core *core, const struct job *job, const struct le
                         .own_mark = listed->record ? ledger_mark(listed) : NULL,
                         .evidence = evidence,
                         .count = count,
+                        .archive_is_new = salvage->archive_is_new,
                         .has_changed = listed->revision > since_revision};
     bool sound = choose_mark(&file, error);
     if (!file.chosen)
@@ -303,8 +360,10 @@ bool salvage_job(const struct core *core, const struct job *job, const struct le
     salvage->replaces =
         file.chosen != file.own_mark || ledger->record->sequence != listed->record->sequence;
 
-    for (size_t i = 0; sound && i < file.chosen->n_kept; i++)
-        sound = salvage_kept(&file, file.chosen->kept[i], ledger, error);
+    for (size_t i = 0; sound && i < file.chosen->n_kept; i++) {
+        salvage_kept(&file, file.chosen->kept[i], ledger);
+        leave_old_archive(&file, ledger->commits[i]);
+    }
     if (salvage->replaces) {
         salvage_unmarked(&file, ledger);
         ledger->record->coordinator = ledger->record->launch = 0;

@@ -10,6 +10,7 @@ struct evidence {
 };
 
 struct salvage {
+    bool archive_is_new; /* in: only what was found there counts as archived */
     struct ledger ledger;
     bool replaces; /* the catalog's record; otherwise that stands, and only commits have changed */
 };

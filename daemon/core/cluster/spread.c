@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/core/checksum.h"
+#include "daemon/core/cluster/durability.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/placement.h"
 #include "proto/scope.h"
@@ -59,7 +60,9 @@ struct copies spread_drop_spares(const struct core *core, const struct copies *c
         SCOPED(nodes_clear) struct nodes sound = spread_sound_holders(core, copies, copy->part);
         /* A node that was forgotten by mistake may come back with the only copy. */
         size_t enough = duty == PB__DUTY__GONE ? 1 : wanted;
-        if (duty == PB__DUTY__ACTIVE || sound.count < enough)
+        size_t others =
+            roster_is_volatile(core, copy->node) ? sound.count : durability_count(core, &sound);
+        if (duty == PB__DUTY__ACTIVE || others < enough)
             copies_add(&kept, copy->node, &copy->part, 1);
     }
     return kept;
@@ -98,9 +101,9 @@ static bool plan_round(const struct core *core, const struct spread *spread, str
         uint32_t part = spread->parts.items[i];
         SCOPED(nodes_clear)
         struct nodes holders = spread_sound_holders(core, &spread->result.copies, part);
-        while (holders.count < spread->commit->copies && !hopeless) {
-            uint64_t node = placement_choose(core, core->settings.node, first_turn + i, &holders,
-                                             &spread->refusers);
+        while (!hopeless) {
+            uint64_t node = placement_next(core, first_turn + i, spread->commit->copies, &holders,
+                                           &spread->refusers);
             if (!node)
                 break;
             nodes_add(&holders, node);

@@ -75,7 +75,7 @@ struct attempt {
 
     struct error refusal, shortage; /* see Standing in peer.proto */
     uint64_t shortage_from;
-    bool short_of_copies;
+    bool short_of_copies, has_told_volatile;
     bool must_restore;         /* the backup, before any save */
     bool has_unrestored_stage; /* the same for backups alone, after a stage has finished */
     bool needs_more_changes;   /* for the fresh start or the finish under way */

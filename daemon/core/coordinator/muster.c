@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/core/cluster/durability.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/ending.h"
 #include "daemon/core/coordinator/presence.h"
@@ -90,10 +91,14 @@ static void start(struct core *core, struct attempt *attempt)
 
     attempt->short_of_copies = roster_count_takers(core) < attempt_copies(attempt);
     attempt->has_told_start = attempt->fresh_notice != NULL;
+    const char *in_memory =
+        durability_notice(core, attempt_copies(attempt), ledger->record->last_id > 0);
+    attempt->has_told_volatile = in_memory != NULL;
     Pb__Started started =
         MESSAGE(started, .finished = ledger->record->finished, .resume = &resume,
                 .has_stage = terms->stage > 0, .stage = terms->stage,
-                .warning = warn_of_copies(core, attempt), .notice = attempt->fresh_notice);
+                .warning = in_memory ? (char *)in_memory : warn_of_copies(core, attempt),
+                .notice = attempt->fresh_notice);
     tell_of_series(ledger, &started);
     attempt_broadcast(core, attempt, PEER(STARTED, started, &started));
     messages_free(started.series, started.n_series);

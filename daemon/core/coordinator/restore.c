@@ -11,10 +11,10 @@
 
 #include "daemon/core/choice.h"
 #include "daemon/core/coordinator/call.h"
+#include "daemon/core/coordinator/coverage.h"
 #include "daemon/core/coordinator/relay.h"
 #include "daemon/core/coordinator/roll.h"
 #include "daemon/core/coordinator/tries.h"
-#include "daemon/core/copies.h"
 #include "daemon/core/run.h"
 #include "daemon/core/run_notice.h"
 #include "proto/protocol.h"
@@ -29,8 +29,12 @@ struct restore {
     uint32_t highest_named;
     struct candidates candidates;
     uint64_t candidate;
-    uint64_t serial;          /* of the checks whose answers count */
-    int64_t checked_revision; /* of the ledger, when the nodes were told where to fetch */
+    struct numbers *plan; /* parts of it to check, for each member */
+    size_t planned_members;
+    bool checks_all;
+    Pb__Condition checked_condition; /* as it was recorded when the checks began */
+    uint64_t serial;                 /* of the checks whose answers count */
+    int64_t checked_revision;        /* of the ledger, when the nodes were told where to fetch */
     bool copies_moved;
     struct relay relay;
     struct error flaw; /* of the candidate: damage, unless it is fruitless */
@@ -47,9 +51,8 @@ struct restore *restore_new(const Pb__Choice *choice)
 
 void restore_free(struct restore *restore)
 {
-    for (size_t i = 0; i < restore->member_count; i++)
-        numbers_clear(&restore->wanted[i]);
-    free(restore->wanted);
+    coverage_free(restore->wanted, restore->member_count);
+    coverage_free(restore->plan, restore->planned_members);
     roll_clear(&restore->checkers);
     relay_clear(&restore->relay);
     candidates_clear(&restore->candidates);
@@ -122,30 +125,35 @@ static void end_restored(struct core *core, struct attempt *attempt, const Pb__C
                                    .has_final = is_final, .final = is_final));
 }
 
-/* Shards of ranks that no longer exist are checked too, unless the ranks say which they need. */
+/*
+ * Ranks that say which shards they need get no others checked. But one that is known to be damaged
+ * has to prove whole before it is chosen for them, or each launch would fail on it anew.
+ */
+static void plan_checks(const struct core *core, struct attempt *attempt,
+                        const Pb__CommitRecord *commit)
+{
+    struct restore *restore = attempt->call->restore;
+    Pb__Choice__WhichCase which = restore->choice->which_case;
+    bool is_named = which == PB__CHOICE__WHICH_ID || which == PB__CHOICE__WHICH_POSITION;
+    restore->checks_all =
+        !restore->names_shards || (commit->condition == PB__CONDITION__DAMAGED && !is_named);
+    restore->checked_condition = commit->condition;
+    coverage_free(restore->plan, restore->planned_members);
+    restore->planned_members = attempt->member_count;
+    restore->plan = coverage_plan(core, attempt, commit, restore->wanted, restore->member_count,
+                                  restore->checks_all);
+}
+
 static void send_check(struct core *core, struct attempt *attempt, size_t member,
                        Pb__CommitRecord *commit, uint64_t chief_source)
 {
     const struct restore *restore = attempt->call->restore;
-    uint64_t node = attempt->members[member].node;
-    struct bitset seen = bitset_make(part_of_shard(commit->checkpoint->world_size));
-    struct numbers parts = {0};
-    for (size_t i = 0; member < restore->member_count && i < restore->wanted[member].count; i++) {
-        uint32_t part = restore->wanted[member].items[i];
-        if (part < seen.capacity && bitset_add(&seen, part))
-            numbers_add(&parts, part);
-    }
-    const Pb__Holding *held = restore->names_shards ? NULL : commit_holding(commit, node);
-    for (size_t i = 0; held && i < held->n_parts; i++)
-        if (held->parts[i] >= part_of_shard(attempt->terms->world_size))
-            numbers_add(&parts, held->parts[i]);
-
+    struct numbers parts =
+        member < restore->planned_members ? restore->plan[member] : (struct numbers){0};
     Pb__Check check =
         MESSAGE(check, .round = attempt->round, .serial = restore->serial, .commit = commit,
                 .n_parts = parts.count, .parts = parts.items, .chief_source = chief_source);
-    attempt_send(core, attempt, node, PEER(CHECK, check, &check));
-    numbers_clear(&parts);
-    bitset_clear(&seen);
+    attempt_send(core, attempt, attempt->members[member].node, PEER(CHECK, check, &check));
 }
 
 static void send_checks(struct core *core, struct attempt *attempt)
@@ -221,6 +229,7 @@ static void try_next_candidate(struct core *core, struct attempt *attempt)
         return;
     roll_clear(&restore->checkers);
     restore->checkers = roll_of_members(core, attempt, &attempt->call->ranks);
+    plan_checks(core, attempt, commit);
     relay_begin(&restore->relay, core, attempt, commit);
     send_checks(core, attempt);
 }
@@ -248,7 +257,9 @@ static Pb__Condition verdict_on(const struct restore *restore, const Pb__CommitR
     if (restore->flaw.code)
         return PB__CONDITION__DAMAGED;
     /* Only a check of every part can clear a checkpoint's name. */
-    return restore->names_shards ? commit->condition : PB__CONDITION__GOOD;
+    return restore->checks_all && commit->condition == restore->checked_condition
+               ? PB__CONDITION__GOOD
+               : commit->condition;
 }
 
 static bool is_a_new_try(const struct attempt *attempt, const Pb__CommitRecord *commit)

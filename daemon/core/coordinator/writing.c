@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/core/cluster/durability.h"
 #include "daemon/core/coordinator/save.h"
 #include "daemon/core/history.h"
 #include "daemon/core/retention.h"
@@ -106,6 +107,7 @@ static void describe_commit(struct core *core, struct attempt *attempt, struct c
                             : ledger_lineup(&attempt->ledger, series->name);
     array_append(all.commits, all.count, &save->commit);
     SCOPED(lineup_clear) struct lineup old = retention_prune(&all, save->chief->policy);
+    durability_spare(core, &all, &old);
     for (size_t i = 0; i < old.count && change_has_room(change); i++)
         change_prune(change, old.commits[i]);
 }
@@ -136,6 +138,12 @@ static void committed(struct core *core, struct attempt *attempt, const struct e
                   save->shortfall.text);
         message.warning = save->shortfall.text;
         attempt_log(core, LOG_WARNING, attempt, "%s", message.warning);
+    }
+    if (!message.warning && !attempt->has_told_volatile &&
+        durability_is_short(core, &save->commit)) {
+        message.warning = "some copies of this job's checkpoints are in memory (tmpfs or ramfs), "
+                          "and go with a reboot; the last that has most on disks is kept";
+        attempt->has_told_volatile = true;
     }
     attempt->short_of_copies = save->shortfall.code != ERROR_NONE;
     save_settle(core, attempt, save, &message);

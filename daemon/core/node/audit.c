@@ -32,7 +32,9 @@ void audit_send_row(struct core *core, struct session *session, const Pb__Commit
                 .condition = commit->condition, .reason = commit->reason, .nodes = nodes,
                 .path = path, .problem = problem, .pinned = commit->pinned,
                 .archived = commit->archival == PB__ARCHIVAL__ARCHIVED,
-                .copies = summary_extant_copies(core, commit));
+                .copies = summary_durable_copies(core, commit));
+    row.volatile_copies = summary_extant_copies(core, commit) - row.copies;
+    row.has_volatile_copies = row.volatile_copies > 0;
     for (size_t i = 0; i < commit->n_holdings; i++) {
         uint64_t node = commit->holdings[i]->node;
         if (roster_is_gone(core, node))

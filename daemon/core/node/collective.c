@@ -43,6 +43,7 @@ void collective_check(struct core *core, struct crew *crew, const Pb__Check *che
     crew->check_serial = check->serial;
     crew_set_candidate(core, crew, hold_new(core, &crew->job, check->commit));
     crew->candidate->chief_source = check->chief_source;
+    crew->candidate->is_on_trial = true;
     hold_verify(core, crew->candidate, check->parts, check->n_parts, &crew->moved, checked,
                 crew_ref(crew));
 }

@@ -4,6 +4,7 @@
 
 #include "daemon/core/copies.h"
 #include "daemon/core/ledger.h"
+#include "daemon/core/node/damage.h"
 #include "daemon/core/node/loan.h"
 #include "daemon/core/node/supply.h"
 #include "proto/scope.h"
@@ -98,19 +99,31 @@ char *hold_part_path(const struct core *core, const struct hold *hold, uint32_t 
 struct verification {
     struct hold *hold;
     unsigned pending;
+    bool records_damage;
     struct error error;
     hold_verified *done;
     void *owner;
 };
 
+static void finish(struct core *core, void *owner)
+{
+    scoped_memory struct verification *verification = owner;
+    if (verification->done)
+        verification->done(core, verification->owner, verification->hold, &verification->error);
+    hold_unref(core, verification->hold);
+}
+
 static void count_down(struct core *core, struct verification *verification)
 {
     if (--verification->pending > 0)
         return;
-    if (verification->done)
-        verification->done(core, verification->owner, verification->hold, &verification->error);
-    hold_unref(core, verification->hold);
-    free(verification);
+    const struct hold *hold = verification->hold;
+    if (verification->error.code == ERROR_LOST && verification->records_damage &&
+        hold->commit->condition == PB__CONDITION__GOOD && !core->stopping)
+        damage_record(core, &hold->job, hold->commit, verification->error.text, finish,
+                      verification);
+    else
+        finish(core, verification);
 }
 
 /* Damage outranks other trouble: it settles the matter, where they only put it off. */
@@ -159,8 +172,12 @@ void hold_verify(struct core *core, struct hold *hold, const uint32_t *parts, si
                  bool *moved, hold_verified *done, void *owner)
 {
     struct verification *verification = memory_new(struct verification);
-    *verification =
-        (struct verification){.hold = hold_ref(hold), .pending = 1, .done = done, .owner = owner};
+    *verification = (struct verification){.hold = hold_ref(hold),
+                                          .pending = 1,
+                                          .records_damage = !hold->is_on_trial,
+                                          .done = done,
+                                          .owner = owner};
+    hold->is_on_trial = false;
     for (size_t i = 0; i < count; i++)
         if (parts[i] < hold->verified.capacity && !bitset_has(&hold->verified, parts[i]))
             verify_part(core, verification, parts[i], moved);
@@ -170,8 +187,6 @@ void hold_verify(struct core *core, struct hold *hold, const uint32_t *parts, si
 void hold_mend(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
                const uint32_t *parts, size_t count)
 {
-    if (commit->n_holdings < 2 && commit->archival != PB__ARCHIVAL__ARCHIVED)
-        return;
     struct hold *hold = hold_new(core, job, commit);
     hold_verify(core, hold, parts, count, NULL, NULL, NULL);
     hold_unref(core, hold);

@@ -14,6 +14,7 @@ struct hold {
     char *mended;           /* tells of a damaged copy that was passed over */
     bool bounded;           /* what is fetched for it must fit the quota and the reserve */
     bool doomed;            /* remove its files once it is let go */
+    bool is_on_trial; /* its next check is a restore's, whose coordinator records the verdict */
     uint64_t loan;
     struct nodes lenders; /* other nodes, which hold it for as long */
 };
@@ -40,12 +41,13 @@ typedef void hold_verified(struct core *core, void *owner, struct hold *hold,
                            const struct error *error);
 /*
  * Checks parts against their manifests, each at most once for a hold, and fetches those that fail.
- * The error is Lost if any has no sound copy left. `done` may be called before this returns.
+ * The error is Lost if any has no sound copy left, and the checkpoint is then recorded as damaged.
+ * `done` may be called before this returns.
  */
 void hold_verify(struct core *core, struct hold *hold, const uint32_t *parts, size_t count,
                  bool *moved, hold_verified *done, void *owner);
 
-/* The same in the background, if there is anywhere to fetch from. */
+/* The same in the background. */
 void hold_mend(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
                const uint32_t *parts, size_t count);
 

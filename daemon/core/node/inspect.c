@@ -69,6 +69,8 @@ static void answered(struct core *core, void *owner, uint64_t node, const Pb__Re
     (void)error;
     struct entry *entry = owner;
     entry->row->up = report != NULL;
+    if (report && report->archive_problem)
+        entry->row->archive_problem = message_copy(report->archive_problem);
     count_down(core, entry->call, NULL);
 }
 
@@ -115,9 +117,10 @@ static void nodes_listed(struct core *core, struct query *query)
     scoped_memory uint64_t *parts = count_parts(core, query);
     for (size_t i = 0; i < roster->count && !query->error.code; i++) {
         const Pb__NodeRecord *record = roster->ring[i]->record;
-        Pb__NodeRow row = MESSAGE(node_row, .name = record->name, .address = record->address,
-                                  .domain = record->domain, .duty = record->duty,
-                                  .awaits_rebuild = *record->doubt != '\0', .parts = parts[i]);
+        Pb__NodeRow row = MESSAGE(
+            node_row, .name = record->name, .address = record->address, .domain = record->domain,
+            .duty = record->duty, .awaits_rebuild = *record->doubt != '\0', .parts = parts[i],
+            .has_is_volatile = record->is_volatile, .is_volatile = record->is_volatile);
         if (record->duty != PB__DUTY__GONE)
             add_node(core, call, record->node, &row);
     }

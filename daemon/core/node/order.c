@@ -1,7 +1,9 @@
 #include "daemon/core/node/order.h"
 
+#include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
+#include "daemon/core/node/final_states.h"
 #include "daemon/core/node/hold.h"
 #include "daemon/core/node/shelf.h"
 
@@ -21,7 +23,8 @@ struct order {
         struct checkpoint_ref ref;
     } * removals; /* that were under way when its stocktaking began */
     size_t removal_count;
-    bool is_stocktaking, has_made_room, moved;
+    bool is_stocktaking, moved;
+    unsigned tries; /* to fetch them */
     size_t pending;
     struct error error;
 };
@@ -44,13 +47,23 @@ static void count_down(struct core *core, struct order *order, const struct erro
 
 static void fetch_parts(struct core *core, void *owner, const struct error *patrol_error);
 
-/* What the last commit pruned takes room until it has gone. */
+/* The record of a save that is under way has no size yet, and then all final states have to go. */
+static void make_room(struct core *core, void *owner, const struct error *patrol_error)
+{
+    (void)patrol_error;
+    struct order *order = owner;
+    uint64_t bytes = order->hold->commit->bytes ? order->hold->commit->bytes : UINT64_MAX;
+    final_states_give_way(core, &order->hold->job, (struct room){bytes, bytes}, fetch_parts, order);
+}
+
+/* What the last commit pruned takes room until it has gone. After that, final states give way. */
 static void kept(struct core *core, void *owner, struct hold *hold, const struct error *error)
 {
     struct order *order = owner;
-    if (error->code == ERROR_NO_SPACE && !order->has_made_room) {
-        order->has_made_room = true;
-        shelf_await(core, &hold->job, &order->moved, fetch_parts, order);
+    if (error->code == ERROR_NO_SPACE &&
+        (order->tries == 1 || (order->tries == 2 && final_states_can_give_way(core)))) {
+        shelf_await(core, &hold->job, &order->moved, order->tries == 1 ? fetch_parts : make_room,
+                    order);
     } else {
         count_down(core, order, error);
     }
@@ -60,6 +73,7 @@ static void fetch_parts(struct core *core, void *owner, const struct error *patr
 {
     (void)patrol_error;
     struct order *order = owner;
+    order->tries++;
     hold_verify(core, order->hold, order->parts.items, order->parts.count, NULL, kept, order);
 }
 
@@ -91,6 +105,7 @@ static void read_parts(struct core *core, struct order *order, const Pb__Order *
             given->kind == PB__ORDER__KIND__ARCHIVE ? TASK_ARCHIVE_PART : TASK_VERIFY_PART;
         struct task *task = emit_task(core, kind, &order->hold->job, part_read, order);
         task->in_archive = given->kind == PB__ORDER__KIND__VERIFY_ARCHIVED;
+        task->archive = archive_watch_id(core);
         task->part.commit = order->hold->commit;
         task->part.number = given->parts[i];
         order->pending++;

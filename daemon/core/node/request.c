@@ -5,6 +5,7 @@
  */
 #include <inttypes.h>
 
+#include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/drain.h"
 #include "daemon/core/cluster/rebuild.h"
 #include "daemon/core/node/audit.h"
@@ -274,6 +275,7 @@ static const struct handler handlers[] = {
     BODY(LIST_NODES) = {VISITOR, GATE_ROSTER, NULL, inspect_nodes},
     BODY(DRAIN) = {VISITOR, GATE_ROSTER, check_drain, drain_begin},
     BODY(REBUILD) = {VISITOR, GATE_ROSTER, NULL, rebuild_begin},
+    BODY(REBUILD_WITH_NEW_ARCHIVE) = {VISITOR, GATE_ROSTER, NULL, rebuild_begin},
 };
 
 static void try_serving(struct core *core, struct session *session)
@@ -281,6 +283,10 @@ static void try_serving(struct core *core, struct session *session)
     const struct handler *handler = &handlers[session->request->body_case];
     struct error error;
     enum passage passage = gate_check(core, session, handler->gate, &error);
+    /* An archive that has only just been mounted may hold the job. */
+    if (passage == PASSAGE_NOW && handler->serve == join_begin && !session->request->join->resume &&
+        !archive_watch_refresh(core, session->asked_ms))
+        passage = PASSAGE_LATER;
     session->waiting = passage == PASSAGE_LATER;
     /* A save that is refused still has files to remove, and a turn to count. */
     if (passage == PASSAGE_NOW ||

@@ -1,13 +1,11 @@
 /*
  * One part at a time on the whole node. A part that fails may only have been pruned or moved, so
- * the catalog is read again before anything is done about it. Damage that no other copy can mend is
- * recorded, so that the checkpoint no longer counts as one of those kept.
+ * the catalog is read again before anything is done about it.
  */
 #include "daemon/core/node/scrub.h"
 
 #include <inttypes.h>
 
-#include "daemon/core/cluster/amend.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/node/hold.h"
 
@@ -25,7 +23,6 @@ struct scrub {
     size_t next_part;
     struct task *task;
     struct numbers failed_parts;
-    struct error flaw;
 };
 
 static void read_next_part(struct core *core, struct scrub *scrub);
@@ -48,52 +45,20 @@ static void next_checkpoint(struct core *core, struct scrub *scrub)
     read_next_part(core, scrub);
 }
 
-static bool describe_damage(struct core *core, void *owner, struct change *change)
-{
-    (void)core;
-    const struct scrub *scrub = owner;
-    const Pb__CommitRecord *found = scrub->hold->commit;
-    const Pb__CommitRecord *commit = ledger_find(change->ledger, found->checkpoint->id);
-    /* If it has changed, it may have a copy that was not looked at. A rejection outranks damage. */
-    if (!commit || !message_equal(commit, found) || commit->condition == PB__CONDITION__REJECTED)
-        return false;
-    change_set_condition(change, commit, PB__CONDITION__DAMAGED, scrub->flaw.text);
-    return true;
-}
-
-static void damage_recorded(struct core *core, void *owner, const struct ledger *ledger,
-                            const struct error *error)
-{
-    (void)error;
-    struct scrub *scrub = owner;
-    if (ledger) {
-        struct nodes told = {0};
-        shelf_announce(core, &scrub->job, ledger, &told);
-        nodes_clear(&told);
-    }
-    next_checkpoint(core, scrub);
-}
-
 static void mended(struct core *core, void *owner, struct hold *hold, const struct error *error)
 {
-    static const struct amendment amendment = {describe_damage, damage_recorded};
-    struct scrub *scrub = owner;
-    scrub->flaw = *error;
     if (error->code)
-        emit_log(core, LOG_ERR, &scrub->job,
+        emit_log(core, LOG_ERR, &hold->job,
                  "checkpoint %" PRIu64 " is damaged, and cannot be repaired: %s",
                  hold->commit->checkpoint->id, error->text);
-    if (error->code == ERROR_LOST)
-        amend(core, &scrub->job, &amendment, scrub);
-    else
-        next_checkpoint(core, scrub);
+    next_checkpoint(core, owner);
 }
 
 static void ledger_read(struct core *core, struct query *query)
 {
     struct scrub *scrub = query->owner;
     struct ledger ledger = {0};
-    ledger_load(&ledger, query, &scrub->flaw);
+    ledger_load(&ledger, query, &(struct error){0});
     const Pb__CommitRecord *commit = ledger_find(&ledger, scrub->hold->commit->checkpoint->id);
     if (commit && commit_holding(commit, core->settings.node) && !scrub->hold->doomed) {
         message_free(scrub->hold->commit);

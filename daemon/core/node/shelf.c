@@ -91,11 +91,32 @@ static void make_due(struct core *core, struct shelf *shelf)
 static void advance(struct core *core, struct shelf *shelf);
 static void start_due_patrols(struct core *core);
 
-static void tidied(struct core *core, void *owner, const struct error *error)
+/*
+ * A job that saves often must not prune much in favour of a best checkpoint that has vanished, so
+ * that is not left to the next patrol. Marks do not say who holds what, but the last survey does.
+ */
+static void notice_vanished(struct core *core, struct shelf *shelf,
+                            const struct tidy_result *result)
+{
+    for (size_t i = 0; i < shelf->stored_count; i++) {
+        const Pb__Kept *kept = mark_find(result->mark, shelf->stored[i]);
+        if (kept && !kept->pruned && !survey_find(result->survey, shelf->stored[i]))
+            shelf->wants_patrol |= !core->stopping;
+    }
+    free(shelf->stored);
+    shelf->stored_count = result->survey->count;
+    shelf->stored = memory_zeroed(shelf->stored_count, sizeof *shelf->stored);
+    for (size_t i = 0; i < shelf->stored_count; i++)
+        shelf->stored[i] = result->survey->found[i].ref;
+}
+
+static void tidied(struct core *core, void *owner, const struct tidy_result *result)
 {
     struct shelf *shelf = owner;
-    if (error->code)
-        emit_log(core, LOG_WARNING, &shelf->job, "%s", error->text);
+    if (result->error->code)
+        emit_log(core, LOG_WARNING, &shelf->job, "%s", result->error->text);
+    else
+        notice_vanished(core, shelf, result);
     set_busy(core, shelf, false);
     advance(core, shelf);
     start_due_patrols(core);
@@ -273,6 +294,7 @@ static void free_shelf(struct core *core, struct shelf *shelf)
     core->shelf_count--;
     list_remove(&shelf->in_core);
     summary_clear(&shelf->summary);
+    free(shelf->stored);
     free(shelf);
 }
 

@@ -16,6 +16,9 @@ struct shelf {
     struct error trouble; /* of the last */
     bool vacant;          /* the last found nothing to look after */
     bool shedding;        /* a copy that it is not to hold */
+    struct checkpoint_ref *stored; /* the directories that the last mark met */
+    size_t stored_count;
+    uint64_t archive_recoveries; /* that it has acted on */
 
     /* For its keeper. */
     struct summary summary;
@@ -23,6 +26,12 @@ struct shelf {
     uint64_t unrepairable; /* the last id that a repair failed on; newer ones wait for older ones */
     uint64_t archived_sequence;
     size_t archive_turn;
+    bool archive_again; /* it was due while a pass was under way */
+    int64_t archive_surveyed_ms;
+    struct {
+        uint64_t id; /* the newest, or 0 */
+        int64_t since_ms;
+    } unshown; /* checkpoints that the archive should have, and does not show */
 };
 
 typedef void shelf_ready(struct core *core, void *owner, const struct error *patrol_error);

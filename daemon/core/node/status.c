@@ -17,7 +17,11 @@ static void send_status(struct core *core, struct task *task)
         .saves_in_flight = figures.saves_in_flight, .snapshot_bytes = figures.snapshot_bytes,
         .snapshot_budget_bytes = figures.snapshot_budget_bytes,
         .disk_free_bytes = figures.disk_free_bytes, .disk_total_bytes = figures.disk_total_bytes,
-        .disk_reserve_bytes = figures.disk_reserve_bytes);
+        .disk_reserve_bytes = figures.disk_reserve_bytes,
+        .archive_problem = WIRE_ERROR(&figures.archive_problem),
+        .has_is_volatile = figures.is_volatile, .is_volatile = figures.is_volatile,
+        .has_archive_is_volatile = figures.archive_is_volatile,
+        .archive_is_volatile = figures.archive_is_volatile);
     if (task->error.code)
         session_finish(core, session, &task->error);
     else

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
@@ -181,6 +182,7 @@ static void ask(struct core *core, struct supply *supply, uint64_t source)
                                                         : TASK_FETCH_PART;
     struct task *task = supply->task = emit_task(core, kind, &supply->job, tried, supply);
     task->moved = &supply->moved;
+    task->archive = archive_watch_id(core);
     task->part.commit = supply->commit;
     task->part.number = supply->part;
     bool bounded = true;

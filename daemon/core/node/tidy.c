@@ -4,6 +4,7 @@
  */
 #include "daemon/core/node/tidy.h"
 
+#include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/ledger.h"
 #include "daemon/core/node/hold.h"
 
@@ -11,6 +12,7 @@ struct tidying {
     struct job job;
     Pb__Mark *mark;
     bool in_archive;
+    struct archive_id archive;
     bool *moved;
     struct survey survey;
     size_t pending;
@@ -30,6 +32,7 @@ static struct task *start(struct core *core, struct tidying *tidying, enum task_
 {
     struct task *task = emit_task(core, kind, &tidying->job, done, tidying);
     task->in_archive = tidying->in_archive;
+    task->archive = tidying->archive;
     task->moved = tidying->moved;
     tidying->pending++;
     return task;
@@ -42,7 +45,8 @@ static void count_down(struct core *core, struct task *task)
         tidying->error = task->error;
     if (--tidying->pending > 0)
         return;
-    tidying->done(core, tidying->owner, &tidying->error);
+    tidying->done(core, tidying->owner,
+                  &(struct tidy_result){&tidying->error, tidying->mark, &tidying->survey});
     survey_clear(&tidying->survey);
     message_free(tidying->mark);
     free(tidying);
@@ -94,6 +98,7 @@ void tidy_begin(struct core *core, const struct job *job, Pb__Mark *mark, bool i
     *tidying = (struct tidying){.job = *job,
                                 .mark = mark,
                                 .in_archive = in_archive,
+                                .archive = archive_watch_id(core),
                                 .moved = moved,
                                 .done = done,
                                 .owner = owner};

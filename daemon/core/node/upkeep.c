@@ -11,6 +11,7 @@
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/copies.h"
+#include "daemon/core/node/damage.h"
 #include "daemon/core/node/expiry.h"
 #include "daemon/core/node/final_states.h"
 #include "daemon/core/node/hold.h"
@@ -164,9 +165,10 @@ bool upkeep_review(struct core *core, struct shelf *shelf, const struct ledger *
         shelf->summary = summary_of(ledger);
         expiry_review(core, shelf, ledger);
         repair_review(core, shelf, ledger);
-        if (core->settings.has_archive)
-            archive_review(core, shelf, ledger);
-    } else if (list_is_empty(&shelf->waiters) && repair_is_due(core, ledger)) {
+        damage_review(core, &shelf->job, ledger);
+        archive_review(core, shelf, ledger);
+    } else if (list_is_empty(&shelf->waiters) &&
+               (archive_needs_keeper(core, shelf, ledger) || repair_is_due(core, ledger))) {
         /* It may not know that it is the keeper, as after a launch that never formed. */
         shelf_nudge(core, &shelf->job, &(struct nodes){&keeper, 1});
     }
