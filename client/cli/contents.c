@@ -4,7 +4,6 @@
 
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
-#include "client/cli/formats/document.h"
 #include "client/cli/formats/ending.h"
 #include "client/cli/layouts/layouts.h"
 #include "client/cli/naming.h"
@@ -14,9 +13,9 @@
 #include "proto/text.h"
 
 /* Transformers has one shard for each tensor, and Keras a list of them. */
-static json_t *list_shards(const char *directory, const char *index)
+static json_t *list_shards(json_t *entry, const char *directory, const char *index)
 {
-    json_auto_t *document = document_read(directory, index);
+    json_auto_t *document = layouts_read_record(entry, directory, index);
     json_t *shards = json_object();
     const char *tensor;
     json_t *files;
@@ -30,7 +29,7 @@ static json_t *list_shards(const char *directory, const char *index)
 
 static void check_index(json_t *entry, const char *directory, const char *name)
 {
-    json_auto_t *shards = list_shards(directory, name);
+    json_auto_t *shards = list_shards(entry, directory, name);
     const char *shard;
     json_t *listed;
     json_object_foreach (shards, shard, listed)

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import foreign_seeds
+
 SOURCE = Path(__file__).resolve().parents[2]
 
 
@@ -299,7 +301,13 @@ def seeds():
             "ckpt-1.index\nckpt-1.data-00000-of-00001\nckpt-2.h5\nckpt-3.tmp\ncheckpoint-4/a",
             "model-0-step-5.pt\nmodel-1-step-5.pt\nmodel-0-step-6.pt\n"
             "version-2/variables-0-of-1.ckpt",
+            "epoch=1-step=8-v1.ckpt\nlast.ckpt\nweights.03-0.25.keras\nm_00000.weights.h5",
+            "10/_METADATA\n20.orbax-checkpoint-tmp/a\nstep-3/__0_0.distcp\ncheckpoint_1/optimizer.bin",
+            "a/ckpt-1.pt\nb/trainer_state.json\nt/mp_rank_00_model_states.pt\nlatest",
+            "net1.pt\nnet2.pt\nnet2.json\nbest/w-00001-of-00002.bin\nlast/saved_model.pb",
         ],
+        "pickles": foreign_seeds.pickles(),
+        "formats": foreign_seeds.formats(),
     }
 
 
@@ -307,9 +315,10 @@ NUMBERS = "0 -1 4294967296 9223372036854775807 18446744073709551616 "
 WORDS = {
     "config": NUMBERS + "\" ' # ; = epochd:// embedded advertise domain socket archive TiB min",
     "etcd": NUMBERS + "= == ==== =AAA true",
+    "formats": NUMBERS + "1e308 0.5 null [] NaN global_step",
     "identities": NUMBERS + "cluster \ufeff",
     "launchers": NUMBERS + 'EPOCHD_RANK= PMI_RANK= PMI_SIZE= JOB_COMPLETION_INDEX= master "1"',
-    "names": NUMBERS + "-00000-of-00002 .meta .part é",
+    "names": NUMBERS + "-00000-of-00002 .meta .part é epoch batch rank 0.5 .weights.json",
     "receipts": NUMBERS + '"e":{"bytes":0}, "e":null, ' + "null 1.5 [] {} \\u001b \\u0000 ../",
     "templates": NUMBERS + "{x} {x: {n: 255 .255 é 😀 nan inf 1e308 5e-324 /..",
     "tensors": NUMBERS

@@ -202,6 +202,7 @@ def test_a_file_that_is_cut_at_any_byte_past_its_magic_is_not_whole(place, name)
     [
         ({"model.keras": zipped({"metadata.json": "{}", "config.json": "{}"})}, "cut short"),
         ({"w.index.json": '{"weight_map": {"a": "one", "b": "two"}}', "one": "data"}, "lacks two"),
+        ({"trainer_state.json": '{\n"global_step": 8,\n}'}, "not JSON: on line 3"),
         ({"w-00001-of-00002.safetensors": "data"}, "lacks w-00002-of-00002"),
         ({"w-00002-of-00002.safetensors": "data"}, "lacks w-00001-of-00002"),
         ({"inner/__0_0.distcp": "data", "inner/.metadata.tmp": "data"}, "lacks .metadata"),

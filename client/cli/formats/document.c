@@ -40,23 +40,24 @@ bool document_is_cut_short(const struct input *input)
 
 static void replace_non_finite(char *at)
 {
-    static const char *const words[] = {"NaN", "Infinity"};
+    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
     for (; (at = skip_strings(at)) && *at; at++)
         for (size_t i = 0; i < COUNT_OF(words); i++)
             if (strncmp(at, words[i], strlen(words[i])) == 0) {
                 memset(at, ' ', strlen(words[i]));
-                *at = '0';
+                at[0] = '[';
+                at[1] = ']';
             }
 }
 
-json_t *document_read(const char *directory, const char *name)
+json_t *document_read(const char *directory, const char *name, json_error_t *problem)
 {
     scoped_input input = input_open(directory, name);
     scoped_memory char *text = input_load(&input, 0, input.size);
-    if (!text)
+    if (!text || !strchr(text, '{'))
         return NULL;
     replace_non_finite(text);
-    return json_loads(skip_preamble(text), JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+    return json_loads(skip_preamble(text), JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, problem);
 }
 
 int64_t document_count(const json_t *object, const char *key)

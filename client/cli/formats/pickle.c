@@ -176,10 +176,10 @@ static bool act_on(struct machine *machine, struct pickled *top, enum action act
     } else if (action == BUILD) {
         top->items = top->items ? top->items : operands->taken[0]->items;
     } else {
-        uint64_t index = action == MEMO_ADD ? machine->memo_count++ : operands->argument;
-        if (index >= machine->capacity)
+        /* Python numbers them in order. */
+        if (action == MEMO_PUT && operands->argument != machine->memo_count)
             return false;
-        machine->memo[index] = top;
+        machine->memo[machine->memo_count++] = top;
     }
     return true;
 }
@@ -221,7 +221,7 @@ static bool act(struct machine *machine, enum action action, const struct operan
         add_item(machine, &machine->pickle->persistent_ids, NULL, operands->taken[0]);
         return push(machine, value);
     case MEMO_GET:
-        top = operands->argument < machine->capacity ? machine->memo[operands->argument] : NULL;
+        top = operands->argument < machine->memo_count ? machine->memo[operands->argument] : NULL;
         machine->stack[machine->depth++] = top;
         return top != NULL;
     case STOP:

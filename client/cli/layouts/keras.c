@@ -31,7 +31,7 @@ bool keras_is_backup(const char *name, const json_t *names)
 /* Its epoch counts the finished ones. Its batch is the last finished, or 0 between epochs. */
 bool keras_read_backup(json_t *entry, const char *path)
 {
-    json_auto_t *position = document_read(path, BACKUP_POSITION);
+    json_auto_t *position = layouts_read_record(entry, path, BACKUP_POSITION);
     int64_t epochs = document_count(position, "epoch");
     int64_t batch = document_count(position, "batch");
     if (position && epochs < 0)

@@ -2,6 +2,8 @@
 
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
+#include "client/cli/formats/document.h"
+#include "client/cli/formats/ending.h"
 #include "client/cli/naming.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
@@ -58,4 +60,14 @@ bool layouts_identify(json_t *entry)
             return json_object_set_new(entry, "layout", json_string(layout)) == 0;
     }
     return false;
+}
+
+json_t *layouts_read_record(json_t *entry, const char *directory, const char *name)
+{
+    json_error_t problem = {0};
+    json_t *record = document_read(directory, name, &problem);
+    if (!record && problem.line > 0 && ending_of(directory, name) != ENDING_CUT_SHORT)
+        entry_set_problem(entry, "%s is not JSON: on line %d, %s", name, problem.line,
+                          problem.text);
+    return record;
 }

@@ -14,6 +14,9 @@
 const char *layouts_suggest(const char *path, const json_t *names);
 /* Gives the entry its framework's layout, position and problem. False if it is of none. */
 bool layouts_identify(json_t *entry);
+/* A JSON file that the framework reads, or NULL. If it is malformed, that is the entry's problem.
+ */
+json_t *layouts_read_record(json_t *entry, const char *directory, const char *name);
 
 /* For layouts.c. `names` are those in the directory `name`. */
 typedef bool layout_test(const char *name, const json_t *names);

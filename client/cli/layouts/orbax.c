@@ -4,7 +4,6 @@
  */
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
-#include "client/cli/formats/document.h"
 #include "client/cli/layouts/layouts.h"
 #include "client/cli/naming.h"
 #include "client/cli/position.h"
@@ -41,7 +40,7 @@ bool orbax_read(json_t *entry, const char *path)
 
 void orbax_check_commit(json_t *entry, const char *directory, const char *name)
 {
-    json_auto_t *metadata = document_read(directory, name);
+    json_auto_t *metadata = layouts_read_record(entry, directory, name);
     if (json_is_null(json_object_get(metadata, "commit_timestamp_nsecs")) &&
         !tree_has(directory, "commit_success.txt"))
         entry_set_problem(entry, "Orbax has not committed it");

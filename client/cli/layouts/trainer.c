@@ -66,7 +66,7 @@ static void check_files(json_t *entry, const char *path)
 
 bool trainer_read(json_t *entry, const char *path)
 {
-    json_auto_t *state = document_read(path, STATE);
+    json_auto_t *state = layouts_read_record(entry, path, STATE);
     int64_t steps = document_count(state, "global_step");
     /* The epochs done, with a fraction. */
     double epochs = json_number_value(json_object_get(state, "epoch"));
