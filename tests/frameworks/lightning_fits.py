@@ -119,7 +119,7 @@ def assert_resumes_exactly(node, policy, crashes, goes_on_at, **options):
     for batch in crashes:
         fit_and_crash(backup(node, policy=policy), batch, **options)
     resumed = fit(backup(node, policy=policy), **options)
-    assert resumed.seen == unbroken.seen[goes_on_at:]
+    assert resumed.seen == [each for each in unbroken.seen if each[:2] >= divmod(goes_on_at, 6)]
     assert_same_end(resumed, unbroken)
     assert torch.rand(()) == draw
     assert not positions(node)

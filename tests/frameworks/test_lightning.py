@@ -16,6 +16,7 @@ from lightning.pytorch.plugins.io import AsyncCheckpointIO, CheckpointIO
 from lightning_fits import (
     EACH_STEP,
     Behaviour,
+    Model,
     assert_same_end,
     backup,
     fit,
@@ -169,6 +170,29 @@ def test_a_state_that_cannot_be_saved_is_refused_after_one_batch(node):
 
     with pytest.raises(epochd.Invalid, match=r"could not resume.*callback .*Odd"):
         fit(backup(node), {1: lambda _: pytest.fail("it went on")}, others=lambda: [Odd()])
+
+
+def test_a_trainer_can_still_be_pickled_for_a_spawned_data_loader(node):
+    class Pickles(pl.Callback):
+        def on_train_epoch_end(self, trainer, model):
+            assert pickle.loads(pickle.dumps(trainer)).fit_loop.run
+
+        def __reduce__(self):
+            return pl.Callback, ()
+
+    assert fit(backup(node), others=lambda: [Pickles()], enable_checkpointing=True, max_epochs=1)
+
+
+def test_a_hook_that_fails_in_the_last_backup_does_not_cost_the_trained_model(node, caplog):
+    class Tidy(Model):
+        def on_save_checkpoint(self, checkpoint):
+            checkpoint["events"] = self.events
+
+        def on_train_end(self):
+            del self.events
+
+    assert len(fit(backup(node), kind=Tidy, max_epochs=1).seen) == 6
+    assert "could not be made: AttributeError" in caplog.text
 
 
 def test_failed_saves_warn_up_to_the_limit_but_a_stop_needs_its_save(node, caplog, monkeypatch):

@@ -260,8 +260,26 @@ class Raw(Manual):
     is_counted = False
 
 
-@pytest.mark.parametrize("kind", [Manual, Raw])
-def test_manual_optimization(node, kind):
+class NoOptimizer(Manual):
+    def training_step(self, batch, index):
+        self.head.bias.data -= self.loss(batch, index).detach()
+
+    def configure_optimizers(self):
+        return None
+
+
+class FetchesItself(Model):
+    def on_train_batch_start(self, *_):
+        pass
+
+    def training_step(self, dataloader_iter):
+        batch, index, _ = next(dataloader_iter)
+        super().on_train_batch_start(batch, index)
+        return self.loss(batch, index)
+
+
+@pytest.mark.parametrize("kind", [Manual, Raw, NoOptimizer, FetchesItself])
+def test_a_module_that_steps_or_fetches_by_itself(node, kind):
     assert_resumes_exactly(node, EACH_STEP, [4, 14], 14, kind=kind)
 
 

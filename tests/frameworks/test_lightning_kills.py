@@ -10,6 +10,7 @@ import torch
 from harness import SOURCE, Node, await_condition, scratch_directory
 from launches import Launcher, survive_kills
 from lightning_fits import positions, weights_of
+from trials import rounds
 
 SCRIPT = Path(__file__).with_name("scripts") / "lightning_stages.py"
 KILLED = -signal.SIGKILL
@@ -76,9 +77,11 @@ def test_the_best_model_outlives_the_chiefs_node_and_disk(launcher, cluster, scr
     assert read_results(out) == expected
 
 
-def test_children_are_forked_and_the_run_is_the_parents(launcher, node, scratch):
+@pytest.mark.soak
+@pytest.mark.parametrize("strategy", rounds(["ddp_fork"], ["ddp_fork", "ddp_spawn"]))
+def test_the_run_is_the_parents_when_children_train(launcher, node, scratch, strategy):
     def launch(status, **environment):
-        arguments = (SCRIPT, "job", scratch / "out", "ddp_fork")
+        arguments = (SCRIPT, "job", scratch / "out", strategy)
         output = launcher.run(node, *arguments, status=status, **environment)
         node.await_workers(0)
         return output
@@ -86,13 +89,13 @@ def test_children_are_forked_and_the_run_is_the_parents(launcher, node, scratch)
     launch(75, KILL_AT="step 0 3", KILL_WITH="SIGTERM", KILL_PARENT=1)
     assert "reached step 0 3." not in launch(KILLED, KILL_AT="after 1")
     assert "reached step" not in launch(0)
-    assert read_results(scratch / "out") == run_unbroken(launcher, "ddp_fork")
+    assert read_results(scratch / "out") == run_unbroken(launcher, strategy)
     assert node.report("show", "job")["run_ended"]
 
 
 @pytest.mark.soak
 def test_random_kills(launcher, node, record_property):
-    kills, runs = survive_kills(launcher, node, SCRIPT, read_results)
+    kills, runs = survive_kills(launcher, node, SCRIPT, read_results, quick=4)
     record_property("kills", kills)
     record_property("runs", runs)
 

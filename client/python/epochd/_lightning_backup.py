@@ -112,7 +112,7 @@ class Resume:
     ) -> None:
         _adapter.check_version(saved, own, FORMAT_VERSION)
         self._trainer = trainer
-        self._directory = saved.path
+        self._saved = saved
         self._own = own if own["version"] > 1 else _upgrade(trainer, own, saved)
         self._files = files
         self._places: dict[str, Place] | None = None
@@ -137,14 +137,14 @@ class Resume:
 
     def read(self) -> State:
         if self._checkpoint is None:
-            self._checkpoint = _load(self._directory / _TRAINER_FILE)
+            self._checkpoint = _load(self._saved.path / _TRAINER_FILE)
         return self._checkpoint
 
     def start(self, resume_start: Callable[[str], None]) -> None:
         """Gives Lightning the checkpoint, past any plug-in, since none wrote it."""
         with Wrappers() as wrappers:
             wrappers.wrap(self._trainer.strategy, "load_checkpoint", lambda *_, **__: self._take())
-            resume_start(str(self._directory / _TRAINER_FILE))
+            resume_start(str(self._saved.path / _TRAINER_FILE))
 
     def load_again(self) -> None:
         """Undoes what the hooks at the start have changed, and adds what Lightning leaves out."""
@@ -178,7 +178,7 @@ class Resume:
             counts, has_ended = self._extras.get("names_taken", {}), self.point is Point.END
             places = {
                 files.key: files.resume(
-                    states[files.key], self._directory, counts.get(files.key, 0), has_ended
+                    states[files.key], self._saved.path, counts.get(files.key, 0), has_ended
                 )
                 for files in (known if self._trainer.is_global_zero else ())
             }

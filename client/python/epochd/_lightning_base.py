@@ -1,6 +1,7 @@
 """Lightning under its two names, and the wrapping of its methods for the length of a fit."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib
 import importlib.metadata
@@ -62,6 +63,24 @@ def callbacks_of(trainer: Trainer, name: str) -> list[Callback]:
     return [callback for callback in trainer.callbacks if isinstance(callback, kinds)]
 
 
+@dataclasses.dataclass
+class Wrapped:
+    """Stands for a method. `wrapper` gets the original, and then its arguments."""
+
+    original: Callable[..., Any]
+    wrapper: Callable[..., Any]
+    applies: Callable[[], bool] = lambda: True
+
+    def __call__(self, *arguments: object, **options: object) -> object:
+        if self.applies():
+            return self.wrapper(self.original, *arguments, **options)
+        return self.original(*arguments, **options)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy of the trainer, such as a spawned data loader's, gets the original."""
+        return functools.partial, (self.original,)
+
+
 class Wrappers(contextlib.ExitStack):
     """Wraps methods of single objects until it is closed."""
 
@@ -70,17 +89,9 @@ class Wrappers(contextlib.ExitStack):
         self._applies = applies
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., object]) -> None:
-        """`wrapper` gets the original method, and then its arguments."""
         original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def call(*arguments: object, **options: object) -> object:
-            if self._applies():
-                return wrapper(original, *arguments, **options)
-            return original(*arguments, **options)
-
         if name in vars(owner):
             self.callback(setattr, owner, name, original)
         else:
             self.callback(delattr, owner, name)
-        setattr(owner, name, call)
+        setattr(owner, name, Wrapped(original, wrapper, self._applies))

@@ -106,7 +106,7 @@ class CheckpointFiles:
     def remove_journal(self) -> None:
         files, path = self._locate_journal(self._callback.dirpath)
         for each in (path, f"{path}.new"):
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(OSError):
                 files.rm_file(each)
 
     def _can_go_on_in(self, old: str, has_ended: bool) -> bool:
@@ -167,6 +167,8 @@ class CheckpointFiles:
     def _note(self, name: str, number: int) -> None:
         files, path = self._locate_journal(self._callback.dirpath)
         journal = {"has_backup": self._has_backup(), "names": self._read_journal() | {name: number}}
-        files.makedirs(self._callback.dirpath, exist_ok=True)
-        files.pipe_file(f"{path}.new", json.dumps(journal).encode())
-        files.mv(f"{path}.new", path)
+        # To a plug-in, the directory may be a mere name. No journal costs only a "-v1".
+        with contextlib.suppress(OSError):
+            files.makedirs(self._callback.dirpath, exist_ok=True)
+            files.pipe_file(f"{path}.new", json.dumps(journal).encode())
+            files.mv(f"{path}.new", path)

@@ -16,7 +16,7 @@ from typing import Any
 
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
-from ._lightning_base import Loop, State, Trainer, Wrappers
+from ._lightning_base import Loop, State, Trainer, Wrapped, Wrappers
 from ._lightning_generators import DEFAULT_GENERATORS, find_generators, get_states, set_states
 from ._torch import get_random_state, set_random_state
 
@@ -136,7 +136,7 @@ class DataOrder:
         fetcher = self._loop._data_fetcher
         first, opening = fetcher.combined_loader._iterator, self._get_random()
         start()
-        if fetcher.combined_loader._iterator is not first:
+        if fetcher.combined_loader._iterator is not first or not self._opening:
             self._opening = {"random": opening, "is_first": False}
         self._fetches, self._noted = len(getattr(fetcher, "batches", ())), {}
         self._before_last_fetch = None
@@ -223,8 +223,8 @@ class DataOrder:
         self._watched = DEFAULT_GENERATORS | self._find_generators()
         self._after_fetch = {}
         # Lightning sets these anew at the start of each epoch.
-        fetcher._start_profiler = functools.partial(self._start_fetch, fetcher._start_profiler)
-        fetcher._stop_profiler = functools.partial(self._end_fetch, fetcher._stop_profiler)
+        fetcher._start_profiler = Wrapped(fetcher._start_profiler, self._start_fetch)
+        fetcher._stop_profiler = Wrapped(fetcher._stop_profiler, self._end_fetch)
 
     def _start_fetch(self, original: Callable[[], None]) -> None:
         fetcher = self._loop._data_fetcher
@@ -251,7 +251,9 @@ class DataOrder:
             self._watched = {}
 
     def _find_generators(self) -> dict[str, Any]:
-        roots = {"module": self._trainer.lightning_module, "data": self._trainer.datamodule}
+        trainer = self._trainer
+        roots = dict(trainer.lightning_module.named_modules(prefix="module"))
+        roots |= {"data": trainer.datamodule} | {each.state_key: each for each in trainer.callbacks}
         for name, loop in self._loops.items():
             roots[f"{name} source"] = loop._data_source.instance
             roots |= {f"{name} {index}": each for index, each in enumerate(_loaders_of(loop))}

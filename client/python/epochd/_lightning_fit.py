@@ -22,6 +22,7 @@ from typing import Any
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from . import _adapter
+from ._errors import Error, Invalid, Unavailable
 from ._job import Job
 from ._lightning_backup import Point, Progress, Resume, Writer
 from ._lightning_base import Trainer, Wrappers, callbacks_of, class_for
@@ -266,7 +267,16 @@ class Fit:
             self._back_up_return(epoch, self._step - 1, point)
 
     def _back_up_return(self, epoch: int, step: int | None, point: Point) -> None:
-        self._patience.end_training(self._job, lambda: self._write(epoch, step, point), done=False)
+        def hand_over() -> None:
+            try:
+                self._write(epoch, step, point)
+            except Error:
+                raise
+            except Exception as error:
+                # One of the program's hooks, which must not cost it the model that it has trained.
+                raise Invalid(f"the backup could not be made: {error!r}") from error
+
+        self._patience.end_training(self._job, hand_over, done=False)
 
     def _is_step_due(self, epoch: int) -> bool:
         """Never between optimizer steps, where a backup would need the gradients."""
@@ -290,4 +300,8 @@ class Fit:
         is_waiting = self._trainer.should_stop and not self._loop._can_stop_early
         should_stop = is_waiting or self._progress.stopped_early
         progress = dataclasses.replace(self._progress, should_stop=should_stop)
-        self._writer.write(epoch, step, point, progress)
+        try:
+            self._writer.write(epoch, step, point, progress)
+        except OSError as error:
+            # Such as from the best model's file. To the other ranks this is a failed save too.
+            raise Unavailable(f"the backup could not be written: {error}") from error

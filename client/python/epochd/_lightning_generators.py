@@ -11,47 +11,46 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 from ._lightning_base import classes
 
-# A list or a dict that is longer holds samples, not loaders or generators.
+# A list or a dict that is longer, or nested deeper, holds samples, not loaders or generators.
 MAX_ITEMS = 256
-MAX_DEPTH = 8
+MAX_NESTING = 2
+# Of objects that hold each other, as a loader holds its dataset.
+MAX_DEPTH = 6
 
 DEFAULT_GENERATORS = {"torch": torch.default_generator, "numpy": np.random, "python": random}
 
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
-_HOLDERS = (
-    DataLoader,
-    Dataset,
-    Sampler,
-    *classes("utilities.CombinedLoader"),
-    *classes("LightningModule"),
-    *classes("LightningDataModule"),
-)
+_CONTAINERS = (dict, list, tuple)
+_HOLDERS = (DataLoader, Dataset, Sampler, *classes("utilities.CombinedLoader"))
 # These may be of any class.
-_HOLDING_ATTRIBUTES = {"dataset", "sampler", "batch_sampler", "collate_fn", "transform"}
+_HOLDING_ATTRIBUTES = ("dataset", "sampler", "collate_fn", "transform")
 
 
 def find_generators(roots: Mapping[str, object]) -> dict[str, Any]:
-    """Those that loaders, samplers, datasets and modules hold, by the path to each."""
+    """Those that the roots hold, or their loaders, samplers and datasets, by the path to each."""
     found: dict[str, Any] = {}
 
-    def walk(path: str, value: object, is_holder: bool, above: tuple[int, ...]) -> None:
-        if isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
-            found[path] = value
-        elif len(above) < MAX_DEPTH and id(value) not in above:
-            for name, part in _parts_of(value, is_holder):
-                walk(f"{path}.{name}", part, name in _HOLDING_ATTRIBUTES, (*above, id(value)))
+    def walk(path: str, holder: object, above: tuple[int, ...]) -> None:
+        if id(holder) in above or len(above) == MAX_DEPTH:
+            return
+        parts = holder if isinstance(holder, _CONTAINERS) else getattr(holder, "__dict__", {})
+        for name, part in _flatten(path, parts, MAX_NESTING):
+            if isinstance(part, _GENERATORS) and not isinstance(part, random.SystemRandom):
+                found[name] = part
+            elif isinstance(part, _HOLDERS) or name.endswith(_HOLDING_ATTRIBUTES):
+                walk(name, part, (*above, id(holder)))
 
     for name, root in roots.items():
-        walk(name, root, True, ())
+        walk(name, root, ())
     return found
 
 
-def _parts_of(value: object, is_holder: bool) -> Iterator[tuple[object, object]]:
-    if isinstance(value, dict | list | tuple):
-        if len(value) <= MAX_ITEMS:
-            yield from value.items() if isinstance(value, dict) else enumerate(value)
-    elif is_holder or isinstance(value, _HOLDERS):
-        yield from getattr(value, "__dict__", {}).items()
+def _flatten(path: str, value: object, levels: int) -> Iterator[tuple[str, object]]:
+    if not isinstance(value, _CONTAINERS):
+        yield path, value
+    elif levels and len(value) <= MAX_ITEMS:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flatten(f"{path}.{key}", item, levels - 1)
 
 
 def get_states(generators: Mapping[str, Any]) -> dict[str, bytes]:

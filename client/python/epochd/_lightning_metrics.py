@@ -47,7 +47,8 @@ def get_metrics(trainer: Trainer) -> State:
 def set_metrics(trainer: Trainer, state: State) -> None:
     module, results = trainer.lightning_module, trainer.fit_loop.epoch_loop._results
     state = apply_to_collection(state, torch.Tensor, lambda tensor: tensor.to(module.device))
-    for name, metric in module.named_modules():
+    layers = dict(module.named_modules())
+    for name, metric in layers.items():
         # Each gets its own copy, since those of a collection share their sums.
         for attribute, value in copy.deepcopy(state["objects"].get(name, {})).items():
             setattr(metric, attribute, value)
@@ -55,7 +56,8 @@ def set_metrics(trainer: Trainer, state: State) -> None:
     results.clear()
     for logged in state["logged"]:
         options, sums = logged["options"], logged["sums"]
-        value = sums["value"] if "value" in sums else module.get_submodule(logged["object"])
+        if (value := sums.get("value", layers.get(options["metric_attribute"]))) is None:
+            continue
         results.log(
             value=value,
             batch_size=1,
@@ -75,7 +77,6 @@ def _describe(result: Any) -> State:  # noqa: ANN401
     meta = result.meta
     return {
         "options": {name: getattr(meta, name) for name in _LOG_OPTIONS},
-        "object": meta.metric_attribute,
         "sync_dist": meta.sync.should,
         "rank_zero_only": meta.sync.rank_zero_only,
         "sums": _detach(result.metric_state | {"_forward_cache": result._forward_cache}),
