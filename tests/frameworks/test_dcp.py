@@ -1,6 +1,7 @@
 """torch.distributed.checkpoint on epochd, with real FSDP over gloo."""
 
 import collections
+import inspect
 import json
 import pickle
 
@@ -22,9 +23,15 @@ from torch_ranks import launch, run_example
 import epochd
 from epochd.torch import Checkpointer, StorageReader, StorageWriter
 
-pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is (disabled|unavailable)")
 
 Cursor = collections.namedtuple("Cursor", "file row")
+
+
+def where_taken(function, **options):
+    """Older releases of PyTorch lack some."""
+    known = inspect.signature(function).parameters
+    return {name: value for name, value in options.items() if name in known}
 
 
 def sharded_state(seed):
@@ -52,10 +59,10 @@ def whole(state):
     return tree_map_only(torch.Tensor, lambda tensor: (tensor.dtype, tensor.tolist()), state)
 
 
-def save_sharded():
+def save_sharded(options):
     with epochd.join("job") as job:
         state = sharded_state(seed=2)
-        dcp.save(state, storage_writer=StorageWriter(job).at(3, 7, {"loss": 0.5}))
+        dcp.save(state, storage_writer=StorageWriter(job).at(3, 7, {"loss": 0.5}), **options)
         return whole(state)
 
 
@@ -69,10 +76,15 @@ def load_sharded():
 
 def test_four_ranks_state_loads_on_two_and_on_three_of_other_nodes(cluster):
     alpha, beta, gamma = cluster.nodes
-    expected, *_ = launch([alpha, alpha, beta, beta], save_sharded)
+    expected, *_ = launch([alpha, alpha, beta, beta], save_sharded, {})
     assert expected["position"] == (2, "text")
     assert launch([gamma, alpha], load_sharded) == [expected] * 2
     assert launch([beta, gamma, alpha], load_sharded) == [expected] * 3
+
+
+def test_a_save_without_collectives_loads_on_another_number_of_ranks(node):
+    expected, _ = launch([node] * 2, save_sharded, where_taken(dcp.save, use_collectives=False))
+    assert launch([node] * 3, load_sharded) == [expected] * 3 != [None] * 3
 
 
 def test_the_example_goes_on_with_fewer_ranks(node):
@@ -90,7 +102,7 @@ def fail_once(culprit):
     with epochd.join("job", copies=1) as job:
         dist.init_process_group("gloo")
         writer = StorageWriter(job)
-        state = {f"of{job.rank}": slice(1) if job.rank == culprit else 1}
+        state = {f"of{job.rank}": print if job.rank == culprit else 1}
         with pytest.raises(dcp.CheckpointException, match=f"cannot store 'of{culprit}'"):
             dcp.save(state, storage_writer=writer.at(0))
         with pytest.raises(dcp.CheckpointException, match=r"covers 1 of the job's 2|is rank 0"):
@@ -141,7 +153,9 @@ def test_cached_plans_async_saves_and_loading_without_a_model(node):
     job = node.join()
     writer = StorageWriter(job)
     for epoch in range(2):
-        planner = dcp.DefaultSavePlanner(enable_plan_caching=True)
+        planner = dcp.DefaultSavePlanner(
+            **where_taken(dcp.DefaultSavePlanner, enable_plan_caching=True)
+        )
         state = {"a": {"b": [torch.full((2,), epoch)]}, "c[0]": torch.ones(1), "epoch": epoch}
         dcp.async_save(state, storage_writer=writer.at(epoch), planner=planner).result()
     state = {}
@@ -149,6 +163,37 @@ def test_cached_plans_async_saves_and_loading_without_a_model(node):
         state, StorageReader(job.restore()), planner=_EmptyStateDictLoadPlanner(), no_dist=True
     )
     assert (state["a"]["b"][0].tolist(), state["c[0]"], state["epoch"]) == ([1, 1], 1, 1)
+
+
+def test_a_native_directory_loads_and_a_load_that_matches_nothing_is_an_error(node, scratch):
+    state = {"model": {"w": torch.ones(2)}, "cursor": (1, "a")}
+    dcp.save(state, checkpoint_id=scratch / "theirs")
+    node.report("import", "job", scratch / "theirs", "--epoch=3")
+    job = node.join()
+    for epoch in (4, 5):
+        reader, into = StorageReader(job.restore()), {"model": {"w": torch.zeros(2)}, "cursor": 0}
+        dcp.load(into, storage_reader=reader)
+        assert repr(into) == repr(state)
+        lenient = dcp.DefaultLoadPlanner(allow_partial_load=True)
+        with pytest.raises(dcp.CheckpointException, match="nothing in the state matches"):
+            dcp.load({"net": torch.zeros(2)}, storage_reader=reader, planner=lenient)
+        dcp.save(state, storage_writer=StorageWriter(job).at(epoch))
+
+
+def test_another_experiment_is_refused_before_or_after_the_restore(node):
+    def writer(lr):
+        model = nn.Linear(1, 1)
+        return StorageWriter(job, model=model, optimizer=torch.optim.SGD(model.parameters(), lr))
+
+    with node.join() as job:
+        dcp.save({"a": 1}, storage_writer=writer(0.1).at(0))
+    job = node.join()
+    job.restore()
+    for step in (lambda: writer(0.2), job.restore):
+        with pytest.raises(epochd.Mismatch, match=r"optimizer lr was 0\.1"):
+            step()
+    writer(0.1)
+    assert job.restore()
 
 
 def test_misuse_is_named(node):

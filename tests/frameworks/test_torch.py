@@ -4,6 +4,7 @@ import collections
 import json
 import random
 import textwrap
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -46,7 +47,8 @@ def round_trip(node, state, into=None):
 
 class Training:
     def __init__(self, job, seed):
-        random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
+        # A seed of PyTorch's own size marks no experiment.
+        random.seed(seed), np.random.seed(seed), torch.manual_seed(2**60 + seed)
         self.model = nn.Sequential(
             nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 4)
         )
@@ -158,7 +160,7 @@ def test_a_plain_snapshot_takes_and_fills_tensors(node):
 @pytest.mark.parametrize("in_place", [False, True])
 def test_tensors_of_every_dtype_and_layout_come_back(node, in_place):
     def tensors():
-        rare = ["complex128", "float8_e4m3fnuz", "float8_e8m0fnu"]
+        rare = ["complex128", "float8_e4m3fnuz", "float8_e5m2fnuz"]
         return awkward_tensors([*_arrays.DTYPE_CODES, *rare]) | {
             "expanded": torch.rand(1).expand(3),
             "rare scalar": torch.rand((), dtype=torch.complex128),
@@ -212,12 +214,9 @@ def cycle():
     ("make", "words"),
     [
         (lambda: print, "builtin_function"),
-        (lambda: {object(): 1}, "builtins.object"),
-        (lambda: torch.eye(2).to_sparse(), "sparse"),
-        (lambda: torch.ones(1, device="meta"), "meta device"),
-        (lambda: np.array([None]), "holds objects"),
-        (lambda: np.ma.masked_array([1]), "MaskedArray"),
-        (lambda: collections.defaultdict(lambda: 0), "default_factory"),
+        (lambda: {lambda: 0: 1}, "define it at the top of a module"),
+        (lambda: collections.defaultdict(lambda: 0), "define it at the top of a module"),
+        (threading.Lock, "cannot pickle"),
         (lambda: [0] * 101, "over 100 values"),
         (cycle, "contains itself"),
     ],
@@ -253,6 +252,16 @@ def test_another_world_size_restores_only_what_is_shared(node, caplog):
     assert "not restored: b, rng" in caplog.text
 
 
+def test_metrics_of_any_type_and_number_never_fail_a_save(node):
+    job = node.join()
+    odd = {"text": "high", "rows": torch.ones(2), "none": None, "": 1, "a\n": 1, "x" * 200: 1}
+    numbers = {7: True, "tensor": torch.ones(1, requires_grad=True), "array": np.ones((1, 1))}
+    Checkpointer(job, max_failures=0).save(0, metrics=odd | numbers)
+    assert job.restore().metrics == {"7": 1, "tensor": 1, "array": 1}
+    Checkpointer(job, max_failures=0).save(1, metrics={f"m{index}": 1 for index in range(999)})
+    assert len(job.restore().metrics) == 256
+
+
 def test_a_series_restores_its_best(node):
     series, state = node.join().series("best", keep_best=1, metric="loss", mode="min"), {}
     checkpointer = Checkpointer(series, state=state)
@@ -265,14 +274,14 @@ def test_a_series_restores_its_best(node):
 def test_failed_saves_warn_up_to_a_limit(node, caplog):
     checkpointer = Checkpointer(node.join(), max_failures=2)
     for epoch in range(2):
-        checkpointer.save(epoch, metrics={"loss": "high"})
+        checkpointer.save(epoch, metrics="high")
     assert caplog.text.count("a save failed") == 2
     with pytest.raises(epochd.Invalid, match="metrics"):
-        checkpointer.save(2, metrics={"loss": "high"})
+        checkpointer.save(2, metrics="high")
 
 
 def test_parts_that_do_not_fit_are_named(node):
-    job = node.join()
+    job = node.join(resume="any")
     with pytest.raises(epochd.Invalid, match="'step' is a int"):
         Checkpointer(job, step=3)
     Checkpointer(job, model=nn.Linear(2, 2)).save(0)
@@ -288,7 +297,7 @@ def test_parts_that_do_not_fit_are_named(node):
 @pytest.mark.parametrize(
     ("outline", "words"),
     [
-        ({"version": 2}, "format 2.*upgrade"),
+        ({"version": 3}, "format 3.*upgrade"),
         ([], "malformed"),
         ({"root": ["eval", [], None, []]}, "malformed"),
         ({"root": ["defaultdict", [], "exit", []]}, "malformed"),
@@ -315,20 +324,3 @@ def test_each_import_waits_until_it_is_needed(node):
         assert not {"ml_dtypes", "jax", "torch.distributed.checkpoint"} & {*sys.modules}
     """
     node.worker().run(textwrap.dedent(code))
-
-
-def test_with_overlap_neither_forward_nor_the_step_changes_what_is_saved(node):
-    model = nn.Sequential(nn.Linear(2048, 4096), nn.BatchNorm1d(4096), nn.Linear(4096, 1))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
-    job = node.join()
-    checkpointer = Checkpointer(job, model=model, optimizer=optimizer, overlap=True)
-    model(torch.randn(2, 2048)).sum().backward()
-    optimizer.step()
-    expected = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-    checkpointer.save(0)
-    model[1].running_mean += 1
-    optimizer.step()
-    checkpointer.restore()
-    torch.testing.assert_close(model.state_dict(), expected, rtol=0, atol=0)
-    with pytest.raises(epochd.Invalid, match="give the optimizer"):
-        Checkpointer(job, model=model, overlap=True)

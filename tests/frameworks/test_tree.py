@@ -9,6 +9,7 @@ import textwrap
 import jax
 import jax.numpy as jnp
 import numpy as np
+import orbax.checkpoint as ocp
 import pytest
 from harness import SOURCE, together
 
@@ -56,7 +57,7 @@ def exactly(tree):
         if not isinstance(leaf, jax.Array):
             return type(leaf), np.shape(leaf), np.asarray(leaf).tobytes()
         is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-        return jax.typeof(leaf), np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes()
+        return leaf.aval, np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes()
 
     return jax.tree.structure(tree), [bits(leaf) for leaf in jax.tree.leaves(tree)]
 
@@ -110,8 +111,11 @@ def test_a_target_of_another_shape_is_named(node, like, words):
 
 def test_wide_arrays_are_not_narrowed_in_silence(node):
     checkpointer = Checkpointer(node.join())
-    with jax.enable_x64():
+    jax.config.update("jax_enable_x64", True)
+    try:
         checkpointer.save(0, jnp.ones(1, jnp.float64))
+    finally:
+        jax.config.update("jax_enable_x64", False)
     with pytest.raises(epochd.Mismatch, match="jax_enable_x64"):
         checkpointer.restore()
 
@@ -123,6 +127,43 @@ def test_what_cannot_be_stored_is_named(node):
         checkpointer.save(0, {"a": Layer(1, print)})
     with pytest.raises(epochd.Invalid, match=r"'a/weight'.*deleted"):
         checkpointer.save(0, {"a": Layer(donated, 1)})
+
+
+def test_a_tree_that_would_not_be_saved_is_refused_before_training(node):
+    with pytest.raises(epochd.Invalid, match=r"'a/bias'.*top of a module"):
+        Checkpointer(node.join()).restore({"a": Layer(jnp.ones(1), lambda: 0)})
+
+
+def test_functions_and_generators_are_leaves_too(node):
+    checkpointer, chance = Checkpointer(node.join()), np.random.default_rng(1)
+    checkpointer.save(0, [jax.nn.relu, jnp.tanh, chance], metrics={"rows": jnp.ones(2)})
+    relu, tanh, found = checkpointer.restore()
+    assert (relu, tanh, found.random()) == (jax.nn.relu, jnp.tanh, chance.random())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("layout", ["alone", "managed", "composite"])
+def test_an_orbax_checkpoint_loads_as_orbax_loads_it(node, scratch, layout):
+    def tree(seed):
+        return {
+            "layer": Layer(jnp.full(2, seed, jnp.bfloat16), None),
+            "m": Moments(seed, np.ones(1)),
+        }
+
+    arguments = ocp.args.StandardSave(tree(2))
+    if layout == "composite":
+        arguments = ocp.args.Composite(state=arguments, data=ocp.args.JsonSave({"row": 5}))
+    with ocp.CheckpointManager(scratch / "theirs") as manager:
+        manager.save(3, args=arguments)
+    path = scratch / ("theirs/3/default" if layout == "alone" else "theirs/3")
+    node.report("import", "job", path, "--epoch=3")
+    checkpointer = Checkpointer(node.join())
+    assert exactly(checkpointer.restore(tree(1))) == exactly(tree(2))
+    with pytest.raises(epochd.Mismatch, match="does not fit"):
+        checkpointer.restore({"other": jnp.ones(2)})
+    if layout == "composite":
+        both = checkpointer.restore({"state": tree(1), "data": None})
+        assert (exactly(both["state"]), both["data"]) == (exactly(tree(2)), {"row": 5})
 
 
 def test_a_reader_loads_the_shared_tree_and_each_ranks_own(node):

@@ -23,6 +23,10 @@ _context.set_forkserver_preload(
 def _be_rank(environment, results, function, arguments):
     os.environ.update(environment)
     torch.set_num_threads(1)
+    # FSDP calls these, which PyTorch 2.6 has only for GPUs. On a CPU there is nothing to wait for.
+    for name in ("record_event", "wait_event"):
+        if not hasattr(torch.cpu.Stream, name):
+            setattr(torch.cpu.Stream, name, lambda *_: None)
     results.send(function(*arguments))
 
 

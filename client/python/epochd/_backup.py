@@ -1,15 +1,20 @@
+import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from ctypes import Array, byref, c_char_p, c_void_p
 from pathlib import Path
 from types import TracebackType
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 from . import _native
 from ._errors import Invalid, NoSpace, Unavailable
 from ._link import Link
 
 Metrics = Mapping[str, SupportsFloat]
+
+# The library's limits.
+MAX_METRICS = 256
+MAX_NAME_BYTES = 128
 
 
 def to_metrics(metrics: Metrics | None) -> Array[_native.Metric]:
@@ -22,6 +27,18 @@ def to_metrics(metrics: Metrics | None) -> Array[_native.Metric]:
         for name, value in values.items()
     ]
     return (_native.Metric * len(listed))(*listed)
+
+
+def usable_metrics(metrics: Mapping[Any, object], first: Collection[str]) -> Metrics:
+    """The numbers among logs of any kind, up to the limit. Those named in `first` come first."""
+    usable = {}
+    for key, value in metrics.items():
+        name = str(key)
+        if name.isprintable() and 0 < len(name.encode()) <= MAX_NAME_BYTES:
+            with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError):
+                usable[name] = float(value.item() if hasattr(value, "item") else value)  # type: ignore[arg-type]
+    names = sorted(usable, key=lambda name: name not in first)[:MAX_METRICS]
+    return {name: usable[name] for name in names}
 
 
 def add_extras(options: _native.SaveOptions, metrics: Metrics | None, state: bytes | None) -> None:

@@ -3,9 +3,15 @@
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
+from ._adapter import require_release
 from ._errors import Mismatch
 from ._nest import Value
 from ._nest_kinds import NumpyArrays
+
+
+def check_release() -> None:
+    if jax := sys.modules.get("jax"):
+        require_release("JAX", jax.__version__, "0.5")
 
 
 class JaxArrays(NumpyArrays):
@@ -15,6 +21,9 @@ class JaxArrays(NumpyArrays):
 
     def owns(self, kind: type) -> bool:
         return "jax" in sys.modules and issubclass(kind, sys.modules["jax"].Array)
+
+    def holds(self, value: Value) -> bool:
+        return True
 
     def take(self, value: Value, path: str) -> tuple[str, Value, Hashable]:
         import jax
@@ -43,6 +52,12 @@ class JaxArrays(NumpyArrays):
         return jax.random.wrap_key_data(array, impl=flavor) if flavor else array
 
 
+def _name_of(key: object) -> str:
+    """Of one step in a path. JAX 0.5.0 lacks `keystr(simple=True)`."""
+    names = (getattr(key, field) for field in ("name", "key", "idx") if hasattr(key, field))
+    return str(next(names, key))
+
+
 def open_node(value: Value) -> tuple[dict[str, Value], Callable[[Iterable[Value]], Value]] | None:
     """A registered container's children by key, and what makes another. None for anything else."""
     if "jax" not in sys.modules:
@@ -52,7 +67,7 @@ def open_node(value: Value) -> tuple[dict[str, Value], Callable[[Iterable[Value]
     children, shape = jax.tree.flatten_with_path(value, is_leaf=lambda child: child is not value)
     if children and not children[0][0]:
         return None
-    keyed = {jax.tree_util.keystr(path, simple=True): child for path, child in children}
+    keyed = {"".join(map(_name_of, path)): child for path, child in children}
     if len(keyed) < len(children):  # keys such as 1 and "1" read alike
         keyed = {str(index): child for index, (_, child) in enumerate(children)}
     return keyed, lambda values: jax.tree.unflatten(shape, values)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._arrays import DTYPE_CODES, dtype_name
-from ._nest import Value, refuse
+from ._nest import Value
 
 
 class Kind(abc.ABC):
@@ -21,6 +21,10 @@ class Kind(abc.ABC):
 
     @abc.abstractmethod
     def owns(self, kind: type) -> bool: ...
+
+    def holds(self, value: Value) -> bool:
+        """Whether its elements are all there is to it. If not, it is stored as an object."""
+        return True
 
     @abc.abstractmethod
     def take(self, value: Value, path: str) -> tuple[str, Value, Hashable]:
@@ -37,6 +41,14 @@ class Kind(abc.ABC):
     def can_refill(self, data: Value) -> bool:
         """Whether a restore should overwrite this data instead of allocating."""
         return False
+
+    def notes_on(self, value: Value) -> dict[str, Any]:
+        """What `adapt` needs to know of it, besides its elements."""
+        return {}
+
+    def adapt(self, array: Value, notes: dict[str, Any], like: Value, *, place: bool) -> Value:
+        """For a new array. With `place` it goes to a device: that of `like`, if there is one."""
+        return array
 
 
 def _numpy_dtype(name: str) -> np.dtype[Any]:
@@ -55,10 +67,11 @@ class NumpyArrays(Kind):
         # Other subclasses, such as masked arrays, have more state than their elements.
         return kind is np.ndarray or kind is np.memmap
 
+    def holds(self, value: Value) -> bool:
+        return not (value.dtype.hasobject or value.dtype.names is not None)
+
     def take(self, value: Value, path: str) -> tuple[str, Value, Hashable]:
         data = np.asarray(value)
-        if data.dtype.hasobject or data.dtype.names is not None:
-            raise refuse(path, f"its dtype {data.dtype} holds objects or fields")
         dtype = dtype_name(data.dtype)
         return dtype, data if dtype in DTYPE_CODES else data[..., None].view(np.uint8), id(value)
 

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ._adapter import FORMAT_VERSION, check_version
+from ._adapter import check_version
 from ._checkpoint import Checkpoint
 from ._errors import Invalid, Mismatch
-from ._nest import Atom, Encoder, Node, Value, decode, refuse
+from ._nest import Atom, Decoder, Encoder, Node, Value, references, refuse
 from ._nest_kinds import Kind
-from ._series import Saver
+from ._nest_objects import Rules
 
 _OUTLINE = "__epochd_outline__"
+# Version 2 added objects, and a DCP index in the shards. A document without those says 1.
+NEWEST_VERSION = 2
 
 
 class Dialect(NamedTuple):
@@ -23,22 +25,13 @@ class Dialect(NamedTuple):
 
     kinds: Sequence[Kind]
     atoms: Mapping[str, Atom]
+    rules: Rules
     # The children of a container of any other type, or None if it is not one.
     children: Callable[[Value], dict[Any, Value] | None] = lambda _: None
 
 
-@contextlib.contextmanager
-def preparing(saver: Saver, epoch: int, step: int | None) -> Iterator[None]:
-    """An error in the block gives up this rank's turn, so that the others stay in step."""
-    try:
-        yield
-    except Exception:
-        with saver.backup(epoch, step=step):
-            raise
-
-
-def to_document(content: dict[str, Any]) -> NDArray[np.uint8]:
-    text = json.dumps({"version": FORMAT_VERSION} | content, separators=(",", ":"))
+def to_document(content: dict[str, Any], version: int = 1) -> NDArray[np.uint8]:
+    text = json.dumps({"version": version} | content, separators=(",", ":"))
     return np.frombuffer(text.encode(), np.uint8)
 
 
@@ -47,8 +40,15 @@ def understanding(saved: Checkpoint) -> Iterator[None]:
     """Checksums do not show that the program which wrote a document kept to the format."""
     try:
         yield
+    except ImportError as error:
+        raise Mismatch(f"checkpoint {saved.id} cannot be loaded: {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise Invalid(f"checkpoint {saved.id} has malformed metadata: {error!r}") from error
+
+
+def is_snapshot(saved: Checkpoint) -> bool:
+    """Whether the chief's part is as `snapshot` leaves it, and not a framework's own files."""
+    return {path.name for path in saved.path.iterdir()} <= {"state.safetensors"}
 
 
 def read_document(saved: Checkpoint, rank: int | None, name: str, writer: str) -> dict[str, Any]:
@@ -62,55 +62,89 @@ def read_document(saved: Checkpoint, rank: int | None, name: str, writer: str) -
         raise Mismatch(f"{part} of checkpoint {saved.id} was not saved by {writer}")
     with understanding(saved):
         document: dict[str, Any] = json.loads(found[name].tobytes())
-        check_version(saved, document)
+        check_version(saved, document, NEWEST_VERSION)
     return document
 
 
-class _Packer(Encoder):
-    def __init__(self, dialect: Dialect, state: Value) -> None:
-        super().__init__(dialect.atoms)
+class Packed(Encoder):
+    """A state, walked. No array is copied."""
+
+    def __init__(
+        self, dialect: Dialect, state: Value, parts: Mapping[str, object] | None = None
+    ) -> None:
+        super().__init__(dialect.atoms, dialect.rules, parts or {})
         self.arrays: dict[str, Value] = {}
         # For each of them: kind, dtype, the data's shape, and the other paths that lead to it.
         self.entries: dict[str, list[Any]] = {}
+        # The values that they are the data of, which keeps any other from getting such an id.
+        self.originals: dict[str, Value] = {}
+        self.in_objects: set[str] = set()
+        self._notes: dict[str, dict[str, Any]] = {}
         self._dialect = dialect
         self._kinds: dict[type, Kind | None] = {}
-        # Holds each array, so that no other can get its id or its address.
-        self._seen: dict[Hashable, tuple[str, Value]] = {}
-        self.root = self.encode(state)
+        self._seen: dict[Hashable, str] = {}
+        self._root = self.encode(state)
 
     def encode_other(self, value: Value, path: str, depth: int) -> Node:
         if (owned := type(value)) not in self._kinds:
             owners = (kind for kind in self._dialect.kinds if kind.owns(owned))
             self._kinds[owned] = next(owners, None)
-        if kind := self._kinds[owned]:
-            return ["array", self._add(kind, value, path)]
-        if (children := self._dialect.children(value)) is not None:
+        if (kind := self._kinds[owned]) and kind.holds(value):
+            name = self._add(kind, value, path)
+            if self._open_objects:
+                self.in_objects.add(name)
+            return ["array", name]
+        if not self._open_objects and (children := self._dialect.children(value)) is not None:
             return self.encode(children, path, depth)
         return super().encode_other(value, path, depth)
+
+    def tensors(self) -> dict[str, Value]:
+        """What `snapshot` takes."""
+        outline = {"arrays": self.entries, "notes": self._notes, "root": self._root}
+        return self.arrays | {_OUTLINE: to_document(outline, 2 if self.has_objects else 1)}
 
     def _add(self, kind: Kind, value: Value, path: str) -> str:
         try:
             dtype, data, tie = kind.take(value, path)
         except (TypeError, ValueError, RuntimeError) as error:
             raise refuse(path, str(error)) from error
-        if first := self._seen.get(tie):
-            self.entries[first[0]][-1].append(path)
-            return first[0]
+        if (first := self._seen.get(tie)) is not None:
+            self.entries[first][-1].append(path)
+            return first
 
         name = path if path.isprintable() else ascii(path)
         # Keys such as 1 and "1" lead to the same path, and the formats reserve a few names.
         while name in self.arrays or name.startswith("__"):
             name = f"~{name}"
-        self._seen[tie] = (name, value)
-        self.arrays[name] = data
+        self._seen[tie] = name
+        self.originals[name], self.arrays[name] = value, data
         self.entries[name] = [kind.name, dtype, [*data.shape], []]
+        if notes := kind.notes_on(value):
+            self._notes[name] = notes
         return name
 
 
-def pack(dialect: Dialect, state: Value) -> dict[str, Value]:
-    """Gives what `snapshot` takes. No array is copied."""
-    packer = _Packer(dialect, state)
-    return packer.arrays | {_OUTLINE: to_document({"arrays": packer.entries, "root": packer.root})}
+def pack(
+    dialect: Dialect, state: Value, parts: Mapping[str, object] | None = None
+) -> dict[str, Value]:
+    return Packed(dialect, state, parts).tensors()
+
+
+class Layout(NamedTuple):
+    """Stands for an array that has not been read."""
+
+    shape: tuple[int, ...]
+
+
+class Target(NamedTuple):
+    """What a read has to do with the program's present state."""
+
+    present: Packed | None = None
+    # By an array's path: whether the present one may be overwritten, and whether a new one belongs
+    # on a device.
+    refills: Callable[[str], bool] = lambda _: True
+    places: Callable[[str], bool] = lambda _: False
+    part: Callable[[str], Value] = lambda _: None
 
 
 class Stored:
@@ -125,44 +159,77 @@ class Stored:
 
     def read(self) -> Value:
         with understanding(self._saved):
-            return self._read([self._outline["root"]], {})[0]
+            return self._read([self._outline["root"]], Target())[0]
 
-    def pick(self, keys: Iterable[str], into: dict[str, Value]) -> dict[str, Value]:
-        """Reads some items of a dict. Arrays at the same paths in `into` are reused if they fit."""
+    def pick(self, keys: Iterable[str], target: Target) -> dict[str, Value]:
+        """Reads some items of a dict."""
         with understanding(self._saved):
-            _, children, _, names = self._outline["root"]
-            nodes, keys = dict(zip(names, children, strict=True)), list(keys)
-            if missing := [key for key in keys if key not in nodes]:
-                raise Mismatch(
-                    f"checkpoint {self._saved.id} has no {missing[0]!r}; it has {names[:10]}"
-                )
-            return dict(zip(keys, self._read([nodes[key] for key in keys], into), strict=True))
+            nodes = self._nodes_of(keys)
+            return dict(zip(nodes, self._read([*nodes.values()], target), strict=True))
 
-    def _read(self, nodes: list[Node], into: dict[str, Value]) -> list[Value]:
-        atoms, entries = self._dialect.atoms, self._outline["arrays"]
-        names: list[str] = []
-        for node in nodes:
-            decode(node, atoms, names.append)
+    def preview(self, keys: Iterable[str]) -> dict[str, Value]:
+        """Those of these items that hold no objects, with a `Layout` for each array."""
+        with understanding(self._saved):
+            decoder = self._decoder(self._layout_of, Target())
+            return {
+                key: decoder.decode(node)
+                for key, node in self._nodes_of(keys).items()
+                if not any(references(node, "name")) and not any(references(node, "part"))
+            }
 
-        existing = _Packer(self._dialect, into)
-        data = {name: self._make_room(name, existing) for name in dict.fromkeys(names)}
+    def _layout_of(self, name: str) -> Layout:
+        return Layout(tuple(self._outline["arrays"][name][2]))
+
+    def _decoder(self, array: Callable[[str], Value], target: Target) -> Decoder:
+        return Decoder(self._dialect.atoms, self._dialect.rules, array, target.part)
+
+    def _nodes_of(self, keys: Iterable[str]) -> dict[str, Node]:
+        _, children, _, names = self._outline["root"]
+        nodes, keys = dict(zip(names, children, strict=True)), list(keys)
+        if missing := [key for key in keys if key not in nodes]:
+            raise Mismatch(
+                f"checkpoint {self._saved.id} has no {missing[0]!r}; it has {names[:10]}"
+            )
+        return {key: nodes[key] for key in keys}
+
+    def _read(self, nodes: list[Node], target: Target) -> list[Value]:
+        entries, present = self._outline["arrays"], target.present or Packed(self._dialect, None)
+        names = dict.fromkeys(name for name in references(nodes, "array") if name in entries)
+        refilled = {name for name in names if self._can_refill(name, present, target)}
+        data = {
+            name: present.arrays[name]
+            if name in refilled
+            else self._kind_of(name).allocate(*entries[name][1:3])
+            for name in names
+        }
         if self._rank is None:
             self._saved.read_into(data)
         else:
             self._saved.read_shard_into(data, self._rank)
-        arrays = {
-            name: self._kinds[entries[name][0]].finish(entries[name][1], filled)
-            for name, filled in data.items()
-        }
-        return [decode(node, atoms, arrays.__getitem__) for node in nodes]
+        arrays = {}
+        for name in names:
+            kind = self._kind_of(name)
+            arrays[name] = kind.finish(entries[name][1], data.pop(name))
+            if name not in refilled:
+                notes, like = self._outline.get("notes", {}).get(name), present.originals.get(name)
+                arrays[name] = kind.adapt(
+                    arrays[name], notes or {}, like, place=target.places(name)
+                )
+        return [*map(self._decoder(arrays.__getitem__, target).decode, nodes)]
 
-    def _make_room(self, name: str, existing: _Packer) -> Value:
-        kind_name, dtype, shape, _ = entry = self._outline["arrays"][name]
+    def _kind_of(self, name: str) -> Kind:
+        kind_name = self._outline["arrays"][name][0]
         if not (kind := self._kinds.get(kind_name)):
             raise Mismatch(
                 f"{name!r} is a {kind_name} array; load it with the module that saved it"
             )
+        return kind
+
+    def _can_refill(self, name: str, present: Packed, target: Target) -> bool:
         # The ties must agree too, or two saved arrays could land in the same memory.
-        if existing.entries.get(name) == entry and kind.can_refill(existing.arrays[name]):
-            return existing.arrays[name]
-        return kind.allocate(dtype, shape)
+        return (
+            present.entries.get(name) == (entry := self._outline["arrays"][name])
+            and name not in present.in_objects
+            and all(map(target.refills, (name, *entry[-1])))
+            and self._kind_of(name).can_refill(present.arrays[name])
+        )

@@ -7,6 +7,7 @@ certain is left out.
 import itertools
 import numbers
 import re
+import time
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -16,6 +17,10 @@ import torch
 from ._adapter import describe_model
 
 MAX_SETTINGS = 36
+MAX_MODELS = 8
+# PyTorch's own seeds have 53 bits or more, and NumPy takes none from a program that is this large.
+_LEAST_DEFAULT_SEED = 2**32
+_DAY_SECONDS = 86400
 
 # What DDP, DeepSpeed, torch.compile, FSDP and activation checkpointing add to a parameter's name.
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
@@ -25,9 +30,10 @@ _MAY_CHANGE = re.compile(
 )
 
 _first_seen: "weakref.WeakKeyDictionary[Any, dict[str, str]]" = weakref.WeakKeyDictionary()
+_first_seeds: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 
 
-def _plain_name(name: str) -> str:
+def plain_name(name: str) -> str:
     return ".".join(part for part in name.split(".") if part and part not in _WRAPPERS)
 
 
@@ -37,7 +43,7 @@ def _flattened_by_fsdp(module: torch.nn.Module) -> Iterator[tuple[str, Any]]:
         flat = getattr(vars(layer).get("_handle"), "flat_param", None)
         if flat is not None:
             for name, shape in zip(flat._fqns, flat._shapes, strict=True):
-                yield _plain_name(f"{prefix}.{name}"), (shape, flat.dtype)
+                yield plain_name(f"{prefix}.{name}"), (shape, flat.dtype)
 
 
 def _layout_of(parameter: torch.nn.Parameter) -> tuple[Any, torch.dtype] | None:
@@ -50,7 +56,7 @@ def _layout_of(parameter: torch.nn.Parameter) -> tuple[Any, torch.dtype] | None:
 def model_traits(module: torch.nn.Module) -> dict[str, object]:
     """From its parameters. Buffers are left out, since some change shape as it trains."""
     layouts = {
-        _plain_name(name): _layout_of(parameter)
+        plain_name(name): _layout_of(parameter)
         for name, parameter in module.named_parameters()
         if not name.endswith("_flat_param")
     } | dict(_flattened_by_fsdp(module))
@@ -121,3 +127,25 @@ def optimizer_traits(optimizers: Iterable[Any]) -> dict[str, object]:
         f"optimizer {name}": ", ".join(dict.fromkeys(texts))
         for name, texts in itertools.islice(values.items(), MAX_SETTINGS)
     }
+
+
+def seed_traits(model: object) -> dict[str, object]:
+    """The seed that was set when this model was first seen, since a loop may set others."""
+    seed = _first_seeds.setdefault(model, torch.initial_seed())
+    is_chosen = seed < _LEAST_DEFAULT_SEED and abs(seed - time.time()) > _DAY_SECONDS
+    return {"seed": seed} if is_chosen else {}
+
+
+def part_traits(parts: Mapping[str, object]) -> dict[str, object]:
+    """Under the parts' names, so that a program which restores only some of them agrees."""
+    models = {name: part for name, part in parts.items() if isinstance(part, torch.nn.Module)}
+    optimizers = {
+        name: part for name, part in sorted(parts.items()) if hasattr(part, "param_groups")
+    }
+    traits = seed_traits(next(iter(models.values()))) if models else {}
+    for name in sorted(models)[:MAX_MODELS]:
+        for trait, value in model_traits(models[name]).items():
+            traits[name + trait.removeprefix("model")] = value
+    for trait, value in optimizer_traits(optimizers.values()).items():
+        traits[" and ".join(optimizers) + trait.removeprefix("optimizer")] = value
+    return traits

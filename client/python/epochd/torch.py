@@ -5,88 +5,33 @@
     for epoch in range(job.resume_at.epoch, 90):
         train_one_epoch()
         checkpointer.save(epoch)
+    job.finish()
 
 `StorageWriter` and `StorageReader` are for sharded state, through torch.distributed.checkpoint.
 """
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-import torch
-
-from ._adapter import MAX_FAILURES, Patience
-from ._backup import Metrics
+from ._adapter import MAX_FAILURES
 from ._checkpoint import Checkpoint
-from ._errors import Invalid, Mismatch
+from ._errors import Invalid
 from ._job import Job
 from ._link import warn
-from ._nest import Value
-from ._nest_store import Stored, pack, preparing
+from ._nest_store import Stored, is_snapshot, pack
+from ._saving import Logs, Saving
 from ._series import Series
-from ._torch import TORCH, get_random_state, set_random_state
+from ._torch import TORCH
+from ._torch_files import read_files
+from ._torch_identity import part_traits
+from ._torch_loading import Loading
 from ._torch_overlap import Overlap
+from ._torch_parts import DefaultGenerators, Part, check_part, check_storable, states_to_save
 
 if TYPE_CHECKING:
     from ._dcp import StorageReader, StorageWriter
 
 __all__ = ["Checkpointer", "StorageReader", "StorageWriter", "load"]
-
-
-class _Stateful(Protocol):
-    def state_dict(self) -> Value: ...
-
-    def load_state_dict(self, state: Value, /) -> object: ...
-
-
-class _DefaultGenerators:
-    state_dict = staticmethod(get_random_state)
-    load_state_dict = staticmethod(set_random_state)
-
-
-_Part = _Stateful | torch.Generator | dict[Any, Any]
-
-
-def _check_part(name: object, part: object) -> None:
-    if not isinstance(name, str):
-        raise Invalid(f"the names in per_rank must be strings, not {name!r}")
-    is_stateful = hasattr(part, "state_dict") and hasattr(part, "load_state_dict")
-    if not (is_stateful or isinstance(part, dict | torch.Generator)):
-        raise Invalid(
-            f"{name!r} is a {type(part).__name__}, which cannot be restored in place; give a dict, "
-            "a torch.Generator, or an object with state_dict and load_state_dict"
-        )
-
-
-def _get_state(part: _Part) -> Value:
-    if isinstance(part, dict):
-        return part
-    return part.get_state() if isinstance(part, torch.Generator) else part.state_dict()
-
-
-def _set_state(part: _Part, state: Value) -> None:
-    if isinstance(part, dict):
-        part.clear()
-        # A Counter's own update would add, and a dict's would upset an OrderedDict.
-        for key, value in state.items():
-            part[key] = value
-    elif isinstance(part, torch.Generator):
-        part.set_state(state)
-    else:
-        part.load_state_dict(state)
-
-
-def _states_of(parts: Mapping[str, _Part]) -> dict[str, Value]:
-    return {name: _get_state(part) for name, part in parts.items()}
-
-
-def _restore(parts: Mapping[str, _Part], saved: Checkpoint, rank: int | None) -> None:
-    if not parts:
-        return
-    for name, state in Stored(TORCH, saved, rank).pick(parts, _states_of(parts)).items():
-        try:
-            _set_state(parts[name], state)
-        except (RuntimeError, ValueError, KeyError) as error:
-            raise Mismatch(f"{name!r} does not fit checkpoint {saved.id}: {error}") from error
 
 
 class Checkpointer:
@@ -96,8 +41,8 @@ class Checkpointer:
     Those in `per_rank` are kept from every rank, as are the default random generators unless `rng`
     is false. A failed save is a warning, up to `max_failures` in a row.
 
-    With `overlap`, `save` returns at once, and the optimizer's next step waits for the copy. Until
-    then, nothing else may change the parameters or the optimizer's state.
+    With `overlap`, `save` returns at once, and the optimizer's next step waits for the copy. That
+    is done only for the tensors that have been seen to change in such steps alone.
     """
 
     def __init__(
@@ -105,24 +50,26 @@ class Checkpointer:
         saver: Job | Series,
         /,
         *,
-        per_rank: Mapping[str, _Part] | None = None,
+        per_rank: Mapping[str, Part] | None = None,
         rng: bool = True,
         overlap: bool = False,
         max_failures: int = MAX_FAILURES,
-        **shared: _Part,
+        **shared: Part,
     ) -> None:
         self._saver = saver
         self._rank, self._world_size = saver.rank, saver.world_size
-        self._patience = Patience(saver, max_failures)
         self._shared = shared
         self._own = dict(per_rank or {})
         for name, part in (*shared.items(), *self._own.items()):
-            _check_part(name, part)
+            check_part(name, part)
+        # What a state may refer to, as a scheduler may to its optimizer.
+        self._parts = self._own | shared
+        self._saving = Saving(saver, max_failures, part_traits(self._parts))
         self._overlap = Overlap(saver, [*shared.values(), *self._own.values()]) if overlap else None
         if rng:
             if "rng" in self._own:
                 raise Invalid("the name 'rng' in per_rank is taken; choose another, or rng=False")
-            self._own["rng"] = _DefaultGenerators()
+            self._own["rng"] = DefaultGenerators()
 
     def restore(
         self,
@@ -132,33 +79,42 @@ class Checkpointer:
         epoch: int | None = None,
         step: int | None = None,
     ) -> Checkpoint | None:
-        """As `Job.restore`, and loads every part. If nothing is saved, it changes none."""
+        """As `Job.restore`, and loads every part. If nothing is saved or fits, it changes none.
+
+        A state that could not be saved is refused here, before any training.
+        """
+        self._saving.identify()
         saved = self._saver.restore(best=best, id=id, epoch=epoch, step=step)
         if not saved:
+            check_storable(self._shared, self._parts)
+            check_storable(self._own, self._parts)
             return None
-        _restore(self._shared, saved, None)
-        if saved.world_size == self._world_size:
-            _restore(self._own, saved, self._rank)
-        elif self._own:
-            warn(
-                f"checkpoint {saved.id} is of {saved.world_size} ranks, not {self._world_size}, "
-                f"so these are not restored: {', '.join(self._own)}"
-            )
+
+        loading = Loading(saved, self._parts)
+        own = self._own if saved.world_size == self._world_size else {}
+        if is_snapshot(saved):
+            loading.add_stored(self._shared, None)
+            loading.add_stored(own, self._rank)
+            reason = f"is of {saved.world_size} ranks, not {self._world_size}"
+        else:
+            states = read_files(saved, self._shared, own.keys() & self._parts.keys())
+            own = {name: part for name, part in own.items() if name in states}
+            loading.add_states(self._shared | own, states)
+            reason = "is from torch.save, with no state for each rank"
+        loading.load()
+        if left := [name for name in self._own if name not in own]:
+            warn(f"checkpoint {saved.id} {reason}, so these are not restored: {', '.join(left)}")
         return saved
 
-    def save(self, epoch: int, step: int | None = None, metrics: Metrics | None = None) -> None:
+    def save(self, epoch: int, step: int | None = None, metrics: Logs | None = None) -> None:
         """All ranks call this. A value that cannot be stored raises `Invalid` at once."""
-        with preparing(self._saver, epoch, step):
-            # On every rank, since making a state_dict can be a collective operation.
-            shared = _states_of(self._shared)
-            tensors = pack(TORCH, shared) if self._rank == 0 else {}
-            shard = pack(TORCH, _states_of(self._own)) if self._own else None
-            if self._overlap:
-                self._overlap.copy_unguarded(tensors, shard or {})
-        with self._patience.saving():
-            self._saver.snapshot(
-                epoch, tensors, shard=shard, step=step, metrics=metrics, overlap=bool(self._overlap)
-            )
+        with self._saving.preparing(epoch, step):
+            shared = states_to_save(self._shared, per_rank=False)
+            own = states_to_save(self._own, per_rank=True)
+            tensors = pack(TORCH, shared, self._parts) if self._rank == 0 else {}
+            shard = pack(TORCH, own, self._parts) if own else None
+            overlap = bool(self._overlap and self._overlap.prepare(tensors, shard or {}))
+        self._saving.snapshot(epoch, step, metrics, tensors, shard, overlap=overlap)
 
 
 def load(saved: Checkpoint, *, rank: int | None = None) -> dict[str, Any]:

@@ -5,21 +5,24 @@
     for epoch in range(job.resume_at.epoch, 90):
         state = train_one_epoch(state)
         checkpointer.save(epoch, state)
+    job.finish()
 
 It works without JAX, for trees that have only NumPy's arrays.
 """
 
 from typing import TypeVar, overload
 
-from ._adapter import MAX_FAILURES, Patience
-from ._backup import Metrics
+from ._adapter import MAX_FAILURES
 from ._checkpoint import Checkpoint
 from ._errors import Mismatch
-from ._jax import JaxArrays, open_node, place_like
+from ._jax import JaxArrays, check_release, open_node, place_like
 from ._job import Job
-from ._nest import ATOMS, Value, is_container, is_namedtuple, join_path
+from ._nest import ATOMS, Node, Value, is_container, is_namedtuple, join_path
 from ._nest_kinds import NUMPY_KINDS
-from ._nest_store import Dialect, Stored, pack, preparing
+from ._nest_objects import Rules
+from ._nest_store import Dialect, Packed, Stored, is_snapshot, pack
+from ._orbax import is_orbax, read_orbax
+from ._saving import Logs, Saving
 from ._series import Series
 
 __all__ = ["Checkpointer", "load"]
@@ -29,8 +32,17 @@ _Tree = TypeVar("_Tree")
 _TREES = Dialect(
     (*NUMPY_KINDS, JaxArrays()),
     ATOMS,
+    Rules(),
     lambda value: node[0] if (node := open_node(value)) else None,
 )
+
+
+class _Trial(Packed):
+    """A walk that refuses what a save would, and leaves the arrays on their devices."""
+
+    def encode_other(self, value: Value, path: str, depth: int) -> Node:
+        is_array = hasattr(value, "sharding") and getattr(value, "is_fully_addressable", True)
+        return None if is_array else super().encode_other(value, path, depth)
 
 
 def _outline_of(value: Value) -> str | None:
@@ -56,7 +68,8 @@ def _shape_like(like: Value, saved: Value, path: str) -> Value:
         return saved
     if (found := _outline_of(saved)) != wanted:
         raise Mismatch(
-            f"{path or 'the tree'!r} was saved as {found or type(saved).__name__}, not {wanted}"
+            f"{path or 'the tree'!r} was saved as {found or type(saved).__name__}, not {wanted}; "
+            "if this is another experiment, give it another job name, or join with fresh=True"
         )
     if isinstance(like, dict):
         for key, child in like.items():
@@ -83,6 +96,13 @@ def load(saved: Checkpoint, like: Value = None, *, rank: int | None = None) -> V
     `like` is a tree with the same keys, shapes and dtypes, whose classes and shardings the result
     gets. Without it, a registered JAX container comes back as a dict.
     """
+    if rank is None and not is_snapshot(saved):
+        if not is_orbax(saved):
+            raise Mismatch(
+                f"checkpoint {saved.id} is neither a Checkpointer's nor Orbax's; "
+                "load it yourself from job.restore().path"
+            )
+        return read_orbax(saved, like)
     return _shape_like(like, Stored(_TREES, saved, rank).read(), "")
 
 
@@ -90,18 +110,25 @@ class Checkpointer:
     """Saves and restores trees. A failed save is a warning, up to `max_failures` in a row."""
 
     def __init__(self, saver: Job | Series, *, max_failures: int = MAX_FAILURES) -> None:
+        check_release()
         self._saver = saver
         self._rank = saver.rank
-        self._patience = Patience(saver, max_failures)
+        # What marks the experiment is the tree's names, shapes and types, which `load` compares.
+        self._saving = Saving(saver, max_failures, {})
 
     @overload
     def restore(self, like: None = None) -> Value: ...
     @overload
     def restore(self, like: _Tree) -> _Tree: ...
     def restore(self, like: Value = None) -> Value:
-        """The newest shared tree, as from `load`, or `like` itself if nothing is saved."""
-        saved = self._saver.restore()
-        return load(saved, like) if saved else like
+        """The newest shared tree, as from `load`, or `like` itself if nothing is saved.
+
+        A `like` that could not be saved is refused here, before any training.
+        """
+        if saved := self._saver.restore():
+            return load(saved, like)
+        _Trial(_TREES, like)
+        return like
 
     def save(
         self,
@@ -110,11 +137,10 @@ class Checkpointer:
         *,
         per_rank: object = None,
         step: int | None = None,
-        metrics: Metrics | None = None,
+        metrics: Logs | None = None,
     ) -> None:
         """All ranks call this. `tree` is kept from the chief, and `per_rank` from every rank."""
-        with preparing(self._saver, epoch, step):
+        with self._saving.preparing(epoch, step):
             tensors = pack(_TREES, tree) if self._rank == 0 else {}
             shard = None if per_rank is None else pack(_TREES, per_rank)
-        with self._patience.saving():
-            self._saver.snapshot(epoch, tensors, shard=shard, step=step, metrics=metrics)
+        self._saving.snapshot(epoch, step, metrics, tensors, shard)
