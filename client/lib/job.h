@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "client/lib/client.h"
+#include "client/lib/headroom.h"
 #include "client/lib/identity.h"
 #include "client/lib/image.h"
 
@@ -13,7 +14,10 @@ struct mapped_slot {
     uint64_t bytes;
     atomic_uint_fast64_t touched; /* how far threads have got with making its pages */
     pthread_t toucher;            /* which does that ahead of the first snapshot */
-    bool has_toucher, is_pinned;
+    bool has_toucher, is_pinned, has_limit;
+    atomic_bool is_too_large; /* for the worker's memory limit */
+    struct headroom headroom; /* its own, since its toucher reads it without the lock */
+    int64_t claimed_ms;
 };
 
 /* A rank's side of the ballots that wire.proto describes. */
@@ -50,6 +54,8 @@ struct epochd_job {
     struct cuda *cuda;
     struct header main_header, shard_header;
     struct mapped_slot slots[LIMIT_SLOTS_PER_WORKER];
+    int64_t slots_tended_ms;
+    bool warned_of_memory;
 };
 
 /* As epochd_join(). An import may save without restoring, and prunes nothing. */

@@ -20,6 +20,8 @@ libclient_la_SOURCES = \
 	client/lib/files.c \
 	client/lib/files.h \
 	client/lib/finish.c \
+	client/lib/headroom.c \
+	client/lib/headroom.h \
 	client/lib/heartbeat.c \
 	client/lib/heartbeat.h \
 	client/lib/identity.c \

@@ -73,6 +73,11 @@ bool overlap_begin(epochd_job *job, struct snapshot *snapshot)
     return job->overlap != NULL;
 }
 
+bool overlap_is_under_way(const epochd_job *job)
+{
+    return job->overlap && !job->overlap->is_handed_over;
+}
+
 static void await_copy(struct overlap *overlap)
 {
     overlap->is_awaited = true;

@@ -30,11 +30,16 @@ static void release(struct core *core, struct session *session, struct slot *slo
     *slot = (struct slot){0};
 }
 
-void slots_release_idle(struct core *core, struct session *session)
+void slots_release_unmapped(struct core *core, struct session *session, uint32_t indices)
 {
     for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
-        if (!session->slots[i].busy)
+        if (indices >> i & 1 && !session->slots[i].busy)
             release(core, session, &session->slots[i]);
+}
+
+void slots_release_idle(struct core *core, struct session *session)
+{
+    slots_release_unmapped(core, session, UINT32_MAX);
 }
 
 static Pb__Slot describe(const struct session *session, const struct slot *slot)
@@ -135,6 +140,7 @@ static void measured(struct core *core, struct task *task)
 /* Training waits for the disk to be measured only if the last figures would refuse it. */
 void slots_claim(struct core *core, struct session *session)
 {
+    slots_release_unmapped(core, session, session->request->claim_slot->unmapped_slots);
     if (may_fit_on_disk(core, session, &(struct error){0}))
         grant(core, session);
     else

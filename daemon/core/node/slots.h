@@ -5,4 +5,6 @@
 
 /* Never waits for a save to end: a worker that gets no slot writes files. */
 void slots_claim(struct core *core, struct session *session);
+/* `indices` has a bit for each that the worker has given up. A busy one stays. */
+void slots_release_unmapped(struct core *core, struct session *session, uint32_t indices);
 void slots_release_idle(struct core *core, struct session *session);
