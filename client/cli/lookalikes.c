@@ -1,5 +1,7 @@
 #include "client/cli/lookalikes.h"
 
+#include <inttypes.h>
+
 #include "client/cli/contents.h"
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
@@ -10,7 +12,13 @@
 #include "client/lib/files.h"
 #include "proto/text.h"
 
-/* The names in a directory, or the keys of what torch.save() was given. */
+enum {
+    /* Smaller files have the same size by chance. */
+    TELLING_SIZE_BYTES = 1024
+};
+
+/* The names in a directory, the keys that torch.save() was given, or else a file's type and size.
+ */
 static void describe_contents(const char *path, char *text, size_t size)
 {
     json_auto_t *names = tree_list(path, &(struct error){0});
@@ -22,6 +30,10 @@ static void describe_contents(const char *path, char *text, size_t size)
     for (const struct pickled_item *item = pickle_items(saved.root); item; item = item->next)
         if (pickle_copy_text(item->key, key, sizeof key))
             text_append(text, size, "/%s", key);
+    scoped_input input = input_open(path, "");
+    const char *extension = strrchr(files_name(path), '.');
+    if (!*text && input.size >= TELLING_SIZE_BYTES)
+        text_format(text, size, "//%s/%" PRIu64, extension ? extension : "", input.size);
 }
 
 /* Two traits: the pattern of its name, and its contents. One that it lacks is empty. */
@@ -30,7 +42,7 @@ static json_t *describe(const char *directory, const char *name)
     char path[PATH_MAX];
     char pattern[NAME_MAX + 1];
     char contents[PATH_MAX] = "";
-    if (*name == '.' || naming_looks_auxiliary(name) || !files_join(path, directory, name) ||
+    if (*name == '.' || !files_join(path, directory, name) ||
         (tree_is_link(path) && !strpbrk(name, "0123456789")))
         return json_array();
     naming_pattern(name, pattern);
@@ -59,7 +71,7 @@ static json_t *member_of(json_t *object, const char *key, json_t *(*make)(void))
     return json_object_get(object, key);
 }
 
-json_t *lookalikes_list(const char *directory, const json_t *names)
+json_t *lookalikes_list(const char *directory, const json_t *names, bool with_logs)
 {
     json_auto_t *by_stem = json_object();
     json_auto_t *by_trait = json_object(); /* of each, a name for each stem that has it */
@@ -67,6 +79,8 @@ json_t *lookalikes_list(const char *directory, const json_t *names)
         char stem[NAME_MAX + 1];
         naming_stem(text_at(names, i), stem);
         json_array_append(member_of(by_stem, stem, json_array), json_array_get(names, i));
+        if (!with_logs && naming_looks_auxiliary(text_at(names, i)))
+            continue;
         json_auto_t *traits = describe(directory, text_at(names, i));
         for (size_t j = 0; j < json_array_size(traits); j++)
             if (*text_at(traits, j))

@@ -149,7 +149,10 @@ static json_t *scan_names(const char *directory, int depth, struct error *error)
         add_those_below(entries, directory, text_at(below, i), depth);
     if (!has_numbered(entries)) {
         json_auto_t *unclaimed = list_unclaimed(directory, entries);
-        json_auto_t *alike = lookalikes_list(directory, unclaimed);
+        bool has_only_logs = depth == 0 && json_array_size(entries) == 0;
+        for (size_t i = 0; i < json_array_size(unclaimed); i++)
+            has_only_logs &= naming_looks_auxiliary(text_at(unclaimed, i));
+        json_auto_t *alike = lookalikes_list(directory, unclaimed, has_only_logs);
         json_array_extend(entries, alike);
     }
     rows_sort(entries, position_compare);

@@ -134,7 +134,9 @@ def test_deepspeeds_latest_is_the_newest_and_comes_along(node, place, latest):
 
 SEVERAL = [
     ["a1.dat", "a2.dat"],
+    ["state1.json", "state2.json"],
     ["best.pt", "last.pt"],
+    ["best.ckpt", "last.ckpt"],
     ["model_0.31.pth", "model_0.27.pth"],
     ["monday/weights", "tuesday/weights"],
     ["0/state", "1/state"],
@@ -154,8 +156,9 @@ def test_several_with_no_clear_newest_are_one_only_on_request(node, place, names
     assert imported(node) == (sorted(names), (0, 6))
 
 
-def test_files_of_any_names_are_several_if_the_same_things_were_saved_in_them(node, place):
-    write(place, dict.fromkeys(["alpha.pt", "beta.pt"], torch_saved({"model": 1, "optimizer": 2})))
+@pytest.mark.parametrize("data", [torch_saved({"model": 1}), bytes(2000)], ids=["keys", "size"])
+def test_files_of_any_names_are_several_if_the_same_things_were_saved_in_them(node, place, data):
+    write(place, dict.fromkeys(["alpha.pt", "beta.pt"], data))
     assert "in doubt" in node.ctl("import", "job", place, "--epoch", 1).stderr
     write(place, {"beta.pt": torch_saved({"scheduler": 3})})
     node.report("import", "job", place, "--epoch", 1)

@@ -174,7 +174,7 @@ static bool act_on(struct machine *machine, struct pickled *top, enum action act
         for (size_t i = 0; i + 1 < operands->taken_count; i += 2)
             add_item(machine, &top->items, operands->taken[i], operands->taken[i + 1]);
     } else if (action == BUILD) {
-        top->items = top->items ? top->items : operands->taken[0]->items;
+        top->items = top->items ? top->items : pickle_items(operands->taken[0]);
     } else {
         /* Python numbers them in order. */
         if (action == MEMO_PUT && operands->argument != machine->memo_count)

@@ -8,7 +8,7 @@
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
 
-#define NAMES "*epoch=*.ckpt|*step=*.ckpt|last.ckpt|last-v*.ckpt"
+#define NAMES "*epoch=*.ckpt|*step=*.ckpt|last.ckpt|last-v*.ckpt|best*.ckpt"
 
 bool lightning_is_directory(const char *name, const json_t *names)
 {
@@ -26,14 +26,20 @@ static int64_t last_epoch(const struct pickled *checkpoint)
     return epoch > 0 ? epoch - (started == epoch) : 0;
 }
 
+/* For a file that cannot be read. */
+static bool may_be_its_own(const char *path)
+{
+    return naming_matches(files_name(path), NAMES) ||
+           (naming_matches(path, "*.ckpt") && ending_of(path, "") == ENDING_CUT_SHORT);
+}
+
 bool lightning_read(json_t *entry, const char *path)
 {
     const char *name = files_name(path);
     bool is_sharded = tree_is_directory(path);
     scoped_pickle checkpoint = pytorch_read(path, is_sharded ? "meta.pt" : "");
     bool is_marked = pickle_get(checkpoint.root, "pytorch-lightning_version");
-    if (!is_marked && !is_sharded && !naming_matches(name, NAMES) &&
-        !(naming_matches(name, "*.ckpt") && ending_of(path, "") == ENDING_CUT_SHORT))
+    if (!is_sharded && !(checkpoint.root ? is_marked : may_be_its_own(path)))
         return false;
 
     int64_t steps = pickle_count(checkpoint.root, "global_step");
