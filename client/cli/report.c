@@ -274,6 +274,7 @@ json_t *report_contents(const pb_Checkpoint *checkpoint)
 static json_t *report_checkpoint(const pb_CheckpointRow *row)
 {
     json_t *report = report_contents(&row->checkpoint);
+    set_number(report, "stage", row->stage);
     set_number(report, "bytes", row->bytes);
     json_object_set_new(report, "nodes", json_array());
     set_number(report, "copies", row->copies);

@@ -75,9 +75,14 @@ void show_checkpoint(const json_t *checkpoint)
 
 void show_checkpoints(const json_t *checkpoints)
 {
-    static const struct field columns[] = {
+    bool has_stages = false;
+    for (size_t i = 0; i < json_array_size(checkpoints); i++)
+        has_stages |= number_of(json_array_get(checkpoints, i), "stage") > 0;
+    const struct field columns[] = {
         {"ID", "id", format_plain, FIELD_RIGHT},
         {"SERIES", "series", format_plain},
+        {"STAGE", "stage", has_stages ? format_plain : format_unless_zero,
+         FIELD_RIGHT | FIELD_OPTIONAL},
         {"EPOCH", "epoch", format_plain, FIELD_RIGHT},
         {"STEP", "step", format_plain, FIELD_RIGHT | FIELD_OPTIONAL},
         {"SIZE", "bytes", format_size, FIELD_RIGHT},

@@ -193,10 +193,11 @@ static bool check_candidate(const struct attempt *attempt, const Pb__CommitRecor
            checkpoint_has_shard(commit->checkpoint, restore->highest_named, error);
 }
 
-/* A checkpoint that the program has picked is its own business. */
-static uint32_t allowed_tries(const struct restore *restore)
+/* A checkpoint that the program has picked is its own business. No commit follows a final state. */
+static uint32_t allowed_tries(const struct restore *restore, const Pb__CommitRecord *commit)
 {
-    return restore->choice->which_case == PB__CHOICE__WHICH__NOT_SET
+    return restore->choice->which_case == PB__CHOICE__WHICH__NOT_SET &&
+                   !commit_is_in(commit, FINAL_SERIES)
                ? restore->chief->policy->set_aside_after
                : 0;
 }
@@ -222,8 +223,8 @@ static void try_next_candidate(struct core *core, struct attempt *attempt)
     restore->serial++;
     restore->checked_revision = attempt->ledger.revision;
     restore->copies_moved = false;
-    restore->fruitless =
-        !tries_remain(attempt->ledger.record, commit, allowed_tries(restore), &restore->flaw);
+    restore->fruitless = !tries_remain(attempt->ledger.record, commit,
+                                       allowed_tries(restore, commit), &restore->flaw);
     call_move(core, attempt, restore->fruitless ? CALL_DECIDED : CALL_CHECKING);
     if (restore->fruitless)
         return;
@@ -264,7 +265,7 @@ static Pb__Condition verdict_on(const struct restore *restore, const Pb__CommitR
 
 static bool is_a_new_try(const struct attempt *attempt, const Pb__CommitRecord *commit)
 {
-    return !attempt->call->restore->flaw.code && allowed_tries(attempt->call->restore) &&
+    return !attempt->call->restore->flaw.code && allowed_tries(attempt->call->restore, commit) &&
            !tries_include_launch(attempt->ledger.record, commit);
 }
 

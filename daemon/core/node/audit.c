@@ -27,12 +27,12 @@ void audit_send_row(struct core *core, struct session *session, const Pb__Commit
         path = layout_checkpoint_path(settings->state_dir, &session->job,
                                       checkpoint_ref_of(commit->checkpoint));
     char *nodes[LIMIT_NODES_PER_ROW];
-    Pb__CheckpointRow row =
-        MESSAGE(checkpoint_row, .checkpoint = commit->checkpoint, .bytes = commit->bytes,
-                .condition = commit->condition, .reason = commit->reason, .nodes = nodes,
-                .path = path, .problem = problem, .pinned = commit->pinned,
-                .archived = commit->archival == PB__ARCHIVAL__ARCHIVED,
-                .copies = summary_durable_copies(core, commit));
+    Pb__CheckpointRow row = MESSAGE(
+        checkpoint_row, .checkpoint = commit->checkpoint, .bytes = commit->bytes,
+        .condition = commit->condition, .reason = commit->reason, .nodes = nodes, .path = path,
+        .problem = problem, .pinned = commit->pinned, .has_stage = commit->has_stage,
+        .stage = commit->stage, .archived = commit->archival == PB__ARCHIVAL__ARCHIVED,
+        .copies = summary_durable_copies(core, commit));
     row.volatile_copies = summary_extant_copies(core, commit) - row.copies;
     row.has_volatile_copies = row.volatile_copies > 0;
     for (size_t i = 0; i < commit->n_holdings; i++) {
