@@ -236,8 +236,9 @@ typedef struct epochd_save_options {
     const void *state; /* any bytes of this rank's, for epochd_checkpoint_state(), or NULL */
     size_t state_bytes;
     /* The rest is for snapshots. */
-    int64_t overlap;                /* nonzero: return before the copy; see epochd_fence() */
-    const epochd_cuda_stream *cuda; /* if any tensor is on a GPU, or else NULL */
+    int64_t overlap; /* nonzero: return before the copy; see epochd_fence() */
+    /* If any tensor is on a GPU, or in host memory that a stream writes; or else NULL. */
+    const epochd_cuda_stream *cuda;
 } epochd_save_options;
 
 #define EPOCHD_SAVE_OPTIONS_INIT                                                                   \
@@ -306,8 +307,9 @@ epochd_status epochd_snapshot(epochd_job *job, int64_t epoch, const epochd_tenso
                               const epochd_save_options *options);
 
 /*
- * After a snapshot with `overlap`, its tensors' data must stay as it is until this returns. Every
- * call that saves, waits, restores, deletes or closes makes this call first.
+ * After a snapshot with `overlap`, its tensors' data must stay as it is until this returns, or the
+ * save may fail. Nothing else that the snapshot was given is read after its own call. Every call
+ * that saves, waits, restores, deletes or closes makes this call first.
  */
 epochd_status epochd_fence(epochd_job *job);
 /*

@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "client/lib/reconnect.h"
+#include "client/lib/slots.h"
 #include "client/lib/voter.h"
 #include "proto/parallel.h"
 #include "proto/scope.h"
@@ -48,6 +49,7 @@ static struct rest look_after(epochd_job *job, struct rest last, int64_t until_b
     struct channel *channel = job->client.channel;
     bool cut_off = reconnect_once(job);
     voter_tend(job);
+    slots_tend(job);
     bool may_hear = !channel->broken.code || channel->knocked_ms;
     struct rest rest = {cut_off ? REST_WHILE_CUT_OFF_MS : until_beat_ms,
                         may_hear ? channel->socket.private.fd : -1};

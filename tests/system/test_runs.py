@@ -225,6 +225,14 @@ def test_each_stage_may_have_a_fingerprint_of_its_own(node):
         list(stages("b"))
 
 
+def test_a_final_state_is_not_set_aside_however_often_it_is_restored(node):
+    launch(node, then=KILL)
+    for _ in range(3):
+        with node.join() as job:
+            job.series("backup", set_aside_after=1)
+            assert job.restore().final
+
+
 def test_a_damaged_final_state_falls_back(node):
     launch(node, then=KILL)
     flip_a_bit(node.path_of(2) / "chief/model")

@@ -101,6 +101,7 @@ class Job(Saver):
                     link.open_job(), encoded, None if is_blank else byref(policy)
                 )
             )
+            link.ranked_metrics.update([metric] if metric else [])
             return self._series.setdefault(name, Series(link, encoded))
 
     def output(

@@ -53,6 +53,7 @@ class Link:
         self.checkpoints: list[object] = []
         self.being_copied: object = None  # keeps a snapshot's arrays alive until the fence
         self.gpu_device: int | None = None  # see _arrays.Gpu
+        self.ranked_metrics: set[str] = set()  # by which a series keeps the best
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._caught: list[BaseException] = []

@@ -321,6 +321,7 @@ void session_hear(struct core *core, struct session *session, const Pb__Request 
         if (request->heartbeat->calls != session->calls)
             session->active_ms = core->now.steady_ms;
         session->calls = request->heartbeat->calls;
+        slots_release_unmapped(core, session, request->heartbeat->unmapped_slots);
     }
     if (session->presence == PB__PRESENCE__STATE__SILENT)
         set_presence(core, session, PB__PRESENCE__STATE__HEARD);
