@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #define NAMES_OF_KERAS "*.keras|*.h5|*.hdf5|*.weights.json"
+#define NAMES_OF_WEIGHTS NAMES_OF_KERAS "|*.safetensors|*.pt|*.pth|*.bin|*.ckpt|*.npz|*.msgpack"
 
 /* `patterns` are those of the shell, with a bar between them. A star also matches a slash. */
 bool naming_matches(const char *name, const char *patterns);

@@ -117,8 +117,7 @@ static void add_those_below(json_t *entries, const char *directory, const char *
     }
 }
 
-/* Those that no entry has, and that have no entry below them. */
-static json_t *list_unclaimed(const char *directory, const json_t *entries)
+json_t *scan_unclaimed(const char *directory, const json_t *entries)
 {
     json_auto_t *claimed = json_object();
     for (size_t i = 0; i < json_array_size(entries); i++) {
@@ -148,7 +147,7 @@ static json_t *scan_names(const char *directory, int depth, struct error *error)
     for (size_t i = 0; i < json_array_size(below); i++)
         add_those_below(entries, directory, text_at(below, i), depth);
     if (!has_numbered(entries)) {
-        json_auto_t *unclaimed = list_unclaimed(directory, entries);
+        json_auto_t *unclaimed = scan_unclaimed(directory, entries);
         bool has_only_logs = depth == 0 && json_array_size(entries) == 0;
         for (size_t i = 0; i < json_array_size(unclaimed); i++)
             has_only_logs &= naming_looks_auxiliary(text_at(unclaimed, i));

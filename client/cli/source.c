@@ -55,6 +55,16 @@ static void report_skipped(const json_t *entry)
             entry_is_whole(entry) ? "nothing says how far it has got" : text_of(entry, "problem"));
 }
 
+static json_t *doubt(const char *directory, const char *name, const json_t *newest,
+                     struct error *error)
+{
+    error_set(error, ERROR_INVALID,
+              "%s has both %s and %s, so its newest is in doubt; give the path of one, or --as-one "
+              "if they belong together",
+              directory, name, text_of(newest, "name"));
+    return NULL;
+}
+
 static json_t *newest_whole(const struct invocation *invocation, const json_t *entries,
                             struct error *error)
 {
@@ -65,11 +75,7 @@ static json_t *newest_whole(const struct invocation *invocation, const json_t *e
         if (entry_is_whole(entry) && !newest) {
             newest = entry;
         } else if (entry_is_whole(entry) && !is_newer(newest, entry)) {
-            error_set(error, ERROR_INVALID,
-                      "%s has both %s and %s, so its newest is in doubt; give the path of one, or "
-                      "--as-one if they belong together",
-                      invocation->path, text_of(entry, "name"), text_of(newest, "name"));
-            return NULL;
+            return doubt(invocation->path, text_of(entry, "name"), newest, error);
         } else if (!newest || !position_has_order(entry)) {
             report_skipped(skipped = entry);
         }
@@ -94,6 +100,22 @@ static bool is_piece(const json_t *entries, const char *directory)
            json_array_size(names) > json_array_size(json_object_get(entry, "files"));
 }
 
+/* Neither its contents nor its place show it to be a checkpoint: it may be samples/step_8.npy. */
+static bool is_conjecture(const json_t *entry)
+{
+    return has_text(entry, "layout", LAYOUT_PLAIN) ||
+           (strchr(text_of(entry, "name"), '/') && naming_matches(text_of(entry, "layout"), "*N"));
+}
+
+static json_t *find_stray_weights(const char *directory, const json_t *entries)
+{
+    json_auto_t *names = scan_unclaimed(directory, entries);
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (naming_matches(text_at(names, i), NAMES_OF_WEIGHTS))
+            return json_incref(json_array_get(names, i));
+    return NULL;
+}
+
 static json_t *find(const struct invocation *invocation, struct error *error)
 {
     const char *path = invocation->path;
@@ -105,7 +127,9 @@ static json_t *find(const struct invocation *invocation, struct error *error)
         return NULL;
     if (json_array_size(entries) == 0 || is_piece(entries, path))
         return scan_one(path, error);
-    return newest_whole(invocation, entries, error);
+    json_auto_t *newest = newest_whole(invocation, entries, error);
+    json_auto_t *stray = newest && is_conjecture(newest) ? find_stray_weights(path, entries) : NULL;
+    return stray ? doubt(path, json_string_value(stray), newest, error) : json_incref(newest);
 }
 
 static bool complete(const struct invocation *invocation, json_t *entry, struct error *error)

@@ -134,6 +134,8 @@ def test_deepspeeds_latest_is_the_newest_and_comes_along(node, place, latest):
 
 SEVERAL = [
     ["a1.dat", "a2.dat"],
+    ["model.pt", "samples/step_1.npy", "samples/step_2.npy"],
+    ["weights.pt", "epoch1.pt", "epoch2.pt"],
     ["state1.json", "state2.json"],
     ["best.pt", "last.pt"],
     ["best.ckpt", "last.ckpt"],

@@ -13,9 +13,7 @@
 
 #define JSON_NAMES "*.json|_METADATA|_CHECKPOINT_METADATA|_sharding"
 #define PICKLE_NAMES "*.pkl|*.pickle|*.metadata"
-#define NEVER_EMPTY_NAMES                                                                          \
-    JSON_NAMES "|" PICKLE_NAMES "|" NAMES_OF_KERAS                                                 \
-               "|*.safetensors|*.pt|*.pth|*.bin|*.ckpt|*.npz|*.ocdbt|saved_model.pb"
+#define NEVER_EMPTY_NAMES JSON_NAMES "|" PICKLE_NAMES "|" NAMES_OF_WEIGHTS "|*.ocdbt|saved_model.pb"
 
 static enum ending cut_short_if(bool is_cut_short)
 {
