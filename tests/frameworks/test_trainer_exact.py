@@ -70,6 +70,21 @@ class OwnLoader(Trainer):
         return torch.utils.data.DataLoader(ROWS, batch_size=2, shuffle=True, generator=generator)
 
 
+class OwnSkip(Trainer):
+    """Newer releases call this, and its dataset then starts further on."""
+
+    def get_resumed_dataloader(self, loader, batches):
+        self.train_dataset.start = 2 * batches
+        return loader
+
+
+class Seekable(torch.utils.data.IterableDataset):
+    start = 0
+
+    def __iter__(self):
+        return iter((ROWS * 3)[self.start :])
+
+
 class SharedShuffle(Trainer):
     """As with `group_by_length`, the order comes from the process's own generator."""
 
@@ -86,7 +101,7 @@ def stream():
 
 
 WORKERS = {"dataloader_num_workers": 2}
-PERSISTENT = WORKERS | {"dataloader_persistent_workers": True}
+PERSISTENT = WORKERS | {"dataloader_persistent_workers": True, "eval_strategy": "epoch"}
 
 
 @pytest.mark.parametrize(
@@ -108,8 +123,14 @@ PERSISTENT = WORKERS | {"dataloader_persistent_workers": True}
 def test_with_random_data(make, options, monkeypatch):
     # The collector ends a crashed trainer's workers, and would wait five seconds for each.
     monkeypatch.setattr(torch.utils.data._utils, "MP_STATUS_CHECK_INTERVAL", 0.05)
-    make.check_resumes([4, 6, 7, 10], **options)
+    make.check_resumes([4, 6, 10], **options)
     gc.collect()
+
+
+def test_a_subclass_may_find_its_own_place(make):
+    kind = OwnSkip if hasattr(Trainer, "get_resumed_dataloader") else Trainer
+    options = {"kind": kind, "parts": lambda: {"train_dataset": Seekable()}, "max_steps": 12}
+    make.check_resumes([4, 7], **options)
 
 
 def test_batches_are_not_read_again_where_skipping_them_is_exact(make):

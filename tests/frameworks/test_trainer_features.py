@@ -134,6 +134,11 @@ class WithOwnLoop(Trainer):
         self.callback_handler.on_train_begin(self.args, self.state, self.control)
 
 
+class Locked(transformers.EarlyStoppingCallback):
+    def state(self):
+        return {"args": {}, "attributes": {"lock": threading.Lock()}}
+
+
 def unpicklable_schedule():
     parts = numpy_schedule()
     parts["optimizers"][1].lock = threading.Lock()
@@ -145,6 +150,7 @@ def unpicklable_schedule():
     [
         ({"kind": WithList}, "cannot skip batches of a list"),
         ({"kind": WithOwnLoop}, "loop of its own"),
+        ({"parts": lambda: {"callbacks": [Locked()]}}, "state of Locked cannot be pickled"),
         ({"parts": unpicklable_schedule}, "scheduler's state cannot be pickled"),
     ],
 )

@@ -8,7 +8,7 @@ import torch
 import trainer_parts
 from test_trainer_exact import SharedShuffle
 from trainer_parts import JUDGED, ROWS, Crash, Net, crash, every, outcome
-from transformers import EarlyStoppingCallback, TrainerCallback
+from transformers import EarlyStoppingCallback, MixtralConfig, MixtralForCausalLM, TrainerCallback
 
 import epochd
 
@@ -42,6 +42,22 @@ def test_an_import_keeps_the_count_of_early_stopping(node, make):
     import_from(node, make, 12, **options)
     assert outcome(resumed := make({}, **options))[0] == expected
     assert resumed.steps == [12, 13]
+
+
+def test_an_import_of_a_model_whose_tensors_are_renamed_on_disk_loads_them(node, make):
+    def parts():
+        sizes = {"vocab_size": 16, "hidden_size": 8, "intermediate_size": 8, "num_local_experts": 2}
+        counts = {"num_hidden_layers": 1, "num_attention_heads": 1, "num_key_value_heads": 1}
+        rows = [dict.fromkeys(("input_ids", "labels"), torch.arange(4) + i) for i in range(12)]
+        return {
+            "model": MixtralForCausalLM(MixtralConfig(**sizes, **counts)),
+            "train_dataset": rows,
+        }
+
+    expected = outcome(make(None, parts=parts, max_steps=4))[0]
+    import_from(node, make, 2, parts=parts, max_steps=4)
+    make.crashing(every(steps=1), 3, parts=parts, max_steps=4)
+    assert outcome(make({}, parts=parts, max_steps=4))[0] == expected
 
 
 def test_an_import_that_matches_nothing_is_an_error(node, make):

@@ -1,5 +1,6 @@
 """Small trainers, and what the Trainer's tests compare between two runs."""
 
+import gc
 import os
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
@@ -114,7 +115,10 @@ class Trainers:
 
 @pytest.fixture
 def make(node):
-    return Trainers(node)
+    # The Trainer runs the collector each time it trains, which would walk all that is imported.
+    gc.freeze()
+    yield Trainers(node)
+    gc.unfreeze()
 
 
 def every(**rules):

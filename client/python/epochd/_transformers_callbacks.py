@@ -8,6 +8,8 @@ from typing import Any
 from transformers import EarlyStoppingCallback, Trainer, TrainerState
 from transformers.trainer_callback import ExportableState
 
+from ._transformers_files import check_pickling
+
 
 class Callbacks:
     """Those that derive from `ExportableState`, which is how a callback offers its state.
@@ -18,7 +20,13 @@ class Callbacks:
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
-        self._given = copy.deepcopy(self._export())
+        states = self._export()
+        for name, state in states.items():
+            check_pickling(state, f"the state of {name}")
+        self._given = {
+            name: [copy.deepcopy(state.get("args", {})) for state in each]
+            for name, each in states.items()
+        }
 
     def state_dict(self) -> dict[str, list[dict[str, Any]]]:
         """An argument is left out unless training changed it, so a relaunch may give another."""
@@ -28,7 +36,7 @@ class Callbacks:
                 state["args"] = {
                     key: value
                     for key, value in state.get("args", {}).items()
-                    if pickle.dumps(value) != pickle.dumps(before.get("args", {}).get(key))
+                    if pickle.dumps(value) != pickle.dumps(before.get(key))
                 }
         return states
 

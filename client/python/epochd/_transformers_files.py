@@ -15,6 +15,7 @@ from typing import Any
 
 import safetensors
 import torch
+from torch.serialization import default_restore_location
 from transformers import PreTrainedModel, Trainer, TrainerState
 from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 from transformers.utils import SAFE_WEIGHTS_NAME, WEIGHTS_NAME
@@ -26,16 +27,20 @@ from ._transformers_patch import overriding
 _PEFT_WEIGHTS_NAME = "epochd_weights.pt"
 
 
-def load(path: Path) -> Any:  # noqa: ANN401
-    return torch.load(path, map_location="cpu", weights_only=False)
+def load(path: Path, device: object = "cpu") -> Any:  # noqa: ANN401
+    """What was on any accelerator goes to `device`."""
+
+    def place(storage: Any, origin: str) -> Any:  # noqa: ANN401
+        return storage if origin == "cpu" else default_restore_location(storage, str(device))
+
+    return torch.load(path, map_location=place, weights_only=False)
 
 
-def find_pickling_error(value: object) -> Exception | None:
+def check_pickling(value: object, what: str) -> None:
     try:
         torch.save(value, io.BytesIO())
     except Exception as error:
-        return error
-    return None
+        raise Invalid(f"{what} cannot be pickled, so it could not resume: {error}") from error
 
 
 def needs_own_routines(trainer: Trainer) -> bool:
@@ -102,6 +107,14 @@ def read(trainer: Trainer, path: Path) -> None:
     trainer.lr_scheduler.load_state_dict(load(path / SCHEDULER_NAME))
 
 
+def read_foreign_optimizer(trainer: Trainer, path: Path) -> None:
+    """As the Trainer does, but for several ranks on CPUs, where its older releases fail."""
+    parts = {path / OPTIMIZER_NAME: trainer.optimizer, path / SCHEDULER_NAME: trainer.lr_scheduler}
+    if all(file.exists() for file in parts):
+        for file, part in parts.items():
+            part.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))
+
+
 def write_state(state: TrainerState, path: Path) -> None:
     """For the Trainer and for people. What JSON cannot hold is exact in the backup's document."""
     fields = {field.name: getattr(state, field.name) for field in dataclasses.fields(state)}
@@ -129,7 +142,8 @@ def read_foreign_weights(trainer: Trainer, path: Path) -> None:
 
 
 def _to_json(value: object) -> object:
-    return value.tolist() if hasattr(value, "tolist") else repr(value)
+    is_number = getattr(value, "shape", None) == () and hasattr(value, "item")
+    return value.item() if is_number else repr(value)  # type: ignore[attr-defined]
 
 
 def _uncompiled(name: str) -> str:

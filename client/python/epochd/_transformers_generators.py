@@ -94,10 +94,24 @@ class WorkerWatch:
     """Stands in for a loader's collator, and tells whether its workers draw random numbers."""
 
     def __init__(self, loader: torch.utils.data.DataLoader[Any]) -> None:
-        self._collate = loader.collate_fn
+        self.collate = loader.collate_fn
         self._initialize: Callable[[int], None] | None = loader.worker_init_fn
         self._has_drawn = torch.zeros((), dtype=torch.bool, device="cpu").share_memory_()  # type: ignore[no-untyped-call]
         self._watched: tuple[Generators, States] | None = None
+
+    @classmethod
+    def of(cls, loader: torch.utils.data.DataLoader[Any]) -> "WorkerWatch":
+        """A loader may outlive a call of `train`, and its workers with it."""
+        if isinstance(loader.collate_fn, cls):
+            return loader.collate_fn
+        loader.collate_fn = watch = cls(loader)
+        loader.worker_init_fn = watch.begin
+        return watch
+
+    def __getattr__(self, name: str) -> object:
+        if name == "collate" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.collate, name)
 
     @property
     def has_drawn(self) -> bool:
@@ -108,11 +122,11 @@ class WorkerWatch:
         if self._initialize:
             self._initialize(worker)
         dataset = getattr(torch.utils.data.get_worker_info(), "dataset", None)
-        generators = Generators(dataset=dataset, collator=self._collate)
+        generators = Generators(dataset=dataset, collator=self.collate)
         self._watched = generators, generators.get_states()
 
     def __call__(self, samples: Any) -> object:  # noqa: ANN401
-        batch = self._collate(samples)
+        batch = self.collate(samples)
         if self._watched and self._watched[0].get_states() != self._watched[1]:
             self._has_drawn.fill_(True)
             self._watched = None

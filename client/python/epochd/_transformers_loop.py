@@ -21,13 +21,12 @@ from typing import Any, NoReturn
 
 import torch
 from transformers import Trainer, TrainingArguments
-from transformers.trainer_utils import has_length
 
 from . import _adapter
 from ._errors import Invalid
 from ._job import Job
 from ._torch_identity import optimizer_traits
-from ._transformers_data import Data, check_loader
+from ._transformers_data import Data, check_loader, has_own_skip
 from ._transformers_patch import Method, intercepting
 from ._transformers_progress import Plan, Progress
 
@@ -64,6 +63,7 @@ class Loop:
                 self._trainer,
                 set_initial_training_values=self._plan,
                 get_batch_samples=self._fetch,
+                get_eval_dataloader=self._progress.evaluations.note,
                 _maybe_log_save_evaluate=self._log_evaluate_and_save,
             ),
             intercepting(
@@ -83,14 +83,14 @@ class Loop:
         self._patience.end_training(self._job, self._hand_over, done=False)
 
     def _plan(self, plan: Method, args: TrainingArguments, loader: Any, *rest: object) -> object:  # noqa: ANN401
-        if not args.ignore_data_skip:
+        if not args.ignore_data_skip and not has_own_skip(self._trainer):
             check_loader(loader)
         self._progress.data = Data(loader)
         self._progress.plan = Plan(
             self._progress.batch_size,
             args.world_size,
             args.gradient_accumulation_steps,
-            len(loader) if has_length(loader) else None,
+            self._progress.data.length,
         )
         return plan(args, loader, *rest)
 

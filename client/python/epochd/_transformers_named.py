@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from accelerate.utils import gather_object
+from accelerate.utils import gather_object  # type: ignore[import-untyped]
 
 from . import _transformers_output as output
 from ._checkpoint import Checkpoint

@@ -10,6 +10,7 @@ Each rank's shard has `rank.pt`: its random states, its place in the data, its s
 its callbacks' state.
 """
 
+import contextlib
 import dataclasses
 import json
 from pathlib import Path
@@ -24,7 +25,7 @@ from ._backup import Backup
 from ._errors import Invalid
 from ._torch import get_random_state
 from ._transformers_callbacks import Callbacks
-from ._transformers_data import Data
+from ._transformers_data import Data, Evaluations
 
 # The first had no document, and held only what the Trainer's own routines write.
 FORMAT_VERSION = 2
@@ -65,6 +66,7 @@ class Progress:
         self.output_dir = output_dir
         self.batch_size = batch_size
         self.callbacks = Callbacks(trainer)
+        self.evaluations = Evaluations(trainer)
         # Since the last log.
         self.loss = torch.zeros(())
 
@@ -93,14 +95,9 @@ class Progress:
     def check_that_it_can_be_saved(self) -> None:
         trainer = self.trainer
         extras = [each for each in trainer.model.state_dict().values() if not torch.is_tensor(each)]
-        parts = {
-            "the model's extra state": extras,
-            "the optimizer's settings": trainer.optimizer.state_dict().get("param_groups"),
-            "the scheduler's state": trainer.lr_scheduler.state_dict(),
-        }
-        for name, part in parts.items():
-            if error := files.find_pickling_error(part):
-                raise Invalid(f"{name} cannot be pickled, so it could not resume: {error}")
+        files.check_pickling(extras, "the model's extra state")
+        files.check_pickling(trainer.optimizer.state_dict().get("param_groups"), "the optimizer")
+        files.check_pickling(trainer.lr_scheduler.state_dict(), "the scheduler's state")
 
     def write(self, backup: Backup) -> None:
         """Collective."""
@@ -132,6 +129,7 @@ class Progress:
         own = {
             "random": get_random_state(),
             "data": self.data.state_dict(),
+            "evaluations": self.evaluations.state_dict(),
             "callbacks": self.callbacks.state_dict(),
             "buffers": dict(trainer.model.named_buffers()) if has_own_buffers else {},
             "loss": self.loss,
@@ -151,7 +149,8 @@ class Progress:
 
 def _picklable(value: Any) -> object:  # noqa: ANN401
     """A log may hold anything, such as an open file. Only its text can be kept."""
-    if not files.find_pickling_error(value):
+    with contextlib.suppress(Invalid):
+        files.check_pickling(value, "a log")
         return value
     if isinstance(value, dict):
         return {key: _picklable(item) for key, item in value.items()}

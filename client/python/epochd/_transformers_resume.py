@@ -18,7 +18,7 @@ from ._checkpoint import Checkpoint
 from ._errors import Invalid
 from ._link import warn
 from ._torch import set_random_state
-from ._transformers_data import Pass
+from ._transformers_data import Pass, has_own_skip
 from ._transformers_patch import overriding
 from ._transformers_progress import (
     BEST_NAME,
@@ -60,7 +60,10 @@ class Resume:
         self._go_to(int(epoch), steps)
 
     def load_optimizer(self, natively: Callable[[], None]) -> None:
-        natively()
+        if files.needs_own_routines(self._trainer):
+            natively()
+        else:
+            files.read_foreign_optimizer(self._trainer, self.path)
 
     def load_state(self) -> None:
         """The Trainer has just read its own file."""
@@ -83,6 +86,8 @@ class Resume:
         """Comes last before anything that the first launch had not yet done."""
         if self._progress.is_done or not self._progress.data.current.batches:
             self._load_devices_random_states()
+        elif not has_own_skip(self._trainer):
+            self._progress.data.skip()
 
     def load_random_state(self) -> None:
         """When the Trainer would, which in mid-epoch is after it has fetched a step's batches."""
@@ -111,11 +116,18 @@ class _ForeignResume(Resume):
 
     def __init__(self, progress: Progress, saved: Checkpoint, state: dict[str, Any]) -> None:
         super().__init__(progress, saved.path, state)
+        self._finished_epoch = None
         if not any(saved.path.glob("rng_state*.pth")):
+            self._finished_epoch = saved.epoch if saved.step is None else None
             self._random_states = saved.shard(self._trainer.args.process_index % saved.world_size)
 
     def load_model(self) -> None:
         files.read_foreign_weights(self._trainer, self.path)
+
+    def find_place(self, steps_per_epoch: int) -> None:
+        super().find_place(steps_per_epoch)
+        if self._progress.data.length is None and self._finished_epoch is not None:
+            self._go_to(self._finished_epoch + 1, 0)
 
 
 class _BackupResume(Resume):
@@ -127,7 +139,7 @@ class _BackupResume(Resume):
         _adapter.check_version(saved, self._document, FORMAT_VERSION)
         self._is_final = saved.final
         self._random_states = saved.shard(self._trainer.args.process_index % saved.world_size)
-        self._own = files.load(self._random_states / RANK_NAME)
+        self._own = files.load(self._random_states / RANK_NAME, self._trainer.args.device)
         self._can_replay = False
 
     def load_model(self) -> None:
@@ -141,11 +153,12 @@ class _BackupResume(Resume):
         plan.losses_from, plan.has_stopped = old.losses_from, old.has_stopped
         if plan.cut == old.cut:
             plan.surplus_steps = old.surplus_steps
-            self._can_replay = not (was.batches and self._trainer.args.ignore_data_skip)
+            is_left_to_trainer = self._trainer.args.ignore_data_skip or has_own_skip(self._trainer)
+            self._can_replay = not (was.batches and is_left_to_trainer)
             if self._can_replay:
                 progress.data.load_state_dict(self._own["data"])
             else:
-                self._go_to(was.epoch, 0)
+                self._go_to(was.epoch, was.steps)
             return
         if self._trainer.args.process_index == 0 and plan.cut[:3] != old.cut[:3]:
             warn(
@@ -208,6 +221,7 @@ class _BackupResume(Resume):
     def go_on(self) -> None:
         # Again, since callbacks have been told once more that training or the epoch begins.
         self._progress.callbacks.load_state_dict(self._own["callbacks"])
+        self._progress.evaluations.replay(self._own["evaluations"], self._trainer.eval_dataset)
         if self._can_replay and not self._progress.is_done:
             self._progress.data.replay()
         elif self._can_replay:
@@ -221,9 +235,13 @@ class _BackupResume(Resume):
         if not self._can_replay and self._progress.data.current.batches:
             self._progress.data.current.first = {}
             self._progress.data.begin_pass()
+            super().go_on()
 
     def load_random_state(self) -> None:
-        """`go_on` has done that, before those batches."""
+        """After a replay `go_on` has done that, before those batches."""
+        if not self._can_replay:
+            self._load_devices_random_states()
+            set_random_state(self._own["random"])
 
 
 def open_backup(progress: Progress, saved: Checkpoint) -> Resume:
