@@ -4,22 +4,32 @@
 #include <string.h>
 
 #include "daemon/core/copies.h"
+#include "daemon/core/run.h"
 #include "proto/scope.h"
 #include "tests/sim/holdings.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
 
+/* As a series: what a worker may resume from. */
+#define RESUMABLE NULL
+
+static bool is_in(const struct saved *saved, const char *series)
+{
+    return series ? commit_is_in(saved->record, series)
+                  : commit_is_resumable(saved->record) && !saved->is_released;
+}
+
 /* Whether the catalog has listed it in that series, unchanged, from before that time until now. */
 static bool has_stood_since(const struct saved *saved, const char *series, int64_t since_ms)
 {
-    return saved->listed && commit_is_in(saved->record, series) && saved->committed_ms < since_ms &&
+    return saved->listed && is_in(saved, series) && saved->committed_ms < since_ms &&
            saved->changed_ms < since_ms;
 }
 
 static const struct saved *find_backup(const struct story *story, int64_t since_ms)
 {
     for (size_t i = 0; i < story->saved_count; i++)
-        if (has_stood_since(story->saved[i], BACKUP_SERIES, since_ms))
+        if (has_stood_since(story->saved[i], RESUMABLE, since_ms))
             return story->saved[i];
     return NULL;
 }
@@ -29,7 +39,7 @@ void answers_see_joined(struct worker *worker, const Pb__Joined *joined)
     struct launch *launch = worker->launch;
     struct story *story = launch->story;
     const struct saved *backup = find_backup(story, launch->began_ms);
-    require(!backup || !(launch->fresh || joined->finished),
+    require(!backup || !(launch->fresh || (joined->finished && is_in(backup, BACKUP_SERIES))),
             "no silent fresh start: %s is told that there is no backup", worker->client.name);
     require(!launch->token || launch->token == joined->resume->launch,
             "one answer: %s is in another launch than its peers", worker->client.name);
@@ -214,7 +224,7 @@ struct saved *answers_see_restored(struct worker *worker, const Pb__Reply *reply
 {
     const struct client *client = &worker->client;
     struct story *story = worker->launch->story;
-    struct passed newer = {BACKUP_SERIES, 0, UINT64_MAX,
+    struct passed newer = {RESUMABLE, 0, UINT64_MAX,
                            worker->launch->backup_policy.set_aside_after > 0};
     if (failure_of(reply) == ERROR_UNAVAILABLE)
         tally(SEEN_UNAVAILABLE);
@@ -233,6 +243,8 @@ struct saved *answers_see_restored(struct worker *worker, const Pb__Reply *reply
                 "no silent fresh start: %s is told that nothing is saved", client->name);
         return NULL;
     }
+    require(!saved->is_released || saved->changed_ms >= client->asked_ms,
+            "one answer: %s resumes a run that has ended", client->name);
     check_own_shard(worker, saved, reply->restored->own_shard);
     newer.above = saved->ref.id;
     if (check_passed_over(client, story, newer)) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/core/copies.h"
+#include "daemon/core/run.h"
 #include "proto/scope.h"
 #include "tests/sim/agenda.h"
 #include "tests/sim/tally.h"
@@ -111,12 +112,54 @@ static bool is_closed_to_launches(const struct swap *swap)
     return record && record->closed && record->launch == 0;
 }
 
+static const struct launch *find_launch(const struct story *story, uint64_t token)
+{
+    for (size_t i = 0; i < story->launch_count; i++)
+        if (token && story->launches[i]->token == token)
+            return story->launches[i];
+    return NULL;
+}
+
+static bool has_exited_cleanly(const struct swap *swap)
+{
+    const struct launch *launch = find_launch(swap->story, swap->after.record->finished_launch);
+    return launch && launch->clean_exits == launch->world_size;
+}
+
+/* The end of a stage, or of its program, drops states, but never the newest good one. */
+static bool is_outdone_by_final_state(const struct swap *swap, const struct saved *saved)
+{
+    const struct launch *launch = find_launch(swap->story, swap->after.record->launch);
+    bool finishes = launch && is_writer(swap, launch) && launch->finishers == launch->world_size;
+    const Pb__CommitRecord *final = ledger_newest_good(&swap->after, FINAL_SERIES);
+    return (finishes || has_exited_cleanly(swap)) &&
+           (saved->record->condition != PB__CONDITION__GOOD ||
+            (final && final->checkpoint->id > saved->ref.id));
+}
+
+void changes_check_release(const struct swap *swap, const struct saved *saved, bool is_released)
+{
+    if (is_released) {
+        require(has_exited_cleanly(swap),
+                "no silent fresh start: checkpoint %" PRIu64
+                " is released, and its program has not exited",
+                saved->ref.id);
+        tally(SEEN_RELEASE);
+        return;
+    }
+    /* A pinned one moves to another series, and a rebuild may go by a mark from before the exit. */
+    require(!commit_is_resumable(saved->record) || swap->story->awaits_rebuild,
+            "one answer: checkpoint %" PRIu64 " is of a run that has ended, and counts again",
+            saved->ref.id);
+}
+
 static void check_deletion(const struct swap *swap, const struct saved *saved)
 {
     const Pb__CommitRecord *record = saved->record;
-    bool allowed = saved->may_be_removed || record->pruned ||
+    bool allowed = saved->may_be_removed || record->pruned || saved->is_released ||
                    (swap->story->purges && is_closed_to_launches(swap)) ||
-                   (commit_is_in(record, BACKUP_SERIES) && may_delete_backup(swap));
+                   (commit_is_resumable(record) &&
+                    (may_delete_backup(swap) || is_outdone_by_final_state(swap, saved)));
     require(allowed && !record->pinned,
             "one writer: %s deletes checkpoint %" PRIu64 ", and nobody who may has asked for that",
             swap->daemon->host->name, saved->ref.id);

@@ -17,3 +17,5 @@ void changes_check_commit(const struct swap *swap, const struct saved *saved);
 /* `commit` is the checkpoint's new record, or NULL if it has gone. */
 void changes_check(const struct swap *swap, const struct saved *saved,
                    const Pb__CommitRecord *commit);
+/* A final state is released, or is no longer. */
+void changes_check_release(const struct swap *swap, const struct saved *saved, bool is_released);

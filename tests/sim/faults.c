@@ -194,8 +194,10 @@ static bool freeze(struct host *host)
 static bool wipe(struct host *host)
 {
     cut_power(host);
-    host->disk->wiped = true;
+    struct disk *old = host->disk;
+    old->wiped = true;
     host->disk = disk_new(host->name);
+    host->disk->is_volatile = old->is_volatile;
     return true;
 }
 

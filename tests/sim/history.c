@@ -94,6 +94,10 @@ static void see_change(const struct swap *swap, struct saved *saved, const Pb__C
     if (!commit || (commit->condition == PB__CONDITION__REJECTED) !=
                        (saved->record->condition == PB__CONDITION__REJECTED))
         saved->changed_ms = now_ms();
+    if (commit && !commit_is_in(commit, saved->record->checkpoint->series)) {
+        saved->changed_ms = now_ms();
+        tally(SEEN_FINAL_STATE);
+    }
     saved->was_pruned |= (swap->committed || swap->archives) && (!commit || commit->pruned);
     saved->listed = commit != NULL;
     if (!commit)
@@ -130,6 +134,13 @@ static void see_job_change(const struct daemon *daemon, struct story *story, boo
             record_series(swap.after.record, BACKUP_SERIES)->tried_id == saved->ref.id;
         if (saved->listed && !(commit && message_equal(commit, saved->record)))
             see_change(&swap, saved, commit);
+        bool is_released =
+            commit_is_in(saved->record, FINAL_SERIES) && swap.after.record->clean_exit;
+        if (saved->listed && is_released != saved->is_released) {
+            changes_check_release(&swap, saved, is_released);
+            saved->is_released = is_released;
+            saved->changed_ms = now_ms();
+        }
     }
     ledger_clear(&story->ledger);
     story->ledger = swap.after;

@@ -18,7 +18,8 @@ struct saved {
     bool listed, was_pruned;
     bool destroyed; /* faults have, at some time, left a part without a sound copy */
     int64_t committed_ms;
-    int64_t changed_ms;  /* when it was last rejected, brought back or deleted */
+    int64_t changed_ms;  /* when it was last rejected, brought back, moved, released or deleted */
+    bool is_released;    /* a final state whose program has exited cleanly */
     bool was_tried;      /* by a launch whose policy may set it aside */
     bool may_be_removed; /* an operator has asked for that */
 };

@@ -153,9 +153,15 @@ static bool is_sound_in_service(const struct saved *saved, const struct disk *di
     return !disk->given_up && is_sound(saved, disk, part);
 }
 
-uint32_t holdings_count_copies(const struct saved *saved)
+static bool is_sound_and_durable(const struct saved *saved, const struct disk *disk, uint32_t part)
 {
-    scoped_memory uint32_t *holders = count_holders(saved, saved->record, is_sound_and_active);
+    return !disk->is_volatile && is_sound_and_active(saved, disk, part);
+}
+
+uint32_t holdings_count_copies(const struct saved *saved, bool only_durable)
+{
+    scoped_memory uint32_t *holders = count_holders(
+        saved, saved->record, only_durable ? is_sound_and_durable : is_sound_and_active);
     uint32_t fewest = UINT32_MAX;
     for (uint32_t part = 0; part <= saved->launch->world_size; part++)
         if (is_of(saved, part) && holders[part] < fewest)

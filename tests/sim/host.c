@@ -40,6 +40,7 @@ void hosts_create(void)
         text_format(host->name, sizeof host->name, "n%zu", i);
         host->clock_error_ms = chance_between(-plan.clock_error_ms, plan.clock_error_ms);
         host->disk = disk_new(host->name);
+        host->disk->is_volatile = i < MOST_HOSTS && plan.volatile_hosts >> i & 1;
     }
 }
 
@@ -208,6 +209,7 @@ void host_start(struct host *host)
         .max_connections = MAX_CONNECTIONS,
         .failure_timeout_ms = plan.failure_timeout_ms,
         .has_archive = plan.has_archive,
+        .is_volatile = host->disk->is_volatile,
         .tuning = cluster.tuning,
     });
     daemon_feed(daemon, &(struct event){.kind = EVENT_START});

@@ -76,6 +76,8 @@ void launch_any(struct story *story)
     launch->rejects = chance_one_in(10);
     launch->votes = chance_one_in(5);
     launch->deletes = chance_one_in(5);
+    launch->finishes = chance_one_in(3);
+    launch->exits_cleanly = chance_one_in(2);
     launch->stubborn = chance_one_in(2);
     draw_steps(launch);
     launch_start(launch, 0);

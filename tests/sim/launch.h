@@ -30,6 +30,7 @@ struct launch {
     uint32_t least_copies;
     Pb__Policy backup_policy, best_policy;
     bool fresh, skips_restore, names_shards, rejects, votes, deletes;
+    bool finishes, exits_cleanly;
     bool has_short_grace; /* each rank is killed once it has handed over for the last time */
     bool stubborn;        /* goes on after an error */
     struct step steps[MOST_STEPS];
@@ -41,7 +42,7 @@ struct launch {
     const struct saved *rejected;
     bool must_restore;
     bool out_of_step; /* its ranks have not all made the same calls */
-    uint32_t deleters;
+    uint32_t deleters, finishers, clean_exits;
     struct answer {
         bool given;
         uint64_t id;

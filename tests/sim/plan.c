@@ -18,6 +18,7 @@ void plan_draw(void)
     plan.host_count = 1 + chance_below(MOST_HOSTS);
     plan.job_count = chance_one_in(5) ? MOST_JOBS : 1;
     plan.has_archive = chance_one_in(4);
+    plan.volatile_hosts = chance_one_in(6) ? chance_below(1U << plan.host_count) : 0;
     plan.has_domains = chance_one_in(3);
     plan.failure_timeout_ms = chance_between(1000, 1500);
     plan.job_timeout_ms = chance_between(2000, 5000);
@@ -28,6 +29,7 @@ void plan_draw(void)
         plan.tuning.scrub_every_ms = chance_between(1000, 8000);
     if (chance_one_in(2))
         plan.tuning.stall_after_ms = chance_between(1000, 3000);
+    plan.tuning.keep_finished_ms = chance_between(500, 20000);
     if (chance_one_in(8))
         plan.tuning.expire_after_ms = chance_between(500, 3000);
     if (chance_one_in(10))

@@ -16,6 +16,7 @@ enum {
 struct plan {
     size_t host_count, job_count;
     bool has_archive, has_domains;
+    uint32_t volatile_hosts; /* a bit for each */
     int64_t failure_timeout_ms;
     int64_t job_timeout_ms;
     int64_t clock_error_ms; /* at most, either way */

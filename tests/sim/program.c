@@ -18,11 +18,38 @@ enum {
 static void train(struct worker *worker);
 static void restore(struct worker *worker);
 
+static void exited(struct client *client, const Pb__Reply *reply)
+{
+    (void)reply;
+    client_end(client);
+}
+
+static void report_exit(struct client *client, const Pb__Reply *reply)
+{
+    struct worker *worker = worker_of(client);
+    struct launch *launch = worker->launch;
+    if (failure_of(reply)) {
+        client_end(client);
+        return;
+    }
+    Pb__Exit exit = MESSAGE(exit, .job = launch->story->job.name, .launch = launch->token,
+                            .rank = worker->rank, .world_size = launch->world_size);
+    launch->clean_exits++;
+    client_call(client, REQUEST(EXIT, exit, &exit), PB__REPLY__BODY_DONE, exited);
+}
+
 static void left(struct client *client, const Pb__Reply *reply)
 {
     (void)reply;
-    worker_of(client)->has_left = true;
-    client_end(client);
+    struct worker *worker = worker_of(client);
+    worker->has_left = true;
+    if (worker->has_finished && worker->launch->exits_cleanly) {
+        worker->joined = false;
+        client_hang_up(client);
+        client_connect(client, report_exit);
+    } else {
+        client_end(client);
+    }
 }
 
 static void leave(struct worker *worker)
@@ -50,6 +77,21 @@ static void delete_backup(struct worker *worker)
                 deleted);
 }
 
+static void finished(struct client *client, const Pb__Reply *reply)
+{
+    struct worker *worker = worker_of(client);
+    worker->has_finished = !failure_of(reply);
+    if (worker_survives(worker, failure_of(reply)))
+        leave(worker);
+}
+
+static void finish(struct worker *worker)
+{
+    worker->launch->finishers++;
+    client_call(&worker->client, REQUEST(FINISH, finish, &(Pb__Finish)PB__FINISH__INIT),
+                PB__REPLY__BODY_DONE, finished);
+}
+
 static void vouched(struct client *client, const Pb__Reply *reply)
 {
     if (worker_survives(worker_of(client), failure_of(reply)))
@@ -66,6 +108,8 @@ static void settle(struct client *client, const Pb__Reply *notice)
         client_await_notice(client, settle);
     else if (worker->launch->deletes)
         worker_reconnect(worker, delete_backup);
+    else if (worker->launch->finishes)
+        worker_reconnect(worker, finish);
     else if (client->socket && !worker->daemon_is_stopping && chance_one_in(4))
         client_call(client, REQUEST(VOUCH, vouch, EMPTY_MESSAGE), PB__REPLY__BODY_DONE, vouched);
     else
@@ -257,7 +301,7 @@ static void restored(struct client *client, const Pb__Reply *reply)
 static void restore(struct worker *worker)
 {
     Pb__Restore restore = MESSAGE(
-        restore, .choice = &(Pb__Choice)MESSAGE(choice, .series = BACKUP_SERIES),
+        restore, .choice = &(Pb__Choice)MESSAGE(choice, .series = BACKUP_SERIES, .has_stage = true),
         .policy = &worker->launch->backup_policy, .names_shards = worker->launch->names_shards,
         .n_shards = worker->launch->names_shards, .shards = &(uint32_t){0});
     worker->was_warned = false;

@@ -63,11 +63,12 @@ static void relent(void)
     hosts_retune(tuning);
 }
 
-static uint32_t possible_copies(uint32_t wanted)
+static uint32_t possible_copies(uint32_t wanted, bool only_durable)
 {
     uint32_t active = 0;
     for (size_t i = 0; i < plan.host_count; i++)
-        active += host_at(i)->disk->duty == PB__DUTY__ACTIVE;
+        active += host_at(i)->disk->duty == PB__DUTY__ACTIVE &&
+                  !(only_durable && host_at(i)->disk->is_volatile);
     return active < wanted ? active : wanted;
 }
 
@@ -79,7 +80,8 @@ static const struct saved *find_short_of_copies(void)
             const Pb__CommitRecord *record = saved->record;
             if (saved->listed && !saved->destroyed && !record->pruned &&
                 record->condition == PB__CONDITION__GOOD &&
-                holdings_count_copies(saved) < possible_copies(record->copies))
+                (holdings_count_copies(saved, false) < possible_copies(record->copies, false) ||
+                 holdings_count_copies(saved, true) < possible_copies(record->copies, true)))
                 return saved;
         }
     }
@@ -107,7 +109,7 @@ static const struct worker *run_plain_launch(struct story *story, bool fresh)
 {
     struct launch *launch = launch_new(story, 1 + chance_below(MOST_RANKS), 1);
     launch->fresh = fresh;
-    launch->least_copies = possible_copies(2) ? possible_copies(2) : 1;
+    launch->least_copies = possible_copies(2, false) ? possible_copies(2, false) : 1;
     launch_start(launch, 0);
     await_clients();
     const struct worker *casualty = launch_casualty(launch);

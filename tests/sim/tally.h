@@ -44,6 +44,8 @@ enum occasion {
     SEEN_CUE,
     SEEN_PRUNING,
     SEEN_DELETION,
+    SEEN_FINAL_STATE,
+    SEEN_RELEASE,
     SEEN_EXPIRY,
     SEEN_SCRUB,
     SEEN_REJECTION,

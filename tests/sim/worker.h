@@ -21,7 +21,7 @@ struct worker {
     uint32_t rank;
     void (*next)(struct worker *worker); /* what the program does next */
     enum error_code error;               /* the first that it has met */
-    bool has_left;
+    bool has_finished, has_left;
 
     Pb__Resume resume;
     struct layout_name session; /* starts the names of its directories */
