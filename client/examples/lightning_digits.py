@@ -4,7 +4,6 @@ python lightning_digits.py --devices 2 --output final.pt
 """
 
 import argparse
-import signal
 from pathlib import Path
 
 import torch
@@ -54,7 +53,7 @@ def main() -> None:
 
     seed_everything(0)
     model = Classifier()
-    backup = BackupAndRestore(arguments.job, policy={"every_steps": 19}, stop_on=[signal.SIGTERM])
+    backup = BackupAndRestore(arguments.job, policy={"every_steps": 19})
     trainer = Trainer(
         callbacks=[backup],
         accelerator="cpu",

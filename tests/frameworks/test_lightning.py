@@ -42,10 +42,12 @@ def test_the_other_package_name_works_too(node):
     assert not positions(node)
 
 
-@pytest.mark.parametrize(("epochs", "goes_on_at"), [(1, 2), (2, 2), (3, 3), (None, 2)])
+@pytest.mark.parametrize(("epochs", "goes_on_at"), [(2, 2), (3, 3), (None, 2), (0, 2)])
 def test_of_a_backup_and_a_named_checkpoint_the_further_wins(node, caplog, epochs, goes_on_at):
     if epochs:
         fit(None, max_epochs=epochs).trainer.save_checkpoint("named.ckpt")
+    elif epochs == 0:
+        Path("named.ckpt").touch()
     fit_and_crash(backup(node), 14)
     assert fit(backup(node), path="named.ckpt").seen[0][:2] == (goes_on_at, 0)
     assert ("resuming from named.ckpt" if epochs == 3 else "not from named.ckpt") in caplog.text
@@ -85,7 +87,7 @@ def test_an_import_that_cannot_resume_is_named(node, scratch):
         "whole": "no weight in",
     }
     for name, cause in causes.items():
-        node.report("import", name, scratch / f"{name}.ckpt", "--epoch", "0")
+        node.report("import", name, scratch / f"{name}.ckpt", "--epoch", "0", "--yes")
         with pytest.raises(epochd.Invalid, match=f"{cause}.*fresh=True"):
             fit(backup(node, name), kind=Lenient)
 
@@ -156,6 +158,13 @@ def test_another_runs_file_is_never_written_over(node):
     assert [path.read_text() for path in foreign] == ["theirs"] * 2
 
 
+def test_a_name_that_the_run_has_given_up_is_free_for_another(node):
+    fit_and_crash(backup(node, policy=RARELY), 12, **with_best("best"))
+    (foreign := Path("best/epoch=0-step=6.ckpt")).write_text("theirs")
+    fit(backup(node), **with_best("best"))
+    assert foreign.read_text() == "theirs"
+
+
 def test_a_remote_directory(node, scratch):
     options = with_best(f"memory://{scratch.name}")
     fit_and_crash(backup(node), 14, **options)
@@ -170,6 +179,11 @@ def test_a_state_that_cannot_be_saved_is_refused_after_one_batch(node):
 
     with pytest.raises(epochd.Invalid, match=r"could not resume.*callback .*Odd"):
         fit(backup(node), {1: lambda _: pytest.fail("it went on")}, others=lambda: [Odd()])
+
+
+def test_a_layer_that_a_resume_would_lack_is_refused_after_one_batch(node):
+    with pytest.raises(epochd.Invalid, match=r"could not resume.*late\.bias"):
+        fit(backup(node), {0: lambda model: model.add_module("late", torch.nn.Linear(1, 1))})
 
 
 def test_a_trainer_can_still_be_pickled_for_a_spawned_data_loader(node):
@@ -197,10 +211,10 @@ def test_a_hook_that_fails_in_the_last_backup_does_not_cost_the_trained_model(no
 
 def test_failed_saves_warn_up_to_the_limit_but_a_stop_needs_its_save(node, caplog, monkeypatch):
     monkeypatch.setattr(torch, "save", Mock(side_effect=OSError(errno.ENOSPC, "full")))
-    assert len(fit(backup(node), max_epochs=3).seen) == 18
+    assert len(fit(backup(node), max_epochs=4).seen) == 24
     assert "a save failed (3 of 3" in caplog.text
     with pytest.raises(epochd.NoSpace):
-        fit(backup(node))
+        fit(backup(node), max_epochs=5)
     with pytest.raises(epochd.NoSpace):
         fit(backup(node, max_failures=99), {1: lambda _: signal.raise_signal(signal.SIGTERM)})
 

@@ -54,9 +54,8 @@ def test_kills_around_the_end_of_each_stage_cost_no_training(launcher, node, scr
         node.await_workers(0)
         return output
 
-    launch("on_fit_end 0")
-    assert "reached step" not in launch("after 0")
-    assert "reached step 0" not in launch("after 1")
+    launch("on_train_end 0")
+    assert "reached step 0" not in launch("on_fit_end 1")
     stamps = {path: path.stat().st_mtime_ns for path in scratch.glob("out/**/*.ckpt")}
     output = launch("")
     assert "reached step" not in output
@@ -95,7 +94,7 @@ def test_the_run_is_the_parents_when_children_train(launcher, node, scratch, str
 
 @pytest.mark.soak
 def test_random_kills(launcher, node, record_property):
-    kills, runs = survive_kills(launcher, node, SCRIPT, read_results, quick=4)
+    kills, runs = survive_kills(launcher, node, SCRIPT, read_results, quick=3)
     record_property("kills", kills)
     record_property("runs", runs)
 

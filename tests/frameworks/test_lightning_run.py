@@ -88,16 +88,33 @@ ENDS = {
 }
 
 
-@pytest.mark.parametrize("hook", ["on_train_end", "on_fit_end"])
 @pytest.mark.parametrize("end", ENDS)
-def test_a_failure_after_the_last_epoch_costs_no_training(node, end, hook):
+def test_a_failure_after_the_last_epoch_costs_no_training(node, end):
     unbroken = fit(None, **ENDS[end])
-    with pytest.raises(Crash):
-        fit(backup(node), kind=fails_in(hook), **ENDS[end])
+    for hook in ("on_train_end", "on_fit_end"):
+        with pytest.raises(Crash):
+            fit(backup(node, policy={"every_steps": 7}), kind=fails_in(hook), **ENDS[end])
     resumed = fit(backup(node), **ENDS[end])
     assert not resumed.seen
     assert_same_end(resumed, unbroken)
     assert not positions(node)
+
+
+class Grows(Model):
+    def on_train_start(self):
+        super().on_train_start()
+        self.teacher = torch.nn.Linear(4, 1)
+
+    def on_train_batch_end(self, output, batch, index):
+        past = getattr(self, "past", torch.zeros(0))
+        self.register_buffer("past", torch.cat([past, self.teacher(batch).detach()[0]]))
+
+
+def test_layers_and_buffers_that_training_adds(node):
+    fit_and_crash(backup(node, policy=EACH_STEP), 9, kind=Grows)
+    with pytest.raises(Crash):
+        fit(backup(node), kind=type("Failing", (Grows,), {"on_fit_end": crash}))
+    assert_same_end(fit(backup(node), kind=Grows), fit(None, kind=Grows))
 
 
 def test_a_length_that_has_grown_goes_on_from_the_end(node):

@@ -6,14 +6,13 @@ rank.pt        in each shard: what differs from rank to rank
 """
 
 import contextlib
-import dataclasses
 import enum
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
-from . import _adapter, _lightning_pruning, _lightning_state
+from . import _adapter, _lightning_layers, _lightning_state
 from ._checkpoint import Checkpoint
 from ._errors import Invalid
 from ._job import Job
@@ -21,6 +20,7 @@ from ._lightning_base import State, Trainer, Wrappers, callbacks_of
 from ._lightning_best import CheckpointFiles, Place
 from ._lightning_data import DataOrder
 from ._lightning_metrics import get_metrics, set_metrics
+from ._lightning_progress import Progress
 
 FORMAT_VERSION = 2
 
@@ -41,16 +41,6 @@ class Point(enum.Enum):
         return self in (Point.BEFORE_VALIDATION, Point.BETWEEN_BATCHES)
 
 
-@dataclasses.dataclass
-class Progress:
-    """What Lightning's own counters do not tell."""
-
-    # Batches in which only optimizers stepped that Lightning does not count.
-    raw_steps: int = 0
-    should_stop: bool = False
-    stopped_early: bool = False
-
-
 def _load(path: Path) -> State:
     # Hyperparameters may be any objects, and the file is this user's own.
     loaded: State = torch.load(path, map_location="cpu", weights_only=False)
@@ -59,15 +49,30 @@ def _load(path: Path) -> State:
 
 class Writer:
     def __init__(
-        self, trainer: Trainer, job: Job, order: DataOrder, files: list[CheckpointFiles]
+        self,
+        trainer: Trainer,
+        job: Job,
+        progress: Progress,
+        order: DataOrder,
+        files: list[CheckpointFiles],
     ) -> None:
         self._trainer = trainer
         self._job = job
+        self._progress = progress
         self._order = order
         self._files = files
+        self._layers: set[str] | None = None
 
-    def check(self) -> None:
-        """Refuses a state that could not be written, however far off the first backup is."""
+    def note_layers(self) -> None:
+        """After `on_train_start`: these are the parameters that a resume can load."""
+        self._layers = _lightning_layers.parameter_names(self._trainer.lightning_module)
+
+    def check_once(self) -> None:
+        """Refuses a fit that could not resume, however far off its first backup is."""
+        if self._layers is None:
+            return
+        _lightning_layers.check_none_added(self._trainer, self._layers)
+        self._layers = None
         parts = {"data loaders' state": self._order.state(in_epoch=True)}
         # The program's own hooks may need more of an epoch than they have had.
         with contextlib.suppress(Exception):
@@ -75,12 +80,12 @@ class Writer:
         callbacks = {f"callback {key}": each for key, each in parts.pop("callbacks", {}).items()}
         _lightning_state.check_can_be_saved(parts | callbacks)
 
-    def write(self, epoch: int, step: int | None, point: Point, progress: Progress) -> None:
+    def write(self, epoch: int, step: int | None, point: Point) -> None:
         trainer, checkpoint = self._trainer, self._dump()
         own = {
             "version": FORMAT_VERSION,
             "point": point.name,
-            "progress": dataclasses.asdict(progress),
+            "progress": self._progress.state(),
             "data": self._order.state(in_epoch=point.is_in_epoch),
             "metrics": get_metrics(trainer),
             "gradients": _lightning_state.get_gradients(trainer) if point.is_in_epoch else {},
@@ -92,7 +97,7 @@ class Writer:
                     files.copy_best(backup.path, has_ended=point is Point.END)
                 checkpoint["epochd"] = {
                     "common": _lightning_state.get_common(trainer),
-                    "pruning": _lightning_pruning.get_pruning(trainer),
+                    "layers": _lightning_layers.get_layers(trainer),
                     "names_taken": {files.key: files.count for files in self._files},
                 }
                 torch.save(checkpoint, backup.path / _TRAINER_FILE)
@@ -119,7 +124,7 @@ class Resume:
         self._checkpoint: State | None = None
         self._extras: State = {}
         self.point = Point[self._own["point"]]
-        self.progress = Progress(**self._own["progress"])
+        self.progress: State = self._own["progress"]
         self.data: State = self._own["data"]
 
     @classmethod
@@ -146,6 +151,11 @@ class Resume:
             wrappers.wrap(self._trainer.strategy, "load_checkpoint", lambda *_, **__: self._take())
             resume_start(str(self._saved.path / _TRAINER_FILE))
 
+    def lacks_layers(self) -> bool:
+        """Whether the backup has parameters that `on_train_start` is yet to make."""
+        live = _lightning_layers.parameter_names(self._trainer.lightning_module)
+        return bool(self._extras) and not live.issuperset(self._extras["layers"]["parameters"])
+
     def load_again(self) -> None:
         """Undoes what the hooks at the start have changed, and adds what Lightning leaves out."""
         trainer, connector = self._trainer, self._trainer._checkpoint_connector
@@ -153,7 +163,7 @@ class Resume:
             _lightning_state.order_parameters(trainer, self._extras["common"])
         self.start(connector.restore)
         if self._extras:
-            _lightning_pruning.set_pruning(trainer, self._extras["pruning"])
+            _lightning_layers.set_pruning(trainer, self._extras["layers"])
             _lightning_state.set_common(trainer, self._extras["common"])
             _lightning_state.set_gradients(trainer.lightning_module, self._own["gradients"])
             set_metrics(trainer, self._own["metrics"])
@@ -165,9 +175,9 @@ class Resume:
         _lightning_state.set_differences(checkpoint, self._own["differences"])
         checkpoint["loops"]["fit_loop"]["state_dict"].pop("combined_loader", None)
         if self._extras:
-            pruning = self._extras["pruning"]
+            layers = self._extras["layers"]
             for key in checkpoint.keys() & {"state_dict", "current_model_state"}:
-                _lightning_pruning.match_names(trainer.lightning_module, checkpoint[key], pruning)
+                _lightning_layers.match(trainer.lightning_module, checkpoint[key], layers)
         self._amend_best(checkpoint["callbacks"])
         _restart_clocks(trainer, checkpoint["callbacks"])
         return checkpoint
@@ -223,7 +233,7 @@ def _upgrade(trainer: Trainer, own: State, saved: Checkpoint) -> State:
     stopped_early = own["should_stop"] and bool(trainer.early_stopping_callbacks)
     return {
         "point": (Point.BETWEEN_BATCHES if own["progress"] else Point.BETWEEN_EPOCHS).name,
-        "progress": {"should_stop": stopped_early, "stopped_early": stopped_early},
+        "progress": {"raw_steps": 0, "should_stop": stopped_early, "stopped_early": stopped_early},
         "data": data,
         "differences": {},
     }

@@ -59,6 +59,7 @@ class CheckpointFiles:
         # How many names this run has taken. Any with a higher number is a leftover.
         self.count = 0
         wrappers.wrap(callback, "file_exists", self._is_taken)
+        wrappers.wrap(trainer.strategy, "remove_checkpoint", self._remove)
 
     def copy_best(self, directory: Path, *, has_ended: bool) -> None:
         """On the chief. Without a metric the best is just the newest, which training replaces."""
@@ -150,6 +151,13 @@ class CheckpointFiles:
                 self._note(filepath, self.count)
         return bool(trainer.strategy.broadcast(is_taken))
 
+    def _remove(self, original: Callable[[str], None], filepath: str) -> None:
+        """Another run may take the name from then on."""
+        original(filepath)
+        if self._trainer.is_global_zero and filepath in (names := self._read_journal()):
+            del names[filepath]
+            self._write_journal(names)
+
     def _locate_journal(self, directory: str) -> tuple[Any, str]:
         return url_to_fs(directory)[0], posixpath.join(directory, self._journal_name)
 
@@ -165,8 +173,11 @@ class CheckpointFiles:
         return journal["names"] if self._has_backup() or not journal["has_backup"] else {}
 
     def _note(self, name: str, number: int) -> None:
+        self._write_journal(self._read_journal() | {name: number})
+
+    def _write_journal(self, names: dict[str, int]) -> None:
         files, path = self._locate_journal(self._callback.dirpath)
-        journal = {"has_backup": self._has_backup(), "names": self._read_journal() | {name: number}}
+        journal = {"has_backup": self._has_backup(), "names": names}
         # To a plug-in, the directory may be a mere name. No journal costs only a "-v1".
         with contextlib.suppress(OSError):
             files.makedirs(self._callback.dirpath, exist_ok=True)

@@ -10,6 +10,7 @@ from ._lightning_backup import Resume
 from ._lightning_base import State, Trainer
 from ._link import warn
 
+_UNREADABLE = (pickle.UnpicklingError, RuntimeError, EOFError)
 _WAYS_ON = "import a whole checkpoint of this model, or start over with fresh=True"
 
 
@@ -29,18 +30,19 @@ def load_furthest(
     """`load` is Lightning's own way to read a path. Gives `resume` if the fit goes on from it."""
     if named:
         ours = _reach(resume.read() if resume else _load_imported(trainer, saved, load))
+        verdict = "is no further on"
         try:
             load(named)
             is_further = _reach(trainer._checkpoint_connector._loaded_checkpoint) > ours
-        except FileNotFoundError:
-            # It has been rotated away, or was on a disk that is lost.
-            is_further = False
+        except (FileNotFoundError, *_UNREADABLE) as error:
+            # It has been rotated away, was on a disk that is lost, or was cut short by the kill.
+            is_further, verdict = False, f"cannot be read: {error}"
         is_further = trainer.strategy.reduce_boolean_decision(is_further, all=True)
         if trainer.is_global_zero:
             warn(
                 f"resuming from {named}, which is further on than the backup"
                 if is_further
-                else f"resuming from the backup, and not from {named}, which is no further on"
+                else f"resuming from the backup, and not from {named}, which {verdict}"
             )
         if is_further:
             return None
@@ -59,7 +61,7 @@ def _load_imported(trainer: Trainer, saved: Checkpoint, load: Callable[[object],
         raise Invalid(f"checkpoint {saved.id} holds {names}, and not one .ckpt file; {_WAYS_ON}")
     try:
         load(str(paths[0]))
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, AttributeError) as error:
+    except (*_UNREADABLE, LookupError, AttributeError) as error:
         raise Invalid(
             f"Lightning cannot read {paths[0].name} in checkpoint {saved.id}; {_WAYS_ON}: {error!r}"
         ) from error

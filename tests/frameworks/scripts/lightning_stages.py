@@ -82,14 +82,16 @@ def main(job, directory, strategy="auto"):
     directory = Path(directory)
     pl.seed_everything(0, verbose=False)
     model, results = Model(), {}
-    loader = DataLoader(ROWS, 4, shuffle=True, generator=torch.Generator().manual_seed(1))
+    # PyTorch cannot send a generator to a spawned process.
+    generator = None if strategy == "ddp_spawn" else torch.Generator().manual_seed(1)
+    loader = DataLoader(ROWS, 4, shuffle=True, generator=generator)
     for model.stage, epochs in enumerate([6, 3]):
         # The first goes where the logger says, and the second to a place of its own.
         place = {"dirpath": directory / "tuned", "save_last": True} if model.stage else {}
         best = ModelCheckpoint(monitor="score", save_top_k=1 + model.stage, **place)
         callbacks = [best, EarlyStopping("score", patience=2), Seen()]
         trainer = pl.Trainer(
-            callbacks=callbacks + [BackupAndRestore(job, policy={"every_steps": 4})] * bool(job),
+            callbacks=callbacks + [BackupAndRestore(job, policy={"every_steps": 5})] * bool(job),
             accelerator="cpu",
             strategy=strategy,
             devices=1 if strategy == "auto" else 2,

@@ -1,11 +1,30 @@
-"""Pruning, which changes the names in a model's state as it trains."""
+"""Models whose layers change as they train: by pruning, or as buffers appear and grow."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch.nn.utils import prune
 
-from ._lightning_base import Module, State, Trainer, callbacks_of
+from ._errors import Invalid
+from ._lightning_base import Module, State, Trainer, callbacks_of, class_for
+
+
+def parameter_names(module: Module) -> set[str]:
+    """The same before and after pruning."""
+    return {name.removesuffix("_orig") for name, _ in module.named_parameters()}
+
+
+def check_none_added(trainer: Trainer, names: set[str]) -> None:
+    module, plain = trainer.lightning_module, class_for(trainer, "LightningModule")
+    added = parameter_names(module) - names
+    hooks = ("on_load_checkpoint", "load_state_dict")
+    loads_itself = any(getattr(type(module), hook) is not getattr(plain, hook) for hook in hooks)
+    if added and module.strict_loading and not loads_itself:
+        raise Invalid(
+            f"this fit could not resume, since the parameter {min(added)} is made during an "
+            "epoch; make it by on_train_start, or also in on_load_checkpoint"
+        )
 
 
 def _pruned_names(module: Module) -> set[str]:
@@ -29,10 +48,12 @@ def _tickets(trainer: Trainer) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
                 yield getattr(layer["data"], name), parameter
 
 
-def get_pruning(trainer: Trainer) -> State:
+def get_layers(trainer: Trainer) -> State:
     """`ModelPruning` multiplies the masks into its checkpoints, and so loses them."""
     module = trainer.lightning_module
     return {
+        "parameters": sorted(parameter_names(module)),
+        "buffers": [name for name, _ in module.named_buffers()],
         "pruned": {
             name: (module.get_parameter(f"{name}_orig").data, module.get_buffer(f"{name}_mask"))
             for name in _pruned_names(module)
@@ -45,7 +66,7 @@ def get_pruning(trainer: Trainer) -> State:
     }
 
 
-def match_names(module: Module, weights: State, state: State) -> None:
+def match(module: Module, weights: State, state: State) -> None:
     """Has `weights` load into the model as it is now.
 
     Pruning first would reorder the parameters, and with them the optimizer's state.
@@ -62,6 +83,22 @@ def match_names(module: Module, weights: State, state: State) -> None:
         if name in weights:
             weights[f"{name}_mask"] = torch.ones_like(weights[name])
             weights[f"{name}_orig"] = weights.pop(name)
+    _make_buffers(module, {name: weights[name] for name in state["buffers"] if name in weights})
+
+
+def _make_buffers(module: Module, saved: State) -> None:
+    layers = dict(module.named_modules())
+    for name, value in saved.items():
+        path, _, attribute = name.rpartition(".")
+        live: Any = getattr(layers.get(path), attribute, None)
+        if path not in layers or torch.nn.parameter.is_lazy(live):
+            continue
+        if not hasattr(layers[path], attribute):
+            layers[path].register_buffer(attribute, value.to(module.device))
+        elif live is None or live.shape != value.shape:
+            setattr(
+                layers[path], attribute, value.to(module.device if live is None else live.device)
+            )
 
 
 def set_pruning(trainer: Trainer, state: State) -> None:
