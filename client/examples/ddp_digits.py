@@ -91,11 +91,13 @@ def train(job: epochd.Job, arguments: argparse.Namespace) -> None:
     print(f"rank {job.rank} is pid {os.getpid()}, and starts at {tuple(start)}", flush=True)
 
     for epoch in range(start.epoch, arguments.epochs):
-        for step, batch in enumerate(trainer.batches(epoch)):
+        batches = trainer.batches(epoch)
+        for step, batch in enumerate(batches):
             if (epoch, step) < start:
                 continue
             loss = trainer.learn(batch)
-            if job.should_save(epoch, step):
+            is_last = (epoch + 1, step + 1) == (arguments.epochs, len(batches))
+            if job.should_save(epoch, step, last=is_last):
                 checkpointer.save(epoch, step, {"loss": loss})
             if job.should_stop:
                 print(f"rank {job.rank} stops after {(epoch, step)}", flush=True)
@@ -103,10 +105,10 @@ def train(job: epochd.Job, arguments: argparse.Namespace) -> None:
             if step == 0 and job.is_chief:
                 print(f"epoch {epoch}: loss {loss:.4f}", flush=True)
 
-    # The result is whole, and on the disk, before the backup goes.
+    # Until this program has exited cleanly, a relaunch trains nothing and goes on from here.
+    job.finish()
     with job.output(arguments.output) as path:
         torch.save(trainer.model.state_dict(), path)
-    job.delete_backup()
 
 
 def main() -> None:
@@ -118,10 +120,6 @@ def main() -> None:
     arguments = parser.parse_args()
 
     with epochd.join(arguments.job) as job:
-        # A rank may have been killed after the very end.
-        if job.finished:
-            print(f"the job {arguments.job} has already finished; choose another --job")
-            return
         connect_ranks(job)
         train(job, arguments)
         dist.destroy_process_group()

@@ -1,6 +1,7 @@
-"""A linear model in JAX, whose whole state is one tree. Run it again with more epochs to go on.
+"""A linear model in JAX, whose whole state is one tree. Stop it, and run it again to go on.
 
-    python jax_tree.py --epochs 10
+    python jax_tree.py --stop-after 4
+    python jax_tree.py
 
 The random key is part of the tree, so a resumed run draws the same data as an unbroken one.
 """
@@ -37,6 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Train a linear model to add.")
     parser.add_argument("--job", default="linear")
     parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--stop-after", type=int, metavar="EPOCHS")
     arguments = parser.parse_args()
 
     with epochd.join(arguments.job) as job:
@@ -47,6 +49,9 @@ def main() -> None:
             state, loss = learn(state)
             checkpointer.save(epoch, state, metrics={"loss": loss})
             print(f"epoch {epoch}: loss {float(loss)}")
+            if epoch + 1 == arguments.stop_after:
+                return
+        job.finish()
 
 
 if __name__ == "__main__":

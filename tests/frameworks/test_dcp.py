@@ -88,14 +88,16 @@ def test_a_save_without_collectives_loads_on_another_number_of_ranks(node):
 
 
 def test_the_example_goes_on_with_fewer_ranks(node):
-    for world_size, epochs in [(3, 2), (2, 3)]:
-        arguments = ("fsdp_reshard.py", "--job=job", f"--epochs={epochs}")
+    for world_size, stop_after in [(3, 2), (2, 3)]:
+        arguments = ("fsdp_reshard.py", "--job=job", f"--stop-after={stop_after}")
         assert launch([node] * world_size, run_example, *arguments) == ["ended"] * world_size
     assert node.epochs() == [1, 2]
     with epochd.latest("job", address=node.socket) as saved:
         state = {"optimizer": {"state": {"0.weight": {"step": torch.zeros(())}}}}
         dcp.load(state, storage_reader=StorageReader(saved))
     assert state["optimizer"]["state"]["0.weight"]["step"] == 15
+    assert launch([node], run_example, "fsdp_reshard.py", "--job=job") == ["ended"]
+    assert node.report("show", "job")["state"] == "finished"
 
 
 def fail_once(culprit):

@@ -69,12 +69,12 @@ def shared_memory():
 
 @pytest.fixture
 def output(node, scratch, unbroken):
-    """Where the job must end with the same weights as an unbroken one, leaving nothing behind."""
+    """Where the job must end with the same weights as an unbroken one, leaving only its final state."""
     before = shared_memory()
     yield scratch / "final.pt"
     assert weights_in(scratch / "final.pt") == unbroken
     node.await_no_litter()
-    assert not node.stored()
+    assert set(node.epochs("digits")) == {EPOCHS - 1}
     assert node.report("show", "digits")["state"] == "finished"
     # Another program's may be there for a moment, and its directories for longer.
     await_condition(lambda: shared_memory() <= before)

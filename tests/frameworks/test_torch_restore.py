@@ -76,6 +76,16 @@ def test_a_restore_that_does_not_fit_changes_nothing(node, change, place):
     assert (states_of(second), torch.get_rng_state().tolist()) == before
 
 
+def test_a_ranks_own_dict_is_not_read_into_the_model(node):
+    job, model = node.join(), nn.Linear(1, 1, bias=False)
+    best, weight = {"weight": torch.tensor([[7.0]])}, model.weight.item()
+    checkpointer = Checkpointer(job, model=model, per_rank={"best": best})
+    checkpointer.save(0)
+    best.update(model.state_dict())
+    checkpointer.restore()
+    assert (best["weight"].item(), model.weight.item()) == (7, weight)
+
+
 def test_a_wrapper_or_a_lazy_module_may_come_and_go(node):
     job, model = node.join(), nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
     Checkpointer(job, model=nn.DataParallel(model)).save(0)

@@ -188,10 +188,10 @@ def test_numpy_trees_need_no_jax(node):
 
 
 def test_the_example_goes_on_as_if_unbroken(node, monkeypatch, capsys):
-    def train(job, epochs):
-        monkeypatch.setattr(sys, "argv", ["jax_tree.py", f"--job={job}", f"--epochs={epochs}"])
+    def train(job, *options):
+        monkeypatch.setattr(sys, "argv", ["jax_tree.py", f"--job={job}", *options])
         runpy.run_path(str(SOURCE / "client/examples/jax_tree.py"), run_name="__main__")
         return capsys.readouterr().out.splitlines()
 
     monkeypatch.setenv("EPOCHD_ADDRESS", str(node.socket))
-    assert train("broken", 2) + train("broken", 5) == train("unbroken", 5)
+    assert train("broken", "--stop-after=2") + train("broken") == train("unbroken")

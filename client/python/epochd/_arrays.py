@@ -74,12 +74,12 @@ def devices_in_use(backend: Any) -> list[int]:  # noqa: ANN401
     return [device for device in range(count) if backend.memory_reserved(device)]
 
 
-def await_pinned(values: Iterable[object]) -> None:
+def await_pinned(values: Iterable[Any]) -> None:
     """A copy to pinned memory with `non_blocking` may still be under way, from any device."""
     torch = sys.modules.get("torch")
     if not (torch and torch.cuda.is_initialized()):
         return
-    if any(torch.is_tensor(value) and value.is_pinned() for value in values):  # type: ignore[attr-defined]
+    if any(torch.is_tensor(value) and value.is_cpu and value.is_pinned() for value in values):
         for device in devices_in_use(torch.cuda):
             torch.cuda.current_stream(device).synchronize()
 

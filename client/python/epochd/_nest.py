@@ -39,6 +39,7 @@ ATOMS = {
     "float": Atom(float, repr, float),
     "complex": Atom(complex, repr, complex),
     "bytes": Atom(bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
+    "ellipsis": Atom(type(...), str, lambda _: ...),
 }
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
 _MAPPINGS: dict[str, type] = {

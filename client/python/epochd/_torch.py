@@ -100,7 +100,9 @@ class _Tensors(Kind):
 
     def adapt(self, array: Value, notes: dict[str, Any], like: Value, *, place: bool) -> Value:
         if order := notes.get("order"):
-            array = torch.empty_permuted(array.shape, order, dtype=array.dtype).copy_(array)
+            array = torch.empty_permuted(array.shape, order, dtype=array.dtype, device="cpu").copy_(
+                array
+            )
         if place and isinstance(like, torch.Tensor):
             array = array.to(like.device)
         elif place and "device" in notes:

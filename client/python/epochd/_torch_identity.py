@@ -115,9 +115,10 @@ def optimizer_traits(optimizers: Iterable[Any]) -> dict[str, object]:
     optimizers = [_unwrap(optimizer) for optimizer in optimizers]
     values: dict[str, list[str]] = {}
     for optimizer in optimizers:
-        if optimizer not in _first_seen:
-            _first_seen[optimizer] = _read_settings(optimizer)
-        for name, text in _first_seen[optimizer].items():
+        settings = _read_settings(optimizer)
+        if isinstance(optimizer, torch.optim.Optimizer):
+            settings = _first_seen.setdefault(optimizer, settings)
+        for name, text in settings.items():
             values.setdefault(name, []).append(text)
     if len(values.get("groups", ())) < len(optimizers):
         values.pop("groups", None)

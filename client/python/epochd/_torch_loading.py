@@ -8,6 +8,7 @@ first, to be put back if a part refuses its own.
 import contextlib
 import copy
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -138,6 +139,8 @@ class Loading:
         self._parts = parts
         self._sources: list[tuple[Parts, dict[str, Value], Callable[[], dict[str, Value]]]] = []
         self._is_sure = True
+        # How many of the sources have a tensor in each piece of memory.
+        self._users: Counter[int] = Counter()
 
     def add_stored(self, parts: Parts, rank: int | None) -> None:
         if not parts:
@@ -150,12 +153,26 @@ class Loading:
             if _is_sure_to_load(parts[name], present[name], previews[name])
         }
         self._is_sure &= len(sure) == len(parts)
-        # A dict has no code that its own tensors could confuse, and others may hold them too.
-        dicts = {name for name, part in parts.items() if is_dict(part)}
+        walked = Packed(TORCH, present, self._parts)
+        memory = {
+            path: array.untyped_storage().data_ptr()
+            for path, array in walked.arrays.items()
+            if torch.is_tensor(array)
+        }
+        self._users.update(set(memory.values()))
+
+        def refills(path: str) -> bool:
+            name = path.partition("/")[0]
+            # A dict has no code that its own tensors could confuse, and the program may hold them
+            # too. But they may be a module's, whose saved values lie in the other source.
+            if is_dict(parts.get(name)):
+                return self._users[memory.get(path, -1)] <= 1
+            return name in sure
+
         modules = {name for name, part in parts.items() if isinstance(part, torch.nn.Module)}
         target = Target(
-            Packed(TORCH, present, self._parts),
-            lambda path: path.partition("/")[0] in sure | dicts,
+            walked,
+            refills,
             lambda path: path.partition("/")[0] not in modules or "_extra_state" in path,
             self._part,
         )

@@ -19,7 +19,8 @@ from ._series import Saver
 def _stepped_by(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
     values = [value for group in optimizer.param_groups for value in group["params"]]
     values += (value for state in optimizer.state.values() for value in state.values())
-    return [value for value in values if isinstance(value, torch.Tensor)]
+    plain = (torch.Tensor, torch.nn.Parameter)
+    return [value for value in values if type(value) in plain and value.layout is torch.strided]
 
 
 class _Watch:
