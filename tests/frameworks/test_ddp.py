@@ -69,7 +69,7 @@ def shared_memory():
 
 @pytest.fixture
 def output(node, scratch, unbroken):
-    """Where the job must end with the same weights as an unbroken one, leaving only its final state."""
+    """Where the job must end with an unbroken one's weights, leaving only its final state."""
     before = shared_memory()
     yield scratch / "final.pt"
     assert weights_in(scratch / "final.pt") == unbroken

@@ -258,8 +258,10 @@ def test_metrics_of_any_type_and_number_never_fail_a_save(node):
     numbers = {7: True, "tensor": torch.ones(1, requires_grad=True), "array": np.ones((1, 1))}
     Checkpointer(job, max_failures=0).save(0, metrics=odd | numbers)
     assert job.restore().metrics == {"7": 1, "tensor": 1, "array": 1}
-    Checkpointer(job, max_failures=0).save(1, metrics={f"m{index}": 1 for index in range(999)})
-    assert len(job.restore().metrics) == 256
+    series = job.series("best", keep_best=1, metric="m998", mode="min")
+    Checkpointer(series, max_failures=0).save(1, metrics={f"m{index}": 1 for index in range(999)})
+    kept = series.restore(best=True).metrics
+    assert (len(kept), kept["m998"]) == (256, 1)
 
 
 def test_a_series_restores_its_best(node):

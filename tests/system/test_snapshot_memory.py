@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from harness import Node, await_condition, run_on_all
 
@@ -95,3 +97,36 @@ def test_the_limits_of_version_2_count_at_every_level(node, scratch, limits, slo
     worker.run("job.snapshot(0, {'w': w}); job.wait()")
     await_condition(lambda: node.slots() == slots)
     assert node.epochs() == [0]
+
+
+@pytest.mark.root
+def test_an_idle_slot_goes_when_the_program_needs_the_room(limited):
+    node, start = limited
+    (worker := start()).run(STATE.format(name="job", mib=100))
+    worker.run("job.snapshot(0, {'w': w}); job.wait()")
+    assert node.slots() == 1
+    worker.run("more = [numpy.ones(1 << 20, 'u1')]")
+    usage = Path(f"/proc/{worker.pid}/status")
+    while int(re.search(r"RssAnon:\s*(\d+)", usage.read_text())[1]) < 165 * 1024:
+        worker.run("more.append(numpy.ones(1 << 20, 'u1'))")
+    await_condition(lambda: node.slots() == 0)
+    worker.run("more.append(numpy.ones(60 << 20, 'u1')); job.snapshot(1, {'w': w}); job.wait()")
+    assert node.epochs() == [0, 1]
+
+
+def test_spare_slots_go_once_the_disk_has_caught_up(node):
+    def mapped():
+        return Path("/proc/self/maps").read_text().count("memfd:epochd")
+
+    before = mapped()
+    job, tensors = node.join(), {"w": np.ones(MIB, np.uint8)}
+    node.hold_disk()
+    job.snapshot(0, tensors)
+    await_condition(node.fault_was_hit)
+    job.snapshot(1, tensors)
+    assert node.slots() == 2
+    node.clear_fault()
+    await_condition(lambda: node.slots() == 1)
+    assert mapped() == before + 1
+    job.snapshot(2, tensors)
+    assert (job.restore().epoch, node.slots()) == (2, 1)

@@ -184,8 +184,9 @@ def _make_namedtuple(name: str, fields: Sequence[str], values: list[Value]) -> V
 
 def _find_namedtuple(name: str, fields: list[str], module: str = "") -> Any:  # noqa: ANN401
     kind = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-    fits = isinstance(kind, type) and [*getattr(kind, "_fields", ())] == fields
-    return kind if fits and issubclass(kind, tuple) else _namedtuple_type(name, tuple(fields))
+    is_tuple = isinstance(kind, type) and issubclass(kind, tuple)
+    fits = is_tuple and [*getattr(kind, "_fields", ())] == fields
+    return kind if fits else _namedtuple_type(name, tuple(fields))
 
 
 class Decoder:

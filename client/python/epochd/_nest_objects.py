@@ -31,7 +31,7 @@ _REBUILDER = re.compile(
 
 
 def _new(kind: type, arguments: tuple[Any, ...], options: dict[str, Any]) -> object:
-    return kind.__new__(kind, *arguments, **options)  # type: ignore[call-overload]
+    return kind.__new__(kind, *arguments, **options)
 
 
 def _method(owner: object, name: str) -> object:

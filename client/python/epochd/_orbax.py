@@ -25,7 +25,7 @@ def _read_item(saved: Checkpoint, directory: Path, like: Value) -> Value:
     if not (directory / _OF_A_TREE).exists():
         return json.loads((directory / _OF_A_JSON_ITEM).read_text())
     try:
-        from orbax.checkpoint import StandardCheckpointer
+        from orbax.checkpoint import StandardCheckpointer  # type: ignore[import-untyped]
     except ImportError as error:
         raise Invalid(f"checkpoint {saved.id} is Orbax's; install orbax-checkpoint") from error
     with StandardCheckpointer() as checkpointer:

@@ -59,7 +59,8 @@ class Saving:
         overlap: bool = False,
     ) -> None:
         with self._patience.saving():
-            metrics = usable_metrics(logs, ()) if isinstance(logs, Mapping) else logs
+            ranked = self._saver._link.ranked_metrics
+            metrics = usable_metrics(logs, ranked) if isinstance(logs, Mapping) else logs
             self._saver.snapshot(
                 epoch, tensors, shard=shard, step=step, metrics=metrics, overlap=overlap
             )

@@ -116,7 +116,8 @@ def _recipe_of(value: object) -> Recipe | None:
     """A storage's own recipe is a pickle. Subclasses and quantized tensors lead to one."""
     dtype = None
     if isinstance(value, torch.TypedStorage):
-        value, dtype = value._untyped_storage, value.dtype
+        dtype = value.dtype
+        value = value._untyped_storage
     if not isinstance(value, torch.UntypedStorage):
         return None
     return Recipe(

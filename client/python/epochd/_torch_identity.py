@@ -60,7 +60,7 @@ def model_traits(module: torch.nn.Module) -> dict[str, object]:
         for name, parameter in module.named_parameters()
         if not name.endswith("_flat_param")
     } | dict(_flattened_by_fsdp(module))
-    built = [(name, *layout) for name, layout in layouts.items() if layout]
+    built = [(name, layout[0], layout[1]) for name, layout in layouts.items() if layout]
     # A lazy module has no shapes until it has run or been loaded.
     traits: dict[str, object] = {}
     if len(built) == len(layouts):

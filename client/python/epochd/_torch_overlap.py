@@ -34,8 +34,9 @@ class _Watch:
         self._has_seen_a_round = False
         self._has_stepped_since_save = False
         self._was_captured = False
-        optimizer.register_step_pre_hook(torch.compiler.disable(self._before))
-        optimizer.register_step_post_hook(torch.compiler.disable(self._after))
+        uncompiled: Any = torch.compiler.disable
+        optimizer.register_step_pre_hook(uncompiled(self._before))
+        optimizer.register_step_post_hook(uncompiled(self._after))
 
     def fenced(self) -> list[torch.Tensor]:
         """For one save."""
@@ -56,9 +57,8 @@ class _Watch:
 
     def _before(self, *_: object) -> None:
         self._saver.fence()
-        self._was_captured |= (
-            torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
-        )  # type: ignore[no-untyped-call]
+        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            self._was_captured |= torch.cuda.is_current_stream_capturing()
         self._has_seen_a_round |= bool(self._after_step)
         self._note_changes()
         self._after_step = []

@@ -30,16 +30,23 @@ static void release(struct core *core, struct session *session, struct slot *slo
     *slot = (struct slot){0};
 }
 
-void slots_release_unmapped(struct core *core, struct session *session, uint32_t indices)
+static void release_idle(struct core *core, struct session *session, uint32_t indices)
 {
     for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
         if (indices >> i & 1 && !session->slots[i].busy)
             release(core, session, &session->slots[i]);
 }
 
+void slots_release_unmapped(struct core *core, struct session *session, uint32_t indices)
+{
+    /* A hand-over that waits its turn has had its slot checked, but not yet marked as busy. */
+    if (!session->request || session->request->body_case != PB__REQUEST__BODY_HAND_OVER)
+        release_idle(core, session, indices);
+}
+
 void slots_release_idle(struct core *core, struct session *session)
 {
-    slots_release_unmapped(core, session, UINT32_MAX);
+    release_idle(core, session, UINT32_MAX);
 }
 
 static Pb__Slot describe(const struct session *session, const struct slot *slot)
