@@ -45,11 +45,10 @@ def main() -> None:
         )
         model.compile("adam", "sparse_categorical_crossentropy")
 
-    # Not shuffled, since Keras would shuffle differently after a restart.
     images, labels = load_digits(return_X_y=True)
     digits = tf.data.Dataset.from_tensor_slices((images.astype("float32") / 16, labels))
     model.fit(
-        digits.take(TRAINING_IMAGES).batch(BATCH),
+        digits.take(TRAINING_IMAGES).shuffle(TRAINING_IMAGES).batch(BATCH),
         validation_data=digits.skip(TRAINING_IMAGES).batch(BATCH, drop_remainder=True),
         epochs=arguments.epochs,
         shuffle=False,

@@ -8,62 +8,50 @@ They are for tf-keras if TF_USE_LEGACY_KERAS says so, or if it is unset and `tf_
 imported already. Otherwise they are for Keras 3.
 """
 
-import json
+import contextlib
 import math
 import os
 import signal
-import sys
+import tempfile
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from . import _keras_identity as identity
 from . import _keras_rotation as rotation
-from . import _keras_state as state
-from ._adapter import (
-    FORMAT_VERSION,
-    MAX_FAILURES,
-    Patience,
-    check_count,
-    check_version,
-    signals_of,
-    warn_of_differences,
-)
-from ._errors import Invalid
-from ._keras_fit import Member
-from ._link import warn
+from ._adapter import MAX_FAILURES, check_count, signals_of
+from ._errors import Error, Invalid, Unavailable
+from ._keras_base import IS_LEGACY, BadKey, BadValue, Logs, WriteFailed, is_tensor, keras, to_numpy
+from ._keras_fit import Fit, Member, writing
+from ._keras_record import Records, escape
+from ._keras_run import Run, to_number
+
+if IS_LEGACY:
+    from tensorflow.io.gfile import makedirs
+else:
+    from keras.src.utils.file_utils import makedirs
 
 __all__ = ["BackupAndRestore", "ModelCheckpoint"]
-
-_Logs = dict[str, Any] | None
 
 # The originals' third and fourth arguments.
 _FLAGS = (
     ("delete_checkpoint", "save_before_preemption")
-    if state.IS_LEGACY
+    if IS_LEGACY
     else ("double_checkpoint", "delete_checkpoint")
 )
 # In epochs. A policy without any rule would save after each.
 _NEVER = 2**31 - 1
-_RECORD = "record.json"
-
-
-def _to_scalar(value: Any) -> float | None:  # noqa: ANN401
-    """None for what cannot be ranked: a missing metric, an array or NaN."""
-    if value is None or np.ndim(value):
-        return None
-    number = float(value)
-    return None if math.isnan(number) else number
 
 
 class BackupAndRestore(Member):
-    """Backs a fit up in epochd, resumes it, and deletes the backup when it ends well.
+    """Backs a fit up in epochd, and resumes it as if it had never been interrupted.
 
-    Nothing is written in `backup_dir`, whose absolute path names the job unless `job` does.
+    `backup_dir` stays empty, and its absolute path names the job unless `job` does.
     `double_checkpoint` changes nothing, as two backups are kept anyway. `epochctl stop`, a signal
     in `stop_on`, or SIGTERM with `save_before_preemption` has all workers save and then raise
-    `SystemExit(75)`. `options` are those of `epochd.join`.
+    `SystemExit(75)`. Without `replay_data`, data that runs on across epochs is read from its start
+    again, and not up to where it stood. `options` are those of `epochd.join`.
     """
 
     _backs_up = True
@@ -79,106 +67,60 @@ class BackupAndRestore(Member):
         job: str | None = None,
         stop_on: Iterable[int] = (),
         max_failures: int = MAX_FAILURES,
+        replay_data: bool = True,
         **options: Any,  # noqa: ANN401
     ) -> None:
         super().__init__()
         if not backup_dir and not job:
-            raise Invalid("the job has no name; give backup_dir or job")
+            raise BadValue("Empty `backup_dir` argument passed; give backup_dir or job")
         if len(flags) > len(_FLAGS):
             raise TypeError(f"BackupAndRestore takes no positional argument after {_FLAGS[-1]}")
-        if save_freq != "epoch" and save_freq is not False:
-            check_count(save_freq, 'save_freq, unless "epoch" or False,')
+        if save_freq != "epoch" and not (isinstance(save_freq, int) and save_freq >= 0):
+            raise BadValue(
+                f'Invalid value for save_freq: {save_freq!r}; give "epoch", a number of batches, '
+                "or False"
+            )
         self._configure(job, os.fspath(backup_dir or ""), max_failures, **options)
         given = dict(zip(_FLAGS, flags, strict=False))
         self.backup_dir = backup_dir
         self.save_freq = save_freq
+        self.double_checkpoint = given.get("double_checkpoint", double_checkpoint)
         self.delete_checkpoint = given.get("delete_checkpoint", delete_checkpoint)
-        self._signals = list(signals_of(stop_on))
-        if given.get("save_before_preemption", save_before_preemption):
-            self._signals.append(signal.SIGTERM)
+        self.save_before_preemption = given.get("save_before_preemption", save_before_preemption)
+        self._signals = [*signals_of(stop_on), *[signal.SIGTERM] * self.save_before_preemption]
+        self._replay_data = replay_data
         # Spares tf-keras a wait for the device after each batch.
         self._supports_tf_logs = True
 
-    def on_train_begin(self, logs: _Logs = None) -> None:
-        if not state.IS_LEGACY and not self.model.built:
-            raise Invalid("the model has no weights to restore into yet; build it before fit")
-        self._job = job = self._fit.join(self)
-        self._patience = Patience(job, self._max_failures)
-        self._is_due = self._is_stopping = False
-        # A fit may be retried from an except block.
-        self._outer_exception = sys.exc_info()[1]
+    def set_params(self, params: dict[str, Any]) -> None:
+        super().set_params(params)
+        if self.model is not None:
+            # Notes the optimizers' settings before any callback has changed them.
+            identity.of_training(self.model)
+
+    def _begin(self, fit: Fit) -> None:
         if isinstance(self.save_freq, str) or not self.save_freq:
-            job.series("backup", every_epochs=1 if self.save_freq else _NEVER)
+            fit.job.series("backup", every_epochs=1 if self.save_freq else _NEVER)
         else:
-            job.series("backup", every_steps=self.save_freq)
+            fit.job.series("backup", every_steps=int(self.save_freq))
         if self._signals:
-            job.stop_on(*self._signals)
-        if saved := job.restore():
-            warn_of_differences(job, saved)
-            state.load(self.model, saved, job.rank)
-        state.start_at(self.model, job.resume_at if saved else None)
+            fit.job.stop_on(*self._signals)
+        on_done = (lambda: self._mark_directory(False)) if self.delete_checkpoint else None
+        Run(fit, self._max_failures, on_done).begin(replay_data=self._replay_data)
+        self._mark_directory(True)
 
-    def on_epoch_begin(self, epoch: int, logs: _Logs = None) -> None:
-        self._epoch = epoch
-        state.start_at(self.model, None)
-        self._stop_if_asked()
-
-    def on_train_batch_begin(self, batch: int, logs: _Logs = None) -> None:
-        self._stop_if_asked()
-
-    def on_train_batch_end(self, batch: int, logs: _Logs = None) -> None:
-        self._fit.check_is_between_batches()
-        self._is_due = self._job.should_save(self._epoch, batch)
-        # After the last batch, the backup waits for validation and for the epoch's callbacks.
-        if self._is_due and batch + 1 < (self.params.get("steps") or math.inf):
-            self._back_up(batch, logs)
-
-    def on_epoch_end(self, epoch: int, logs: _Logs = None) -> None:
-        if self._job.should_save(epoch, last=self._is_due):
-            self._back_up(None, logs)
-
-    def on_train_end(self, logs: _Logs = None) -> None:
-        state.start_at(self.model, None)
-        # Some releases of Keras make this call from a finally block.
-        has_raised = sys.exc_info()[1] is not self._outer_exception
-        has_diverged = not np.isfinite((logs or {}).get("loss", 0)).all()
-        try:
-            with self._saving():
-                self._job.wait()
-            if self.delete_checkpoint and has_diverged:
-                warn("the backup stays, since the last loss is not finite")
-            elif self.delete_checkpoint and not has_raised:
-                with self._saving():
-                    self._job.delete_backup()
-        finally:
-            self._fit.leave(self)
-
-    def _back_up(self, batch: int | None, logs: _Logs) -> None:
-        self._is_due, self._is_stopping = False, self._job.should_stop
-        scalars = {name: _to_scalar(value) for name, value in (logs or {}).items()}
-        metrics = {name: value for name, value in scalars.items() if value is not None}
-        own = state.random_state(self.model)
-        with (
-            self._saving(),
-            self._job.backup(self._epoch, step=batch, metrics=metrics, state=own) as backup,
-        ):
-            state.save_weights(self.model, backup.path)
-
-    def _stop_if_asked(self) -> None:
-        """Not right after the backup, so that later callbacks get their turn at that position.
-
-        If `fit` returned, the program would take its model for a trained one.
-        """
-        if not self._is_stopping:
+    def _mark_directory(self, is_unfinished: bool) -> None:
+        """Programs tell an unfinished fit by the original's directory. No backup depends on it."""
+        if not self.backup_dir or "://" in os.fspath(self.backup_dir):
             return
-        try:
-            self._job.wait()
-        finally:
-            self._fit.close()
-        raise SystemExit(os.EX_TEMPFAIL)
+        with contextlib.suppress(OSError):
+            if is_unfinished:
+                Path(self.backup_dir).mkdir(parents=True, exist_ok=True)
+            else:
+                Path(self.backup_dir).rmdir()
 
 
-class ModelCheckpoint(Member, state.keras.callbacks.ModelCheckpoint):  # type: ignore[misc]
+class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[misc]
     """As the original, but the chief publishes each file atomically, and the best survives a kill.
 
     With `keep` or `keep_best`, only that many of the last and of the best by `monitor` stay. The
@@ -198,87 +140,144 @@ class ModelCheckpoint(Member, state.keras.callbacks.ModelCheckpoint):  # type: i
         **kwargs: Any,  # noqa: ANN401
     ) -> None:
         super().__init__(os.fspath(filepath), *args, **kwargs)
-        if "://" in self.filepath:
-            raise Invalid(f"{self.filepath} cannot be replaced atomically; give a local path")
         self._configure(job, self.filepath, max_failures)
         self._keep = 0 if keep is None else check_count(keep, "keep")
         self._keep_best = 0 if keep_best is None else check_count(keep_best, "keep_best")
+        if "://" in self.filepath and (keep or keep_best):
+            raise Invalid(f"keep and keep_best need a local path, and not {self.filepath}")
         self._entries: list[rotation.Entry] = []
+        # What the best model was saved as, and the files or directories that this came to.
+        self._best_target: str | None = None
+        self._copies: list[str] = []
+        self._failure: Error | None = None
 
-    def on_train_begin(self, logs: _Logs = None) -> None:
-        super().on_train_begin(logs)
-        self._job = self._fit.join(self)
-        # Not by its path, which may differ between workers.
-        peers = [member for member in self._fit.members if not member._backs_up]
-        self._series = self._job.series(f"model-checkpoint-{peers.index(self)}", keep=2)
-        self._patience = Patience(self._series, self._max_failures)
-        self._has_recalled = False
+    def _begin(self, fit: Fit) -> None:
+        self._fit, self._job, self._failure = fit, fit.job, None
+        place = [member for member in fit.members if not member._backs_up].index(self)
+        owner = {"monitor": self.monitor, "name": Path(self.filepath).name}
+        self._records = Records(fit.job, place, owner, self._max_failures)
+        if fit.is_resumed:
+            self._records.recall(is_resumed=True)
 
-    def on_epoch_begin(self, epoch: int, logs: _Logs = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         super().on_epoch_begin(epoch, logs)
-        # Only now is it known whether this fit goes on from an earlier one.
-        if not self._has_recalled:
-            self._has_recalled = True
-            self._recall(is_resumed=epoch > 0 or self._job.resume_at.step > 0)
+        # Without a backup, only the epoch shows whether this fit goes on from an earlier launch.
+        if not self._records.is_recalled:
+            self._records.recall(is_resumed=epoch > 0 and not self._job.stage)
 
-    def on_train_end(self, logs: _Logs = None) -> None:
+    def on_train_end(self, logs: Logs = None) -> None:
         try:
-            with self._saving():
+            with self._records.patience.saving():
                 self._job.wait()
-        finally:
-            self._fit.leave(self)
+            # Else the program would count on a file that is not there.
+            if self._failure:
+                raise self._failure
+        except BaseException:
+            self._fit.close()
+            raise
 
-    def _save_model(self, epoch: int, batch: int | None, logs: _Logs) -> None:
+    def _owes_a_file(self) -> bool:
+        return self._failure is not None
+
+    def _save_model(self, epoch: int, batch: int | None, logs: Logs) -> None:
         """The original calls this whenever `save_freq` says so."""
-        self._fit.check_is_between_batches()
-        if state.IS_LEGACY and batch is None:
+        if IS_LEGACY and batch is None:
             if self.epochs_since_last_save < self.period:
                 return
             self.epochs_since_last_save: int = 0
+        self._catch_up()
         logs = logs or {}
-        value = _to_scalar(logs.get(self.monitor))
-        if value is None and (self.save_best_only or self._keep_best):
-            warn(f"{self.monitor} is missing, NaN or not a scalar, so this model is not the best")
-        if self.save_best_only:
-            if value is None or (self.best is not None and not self._beats(value, self.best)):
-                self._say(epoch, f"{self.monitor} did not improve from {self.best}")
-                return
-            self.best = value
-        target = self._fill_in(epoch, batch, logs)
+        target, value = self._fill_in(epoch, batch, logs), to_number(logs.get(self.monitor))
+        if self.save_best_only and not self._is_wanted(target, value):
+            self._say(epoch, f"{self.monitor} did not improve from {self.best}")
+            return
+        if value is None and self._keep_best and not self.save_best_only:
+            warnings.warn(f"keep_best needs a single number in {self.monitor}", stacklevel=2)
         self._say(epoch, f"saving model to {target}")
-        with self._saving():
-            paths = self._publish(target)
-            if self._job.is_chief:
-                self._rotate(paths, value)
-                self._remember(epoch)
+        if (paths := self._publish(target)) is None:
+            return
+        if self.save_best_only and value is not None:
+            self.best, self._best_target = value, target
+            self._copies = [str(path) for path in paths if path.parent == min(paths).parent]
+        if self._job.is_chief:
+            self._rotate(paths, None if value is None or math.isnan(value) else value)
+        record = {"best": to_number(self.best), "target": self._best_target}
+        self._records.write(epoch, record | {"copies": self._copies, "files": self._entries})
+
+    def _catch_up(self) -> None:
+        """The record is at least as new as what a backup has put into this callback."""
+        record, self._records.recalled = self._records.recalled, {}
+        if record:
+            self._entries = record["files"]
+        if self.save_best_only and record.get("best") is not None:
+            self.best, self._copies = record["best"], record.get("copies", [])
+            self._best_target = record.get("target", self.filepath)
+
+    def _is_wanted(self, target: str, value: float | None) -> bool:
+        if value is not None:
+            return not math.isnan(value) and (self.best is None or self._beats(value, self.best))
+        warnings.warn(
+            f"Can save best model only with {self.monitor} available, as a single number",
+            stacklevel=2,
+        )
+        # Keras 3 saves all the same, so that there is a model. It must not replace the best.
+        return not IS_LEGACY and target != self._best_target
 
     def _beats(self, value: float, other: float) -> bool:
         if self.monitor_op is None:
             self._set_monitor_op()
-        # As a difference, since Keras 3 would compare the two in single precision.
-        return bool(self.monitor_op(np.sign(value - other), 0.0))
+        # By their order, since Keras 3 would compare the two in single precision.
+        return bool(self.monitor_op(float(value > other), float(value < other)))
 
     def _say(self, epoch: int, text: str) -> None:
         if self.verbose:
             print(f"\nEpoch {epoch + 1}: {text}")
 
     def _fill_in(self, epoch: int, batch: int | None, logs: dict[str, Any]) -> str:
-        place = {"epoch": epoch + 1} | ({} if batch is None else {"batch": batch + 1})
-        values = place | {name: np.asarray(value).tolist() for name, value in logs.items()}
+        values = {"epoch": epoch + 1} | ({} if batch is None else {"batch": batch + 1})
+        for name, value in logs.items():
+            values[name] = to_numpy(value).tolist() if is_tensor(value) else value
         try:
             return str(self.filepath.format_map(values))
         except KeyError as error:
-            raise Invalid(f"{self.filepath} names {error}; there are only {[*values]}") from None
+            raise BadKey(f"{self.filepath} names {error}; there are only {[*values]}") from None
 
-    def _publish(self, target: str) -> list[Path]:
-        """Every worker writes, since reading a variable can be a collective operation."""
-        save = self.model.save_weights if self.save_weights_only else self.model.save
-        takes_options = state.IS_LEGACY and not target.endswith((".keras", ".weights.h5"))
-        output = self._job.output(target.replace("{", "{{").replace("}", "}}"))
+    def _publish(self, target: str) -> list[Path] | None:
+        """Gives the local paths that it has made, or None after a failure that is allowed."""
+        with self._records.patience.saving():
+            try:
+                with writing():
+                    paths = self._upload(target) if "://" in target else self._replace(target)
+            except Error as error:
+                # The original raises OSError for a path that it cannot write at.
+                self._failure = WriteFailed(error) if type(error) is Unavailable else error
+                raise self._failure from error.__cause__
+            self._failure = None
+            return paths
+        return None
+
+    def _replace(self, target: str) -> list[Path]:
+        output = self._job.output(escape(target))
         with output as path:
-            save(str(path), **({"options": self._options} if takes_options else {}))
+            self._write(str(path))
             names = [each.relative_to(path.parent) for each in path.parent.rglob("*")]
         return [output.target.parent / name for name in names]
+
+    def _upload(self, target: str) -> list[Path]:
+        directory, _, name = target.rpartition("/")
+        if self._job.is_chief:
+            makedirs(directory)
+            self._write(target)
+        else:
+            with tempfile.TemporaryDirectory() as elsewhere:
+                self._write(f"{elsewhere}/{name}")
+        return []
+
+    def _write(self, path: str) -> None:
+        """Every worker writes, since reading a variable can be a collective operation."""
+        save = self.model.save_weights if self.save_weights_only else self.model.save
+        takes_options = IS_LEGACY and not path.endswith((".keras", ".weights.h5"))
+        save(path, **({"options": self._options} if takes_options else {}))
 
     def _rotate(self, paths: list[Path], value: float | None) -> None:
         if self._keep or self._keep_best:
@@ -288,29 +287,3 @@ class ModelCheckpoint(Member, state.keras.callbacks.ModelCheckpoint):  # type: i
                 self._keep_best,
                 lowest_wins=bool(self._keep_best) and self._beats(0, 1),
             )
-
-    def _remember(self, epoch: int) -> None:
-        """In a series of its own, since files are also written after the last backup."""
-        record = {
-            "version": FORMAT_VERSION,
-            "monitor": self.monitor,
-            "best": _to_scalar(self.best),
-            "files": self._entries,
-        }
-        with self._series.backup(epoch, alone=True) as backup:
-            (backup.path / _RECORD).write_text(json.dumps(record))
-
-    def _recall(self, *, is_resumed: bool) -> None:
-        if not (saved := self._series.restore()):
-            return
-        with saved:
-            record = json.loads((saved.path / _RECORD).read_text())
-        check_version(saved, record)
-        if is_resumed and record["monitor"] == self.monitor:
-            self._entries = record["files"]
-            if self.save_best_only and record["best"] is not None:
-                self.best = record["best"]
-        elif self._job.is_chief:
-            # The record is of another run, and must not come back if this one is resumed.
-            with self._saving():
-                self._remember(0)

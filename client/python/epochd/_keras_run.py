@@ -1,0 +1,261 @@
+"""The life of one fit under a BackupAndRestore: when it is backed up, resumed and finished.
+
+The last backup is made before Keras's own end of training, which puts the moving average or the
+best weights into the model. A fit that resumes from it trains nothing and repeats that work, and
+one that is planned to be longer goes on from the true state.
+"""
+
+import functools
+import itertools
+import math
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import _keras_identity as identity
+from . import _keras_variables as variables
+from ._adapter import Patience, warn_of_differences
+from ._checkpoint import Checkpoint
+from ._keras_base import Logs, is_tensor, keras, to_numpy
+from ._keras_callbacks import can_store
+from ._keras_fit import Fit, Helper, writing
+from ._keras_state import State, start_at
+from ._link import warn
+from ._series import Position
+
+# The limits of the metrics that a checkpoint is listed with.
+_MAX_METRICS = 256
+_MAX_NAME_BYTES = 128
+
+
+def to_number(value: Any) -> float | None:  # noqa: ANN401
+    """None for what is no single number: a missing metric, text or an array."""
+    value = to_numpy(value) if is_tensor(value) else value
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.item() if not value.ndim else None
+    return float(value) if isinstance(value, int | float) else None
+
+
+def _to_metrics(logs: dict[str, Any]) -> dict[str, float]:
+    def is_listable(name: object) -> bool:
+        is_text = isinstance(name, str) and name.isprintable()
+        return is_text and 0 < len(str(name).encode()) <= _MAX_NAME_BYTES
+
+    numbers = ((name, to_number(value)) for name, value in logs.items() if is_listable(name))
+    known = [(name, value) for name, value in numbers if not (value is None or math.isnan(value))]
+    # A policy is most likely to rank by these.
+    known.sort(key=lambda pair: pair[0] not in ("loss", "val_loss"))
+    return dict(itertools.islice(known, _MAX_METRICS))
+
+
+def _to_stored(logs: Logs) -> dict[str, Any]:
+    """tf-keras gives tensors to some callbacks, and numbers to the others."""
+    plain = {
+        name: to_numpy(value).tolist() if is_tensor(value) and not len(value.shape) else value
+        for name, value in (logs or {}).items()
+    }
+    return {name: value for name, value in plain.items() if can_store((name, value))}
+
+
+class _First(Helper):
+    """Calls a Run before the other callbacks."""
+
+    def __init__(self, run: "Run") -> None:
+        super().__init__()
+        self.on_epoch_begin = lambda *_: start_at(run.raw_model, None)
+        self.on_train_end = run.before_train_end
+
+
+class Run(Helper):
+    """Stands after all other callbacks, so that a backup has what they did at its position."""
+
+    def __init__(self, fit: Fit, max_failures: int, on_done: Callable[[], None] | None) -> None:
+        """Without `on_done`, the stage is not finished, and its backups stay."""
+        super().__init__()
+        self.set_model(fit.model)
+        # On JAX, `self.model` takes the variables back from the train function each time.
+        self.raw_model = fit.model
+        self._fit = fit
+        self._job = fit.job
+        self._on_done = on_done
+        self._patience = Patience(fit.job, max_failures)
+        self._state = State(fit)
+        self._planned: int = fit.arguments.get("epochs", sys.maxsize)
+        self._steps = self._state.feed.steps if self._state.feed else None
+        self._history: dict[str, list[Any]] = {}
+        self._logs: dict[str, Any] = {}
+        self._epoch: int | None = None
+        self._finite: set[int] = set()
+        self._to_skip = 0
+        self._end_skipping: Callable[[], None] = lambda: None
+        self._is_due = self._is_cut = self._has_ended = self._has_diverged = False
+        self._is_saved = True
+        # A fit may be retried from an except block.
+        self._outer_exception = sys.exc_info()[1]
+
+    def begin(self, *, replay_data: bool) -> None:
+        job, model = self._job, self.model
+        self._fit.surround(_First(self), self)
+        job.identify(identity.of_training(model))
+        # Else the first step may make more variables.
+        if all(layer.built for layer in model._flatten_layers()):
+            job.identify(identity.of_model(model))
+        saved = job.restore()
+        self._fit.is_resumed = saved is not None and not self._is_overtaken(saved)
+        if saved and self._fit.is_resumed:
+            warn_of_differences(job, saved)
+            self._resume(saved, replay_data=replay_data)
+        self._finite = variables.finite_weights(model)
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self._epoch = epoch
+        if steps := self._to_skip:
+            self._to_skip = 0
+            self._end_skipping = self._state.skip(steps, self._logs)
+
+    def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        self._batch = batch
+
+    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        assert self._epoch is not None
+        feed = self._state.feed
+        step = max(batch, self._batch + (feed.steps_per_call if feed else 1) - 1)
+        self._is_saved = False
+        self._is_due = self._job.should_save(self._epoch, step)
+        # After the last batch, the backup waits for validation and for the epoch's callbacks.
+        if step + 1 >= (self._steps or math.inf):
+            return
+        if self._is_due or self._is_told_to_stop():
+            self._logs = _to_stored(logs)
+            self._back_up(step, is_last=self._is_told_to_stop())
+            self._exit_if_asked()
+        self._is_cut = self._is_told_to_stop()
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        self._end_skipping()
+        # Keras validates and ends an epoch that was cut short. The next launch does the rest of it.
+        if self._is_cut:
+            return
+        self._is_saved = False
+        self._logs = _to_stored(logs)
+        for name, value in self._logs.items():
+            self._history.setdefault(name, []).append(value)
+        self._has_ended = epoch + 1 >= self._planned or self._has_stopped_early(epoch)
+        is_last = self._has_ended or self._is_told_to_stop()
+        if self._job.should_save(epoch, last=self._is_due or is_last):
+            self._back_up(None, is_last=is_last)
+            if not self._has_ended:
+                self._exit_if_asked()
+
+    def before_train_end(self, logs: dict[str, Any]) -> None:
+        """A fit that had nothing left to train reports what the one that did had reported."""
+        start_at(self.raw_model, None)
+        if self._epoch is None and self._history:
+            logs.update(self._logs)
+            for callback in self._fit.others:
+                if isinstance(callback, keras.callbacks.History):
+                    for name, values in self._history.items():
+                        callback.history.setdefault(name, []).extend(values)
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        # A loop of the program's own may make this call from a finally block.
+        has_raised = sys.exc_info()[1] is not self._outer_exception
+        is_early = has_raised or (self._is_told_to_stop() and not self._has_ended)
+        is_done = self._on_done is not None and not (is_early or self._has_diverged)
+        # The data has run out, or the last save has failed.
+        is_owed = not (self._is_saved or is_early or self._has_diverged)
+        self._has_ended = not is_early
+        hand_over = functools.partial(self._hand_over, None) if is_owed else None
+        self._patience.end_training(self._job, hand_over, done=is_done)
+        if is_done and self._on_done:
+            self._on_done()
+
+    def _is_overtaken(self, saved: Checkpoint) -> bool:
+        """Whether the program has loaded a later model by itself."""
+        given = self._fit.arguments.get("initial_epoch") or 0
+        if given <= saved.epoch + (saved.step is None):
+            return False
+        if self._job.is_chief:
+            warn(f"going on from initial_epoch={given}, which is further on than the backup")
+        return True
+
+    def _resume(self, saved: Checkpoint, *, replay_data: bool) -> None:
+        progress, (epoch, step) = self._state.open(saved), self._job.resume_at
+        self._history, self._logs = progress.get("history", {}), progress.get("logs", {})
+        if step and self._steps:
+            # With another batch size, the same share of the epoch is done.
+            step = min(step * self._steps // (progress.get("steps") or self._steps), self._steps)
+        if not self._state.feed:
+            step = 0
+        self._has_ended = epoch >= self._planned or progress.get("ended_of", -1) >= self._planned
+        self._to_skip = 0 if self._has_ended else step
+        position = Position(min(epoch, self._planned), self._to_skip)
+        self._state.resume(position, is_over=self._has_ended, replay_data=replay_data)
+        start_at(self.raw_model, self._planned if self._has_ended else epoch)
+        if epoch < self._planned and self._has_ended and self._state.feed:
+            self._state.feed.end()
+
+    def _is_told_to_stop(self) -> bool:
+        return bool(getattr(self.raw_model, "stop_training", False))
+
+    def _has_stopped_early(self, epoch: int) -> bool:
+        return self._is_told_to_stop() and any(
+            isinstance(each, keras.callbacks.EarlyStopping) and each.stopped_epoch == epoch > 0
+            for each in self._fit.others
+        )
+
+    def _back_up(self, step: int | None, *, is_last: bool) -> None:
+        """Not of a model that has diverged, which would replace those that can be used.
+
+        The loss alone shows that only at the end: with loss scaling, training outlives a bad one.
+        """
+        self._is_due = False
+        is_loss_bad = not math.isfinite(to_number(self._logs.get("loss")) or 0)
+        is_model_bad = not self._finite <= variables.finite_weights(self.model)
+        had_diverged, self._has_diverged = (
+            self._has_diverged,
+            is_model_bad or (is_last and is_loss_bad),
+        )
+        if self._has_diverged:
+            if not had_diverged and self._job.is_chief:
+                warn("training has diverged, so the backup from before that stays")
+            return
+        # A relaunch from the last position would train nothing, and so never write that file.
+        if self._has_ended and any(member._owes_a_file() for member in self._fit.members):
+            return
+        if self._job.should_stop:
+            # Earlier saves may have failed, but the one before a stop must not.
+            with self._patience.saving():
+                self._job.wait()
+            self._hand_over(step)
+        else:
+            with self._patience.saving():
+                self._hand_over(step)
+
+    def _hand_over(self, step: int | None) -> None:
+        assert self._epoch is not None
+        progress = {
+            "steps": self._steps,
+            "logs": self._logs,
+            "history": self._history,
+            "ended_of": self._planned if self._has_ended else -1,
+        }
+        self._job.identify(identity.of_model(self.model))
+        # A time limit that has struck must count from the start of the next launch.
+        stopper = None if self._has_ended else self._fit.stopper
+        with writing():
+            self._state.save(self._epoch, step, _to_metrics(self._logs), progress, stopper)
+        self._is_saved = True
+
+    def _exit_if_asked(self) -> None:
+        """If `fit` returned, the program would take its model for a trained one."""
+        if not self._job.should_stop:
+            return
+        try:
+            self._job.wait()
+        finally:
+            self._fit.close()
+        raise SystemExit(os.EX_TEMPFAIL)
