@@ -66,6 +66,7 @@ static const struct {
 } referrers[] = {
     {"*.index.json|*.weights.json", check_index},
     {"*-[0-9]*-of-[0-9]*.safetensors|*-[0-9]*-of-[0-9]*.bin", check_neighbours},
+    {KERAS_SHARDS, keras_check_shard},
     {"*.index", tensorflow_check_index},
     {".metadata|__*.metadata", dcp_check_metadata},
     {"*.distcp", dcp_check_data},

@@ -188,7 +188,7 @@ static bool is_named(const json_t *entry, const char *name)
 static json_t *find_group(const char *directory, const char *name, const char *path)
 {
     if (!grouping_knows_name(name, tree_is_directory(path)) &&
-        !naming_matches(name, "*.weights.json|*_[0-9][0-9][0-9][0-9][0-9].weights.h5"))
+        !naming_matches(name, "*.weights.json|" KERAS_SHARDS))
         return NULL;
     struct error ignored;
     json_auto_t *below = json_array();

@@ -210,6 +210,7 @@ def test_a_file_that_is_cut_at_any_byte_past_its_magic_is_not_whole(place, name)
         ({"trainer_state.json": '{\n"global_step": 8,\n}'}, "not JSON: on line 3"),
         ({"w-00001-of-00002.safetensors": "data"}, "lacks w-00002-of-00002"),
         ({"w-00002-of-00002.safetensors": "data"}, "lacks w-00001-of-00002"),
+        ({"w_00000.weights.h5": "data", "w_00002.weights.h5": "data"}, "lacks w_00001"),
         ({"inner/__0_0.distcp": "data", "inner/.metadata.tmp": "data"}, "lacks .metadata"),
         ({"_CHECKPOINT_METADATA": '{"commit_timestamp_nsecs": null}'}, "not committed"),
         ({"w-00000-of-00002.bin": "data", "w-00001-of-00002.bin": "data"}, None),

@@ -66,7 +66,7 @@ bool keras_read_saved_model(json_t *entry, const char *path)
 
 bool keras_find_index(const char *directory, const char *name, char *index, size_t size)
 {
-    if (!naming_matches(name, "*_[0-9][0-9][0-9][0-9][0-9].weights.h5"))
+    if (!naming_matches(name, KERAS_SHARDS))
         return false;
     int length = (int)(strlen(name) - strlen(FIRST_SHARD));
     char first[NAME_MAX + 1];
@@ -74,6 +74,19 @@ bool keras_find_index(const char *directory, const char *name, char *index, size
     text_format(index, size, "%.*s.weights.json", length, name);
     /* Epochs count from 1, and shards from 0. */
     return tree_has(directory, index) || tree_has(directory, first);
+}
+
+/* The index of Keras 3.10 names only the last shard of each layer. */
+void keras_check_shard(json_t *entry, const char *directory, const char *name)
+{
+    char other[PATH_MAX];
+    if (!keras_find_index(directory, name, other, sizeof other))
+        return;
+    int length = (int)(strlen(name) - strlen(FIRST_SHARD));
+    long number = strtol(name + length + 1, NULL, 10);
+    text_format(other, sizeof other, "%.*s_%05ld.weights.h5", length, name, number - 1);
+    if (number > 0 && !tree_has(directory, other))
+        entry_set_problem(entry, "it lacks %s", other);
 }
 
 bool keras_read_file(json_t *entry, const char *path)

@@ -7,6 +7,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
+#define KERAS_SHARDS "*_[0-9][0-9][0-9][0-9][0-9].weights.h5"
 #define DEEPSPEED_FILES "*mp_rank_*_model_states.pt|*mp_rank_*_optim_states.pt"
 #define DEEPSPEED_LATEST "latest"
 
@@ -31,8 +32,8 @@ layout_reader trainer_read, accelerate_read, deepspeed_read, dcp_read, orbax_rea
 
 /* For contents.c: holds one file against those beside it. */
 typedef void layout_check(json_t *entry, const char *directory, const char *name);
-layout_check dcp_check_metadata, dcp_check_data, deepspeed_check, orbax_check_commit,
-    orbax_check_item;
+layout_check keras_check_shard, dcp_check_metadata, dcp_check_data, deepspeed_check,
+    orbax_check_commit, orbax_check_item;
 
 /* Of a directory's entries, the tag that its `latest` file names is the newest. */
 void deepspeed_follow_latest(const char *directory, json_t *entries);
