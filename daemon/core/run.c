@@ -225,9 +225,11 @@ bool run_record_exit(struct change *change, uint64_t launch, int64_t now_ms)
                                                 .tags = record->run ? record->run->tags : NULL);
     change->record.clean_exit = &change->clean_exit;
     SCOPED(lineup_clear) struct lineup finals = ledger_lineup(ledger, FINAL_SERIES);
-    for (size_t i = 0; i < finals.count && has_room(change); i++)
-        if (!run_is_final(ledger, finals.commits[i]))
-            change_discard(change, finals.commits[i]);
+    /* No fallback is needed now, unless it has come to stand in for the final state. */
+    for (size_t i = 1; i < finals.count && has_room(change); i++)
+        if (finals.commits[i]->stage == finals.commits[i - 1]->stage &&
+            finals.commits[i]->condition == PB__CONDITION__GOOD)
+            change_discard(change, finals.commits[i - 1]);
     return true;
 }
 

@@ -3,6 +3,7 @@
 The program ends as one that was started by itself does, through the interpreter's own exit.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -39,6 +40,8 @@ if __name__ == "__main__":
         os.dup2(2, 1)
         for module in sys.argv[1:]:
             importlib.import_module(module)
+        # Otherwise each collection would go through all of that, and copy its pages.
+        gc.freeze()
         request = serve(sys.stdin, replies)
     if request:
         become(request)

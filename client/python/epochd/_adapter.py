@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -20,6 +21,9 @@ FORMAT_VERSION = 1
 
 _lock = threading.Lock()
 _shared: dict[str, tuple[Job, set[object]]] = {}
+# For each job, the weights that its last training began with, by their ids.
+_weights: dict[str, weakref.WeakValueDictionary[int, object]] = {}
+_returned_early: set[str] = set()
 
 
 def acquire(name: str, user: object, **options: Any) -> Job:  # noqa: ANN401
@@ -44,6 +48,25 @@ def release(name: str, user: object) -> None:
         job.close()
     except Error as error:
         warn(f"on leaving the job {name}: {error}")
+
+
+def _name_of(job: Job) -> str:
+    with _lock:
+        return next(name for name, (joined, _) in _shared.items() if joined is job)
+
+
+def begin_training(job: Job, weights: Iterable[object]) -> None:
+    """Comes before the restore, on all ranks.
+
+    A program that trains on from the very weights with which training returned early has taken
+    them for that stage's result. With a new model, it is trying that stage again.
+    """
+    name = _name_of(job)
+    earlier = _weights.get(name, {}) if name in _returned_early else {}
+    _weights[name] = weakref.WeakValueDictionary({id(weight): weight for weight in weights})
+    _returned_early.discard(name)
+    if any(key in earlier for key in _weights[name]):
+        job.finish()
 
 
 def check_count(value: object, what: str, *, least: int = 1) -> int:
@@ -143,6 +166,8 @@ class Patience:
         If training is `done`, and has not just returned early, that becomes its final state. A
         failure is only a warning: raising would cost the program the model that it has trained.
         """
+        if not done:
+            _returned_early.add(_name_of(job))
         steps = [job.wait, *([hand_over, job.wait] if hand_over else [])]
         for step in (*steps, *([job.finish] if done else [])):
             try:
