@@ -76,7 +76,7 @@ bool keras_find_index(const char *directory, const char *name, char *index, size
     return tree_has(directory, index) || tree_has(directory, first);
 }
 
-/* The index of Keras 3.10 names only the last shard of each layer. */
+/* The index of Keras 3.10 names only the first shard of each layer. */
 void keras_check_shard(json_t *entry, const char *directory, const char *name)
 {
     char other[PATH_MAX];
