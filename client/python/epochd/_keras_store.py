@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._keras_base import is_instance, is_tensor, is_variable, keras, to_numpy, to_tensor
-from ._nest import ATOMS, Encoder, Node, Value, decode, refuse
+from ._nest import ATOMS, Decoder, Encoder, Node, Value, refuse
+from ._nest_objects import Rules
 
 # What an array comes back as.
 _FORMS: dict[str, Callable[[NDArray[Any]], Value]] = {
@@ -40,13 +41,14 @@ class Packer(Encoder):
     """Hands each array to `put` as it meets it, so that only one is off its device at a time."""
 
     def __init__(self, put: Callable[[str, NDArray[Any]], None]) -> None:
-        super().__init__(ATOMS)
+        super().__init__(ATOMS, Rules(), {})
         self.arrays: dict[str, tuple[str, str | None]] = {}
         self._put = put
 
     def encode_other(self, value: Value, path: str, depth: int) -> Node:
         if not (form := _form_of(value)):
-            return super().encode_other(value, path, depth)
+            # A callback's other objects are mostly the program's own, and a copy would not do.
+            raise refuse(path, f"it is a {type(value).__name__}")
         is_numpy = isinstance(value, np.ndarray | np.generic)
         data = np.asarray(value if is_numpy else to_numpy(value))
         if data.dtype.hasobject:
@@ -84,4 +86,4 @@ def read(path: Path, *, make_variables: bool = False) -> Value:
 
     outline = json.loads(Path(f"{path}.json").read_text())
     with np.load(f"{path}.npz", allow_pickle=False) as archive:
-        return decode(outline["root"], ATOMS, get)
+        return Decoder(ATOMS, Rules(), get, lambda _: None).decode(outline["root"])
