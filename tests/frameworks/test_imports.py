@@ -32,7 +32,7 @@ POSITIONS = {
 # Nothing shows whether these are whole.
 UNCHECKED = ("*.pb", "commit_success.txt", "array_metadatas/*", "d/*", "checkpoint")
 # Nothing shows that these were there. Keras 3.10 leaves its last shard out of the index.
-OPTIONAL = (*UNCHECKED, "training_args.bin", "_sharding", "_CHECKPOINT_METADATA", "*_00003.*")
+OPTIONAL = (*UNCHECKED, "training_args.bin", "_sharding", "_CHECKPOINT_METADATA", "*_00002.*")
 
 
 @pytest.fixture(scope="module")
