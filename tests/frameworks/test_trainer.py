@@ -10,6 +10,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 import trainer_parts
+from harness import await_condition
 from trainer_parts import JUDGED, Crash, Net, crash, every, outcome, positions, weights
 from transformers import EarlyStoppingCallback, TrainerCallback, TrainingArguments
 
@@ -67,14 +68,17 @@ def test_an_early_return_resumes_from_that_moment(make, event, step, goes_on_at)
 
 def test_the_trainers_own_stop_at_sigterm_resumes(make):
     """A release without `enable_jit_checkpoint` has only the flag that it sets."""
+
+    def preempt():
+        callbacks = trainer.callback_handler.callbacks
+        [manager] = (each.jit_manager for each in callbacks if hasattr(each, "jit_manager"))
+        manager.kill_wait = 0
+        terminate()
+        await_condition(lambda: manager.is_checkpoint_requested)
+
     expected = outcome(make(None))
     if hasattr(TrainingArguments, "enable_jit_checkpoint"):
-        trainer = make(every(epochs=9), {7: lambda: request()}, enable_jit_checkpoint=True)
-        [request] = (
-            each.jit_manager._enable_checkpoint
-            for each in trainer.callback_handler.callbacks
-            if hasattr(each, "jit_manager")
-        )
+        trainer = make(every(epochs=9), {7: preempt}, enable_jit_checkpoint=True)
     else:
         trainer = make(every(epochs=9), **stopping("on_step_end", 8))
     trainer.train()

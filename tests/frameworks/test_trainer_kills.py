@@ -43,7 +43,7 @@ def test_a_requeue_after_the_end_trains_nothing_and_a_new_launch_starts_over(lau
     def written():
         return {path: path.stat().st_mtime_ns for path in out.glob("*/checkpoint-*/*")}
 
-    command = (node, STAGES, "job", out := node.directory / "out")
+    command = (node, STAGES, "job", out := node.directory / "out", "both")
     launcher.run(*command, SLURM_JOB_ID=1)
     expected, before = read_results(out), written()
     assert json.loads(expected["results.json"])[0][0] < 54, "early stopping ends the first stage"
@@ -52,8 +52,8 @@ def test_a_requeue_after_the_end_trains_nothing_and_a_new_launch_starts_over(lau
 
     shutil.rmtree(out)
     assert "eval_loss" not in launcher.run(*command, SLURM_JOB_ID=1, SLURM_RESTART_COUNT=2)
-    assert read_results(out).items() <= expected.items()
-    assert (out / "model/model.safetensors").exists()
+    for name in ("results.json", "model/model.safetensors"):
+        assert read_results(out)[name] == expected[name]
     assert "eval_loss" in launcher.run(*command, SLURM_JOB_ID=2)
 
 

@@ -1,4 +1,7 @@
-"""JOB DIRECTORY: trains until early stopping, fine-tunes the best model, and saves it."""
+"""JOB DIRECTORY [NAME]: trains until early stopping, fine-tunes the best model, and saves it.
+
+With NAME, both stages keep their checkpoints under that one name.
+"""
 
 import json
 import random
@@ -38,7 +41,7 @@ def add_noise(rows):
 
 def train(model, name, callbacks, **arguments):
     args = TrainingArguments(
-        str(directory / name),
+        str(directory / (sys.argv[3] if sys.argv[3:] else name)),
         per_device_train_batch_size=2,
         gradient_accumulation_steps=2,
         load_best_model_at_end=True,
