@@ -103,13 +103,12 @@ def test_the_example_goes_on_with_fewer_ranks(node):
 def fail_once(culprit):
     with epochd.join("job", copies=1) as job:
         dist.init_process_group("gloo")
-        alone, _ = dist.new_subgroups(1)
         writer = StorageWriter(job)
         state = {f"of{job.rank}": print if job.rank == culprit else 1}
         with pytest.raises(dcp.CheckpointException, match=f"cannot store 'of{culprit}'"):
             dcp.save(state, storage_writer=writer.at(0))
         with pytest.raises(dcp.CheckpointException, match=r"covers 1 of the job's 2|is rank 0"):
-            dcp.save(state, storage_writer=writer.at(0), process_group=alone)
+            dcp.state_dict_saver._save_state_dict(state, writer.at(0), no_dist=True)
         dcp.save({f"of{job.rank}": torch.ones(2)}, storage_writer=writer.at(1))
         try:
             job.wait()

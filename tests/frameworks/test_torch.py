@@ -150,9 +150,9 @@ def test_a_plain_snapshot_takes_and_fills_tensors(node):
     saved = job.restore()
     saved.read_into(into)
     assert exactly(into) == exactly(tensors)
-    assert exactly(load_file(saved.path / "state.safetensors")["strided"]) == exactly(
-        into["strided"]
-    )
+    # By itself, since older releases of safetensors refuse a file that has complex numbers.
+    job.snapshot(1, strided := {"strided": tensors["strided"]})
+    assert exactly(load_file(job.restore().path / "state.safetensors")) == exactly(strided)
     with pytest.raises(epochd.Invalid, match=r"'wide' has the dtype torch\.complex128"):
         job.snapshot(1, {"wide": torch.zeros(1, dtype=torch.complex128)})
 
