@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cluster import Cluster, own_address
@@ -152,18 +153,14 @@ def test_a_job_that_began_anew_before_the_mount_came_replaces_nothing(scratch, s
 
 def test_a_rebuild_takes_over_only_the_archive_that_it_has_read(scratch, share, point):
     before = fill_share(scratch, share)
-    with Node(scratch, flags=("--archive", point)) as node:
+    with Node(scratch, flags=("--archive", point)) as node, ThreadPoolExecutor(1) as pool:
         save_and_archive(node, [0], "other")
-        node.set_fault("hold", "read", next(point.glob("users/*/jobs/*/*/chief.manifest")))
-        rebuilding = node.worker()
-        command = [str(word) for word in (BUILD / "epochctl", "--address", node.socket, "rebuild")]
-        rebuilding.start(
-            f"import subprocess; subprocess.run({command}, stdin=-3, capture_output=True).stderr"
-        )
+        node.set_fault("hold", "read", "point/users")
+        rebuilding = pool.submit(node.ctl, "rebuild")
         await_condition(node.fault_was_hit)
         with mount(share, point):
             node.clear_fault()
-            assert b"taken the archive's place" in rebuilding.result()
+            assert "taken the archive's place" in rebuilding.result().stderr
             assert contents(share) == before
 
 
