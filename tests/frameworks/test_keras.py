@@ -90,6 +90,14 @@ def test_a_time_limit_keeps_a_backup_of_that_moment_and_counts_anew(kit, limit):
     assert weights_of(model) == weights_of(kit.fit(epochs=2))
 
 
+def test_a_stopped_fit_that_the_program_trains_on_from_is_a_stage(kit):
+    model = kit.model()
+    good_enough = kit.before((1, 1), lambda: setattr(model, "stop_training", True))
+    kit.fit(kit.Backup(job="job"), good_enough, model=model)
+    model.compile("adam", "mse", run_eagerly=True, jit_compile=False)
+    assert kit.fit(kit.Backup(job="job"), model=model, epochs=2).history.epoch == [0, 1]
+
+
 def test_early_stopping_goes_on_counting_and_then_ends_the_stage(kit, node):
     def callbacks(**options):
         stopping = kit.keras.callbacks.EarlyStopping(
@@ -118,7 +126,7 @@ def test_a_diverged_fit_keeps_the_backup_from_before(kit, node, terminates):
     more = [kit.keras.callbacks.TerminateOnNaN()] * terminates
     kit.fit(diverge, kit.Backup(job="job"), *more, model=model)
     assert node.epochs() == [0]
-    assert weights_of(kit.fit(kit.Backup(job="job"))) == weights_of(kit.fit())
+    assert weights_of(kit.fit(kit.Backup(job="job"), model=model)) == weights_of(kit.fit())
 
 
 def test_another_experiment_is_refused_by_name(kit):

@@ -64,6 +64,17 @@ def test_a_resumed_fit_equals_an_unbroken_one(launcher, node, case):
     assert len(trained) <= len(unbroken) + 2 * len(MOMENTS[:-1])
 
 
+@pytest.mark.parametrize("launcher", ["torch"], indirect=True)
+def test_a_stopped_stage_is_not_trained_again_after_a_kill_in_the_next(launcher, node):
+    script = SCRIPTS / "keras_stages.py"
+    unbroken = launcher.run(node, script, "unbroken")
+    launcher.run(node, script, "job", 3, status=-signal.SIGKILL)
+    node.await_workers(0)
+    resumed = launcher.run(node, script, "job")
+    assert re.findall("epochs (.*)", resumed) in (["[]", "[3]"], ["[]", "[2, 3]"])
+    assert re.findall("weights .*", resumed) == re.findall("weights .*", unbroken) != []
+
+
 def read_results(directory):
     return {
         path.name: read_weights(path) if path.suffix == ".h5" else path.read_text()

@@ -58,6 +58,19 @@ def test_a_longer_plan_goes_on_from_before_the_moving_average_was_taken(kit):
         assert fit(epochs, kit.Backup(job="job", delete_checkpoint=False)) == fit(epochs)
 
 
+@pytest.mark.parametrize("at", [(0, 2), (1, 0)])
+def test_a_model_that_its_first_step_builds_resumes(kit, at):
+    def model():
+        kit.keras.utils.set_random_seed(1)
+        made = kit.keras.Sequential([kit.keras.layers.Dense(1)])
+        made.compile("adam", "mse", run_eagerly=True, jit_compile=False)
+        return made
+
+    kit.crash(kit.Backup(job="job", save_freq=2), model=model(), at=at, epochs=2)
+    resumed = kit.fit(kit.Backup(job="job"), model=model(), epochs=2)
+    assert weights_of(resumed) == weights_of(kit.fit(model=model(), epochs=2))
+
+
 @pytest.mark.parametrize("bound", ["keras"], indirect=True)
 def test_what_a_layer_stores_by_itself_comes_back(kit):
     class Counting(kit.keras.layers.Dense):

@@ -17,7 +17,7 @@ import numpy as np
 
 from . import _keras_identity as identity
 from . import _keras_variables as variables
-from ._adapter import Patience, warn_of_differences
+from ._adapter import Patience, begin_training, warn_of_differences
 from ._checkpoint import Checkpoint
 from ._keras_base import Logs, is_tensor, keras, to_numpy
 from ._keras_callbacks import can_store
@@ -82,13 +82,16 @@ class Run(Helper):
         self._job = fit.job
         self._on_done = on_done
         self._patience = Patience(fit.job, max_failures)
+        if on_done:
+            weights = fit.model.weights if variables.can_list(fit.model) else []
+            begin_training(fit.job, [fit.model, *weights])
         self._state = State(fit)
         self._planned: int = fit.arguments.get("epochs", sys.maxsize)
         self._steps = self._state.feed.steps if self._state.feed else None
         self._history: dict[str, list[Any]] = {}
         self._logs: dict[str, Any] = {}
         self._epoch: int | None = None
-        self._finite: set[int] = set()
+        self._non_finite: set[int] = set()
         self._to_skip = 0
         self._end_skipping: Callable[[], None] = lambda: None
         self._is_due = self._is_cut = self._has_ended = self._has_diverged = False
@@ -108,7 +111,8 @@ class Run(Helper):
         if saved and self._fit.is_resumed:
             warn_of_differences(job, saved)
             self._resume(saved, replay_data=replay_data)
-        self._finite = variables.finite_weights(model)
+        # Such as a mask that is infinite by design.
+        self._non_finite = variables.non_finite(model)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._epoch = epoch
@@ -162,13 +166,16 @@ class Run(Helper):
 
     def on_train_end(self, logs: Logs = None) -> None:
         # A loop of the program's own may make this call from a finally block.
-        has_raised = sys.exc_info()[1] is not self._outer_exception
-        is_early = has_raised or (self._is_told_to_stop() and not self._has_ended)
-        is_done = self._on_done is not None and not (is_early or self._has_diverged)
+        if self._has_diverged or sys.exc_info()[1] is not self._outer_exception:
+            # The model is no result, so the next fit resumes this one even with the same weights.
+            with self._patience.saving():
+                self._job.wait()
+            return
+        self._has_ended = self._has_ended or not self._is_told_to_stop()
         # The data has run out, or the last save has failed.
-        is_owed = not (self._is_saved or is_early or self._has_diverged)
-        self._has_ended = not is_early
+        is_owed = self._has_ended and not self._is_saved
         hand_over = functools.partial(self._hand_over, None) if is_owed else None
+        is_done = self._has_ended and self._on_done is not None
         self._patience.end_training(self._job, hand_over, done=is_done)
         if is_done and self._on_done:
             self._on_done()
@@ -190,7 +197,10 @@ class Run(Helper):
             step = min(step * self._steps // (progress.get("steps") or self._steps), self._steps)
         if not self._state.feed:
             step = 0
-        self._has_ended = epoch >= self._planned or progress.get("ended_of", -1) >= self._planned
+        # A fit that was stopped has ended only if the program went on to its next stage.
+        had_ended = progress.get("has_ended") or (saved.final and progress.get("was_stopped"))
+        is_same_plan = progress.get("epochs", 0) >= self._planned
+        self._has_ended = epoch >= self._planned or bool(had_ended and is_same_plan)
         self._to_skip = 0 if self._has_ended else step
         position = Position(min(epoch, self._planned), self._to_skip)
         self._state.resume(position, is_over=self._has_ended, replay_data=replay_data)
@@ -214,7 +224,7 @@ class Run(Helper):
         """
         self._is_due = False
         is_loss_bad = not math.isfinite(to_number(self._logs.get("loss")) or 0)
-        is_model_bad = not self._finite <= variables.finite_weights(self.model)
+        is_model_bad = bool(variables.non_finite(self.model) - self._non_finite)
         had_diverged, self._has_diverged = (
             self._has_diverged,
             is_model_bad or (is_last and is_loss_bad),
@@ -241,7 +251,9 @@ class Run(Helper):
             "steps": self._steps,
             "logs": self._logs,
             "history": self._history,
-            "ended_of": self._planned if self._has_ended else -1,
+            "epochs": self._planned,
+            "has_ended": self._has_ended,
+            "was_stopped": self._is_told_to_stop(),
         }
         self._job.identify(identity.of_model(self.model))
         # A time limit that has struck must count from the start of the next launch.

@@ -55,20 +55,29 @@ def _metric_variables(model: Model) -> list[Variable]:
     return [variable for metric in model.metrics for variable in metric.variables]
 
 
+def can_list(model: Model) -> bool:
+    """tf-keras may refuse to list the variables of a model that is not built."""
+    return model.built or not IS_LEGACY or "build" not in vars(type(model))
+
+
 def count(model: Model) -> dict[str, int]:
     """Some are made only by the first step."""
-    return {"model": len(model.variables), "metrics": len(_metric_variables(model))}
+    return {
+        "model": len(model.variables) if can_list(model) else 0,
+        "metrics": len(_metric_variables(model)),
+    }
 
 
-def finite_weights(model: Model) -> set[int]:
-    """The ids of the trainable ones that hold neither NaN nor infinity."""
+def non_finite(model: Model) -> set[int]:
+    """The ids of the trainable weights that hold NaN or infinity."""
 
     def is_finite(weight: Variable) -> bool:
         if IS_LEGACY:
             return not weight.dtype.is_floating or bool(tf.reduce_all(tf.math.is_finite(weight)))
         return bool(keras.ops.all(keras.ops.isfinite(weight)))
 
-    return {id(weight) for weight in model.trainable_weights if is_finite(weight)}
+    weights = model.trainable_weights if can_list(model) else []
+    return {id(weight) for weight in weights if not is_finite(weight)}
 
 
 def _trained_by(optimizer: Any, model: Model) -> list[int]:  # noqa: ANN401

@@ -102,7 +102,8 @@ def unknown_length():
 
 def repeated():
     data = {"x": shuffled_rows().repeat().batch(BATCH), "steps_per_epoch": 6}
-    return compiled(network(), steps_per_execution=2), data, []
+    # Keras 3.10 has only single steps on PyTorch.
+    return compiled(network(), steps_per_execution=1 if BACKEND == "torch" else 2), data, []
 
 
 def loader():
