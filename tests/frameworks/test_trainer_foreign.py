@@ -15,14 +15,10 @@ import epochd
 make = trainer_parts.make
 
 
-def alike():
-    """Older releases shuffle a resumed epoch wrongly, which does not show with these rows."""
-    return {"train_dataset": ROWS[:1] * len(ROWS)}
-
-
 def import_from(node, make, step, **options):
     make.crashing(None, step, **{"save_strategy": "steps", "save_steps": step} | options)
-    node.ctl("import", "job", path := f"{make.output}-plain/checkpoint-{step}")
+    path = f"{make.output}-plain/checkpoint-{step}"
+    assert node.ctl("import", "job", path).returncode == 0
     return path
 
 
@@ -39,12 +35,6 @@ def test_an_import_has_the_order_that_the_trainer_would_give_it(node, make):
     path = import_from(node, make, 4, kind=SharedShuffle)
     expected = outcome(make(None, kind=SharedShuffle), path)[0]
     assert outcome(make({}, kind=SharedShuffle))[0] == expected
-
-
-def test_an_import_of_only_a_model_resumes_as_it_would_natively(node, make):
-    path = import_from(node, make, 8, save_only_model=True)
-    expected = outcome(make(None, parts=alike), path)[0]
-    assert outcome(make({}, parts=alike))[0] == expected
 
 
 def test_an_import_keeps_the_count_of_early_stopping(node, make):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import socket
 from pathlib import Path
 
@@ -55,6 +56,16 @@ def test_a_requeue_after_the_end_trains_nothing_and_a_new_launch_starts_over(lau
     for name in ("results.json", "model/model.safetensors"):
         assert read_results(out)[name] == expected[name]
     assert "eval_loss" in launcher.run(*command, SLURM_JOB_ID=2)
+
+
+@pytest.mark.parametrize("step", [1, 8])
+def test_an_early_return_and_then_fine_tuning_are_two_stages(launcher, node, step):
+    plain, out = node.directory / "plain", node.directory / "out"
+    launcher.run(node, STAGES, "", plain, STOP_AT=5)
+    launcher.run(node, STAGES, "job", out, STOP_AT=5, KILL_AT=step, status=-signal.SIGKILL)
+    node.await_workers(0)
+    launcher.run(node, STAGES, "job", out)
+    assert read_results(out) == read_results(plain)
 
 
 def start_ranks(launcher, nodes, command):

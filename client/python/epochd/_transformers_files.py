@@ -31,7 +31,7 @@ def load(path: Path, device: object = "cpu") -> Any:  # noqa: ANN401
     """What was on any accelerator goes to `device`."""
 
     def place(storage: Any, origin: str) -> Any:  # noqa: ANN401
-        return storage if origin == "cpu" else default_restore_location(storage, str(device))
+        return storage if origin == "cpu" else default_restore_location(storage, str(device))  # type: ignore[no-untyped-call]
 
     return torch.load(path, map_location=place, weights_only=False)
 

@@ -23,8 +23,9 @@ import torch
 from transformers import Trainer, TrainingArguments
 
 from . import _adapter
-from ._errors import Invalid
+from ._errors import Error, Fenced, Invalid
 from ._job import Job
+from ._link import warn
 from ._torch_identity import optimizer_traits
 from ._transformers_data import Data, check_loader, has_own_skip
 from ._transformers_patch import Method, intercepting
@@ -54,7 +55,6 @@ class Loop:
         self._is_stop_deferred = False
         self._is_pass_cut = False
         self._has_ended = False
-        self.has_returned_early = False
 
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
@@ -79,8 +79,16 @@ class Loop:
             yield
 
     def back_up_the_end(self) -> None:
-        self._has_ended, self.has_returned_early = True, not self._progress.is_done
-        self._patience.end_training(self._job, self._hand_over, done=False)
+        """A failure is only a warning: raising would cost the program the model it has trained."""
+        self._has_ended = True
+        self._progress.has_returned_early = not self._progress.is_done
+        for act in (self._job.wait, self._hand_over, self._job.wait):
+            try:
+                act()
+            except Fenced:
+                raise
+            except Error as error:
+                warn(f"at the end of training: {error}")
 
     def _plan(self, plan: Method, args: TrainingArguments, loader: Any, *rest: object) -> object:  # noqa: ANN401
         if not args.ignore_data_skip and not has_own_skip(self._trainer):

@@ -67,6 +67,7 @@ class Progress:
         self.batch_size = batch_size
         self.callbacks = Callbacks(trainer)
         self.evaluations = Evaluations(trainer)
+        self.has_returned_early = False
         # Since the last log.
         self.loss = torch.zeros(())
 
@@ -117,6 +118,7 @@ class Progress:
             "version": FORMAT_VERSION,
             "plan": vars(self.plan),
             "has_own_routines": has_own_routines,
+            "has_returned_early": self.has_returned_early,
             "ages": output.read_ages(self.output_dir),
         }
         (backup.path / DOCUMENT_NAME).write_text(json.dumps(document))

@@ -151,6 +151,8 @@ class _BackupResume(Resume):
         progress, old = self._progress, Plan(**self._document["plan"])
         plan, was = progress.plan, Pass(**self._own["data"]["passes"][-1])
         plan.losses_from, plan.has_stopped = old.losses_from, old.has_stopped
+        # An early return becomes final when the program goes on to train that model further.
+        plan.has_stopped |= self._is_final and self._document["has_returned_early"]
         if plan.cut == old.cut:
             plan.surplus_steps = old.surplus_steps
             is_left_to_trainer = self._trainer.args.ignore_data_skip or has_own_skip(self._trainer)

@@ -125,12 +125,13 @@ def _run_loop(
         stack.enter_context(loop.following())
         stack.push(lambda kind, *_: _delete_if_pruned(job, kind))
 
+        _adapter.begin_training(job, trainer.model.parameters())
         _identify(job, trainer)
         if resume := choose(progress, job.restore(), options.get(_RESUME) or named):
             output = Restart(progress, job, loop, resume).run(run, **options)
         else:
             output = run(batch_size, **options)
-        patience.end_training(job, None, done=not loop.has_returned_early)
+        patience.end_training(job, None, done=not progress.has_returned_early)
         return output
 
 

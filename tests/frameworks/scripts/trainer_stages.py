@@ -1,10 +1,13 @@
 """JOB DIRECTORY [NAME]: trains until early stopping, fine-tunes the best model, and saves it.
 
-With NAME, both stages keep their checkpoints under that one name.
+With NAME, both stages keep their checkpoints under that one name. With STOP_AT in the
+environment, a flag ends the first stage at that step. KILL_AT kills the second at a step.
 """
 
 import json
+import os
 import random
+import signal
 import sys
 from pathlib import Path
 
@@ -13,6 +16,7 @@ from torch import nn
 from transformers import (
     EarlyStoppingCallback,
     Trainer,
+    TrainerCallback,
     TrainingArguments,
     default_data_collator,
     set_seed,
@@ -32,6 +36,17 @@ class Net(nn.Module):
     def forward(self, x, labels):
         y = self.layers(x)
         return {"loss": (y - labels).pow(2).mean(), "logits": y}
+
+
+class Stop(TrainerCallback):
+    def on_step_end(self, args, state, control, **_):
+        control.should_training_stop |= str(state.global_step) == os.environ.get("STOP_AT")
+
+
+class Kill(TrainerCallback):
+    def on_step_end(self, args, state, control, **_):
+        if str(state.global_step) == os.environ.get("KILL_AT"):
+            signal.raise_signal(signal.SIGKILL)
 
 
 def add_noise(rows):
@@ -62,9 +77,16 @@ def train(model, name, callbacks, **arguments):
 set_seed(0)
 by_steps = {"eval_strategy": "steps", "eval_steps": 2, "save_steps": 2, "save_total_limit": 2}
 first, results = train(
-    Net(), "first", [EarlyStoppingCallback(4)], learning_rate=0.05, num_train_epochs=9, **by_steps
+    Net(),
+    "first",
+    [EarlyStoppingCallback(4), Stop],
+    learning_rate=0.05,
+    num_train_epochs=9,
+    **by_steps,
 )
 by_epochs = {"eval_strategy": "epoch", "save_strategy": "epoch", "save_total_limit": 1}
-second, more = train(first.model, "second", [], learning_rate=0.01, num_train_epochs=2, **by_epochs)
+second, more = train(
+    first.model, "second", [Kill], learning_rate=0.01, num_train_epochs=2, **by_epochs
+)
 second.save_model(str(directory / "model"))
 (directory / "results.json").write_text(json.dumps([results, more]))
