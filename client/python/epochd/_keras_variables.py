@@ -84,7 +84,9 @@ def _trained_by(optimizer: Any, model: Model) -> list[int]:  # noqa: ANN401
     """Where in the model's variables those are that it was built for, in its own order."""
     keys = getattr(optimizer, "_index_dict" if IS_LEGACY else "_trainable_variables_indices", None)
     if not keys:
-        return []
+        # In Keras 3.10, a LossScaleOptimizer leaves this to the one that it wraps.
+        inner = None if IS_LEGACY else getattr(optimizer, "inner_optimizer", None)
+        return _trained_by(inner, model) if inner else []
     places = {optimizer._var_key(each): place for place, each in enumerate(model.variables)}
     return [places[key] for key in keys] if places.keys() >= keys.keys() else []
 
