@@ -1,6 +1,5 @@
 """A resumed Trainer ends as one that never had epochd: weights, logs, loss and random state."""
 
-import gc
 import os
 import random
 import shutil
@@ -100,6 +99,21 @@ def stream():
     return {"train_dataset": ShuffledStream()}
 
 
+@pytest.fixture
+def workers_end_in_order(monkeypatch):
+    """Left to the collector, a crashed trainer's loaders would close their pipes twice."""
+
+    def keep(loader):
+        iterators.append(start(loader))
+        return iterators[-1]
+
+    iterators, start = [], torch.utils.data.DataLoader._get_iterator
+    monkeypatch.setattr(torch.utils.data.DataLoader, "_get_iterator", keep)
+    yield
+    for iterator in iterators:
+        getattr(iterator, "_shutdown_workers", bool)()
+
+
 WORKERS = {"dataloader_num_workers": 2}
 PERSISTENT = WORKERS | {"dataloader_persistent_workers": True, "eval_strategy": "epoch"}
 
@@ -120,11 +134,9 @@ PERSISTENT = WORKERS | {"dataloader_persistent_workers": True, "eval_strategy": 
         ),
     ],
 )
-def test_with_random_data(make, options, monkeypatch):
-    # The collector ends a crashed trainer's workers, and would wait five seconds for each.
-    monkeypatch.setattr(torch.utils.data._utils, "MP_STATUS_CHECK_INTERVAL", 0.05)
+@pytest.mark.usefixtures("workers_end_in_order")
+def test_with_random_data(make, options):
     make.check_resumes([4, 6, 10], **options)
-    gc.collect()
 
 
 def test_a_subclass_may_find_its_own_place(make):

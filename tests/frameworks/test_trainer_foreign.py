@@ -18,7 +18,7 @@ make = trainer_parts.make
 def import_from(node, make, step, **options):
     make.crashing(None, step, **{"save_strategy": "steps", "save_steps": step} | options)
     path = f"{make.output}-plain/checkpoint-{step}"
-    assert node.ctl("import", "job", path).returncode == 0
+    assert node.ctl("import", "job", path, "--yes").returncode == 0
     return path
 
 
@@ -35,6 +35,12 @@ def test_an_import_has_the_order_that_the_trainer_would_give_it(node, make):
     path = import_from(node, make, 4, kind=SharedShuffle)
     expected = outcome(make(None, kind=SharedShuffle), path)[0]
     assert outcome(make({}, kind=SharedShuffle))[0] == expected
+
+
+def test_an_import_of_only_a_model_resumes_as_it_would_natively(node, make):
+    path = import_from(node, make, 4, save_only_model=True)
+    expected = outcome(make(None), path)[0]
+    assert outcome(make({}))[0] == expected
 
 
 def test_an_import_keeps_the_count_of_early_stopping(node, make):
