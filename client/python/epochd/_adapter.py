@@ -16,8 +16,6 @@ from ._link import warn
 from ._series import Saver
 
 MAX_FAILURES = 3
-# Of the documents that the adapters put in a checkpoint.
-FORMAT_VERSION = 1
 
 _lock = threading.Lock()
 _shared: dict[str, tuple[Job, set[object]]] = {}
@@ -62,7 +60,7 @@ def begin_training(job: Job, weights: Iterable[object]) -> None:
     them for that stage's result. With a new model, it is trying that stage again.
     """
     name = _name_of(job)
-    earlier = _weights.get(name, {}) if name in _returned_early else {}
+    earlier = dict(_weights.get(name, {})) if name in _returned_early else {}
     _weights[name] = weakref.WeakValueDictionary({id(weight): weight for weight in weights})
     _returned_early.discard(name)
     if any(key in earlier for key in _weights[name]):
@@ -91,9 +89,7 @@ def describe_model(tensors: Iterable[tuple[str, Iterable[int], object]]) -> str:
     return f"{len(lines)} tensors, whose names, shapes and types hash to {digest}"
 
 
-def check_version(
-    saved: Checkpoint, document: Mapping[str, Any], newest: int = FORMAT_VERSION
-) -> None:
+def check_version(saved: Checkpoint, document: Mapping[str, Any], newest: int) -> None:
     if document["version"] > newest:
         raise Invalid(
             f"checkpoint {saved.id} is in format {document['version']}, and this release "
@@ -112,12 +108,8 @@ def begin_backups(job: Job, name: str, policy: Mapping[str, Any] | None) -> None
     job.series("backup", **(policy or {"every_epochs": 1}))
 
 
-def warn_of_differences(job: Job, saved: Checkpoint, given_path: object = None) -> None:
-    if not job.is_chief:
-        return
-    if given_path:
-        warn(f"resuming from the backup, and not from {given_path}")
-    if saved.world_size != job.world_size:
+def warn_of_differences(job: Job, saved: Checkpoint) -> None:
+    if job.is_chief and saved.world_size != job.world_size:
         warn(
             f"the backup is of {saved.world_size} ranks, not {job.world_size}: "
             "random states and the place in the data do not carry over exactly"
@@ -163,23 +155,25 @@ class Patience:
     def end_training(self, job: Job, hand_over: Callable[[], None] | None, *, done: bool) -> None:
         """Backs up the moment at which training returns, unless `hand_over` is None.
 
-        If training is `done`, and has not just returned early, that becomes its final state. A
-        failure is only a warning: raising would cost the program the model that it has trained.
+        If training is `done`, and has not just returned early, that becomes its final state.
         """
         if not done:
             _returned_early.add(_name_of(job))
-        steps = [job.wait, *([hand_over, job.wait] if hand_over else [])]
-        for step in (*steps, *([job.finish] if done else [])):
-            try:
-                step()
-            except Fenced:
-                raise
-            except Error as error:
-                warn(f"at the end of training: {error}")
+        back_up_the_end(job, hand_over)
+        if done:
+            _try_at_the_end(job.finish)
 
-    def delete_backup(self, job: Job) -> None:
-        """Raising here would cost the program the model that it has just trained."""
-        with self.saving():
-            job.wait()
-        with self.saving():
-            job.delete_backup()
+
+def _try_at_the_end(step: Callable[[], None]) -> None:
+    """A failure is only a warning: raising would cost the program the model that it has trained."""
+    try:
+        step()
+    except Fenced:
+        raise
+    except Error as error:
+        warn(f"at the end of training: {error}")
+
+
+def back_up_the_end(job: Job, hand_over: Callable[[], None] | None) -> None:
+    for step in (job.wait, hand_over, job.wait) if hand_over else (job.wait,):
+        _try_at_the_end(step)

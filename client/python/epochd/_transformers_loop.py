@@ -23,9 +23,8 @@ import torch
 from transformers import Trainer, TrainingArguments
 
 from . import _adapter
-from ._errors import Error, Fenced, Invalid
+from ._errors import Invalid
 from ._job import Job
-from ._link import warn
 from ._torch_identity import optimizer_traits
 from ._transformers_data import Data, check_loader, has_own_skip
 from ._transformers_patch import Method, intercepting
@@ -79,16 +78,9 @@ class Loop:
             yield
 
     def back_up_the_end(self) -> None:
-        """A failure is only a warning: raising would cost the program the model it has trained."""
         self._has_ended = True
         self._progress.has_returned_early = not self._progress.is_done
-        for act in (self._job.wait, self._hand_over, self._job.wait):
-            try:
-                act()
-            except Fenced:
-                raise
-            except Error as error:
-                warn(f"at the end of training: {error}")
+        back_up_the_end(self._job, self._hand_over)
 
     def _plan(self, plan: Method, args: TrainingArguments, loader: Any, *rest: object) -> object:  # noqa: ANN401
         if not args.ignore_data_skip and not has_own_skip(self._trainer):
