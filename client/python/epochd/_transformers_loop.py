@@ -80,7 +80,7 @@ class Loop:
     def back_up_the_end(self) -> None:
         self._has_ended = True
         self._progress.has_returned_early = not self._progress.is_done
-        back_up_the_end(self._job, self._hand_over)
+        _adapter.back_up_the_end(self._job, self._hand_over)
 
     def _plan(self, plan: Method, args: TrainingArguments, loader: Any, *rest: object) -> object:  # noqa: ANN401
         if not args.ignore_data_skip and not has_own_skip(self._trainer):
