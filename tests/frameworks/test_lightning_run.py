@@ -75,6 +75,26 @@ def test_each_launch_with_a_time_limit_gets_further(node):
     assert not positions(node)
 
 
+@pytest.mark.parametrize(
+    "first", [{"events": {8: stop}}, {"others": stops_in("on_train_epoch_end")}]
+)
+def test_a_fit_of_the_same_model_after_an_early_return_is_the_next_stage(node, first):
+    def launch(make_callback, events):
+        epochd._run.attach("job", node.socket, new_program)
+        model = fit(make_callback(), **first)
+        trained, model.events = len(model.seen), events
+        make_trainer([make_callback()], max_epochs=2).fit(model)
+        return model, trained
+
+    new_program = epochd._run.detach("job", node.socket)
+    unbroken, _ = launch(lambda: None, {})
+    with pytest.raises(Crash):
+        launch(lambda: backup(node), {7: crash})
+    resumed, trained = launch(lambda: backup(node), {})
+    assert (trained, len(resumed.seen)) == (0, 6)
+    assert_same_end(resumed, unbroken)
+
+
 def fails_in(hook):
     return type("Failing", (Model,), {hook: crash})
 
@@ -115,6 +135,15 @@ def test_layers_and_buffers_that_training_adds(node):
     with pytest.raises(Crash):
         fit(backup(node), kind=type("Failing", (Grows,), {"on_fit_end": crash}))
     assert_same_end(fit(backup(node), kind=Grows), fit(None, kind=Grows))
+
+
+def test_a_retry_after_a_failure_at_the_end_is_the_same_stage(node):
+    model = fails_in("on_fit_end")()
+    with pytest.raises(Crash):
+        make_trainer([backup(node)], max_epochs=1).fit(model)
+    model.seen, model.on_fit_end = [], lambda: None
+    make_trainer([backup(node)], max_epochs=1).fit(model)
+    assert not model.seen
 
 
 def test_a_length_that_has_grown_goes_on_from_the_end(node):

@@ -125,6 +125,10 @@ class Resume:
         self._extras: State = {}
         self.point = Point[self._own["point"]]
         self.progress: State = self._own["progress"]
+        # The program has moved on to another stage, so this one stops where it did then.
+        self.is_closed = saved.final and self.progress.get("returned_early", False)
+        if self.is_closed:
+            self.progress |= {"should_stop": True, "stopped_early": True}
         self.data: State = self._own["data"]
 
     @classmethod

@@ -58,6 +58,8 @@ class Fit:
         self._resume: Resume | None = None
         self._named_path: object = None
         self._has_chosen = self._is_terminated = self._returns_early = self._is_done = False
+        # A save in a stage that the program has left would outdate the later stages.
+        self._is_closed = False
         self._asked_step = 0
         self._wrap(wrappers)
 
@@ -108,6 +110,7 @@ class Fit:
         if self._resume:
             _adapter.warn_of_differences(job, saved)
             self._order.begin_resume(self._resume.data)
+            self._is_closed = self._resume.is_closed
 
     def _load_weights(self, original: Method, checkpoint: object, strict: bool = True) -> None:
         """The hooks of the start may yet add layers, so only a resume's second load is strict."""
@@ -140,7 +143,7 @@ class Fit:
             is_saved = resume.point is Point.END
             self._resume_without_training(resume)
         self._is_done = not self._returns_early and self._progress.has_ended()
-        if self._is_done and not is_saved:
+        if self._is_done and not is_saved and not self._is_closed:
             self._back_up_return(max(self._trainer.current_epoch - 1, 0), None, Point.END)
 
     def _resume_without_training(self, resume: Resume) -> None:
@@ -190,7 +193,7 @@ class Fit:
         epoch = self._trainer.current_epoch
         original()
         self._back_up_if_returning(Point.BETWEEN_EPOCHS)
-        if self._returns_early:
+        if self._returns_early or self._is_closed:
             return
         is_due = self._is_step_due(epoch) | self._job.should_save(epoch)
         # The hooks at the end may take long, and a kill in them must cost no training.
@@ -239,7 +242,10 @@ class Fit:
                 # One of the program's hooks, which must not cost it the model that it has trained.
                 raise Invalid(f"the backup could not be made: {error!r}") from error
 
-        self._patience.end_training(self._job, hand_over, done=False)
+        if self._returns_early:
+            self._patience.end_training(self._job, hand_over, done=False)
+        else:
+            _adapter.back_up_the_end(self._job, hand_over)
 
     def _is_step_due(self, epoch: int) -> bool:
         """Never between optimizer steps, where a backup would need the gradients."""

@@ -32,6 +32,7 @@ class Progress:
             "raw_steps": self._raw_steps,
             "stopped_early": self._stopped_early,
             "should_stop": is_waiting or self._stopped_early,
+            "returned_early": trainer.should_stop and not is_waiting,
         }
 
     def resume(self, state: State) -> None:

@@ -11,7 +11,7 @@ from . import _adapter
 from ._errors import Invalid
 from ._lightning_base import Module, Trainer, Wrappers, callbacks_of, classes
 from ._lightning_fit import Fit
-from ._lightning_identity import note_tuner
+from ._lightning_identity import forget_model, note_tuner
 from ._lightning_spawn import Run, lend_runs_to_children
 
 __all__ = ["BackupAndRestore"]
@@ -65,6 +65,10 @@ class BackupAndRestore(*classes("Callback")):  # type: ignore[misc]
         job = _adapter.acquire(self._name, self, **place, **self._join_options)
         self._undo.callback(_adapter.release, self._name, self)
         _adapter.begin_backups(job, self._name, self._policy)
+        before = job.stage
+        _adapter.begin_training(job, [pl_module, *pl_module.parameters()])
+        if job.stage != before:
+            forget_model(trainer)
         patience = _adapter.Patience(job, self._max_failures)
         # A tuner takes the callbacks away while it runs the loops for itself.
         wrappers = self._undo.enter_context(Wrappers(lambda: self in trainer.callbacks))
