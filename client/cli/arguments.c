@@ -26,6 +26,7 @@ const struct flag flags[] = {
     {"state-file", 'f', "NAME", "TensorFlow's state file, if it is not \"checkpoint\""},
     {"epoch", 'e', "N", "the epoch that it was saved in, from 0"},
     {"step", 'S', "N", "and the last finished step, from 0"},
+    {"stage", 'G', "N", "the stage of the program that resumes it, from 0"},
     {"as-one", 'o', NULL, "the directory is one checkpoint, though it looks like several"},
     {"undo", 'U', NULL, "let the node take copies again"},
     {"forget", 'F', NULL, "give up a node that is down, and all that it held"},
@@ -124,6 +125,8 @@ static bool apply_option(struct arguments *arguments, int option, struct error *
         return set_counter(&invocation->epoch, optarg, error);
     case 'S':
         return set_counter(&invocation->step, optarg, error);
+    case 'G':
+        return set_counter(&invocation->stage, optarg, error);
     case 'U':
     case 'F':
         if (invocation->duty != pb_Duty_DRAINING)
@@ -177,6 +180,7 @@ bool arguments_read_options(struct arguments *arguments, int argc, char **argv, 
                        .duty = pb_Duty_DRAINING,
                        .epoch = EPOCHD_UNSET,
                        .step = EPOCHD_UNSET,
+                       .stage = EPOCHD_UNSET,
                        .failure = EXIT_REFUSED}};
     struct option options[COUNT_OF(flags)] = {0};
     for (size_t i = 0; flags[i].name; i++)

@@ -98,7 +98,7 @@ const struct command commands[] = {
     {"import", "JOB PATH", "take in a checkpoint, or a directory's newest",
      "PATH is an export, another tool's checkpoint or a directory of them, or any file or "
      "directory with --epoch or --step. With --yes it also takes one that looks incomplete.",
-     .options = "seSofy", .about = ABOUT_JOB_AND_PATH, 2, 2, .activity = "Importing",
+     .options = "seSGofy", .about = ABOUT_JOB_AND_PATH, 2, 2, .activity = "Importing",
      .gather = command_import, .show = show_import},
 
     {"nodes", "", "list the nodes of the cluster",

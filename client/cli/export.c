@@ -260,6 +260,7 @@ json_t *command_export(struct invocation *invocation, struct error *error)
     if (!hold(&exporting, error))
         return NULL;
     json_auto_t *report = report_contents(&exporting.held.checkpoint);
+    json_object_set_new(report, "stage", json_integer(exporting.held.stage));
     json_object_set_new(report, "job", json_string(invocation->selection.job));
     bool exported = invocation->tensorflow ? export_for_tensorflow(&exporting, error)
                                            : export_plainly(&exporting, report, error);

@@ -100,6 +100,19 @@ static bool join_all(struct importing *importing, struct error *error)
     return !importing->called_off;
 }
 
+static bool choose_stage(struct importing *importing, struct error *error)
+{
+    int64_t stage = importing->invocation->stage;
+    if (stage == EPOCHD_UNSET)
+        stage = number_of(importing->receipt, "stage");
+    if (stage < 0 || stage >= UINT32_MAX)
+        return fail(error, ERROR_INVALID, "there is no stage %jd; they count from 0",
+                    (intmax_t)stage);
+    for (int64_t i = 0; i < importing->world_size; i++)
+        importing->ranks[i].job->terms.stage = (uint32_t)stage;
+    return true;
+}
+
 static bool begin_all(struct importing *importing, struct error *error)
 {
     epochd_metric metrics[LIMIT_METRICS + 1];
@@ -281,8 +294,9 @@ json_t *command_import(struct invocation *invocation, struct error *error)
         calloc((size_t)importing.world_size, sizeof *ranks);
     if (!ranks)
         return NULL;
-    bool committed = join_all(&importing, error) && begin_all(&importing, error) &&
-                     copy_all(&importing, error) && commit_all(&importing, error);
+    bool committed = join_all(&importing, error) && choose_stage(&importing, error) &&
+                     begin_all(&importing, error) && copy_all(&importing, error) &&
+                     commit_all(&importing, error);
     copying_end(&importing.copying);
     json_t *report = committed ? report_import(&importing) : NULL;
     for (int64_t i = 0; i < importing.world_size; i++)

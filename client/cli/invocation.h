@@ -25,7 +25,7 @@ struct invocation {
     int64_t wait_ms;     /* that of --timeout, or 0 */
     pb_Duty duty;
     bool json, yes, best, tensorflow, as_one, new_archive;
-    int64_t epoch, step; /* EPOCHD_UNSET unless they are given */
+    int64_t epoch, step, stage; /* EPOCHD_UNSET unless they are given */
     const char *prefix, *state_file;
 
     json_t *rows;           /* of the request in progress */

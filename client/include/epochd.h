@@ -153,7 +153,7 @@ void epochd_exiting(int status);
 
 /* What a process knows of a job's run. It is opaque, and may be copied to another process. */
 typedef struct epochd_run_state {
-    uint64_t words[4];
+    uint64_t words[8];
 } epochd_run_state;
 
 /*

@@ -59,12 +59,14 @@ static bool finish_stage(epochd_job *job, struct error *error)
 static bool finish(epochd_job *job, struct error *error)
 {
     bool has_finished = finish_stage(job, error);
-    program_note(job->program, job->terms.stage + 1, job->terms.world_size,
+    struct stage next = {job->terms.stage + 1, job->series[0]->reached};
+    program_note(job->program, next, job->terms.world_size,
                  has_finished ? job->terms.resume.launch : 0);
     if (!has_finished)
         return false;
-    job->terms.stage++;
-    identity_reset(&job->identity);
+    job->terms.stage = next.number;
+    job->last_end = next.last_end;
+    identity_begin_stage(&job->identity, next);
     note_finished(job);
     return true;
 }

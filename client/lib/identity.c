@@ -48,12 +48,20 @@ bool identity_set(struct identity *identity, const char *name, const char *value
     return true;
 }
 
-void identity_reset(struct identity *identity)
+void identity_begin_stage(struct identity *identity, struct stage stage)
 {
     const char *task = getenv("SLURM_ARRAY_TASK_ID");
     identity->count = 0;
     identity_set(identity, "the Slurm array task", task && *task ? task : "none",
                  &(struct error){0});
+    if (stage.number == 0 || stage.last_end.epoch == EPOCHD_UNSET)
+        return;
+    /* If the stage before has trained on since, this one began from another model. */
+    char end[LIMIT_TRAIT_VALUE_BYTES];
+    text_format(end, sizeof end, "epoch %" PRId64, stage.last_end.epoch);
+    if (stage.last_end.step != EPOCHD_UNSET)
+        text_append(end, sizeof end, ", step %" PRId64, stage.last_end.step);
+    identity_set(identity, "the end of the stage before", end, &(struct error){0});
 }
 
 static bool read_resume(int64_t *resume, struct error *error)
@@ -79,7 +87,6 @@ bool identity_init(struct identity *identity, const epochd_join_options *options
                     (intmax_t)resume);
     identity->is_recorded = !options->fingerprint || !*options->fingerprint;
     identity->is_compared = identity->is_recorded && resume == EPOCHD_RESUME_SAME;
-    identity_reset(identity);
     return true;
 }
 

@@ -1,8 +1,7 @@
 /* What marks the experiment that a stage trains. */
 #pragma once
 
-#include "client/lib/api.h"
-#include "client/lib/wire.h"
+#include "client/lib/program.h"
 
 struct identity {
     pb_Trait traits[LIMIT_TRAITS];
@@ -14,7 +13,7 @@ struct identity {
 bool identity_init(struct identity *identity, const epochd_join_options *options,
                    struct error *error);
 /* Forgets what the program has given. */
-void identity_reset(struct identity *identity);
+void identity_begin_stage(struct identity *identity, struct stage stage);
 bool identity_set(struct identity *identity, const char *name, const char *value,
                   struct error *error);
 /* Into the field of a message. Returns how many. */

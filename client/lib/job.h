@@ -37,6 +37,7 @@ struct epochd_job {
     bool finished;
     struct program_job *program;
     struct identity identity;
+    epochd_position last_end; /* of the stage before */
 
     struct series *series[LIMIT_SERIES]; /* the first is the backup */
     size_t series_count;

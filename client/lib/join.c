@@ -64,7 +64,7 @@ static bool join(epochd_job *job, const char *name, const epochd_join_options *o
     const pb_Join *request = &job->terms;
     if (!describe_join(name, options, &job->terms, error) ||
         !identity_init(&job->identity, options, error) ||
-        !(job->program = program_join(&job->terms, options->address, error)))
+        !(job->program = program_join(&job->terms, options->address, &job->last_end, error)))
         return false;
     job->terms.importing = importing;
     job->keep = (uint32_t)options->keep;
@@ -90,6 +90,7 @@ static bool join(epochd_job *job, const char *name, const epochd_join_options *o
     job->terms.has_resume = true;
     job->terms.resume = joined->resume;
     job->terms.stage = joined->stage;
+    identity_begin_stage(&job->identity, (struct stage){joined->stage, job->last_end});
     job->finished = joined->finished;
     return series_learn(job, joined, error);
 }

@@ -18,6 +18,8 @@ enum {
 enum {
     STATE_HAS_JOINED,
     STATE_STAGE,
+    STATE_LAST_EPOCH,
+    STATE_LAST_STEP,
     STATE_LAUNCH,
 };
 
@@ -27,7 +29,7 @@ struct program_job {
     char *name, *address; /* the address is empty for the default */
     uint32_t rank, world_size;
     bool has_joined;
-    uint32_t stage;
+    struct stage stage;
     uint64_t finished_launch;
 };
 
@@ -137,14 +139,16 @@ static struct program_job *open_entry(const char *name, const char *address, uin
     return entries = entry;
 }
 
-struct program_job *program_join(pb_Join *join, const char *address, struct error *error)
+struct program_job *program_join(pb_Join *join, const char *address, epochd_position *last_end,
+                                 struct error *error)
 {
     lock();
     struct program_job *entry = open_entry(join->job, choose_address(address), join->rank);
     if (entry) {
         join->has_same_program = join->same_program = entry->has_joined;
-        join->has_stage = entry->stage > 0;
-        join->stage = entry->stage;
+        join->has_stage = entry->stage.number > 0;
+        join->stage = entry->stage.number;
+        *last_end = entry->stage.last_end;
         entry->has_joined = true;
     }
     unlock();
@@ -153,7 +157,7 @@ struct program_job *program_join(pb_Join *join, const char *address, struct erro
     return entry;
 }
 
-void program_note(struct program_job *entry, uint32_t stage, uint32_t world_size,
+void program_note(struct program_job *entry, struct stage stage, uint32_t world_size,
                   uint64_t finished_launch)
 {
     lock();
@@ -185,7 +189,9 @@ epochd_status epochd_run_detach(const char *name, const char *address, epochd_ru
     if (!entry)
         return api_status(false);
     *state = (epochd_run_state){{[STATE_HAS_JOINED] = entry->has_joined,
-                                 [STATE_STAGE] = entry->stage,
+                                 [STATE_STAGE] = entry->stage.number,
+                                 [STATE_LAST_EPOCH] = (uint64_t)entry->stage.last_end.epoch,
+                                 [STATE_LAST_STEP] = (uint64_t)entry->stage.last_end.step,
                                  [STATE_LAUNCH] = entry->finished_launch}};
     entry->finished_launch = 0;
     unlock();
@@ -199,7 +205,9 @@ epochd_status epochd_run_attach(const char *name, const char *address,
     if (!entry)
         return api_status(false);
     entry->has_joined = state->words[STATE_HAS_JOINED];
-    entry->stage = (uint32_t)state->words[STATE_STAGE];
+    entry->stage = (struct stage){
+        (uint32_t)state->words[STATE_STAGE],
+        {(int64_t)state->words[STATE_LAST_EPOCH], (int64_t)state->words[STATE_LAST_STEP]}};
     entry->finished_launch = state->words[STATE_LAUNCH];
     entry->world_size = 1;
     watch_exit();

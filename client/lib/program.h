@@ -4,13 +4,20 @@
  */
 #pragma once
 
+#include "client/lib/api.h"
 #include "client/lib/wire.h"
 #include "proto/error.h"
 
 struct program_job;
 
+struct stage {
+    uint32_t number;
+    epochd_position last_end; /* where the one before it finished */
+};
+
 /* Finds or makes the entry of the join's rank, and fills in what the join says of the program. */
-struct program_job *program_join(pb_Join *join, const char *address, struct error *error);
+struct program_job *program_join(pb_Join *join, const char *address, epochd_position *last_end,
+                                 struct error *error);
 /* The stage that is next, or under way. With a launch of 0, no exit ends the run. */
-void program_note(struct program_job *entry, uint32_t stage, uint32_t world_size,
+void program_note(struct program_job *entry, struct stage stage, uint32_t world_size,
                   uint64_t finished_launch);

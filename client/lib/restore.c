@@ -49,7 +49,8 @@ static pb_Restore *begin_request(epochd_job *job, const struct series *series)
     if (job->rank == 0 && job->identity.is_compared)
         request->identity_count = identity_copy(&job->identity, request->identity);
     /* A stage begins, so an exit before its end leaves the run unfinished. */
-    program_note(job->program, job->terms.stage, job->terms.world_size, 0);
+    program_note(job->program, (struct stage){job->terms.stage, job->last_end},
+                 job->terms.world_size, 0);
     return request;
 }
 

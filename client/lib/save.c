@@ -55,7 +55,8 @@ static void describe_training(struct save *save)
 {
     const epochd_job *job = save->job;
     pb_HandOver *request = &save->request;
-    step_count_advance(&save->series->count, position_show(&request->position));
+    save->series->reached = position_show(&request->position);
+    step_count_advance(&save->series->count, save->series->reached);
     request->steps = save->series->count.steps;
     request->has_steps = request->steps > 0;
     request->stage = job->terms.stage;

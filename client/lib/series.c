@@ -26,6 +26,7 @@ struct series *series_open(epochd_job *job, const char *name, struct error *erro
     }
     SET_TEXT(series->name, name);
     series->saved_epoch = -1;
+    series->reached = (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
     cadence_init(&series->cadence);
     return job->series[job->series_count++] = series;
 }
@@ -33,6 +34,7 @@ struct series *series_open(epochd_job *job, const char *name, struct error *erro
 static void resume_after(struct series *series, const pb_Position *saved)
 {
     series->saved_epoch = saved ? saved->epoch : -1;
+    series->reached = saved ? position_show(saved) : (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
     if (!saved)
         series->resume_at = (epochd_position){0, 0};
     else if (saved->has_step)
@@ -76,8 +78,7 @@ void series_free_all(epochd_job *job)
 void series_restart(epochd_job *job, struct series *series, const pb_Checkpoint *saved)
 {
     resume_after(series, saved ? &saved->position : NULL);
-    series->cadence.saved =
-        saved ? position_show(&saved->position) : (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
+    series->cadence.saved = series->reached;
     for (size_t i = 0; i < job->series_count; i++) {
         cadence_forget_place(&job->series[i]->cadence);
         job->series[i]->count.is_resumed = true;

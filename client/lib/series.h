@@ -16,6 +16,7 @@ struct series {
     bool warned_of_metric;
 
     int64_t saved_epoch;
+    epochd_position reached; /* by its last save or restore; the epoch is unset if there is none */
     epochd_position resume_at;
     uint64_t newest_id; /* commits may be heard of out of order */
 

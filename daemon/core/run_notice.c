@@ -57,11 +57,11 @@ char *run_notice_resume(const struct ledger *ledger, const Pb__CommitRecord *com
         describe_save(commit->checkpoint->position, commit->checkpoint->created_ms, now_ms);
     if (!run_is_final(ledger, commit))
         return memory_format("%s resumes from %s", job.text, save.text);
-    return memory_format("%s resumes from its final state at %s, since %s", job.text, save.text,
-                         record->run && record->run->restarted ? "its launcher has restarted it"
-                         : record->finished
-                             ? "its program did not then exit cleanly; fresh=True would start over"
-                             : "its program has more to do");
+    return memory_format(
+        "%s resumes from its final state at %s, since %s", job.text, save.text,
+        record->run && record->run->restarted ? "its launcher has restarted it"
+        : record->finished ? "its program was not seen to end cleanly; fresh=True would start over"
+                           : "its program has more to do");
 }
 
 static const Pb__PastCommit *last_backup(const Pb__JobRecord *record)

@@ -4,6 +4,7 @@ import copy
 import time
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -214,3 +215,46 @@ def test_a_pinned_tensor_is_read_only_once_the_streams_have_written_it(node, mon
         patched.setattr(torch.Tensor, "is_pinned", lambda _: True)
         job.snapshot(0, {"pinned": pinned})
     assert job.restore().tensors()["pinned"].tolist() == [3, 3]
+
+
+def test_what_a_dict_holds_with_a_state_of_its_own_is_restored_in_place(node):
+    def make(seed):
+        torch.manual_seed(seed)
+        model, generator = nn.Linear(1, 1), np.random.default_rng(seed)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+        return model, optimizer, generator
+
+    def checkpointer(model, optimizer, generator):
+        state = {"nets": [model], "optimizer": optimizer, "more": {"a/b": generator}, "best": 0}
+        return state, Checkpointer(job, state=state)
+
+    job = node.join(resume="any")
+    model, optimizer, generator = first = make(0)
+    state, saver = checkpointer(*first)
+    model(torch.ones(1)).sum().backward()
+    optimizer.step()
+    state["best"] = generator.random()
+    saver.save(0)
+
+    again, restorer = checkpointer(*(second := make(1)))
+    restorer.restore()
+    assert (again["nets"][0], again["optimizer"], again["more"]["a/b"]) == second
+    assert again["best"] == state["best"]
+    assert torch.equal(second[0].weight, model.weight)
+    assert second[1].state[second[0].weight]["momentum_buffer"] == 1
+    assert second[2].random() == generator.random()
+
+
+def test_a_tensor_that_the_program_replaces_is_not_restored_into_what_it_began_as(node):
+    job = node.join()
+    for launch in range(3):
+        data, sums = torch.arange(4.0), torch.zeros(2)
+        state = {"centres": data[:2], "sums": sums}
+        checkpointer = Checkpointer(job, state=state)
+        checkpointer.restore()
+        assert data.tolist() == [0, 1, 2, 3]
+        assert state["centres"].tolist() == [10 * launch, 10 * launch + 1]
+        assert sums.tolist() == [launch, launch]
+        state["centres"] = state["centres"] + 10
+        sums += 1
+        checkpointer.save(launch)

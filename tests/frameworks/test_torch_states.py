@@ -96,8 +96,10 @@ VALUES = {
 @pytest.fixture
 def round_trip(node):
     def carry(value):
-        job, into = node.join(), Logs()
-        Checkpointer(job, state=Logs(value=value)).save(0)
+        job, state, into = node.join(), Logs(), Logs()
+        checkpointer = Checkpointer(job, state=state)
+        state["value"] = value
+        checkpointer.save(0)
         Checkpointer(job, state=into).restore()
         return into["value"]
 

@@ -190,11 +190,23 @@ def test_a_clean_exit_in_a_later_stage_does_not_end_the_run(node):
     assert launch(node, stages=2).trained == ["1.1", "1.2"]
 
 
-def test_a_longer_plan_goes_on_from_the_final_state_and_spares_later_stages(node):
+def test_a_longer_plan_goes_on_from_the_final_state_and_the_next_stage_is_asked_about(node):
     launch(node, stages=2, at="1.1", do=KILL)
-    assert launch(node, stages=2, epochs=6).trained == ["0.3", "0.4", "0.5"] + [
-        f"1.{epoch}" for epoch in range(2, 6)
-    ]
+    longer = Launch(node, stages=2, epochs=5).wait()
+    assert longer.trained == ["0.3", "0.4"]
+    assert "the end of the stage before was epoch 2, and is now epoch 4" in longer.said
+    adopting = launch(node, stages=2, epochs=5, join={"resume": "any"})
+    assert adopting.trained == ["1.2", "1.3", "1.4"]
+
+
+def test_an_export_comes_back_into_its_own_stage(node, scratch):
+    launch(node, stages=2, at="1.1", do=KILL)
+    assert node.report("export", "job", scratch / "out")["stage"] == 1
+    node.report("rm", "job", "--yes")
+    node.report("import", "job", scratch / "out")
+    assert launch(node, stages=2).trained == [*WHOLE, "1.2"]
+    node.report("import", "other", scratch / "out", "--stage", 3)
+    assert node.report("ls", "other")[0]["stage"] == 3
 
 
 def test_stages_in_one_join_must_each_be_restored(node):
@@ -342,23 +354,22 @@ def test_a_parent_can_stand_for_the_children_that_train(node):
         worker = node.worker()
         stages = worker.run("""
 import multiprocessing, os
-from epochd import _run
 
 def train(state, back):
-    _run.attach("job", None, state)
+    epochd.attach_run("job", state)
     with epochd.join("job") as job:
         found = job.stage, bool(job.restore())
         job.snapshot(0, {})
         job.finish()
-    back.put((found, _run.detach("job")))
+    back.put((found, epochd.detach_run("job")))
 
 stages, back = [], multiprocessing.SimpleQueue()
 for _ in range(2):
-    child = multiprocessing.Process(target=train, args=(_run.detach("job"), back))
+    child = multiprocessing.Process(target=train, args=(epochd.detach_run("job"), back))
     child.start()
     found, state = back.get()
     child.join()
-    _run.attach("job", None, state)
+    epochd.attach_run("job", state)
     stages.append(found)
 stages""")
         worker.start(ending)

@@ -31,6 +31,7 @@ from ._job import Job, join
 from ._output import Output
 from ._readers import exists, latest, watch
 from ._reshard import owner_of, reshard
+from ._run import attach_run, detach_run
 from ._series import Position, Series
 
 __all__ = [
@@ -51,6 +52,8 @@ __all__ = [
     "Series",
     "Timeout",
     "Unavailable",
+    "attach_run",
+    "detach_run",
     "exists",
     "join",
     "latest",

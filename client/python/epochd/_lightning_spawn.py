@@ -44,7 +44,7 @@ def _launch(
     runs = runs_of(trainer) if trainer and trainer.state.fn == "fit" else []
     if not runs:
         return original(launcher, function, *arguments, trainer=trainer, **options)
-    states = [_run.detach(run.name, run.address) for run in runs]
+    states = [_run.detach_run(run.name, address=run.address) for run in runs]
     in_child = functools.partial(_fit_in_child, function, trainer, runs, states)
     try:
         with _forwarding({signal.SIGTERM}.union(*(run.signals for run in runs)), launcher):
@@ -55,7 +55,7 @@ def _launch(
         raise
     finally:
         for run, state in zip(runs, states, strict=True):
-            _run.attach(run.name, run.address, state)
+            _run.attach_run(run.name, state, address=run.address)
     return None
 
 
@@ -73,9 +73,9 @@ def _fit_in_child(
             signal.signal(number, handler.previous)
     is_chief = trainer.node_rank == 0 and os.environ["LOCAL_RANK"] == "0"
     for run, state in zip(runs, states, strict=True) if is_chief else ():
-        _run.attach(run.name, run.address, state)
+        _run.attach_run(run.name, state, address=run.address)
     function(*arguments, **options)
-    return [_run.detach(run.name, run.address) for run in runs] if is_chief else states
+    return [_run.detach_run(run.name, address=run.address) for run in runs] if is_chief else states
 
 
 @dataclasses.dataclass

@@ -51,7 +51,7 @@ class JoinOptions(Structure):
 
 
 class RunState(Structure):
-    _fields_ = (("words", c_uint64 * 4),)
+    _fields_ = (("words", c_uint64 * 8),)
 
 
 class Metric(Structure):

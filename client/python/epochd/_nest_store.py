@@ -98,9 +98,14 @@ class Packed(Encoder):
             return self.encode(children, path, depth)
         return super().encode_other(value, path, depth)
 
-    def tensors(self) -> dict[str, Value]:
-        """What `snapshot` takes."""
-        outline = {"arrays": self.entries, "notes": self._notes, "root": self._root}
+    def tensors(self, replaced: Sequence[str] = ()) -> dict[str, Value]:
+        """What `snapshot` takes. The arrays named in `replaced` are never read back in place."""
+        outline = {
+            "arrays": self.entries,
+            "notes": self._notes,
+            "replaced": replaced,
+            "root": self._root,
+        }
         return self.arrays | {_OUTLINE: to_document(outline, 2 if self.has_objects else 1)}
 
     def _add(self, kind: Kind, value: Value, path: str) -> str:
@@ -196,6 +201,7 @@ class Stored:
         entries, present = self._outline["arrays"], target.present or Packed(self._dialect, None)
         names = dict.fromkeys(name for name in references(nodes, "array") if name in entries)
         refilled = {name for name in names if self._can_refill(name, present, target)}
+        refilled.difference_update(self._outline.get("replaced", ()))
         data = {
             name: present.arrays[name]
             if name in refilled

@@ -33,13 +33,13 @@ def _call(function: str, name: str, address: _Address, state: _native.RunState) 
         raise _native.last_error(status)
 
 
-def detach(name: str, address: _Address = None) -> RunState:
-    """Takes this process's count of the job's stages. Its exit then ends no run."""
+def detach_run(name: str, *, address: _Address = None) -> RunState:
+    """Takes this process's count of the job's stages, for another. Its exit then ends no run."""
     _call("epochd_run_detach", name, address, state := _native.RunState())
     return RunState(bytes(state))
 
 
-def attach(name: str, address: _Address, state: RunState) -> None:
-    """Gives that to this process, whose exit then stands for that of all ranks."""
+def attach_run(name: str, state: RunState, *, address: _Address = None) -> None:
+    """Gives the count to this process, whose exit then stands for that of all ranks."""
     _call("epochd_run_attach", name, address, _native.RunState.from_buffer_copy(state))
     watch_exit()

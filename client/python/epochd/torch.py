@@ -18,7 +18,7 @@ from ._checkpoint import Checkpoint
 from ._errors import Invalid
 from ._job import Job
 from ._link import warn
-from ._nest_store import Stored, is_snapshot, pack
+from ._nest_store import Packed, Stored, is_snapshot
 from ._saving import Logs, Saving
 from ._series import Series
 from ._torch import TORCH
@@ -26,7 +26,15 @@ from ._torch_files import read_files
 from ._torch_identity import part_traits
 from ._torch_loading import Loading
 from ._torch_overlap import Overlap
-from ._torch_parts import DefaultGenerators, Part, check_part, check_storable, states_to_save
+from ._torch_parts import (
+    DefaultGenerators,
+    DictMemory,
+    Part,
+    check_part,
+    check_storable,
+    states_to_save,
+    with_inner_parts,
+)
 
 if TYPE_CHECKING:
     from ._dcp import StorageReader, StorageWriter
@@ -37,7 +45,7 @@ __all__ = ["Checkpointer", "StorageReader", "StorageWriter", "load"]
 class Checkpointer:
     """Saves and restores named parts, such as `model=` and `optimizer=`, which all ranks share.
 
-    A part is an object with `state_dict` and `load_state_dict`, a `torch.Generator`, or a dict.
+    A part is an object with `state_dict` and `load_state_dict`, a random generator, or a dict.
     Those in `per_rank` are kept from every rank, as are the default random generators unless `rng`
     is false. A failed save is a warning, up to `max_failures` in a row.
 
@@ -58,10 +66,11 @@ class Checkpointer:
     ) -> None:
         self._saver = saver
         self._rank, self._world_size = saver.rank, saver.world_size
-        self._shared = shared
-        self._own = dict(per_rank or {})
-        for name, part in (*shared.items(), *self._own.items()):
+        own = dict(per_rank or {})
+        for name, part in (*shared.items(), *own.items()):
             check_part(name, part)
+        self._shared = shared = with_inner_parts(shared, own | shared)
+        self._own = with_inner_parts(own, own | shared)
         # What a state may refer to, as a scheduler may to its optimizer.
         self._parts = self._own | shared
         self._saving = Saving(saver, max_failures, part_traits(self._parts))
@@ -70,6 +79,7 @@ class Checkpointer:
             if "rng" in self._own:
                 raise Invalid("the name 'rng' in per_rank is taken; choose another, or rng=False")
             self._own["rng"] = DefaultGenerators()
+        self._memory: dict[bool, DictMemory] = {}
 
     def restore(
         self,
@@ -84,6 +94,7 @@ class Checkpointer:
         A state that could not be saved is refused here, before any training.
         """
         self._saving.identify()
+        self._note_memory()
         saved = self._saver.restore(best=best, id=id, epoch=epoch, step=step)
         if not saved:
             check_storable(self._shared, self._parts)
@@ -111,10 +122,22 @@ class Checkpointer:
         with self._saving.preparing(epoch, step):
             shared = states_to_save(self._shared, per_rank=False)
             own = states_to_save(self._own, per_rank=True)
-            tensors = pack(TORCH, shared, self._parts) if self._rank == 0 else {}
-            shard = pack(TORCH, own, self._parts) if own else None
+            self._note_memory()
+            tensors = self._pack(shared, per_rank=False) if self._rank == 0 else {}
+            shard = self._pack(own, per_rank=True) if own else None
             overlap = bool(self._overlap and self._overlap.prepare(tensors, shard or {}))
         self._saving.snapshot(epoch, step, metrics, tensors, shard, overlap=overlap)
+
+    def _note_memory(self) -> None:
+        """Not at construction, when the program may have yet to fill its dicts."""
+        self._memory = self._memory or {
+            False: DictMemory(self._shared, self._parts),
+            True: DictMemory(self._own, self._parts),
+        }
+
+    def _pack(self, states: dict[str, Any], *, per_rank: bool) -> dict[str, Any]:
+        packed = Packed(TORCH, states, self._parts)
+        return packed.tensors(self._memory[per_rank].find_replaced(packed))
 
 
 def load(saved: Checkpoint, *, rank: int | None = None) -> dict[str, Any]:

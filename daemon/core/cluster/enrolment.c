@@ -73,6 +73,8 @@ static void bind_to_catalog(struct core *core, struct binding *binding)
     emit_task(core, TASK_BIND, NULL, bound, binding)->bind.catalog = core->roster->catalog;
 }
 
+#define FOREIGN_ARCHIVE "has an archive from another catalog"
+
 /* Why this node itself disbelieves the catalog, or "". */
 static const char *own_doubt(const struct core *core)
 {
@@ -81,7 +83,7 @@ static const char *own_doubt(const struct core *core)
     if (core->catalog != catalog && !enrolment->blank)
         return "has jobs from another catalog";
     if (archive_watch_is_foreign(core))
-        return "has an archive from another catalog";
+        return FOREIGN_ARCHIVE;
     return enrolment->doubts ? "knows of changes that the catalog has forgotten" : "";
 }
 
@@ -214,10 +216,13 @@ static bool check_doubts(const struct core *core, struct error *error)
         name = record->name;
         doubt = record->duty == PB__DUTY__GONE ? "" : record->doubt;
     }
+    const char *remedy = strcmp(doubt, FOREIGN_ARCHIVE) == 0
+                             ? "if that is another cluster's, unmount it first, or it will be "
+                               "taken from that cluster; then run"
+                             : "put the right catalog back, or run";
     return !*doubt || fail(error, ERROR_UNAVAILABLE,
-                           "the catalog cannot be trusted, since node %s %s; put the right "
-                           "catalog back, or run `epochctl rebuild`",
-                           name, doubt);
+                           "the catalog cannot be trusted, since node %s %s; %s `epochctl rebuild`",
+                           name, doubt, remedy);
 }
 
 static void notice_catalog(struct core *core)

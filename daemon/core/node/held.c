@@ -23,6 +23,8 @@ void held_give(struct core *core, struct session *session, struct hold *hold,
         if (hold->mended)
             session_warn(core, session, hold->mended);
         restored->checkpoint = hold->commit->checkpoint;
+        restored->has_stage = hold->commit->has_stage;
+        restored->stage = hold->commit->stage;
         restored->path = hold_part_path(core, hold, CHIEF_PART);
     }
     if (hold && session->state == SESSION_WORKING &&
