@@ -92,6 +92,13 @@ def test_the_run_is_the_parents_when_children_train(launcher, node, scratch, str
     assert node.report("show", "job")["run_ended"]
 
 
+def test_a_fit_in_children_that_follows_an_early_return_is_the_next_stage(launcher, node):
+    script = SCRIPT.with_name("lightning_children.py")
+    for job in ("", "job"):
+        assert "5 steps in all" in launcher.run(node, script, job)
+    assert node.report("show", "job")["run_ended"]
+
+
 @pytest.mark.soak
 def test_random_kills(launcher, node, record_property):
     kills, runs = survive_kills(launcher, node, SCRIPT, read_results, quick=3)

@@ -21,7 +21,7 @@ _lock = threading.Lock()
 _shared: dict[str, tuple[Job, set[object]]] = {}
 # For each job, the weights that its last training began with, by their ids.
 _weights: dict[str, weakref.WeakValueDictionary[int, object]] = {}
-_returned_early: set[str] = set()
+returned_early: set[str] = set()
 
 
 def acquire(name: str, user: object, **options: Any) -> Job:  # noqa: ANN401
@@ -53,17 +53,21 @@ def _name_of(job: Job) -> str:
         return next(name for name, (joined, _) in _shared.items() if joined is job)
 
 
+def note_weights(name: str, weights: Iterable[object]) -> bool:
+    """Whether the job's last training returned early with any of these very objects."""
+    earlier = dict(_weights.get(name, {})) if name in returned_early else {}
+    _weights[name] = weakref.WeakValueDictionary({id(weight): weight for weight in weights})
+    returned_early.discard(name)
+    return any(key in earlier for key in _weights[name])
+
+
 def begin_training(job: Job, weights: Iterable[object]) -> None:
     """Comes before the restore, on all ranks.
 
     A program that trains on from the very weights with which training returned early has taken
     them for that stage's result. With a new model, it is trying that stage again.
     """
-    name = _name_of(job)
-    earlier = dict(_weights.get(name, {})) if name in _returned_early else {}
-    _weights[name] = weakref.WeakValueDictionary({id(weight): weight for weight in weights})
-    _returned_early.discard(name)
-    if any(key in earlier for key in _weights[name]):
+    if note_weights(_name_of(job), weights):
         job.finish()
 
 
@@ -158,7 +162,7 @@ class Patience:
         If training is `done`, and has not just returned early, that becomes its final state.
         """
         if not done:
-            _returned_early.add(_name_of(job))
+            returned_early.add(_name_of(job))
         back_up_the_end(job, hand_over)
         if done:
             _try_at_the_end(job.finish)

@@ -12,11 +12,11 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.multiprocessing.spawn import ProcessExitedException
 
-from . import _run
+from . import _adapter, _run
 from ._lightning_base import Trainer, classes
 
 
@@ -25,6 +25,21 @@ class Run:
     name: str
     address: str | os.PathLike[str] | None
     signals: tuple[int, ...]
+
+
+class _Loan(NamedTuple):
+    """What passes between the processes, for one run."""
+
+    state: _run.RunState
+    returned_early: bool
+
+
+def _lend(run: Run, *, returned_early: bool) -> _Loan:
+    return _Loan(_run.detach_run(run.name, address=run.address), returned_early)
+
+
+def _weights_of(trainer: Trainer) -> list[object]:
+    return [trainer.lightning_module, *trainer.lightning_module.parameters()]
 
 
 def lend_runs_to_children(runs_of: Callable[[Trainer], list[Run]]) -> None:
@@ -44,18 +59,24 @@ def _launch(
     runs = runs_of(trainer) if trainer and trainer.state.fn == "fit" else []
     if not runs:
         return original(launcher, function, *arguments, trainer=trainer, **options)
-    states = [_run.detach_run(run.name, address=run.address) for run in runs]
-    in_child = functools.partial(_fit_in_child, function, trainer, runs, states)
+    loans = [
+        _lend(run, returned_early=_adapter.note_weights(run.name, _weights_of(trainer)))
+        for run in runs
+    ]
+    in_child = functools.partial(_fit_in_child, function, trainer, runs, loans)
     try:
         with _forwarding({signal.SIGTERM}.union(*(run.signals for run in runs)), launcher):
-            states = original(launcher, in_child, *arguments, trainer=trainer, **options)
+            loans = original(launcher, in_child, *arguments, trainer=trainer, **options)
     except ProcessExitedException as error:
         if error.exit_code == os.EX_TEMPFAIL:
             raise SystemExit(os.EX_TEMPFAIL) from None
         raise
     finally:
-        for run, state in zip(runs, states, strict=True):
-            _run.attach_run(run.name, state, address=run.address)
+        for run, loan in zip(runs, loans, strict=True):
+            _run.attach_run(run.name, loan.state, address=run.address)
+    _adapter.returned_early.update(
+        run.name for run, loan in zip(runs, loans, strict=True) if loan.returned_early
+    )
     return None
 
 
@@ -63,19 +84,25 @@ def _fit_in_child(
     function: Callable[..., object],
     trainer: Trainer,
     runs: list[Run],
-    states: list[_run.RunState],
+    loans: list[_Loan],
     *arguments: object,
     **options: object,
-) -> list[_run.RunState]:
-    """A fit returns nothing, so its result can carry the states back."""
+) -> list[_Loan]:
+    """A fit returns nothing, so its result can carry the runs back."""
     for number in signal.valid_signals():
         if isinstance(handler := signal.getsignal(number), _Forwarder):
             signal.signal(number, handler.previous)
     is_chief = trainer.node_rank == 0 and os.environ["LOCAL_RANK"] == "0"
-    for run, state in zip(runs, states, strict=True) if is_chief else ():
-        _run.attach_run(run.name, state, address=run.address)
+    for run, loan in zip(runs, loans, strict=True):
+        if is_chief:
+            _run.attach_run(run.name, loan.state, address=run.address)
+        if loan.returned_early:
+            _adapter.note_weights(run.name, _weights_of(trainer))
+            _adapter.returned_early.add(run.name)
     function(*arguments, **options)
-    return [_run.detach_run(run.name, address=run.address) for run in runs] if is_chief else states
+    if not is_chief:
+        return loans
+    return [_lend(run, returned_early=run.name in _adapter.returned_early) for run in runs]
 
 
 @dataclasses.dataclass
