@@ -165,17 +165,17 @@ INTERCEPT(int, renameat, "rename", (int fd, const char *from, int to_fd, const c
 /* clang-format on */
 /* NOLINTEND(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name) */
 
-int clock_gettime(clockid_t clock, struct timespec *time)
+int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
-    int result = (int)syscall(SYS_clock_gettime, clock, time);
-    const char *control = clock == CLOCK_REALTIME ? getenv("EPOCHD_TEST_FAULT") : NULL;
+    int result = (int)syscall(SYS_clock_gettime, clock_id, tp);
+    const char *control = clock_id == CLOCK_REALTIME ? getenv("EPOCHD_TEST_FAULT") : NULL;
     if (result != 0 || !control)
         return result;
     int errnum = errno;
     char ahead[PATH_MAX];
     snprintf(ahead, sizeof ahead, "%s.ahead", control);
     if (access(ahead, F_OK) == 0)
-        time->tv_sec += 400L * 24 * 60 * 60;
+        tp->tv_sec += 400L * 24 * 60 * 60;
     errno = errnum;
     return 0;
 }
