@@ -139,6 +139,11 @@ const char *epochd_next_warning(epochd_job *job);
 epochd_status epochd_finish(epochd_job *job);
 /* How many stages this program has finished. The same on all ranks. */
 int64_t epochd_stage(epochd_job *job);
+/*
+ * Says what tells this stage from the others, such as where it writes. If this stage was saved with
+ * another label, and a later one with this, the next restore skips to that one.
+ */
+epochd_status epochd_label_stage(epochd_job *job, const char *label);
 
 /*
  * Adds a trait to the identity of this stage, such as its seed, or replaces it. The chief's are

@@ -86,3 +86,12 @@ epochd_status epochd_identify(epochd_job *job, const char *name, const char *val
         return api_status(false);
     return job_exit(job, identity_set(&job->identity, name, value, error));
 }
+
+epochd_status epochd_label_stage(epochd_job *job, const char *label)
+{
+    struct error *error = api_error();
+    if (!api_require(label, error) || !job_enter(job, error))
+        return api_status(false);
+    identity_set_label(&job->identity, label);
+    return job_exit(job, true);
+}

@@ -52,16 +52,19 @@ void identity_begin_stage(struct identity *identity, struct stage stage)
 {
     const char *task = getenv("SLURM_ARRAY_TASK_ID");
     identity->count = 0;
+    identity->label = 0;
     identity_set(identity, "the Slurm array task", task && *task ? task : "none",
                  &(struct error){0});
     if (stage.number == 0 || stage.last_end.epoch == EPOCHD_UNSET)
         return;
     /* If the stage before has trained on since, this one began from another model. */
+    char name[LIMIT_TRAIT_NAME_BYTES];
+    text_format(name, sizeof name, "the end of stage %" PRIu32, stage.number - 1);
     char end[LIMIT_TRAIT_VALUE_BYTES];
     text_format(end, sizeof end, "epoch %" PRId64, stage.last_end.epoch);
     if (stage.last_end.step != EPOCHD_UNSET)
         text_append(end, sizeof end, ", step %" PRId64, stage.last_end.step);
-    identity_set(identity, "the end of the stage before", end, &(struct error){0});
+    identity_set(identity, name, end, &(struct error){0});
 }
 
 static bool read_resume(int64_t *resume, struct error *error)
@@ -88,6 +91,11 @@ bool identity_init(struct identity *identity, const epochd_join_options *options
     identity->is_recorded = !options->fingerprint || !*options->fingerprint;
     identity->is_compared = identity->is_recorded && resume == EPOCHD_RESUME_SAME;
     return true;
+}
+
+void identity_set_label(struct identity *identity, const char *label)
+{
+    identity->label = XXH3_64bits(label, strlen(label)) | 1;
 }
 
 pb_size_t identity_copy(const struct identity *identity, pb_Trait traits[LIMIT_TRAITS])

@@ -6,6 +6,7 @@
 struct identity {
     pb_Trait traits[LIMIT_TRAITS];
     pb_size_t count;
+    uint64_t label; /* a hash of what the program calls the stage, or 0 */
     bool is_recorded, is_compared;
 };
 
@@ -16,5 +17,6 @@ bool identity_init(struct identity *identity, const epochd_join_options *options
 void identity_begin_stage(struct identity *identity, struct stage stage);
 bool identity_set(struct identity *identity, const char *name, const char *value,
                   struct error *error);
+void identity_set_label(struct identity *identity, const char *label);
 /* Into the field of a message. Returns how many. */
 pb_size_t identity_copy(const struct identity *identity, pb_Trait traits[LIMIT_TRAITS]);

@@ -54,6 +54,13 @@ static pb_Restore *begin_request(epochd_job *job, const struct series *series)
     return request;
 }
 
+static void skip_to_stage(epochd_job *job, uint32_t stage)
+{
+    job->terms.stage = stage;
+    job->last_end = (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
+    program_note(job->program, (struct stage){stage, job->last_end}, job->terms.world_size, 0);
+}
+
 static bool restore(epochd_job *job, const epochd_restore_options *options,
                     epochd_checkpoint **checkpoint, struct error *error)
 {
@@ -64,6 +71,10 @@ static bool restore(epochd_job *job, const epochd_restore_options *options,
     if (!series || !job_settle(job, error))
         return false;
     pb_Restore *request = begin_request(job, series);
+    if (series == job->series[0] && !chosen.id) {
+        request->label = job->identity.label;
+        request->has_label = request->label != 0;
+    }
     if (!choose(&request->choice, &chosen, error) || !name_shards(request, &chosen, error))
         job_note_failure(job, error);
     if (!job_call_collectively(job, &request->has_failure, &request->failure, pb_Reply_restored_tag,
@@ -71,6 +82,8 @@ static bool restore(epochd_job *job, const epochd_restore_options *options,
         return false;
 
     const pb_Restored *restored = &job->client.channel->reply.restored;
+    if (series == job->series[0] && !chosen.id && restored->stage > job->terms.stage)
+        skip_to_stage(job, restored->stage);
     series_restart(job, series, restored->has_checkpoint ? &restored->checkpoint : NULL);
     return !restored->has_checkpoint || checkpoint_make(&job->client, job, checkpoint, error);
 }

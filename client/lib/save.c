@@ -61,8 +61,11 @@ static void describe_training(struct save *save)
     request->has_steps = request->steps > 0;
     request->stage = job->terms.stage;
     request->has_stage = request->stage > 0;
-    if (job->rank == 0 && save->series == job->series[0] && job->identity.is_recorded &&
-        !job->terms.importing)
+    if (job->rank != 0 || save->series != job->series[0] || job->terms.importing)
+        return;
+    request->label = job->identity.label;
+    request->has_label = request->label != 0;
+    if (job->identity.is_recorded)
         request->identity_count = identity_copy(&job->identity, request->identity);
 }
 

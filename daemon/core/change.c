@@ -144,6 +144,7 @@ void change_delete_backup(struct change *change)
     if (finals.count > 0)
         change_clear_series(change, FINAL_SERIES);
     change->record.clean_exit = NULL;
+    change->record.begun = NULL;
 }
 
 void change_remove_series(struct change *change, const char *series)

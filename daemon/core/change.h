@@ -13,6 +13,7 @@ struct change {
     Pb__Series series, *all_series[LIMIT_SERIES]; /* what `record` may come to point to */
     Pb__Run run;
     Pb__CleanExit clean_exit;
+    Pb__LabelledStage begun;
     struct change_to_history {
         Pb__PastLaunch started, ended, *launches[LIMIT_PAST_LAUNCHES];
         Pb__Ending guessed;

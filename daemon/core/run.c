@@ -63,6 +63,31 @@ bool run_has_ended(const struct ledger *ledger)
     return ledger->record->finished && count_in(ledger, FINAL_SERIES) == 0;
 }
 
+uint32_t run_find_stage(const struct ledger *ledger, uint32_t stage, uint64_t label)
+{
+    SCOPED(lineup_clear) struct lineup own = run_lineup(ledger, stage);
+    const Pb__CommitRecord *newest = own.count ? own.commits[own.count - 1] : NULL;
+    if (!newest || !newest->has_label || newest->label == label)
+        return stage;
+    const Pb__LabelledStage *begun = ledger->record->begun;
+    uint32_t found = begun && begun->label == label && begun->stage > stage ? begun->stage : 0;
+    for (size_t i = 0; i < ledger->count; i++) {
+        const Pb__CommitRecord *commit = ledger->commits[i];
+        if (commit->has_label && commit->label == label && commit->stage > stage &&
+            (!found || commit->stage < found) && commit_is_resumable(commit) &&
+            !is_released(ledger, commit))
+            found = commit->stage;
+    }
+    return found ? found : stage;
+}
+
+void run_note_begun(struct change *change, uint32_t stage, uint64_t label)
+{
+    change->begun = (Pb__LabelledStage)MESSAGE(labelled_stage, .stage = stage, .label = label);
+    change->record.begun = &change->begun;
+    change->record.finished = false;
+}
+
 static const char *find_trait(const Pb__CommitRecord *commit, const char *name)
 {
     for (size_t i = 0; i < commit->n_identity; i++)
@@ -224,6 +249,7 @@ bool run_record_exit(struct change *change, uint64_t launch, int64_t now_ms)
                                                 .n_tags = record->run ? record->run->n_tags : 0,
                                                 .tags = record->run ? record->run->tags : NULL);
     change->record.clean_exit = &change->clean_exit;
+    change->record.begun = NULL;
     SCOPED(lineup_clear) struct lineup finals = ledger_lineup(ledger, FINAL_SERIES);
     /* No fallback is needed now, unless it has come to stand in for the final state. */
     for (size_t i = 1; i < finals.count && has_room(change); i++)

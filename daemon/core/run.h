@@ -20,6 +20,11 @@ bool run_has_released_states(const struct ledger *ledger);
 /* Whether the job has finished, and a new launch would start over. */
 bool run_has_ended(const struct ledger *ledger);
 
+/* The stage that has this label, for a program that has skipped some. By default `stage`. */
+uint32_t run_find_stage(const struct ledger *ledger, uint32_t stage, uint64_t label);
+/* So that the stage is found before it has a backup. */
+void run_note_begun(struct change *change, uint32_t stage, uint64_t label);
+
 /* Only the traits that both have are compared. */
 bool run_check_identity(const Pb__CommitRecord *commit, Pb__Trait *const *traits, size_t count,
                         struct error *error);

@@ -17,9 +17,15 @@ import epochd
 
 plan = json.loads(sys.argv[1])
 for stage in range(plan.get("stages", 1)):
+    if stage in plan.get("skip", ()):
+        continue
     with epochd.join("job", copies=1, **plan.get("join", {})) as job:
+        job.label_stage(f"{plan.get('directory')}/{stage}")
+        saved = job.restore()
         assert job.stage == stage
-        if saved := job.restore():
+        if plan.get("at") == str(stage):
+            exec(plan["do"])
+        if saved:
             assert (saved.path / "model").read_text() == f"{stage}.{saved.epoch}"
             assert saved.final == (saved.series != "backup")
         for epoch in range(job.resume_at.epoch, plan.get("epochs", 3)):
@@ -184,6 +190,20 @@ def test_each_stage_resumes_its_own(node):
     node.await_no_litter()
 
 
+@pytest.mark.parametrize("moment, left", [("2", 3), ("2.0", 2)])
+def test_a_program_that_skips_what_it_has_done_finds_its_stage_by_the_label(node, moment, left):
+    launch(node, stages=4, at=moment, do=KILL)
+    expected = [f"{stage}.{epoch}" for stage in (2, 3) for epoch in range(3)]
+    assert launch(node, stages=4, skip=[1], at="2", do=KILL).trained == []
+    assert launch(node, stages=4, skip=[0, 1]).trained == expected[3 - left :]
+    assert node.report("jobs")[0]["run_ended"]
+
+
+def test_labels_may_all_change(node):
+    launch(node, stages=2, at="1.0", do=KILL, directory="monday")
+    assert launch(node, stages=2, directory="tuesday").trained == ["1.1", "1.2"]
+
+
 def test_a_clean_exit_in_a_later_stage_does_not_end_the_run(node):
     assert launch(node, stages=2, at="1.0", do="sys.exit(0)").status == 0
     assert launch(node, stages=1).trained == []
@@ -194,7 +214,7 @@ def test_a_longer_plan_goes_on_from_the_final_state_and_the_next_stage_is_asked_
     launch(node, stages=2, at="1.1", do=KILL)
     longer = Launch(node, stages=2, epochs=5).wait()
     assert longer.trained == ["0.3", "0.4"]
-    assert "the end of the stage before was epoch 2, and is now epoch 4" in longer.said
+    assert "the end of stage 0 was epoch 2, and is now epoch 4" in longer.said
     adopting = launch(node, stages=2, epochs=5, join={"resume": "any"})
     assert adopting.trained == ["1.2", "1.3", "1.4"]
 

@@ -64,7 +64,9 @@ def test_workers_under_one_limit_do_not_all_take_the_same_room(limited):
 def test_a_slot_leaves_the_room_that_a_step_needs(limited):
     node, start = limited
     (worker := start()).run(STATE.format(name="job", mib=100))
-    step = "numpy.ones(100 << 20, 'u1').any()"
+    # Not through malloc, whose freed memory ASan keeps.
+    worker.run("import mmap")
+    step = "numpy.frombuffer(mmap.mmap(-1, 100 << 20, mmap.MAP_PRIVATE), 'u1').fill(1)"
     worker.run(f"{step}; job.snapshot(0, {{'w': w}}); {step}; job.wait()")
     assert node.epochs() == [0]
 

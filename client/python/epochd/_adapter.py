@@ -21,6 +21,7 @@ _lock = threading.Lock()
 _shared: dict[str, tuple[Job, set[object]]] = {}
 # For each job, the weights that its last training began with, by their ids.
 _weights: dict[str, weakref.WeakValueDictionary[int, object]] = {}
+_digests: dict[str, str | None] = {}
 returned_early: set[str] = set()
 
 
@@ -61,14 +62,23 @@ def note_weights(name: str, weights: Iterable[object]) -> bool:
     return any(key in earlier for key in _weights[name])
 
 
-def begin_training(job: Job, weights: Iterable[object]) -> None:
-    """Comes before the restore, on all ranks.
+def begin_training(job: Job, weights: Iterable[object], digest: str | None = None) -> bool:
+    """Comes before the restore, on all ranks. `digest` is that of the training data.
 
-    A program that trains on from the very weights with which training returned early has taken
-    them for that stage's result. With a new model, it is trying that stage again.
+    A program that goes on after training has returned early, with the very same weights or with
+    other data, has taken that for the stage's result. With a new model and the same data it is
+    trying that stage again, and then this gives True.
     """
-    if note_weights(_name_of(job), weights):
-        job.finish()
+    name = _name_of(job)
+    is_open = name in returned_early
+    earlier, _digests[name] = _digests.get(name), digest
+    has_other_data = is_open and bool(earlier and digest and earlier != digest)
+    if not (note_weights(name, weights) or has_other_data):
+        return is_open
+    if job.is_chief:
+        warn(f"stage {job.stage} ends where it returned early, since the program has gone on")
+    job.finish()
+    return False
 
 
 def check_count(value: object, what: str, *, least: int = 1) -> int:

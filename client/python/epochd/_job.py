@@ -142,6 +142,16 @@ class Job(Saver):
                 )
                 link.finish(link.library.epochd_identify(link.open_job(), *texts))
 
+    def label_stage(self, label: str) -> None:
+        """Says what tells this stage from the others, such as where it writes.
+
+        If the program has skipped stages, `restore` then goes to the one that has this label.
+        """
+        link = self._link
+        with link.lock:
+            text = _native.to_text(label, "the label")
+            link.finish(link.library.epochd_label_stage(link.open_job(), text))
+
     def check_identity(self) -> None:
         """Compares traits that were given after the restore. All ranks call it."""
         link = self._link

@@ -155,6 +155,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "finish": (_STATUS, _HANDLE),
     "stage": (c_int64, _HANDLE),
     "identify": (_STATUS, _HANDLE, c_char_p, c_char_p),
+    "label_stage": (_STATUS, _HANDLE, c_char_p),
     "check_identity": (_STATUS, _HANDLE),
     "exiting": (None, c_int),
     "run_detach": (_STATUS, c_char_p, c_char_p, POINTER(RunState)),

@@ -22,6 +22,7 @@
 
 struct restore {
     Pb__Choice *choice;
+    uint32_t stage;         /* that of the choice, or the one with the chief's label */
     Pb__Restore *chief;     /* its request */
     struct numbers *wanted; /* parts, for each member */
     size_t member_count;
@@ -94,12 +95,14 @@ static void end_with_nothing(struct core *core, struct attempt *attempt)
 {
     const struct restore *restore = attempt->call->restore;
     scoped_memory char *notice = NULL;
-    if (is_of_backup(restore) && !restore->choice->identity_only && restore->choice->stage == 0 &&
+    if (is_of_backup(restore) && !restore->choice->identity_only && restore->stage == 0 &&
         !attempt->has_told_start) {
         notice = run_notice_start_over(&attempt->ledger, core->now.unix_ms);
         attempt->has_told_start = true;
     }
-    call_end(core, attempt, &(Pb__Outcome)MESSAGE(outcome, .notice = notice));
+    call_end(core, attempt,
+             &(Pb__Outcome)MESSAGE(outcome, .notice = notice, .has_stage = restore->stage > 0,
+                                   .stage = restore->stage));
 }
 
 static void end_restored(struct core *core, struct attempt *attempt, const Pb__CommitRecord *commit)
@@ -332,6 +335,36 @@ static void verdict_recorded(struct core *core, struct attempt *attempt, const s
     }
 }
 
+static void describe_beginning(struct core *core, struct attempt *attempt, struct change *change)
+{
+    (void)core;
+    const struct restore *restore = attempt->call->restore;
+    run_note_begun(change, restore->stage, restore->chief->label);
+}
+
+static void beginning_recorded(struct core *core, struct attempt *attempt,
+                               const struct error *error, bool in_doubt)
+{
+    (void)in_doubt;
+    if (error->code == ERROR_FENCED)
+        call_end_in_failure(core, attempt, error);
+    else
+        end_with_nothing(core, attempt);
+}
+
+static void begin_stage(struct core *core, struct attempt *attempt)
+{
+    static const struct recorder beginning = {describe_beginning, beginning_recorded};
+    const struct restore *restore = attempt->call->restore;
+    if (restore->stage == 0 || !restore->chief->has_label) {
+        end_with_nothing(core, attempt);
+        return;
+    }
+    call_move(core, attempt, CALL_DECIDED);
+    call_move(core, attempt, CALL_RECORDING);
+    attempt_record(core, attempt, &beginning);
+}
+
 static void ledger_read(struct core *core, struct attempt *attempt, const struct error *error,
                         bool in_doubt)
 {
@@ -340,11 +373,15 @@ static void ledger_read(struct core *core, struct attempt *attempt, const struct
         return;
     struct restore *restore = attempt->call->restore;
     struct error failure = *error;
-    if (failure.code || !candidates_list(&restore->candidates, &attempt->ledger, restore->choice,
+    Pb__Choice choice = *restore->choice;
+    if (restore->chief->has_label)
+        choice.stage = run_find_stage(&attempt->ledger, choice.stage, restore->chief->label);
+    restore->stage = choice.stage;
+    if (failure.code || !candidates_list(&restore->candidates, &attempt->ledger, &choice,
                                          restore->chief->policy, &failure))
         call_end_in_failure(core, attempt, &failure);
     else if (restore->candidates.count == 0)
-        end_with_nothing(core, attempt);
+        begin_stage(core, attempt);
     else
         try_next_candidate(core, attempt);
 }

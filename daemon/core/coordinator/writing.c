@@ -37,7 +37,8 @@ static void begin_writing(struct core *core, struct attempt *attempt, struct sav
         commit_record, .format = RECORD_FORMAT, .checkpoint = &save->checkpoint, .reason = "",
         .parts = {(save->parts.capacity + 7) / 8, save->parts.bits},
         .copies = attempt_copies(attempt), .has_stage = chief->stage > 0, .stage = chief->stage,
-        .n_identity = chief->n_identity, .identity = chief->identity);
+        .n_identity = chief->n_identity, .identity = chief->identity, .has_label = chief->has_label,
+        .label = chief->label);
     save->voters = roll_of_members(core, attempt, &save->ranks);
 
     Pb__Write write =

@@ -94,7 +94,8 @@ static void end_call(struct core *core, struct session *session, const Pb__Outco
     } else {
         held_give(core, session, outcome->restored ? session->crew->candidate : NULL,
                   &(Pb__Restored)MESSAGE(restored, .has_final = outcome->has_final,
-                                         .final = outcome->final));
+                                         .final = outcome->final, .has_stage = outcome->has_stage,
+                                         .stage = outcome->stage));
     }
 }
 

@@ -33,7 +33,8 @@ static void tell_coordinator(struct core *core, struct session *session, Pb__Fil
                 .failure = WIRE_ERROR(failure), .series = save->series,
                 .policy = session->rank == 0 ? save->policy : NULL, .has_stage = save->has_stage,
                 .stage = save->stage, .n_identity = session->rank == 0 ? save->n_identity : 0,
-                .identity = save->identity, .has_steps = save->has_steps, .steps = save->steps);
+                .identity = save->identity, .has_steps = save->has_steps, .steps = save->steps,
+                .has_label = save->has_label, .label = save->label);
     if (session->crew)
         crew_send(core, session->crew, PEER(OFFER, offer, &offer));
     ++*(key.alone ? &session->next_lone_save : &session->next_save);
