@@ -80,13 +80,13 @@ def test_each_launch_with_a_time_limit_gets_further(node):
 )
 def test_a_fit_of_the_same_model_after_an_early_return_is_the_next_stage(node, first):
     def launch(make_callback, events):
-        epochd._run.attach("job", node.socket, new_program)
+        epochd.attach_run("job", new_program, address=node.socket)
         model = fit(make_callback(), **first)
         trained, model.events = len(model.seen), events
         make_trainer([make_callback()], max_epochs=2).fit(model)
         return model, trained
 
-    new_program = epochd._run.detach("job", node.socket)
+    new_program = epochd.detach_run("job", address=node.socket)
     unbroken, _ = launch(lambda: None, {})
     with pytest.raises(Crash):
         launch(lambda: backup(node), {7: crash})

@@ -20,6 +20,7 @@ from ._lightning_base import State, Trainer, Wrappers, callbacks_of
 from ._lightning_best import CheckpointFiles, Place
 from ._lightning_data import DataOrder
 from ._lightning_metrics import get_metrics, set_metrics
+from ._lightning_optimizers import Optimizers
 from ._lightning_progress import Progress
 
 FORMAT_VERSION = 2
@@ -54,12 +55,14 @@ class Writer:
         job: Job,
         progress: Progress,
         order: DataOrder,
+        optimizers: Optimizers,
         files: list[CheckpointFiles],
     ) -> None:
         self._trainer = trainer
         self._job = job
         self._progress = progress
         self._order = order
+        self._optimizers = optimizers
         self._files = files
         self._layers: set[str] | None = None
 
@@ -98,6 +101,7 @@ class Writer:
                 checkpoint["epochd"] = {
                     "common": _lightning_state.get_common(trainer),
                     "layers": _lightning_layers.get_layers(trainer),
+                    "optimizers": self._optimizers.state(),
                     "names_taken": {files.key: files.count for files in self._files},
                 }
                 torch.save(checkpoint, backup.path / _TRAINER_FILE)
@@ -160,13 +164,19 @@ class Resume:
         live = _lightning_layers.parameter_names(self._trainer.lightning_module)
         return bool(self._extras) and not live.issuperset(self._extras["layers"]["parameters"])
 
-    def load_again(self) -> None:
+    @property
+    def optimizers(self) -> State | None:
+        """Once it has started. Format 1 has none."""
+        return self._extras.get("optimizers")
+
+    def load_again(self, optimizers: Optimizers) -> None:
         """Undoes what the hooks at the start have changed, and adds what Lightning leaves out."""
         trainer, connector = self._trainer, self._trainer._checkpoint_connector
         if self._extras:
-            _lightning_state.order_parameters(trainer, self._extras["common"])
+            optimizers.arrange(self._extras["optimizers"]["layout"])
         self.start(connector.restore)
         if self._extras:
+            optimizers.renew_settings(self._extras["optimizers"])
             _lightning_layers.set_pruning(trainer, self._extras["layers"])
             _lightning_state.set_common(trainer, self._extras["common"])
             _lightning_state.set_gradients(trainer.lightning_module, self._own["gradients"])

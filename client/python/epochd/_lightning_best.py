@@ -41,25 +41,31 @@ def _await_writes(trainer: Trainer) -> None:
         executor.submit(int).result()
 
 
-class CheckpointFiles:
-    """Those of one `ModelCheckpoint`. Make it before that callback's `setup`."""
+def follows_logger(callback: Callback) -> bool:
+    """Whether it was given no `dirpath`. Ask before its first `setup`, which chooses one."""
+    return bool(callback.__dict__.setdefault("_epochd_follows_logger", callback.dirpath is None))
 
-    def __init__(
-        self, trainer: Trainer, callback: Callback, job: Job, run: str, wrappers: Wrappers
-    ) -> None:
+
+class CheckpointFiles:
+    """Those of one `ModelCheckpoint`."""
+
+    def __init__(self, trainer: Trainer, callback: Callback, job: Job, wrappers: Wrappers) -> None:
         self.key: str = callback.state_key
         self._trainer = trainer
         self._callback = callback
         self._job = job
-        self._follows_logger = callback.dirpath is None
-        digest = hashlib.sha256(self.key.encode()).hexdigest()[:8]
-        self._copy_name = f"best-{digest}"
-        self._journal_name = f".epochd-{run}-{digest}"
+        self._digest = hashlib.sha256(self.key.encode()).hexdigest()[:8]
+        self._copy_name = f"best-{self._digest}"
+        self._journal_name = ""
         self._is_resumed = False
         # How many names this run has taken. Any with a higher number is a leftover.
         self.count = 0
         wrappers.wrap(callback, "file_exists", self._is_taken)
         wrappers.wrap(trainer.strategy, "remove_checkpoint", self._remove)
+
+    def name_journal(self, job_name: str) -> None:
+        """After the restore, which settles the stage."""
+        self._journal_name = f".epochd-{job_name}-{self._job.stage}-{self._digest}"
 
     def copy_best(self, directory: Path, *, has_ended: bool) -> None:
         """On the chief. Without a metric the best is just the newest, which training replaces."""
@@ -115,7 +121,7 @@ class CheckpointFiles:
         roots = {
             posixpath.dirname(posixpath.dirname(path)) for path in (old, self._callback.dirpath)
         }
-        if not self._follows_logger or len(roots) > 1:
+        if not follows_logger(self._callback) or len(roots) > 1:
             return False
         files, journal = self._locate_journal(old)
         return bool(files.exists(old if has_ended else journal))

@@ -6,6 +6,7 @@ So some of its methods are wrapped. In the order in which they run:
 
     _choose_source      identifies the model, and has Lightning load the backup
     _make_optimizers    identifies the optimizers
+    _load_optimizers    loads them, unless hooks had changed their layout
     _train              around all epochs; backs up the end
       _start_training   after on_train_start; a resume between epochs goes on here
       _open_epoch       after on_train_epoch_start; a resume in an epoch goes on here
@@ -25,7 +26,8 @@ from ._lightning_backup import Point, Resume, Writer
 from ._lightning_base import Trainer, Wrappers, callbacks_of, class_for
 from ._lightning_best import CheckpointFiles
 from ._lightning_data import DataOrder
-from ._lightning_identity import forget_model, model_and_seed, optimizers
+from ._lightning_identity import forget_model, model_and_seed, optimizers, stage_label
+from ._lightning_optimizers import Optimizers
 from ._lightning_progress import Progress
 from ._lightning_source import load_furthest
 
@@ -44,16 +46,20 @@ class Fit:
     ) -> None:
         self._trainer = trainer
         self._loop = trainer.fit_loop
+        self._name = name
         self._job = job
         self._patience = patience
         self._signals = signals
         self._order = DataOrder(trainer, wrappers)
         self._files = [
-            CheckpointFiles(trainer, callback, job, f"{name}-{job.stage}", wrappers)
+            CheckpointFiles(trainer, callback, job, wrappers)
             for callback in callbacks_of(trainer, "ModelCheckpoint")
         ]
         self._progress = Progress(trainer, wrappers)
-        self._writer = Writer(trainer, job, self._progress, self._order, self._files)
+        self._optimizers = Optimizers(trainer)
+        self._writer = Writer(
+            trainer, job, self._progress, self._order, self._optimizers, self._files
+        )
         # Until training goes on from it.
         self._resume: Resume | None = None
         self._named_path: object = None
@@ -65,7 +71,9 @@ class Fit:
 
     def _wrap(self, wrappers: Wrappers) -> None:
         trainer, loop = self._trainer, self._loop
-        wrappers.wrap(trainer._checkpoint_connector, "resume_start", self._choose_source)
+        connector = trainer._checkpoint_connector
+        wrappers.wrap(connector, "resume_start", self._choose_source)
+        wrappers.wrap(connector, "restore_optimizers_and_schedulers", self._load_optimizers)
         wrappers.wrap(trainer.strategy, "load_model_state_dict", self._load_weights)
         wrappers.wrap(trainer.strategy, "setup", self._make_optimizers)
         wrappers.wrap(trainer._signal_connector, "register_signal_handlers", self._catch_signals)
@@ -98,10 +106,16 @@ class Fit:
             original(source, *rest, **options)
 
         trainer, job = self._trainer, self._job
-        is_first, self._has_chosen = not self._has_chosen, True
-        if is_first:
-            job.identify(model_and_seed(trainer))
-        if not is_first or not (saved := job.restore()):
+        if self._has_chosen:
+            load(path)
+            return
+        self._has_chosen = True
+        job.label_stage(stage_label(trainer))
+        job.identify(model_and_seed(trainer))
+        saved = job.restore()
+        for files in self._files:
+            files.name_journal(self._name)
+        if not saved:
             load(path)
             return
         self._named_path = path
@@ -118,8 +132,16 @@ class Fit:
 
     def _make_optimizers(self, original: Method, trainer: Trainer) -> None:
         original(trainer)
-        self._job.identify(optimizers(trainer))
+        self._job.identify(optimizers(trainer, (self._name, self._job.stage)))
         self._job.check_identity()
+
+    def _load_optimizers(self, original: Method) -> None:
+        """The hooks of the start may add a group once more, so only the second load arranges."""
+        if self._resume:
+            self._optimizers.note_start()
+        saved = self._resume and self._resume.optimizers
+        if not saved or self._optimizers.can_load(saved):
+            original()
 
     def _catch_signals(self, original: Method) -> None:
         """Ours replace Lightning's, before it forks any data loader that would inherit them."""
@@ -133,6 +155,7 @@ class Fit:
 
     def _train(self, original: Method) -> None:
         resume = self._resume
+        self._optimizers.note_start()
         if resume:
             self._forget_restart()
             if not resume.point.is_in_epoch:
@@ -160,6 +183,9 @@ class Fit:
         original()
         if self._resume and not self._resume.point.is_in_epoch:
             self._go_on_between_epochs(self._resume)
+        elif self._resume and self._resume.optimizers:
+            self._optimizers.arrange(self._resume.optimizers["epoch_layout"])
+        self._optimizers.note_epoch()
         self._asked_step = self._progress.steps
         self._writer.note_layers()
 
@@ -192,6 +218,7 @@ class Fit:
     def _close_epoch(self, original: Method) -> None:
         epoch = self._trainer.current_epoch
         original()
+        self._optimizers.note_epoch()
         self._back_up_if_returning(Point.BETWEEN_EPOCHS)
         if self._returns_early or self._is_closed:
             return
@@ -208,7 +235,7 @@ class Fit:
 
     def _load_again(self, resume: Resume) -> None:
         trainer, self._resume = self._trainer, None
-        resume.load_again()
+        resume.load_again(self._optimizers)
         self._forget_restart()
         self._progress.resume(resume.progress)
         self._asked_step = self._progress.steps

@@ -1,11 +1,15 @@
 """What marks a Lightning experiment, as traits for `Job.identify`."""
 
 import os
+import re
 import weakref
 from typing import Any
 
+from ._data_digest import digest_of
 from ._lightning_base import Trainer, callbacks_of
-from ._torch_identity import model_traits, optimizer_traits
+from ._lightning_best import follows_logger
+from ._lightning_layers import loads_itself
+from ._torch_identity import model_traits, optimizer_traits, scheduler_traits, trained_traits
 
 # Pruning and precision plug-ins change a model, which must still match when a fit is tried again.
 _first_seen: "weakref.WeakKeyDictionary[Any, dict[str, object]]" = weakref.WeakKeyDictionary()
@@ -31,8 +35,32 @@ def forget_model(trainer: Trainer) -> None:
     _first_seen.pop(trainer.lightning_module, None)
 
 
-def optimizers(trainer: Trainer) -> dict[str, object]:
+def data_digest(trainer: Trainer) -> str | None:
+    """Of what `fit` was given. A module that makes its own loader shows no data."""
+    source = trainer.fit_loop._data_source.instance
+    if source is trainer.lightning_module:
+        return None
+    if source is not None and source is trainer.datamodule:
+        source = {name: value for name, value in vars(source).items() if value is not trainer}
+    return digest_of(source)
+
+
+def stage_label(trainer: Trainer) -> str:
+    """Where the program has this fit write, less the version that each launch gets anew."""
+    places = [trainer.default_root_dir]
+    for callback in callbacks_of(trainer, "ModelCheckpoint"):
+        places += [None if follows_logger(callback) else callback.dirpath, callback.filename]
+    for logger in trainer.loggers:
+        places += [logger.save_dir, logger.name]
+    return re.sub(r"\bversion_\d+", "version", " ".join(str(each) for each in places if each))
+
+
+def optimizers(trainer: Trainer, stage: object) -> dict[str, object]:
     traits = optimizer_traits(trainer.optimizers)
+    # They are made after the load, so a module that loads itself may have made others.
+    if not loads_itself(trainer):
+        traits |= scheduler_traits(config.scheduler for config in trainer.lr_scheduler_configs)
+        traits |= trained_traits(trainer.lightning_module, trainer.optimizers, stage)
     if trainer.lightning_module in _tuned:
         for name in ("optimizer lr", "optimizer groups"):
             traits.pop(name, None)

@@ -15,12 +15,17 @@ def parameter_names(module: Module) -> set[str]:
     return {name.removesuffix("_orig") for name, _ in module.named_parameters()}
 
 
-def check_none_added(trainer: Trainer, names: set[str]) -> None:
-    module, plain = trainer.lightning_module, class_for(trainer, "LightningModule")
-    added = parameter_names(module) - names
+def loads_itself(trainer: Trainer) -> bool:
+    """Such a module may change its layers to suit a checkpoint."""
+    kind, plain = type(trainer.lightning_module), class_for(trainer, "LightningModule")
     hooks = ("on_load_checkpoint", "load_state_dict")
-    loads_itself = any(getattr(type(module), hook) is not getattr(plain, hook) for hook in hooks)
-    if added and module.strict_loading and not loads_itself:
+    return any(getattr(kind, hook) is not getattr(plain, hook) for hook in hooks)
+
+
+def check_none_added(trainer: Trainer, names: set[str]) -> None:
+    module = trainer.lightning_module
+    added = parameter_names(module) - names
+    if added and module.strict_loading and not loads_itself(trainer):
         raise Invalid(
             f"this fit could not resume, since the parameter {min(added)} is made during an "
             "epoch; make it by on_train_start, or also in on_load_checkpoint"

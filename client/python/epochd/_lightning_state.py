@@ -76,29 +76,10 @@ def _callback_attributes(trainer: Trainer) -> Iterator[tuple[str, object, str]]:
             yield from ((f"{callback.state_key}.{name}", callback, name) for name in names)
 
 
-def _parameter_names(module: Module) -> dict[torch.Tensor, str]:
-    return {each: name.removesuffix("_orig") for name, each in module.named_parameters()}
-
-
-def order_parameters(trainer: Trainer, state: State) -> None:
-    """An optimizer's state goes by position, which pruning, or a `set` in the program, changes."""
-    names = _parameter_names(trainer.lightning_module)
-    for optimizer, groups in zip(trainer.optimizers, state["order"], strict=False):
-        for group, order in zip(optimizer.param_groups, groups, strict=False):
-            by_name = {names.get(each): each for each in group["params"]}
-            if None not in by_name and by_name.keys() == set(order):
-                group["params"][:] = [by_name[name] for name in order]
-
-
 def get_common(trainer: Trainer) -> State:
     """What is the same on all ranks."""
     module = trainer.lightning_module
-    names = _parameter_names(module)
     return {
-        "order": [
-            [[names.get(each) for each in group["params"]] for group in optimizer.param_groups]
-            for optimizer in trainer.optimizers
-        ],
         "requires_grad": {name: each.requires_grad for name, each in module.named_parameters()},
         "layers": {
             name: {flag: vars(layer)[flag] for flag in _LAYER_FLAGS if flag in vars(layer)}

@@ -4,6 +4,7 @@ Only the traits that both a backup and a launch have are compared, so what canno
 certain is left out.
 """
 
+import functools
 import itertools
 import numbers
 import re
@@ -15,6 +16,7 @@ from typing import Any
 import torch
 
 from ._adapter import describe_model
+from ._torch_groups import name_parameters
 
 MAX_SETTINGS = 36
 MAX_MODELS = 8
@@ -31,6 +33,7 @@ _MAY_CHANGE = re.compile(
 
 _first_seen: "weakref.WeakKeyDictionary[Any, dict[str, str]]" = weakref.WeakKeyDictionary()
 _first_seeds: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
+_first_trained: "weakref.WeakKeyDictionary[Any, dict[object, str]]" = weakref.WeakKeyDictionary()
 
 
 def plain_name(name: str) -> str:
@@ -128,6 +131,33 @@ def optimizer_traits(optimizers: Iterable[Any]) -> dict[str, object]:
         f"optimizer {name}": ", ".join(dict.fromkeys(texts))
         for name, texts in itertools.islice(values.items(), MAX_SETTINGS)
     }
+
+
+def trained_traits(
+    model: torch.nn.Module, optimizers: Iterable[Any], stage: object
+) -> dict[str, object]:
+    """As when this stage was first tried with this model, since training may freeze and thaw."""
+    held = {each for one in optimizers for group in one.param_groups for each in group["params"]}
+    text = describe_model(
+        (plain_name(name), (), "")
+        for each, name in name_parameters(model).items()
+        if each.requires_grad and each in held
+    )
+    return {"what trains": _first_trained.setdefault(model, {}).setdefault(stage, text)}
+
+
+def _describe_scheduler(scheduler: object) -> str:
+    """The schedules of Transformers are all a `LambdaLR`, with a partial of a named function."""
+    parts = [_describe_scheduler(each) for each in getattr(scheduler, "_schedulers", ())]
+    for each in getattr(scheduler, "lr_lambdas", ())[:1]:
+        if isinstance(each, functools.partial) and hasattr(each.func, "__name__"):
+            parts.append(each.func.__name__)
+    return type(scheduler).__name__ + (f"({', '.join(parts)})" if parts else "")
+
+
+def scheduler_traits(schedulers: Iterable[object]) -> dict[str, object]:
+    """Only their kinds, since any setting may follow from the planned length."""
+    return {"scheduler": ", ".join(map(_describe_scheduler, schedulers)) or "none"}
 
 
 def seed_traits(model: object) -> dict[str, object]:

@@ -25,8 +25,8 @@ from transformers import Trainer, TrainingArguments
 from . import _adapter
 from ._errors import Invalid
 from ._job import Job
-from ._torch_identity import optimizer_traits
 from ._transformers_data import Data, check_loader, has_own_skip
+from ._transformers_identity import note_optimizer
 from ._transformers_patch import Method, intercepting
 from ._transformers_progress import Plan, Progress
 
@@ -40,10 +40,11 @@ def refuse_own_loop(trainer: Trainer) -> NoReturn:
 
 class Loop:
     def __init__(
-        self, progress: Progress, job: Job, patience: _adapter.Patience, has_policy: bool
+        self, progress: Progress, name: str, job: Job, patience: _adapter.Patience, has_policy: bool
     ) -> None:
         self._progress = progress
         self._trainer = progress.trainer
+        self._name = name
         self._job = job
         self._patience = patience
         self._has_policy = has_policy
@@ -77,6 +78,9 @@ class Loop:
         ):
             yield
 
+    def identify_optimizer(self) -> None:
+        self._job.identify(note_optimizer(self._trainer, (self._name, self._job.stage)))
+
     def back_up_the_end(self) -> None:
         self._has_ended = True
         self._progress.has_returned_early = not self._progress.is_done
@@ -95,11 +99,12 @@ class Loop:
         return plan(args, loader, *rest)
 
     def _on_train_begin(self, tell: Method, *event: object, **named: object) -> object:
-        self._job.identify(optimizer_traits([self._trainer.optimizer]))
+        self.identify_optimizer()
         self._progress.check_that_it_can_be_saved()
         return tell(*event, **named)
 
     def _on_epoch_begin(self, tell: Method, *event: object, **named: object) -> object:
+        self._progress.groups_before_epoch = len(self._trainer.optimizer.param_groups)
         control = tell(*event, **named)
         self._progress.data.begin_pass()
         return control

@@ -2,7 +2,7 @@
 
 The chief's directory is a Trainer checkpoint, with three additions:
 
-    epochd.json   the format's version, and `Plan`
+    epochd.json   the format's version, `Plan`, what is frozen, and the optimizer's groups
     epochd.pt     the Trainer's state as it was, whatever types its logs have
     best/         the model of the best checkpoint so far
 
@@ -24,8 +24,10 @@ from . import _transformers_output as output
 from ._backup import Backup
 from ._errors import Invalid
 from ._torch import get_random_state
+from ._torch_schedulers import find_settings
 from ._transformers_callbacks import Callbacks
 from ._transformers_data import Data, Evaluations
+from ._transformers_layers import get_layers
 
 # The first had no document, and held only what the Trainer's own routines write.
 FORMAT_VERSION = 2
@@ -52,6 +54,10 @@ class Plan:
     has_stopped: bool = False
 
     @property
+    def samples_per_step(self) -> int:
+        return self.batch_size * self.world_size * self.accumulation
+
+    @property
     def cut(self) -> tuple[int, int, int, int | None]:
         return self.batch_size, self.world_size, self.accumulation, self.batches_per_epoch
 
@@ -68,6 +74,7 @@ class Progress:
         self.callbacks = Callbacks(trainer)
         self.evaluations = Evaluations(trainer)
         self.has_returned_early = False
+        self.groups_before_epoch = 0
         # Since the last log.
         self.loss = torch.zeros(())
 
@@ -97,7 +104,8 @@ class Progress:
         trainer = self.trainer
         extras = [each for each in trainer.model.state_dict().values() if not torch.is_tensor(each)]
         files.check_pickling(extras, "the model's extra state")
-        files.check_pickling(trainer.optimizer.state_dict().get("param_groups"), "the optimizer")
+        groups = [group | {"params": []} for group in trainer.optimizer.param_groups]
+        files.check_pickling(groups, "the optimizer")
         files.check_pickling(trainer.lr_scheduler.state_dict(), "the scheduler's state")
 
     def write(self, backup: Backup) -> None:
@@ -119,6 +127,8 @@ class Progress:
             "plan": vars(self.plan),
             "has_own_routines": has_own_routines,
             "has_returned_early": self.has_returned_early,
+            "layers": get_layers(trainer, self.groups_before_epoch),
+            "scheduler_settings": find_settings(trainer.lr_scheduler),
             "ages": output.read_ages(self.output_dir),
         }
         (backup.path / DOCUMENT_NAME).write_text(json.dumps(document))

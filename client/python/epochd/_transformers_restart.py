@@ -10,7 +10,6 @@ from transformers import TrainingArguments
 from transformers.trainer_utils import TrainOutput
 
 from ._job import Job
-from ._torch_identity import optimizer_traits
 from ._transformers_loop import Loop
 from ._transformers_patch import Method, intercepting, overriding
 from ._transformers_progress import Progress
@@ -79,7 +78,7 @@ class Restart:
         return epochs, self._steps_per_epoch, *others, max_steps
 
     def _load_optimizer(self, load: Method, path: str) -> None:
-        self._job.identify(optimizer_traits([self._trainer.optimizer]))
+        self._loop.identify_optimizer()
         self._job.check_identity()
         self._resume.load_optimizer(functools.partial(load, path))
 
@@ -122,6 +121,8 @@ class Restart:
         self._until_first_epoch.close()
         if not self._progress.data.current.batches:
             self._go_on()
+        elif not self._has_gone_on:
+            self._resume.begin_epoch_again()
         return tell(*event, **named)
 
     def _fetch(self, fetch: Method, *rest: object, **named: object) -> object:

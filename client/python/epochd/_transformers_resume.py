@@ -4,6 +4,7 @@ Those points come in the order of the methods of `Resume`.
 """
 
 import contextlib
+import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +19,9 @@ from ._checkpoint import Checkpoint
 from ._errors import Invalid
 from ._link import warn
 from ._torch import set_random_state
+from ._torch_schedulers import renew_settings
 from ._transformers_data import Pass, has_own_skip
+from ._transformers_layers import SavedLayers
 from ._transformers_patch import overriding
 from ._transformers_progress import (
     BEST_NAME,
@@ -82,6 +85,9 @@ class Resume:
             self._replace_best(Path(best).name)
         return contextlib.nullcontext()
 
+    def begin_epoch_again(self) -> None:
+        """In mid-epoch, before the callbacks are told."""
+
     def go_on(self) -> None:
         """Comes last before anything that the first launch had not yet done."""
         if self._progress.is_done or not self._progress.data.current.batches:
@@ -140,6 +146,7 @@ class _BackupResume(Resume):
         self._is_final = saved.final
         self._random_states = saved.shard(self._trainer.args.process_index % saved.world_size)
         self._own = files.load(self._random_states / RANK_NAME, self._trainer.args.device)
+        self._layers = SavedLayers(self._trainer, self._document["layers"])
         self._can_replay = False
 
     def load_model(self) -> None:
@@ -168,7 +175,7 @@ class _BackupResume(Resume):
                 f"{old.world_size} ranks; with others, training goes on from the nearest step"
             )
         samples = was.batches * old.batch_size * old.world_size
-        steps = samples // (plan.batch_size * plan.world_size * plan.accumulation)
+        steps = samples // plan.samples_per_step
         if plan.batches_per_epoch is None:
             self._go_to(was.epoch, min(steps, self.step))
             return
@@ -178,10 +185,11 @@ class _BackupResume(Resume):
         plan.surplus_steps = self.step - was.epoch * steps_per_epoch - progress.data.current.steps
 
     def load_optimizer(self, natively: Callable[[], None]) -> None:
-        if self._document["has_own_routines"]:
-            natively()
-        else:
-            files.read(self._trainer, self.path)
+        document, read = self._document, functools.partial(files.read, self._trainer, self.path)
+        self._layers.load_optimizer(natively if document["has_own_routines"] else read)
+        # With larger steps, a new schedule might end before the steps already taken.
+        if self._progress.plan.samples_per_step <= Plan(**document["plan"]).samples_per_step:
+            renew_settings(self._trainer.lr_scheduler, document["scheduler_settings"])
 
     def load_state(self) -> None:
         vars(self._trainer.state).update(files.load(self.path / STATE_NAME))
@@ -220,7 +228,11 @@ class _BackupResume(Resume):
             ending.enter_context(overriding(state, best_model_checkpoint=str(copy)))
         return ending
 
+    def begin_epoch_again(self) -> None:
+        self._layers.begin_epoch_again()
+
     def go_on(self) -> None:
+        self._layers.put_back()
         # Again, since callbacks have been told once more that training or the epoch begins.
         self._progress.callbacks.load_state_dict(self._own["callbacks"])
         self._progress.evaluations.replay(self._own["evaluations"], self._trainer.eval_dataset)

@@ -10,8 +10,9 @@ from typing import Any
 from . import _adapter
 from ._errors import Invalid
 from ._lightning_base import Module, Trainer, Wrappers, callbacks_of, classes
+from ._lightning_best import follows_logger
 from ._lightning_fit import Fit
-from ._lightning_identity import forget_model, note_tuner
+from ._lightning_identity import data_digest, forget_model, note_tuner
 from ._lightning_spawn import Run, lend_runs_to_children
 
 __all__ = ["BackupAndRestore"]
@@ -56,6 +57,9 @@ class BackupAndRestore(*classes("Callback")):  # type: ignore[misc]
     def setup(self, trainer: Trainer, pl_module: Module, stage: str) -> None:
         self._leave()
         note_tuner(trainer)
+        # `validate` and a tuner have them choose a directory too.
+        for callback in callbacks_of(trainer, "ModelCheckpoint"):
+            follows_logger(callback)
         if stage != "fit" or _is_trial(trainer):
             return
         if trainer.strategy.restore_checkpoint_after_setup:
@@ -66,7 +70,7 @@ class BackupAndRestore(*classes("Callback")):  # type: ignore[misc]
         self._undo.callback(_adapter.release, self._name, self)
         _adapter.begin_backups(job, self._name, self._policy)
         before = job.stage
-        _adapter.begin_training(job, [pl_module, *pl_module.parameters()])
+        _adapter.begin_training(job, [pl_module, *pl_module.parameters()], data_digest(trainer))
         if job.stage != before:
             forget_model(trainer)
         patience = _adapter.Patience(job, self._max_failures)

@@ -23,7 +23,7 @@ from transformers import Trainer
 from . import _adapter
 from ._errors import Invalid
 from ._job import Job
-from ._torch_identity import model_traits, optimizer_traits
+from ._transformers_identity import data_digest, model_and_arguments
 from ._transformers_loop import Loop, refuse_own_loop
 from ._transformers_named import Named, choose
 from ._transformers_output import read_state
@@ -37,7 +37,6 @@ _adapter.require_release("Transformers", transformers.__version__, "4.57")
 
 _SHARDINGS = ("is_fsdp_enabled", "is_deepspeed_enabled", "is_distributed_loading_by_transformers")
 _DEFAULT_POLICY: dict[str, Any] = {"every_epochs": 1, "overhead": 0.01}
-_OPTIMIZER_ARGUMENTS = ("learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
 _RESUME = "resume_from_checkpoint"
 
 
@@ -121,12 +120,13 @@ def _run_loop(
             # An older release has taken that of the checkpoint which the program names.
             batch_size = trainer.args.train_batch_size
         progress = Progress(trainer, output_dir, batch_size)
-        loop = Loop(progress, job, patience, bool(settings.policy))
+        loop = Loop(progress, name, job, patience, bool(settings.policy))
         stack.enter_context(loop.following())
         stack.push(lambda kind, *_: _delete_if_pruned(job, kind))
 
-        _adapter.begin_training(job, trainer.model.parameters())
-        _identify(job, trainer)
+        _adapter.begin_training(job, trainer.model.parameters(), data_digest(trainer))
+        job.label_stage(str(output_dir))
+        job.identify(model_and_arguments(trainer))
         if resume := choose(progress, job.restore(), options.get(_RESUME) or named):
             output = Restart(progress, job, loop, resume).run(run, **options)
         else:
@@ -139,17 +139,6 @@ def _delete_if_pruned(job: Job, kind: type | None) -> None:
     """Optuna ends a trial for good with this exception."""
     if kind and kind.__name__ == "TrialPruned" and job.world_size == 1:
         job.delete_backup()
-
-
-def _identify(job: Job, trainer: Trainer) -> None:
-    """The optimizer that the Trainer makes from its arguments is added once it exists."""
-    args = trainer.args
-    traits = model_traits(trainer.model) | {"seed": args.seed, "data_seed": args.data_seed}
-    if trainer.optimizer is not None:
-        traits |= optimizer_traits([trainer.optimizer])
-    elif trainer.optimizer_cls_and_kwargs is None:
-        traits |= {name: float(getattr(args, name)) for name in _OPTIMIZER_ARGUMENTS}
-    job.identify(traits)
 
 
 def _name_trial(job: str, trial: Any, output_dir: Path) -> str:  # noqa: ANN401

@@ -1,0 +1,41 @@
+"""What marks a Trainer's experiment, as traits for `Job.identify`."""
+
+from transformers import Trainer
+
+from ._data_digest import digest_of
+from ._torch_identity import model_traits, optimizer_traits, scheduler_traits, trained_traits
+from ._torch_schedulers import note_settings
+
+_OPTIMIZER_ARGUMENTS = ("learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
+
+
+def data_digest(trainer: Trainer) -> str | None:
+    """A subclass of `list` may draw random numbers as it is indexed."""
+    data = trainer.train_dataset
+    return digest_of(list.copy(data) if isinstance(data, list) else data)
+
+
+def model_and_arguments(trainer: Trainer) -> dict[str, object]:
+    """Those that are known before the Trainer has made its optimizer and scheduler."""
+    args = trainer.args
+    traits = model_traits(trainer.model) | {"seed": args.seed, "data_seed": args.data_seed}
+    if trainer.optimizer is not None:
+        traits |= optimizer_traits([trainer.optimizer])
+    elif trainer.optimizer_cls_and_kwargs is None:
+        traits |= {name: float(getattr(args, name)) for name in _OPTIMIZER_ARGUMENTS}
+    if trainer.lr_scheduler is None or trainer._created_lr_scheduler:
+        kind = args.lr_scheduler_type
+        traits["lr_scheduler_type"] = getattr(kind, "value", kind)
+        # A share stays a share, since its steps follow from the planned length.
+        traits["warm-up"] = float(args.warmup_steps or getattr(args, "warmup_ratio", None) or 0)
+    return traits
+
+
+def note_optimizer(trainer: Trainer, stage: object) -> dict[str, object]:
+    """The other traits. Call it before a state is loaded, or a callback has had its turn."""
+    note_settings(trainer.lr_scheduler)
+    return (
+        optimizer_traits([trainer.optimizer])
+        | scheduler_traits([trainer.lr_scheduler])
+        | trained_traits(trainer.model, [trainer.optimizer], stage)
+    )
