@@ -78,6 +78,12 @@ def test_another_schedule_or_other_layers_are_another_experiment(make, change, t
         make(every(steps=4), **change).train()
 
 
+def test_a_warm_up_may_follow_the_planned_length(make):
+    make.crashing(every(steps=4), 5, num_train_epochs=1, warmup_steps=2)
+    (trainer := make(every(steps=4), num_train_epochs=2, warmup_steps=4)).train()
+    assert trainer.steps == [*range(4, 12)]
+
+
 def test_a_schedule_lasts_for_the_new_plan(make):
     def plan(epochs):
         optimizer = torch.optim.Adam((model := Net()).parameters())

@@ -32,8 +32,10 @@ def _marks_of(value: Any, depth: int) -> Iterator[object]:  # noqa: ANN401
             flat = row.reshape(-1) if hasattr(row, "reshape") else np.reshape(row, -1)
             yield [str(item) for item in _sampled(flat)]
     elif depth < _MAX_DEPTH and isinstance(value, list | tuple | range):
-        yield len(value)
-        for item in _sampled(value):
+        # A subclass may draw random numbers as it is indexed.
+        items = list.copy(value) if isinstance(value, list) else value[:]
+        yield len(items)
+        for item in _sampled(items):
             is_plain = isinstance(item, str | int | float)
             yield from [item] if is_plain else _marks_of(item, depth + 1)
     elif depth < _MAX_DEPTH and not isinstance(value, type) and not callable(value):

@@ -2,17 +2,14 @@
 
 from transformers import Trainer
 
-from ._data_digest import digest_of
 from ._torch_identity import model_traits, optimizer_traits, scheduler_traits, trained_traits
 from ._torch_schedulers import note_settings
 
 _OPTIMIZER_ARGUMENTS = ("learning_rate", "weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon")
 
 
-def data_digest(trainer: Trainer) -> str | None:
-    """A subclass of `list` may draw random numbers as it is indexed."""
-    data = trainer.train_dataset
-    return digest_of(list.copy(data) if isinstance(data, list) else data)
+def _makes_scheduler(trainer: Trainer) -> bool:
+    return bool(trainer.lr_scheduler is None or trainer._created_lr_scheduler)
 
 
 def model_and_arguments(trainer: Trainer) -> dict[str, object]:
@@ -23,12 +20,17 @@ def model_and_arguments(trainer: Trainer) -> dict[str, object]:
         traits |= optimizer_traits([trainer.optimizer])
     elif trainer.optimizer_cls_and_kwargs is None:
         traits |= {name: float(getattr(args, name)) for name in _OPTIMIZER_ARGUMENTS}
-    if trainer.lr_scheduler is None or trainer._created_lr_scheduler:
+    if _makes_scheduler(trainer):
         kind = args.lr_scheduler_type
         traits["lr_scheduler_type"] = getattr(kind, "value", kind)
-        # A share stays a share, since its steps follow from the planned length.
-        traits["warm-up"] = float(args.warmup_steps or getattr(args, "warmup_ratio", None) or 0)
     return traits
+
+
+def warm_up(trainer: Trainer, planned_steps: int) -> dict[str, object]:
+    """A program may work it out from the planned steps, so it is compared only for the same."""
+    args = trainer.args
+    given = float(args.warmup_steps or getattr(args, "warmup_ratio", None) or 0)
+    return {f"the warm-up for {planned_steps} steps": given} if _makes_scheduler(trainer) else {}
 
 
 def note_optimizer(trainer: Trainer, stage: object) -> dict[str, object]:

@@ -26,7 +26,7 @@ from . import _adapter
 from ._errors import Invalid
 from ._job import Job
 from ._transformers_data import Data, check_loader, has_own_skip
-from ._transformers_identity import note_optimizer
+from ._transformers_identity import note_optimizer, warm_up
 from ._transformers_patch import Method, intercepting
 from ._transformers_progress import Plan, Progress
 
@@ -96,7 +96,9 @@ class Loop:
             args.gradient_accumulation_steps,
             self._progress.data.length,
         )
-        return plan(args, loader, *rest)
+        planned = plan(args, loader, *rest)
+        self._job.identify(warm_up(self._trainer, planned[-1]))
+        return planned
 
     def _on_train_begin(self, tell: Method, *event: object, **named: object) -> object:
         self.identify_optimizer()

@@ -21,9 +21,10 @@ import transformers
 from transformers import Trainer
 
 from . import _adapter
+from ._data_digest import digest_of
 from ._errors import Invalid
 from ._job import Job
-from ._transformers_identity import data_digest, model_and_arguments
+from ._transformers_identity import model_and_arguments
 from ._transformers_loop import Loop, refuse_own_loop
 from ._transformers_named import Named, choose
 from ._transformers_output import read_state
@@ -124,7 +125,7 @@ def _run_loop(
         stack.enter_context(loop.following())
         stack.push(lambda kind, *_: _delete_if_pruned(job, kind))
 
-        _adapter.begin_training(job, trainer.model.parameters(), data_digest(trainer))
+        _adapter.begin_training(job, trainer.model.parameters(), digest_of(trainer.train_dataset))
         job.label_stage(str(output_dir))
         job.identify(model_and_arguments(trainer))
         if resume := choose(progress, job.restore(), options.get(_RESUME) or named):
