@@ -31,22 +31,22 @@ class Kit:
         self.Backup, self.Checkpoint = bound.BackupAndRestore, bound.ModelCheckpoint
         self.tf = importlib.import_module("tensorflow")
         inputs = np.linspace(-1, 1, 24, dtype="float32").reshape(self.STEPS, -1, 3)
-        self._batches = self.tf.data.Dataset.from_tensor_slices((inputs, inputs[..., :1]))
+        self.batches = self.tf.data.Dataset.from_tensor_slices((inputs, inputs[..., :1]))
 
-    def model(self, seed=1, optimizer="sgd"):
+    def model(self, seed=1, optimizer="sgd", loss="mse"):
         keras = self.keras
         keras.utils.set_random_seed(seed)
         model = keras.Sequential(
             [keras.Input([3]), keras.layers.Dropout(0.3), keras.layers.Dense(1)]
         )
-        model.compile(optimizer, "mse", run_eagerly=True, jit_compile=False)
+        model.compile(optimizer, loss, run_eagerly=True, jit_compile=False)
         return model
 
     def fit(self, *callbacks, model=None, epochs=4, **options):
         """Gives the model, whose history says which epochs were run."""
         model = model or self.model()
         options |= {"epochs": epochs, "callbacks": [*callbacks], "shuffle": False, "verbose": 0}
-        model.fit(self._batches, **options)
+        model.fit(**{"x": self.batches} | options)
         return model
 
     def crash(self, *callbacks, at, **options):
@@ -100,9 +100,19 @@ def bound(request):
 def kit(bound, node, monkeypatch):
     monkeypatch.setenv("EPOCHD_ADDRESS", str(node.socket))
     monkeypatch.chdir(node.directory)
+    # Each test is a program of its own.
+    monkeypatch.setattr("epochd._adapter.returned_early", set())
     yield bound
     # Every test ends with a fit that has left its job, whatever the earlier ones did.
     node.await_workers(0)
+
+
+def relaunch(job):
+    """Has this process count that job's stages from 0 again, as the next would after a kill."""
+    if fit_that_raised := sys.modules["epochd._keras_fit"].Fit._joined.get(job):
+        fit_that_raised.close()
+    epochd.attach_run(job, epochd.detach_run("never joined"))
+    epochd._adapter.returned_early.discard(job)
 
 
 def weights_of(model):

@@ -137,6 +137,7 @@ def test_another_experiment_is_refused_by_name(kit):
     for model, words in [
         (lambda: wider, "model"),
         (lambda: kit.model(seed=2), "seed"),
+        (lambda: kit.model(loss="mae"), "loss was mean_squared_error"),
         (lambda: kit.model(optimizer="adam"), "optimizer"),
         (lambda: kit.model(optimizer=keras.optimizers.SGD(0.5)), "learning_rate"),
     ]:
@@ -144,6 +145,14 @@ def test_another_experiment_is_refused_by_name(kit):
             kit.fit(kit.Backup(job="job"), model=model())
     waived = kit.fit(kit.Backup(job="job", resume="any"), model=kit.model(seed=2))
     assert waived.history.epoch == [1, 2, 3]
+
+
+def test_a_loss_in_another_form_is_the_same_experiment(kit):
+    losses = kit.keras.losses
+    kit.crash(kit.Backup(job="job"), at=(1, 0))
+    for loss in (losses.MeanSquaredError(), [losses.get("mse")]):
+        backup = kit.Backup(job="job", delete_checkpoint=False)
+        assert kit.fit(backup, model=kit.model(loss=loss), epochs=1).history.epoch == []
 
 
 def test_a_schedule_may_grow_with_the_planned_length(kit):

@@ -39,6 +39,21 @@ def test_the_best_comes_back_even_if_it_is_newer_than_the_backup(kit, node):
     assert written(node) == ["1", "2", "7", "8"]
 
 
+@pytest.mark.parametrize("change", [{"monitor": "loss"}, {"mode": "max"}])
+def test_another_metric_or_mode_starts_anew(kit, node, change):
+    def callbacks(*scores, **change):
+        watch = {"monitor": "score", "mode": "min"} | change
+        stopping = kit.keras.callbacks.EarlyStopping(patience=9, **watch)
+        best = kit.checkpoint(save_best_only=True, **watch)
+        return kit.scores(*scores), kit.Backup(job="job"), stopping, best
+
+    kit.crash(*callbacks(-1), at=(1, 0))
+    *_, stopping, best = resumed = callbacks(0, -2, **change)
+    history = kit.fit(*resumed, epochs=2).history.history
+    assert [stopping.best] == [best.best] == history[best.monitor]
+    assert written(node) == ["1", "2"]
+
+
 def test_a_later_stage_does_not_take_an_earlier_ones_best(kit, node):
     def callbacks(*scores):
         best = kit.checkpoint("{score:.0f}.weights.h5", save_best_only=True)

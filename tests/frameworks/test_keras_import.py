@@ -48,6 +48,35 @@ def test_a_fit_resumes_from_each_of_kerass_own_files(kit, node):
         assert weights_of(resumed) == unbroken, path.name
 
 
+@pytest.mark.parametrize("save_freq", ["epoch", 2, 4])
+def test_the_originals_backup_directory_is_resumed_once(kit, save_freq):
+    """With 4, the backup is of an epoch's last batch, and has no logs for the file's name."""
+    original = kit.keras.callbacks.BackupAndRestore("backup", save_freq)
+    kit.crash(original, at=(1, 3), model=plain(kit))
+    checkpoint = kit.checkpoint("{loss:.2f}.weights.h5")
+    resumed = kit.fit(kit.Backup("backup", save_freq), checkpoint, model=plain(kit), epochs=2)
+    assert resumed.history.epoch == [1]
+    assert weights_of(resumed) == weights_of(kit.fit(model=plain(kit), epochs=2))
+    assert not Path("backup").exists()
+
+
+def test_an_unreadable_backup_directory_is_named_and_fresh_passes_it_by(kit):
+    kit.crash(kit.keras.callbacks.BackupAndRestore("backup"), at=(1, 0), model=plain(kit))
+    for path in (*Path("backup").glob("*.h5"), *Path("backup").glob("chief/*.index")):
+        path.write_text("torn")
+    with pytest.raises(epochd.Invalid, match="own backup in backup cannot be read"):
+        kit.fit(kit.Backup("backup"), model=plain(kit))
+    assert kit.fit(kit.Backup("backup", fresh=True), epochs=1).history.epoch == [0]
+
+
+def test_an_import_at_the_last_batch_of_data_without_a_length_gets_logs(kit, node):
+    kit.crash(kit.keras.callbacks.BackupAndRestore("backup", 4), at=(1, 0), model=plain(kit))
+    node.report("import", "job", Path("backup").absolute())
+    callbacks = kit.Backup(job="job"), kit.checkpoint("{loss:.2f}.weights.h5")
+    data = kit.batches.filter(lambda *_: True)
+    assert kit.fit(*callbacks, model=plain(kit), x=data, epochs=2).history.epoch == [0, 1]
+
+
 def test_a_checkpoint_of_something_else_is_refused(kit):
     with epochd.join("job") as job, job.backup(0) as backup:
         (backup.path / "model.pt").write_text("PyTorch's")

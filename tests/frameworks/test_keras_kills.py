@@ -71,7 +71,8 @@ def test_a_stopped_stage_is_not_trained_again_after_a_kill_in_the_next(launcher,
     launcher.run(node, script, "job", 3, status=-signal.SIGKILL)
     node.await_workers(0)
     resumed = launcher.run(node, script, "job")
-    assert re.findall("epochs (.*)", resumed) in (["[]", "[3]"], ["[]", "[2, 3]"])
+    assert re.findall("epochs (.*)", resumed) in (["[0, 1]", "[3]"], ["[0, 1]", "[2, 3]"])
+    assert "resumes from its final state" in resumed
     assert re.findall("weights .*", resumed) == re.findall("weights .*", unbroken) != []
 
 

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from . import _keras_random as randomness
@@ -81,15 +82,33 @@ def _empties_its_log(callback: Callback) -> bool:
     return is_logger and not callback.append and "://" not in callback.filename
 
 
+def mode_of(callback: Callback) -> str:
+    """Gives "min" or "max" wherever that shows before the first epoch, however it was asked for."""
+    if (mode := getattr(callback, "mode", None)) is None:
+        # tf-keras keeps only the comparison.
+        return "max" if getattr(callback, "monitor_op", None) is np.greater else "min"
+    if mode == "auto" and callback.monitor.endswith(("loss", "error")):
+        return "min"
+    if mode == "auto" and callback.monitor.endswith(("acc", "accuracy", "auc")):
+        return "max"
+    return mode if isinstance(mode, str) else "auto"
+
+
+def _kind_of(callback: Callback) -> str:
+    """A best value and a count of epochs mean nothing for another metric or mode."""
+    name, monitor = type(callback).__name__, getattr(callback, "monitor", None)
+    return f"{name} {mode_of(callback)} {monitor}" if isinstance(monitor, str) else name
+
+
 class Callbacks:
-    """Make it once they have all begun. Each is known by its class, and its place among those."""
+    """Make it once they have all begun. Each is known by its kind, and its place among those."""
 
     def __init__(self, callbacks: list[Callback], undo: contextlib.ExitStack) -> None:
         self._undo = undo
         counts: collections.Counter[str] = collections.Counter()
         self._callbacks = {}
         for callback in callbacks:
-            counts[name := type(callback).__name__] += 1
+            counts[name := _kind_of(callback)] += 1
             self._callbacks[f"{name} {counts[name]}"] = callback
         self._began = time.time()
         self._unchanged = {

@@ -10,10 +10,12 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar
 
 from . import _adapter
+from ._checkpoint import Checkpoint
 from ._errors import Error, Invalid
 from ._job import Job
 from ._keras_base import IS_LEGACY, WRITE_ERRORS, Logs, Model, WriteFailed, keras
@@ -75,6 +77,8 @@ class Fit(Helper):
         self.members: list[Member] = []
         self.is_resumed: bool | None = None
         """From a backup. None if no callback makes any."""
+        self.backup: Checkpoint | None = None
+        """The one that it has resumed from."""
         self.undo = contextlib.ExitStack()
         """Unwound when this is closed."""
 
@@ -188,6 +192,9 @@ class Member(keras.callbacks.Callback):  # type: ignore[misc]
     def _begin(self, fit: Fit) -> None:
         """Called once the job is joined."""
         raise NotImplementedError
+
+    def _add_results(self, backup: Path) -> None:
+        """Called on the chief for the last backup of a fit, which may become a final state."""
 
     def _owes_a_file(self) -> bool:
         return False

@@ -1,5 +1,6 @@
 """What marks an experiment in Keras, as traits for `Job.identify`."""
 
+import contextlib
 import itertools
 import re
 import sys
@@ -10,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from ._adapter import describe_model
-from ._keras_base import IS_LEGACY, Model, to_numpy
+from ._keras_base import IS_LEGACY, Model, keras, to_numpy
 from ._keras_random import global_attribute
 from ._keras_variables import optimizers
 
 Traits = dict[str, object]
 
-# A job has 64, and the model, the seed and the launcher need some.
+# A job has 64, and the model, the loss, the seed and the launcher need some.
 _MAX_SETTINGS = 56
 # These follow from the machine, the number of workers or what else the process has made.
 _INCIDENTAL = ("name", "jit_compile", "gradient_accumulation_steps")
@@ -59,6 +60,22 @@ def _read_settings(optimizer: Any) -> Traits:  # noqa: ANN401
     }
 
 
+def _losses_in(loss: Any) -> set[str]:  # noqa: ANN401
+    """Alike for a name, a function and an object, since a loaded model may have another form."""
+    if isinstance(loss, dict | list | tuple):
+        parts = loss.values() if isinstance(loss, dict) else loss
+        return {name for part in parts for name in _losses_in(part)}
+    if isinstance(loss, str):
+        with contextlib.suppress(ValueError):
+            loss = keras.losses.get(loss)
+    if loss is None:
+        return set()
+    function = getattr(loss, "fn", loss)
+    is_stock = str(getattr(function, "__module__", "")).startswith(("keras.", "tf_keras."))
+    # The program may rename its own.
+    return {getattr(function, "__name__", type(function).__name__) if is_stock else "custom"}
+
+
 def _seed() -> object:
     if not IS_LEGACY and (seed := global_attribute("global_random_seed")) is not None:
         return seed
@@ -68,7 +85,7 @@ def _seed() -> object:
 
 
 def of_training(model: Model) -> Traits:
-    """The optimizers with their initial settings, and the seed."""
+    """The optimizers with their initial settings, the loss, and the seed."""
     kinds: Traits = {}
     settings: Traits = {}
     for place, optimizer in enumerate(optimizers(model)):
@@ -78,4 +95,6 @@ def of_training(model: Model) -> Traits:
         kinds[label] = type(optimizer).__name__
         settings |= {f"{label} {key}": value for key, value in _initial_settings[optimizer].items()}
     traits = dict(itertools.islice((kinds | settings).items(), _MAX_SETTINGS))
+    if losses := _losses_in(getattr(model, "loss", None)):
+        traits["loss"] = ", ".join(sorted(losses))
     return traits if (seed := _seed()) is None else traits | {"seed": seed}

@@ -1,16 +1,17 @@
 """What a ModelCheckpoint commits after each file: its best value, its list, and the best file.
 
-It has a series of its own, since files are also written after the last backup.
+It has a series of its own, since files are also written after the last backup. That has only the
+newest stage's, so a file that a later stage may write over also goes into the stage's last backup.
 """
 
+import filecmp
 import json
 import shutil
 from pathlib import Path
 from typing import Any
 
 from ._adapter import Patience, check_version
-from ._job import Job
-from ._keras_fit import writing
+from ._keras_fit import Fit, writing
 
 Record = dict[str, Any]
 
@@ -19,6 +20,7 @@ FORMAT_VERSION = 2
 
 _RECORD = "record.json"
 _COPIES = "best"
+_RESULTS = "keras-results"
 
 
 def escape(path: str) -> str:
@@ -36,16 +38,36 @@ def _copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-class Records:
-    """Of the fit's ModelCheckpoint at that place. `owner` tells them from another fit's."""
+def _copy_all(paths: list[str], directory: Path) -> None:
+    directory.mkdir(parents=True)
+    for path in filter(Path.exists, map(Path, paths)):
+        _copy(path, directory / path.name)
 
-    def __init__(self, job: Job, place: int, owner: Record, max_failures: int) -> None:
+
+def _is_same(copy: Path, path: Path) -> bool:
+    if copy.is_dir():
+        return all(_is_same(child, path / child.name) for child in copy.iterdir())
+    return path.is_file() and filecmp.cmp(copy, path, shallow=False)
+
+
+class Records:
+    """Of the fit's ModelCheckpoint at that place. `owner` tells them from another fit's.
+
+    `fixed` is its path, if that is the same for every file.
+    """
+
+    def __init__(
+        self, fit: Fit, place: int, owner: Record, fixed: Path | None, max_failures: int
+    ) -> None:
         self.is_recalled = False
         self.recalled: Record = {}
-        self._job = job
-        self._owner = owner | {"stage": job.stage}
+        self._job = fit.job
+        self._backup = fit.backup
+        self._owner = owner | {"stage": fit.job.stage}
+        self._fixed = fixed
+        self._results = Path(_RESULTS, str(place), owner["name"])
         # Not by its path, which may differ between workers.
-        self._series = job.series(f"model-checkpoint-{place}", keep=2)
+        self._series = fit.job.series(f"model-checkpoint-{place}", keep=2)
         self.patience = Patience(self._series, max_failures)
 
     def write(self, epoch: int, record: Record) -> None:
@@ -55,28 +77,36 @@ class Records:
         with self.patience.saving(), writing(), self._series.backup(epoch, alone=True) as backup:
             document = {"version": FORMAT_VERSION} | self._owner | record
             (backup.path / _RECORD).write_text(json.dumps(document))
-            (backup.path / _COPIES).mkdir()
-            for path in filter(Path.exists, map(Path, record.get("copies", []))):
-                _copy(path, backup.path / _COPIES / path.name)
+            _copy_all(record.get("copies", []), backup.path / _COPIES)
+
+    def add_results(self, paths: list[str], backup: Path) -> None:
+        if self._fixed and paths:
+            _copy_all(paths, backup / self._results)
 
     def recall(self, *, is_resumed: bool) -> None:
-        """Reads the newest, and gives the chief those of its copies that are missing."""
+        """Reads the newest, and gives the chief this stage's own file back."""
         self.is_recalled = True
-        if not (saved := self._series.restore()):
-            return
-        with saved:
-            record = json.loads((saved.path / _RECORD).read_text())
-            check_version(saved, record, FORMAT_VERSION)
-            is_own = all(record.get(key, value) == value for key, value in self._owner.items())
-            if is_resumed and is_own and "files" in record:
-                self.recalled = record
-                self._put_back(record.get("copies", []), saved.path / _COPIES)
-        if not is_resumed:
-            # It is of another run, and must not come back if this one is resumed.
-            self.write(0, {})
+        if saved := self._series.restore():
+            with saved:
+                record = json.loads((saved.path / _RECORD).read_text())
+                check_version(saved, record, FORMAT_VERSION)
+                is_own = all(record.get(key, value) == value for key, value in self._owner.items())
+                if is_resumed and is_own and "files" in record:
+                    self.recalled = record
+                    self._put_back(saved.path / _COPIES, record.get("copies", []))
+            if not is_resumed:
+                # It is of another run, and must not come back if this one is resumed.
+                self.write(0, {})
+        if self._backup and self._fixed and not self.recalled.get("copies"):
+            self._put_back(self._backup.path / self._results, [])
 
-    def _put_back(self, paths: list[str], copies: Path) -> None:
-        for path in map(Path, paths if self._job.is_chief else []):
-            if (copies / path.name).exists() and not path.exists():
+    def _put_back(self, copies: Path, paths: list[str]) -> None:
+        """What is missing, or what another stage may have written over."""
+        if not (self._job.is_chief and copies.exists()):
+            return
+        has_company = self._job.stage > 0 or (self._backup and self._backup.final)
+        for copy in copies.iterdir():
+            path = (self._fixed or Path(paths[0])).with_name(copy.name)
+            if not path.exists() or (self._fixed and has_company and not _is_same(copy, path)):
                 with self.patience.saving(), writing(), self._job.output(escape(str(path))) as new:
-                    _copy(copies / path.name, new)
+                    _copy(copy, new)

@@ -16,12 +16,15 @@ from typing import Any
 import numpy as np
 
 from . import _keras_identity as identity
+from . import _keras_stage as stage
 from . import _keras_variables as variables
-from ._adapter import Patience, begin_training, warn_of_differences
+from ._adapter import Patience, note_weights, warn_of_differences
 from ._checkpoint import Checkpoint
 from ._keras_base import Logs, is_tensor, keras, to_numpy
 from ._keras_callbacks import can_store
+from ._keras_directory import Directory
 from ._keras_fit import Fit, Helper, writing
+from ._keras_history import History
 from ._keras_state import State, start_at
 from ._link import warn
 from ._series import Position
@@ -72,23 +75,21 @@ class _First(Helper):
 class Run(Helper):
     """Stands after all other callbacks, so that a backup has what they did at its position."""
 
-    def __init__(self, fit: Fit, max_failures: int, on_done: Callable[[], None] | None) -> None:
-        """Without `on_done`, the stage is not finished, and its backups stay."""
+    def __init__(
+        self, fit: Fit, max_failures: int, directory: Directory, *, finishes: bool
+    ) -> None:
+        """Unless it `finishes` its stage, its backups stay."""
         super().__init__()
         self.set_model(fit.model)
         # On JAX, `self.model` takes the variables back from the train function each time.
         self.raw_model = fit.model
         self._fit = fit
         self._job = fit.job
-        self._on_done = on_done
+        self._directory = directory
+        self._finishes = finishes
         self._patience = Patience(fit.job, max_failures)
-        if on_done:
-            weights = fit.model.weights if variables.can_list(fit.model) else []
-            begin_training(fit.job, [fit.model, *weights])
-        self._state = State(fit)
         self._planned: int = fit.arguments.get("epochs", sys.maxsize)
-        self._steps = self._state.feed.steps if self._state.feed else None
-        self._history: dict[str, list[Any]] = {}
+        self._history = History({})
         self._logs: dict[str, Any] = {}
         self._epoch: int | None = None
         self._non_finite: set[int] = set()
@@ -96,23 +97,26 @@ class Run(Helper):
         self._end_skipping: Callable[[], None] = lambda: None
         self._is_due = self._is_cut = self._has_ended = self._has_diverged = False
         self._is_saved = True
+        self._is_followed = False
         # A fit may be retried from an except block.
         self._outer_exception = sys.exc_info()[1]
 
     def begin(self, *, replay_data: bool) -> None:
-        job, model = self._job, self.model
-        self._fit.surround(_First(self), self)
-        job.identify(identity.of_training(model))
-        # Else the first step may make more variables.
-        if all(layer.built for layer in model._flatten_layers()):
-            job.identify(identity.of_model(model))
-        saved = job.restore()
-        self._fit.is_resumed = saved is not None and not self._is_overtaken(saved)
-        if saved and self._fit.is_resumed:
+        fit, job = self._fit, self._job
+        fit.surround(_First(self), self)
+        had_finished = job.finished
+        saved = stage.restore(fit, has_stages=self._finishes) or self._directory.import_backup(job)
+        self._state = State(fit)
+        self._steps = self._state.feed.steps if self._state.feed else None
+        fit.is_resumed = saved is not None and not self._is_overtaken(saved)
+        if saved and fit.is_resumed:
+            fit.backup = saved
+            self._is_followed = saved.final and not had_finished
             warn_of_differences(job, saved)
             self._resume(saved, replay_data=replay_data)
         # Such as a mask that is infinite by design.
-        self._non_finite = variables.non_finite(model)
+        self._non_finite = variables.non_finite(self.model)
+        self._directory.mark(is_unfinished=True)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._epoch = epoch
@@ -145,8 +149,7 @@ class Run(Helper):
             return
         self._is_saved = False
         self._logs = _to_stored(logs)
-        for name, value in self._logs.items():
-            self._history.setdefault(name, []).append(value)
+        self._history.add(epoch, self._logs)
         self._has_ended = epoch + 1 >= self._planned or self._has_stopped_early(epoch)
         is_last = self._has_ended or self._is_told_to_stop()
         if self._job.should_save(epoch, last=self._is_due or is_last):
@@ -157,28 +160,40 @@ class Run(Helper):
     def before_train_end(self, logs: dict[str, Any]) -> None:
         """A fit that had nothing left to train reports what the one that did had reported."""
         start_at(self.raw_model, None)
-        if self._epoch is None and self._history:
+        if self._epoch is None and (saved := self._fit.backup):
             logs.update(self._logs)
-            for callback in self._fit.others:
-                if isinstance(callback, keras.callbacks.History):
-                    for name, values in self._history.items():
-                        callback.history.setdefault(name, []).extend(values)
+            self._history.end_at(saved.epoch, self._logs)
+            self._history.report(self._fit.others, is_followed=self._is_followed)
 
     def on_train_end(self, logs: Logs = None) -> None:
         # A loop of the program's own may make this call from a finally block.
-        if self._has_diverged or sys.exc_info()[1] is not self._outer_exception:
-            # The model is no result, so the next fit resumes this one even with the same weights.
+        has_raised = sys.exc_info()[1] is not self._outer_exception
+        if has_raised or self._has_diverged:
             with self._patience.saving():
                 self._job.wait()
+        if has_raised:
             return
-        self._has_ended = self._has_ended or not self._is_told_to_stop()
-        # The data has run out, or the last save has failed.
-        is_owed = self._has_ended and not self._is_saved
-        hand_over = functools.partial(self._hand_over, None) if is_owed else None
-        is_done = self._has_ended and self._on_done is not None
+        hand_over = None
+        if self._has_diverged:
+            # The model is no result, so the next fit resumes this one even with the same weights.
+            note_weights(self._fit.name, [])
+            # Else the next trial would take over the stage, and a relaunch meet its backup here.
+            is_done = self._finishes and self._job.saved_epoch < 0
+            if is_done:
+                # Takes the job back to the start, so that it misses no backup of what followed.
+                with self._patience.saving():
+                    self._job.restore()
+        else:
+            self._has_ended = self._has_ended or not self._is_told_to_stop()
+            is_done = self._finishes and self._has_ended
+            # The data has run out, or the last save has failed.
+            if self._has_ended and not self._is_saved:
+                hand_over = functools.partial(self._hand_over, None)
         self._patience.end_training(self._job, hand_over, done=is_done)
-        if is_done and self._on_done:
-            self._on_done()
+        if self._finishes and self._job.is_chief:
+            self._directory.remove_backup()
+        if is_done:
+            self._directory.mark(is_unfinished=False)
 
     def _is_overtaken(self, saved: Checkpoint) -> bool:
         """Whether the program has loaded a later model by itself."""
@@ -191,12 +206,18 @@ class Run(Helper):
 
     def _resume(self, saved: Checkpoint, *, replay_data: bool) -> None:
         progress, (epoch, step) = self._state.open(saved), self._job.resume_at
-        self._history, self._logs = progress.get("history", {}), progress.get("logs", {})
+        self._history, self._logs = History(progress), progress.get("logs", {})
         if step and self._steps:
             # With another batch size, the same share of the epoch is done.
             step = min(step * self._steps // (progress.get("steps") or self._steps), self._steps)
         if not self._state.feed:
             step = 0
+        elif step and "logs" not in progress:
+            # An epoch with no batch left to train would end without the logs that callbacks need.
+            if not self._steps:
+                step = max(step - self._state.feed.steps_per_call, 0)
+            elif step == self._steps:
+                epoch, step = epoch + 1, 0
         # A fit that was stopped has ended only if the program went on to its next stage.
         had_ended = progress.get("has_ended") or (saved.final and progress.get("was_stopped"))
         is_same_plan = progress.get("epochs", 0) >= self._planned
@@ -247,10 +268,9 @@ class Run(Helper):
 
     def _hand_over(self, step: int | None) -> None:
         assert self._epoch is not None
-        progress = {
+        progress = self._history.to_progress() | {
             "steps": self._steps,
             "logs": self._logs,
-            "history": self._history,
             "epochs": self._planned,
             "has_ended": self._has_ended,
             "was_stopped": self._is_told_to_stop(),

@@ -27,7 +27,7 @@ _SHARED, _CALLBACKS, _OWN = "keras-fit", "keras-callbacks", "keras-rank"
 
 
 class State:
-    """Of one fit. Make it once all callbacks have begun."""
+    """Of one fit. Make it once all callbacks have begun, and its stage is known."""
 
     def __init__(self, fit: Fit) -> None:
         self.feed = feed_of(fit.model, fit.arguments)
@@ -51,7 +51,7 @@ class State:
         progress: Progress,
         but: Callback,
     ) -> None:
-        """With the state of all callbacks `but` one. `progress` is the caller's own."""
+        """With the state of all callbacks `but` one. `progress` says how far the fit is."""
         version = json.dumps({"version": FORMAT_VERSION}).encode()
         with self._job.backup(epoch, step=step, metrics=metrics, state=version) as backup:
             shared, own = variables.save(self._model, backup.path)
@@ -60,6 +60,9 @@ class State:
             store.write(backup.path / _SHARED, shared | {"progress": progress})
             store.write(backup.path / _CALLBACKS, self._callbacks.save(but))
             store.write(backup.shard() / _OWN, own)
+            if self._job.is_chief and (progress["has_ended"] or progress["was_stopped"]):
+                for member in self._fit.members:
+                    member._add_results(backup.path)
 
     def open(self, saved: Checkpoint) -> Progress:
         """Gives the `progress` that it was saved with, if any."""

@@ -8,7 +8,6 @@ They are for tf-keras if TF_USE_LEGACY_KERAS says so, or if it is unset and `tf_
 imported already. Otherwise they are for Keras 3.
 """
 
-import contextlib
 import math
 import os
 import signal
@@ -23,6 +22,8 @@ from . import _keras_rotation as rotation
 from ._adapter import MAX_FAILURES, check_count, signals_of
 from ._errors import Error, Invalid, Unavailable
 from ._keras_base import IS_LEGACY, BadKey, BadValue, Logs, WriteFailed, is_tensor, keras, to_numpy
+from ._keras_callbacks import mode_of
+from ._keras_directory import Directory
 from ._keras_fit import Fit, Member, writing
 from ._keras_record import Records, escape
 from ._keras_run import Run, to_number
@@ -47,7 +48,8 @@ _NEVER = 2**31 - 1
 class BackupAndRestore(Member):
     """Backs a fit up in epochd, and resumes it as if it had never been interrupted.
 
-    `backup_dir` stays empty, and its absolute path names the job unless `job` does.
+    Nothing is written into `backup_dir`. Its absolute path names the job unless `job` does, and a
+    backup that the original has left there is resumed.
     `double_checkpoint` changes nothing, as two backups are kept anyway. `epochctl stop`, a signal
     in `stop_on`, or SIGTERM with `save_before_preemption` has all workers save and then raise
     `SystemExit(75)`. Without `replay_data`, data that runs on across epochs is read from its start
@@ -99,25 +101,17 @@ class BackupAndRestore(Member):
             identity.of_training(self.model)
 
     def _begin(self, fit: Fit) -> None:
-        if isinstance(self.save_freq, str) or not self.save_freq:
-            fit.job.series("backup", every_epochs=1 if self.save_freq else _NEVER)
-        else:
+        is_by_batch = bool(self.save_freq) and not isinstance(self.save_freq, str)
+        if is_by_batch:
             fit.job.series("backup", every_steps=int(self.save_freq))
+        else:
+            fit.job.series("backup", every_epochs=1 if self.save_freq else _NEVER)
         if self._signals:
             fit.job.stop_on(*self._signals)
-        on_done = (lambda: self._mark_directory(False)) if self.delete_checkpoint else None
-        Run(fit, self._max_failures, on_done).begin(replay_data=self._replay_data)
-        self._mark_directory(True)
-
-    def _mark_directory(self, is_unfinished: bool) -> None:
-        """Programs tell an unfinished fit by the original's directory. No backup depends on it."""
-        if not self.backup_dir or "://" in os.fspath(self.backup_dir):
-            return
-        with contextlib.suppress(OSError):
-            if is_unfinished:
-                Path(self.backup_dir).mkdir(parents=True, exist_ok=True)
-            else:
-                Path(self.backup_dir).rmdir()
+        is_fresh = bool(self._join_options.get("fresh"))
+        directory = Directory(self.backup_dir, is_by_batch=is_by_batch, is_fresh=is_fresh)
+        run = Run(fit, self._max_failures, directory, finishes=self.delete_checkpoint)
+        run.begin(replay_data=self._replay_data)
 
 
 class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[misc]
@@ -146,16 +140,18 @@ class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[
         if "://" in self.filepath and (keep or keep_best):
             raise Invalid(f"keep and keep_best need a local path, and not {self.filepath}")
         self._entries: list[rotation.Entry] = []
-        # What the best model was saved as, and the files or directories that this came to.
         self._best_target: str | None = None
+        # The files or directories of the best save, or without `save_best_only` of the last.
         self._copies: list[str] = []
         self._failure: Error | None = None
 
     def _begin(self, fit: Fit) -> None:
         self._fit, self._job, self._failure = fit, fit.job, None
         place = [member for member in fit.members if not member._backs_up].index(self)
-        owner = {"monitor": self.monitor, "name": Path(self.filepath).name}
-        self._records = Records(fit.job, place, owner, self._max_failures)
+        path = Path(self.filepath)
+        owner = {"monitor": self.monitor, "mode": mode_of(self), "name": path.name}
+        is_fixed = "{" not in self.filepath and "://" not in self.filepath
+        self._records = Records(fit, place, owner, path if is_fixed else None, self._max_failures)
         if fit.is_resumed:
             self._records.recall(is_resumed=True)
 
@@ -175,6 +171,10 @@ class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[
         except BaseException:
             self._fit.close()
             raise
+
+    def _add_results(self, backup: Path) -> None:
+        self._catch_up()
+        self._records.add_results(self._copies, backup)
 
     def _owes_a_file(self) -> bool:
         return self._failure is not None
@@ -198,11 +198,14 @@ class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[
             return
         if self.save_best_only and value is not None:
             self.best, self._best_target = value, target
+        if value is not None or not self.save_best_only:
             self._copies = [str(path) for path in paths if path.parent == min(paths).parent]
         if self._job.is_chief:
             self._rotate(paths, None if value is None or math.isnan(value) else value)
         record = {"best": to_number(self.best), "target": self._best_target}
-        self._records.write(epoch, record | {"copies": self._copies, "files": self._entries})
+        # Any other file is written anew by the fit that resumes.
+        copies = self._copies if self.save_best_only else []
+        self._records.write(epoch, record | {"copies": copies, "files": self._entries})
 
     def _catch_up(self) -> None:
         """The record is at least as new as what a backup has put into this callback."""
