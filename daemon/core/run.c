@@ -230,8 +230,10 @@ bool run_finish_stage(struct change *change, uint32_t stage)
     SCOPED(lineup_clear) struct lineup states = run_lineup(ledger, stage);
     if (backups.count > 0 && !keep_final_state(change, &states))
         return false;
-    /* A later stage may have backups already, if this one was only gone through again. */
-    change->record.finished = backups.count == count_in(ledger, BACKUP_SERIES);
+    /* A later stage may be under way already, if this one was only gone through again. */
+    const Pb__LabelledStage *begun = ledger->record->begun;
+    bool has_begun_later = begun && begun->stage > stage && !run_has_state(ledger, begun->stage);
+    change->record.finished = !has_begun_later && backups.count == count_in(ledger, BACKUP_SERIES);
     change->record.finished_launch = change->record.launch;
     change->record.fingerprint = "";
     return true;

@@ -194,6 +194,8 @@ def test_each_stage_resumes_its_own(node):
 def test_a_program_that_skips_what_it_has_done_finds_its_stage_by_the_label(node, moment, left):
     launch(node, stages=4, at=moment, do=KILL)
     expected = [f"{stage}.{epoch}" for stage in (2, 3) for epoch in range(3)]
+    launch(node, stages=1, then=KILL)
+    assert node.report("jobs")[0]["state"] != "finished"
     assert launch(node, stages=4, skip=[1], at="2", do=KILL).trained == []
     assert launch(node, stages=4, skip=[0, 1]).trained == expected[3 - left :]
     assert node.report("jobs")[0]["run_ended"]
