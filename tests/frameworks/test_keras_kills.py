@@ -85,9 +85,18 @@ def read_results(directory):
 
 @pytest.mark.soak
 @pytest.mark.parametrize("launcher", rounds(["torch"], ["torch", "tf_keras"]), indirect=True)
-def test_a_program_outlives_kills_at_any_moment(launcher, node, record_property):
-    kills, runs = survive_kills(
-        launcher, node, SCRIPTS / "keras_training.py", read_results, quick=3
-    )
+def test_a_program_outlives_kills_at_any_moment(launcher, node, record_property, request):
+    def read(directory):
+        """tf-keras makes its metrics' sums with the first step, which a relaunch may not take."""
+        results = read_results(directory)
+        if request.node.callspec.params["launcher"] == "tf_keras":
+            results["final.weights.h5"] = {
+                name: data
+                for name, data in results["final.weights.h5"].items()
+                if not name.startswith("metrics/")
+            }
+        return results
+
+    kills, runs = survive_kills(launcher, node, SCRIPTS / "keras_training.py", read, quick=3)
     record_property("kills", kills)
     record_property("runs", runs)

@@ -250,10 +250,13 @@ void supply_part(struct core *core, const struct supply_request *request)
     supply->part = request->part;
     array_append(supply->requests, supply->request_count, *request);
     list_append(&core->supplies, &supply->in_core);
-    if (merge_with_twin(core, supply, false))
-        return;
     list_sources(core, supply, request->first_source);
-    begin_unless_removing(core, supply);
+    /* One that is under way may be working from an older record, whose holders have moved. */
+    struct supply *twin = find_twin(core, supply, false);
+    for (size_t i = 0; twin && i < supply->sources.count; i++)
+        nodes_add(&twin->sources, supply->sources.items[i]);
+    if (!merge_with_twin(core, supply, false))
+        begin_unless_removing(core, supply);
 }
 
 void supplies_lose_node(struct core *core, uint64_t node)
