@@ -6,7 +6,7 @@
 #include "daemon/core/node/shelf.h"
 #include "proto/scope.h"
 
-static bool has_orphan(const struct core *core, const struct ledger *ledger)
+bool orphans_exist(const struct core *core, const struct ledger *ledger)
 {
     for (size_t i = 0; i < ledger->count; i++) {
         const Pb__CommitRecord *commit = ledger->commits[i];
@@ -29,7 +29,7 @@ static void listed(struct core *core, struct query *query)
     SCOPED(ledger_clear) struct ledger ledger = {0};
     for (size_t next = 0; next < query->row_count;) {
         if (!ledger_load_next(&ledger, query, &next, &(struct error){0}) ||
-            !has_orphan(core, &ledger))
+            !orphans_exist(core, &ledger))
             continue;
         struct job job;
         job_init(&job, ledger.record->uid, ledger.record->name);

@@ -7,6 +7,7 @@
 
 #include "daemon/core/cluster/amend.h"
 #include "daemon/core/cluster/archive.h"
+#include "daemon/core/cluster/orphans.h"
 #include "daemon/core/cluster/repair.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/coordinator.h"
@@ -172,6 +173,8 @@ bool upkeep_review(struct core *core, struct shelf *shelf, const struct ledger *
         /* It may not know that it is the keeper, as after a launch that never formed. */
         shelf_nudge(core, &shelf->job, &(struct nodes){&keeper, 1});
     }
+    /* No other node knows of an orphan, and the archive may be away just now. */
     return shelf->archiving || shelf->repairing ||
+           (keeper == core->settings.node && orphans_exist(core, ledger)) ||
            (ledger->count > 0 && ledger->record->coordinator == core->settings.node);
 }
