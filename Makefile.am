@@ -1,6 +1,6 @@
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -include config.h -I$(top_srcdir)/client/include \
-	$(PROTO_CFLAGS) $(CORE_CFLAGS) $(DAEMON_CFLAGS)
+	$(COMMON_CFLAGS) $(CORE_CFLAGS) $(DAEMON_CFLAGS)
 AM_CFLAGS = $(EPOCHD_CFLAGS) $(SANITIZER_CFLAGS)
 
 bin_PROGRAMS =
@@ -9,10 +9,11 @@ check_PROGRAMS =
 check_LTLIBRARIES =
 CLEANFILES =
 EXTRA_DIST = bootstrap debian docs README.md NEWS.md .clang-format .clang-tidy ruff.toml \
-	client/python/pyproject.toml client/python/epochd tests/packages
+	client/python/pyproject.toml client/python/epochd tests/lint tests/packages
 
 # One make, with no recursion. Each part lists its own files.
 include proto/local.mk
+include common/local.mk
 include daemon/core/local.mk
 include daemon/store/local.mk
 include daemon/local.mk

@@ -6,12 +6,12 @@
 #include <sys/stat.h>
 #include <syslog.h>
 
+#include "common/address.h"
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/catalog/catalog.h"
 #include "daemon/service.h"
 #include "daemon/setting.h"
-#include "proto/address.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 enum {
     MIB = 1024 * 1024,

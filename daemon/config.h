@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 #define EMBEDDED_CATALOG "embedded"
 

@@ -8,10 +8,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/core/memory.h"
 #include "daemon/setting.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 #define NO_BREAK_SPACE "\xc2\xa0"
 #define QUOTES "\"'"

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "daemon/core/checksum.h"
 #include "daemon/log.h"
-#include "proto/clock.h"
 
 enum {
     THREADS_PER_POOL = 32,

@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 
-#include "proto/scope.h"
+#include "common/scope.h"
 
 int lock_take(const char *path, const char *what, const char *flag, struct error *error)
 {

@@ -1,7 +1,7 @@
 /* Lock files, which the kernel releases however the daemon ends. */
 #pragma once
 
-#include "proto/error.h"
+#include "common/error.h"
 
 /*
  * Returns a descriptor that holds the lock until it is closed, or -1. For the error, `what` is the

@@ -11,8 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "common/text.h"
 #include "daemon/core/core.h"
-#include "proto/text.h"
 
 enum {
     /* A job's name and a few errors. Longer lines are cut. */

@@ -3,7 +3,7 @@
 
 #include <syslog.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 struct subject;
 

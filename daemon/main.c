@@ -6,10 +6,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/text.h"
 #include "daemon/log.h"
 #include "daemon/runtime.h"
 #include "daemon/setting.h"
-#include "proto/text.h"
 
 enum {
     EXIT_USAGE = 2

@@ -7,8 +7,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "proto/clock.h"
-#include "proto/scope.h"
+#include "common/clock.h"
+#include "common/scope.h"
 
 enum {
     /* Of each kind. With the longest names, a page then stays under 4 MiB. */

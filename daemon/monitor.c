@@ -10,10 +10,10 @@
 #include <microhttpd.h>
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/list.h"
 #include "daemon/loop.h"
 #include "daemon/net/listener.h"
-#include "proto/scope.h"
 
 enum {
     /* A pair of scrapers and a few probes need one each. More are closed at once. */

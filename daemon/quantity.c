@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 #define DIGITS "0123456789"
 

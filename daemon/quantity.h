@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 enum measure {
     MEASURE_BYTES,

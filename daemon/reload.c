@@ -6,11 +6,11 @@
 
 #include <sys/stat.h>
 
+#include "common/scope.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "daemon/pool.h"
 #include "daemon/setting.h"
-#include "proto/scope.h"
 
 struct reload {
     uv_signal_t signal;

@@ -3,6 +3,7 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 
+#include "common/scope.h"
 #include "daemon/catalog/listings.h"
 #include "daemon/driver.h"
 #include "daemon/log.h"
@@ -10,7 +11,6 @@
 #include "daemon/net/listener.h"
 #include "daemon/reload.h"
 #include "daemon/service.h"
-#include "proto/scope.h"
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 

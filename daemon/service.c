@@ -9,10 +9,10 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "common/clock.h"
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/loop.h"
-#include "proto/clock.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 enum {
     LONGEST_BEAT_MS = 1000,

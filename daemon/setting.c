@@ -5,12 +5,12 @@
 #include <strings.h>
 #include <syslog.h>
 
+#include "common/address.h"
+#include "common/scope.h"
+#include "common/suggest.h"
+#include "common/text.h"
 #include "daemon/catalog/catalog.h"
 #include "daemon/quantity.h"
-#include "proto/address.h"
-#include "proto/scope.h"
-#include "proto/suggest.h"
-#include "proto/text.h"
 
 enum {
     /* A few ticks of the core. */

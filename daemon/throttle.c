@@ -2,7 +2,7 @@
 
 #include <poll.h>
 
-#include "proto/clock.h"
+#include "common/clock.h"
 
 enum {
     SLICE_MS = 100

@@ -13,9 +13,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/clock.h"
+#include "common/tls.h"
 #include "epochd.h"
-#include "proto/clock.h"
-#include "proto/tls.h"
 
 enum {
     CALLS = 1000 * 1000,

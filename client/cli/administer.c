@@ -3,23 +3,24 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/rows.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 json_t *command_drain(struct invocation *invocation, struct error *error)
 {
-    static const char *const outcomes[] = {
-        [pb_Duty_ACTIVE] = "active", [pb_Duty_DRAINING] = "drained", [pb_Duty_GONE] = "forgotten"};
-    if (invocation->duty == pb_Duty_GONE &&
+    static const char *const outcomes[] = {[pb_NodeMode_ACTIVE] = "active",
+                                           [pb_NodeMode_DRAINING] = "drained",
+                                           [pb_NodeMode_GONE] = "forgotten"};
+    if (invocation->mode == pb_NodeMode_GONE &&
         !invocation_confirm(invocation, error, "Take all that node %s held for lost?",
                             invocation->subject))
         return NULL;
     pb_Drain *request = &channel_request(invocation->channel, pb_Request_drain_tag)->drain;
     SET_TEXT(request->node, invocation->subject);
-    request->duty = invocation->duty;
+    request->mode = invocation->mode;
     if (!channel_call(invocation->channel, pb_Reply_done_tag, error))
         return NULL;
     return json_pack("{s:s, s:s}", "node", invocation->subject, "state",
-                     outcomes[invocation->duty]);
+                     outcomes[invocation->mode]);
 }
 
 json_t *command_rebuild(struct invocation *invocation, struct error *error)

@@ -4,11 +4,11 @@
 #include <pwd.h>
 #include <string.h>
 
+#include "common/rules.h"
+#include "common/scope.h"
+#include "common/suggest.h"
+#include "common/text.h"
 #include "epochd.h"
-#include "proto/rules.h"
-#include "proto/scope.h"
-#include "proto/suggest.h"
-#include "proto/text.h"
 
 enum {
     DEFAULT_TIMEOUT_SECONDS = 30
@@ -94,7 +94,7 @@ static bool apply_option(struct arguments *arguments, int option, struct error *
     arguments->given[option] = true;
     switch (option) {
     case 'a':
-        return selection->has_set_aside = selection->set_aside = true;
+        return selection->has_include_unusable = selection->include_unusable = true;
     case 'j':
         return invocation->json = true;
     case 'y':
@@ -129,9 +129,9 @@ static bool apply_option(struct arguments *arguments, int option, struct error *
         return set_counter(&invocation->stage, optarg, error);
     case 'U':
     case 'F':
-        if (invocation->duty != pb_Duty_DRAINING)
+        if (invocation->mode != pb_NodeMode_DRAINING)
             return fail(error, ERROR_INVALID, "give one of --undo and --forget");
-        invocation->duty = option == 'U' ? pb_Duty_ACTIVE : pb_Duty_GONE;
+        invocation->mode = option == 'U' ? pb_NodeMode_ACTIVE : pb_NodeMode_GONE;
         return true;
     case 's':
         selection->has_series = true;
@@ -177,7 +177,7 @@ bool arguments_read_options(struct arguments *arguments, int argc, char **argv, 
 {
     *arguments = (struct arguments){
         .invocation = {.connection.timeout_ms = DEFAULT_TIMEOUT_SECONDS * INT64_C(1000),
-                       .duty = pb_Duty_DRAINING,
+                       .mode = pb_NodeMode_DRAINING,
                        .epoch = EPOCHD_UNSET,
                        .step = EPOCHD_UNSET,
                        .stage = EPOCHD_UNSET,

@@ -108,7 +108,7 @@ const struct command commands[] = {
     {"drain", "NODE", "move a node's copies to others",
      "It waits until they have moved. The node takes no more until --undo.",
      .options = "UFy", .about = ABOUT_NODE, 1, 1, .activity = "Draining",
-     .gather = command_drain, .show = show_duty},
+     .gather = command_drain, .show = show_mode},
 
     {"rebuild", "", "remake the catalog from the nodes and the archive",
      "All nodes must be up, or forgotten. It ends the running launch of each job that it "

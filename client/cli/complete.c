@@ -8,8 +8,8 @@
 #include "client/cli/field.h"
 #include "client/cli/format.h"
 #include "client/cli/report.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 enum {
     MOST_WORDS = 64,
@@ -128,7 +128,7 @@ static void offer_from_job(const struct line *line, struct arguments *arguments,
     pb_Selection *selection = &arguments->invocation.selection;
     if (arguments->count < 2)
         return;
-    selection->has_job = selection->has_set_aside = selection->set_aside = true;
+    selection->has_job = selection->has_include_unusable = selection->include_unusable = true;
     SET_TEXT(selection->job, arguments->words[1]);
     offer_from(line, &arguments->invocation, command_ls, key);
 }

@@ -10,7 +10,7 @@
 #include "client/cli/tensorflow.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 /* Transformers has one shard for each tensor, and Keras a list of them. */
 static json_t *list_shards(json_t *entry, const char *directory, const char *index)

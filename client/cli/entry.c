@@ -12,7 +12,7 @@
 #include "client/cli/report.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 json_t *entry_new(const char *directory, const char *name, const char *layout)
 {

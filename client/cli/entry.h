@@ -14,7 +14,7 @@
 #include <jansson.h>
 #include <stdint.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 #define LAYOUT_TENSORFLOW "tensorflow"
 #define LAYOUT_EXPORT "epochd"

@@ -14,8 +14,8 @@
 #include "client/lib/files.h"
 #include "client/lib/reader.h"
 #include "client/lib/staging.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 #define scoped_staging SCOPED(staging_remove) struct staging
 

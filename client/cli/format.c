@@ -6,8 +6,8 @@
 
 #include "client/cli/field.h"
 #include "client/cli/report.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 enum {
     /* Of a list or of metrics. --json has them all. */

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "client/cli/page.h"
-#include "proto/error.h"
+#include "common/error.h"
 
 struct cell {
     char text[2048];

@@ -14,8 +14,8 @@
 #include "client/cli/tensorflow.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 #define LAYOUT_MODELS "model-I-step-S"
 #define LAYOUT_VERSION "version-V"

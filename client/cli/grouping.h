@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 /* Whether a file or directory of that name is a checkpoint, whatever it has in it. */
 bool grouping_knows_name(const char *name, bool is_directory);

@@ -18,9 +18,9 @@
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
 #include "client/lib/series.h"
-#include "proto/io.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/io.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 struct rank {
     const char *name;

@@ -85,7 +85,7 @@ json_t *command_nodes(struct invocation *invocation, struct error *error)
 static json_t *choose_checkpoint(const pb_Selection *selection, const json_t *checkpoints,
                                  const json_t *job)
 {
-    for (size_t i = 0; !selection->set_aside && i < json_array_size(checkpoints); i++)
+    for (size_t i = 0; !selection->include_unusable && i < json_array_size(checkpoints); i++)
         if (number_of(json_array_get(checkpoints, i), "id") == number_of(job, "saved_id"))
             return json_array_get(checkpoints, i);
     return json_array_size(checkpoints) ? rows_last(checkpoints) : json_null();
@@ -121,7 +121,7 @@ json_t *command_show(struct invocation *invocation, struct error *error)
 
 json_t *command_verify(struct invocation *invocation, struct error *error)
 {
-    invocation->selection.has_set_aside = invocation->selection.set_aside = true;
+    invocation->selection.has_include_unusable = invocation->selection.include_unusable = true;
     json_t *rows = invocation_ask(invocation, pb_Request_verify_tag, error);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         json_t *row = json_array_get(rows, i);

@@ -23,7 +23,7 @@ struct invocation {
     const char *subject; /* the first argument */
     const char *path;    /* the last, or that of --dir */
     int64_t wait_ms;     /* that of --timeout, or 0 */
-    pb_Duty duty;
+    pb_NodeMode mode;
     bool json, yes, best, tensorflow, as_one, new_archive;
     int64_t epoch, step, stage; /* EPOCHD_UNSET unless they are given */
     const char *prefix, *state_file;

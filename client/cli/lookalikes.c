@@ -10,7 +10,7 @@
 #include "client/cli/naming.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 enum {
     /* Smaller files have the same size by chance. */

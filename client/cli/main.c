@@ -7,7 +7,7 @@
 #include "client/cli/format.h"
 #include "client/cli/help.h"
 #include "client/cli/progress.h"
-#include "proto/suggest.h"
+#include "common/suggest.h"
 
 enum {
     /* A hint is not worth a wait. */

@@ -5,7 +5,7 @@
 #include "client/cli/report.h"
 #include "client/cli/rows.h"
 #include "client/lib/reader.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 enum {
     DEFAULT_SAVE_WAIT_MS = 600 * 1000
@@ -42,30 +42,30 @@ json_t *command_wait(struct invocation *invocation, struct error *error)
     return json_incref(row);
 }
 
-static json_t *petition(struct invocation *invocation, bool stop, struct error *error)
+static json_t *save_request(struct invocation *invocation, bool stop, struct error *error)
 {
     struct channel *channel = invocation->channel;
-    channel_request(channel, pb_Request_petition_tag)->petition =
-        (pb_Petition){.selection = invocation->selection,
-                      .stop = stop,
-                      .wait_ms = invocation->wait_ms ? invocation->wait_ms : DEFAULT_SAVE_WAIT_MS};
-    if (!channel_call(channel, pb_Reply_granted_tag, error))
+    channel_request(channel, pb_Request_save_request_tag)->save_request = (pb_SaveRequest){
+        .selection = invocation->selection,
+        .stop = stop,
+        .wait_ms = invocation->wait_ms ? invocation->wait_ms : DEFAULT_SAVE_WAIT_MS};
+    if (!channel_call(channel, pb_Reply_requested_save_tag, error))
         return blame_the_job(invocation, error);
-    const pb_Granted *granted = &channel->reply.granted;
-    json_t *report =
-        report_save(invocation->selection.job, granted->has_commit ? &granted->commit : NULL);
-    json_object_set_new(report, "stopped", json_boolean(stop || !granted->has_commit));
+    const pb_RequestedSave *requested_save = &channel->reply.requested_save;
+    json_t *report = report_save(invocation->selection.job,
+                                 requested_save->has_commit ? &requested_save->commit : NULL);
+    json_object_set_new(report, "stopped", json_boolean(stop || !requested_save->has_commit));
     return report;
 }
 
 json_t *command_backup(struct invocation *invocation, struct error *error)
 {
-    return petition(invocation, false, error);
+    return save_request(invocation, false, error);
 }
 
 json_t *command_stop(struct invocation *invocation, struct error *error)
 {
-    return petition(invocation, true, error);
+    return save_request(invocation, true, error);
 }
 
 static bool change(struct invocation *invocation, pb_size_t tag, struct error *error)
@@ -76,7 +76,7 @@ static bool change(struct invocation *invocation, pb_size_t tag, struct error *e
 
 static json_t *list_selected(struct invocation *invocation, struct error *error)
 {
-    invocation->selection.has_set_aside = invocation->selection.set_aside = true;
+    invocation->selection.has_include_unusable = invocation->selection.include_unusable = true;
     return invocation_ask(invocation, pb_Request_list_checkpoints_tag, error);
 }
 

@@ -4,7 +4,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 #define DIGITS "0123456789"
 #define SEPARATORS "-_=. "

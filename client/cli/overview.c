@@ -7,8 +7,8 @@
 #include "client/cli/safety.h"
 #include "client/cli/show.h"
 #include "client/cli/table.h"
+#include "common/scope.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 enum {
     /* What fits on a screen beside the rest. --json has all. */

@@ -5,8 +5,8 @@
 #include "client/cli/field.h"
 #include "client/cli/naming.h"
 #include "client/lib/files.h"
+#include "common/text.h"
 #include "proto/protocol.h"
-#include "proto/text.h"
 
 #define DIGITS "0123456789"
 

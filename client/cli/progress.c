@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "client/cli/format.h"
-#include "proto/clock.h"
+#include "common/clock.h"
 
 enum {
     /* So that it does not flash up in a command that is quick. */

@@ -8,9 +8,9 @@
 #include "client/cli/position.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/io.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/io.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 enum {
     RECEIPT_FORMAT = 1

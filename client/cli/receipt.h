@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 #define RECEIPT_NAME "epochd.json"
 #define RECEIPT_SHARDS "epochd-shards"

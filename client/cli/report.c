@@ -7,8 +7,8 @@
 #include "client/cli/field.h"
 #include "client/cli/rows.h"
 #include "client/cli/safety.h"
-#include "proto/clock.h"
-#include "proto/text.h"
+#include "common/clock.h"
+#include "common/text.h"
 
 #define TIME_FORMAT "%FT%TZ"
 
@@ -101,15 +101,15 @@ json_t *report_status(const pb_Welcome *welcome, const pb_Status *status)
     return report;
 }
 
-static void set_vitals(json_t *report, const pb_Vitals *vitals)
+static void set_health(json_t *report, const pb_JobHealth *health)
 {
-    const pb_Wait *wait = &vitals->wait;
-    set_number(report, "stalled_ranks", vitals->stalled_ranks);
-    set_number(report, "missing_ranks", vitals->missing_ranks);
-    set_number(report, "failed_saves", vitals->failed_saves);
-    set_text(report, "last_failure", vitals->last_failure.text);
+    const pb_Wait *wait = &health->wait;
+    set_number(report, "stalled_ranks", health->stalled_ranks);
+    set_number(report, "missing_ranks", health->missing_ranks);
+    set_number(report, "failed_saves", health->failed_saves);
+    set_text(report, "last_failure", health->last_failure.text);
     json_object_set_new(report, "waiting",
-                        vitals->has_wait ? json_pack("{s:s, s:I, s:I, s:I}", "to", wait->step,
+                        health->has_wait ? json_pack("{s:s, s:I, s:I, s:I}", "to", wait->step,
                                                      "ranks", (json_int_t)wait->ranks, "first_rank",
                                                      (json_int_t)wait->first_rank, "seconds",
                                                      (json_int_t)wait->waited_ms / 1000)
@@ -143,7 +143,7 @@ static json_t *report_job(const pb_JobRow *row)
     set_number(report, "bytes", row->bytes);
     set_text(report, "restart_cause", row->restart_cause);
     json_object_set_new(report, "run_ended", json_boolean(row->run_ended));
-    set_vitals(report, &row->vitals);
+    set_health(report, &row->health);
     return report;
 }
 
@@ -187,7 +187,7 @@ static json_t *report_node(const pb_NodeRow *row)
     set_text(report, "state", row->up ? "up" : "down");
     set_text(report, "address", row->address);
     set_text(report, "domain", row->domain);
-    json_object_set_new(report, "draining", json_boolean(row->duty == pb_Duty_DRAINING));
+    json_object_set_new(report, "draining", json_boolean(row->mode == pb_NodeMode_DRAINING));
     json_object_set_new(report, "awaits_rebuild", json_boolean(row->awaits_rebuild));
     json_object_set_new(report, "volatile", json_boolean(row->is_volatile));
     set_text(report, "archive_problem", row->archive_problem.text);

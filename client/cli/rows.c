@@ -1,7 +1,7 @@
 #include "client/cli/rows.h"
 
 #include "client/cli/field.h"
-#include "proto/scope.h"
+#include "common/scope.h"
 
 void rows_sort(json_t *rows, int (*compare)(const void *, const void *))
 {

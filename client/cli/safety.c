@@ -1,7 +1,7 @@
 #include "client/cli/safety.h"
 
 #include "client/cli/field.h"
-#include "proto/scope.h"
+#include "common/scope.h"
 
 enum {
     /* Ranks are seldom further apart than this, unless one of them is in trouble. */
@@ -53,7 +53,7 @@ static enum safety judge(const pb_JobRow *row)
     bool is_on_no_disk = row->has_newest && row->copies == 0 && !row->archived;
     if (is_on_no_disk && !row->volatile_copies)
         return UNREACHABLE;
-    if (row->vitals.failed_saves)
+    if (row->health.failed_saves)
         return FAILING;
     if (!row->has_newest)
         return UNSAVED;

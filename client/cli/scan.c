@@ -25,8 +25,8 @@
 #include "client/cli/tfstate.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 static json_t *scan_within(const char *directory, int depth, struct error *error);
 

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 /* Oldest first. `state_file` is NULL for TensorFlow's usual one, if that is there. */
 json_t *scan_directory(const char *directory, const char *state_file, struct error *error);

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/signalfd.h>
 
-#include "proto/io.h"
-#include "proto/scope.h"
+#include "common/io.h"
+#include "common/scope.h"
 
 /* The other screen, no cursor and no wrapping; and back. */
 #define ENTER "\033[?1049h\033[?25l\033[?7l\033[2J"

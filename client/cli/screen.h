@@ -8,7 +8,7 @@
 #include <termios.h>
 
 #include "client/cli/page.h"
-#include "proto/error.h"
+#include "common/error.h"
 
 struct screen {
     struct termios modes; /* as they were */

@@ -192,7 +192,7 @@ void show_nodes(const json_t *nodes)
     table_print(columns, nodes, "No nodes.");
 }
 
-void show_duty(const json_t *change)
+void show_mode(const json_t *change)
 {
     printf("Node %s is %s.\n", text_of(change, "node"), text_of(change, "state"));
 }

@@ -15,5 +15,5 @@ void show_checkpoints(const json_t *checkpoints);
 void show_verdicts(const json_t *checkpoints);
 void show_deletion(const json_t *deletion);
 void show_nodes(const json_t *nodes);
-void show_duty(const json_t *change);
+void show_mode(const json_t *change);
 void show_key(const json_t *key);

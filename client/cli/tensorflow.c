@@ -19,8 +19,8 @@
 #include "client/cli/tfstate.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 #define SHARD "-" DIGITS "-of-" DIGITS

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 /* Whether that may follow the prefix in the name of one. */
 bool tensorflow_is_suffix(const char *suffix);

@@ -9,8 +9,8 @@
 #include "client/cli/field.h"
 #include "client/lib/api.h"
 #include "client/lib/files.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 #define NEWEST "model_checkpoint_path"
 #define PATHS "all_model_checkpoint_paths"

@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 #define TFSTATE_DEFAULT_NAME "checkpoint"
 

@@ -5,7 +5,7 @@
 #include "client/cli/overview.h"
 #include "client/cli/report.h"
 #include "client/cli/rows.h"
-#include "proto/scope.h"
+#include "common/scope.h"
 
 enum {
     CELLS_PER_TICK = 10,

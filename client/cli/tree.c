@@ -12,10 +12,10 @@
 #include "client/cli/progress.h"
 #include "client/lib/api.h"
 #include "client/lib/files.h"
-#include "proto/io.h"
-#include "proto/rules.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/io.h"
+#include "common/rules.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 enum {
     CHUNK_BYTES = 1024 * 1024,

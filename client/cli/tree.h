@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdint.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 /* The names in a directory, sorted. */
 json_t *tree_list(const char *directory, struct error *error);

@@ -1,8 +1,8 @@
 /* The border between the public calls and the library's inside. */
 #pragma once
 
+#include "common/error.h"
 #include "epochd.h"
-#include "proto/error.h"
 
 /* The calling thread's error, which epochd_last_error() shows. */
 struct error *api_error(void);

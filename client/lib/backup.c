@@ -6,7 +6,7 @@
 
 #include "client/lib/files.h"
 #include "client/lib/save.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 enum {
     /* With less free than this, a write that failed for no stated reason failed for that one. */

@@ -1,6 +1,6 @@
 #include "client/lib/cadence.h"
 
-#include "proto/clock.h"
+#include "common/clock.h"
 
 #define NOWHERE ((epochd_position){EPOCHD_UNSET, EPOCHD_UNSET})
 

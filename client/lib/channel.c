@@ -107,8 +107,8 @@ static bool makes_sense(const pb_Reply *reply)
         return true;
     case pb_Reply_restored_tag:
         return is_position(&reply->restored.checkpoint.position);
-    case pb_Reply_settled_tag:
-        return is_position(&reply->settled.commit.position);
+    case pb_Reply_save_result_tag:
+        return is_position(&reply->save_result.commit.position);
     default:
         return true;
     }

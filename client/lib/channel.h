@@ -5,7 +5,7 @@
 
 #include "client/lib/socket.h"
 #include "client/lib/wire.h"
-#include "proto/clock.h"
+#include "common/clock.h"
 #include "proto/protocol.h"
 
 struct channel_options {

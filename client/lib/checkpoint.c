@@ -4,7 +4,7 @@
 
 #include "client/lib/position.h"
 #include "client/lib/reconnect.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 struct epochd_checkpoint {
     struct client *client;

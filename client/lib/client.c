@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 void *client_new_entered(size_t size)
 {

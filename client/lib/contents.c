@@ -5,9 +5,9 @@
 
 #include "client/lib/checkpoint.h"
 #include "client/lib/tensors.h"
-#include "proto/io.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/io.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 #define scoped_tensors SCOPED(close_tensors) epochd_tensors *
 

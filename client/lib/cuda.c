@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "proto/scope.h"
+#include "common/scope.h"
 
 /* From the driver's API, whose calls return 0 on success. */
 enum {

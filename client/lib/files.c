@@ -7,9 +7,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "proto/io.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/io.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 enum {
     OPEN_DIRECTORIES = 16

@@ -4,7 +4,7 @@
 #include <dirent.h>
 #include <limits.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 /* Gives ENAMETOOLONG rather than another path. Either may be empty, and `path` may be the first. */
 bool files_join(char path[PATH_MAX], const char *directory, const char *name);

@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "client/lib/files.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 enum {
     /* One part in this many of a limit is left for the program's small needs, and for its files. */

@@ -7,8 +7,8 @@
 #include "client/lib/reconnect.h"
 #include "client/lib/slots.h"
 #include "client/lib/voter.h"
-#include "proto/parallel.h"
-#include "proto/scope.h"
+#include "common/parallel.h"
+#include "common/scope.h"
 
 enum {
     LONGEST_REST_MS = 1000,

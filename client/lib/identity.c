@@ -6,8 +6,8 @@
 #include <strings.h>
 #include <xxhash.h>
 
-#include "proto/rules.h"
-#include "proto/text.h"
+#include "common/rules.h"
+#include "common/text.h"
 
 enum {
     /* "...#" and 64 bits in hexadecimal. */

@@ -7,10 +7,10 @@
 
 #include "client/lib/stream.h"
 #include "client/lib/tensor.h"
-#include "proto/io.h"
-#include "proto/parallel.h"
-#include "proto/rules.h"
-#include "proto/scope.h"
+#include "common/io.h"
+#include "common/parallel.h"
+#include "common/rules.h"
+#include "common/scope.h"
 
 enum {
     /* The header is padded so that the data starts on a cache line. */

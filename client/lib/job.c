@@ -3,7 +3,7 @@
 
 #include "client/lib/overlap.h"
 #include "client/lib/voter.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 bool job_enter(epochd_job *job, struct error *error)
 {
@@ -46,7 +46,7 @@ bool job_call_collectively(epochd_job *job, bool *has_failure, pb_Error *failure
     return job_report(job, error);
 }
 
-static void hear_settled(epochd_job *job, const pb_Settled *settled)
+static void hear_save_result(epochd_job *job, const pb_SaveResult *settled)
 {
     if (settled->has_ticket && job->unsettled > 0)
         job->unsettled--;
@@ -67,8 +67,8 @@ void job_hear(void *owner, const pb_Reply *notice)
 {
     epochd_job *job = owner;
     switch (notice->which_body) {
-    case pb_Reply_settled_tag:
-        hear_settled(job, &notice->settled);
+    case pb_Reply_save_result_tag:
+        hear_save_result(job, &notice->save_result);
         break;
     case pb_Reply_stopping_tag:
         job->daemon_is_stopping = true;

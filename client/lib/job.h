@@ -22,10 +22,10 @@ struct mapped_slot {
 
 /* A rank's side of the ballots that wire.proto describes. */
 struct voter {
-    uint64_t bound_to; /* the first ballot whose ruling is still awaited, or 0 */
-    pb_Cue last;       /* its serial is 0 before the first */
-    int64_t wished_ms; /* 0 if a wish may be sent at once */
-    bool gave_up;      /* on waiting, until the next poll */
+    uint64_t bound_to;   /* the first ballot whose decision is still awaited, or 0 */
+    pb_SavePoint last;   /* its serial is 0 before the first */
+    int64_t proposed_ms; /* 0 if a proposal may be sent at once */
+    bool gave_up;        /* on waiting, until the next poll */
 };
 
 struct epochd_job {

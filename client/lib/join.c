@@ -11,8 +11,8 @@
 #include "client/lib/restarts.h"
 #include "client/lib/series.h"
 #include "client/lib/slots.h"
-#include "proto/rules.h"
-#include "proto/text.h"
+#include "common/rules.h"
+#include "common/text.h"
 
 static bool check_numbers(const epochd_join_options *options, struct error *error)
 {

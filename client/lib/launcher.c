@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "client/lib/ancestors.h"
+#include "common/rules.h"
+#include "common/scope.h"
+#include "common/text.h"
 #include "epochd.h"
-#include "proto/rules.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 /* Slurm's batch, extern and interactive steps have numbers from here up. */
 #define SLURM_FIRST_SPECIAL_STEP UINT32_C(0xfffffff0)

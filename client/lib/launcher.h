@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 struct placement {
     int64_t rank, world_size;

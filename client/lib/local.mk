@@ -79,7 +79,7 @@ libclient_la_SOURCES = \
 	client/lib/voter.h \
 	client/lib/wire.h
 nodist_libclient_la_SOURCES = $(client_messages)
-libclient_la_LIBADD = libproto.la $(NANOPB_LIBS) $(CLIENT_LIBS)
+libclient_la_LIBADD = libcommon.la $(NANOPB_LIBS) $(CLIENT_LIBS)
 
 # It is never unloaded, since it has a function run at exit.
 lib_LTLIBRARIES = libepochd.la

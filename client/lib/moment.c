@@ -40,14 +40,14 @@ int epochd_should_stop(epochd_job *job)
     return stop;
 }
 
-static epochd_status request(epochd_job *job, const char *name, pb_Wish_Kind kind)
+static epochd_status request(epochd_job *job, const char *name, pb_Proposal_Kind kind)
 {
     struct error *error = api_error();
     if (!job_enter(job, error))
         return api_status(false);
     struct series *series = series_open(job, name, error);
     if (series) {
-        voter_wish(job, series, kind);
+        voter_proposal(job, series, kind);
         voter_tend(job);
     }
     return job_exit(job, series);
@@ -55,12 +55,12 @@ static epochd_status request(epochd_job *job, const char *name, pb_Wish_Kind kin
 
 epochd_status epochd_request_save(epochd_job *job, const char *series)
 {
-    return request(job, series, pb_Wish_Kind_SAVE);
+    return request(job, series, pb_Proposal_Kind_SAVE);
 }
 
 epochd_status epochd_request_stop(epochd_job *job, const char *series)
 {
-    return request(job, series, pb_Wish_Kind_STOP);
+    return request(job, series, pb_Proposal_Kind_STOP);
 }
 
 epochd_status epochd_stop_on_signal(epochd_job *job, const char *series, int signal_number)

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 #define INTEGER_TYPES "bdoxX"
 #define REAL_TYPES "eEfFgG%"

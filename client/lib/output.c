@@ -5,8 +5,8 @@
 #include "client/lib/files.h"
 #include "client/lib/job.h"
 #include "client/lib/staging.h"
-#include "proto/rules.h"
-#include "proto/text.h"
+#include "common/rules.h"
+#include "common/text.h"
 
 struct epochd_output {
     epochd_job *job;
@@ -17,7 +17,7 @@ struct epochd_output {
 /* The last model of a run is worth more than certainty, so only a definite no stops it. */
 static bool check_is_not_fenced(epochd_job *job, struct error *error)
 {
-    channel_request(job->client.channel, pb_Request_vouch_tag);
+    channel_request(job->client.channel, pb_Request_check_fenced_tag);
     return channel_call(job->client.channel, pb_Reply_done_tag, error) ||
            error->code != ERROR_FENCED;
 }

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "client/lib/series.h"
-#include "proto/parallel.h"
+#include "common/parallel.h"
 
 struct overlap {
     struct snapshot *snapshot;

@@ -3,8 +3,8 @@
 
 #include "client/lib/api.h"
 #include "client/lib/wire.h"
+#include "common/rules.h"
 #include "proto/protocol.h"
-#include "proto/rules.h"
 
 static inline bool position_read(int64_t epoch, int64_t step, pb_Position *position,
                                  struct error *error)

@@ -6,8 +6,8 @@
 
 #include "client/lib/api.h"
 #include "client/lib/channel.h"
-#include "proto/rules.h"
-#include "proto/text.h"
+#include "common/rules.h"
+#include "common/text.h"
 
 enum {
     /* Without the report, the next launch only goes through the finished run once more. */

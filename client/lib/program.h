@@ -6,7 +6,7 @@
 
 #include "client/lib/api.h"
 #include "client/lib/wire.h"
-#include "proto/error.h"
+#include "common/error.h"
 
 struct program_job;
 

@@ -4,8 +4,8 @@
 #include <poll.h>
 
 #include "client/lib/checkpoint.h"
-#include "proto/rules.h"
-#include "proto/text.h"
+#include "common/rules.h"
+#include "common/text.h"
 
 enum {
     /* Without progress. A reader's own timeout is for the wait, and not for the fetch. */

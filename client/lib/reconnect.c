@@ -5,7 +5,7 @@
 #include "client/lib/backup.h"
 #include "client/lib/overlap.h"
 #include "client/lib/slots.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 enum {
     TRY_AGAIN_MS = 50

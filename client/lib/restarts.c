@@ -5,7 +5,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 enum launcher {
     LAUNCHER_OWN,

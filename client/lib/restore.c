@@ -3,8 +3,8 @@
 #include "client/lib/program.h"
 #include "client/lib/reconnect.h"
 #include "client/lib/series.h"
-#include "proto/rules.h"
-#include "proto/text.h"
+#include "common/rules.h"
+#include "common/text.h"
 
 static bool name_shards(pb_Restore *request, const epochd_restore_options *options,
                         struct error *error)

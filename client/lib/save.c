@@ -8,9 +8,9 @@
 #include "client/lib/overlap.h"
 #include "client/lib/reconnect.h"
 #include "client/lib/series.h"
-#include "proto/rules.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/rules.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 static bool copy_metrics(pb_HandOver *request, const epochd_save_options *options,
                          struct error *error)

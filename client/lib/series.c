@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 struct series *series_find(const epochd_job *job, const char *name)
 {

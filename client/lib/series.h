@@ -7,7 +7,7 @@
 
 enum {
     /* A rank cannot be more saves ahead of another than it may have in flight. */
-    SERIES_CUES = 2 * LIMIT_SAVES_IN_FLIGHT
+    SERIES_SAVE_POINTS = 2 * LIMIT_SAVES_IN_FLIGHT
 };
 
 struct series {
@@ -24,9 +24,9 @@ struct series {
     struct cadence cadence;
     uint64_t turns;
     bool due; /* at this turn */
-    pb_Wish_Kind wish;
-    uint64_t cues[SERIES_CUES]; /* turns to come, in order */
-    size_t cue_count;
+    pb_Proposal_Kind proposal;
+    uint64_t save_points[SERIES_SAVE_POINTS]; /* turns to come, in order */
+    size_t save_point_count;
     uint64_t stop_turn; /* 0 if there is none */
     struct signals stop_signals;
 };

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 struct signals {
     uint64_t set;     /* bit N - 1 for signal N */

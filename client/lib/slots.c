@@ -10,9 +10,9 @@
 
 #include "client/lib/cuda.h"
 #include "client/lib/overlap.h"
-#include "proto/mapping.h"
-#include "proto/parallel.h"
-#include "proto/scope.h"
+#include "common/mapping.h"
+#include "common/parallel.h"
+#include "common/scope.h"
 
 /* Linux has had it since 6.1, and glibc since 2.37. */
 #ifndef MADV_COLLAPSE
@@ -140,7 +140,7 @@ static bool holds(int fd, uint64_t bytes)
 static struct mapped_slot *claim(epochd_job *job, uint64_t bytes, struct error *error)
 {
     struct channel *channel = job->client.channel;
-    channel_request(channel, pb_Request_claim_slot_tag)->claim_slot = (pb_ClaimSlot){
+    channel_request(channel, pb_Request_acquire_slot_tag)->acquire_slot = (pb_AcquireSlot){
         .bytes = bytes, .has_unmapped_slots = true, .unmapped_slots = unmapped_slots(job)};
     if (!channel_call(channel, pb_Reply_slot_tag, error))
         return NULL;

@@ -6,11 +6,11 @@
 #include "client/lib/cuda.h"
 #include "client/lib/overlap.h"
 #include "client/lib/slots.h"
-#include "proto/io.h"
-#include "proto/parallel.h"
-#include "proto/rules.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/io.h"
+#include "common/parallel.h"
+#include "common/rules.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 /* With overlap, only the tensors' data may be read after the call has returned. */
 static bool keep_state(struct snapshot *snapshot)

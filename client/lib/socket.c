@@ -4,10 +4,10 @@
 #include <sys/socket.h>
 #include <sys/time.h>
 
-#include "proto/address.h"
-#include "proto/dial.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/address.h"
+#include "common/dial.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 #define TCP_SCHEME "tcp://"
 

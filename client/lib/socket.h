@@ -4,7 +4,7 @@
 #include <limits.h>
 
 #include "client/lib/private_socket.h"
-#include "proto/tls.h"
+#include "common/tls.h"
 
 struct daemon_socket {
     struct private_socket private;

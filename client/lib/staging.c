@@ -14,8 +14,8 @@
 #include <xxhash.h>
 
 #include "client/lib/files.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 #define OWNER_FORMAT ".epochd-%016" PRIx64 "-"
 #define RUN_FORMAT OWNER_FORMAT "%016" PRIx64 "-"

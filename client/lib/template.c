@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "client/lib/number.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 /* Beyond this a double no longer holds every whole number. */
 #define LARGEST_INTEGER 0x1p53

@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 /* Far above any memory, and low enough that the sizes of all tensors can be added up. */
 #define LARGEST_TENSOR_BYTES (UINT64_C(1) << 42)

@@ -9,11 +9,11 @@
 
 #include "client/lib/image.h"
 #include "client/lib/tensor.h"
-#include "proto/io.h"
-#include "proto/parallel.h"
+#include "common/io.h"
+#include "common/parallel.h"
+#include "common/rules.h"
+#include "common/scope.h"
 #include "proto/protocol.h"
-#include "proto/rules.h"
-#include "proto/scope.h"
 
 struct epochd_tensors {
     int fd;

@@ -2,10 +2,10 @@
 
 #include <strings.h>
 
+#include "common/address.h"
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/catalog/gateway.h"
-#include "proto/address.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 bool catalog_check_name(const char *name, struct error *error)
 {

@@ -10,7 +10,7 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "proto/scope.h"
+#include "common/scope.h"
 
 #define scoped_statement SCOPED(finalize) sqlite3_stmt *
 

@@ -3,12 +3,12 @@
  * is run again when a swap changes its key or its time is up. Since answers come back in order too,
  * a watch is always parked before any swap that it did not see is answered.
  */
+#include "common/scope.h"
 #include "daemon/catalog/catalog.h"
 #include "daemon/catalog/database.h"
 #include "daemon/core/list.h"
 #include "daemon/loop.h"
 #include "daemon/pool.h"
-#include "proto/scope.h"
 
 struct embedded {
     struct catalog catalog;

@@ -6,12 +6,12 @@
 #include <openssl/evp.h>
 #include <string.h>
 
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/catalog/catalog.h"
 #include "daemon/catalog/gateway.h"
 #include "daemon/core/list.h"
 #include "daemon/pool.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 enum {
     PAGE_ROWS = 256,

@@ -7,10 +7,10 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "proto/address.h"
-#include "proto/clock.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/address.h"
+#include "common/clock.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 #define DEFAULT_PREFIX "/epochd"
 

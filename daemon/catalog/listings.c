@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/list.h"
-#include "proto/scope.h"
 
 struct listings {
     struct catalog catalog;

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "common/scope.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 /* Far more than the changes that any node can know of and a rebuild not. */
 #define SEQUENCE_LEAP (UINT64_C(1) << 32)

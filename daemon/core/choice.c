@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/core/retention.h"
 #include "daemon/core/run.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 static void add(struct candidates *candidates, const Pb__CommitRecord *commit)
 {

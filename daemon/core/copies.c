@@ -1,6 +1,6 @@
 #include "daemon/core/copies.h"
 
-#include "proto/scope.h"
+#include "common/scope.h"
 
 void copies_add(struct copies *copies, uint64_t node, const uint32_t *parts, size_t count)
 {

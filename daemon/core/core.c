@@ -1,4 +1,5 @@
 /* Routes each event to the parts of the core that it concerns. */
+#include "common/scope.h"
 #include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/drain.h"
 #include "daemon/core/cluster/enrolment.h"
@@ -10,7 +11,6 @@
 #include "daemon/core/node/litter.h"
 #include "daemon/core/node/node.h"
 #include "daemon/core/sense.h"
-#include "proto/scope.h"
 
 struct core *core_new(const struct core_settings *settings)
 {

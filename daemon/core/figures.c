@@ -1,11 +1,11 @@
+#include "common/scope.h"
 #include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
-#include "daemon/core/coordinator/vitals.h"
+#include "daemon/core/coordinator/health.h"
 #include "daemon/core/node/account.h"
 #include "daemon/core/node/crew.h"
 #include "daemon/core/node/shelf.h"
-#include "proto/scope.h"
 
 static void count_workers(const struct core *core, struct figures *figures)
 {
@@ -23,7 +23,7 @@ static void count_nodes(const struct roster *roster, struct figures *figures)
 {
     for (size_t i = 0; i < roster->count; i++) {
         const struct peer *peer = roster->ring[i];
-        if (peer->record->duty != PB__DUTY__GONE)
+        if (peer->record->mode != PB__NODE_MODE__GONE)
             ++*(peer->down ? &figures->nodes_down : &figures->nodes_up);
     }
 }
@@ -40,7 +40,7 @@ static void add_job(const struct core *core, const struct job *job, const struct
         .saved_ms = newest ? newest->checkpoint->created_ms : 0,
         .copies = newest ? summary_copies(core, newest) : 0,
         .wanted_copies = newest ? summary_wanted_copies(core, newest) : 0,
-        .stalled_ranks = running ? vitals_count_stalled(running) : 0,
+        .stalled_ranks = running ? health_count_stalled(running) : 0,
         .failed_saves = running ? running->failing : 0,
         .bytes = summary->bytes,
     };

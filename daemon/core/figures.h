@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 /* Since the daemon started. Each event is counted by one node only. */
 struct counters {

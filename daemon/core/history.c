@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 /* Copies the last pointers of an array, and returns how many. */
 static size_t keep_newest(void *to, size_t most, const void *from, size_t count)

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/text.h"
 #include "daemon/core/checksum.h"
 #include "daemon/core/memory.h"
-#include "proto/text.h"
 
 #define KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 

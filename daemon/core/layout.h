@@ -11,7 +11,7 @@
 
 #include <stdint.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 #define LAYOUT_USERS "users"
 #define LAYOUT_WORK "work"

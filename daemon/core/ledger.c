@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 #define JOB_PREFIX "jobs/%" PRIu32 "/%s/"
 #define RECORD_NAME "job"

@@ -59,8 +59,8 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/exits.h \
 	daemon/core/coordinator/muster.c \
 	daemon/core/coordinator/muster.h \
-	daemon/core/coordinator/petition.c \
-	daemon/core/coordinator/petition.h \
+	daemon/core/coordinator/save_request.c \
+	daemon/core/coordinator/save_request.h \
 	daemon/core/coordinator/presence.c \
 	daemon/core/coordinator/presence.h \
 	daemon/core/coordinator/reject.c \
@@ -75,8 +75,8 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/save.h \
 	daemon/core/coordinator/tries.c \
 	daemon/core/coordinator/tries.h \
-	daemon/core/coordinator/vitals.c \
-	daemon/core/coordinator/vitals.h \
+	daemon/core/coordinator/health.c \
+	daemon/core/coordinator/health.h \
 	daemon/core/coordinator/writing.c \
 	daemon/core/coordinator/writing.h \
 	daemon/core/copies.c \
@@ -182,4 +182,4 @@ libcore_la_SOURCES = \
 	daemon/core/wall_clock.h \
 	daemon/core/task.h
 nodist_libcore_la_SOURCES = $(daemon_messages)
-libcore_la_LIBADD = libproto.la $(CORE_LIBS)
+libcore_la_LIBADD = libcommon.la $(CORE_LIBS)

@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 #define NEVER_NULL __attribute__((returns_nonnull))
 

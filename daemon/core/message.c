@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/text.h"
 #include "daemon/core/checksum.h"
 #include "daemon/core/sense.h"
 #include "proto/protocol.h"
-#include "proto/text.h"
 
 Pb__Error *message_from_error(Pb__Error *storage, const struct error *error)
 {

@@ -7,9 +7,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/copies.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 struct score {
     double loss;
@@ -155,12 +155,12 @@ struct bitset retention_treasures(const struct lineup *series, const Pb__Policy 
 static void keep_newest(const struct lineup *series, uint32_t keep, struct bitset *kept)
 {
     uint32_t good = 0;
-    uint32_t set_aside = 0;
+    uint32_t unusable = 0;
     for (size_t i = series->count; i-- > 0 && good < keep;) {
         if (series->commits[i]->pruned)
             continue;
         bool is_good = series->commits[i]->condition == PB__CONDITION__GOOD;
-        if (is_good || set_aside++ < keep)
+        if (is_good || unusable++ < keep)
             bitset_add(kept, i);
         good += is_good;
     }

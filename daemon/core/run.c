@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
+#include "common/text.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 enum {
     /* A final state that is damaged falls back, as a backup does. */

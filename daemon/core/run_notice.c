@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/core/run.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 enum {
     /* The last of them, since a name may be a path. */

@@ -1,8 +1,8 @@
 #include "daemon/core/sense.h"
 
+#include "common/rules.h"
+#include "common/scope.h"
 #include "proto/protocol.h"
-#include "proto/rules.h"
-#include "proto/scope.h"
 
 static bool are_parts(const uint32_t *parts, size_t count)
 {

@@ -5,9 +5,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "common/text.h"
 #include "daemon/core/checksum.h"
 #include "daemon/core/cluster/roster.h"
-#include "proto/text.h"
 
 uint64_t core_new_id(struct core *core)
 {

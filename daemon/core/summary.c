@@ -1,12 +1,12 @@
 #include "daemon/core/summary.h"
 
+#include "common/scope.h"
 #include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/history.h"
 #include "daemon/core/run.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 /* A final state counts as a backup until its program has exited cleanly. */
 static bool is_backup(const struct ledger *ledger, const Pb__CommitRecord *commit)
@@ -103,7 +103,7 @@ uint32_t summary_wanted_copies(const struct core *core, const Pb__CommitRecord *
     uint32_t nodes = 0;
     for (size_t i = 0; i < core->roster->count && nodes < commit->copies && !commit->pruned; i++) {
         const Pb__NodeRecord *record = core->roster->ring[i]->record;
-        nodes += record->duty != PB__DUTY__GONE && !record->is_volatile;
+        nodes += record->mode != PB__NODE_MODE__GONE && !record->is_volatile;
     }
     /* What can only be in the archive is as safe as it was meant to be, while it is there. */
     return nodes ? nodes : !is_safely_archived(core, commit);

@@ -8,10 +8,10 @@
 
 #include <sys/socket.h>
 
+#include "common/scope.h"
 #include "daemon/core/list.h"
 #include "daemon/loop.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 enum {
     READ_PAUSE_BYTES = 256 * 1024,

@@ -3,8 +3,8 @@
 
 #include <uv.h>
 
+#include "common/tls.h"
 #include "daemon/core/memory.h"
-#include "proto/tls.h"
 
 struct connection;
 

@@ -11,11 +11,11 @@
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
+#include "common/address.h"
 #include "daemon/lock.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "daemon/store/fs.h"
-#include "proto/address.h"
 
 enum {
     ACCEPTS_PER_TURN = 64,

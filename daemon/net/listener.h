@@ -3,7 +3,7 @@
 
 #include <uv.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 struct listener;
 

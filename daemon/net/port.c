@@ -2,12 +2,12 @@
 
 #include <poll.h>
 
+#include "common/scope.h"
 #include "daemon/core/list.h"
 #include "daemon/core/memory.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "daemon/net/listener.h"
-#include "proto/scope.h"
 
 enum {
     /* Strangers must not be able to fill the log. */

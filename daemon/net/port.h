@@ -3,7 +3,7 @@
 
 #include <uv.h>
 
-#include "proto/tls.h"
+#include "common/tls.h"
 
 struct port;
 

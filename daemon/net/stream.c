@@ -3,8 +3,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "proto/dial.h"
-#include "proto/scope.h"
+#include "common/dial.h"
+#include "common/scope.h"
 
 enum {
     /* How soon a cancellation is noticed. */

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "proto/tls.h"
+#include "common/tls.h"
 
 struct stream {
     int fd; /* start with -1 */

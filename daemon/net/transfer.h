@@ -3,8 +3,8 @@
 
 #include <uv.h>
 
+#include "common/tls.h"
 #include "daemon/store/store.h"
-#include "proto/tls.h"
 
 struct transfers;
 

@@ -8,9 +8,9 @@
  */
 #include <inttypes.h>
 
+#include "common/text.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/mounts.h"
-#include "proto/text.h"
 
 #define LABELS_DIRECTORY "epochd.labels"
 

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "common/io.h"
+#include "common/mapping.h"
+#include "common/parallel.h"
 #include "daemon/store/part.h"
-#include "proto/io.h"
-#include "proto/mapping.h"
-#include "proto/parallel.h"
 #include "proto/protocol.h"
 
 struct passing {

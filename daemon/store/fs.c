@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/io.h"
-#include "proto/text.h"
+#include "common/io.h"
+#include "common/text.h"
 
 enum {
     /* Deeper directories are moved up to be removed, which bounds the stack and descriptors. */

@@ -8,8 +8,8 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
+#include "common/scope.h"
 #include "daemon/core/memory.h"
-#include "proto/scope.h"
 
 #define scoped_names SCOPED(names_clear) struct names
 

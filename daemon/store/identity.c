@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "common/text.h"
 #include "daemon/store/internal.h"
-#include "proto/text.h"
 
 #define IDENTITY_FILE "epochd.store"
 

@@ -4,9 +4,9 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "common/parallel.h"
 #include "daemon/store/blocks.h"
 #include "daemon/store/internal.h"
-#include "proto/parallel.h"
 #include "proto/protocol.h"
 
 struct image {

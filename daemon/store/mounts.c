@@ -10,8 +10,8 @@
 #include <string.h>
 #include <sys/vfs.h>
 
+#include "common/text.h"
 #include "daemon/store/fs.h"
-#include "proto/text.h"
 
 /* A vendor's unit counts only once it is enabled. */
 #define UNIT_DIRECTORIES "/{etc,run}/systemd/{system,system/*.wants,system/*.requires}"

@@ -1,7 +1,7 @@
 /* What the machine's mounts say about a directory. These may block. */
 #pragma once
 
-#include "proto/error.h"
+#include "common/error.h"
 
 /*
  * Fails if the path is at or below a mount point that fstab, a systemd unit or autofs lists, and

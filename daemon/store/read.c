@@ -5,11 +5,11 @@
  */
 #include <inttypes.h>
 
+#include "common/io.h"
+#include "common/parallel.h"
 #include "daemon/store/blocks.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
-#include "proto/io.h"
-#include "proto/parallel.h"
 
 static bool unreadable(const struct part_reader *reader, const char *what, struct error *error)
 {

@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/text.h"
 #include "daemon/store/blocks.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
 #include "daemon/store/usage.h"
 #include "proto/protocol.h"
-#include "proto/text.h"
 
 enum {
     /* One receives while the other hashes and writes. */

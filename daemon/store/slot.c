@@ -4,8 +4,8 @@
  */
 #include <sys/mman.h>
 
+#include "common/mapping.h"
 #include "daemon/store/internal.h"
-#include "proto/mapping.h"
 
 bool store_map_slot(const struct store *store, struct task *task, struct error *error)
 {

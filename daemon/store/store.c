@@ -2,13 +2,13 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "common/text.h"
 #include "daemon/lock.h"
 #include "daemon/log.h"
 #include "daemon/store/images.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/mounts.h"
 #include "daemon/store/usage.h"
-#include "proto/text.h"
 
 #define LOCK_FILE "epochd.lock"
 

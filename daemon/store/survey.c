@@ -1,10 +1,10 @@
 /* Finding out what a store holds. */
 #include <inttypes.h>
 
+#include "common/rules.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
 #include "daemon/store/usage.h"
-#include "proto/rules.h"
 
 static bool add_jobs(int directory, uint32_t uid, struct job **jobs, size_t *count)
 {

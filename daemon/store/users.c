@@ -8,8 +8,8 @@
 #include <linux/posix_acl_xattr.h>
 #include <sys/xattr.h>
 
+#include "common/text.h"
 #include "daemon/store/internal.h"
-#include "proto/text.h"
 
 int store_open_area(const struct store *store, uint32_t uid, const char *area)
 {

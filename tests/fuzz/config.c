@@ -1,8 +1,8 @@
 /* Any configuration file. What --check-config prints of it reads back as the same settings. */
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/config.h"
-#include "proto/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The caller frees it. */

@@ -7,8 +7,8 @@
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
 #include "client/cli/scan.h"
-#include "proto/io.h"
-#include "proto/scope.h"
+#include "common/io.h"
+#include "common/scope.h"
 
 #define TABLE "\x57\xfb\x80\x8b\x24\x75\x47\xdb"
 

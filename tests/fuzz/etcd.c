@@ -4,9 +4,9 @@
  */
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/catalog/catalog.h"
 #include "daemon/catalog/gateway.h"
-#include "proto/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 static char *answers;

@@ -6,8 +6,8 @@
 
 #include "client/cli/entry.h"
 #include "client/cli/field.h"
+#include "common/scope.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 #include "tests/fuzz/directories.h"
 
 /* The file, and then any that lie beside it. seeds.py follows this order. */

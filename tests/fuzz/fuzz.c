@@ -10,9 +10,9 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "proto/io.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/io.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 enum {
     OPEN_DIRECTORIES = 16,

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 /* The target. `data` is followed by a NUL, and may be changed. */
 void fuzz_run(char *data, size_t size);

@@ -1,8 +1,8 @@
 /* Any bytes as a key file and as a store's own file. What is read is the same once rewritten. */
 #include <string.h>
 
+#include "common/key.h"
 #include "daemon/store/internal.h"
-#include "proto/key.h"
 #include "tests/fuzz/fuzz.h"
 
 static void read_key(const char *data, size_t size)

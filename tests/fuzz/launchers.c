@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "client/lib/launcher.h"
+#include "common/scope.h"
 #include "epochd.h"
-#include "proto/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

@@ -2,7 +2,7 @@
  * Among the nodes' real messages come twisted ones. A node that holds the cluster key is trusted,
  * so it may lead a job astray; but it may not crash another node, or harm its memory.
  */
-#include "proto/scope.h"
+#include "common/scope.h"
 #include "tests/fuzz/play.h"
 #include "tests/fuzz/twist.h"
 

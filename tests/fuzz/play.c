@@ -89,8 +89,8 @@ static void prepare(const struct world *world, struct client *client, Pb__Reques
         request->body_case == PB__REQUEST__BODY_JOIN ? request->join->resume : NULL;
     if (resume && resume->launch == 0)
         resume->launch = world->launch;
-    if (request->body_case == PB__REQUEST__BODY_PROMISE && request->promise->ballot == 0)
-        request->promise->ballot = client->ballot;
+    if (request->body_case == PB__REQUEST__BODY_PROMISE && request->promise->poll_id == 0)
+        request->promise->poll_id = client->ballot;
     if (request->body_case == PB__REQUEST__BODY_LEAVE) {
         free(client->work_prefix);
         client->work_prefix = NULL;

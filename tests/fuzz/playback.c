@@ -4,8 +4,8 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#include "proto/dial.h"
-#include "proto/scope.h"
+#include "common/dial.h"
+#include "common/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 struct tls {

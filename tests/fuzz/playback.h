@@ -1,8 +1,8 @@
-/* Stands in for proto/tls.c and proto/dial.c: every connection plays back the same bytes. */
+/* Stands in for common/tls.c and common/dial.c: every connection plays back the same bytes. */
 #pragma once
 
+#include "common/tls.h"
 #include "daemon/core/memory.h"
-#include "proto/tls.h"
 
 struct playback {
     struct blob input;

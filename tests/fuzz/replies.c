@@ -4,8 +4,8 @@
  */
 #include <string.h>
 
+#include "common/scope.h"
 #include "epochd.h"
-#include "proto/scope.h"
 #include "tests/fuzz/standin.h"
 
 #define ADDRESS "stand-in"

@@ -73,7 +73,7 @@ def save(client, epoch, **contents):
 
 def snapshot(client, epoch):
     slot = {"index": 0, "main_bytes": 9, "shard_offset": 4096, "shard_bytes": 9}
-    return ask(client, claim_slot={"bytes": 8192}) + save(
+    return ask(client, acquire_slot={"bytes": 8192}) + save(
         client, epoch, slot=slot, snapshot=1, has_main_dir=0, has_shard_dir=0
     )
 
@@ -104,11 +104,13 @@ def scripts():
     pair = join(0, 0, 2) + join(1, 1, 2)
     saved = pair + both(save, 0)
     best = {"series": "best"}
-    cue = BACKUP | {"serial": 1, "turn": 1, "stop": 0}
-    promises = ask(0, promise={"ballot": 0, "turns": 1}) + ask(1, promise={"ballot": 0, "turns": 2})
+    save_point = BACKUP | {"serial": 1, "check": 1, "stop": 0}
+    promises = ask(0, promise={"poll_id": 0, "checks": 1}) + ask(
+        1, promise={"poll_id": 0, "checks": 2}
+    )
 
     alone = join(0) + save(0, 0) + snapshot(0, 1) + save(0, 2, policy=BEST, **best)
-    alone += restore(0, best | {"best": {}}) + ask(0, vouch={}) + ask(0, delete_backup={})
+    alone += restore(0, best | {"best": {}}) + ask(0, check_fenced={}) + ask(0, delete_backup={})
     alone += ask(0, heartbeat={"calls": 1}) + ask(0, leave={}) + [{"frame": "?"}]
     yield {"steps": alone, "lone": 1}
 
@@ -117,9 +119,9 @@ def scripts():
     steps += both(restore) + ask(0, release={"id": 1}) + ask(0, delete_backup={})
     yield {"steps": steps + ask(1, delete_backup={})}
 
-    steps = pair + ask(4, petition={"selection": JOB, "stop": 0, "wait_ms": 900}) + wait
-    steps += ask(0, wish=BACKUP | {"kind": Name("SAVE"), "seen": 0}) + promises + both(save, 0)
-    steps += ask(1, promise={"ballot": 0, "turns": 2, "last": cue}) + save(0, 1, alone=1)
+    steps = pair + ask(4, save_request={"selection": JOB, "stop": 0, "wait_ms": 900}) + wait
+    steps += ask(0, proposal=BACKUP | {"kind": Name("SAVE"), "seen": 0}) + promises + both(save, 0)
+    steps += ask(1, promise={"poll_id": 0, "checks": 2, "last": save_point}) + save(0, 1, alone=1)
     steps += read(5) + read(2, BACKUP | {"after": 2}) + join(3) + operate("list_jobs")
     yield {"steps": steps + operate("describe_jobs", "list_usage") + ask(7, list_jobs={})}
 
@@ -129,7 +131,7 @@ def scripts():
 
     steps = saved + both(save, 1) + gone + operate("pin", "unpin", "roll_back", id=1)
     steps += [{"damage": 1}, *operate("verify", "list_checkpoints"), *ask(6, list_nodes={})]
-    steps += ask(6, drain={"node": "n1", "duty": Name("DRAINING")}) + wait + ask(6, status={})
+    steps += ask(6, drain={"node": "n1", "mode": Name("DRAINING")}) + wait + ask(6, status={})
     yield {"steps": steps + operate("purge", "remove")}
 
     steps = saved + wait + gone + [{"wipe_catalog": {}}] + wait + ask(6, rebuild={})
@@ -187,7 +189,11 @@ def dialogues():
     failure = {"code": 3, "text": "why"}
     done, warning = {"done": {}}, {"warning": {"text": "mind"}}
     slot = [{"reply_with_memory": {"slot": {"index": 0, "bytes": 65536}}}]
-    ruling = {"ballot": 1, "whole": 1, "cue": BACKUP | {"serial": 1, "turn": 1, "stop": 1}}
+    decision = {
+        "poll_id": 1,
+        "releases_all": 1,
+        "save_point": BACKUP | {"serial": 1, "check": 1, "stop": 1},
+    }
     start = call("JOIN", welcome, joined)
 
     yield (
@@ -195,16 +201,16 @@ def dialogues():
         + call("RESTORE", {"resume": RESUME}, warning, restored)
         + call("OPEN_SHARD", {"shard": shard})
         + call("REJECT", done)
-        + call("BACKUP", done, {"settled": {"ticket": 1, "commit": commit}})
+        + call("BACKUP", done, {"save_result": {"ticket": 1, "commit": commit}})
         + [*call("SNAPSHOT"), *slot, {"reply": done}]
-        + call("WAIT", {"progress": {}}, {"settled": {"ticket": 2, "failure": failure}})
+        + call("WAIT", {"progress": {}}, {"save_result": {"ticket": 2, "failure": failure}})
         + call("DELETE_BACKUP", done)
         + call("CLOSE", done)
     )
     yield (
         start
-        + call("REQUEST_STOP", {"wish": BACKUP | {"kind": Name("SAVE"), "seen": 0}})
-        + call("SHOULD_SAVE", {"poll": BACKUP | {"ballot": 1}}, {"ruling": ruling})
+        + call("REQUEST_STOP", {"proposal": BACKUP | {"kind": Name("SAVE"), "seen": 0}})
+        + call("SHOULD_SAVE", {"poll": BACKUP | {"poll_id": 1}}, {"decision": decision})
         + [{"reply": {"stopping": {}}}, {"hang_up": {}}]
         + call("SNAPSHOT", welcome, joined, {"slot": {}}, {"failure": failure})
         + [{"frame": "?"}, {"noise": "?"}]
@@ -212,7 +218,7 @@ def dialogues():
     yield call("LATEST", welcome, warning, restored) + call("WATCH", done, welcome, restored)
 
     # Each of these once did harm.
-    yield call("JOIN", {"poll": BACKUP | {"ballot": 1}}, welcome, joined)
+    yield call("JOIN", {"poll": BACKUP | {"poll_id": 1}}, welcome, joined)
     yield call("WATCH", {"welcome": welcome["welcome"] | {"failure_timeout_ms": LARGEST}})
     for position in ({"epoch": LARGEST}, {"epoch": -1, "step": 3}):
         odd = CHECKPOINT | {"position": position}

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#include "proto/scope.h"
+#include "common/scope.h"
 
 enum {
     MEMORY_BYTES = 64 * 1024,

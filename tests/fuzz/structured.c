@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "common/scope.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 #include "tests/fuzz/twist.h"
 
 /* libFuzzer calls these. */

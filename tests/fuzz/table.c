@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/scope.h"
+#include "common/scope.h"
 
 static const struct row *find(const struct table *table, const char *key)
 {

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "client/lib/staging.h"
-#include "proto/scope.h"
+#include "common/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool fill(const char *template, double value, struct filled_template *filled)

@@ -8,7 +8,7 @@
 #include "client/lib/image.h"
 #include "client/lib/tensor.h"
 #include "client/lib/tensors.h"
-#include "proto/scope.h"
+#include "common/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {

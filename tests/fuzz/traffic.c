@@ -4,10 +4,10 @@
  */
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/catalog/server.h"
 #include "daemon/log.h"
 #include "daemon/net/links.h"
-#include "proto/scope.h"
 #include "tests/fuzz/playback.h"
 #include "tests/fuzz/structured.h"
 #include "tests/fuzz/table.h"

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "proto/scope.h"
+#include "common/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 /* All memory lasts until the end of the twist, so messages can share their parts. */

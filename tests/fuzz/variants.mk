@@ -21,11 +21,11 @@ fuzz/daemon/pool.o fuzz/daemon/store/blocks.o: \
 -include $(shell find $(variant) -name '*.d' 2>/dev/null)
 
 variant_daemon = $(call variant_objects,$(libdaemon_la_SOURCES) $(libcore_la_SOURCES) \
-	$(daemon_messages) $(libproto_la_SOURCES))
+	$(daemon_messages) $(libcommon_la_SOURCES))
 variant_client = $(call variant_objects,$(libclient_la_SOURCES) $(client_messages) \
-	$(libproto_la_SOURCES))
+	$(libcommon_la_SOURCES))
 variant_link = $(AM_V_CCLD)$(variant_cc) -pthread -o $@ $^ -Wl,--as-needed $(DAEMON_LIBS) \
-	$(CORE_LIBS) $(PROTO_LIBS) $(NANOPB_LIBS) -lm
+	$(CORE_LIBS) $(COMMON_LIBS) $(NANOPB_LIBS) -lm
 
 # Of an archive, a target takes only what it calls. So the first can stand in for parts of the rest.
 $(variant)/support.a: $(call variant_objects,$(fuzz_support))

@@ -71,7 +71,7 @@ static void send_to_client(struct world *world, const struct action *action)
         client->work_prefix = memory_copy_text(reply->joined->work_prefix);
         world->launch = reply->joined->resume ? reply->joined->resume->launch : world->launch;
     } else if (reply->body_case == PB__REPLY__BODY_POLL) {
-        client->ballot = reply->poll->ballot;
+        client->ballot = reply->poll->poll_id;
     }
     if (world->on_reply)
         world->on_reply(action->message, reply);

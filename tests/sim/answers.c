@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/run.h"
-#include "proto/scope.h"
 #include "tests/sim/holdings.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
@@ -50,7 +50,7 @@ void answers_see_joined(struct worker *worker, const Pb__Joined *joined)
         story->newest_joined = joined->attempt;
 }
 
-void answers_see_settled(struct worker *worker, const Pb__Settled *settled)
+void answers_see_save_result(struct worker *worker, const Pb__SaveResult *settled)
 {
     const char *name = worker->client.name;
     if (!settled->has_ticket)

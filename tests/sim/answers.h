@@ -5,7 +5,7 @@
 #include "tests/sim/worker.h"
 
 void answers_see_joined(struct worker *worker, const Pb__Joined *joined);
-void answers_see_settled(struct worker *worker, const Pb__Settled *settled);
+void answers_see_save_result(struct worker *worker, const Pb__SaveResult *settled);
 void answers_see_deleted(const struct worker *worker);
 void answers_see_error(const struct worker *worker, enum error_code code);
 

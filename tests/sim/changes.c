@@ -4,9 +4,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/run.h"
-#include "proto/scope.h"
 #include "tests/sim/agenda.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"

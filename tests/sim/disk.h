@@ -55,11 +55,11 @@ struct scrap {
 struct disk {
     const char *name;
     uint64_t node, catalog;
-    uint64_t label;   /* of the archive */
-    bool is_volatile; /* as its daemon says; it loses no more than any other */
-    bool wiped;       /* and so replaced by another */
-    bool given_up;    /* the catalog has at some time had its node as gone */
-    Pb__Duty duty;    /* as the catalog has it */
+    uint64_t label;    /* of the archive */
+    bool is_volatile;  /* as its daemon says; it loses no more than any other */
+    bool wiped;        /* and so replaced by another */
+    bool given_up;     /* the catalog has at some time had its node as gone */
+    Pb__NodeMode mode; /* as the catalog has it */
     struct list directories, removed, scraps;
     Pb__Mark *marks[MOST_JOBS];
 };

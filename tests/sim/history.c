@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
+#include "common/text.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 #include "tests/sim/agenda.h"
 #include "tests/sim/catalog.h"
 #include "tests/sim/changes.h"
@@ -157,8 +157,8 @@ static void see_roster_change(const struct query *swap)
         require(!*record->doubt || catalog_was_lost,
                 "progress: node %s doubts a sound catalog: it %s", record->name, record->doubt);
         struct disk *disk = disk_of_node(record->node);
-        disk->duty = record->duty;
-        disk->given_up |= record->duty == PB__DUTY__GONE;
+        disk->mode = record->mode;
+        disk->given_up |= record->mode == PB__NODE_MODE__GONE;
         message_free(record);
     }
 }

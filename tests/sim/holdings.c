@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
 #include "daemon/core/copies.h"
-#include "proto/scope.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
 
@@ -123,7 +123,7 @@ void holdings_check_change(const struct saved *saved, const Pb__CommitRecord *co
             tally(SEEN_REPAIR);
     for (size_t i = 0; i < saved->record->n_holdings; i++) {
         uint64_t node = saved->record->holdings[i]->node;
-        if (!commit_holding(commit, node) && disk_of_node(node)->duty == PB__DUTY__DRAINING)
+        if (!commit_holding(commit, node) && disk_of_node(node)->mode == PB__NODE_MODE__DRAINING)
             tally(SEEN_DRAINED_COPY);
     }
 }
@@ -145,7 +145,7 @@ static bool is_sound(const struct saved *saved, const struct disk *disk, uint32_
 
 static bool is_sound_and_active(const struct saved *saved, const struct disk *disk, uint32_t part)
 {
-    return disk->duty == PB__DUTY__ACTIVE && is_sound(saved, disk, part);
+    return disk->mode == PB__NODE_MODE__ACTIVE && is_sound(saved, disk, part);
 }
 
 static bool is_sound_in_service(const struct saved *saved, const struct disk *disk, uint32_t part)

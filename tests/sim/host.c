@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 #include "tests/sim/agenda.h"
 #include "tests/sim/catalog.h"
 #include "tests/sim/chance.h"

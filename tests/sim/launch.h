@@ -38,7 +38,7 @@ struct launch {
 
     struct worker **workers;
     uint64_t token, attempt; /* the daemons' names for it, once a rank has joined */
-    uint64_t cue_serial, cue_turn;
+    uint64_t save_point_serial, save_point_turn;
     const struct saved *rejected;
     bool must_restore;
     bool out_of_step; /* its ranks have not all made the same calls */

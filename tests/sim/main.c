@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
-#include "proto/text.h"
+#include "common/clock.h"
+#include "common/text.h"
 #include "tests/sim/chance.h"
 #include "tests/sim/scenario.h"
 #include "tests/sim/tally.h"

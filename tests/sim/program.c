@@ -12,7 +12,7 @@
 enum {
     IMAGE_BYTES = 100,
     WRITING_MS = 20,
-    AWAIT_RULING_MS = 50,
+    AWAIT_DECISION_MS = 50,
 };
 
 static void train(struct worker *worker);
@@ -111,7 +111,8 @@ static void settle(struct client *client, const Pb__Reply *notice)
     else if (worker->launch->finishes)
         worker_reconnect(worker, finish);
     else if (client->socket && !worker->daemon_is_stopping && chance_one_in(4))
-        client_call(client, REQUEST(VOUCH, vouch, EMPTY_MESSAGE), PB__REPLY__BODY_DONE, vouched);
+        client_call(client, REQUEST(CHECK_FENCED, check_fenced, EMPTY_MESSAGE),
+                    PB__REPLY__BODY_DONE, vouched);
     else
         leave(worker);
 }
@@ -208,10 +209,10 @@ static void save(struct worker *worker)
     answers_let_go(&worker->client, worker->held);
     worker->held = NULL;
     worker->is_spoilt = !worker->client.socket;
-    Pb__ClaimSlot claim = MESSAGE(claim_slot, .bytes = SLOT_ALIGNMENT + IMAGE_BYTES);
+    Pb__AcquireSlot claim = MESSAGE(acquire_slot, .bytes = SLOT_ALIGNMENT + IMAGE_BYTES);
     if (worker->launch->steps[worker->step].snapshot)
-        client_call(&worker->client, REQUEST(CLAIM_SLOT, claim_slot, &claim), PB__REPLY__BODY_SLOT,
-                    slot_claimed);
+        client_call(&worker->client, REQUEST(ACQUIRE_SLOT, acquire_slot, &claim),
+                    PB__REPLY__BODY_SLOT, slot_claimed);
     else
         write_files(worker);
 }
@@ -220,7 +221,7 @@ static void ask_whether_to_save(struct worker *worker)
 {
     const struct step *step = &worker->launch->steps[worker->step];
     if (voter_must_wait(worker)) {
-        worker_go_on(worker, AWAIT_RULING_MS, ask_whether_to_save);
+        worker_go_on(worker, AWAIT_DECISION_MS, ask_whether_to_save);
     } else if (voter_take_turn(worker) || (step->saves && (!step->alone || worker->rank == 0))) {
         worker_reconnect(worker, save);
     } else {

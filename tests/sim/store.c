@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#include "proto/scope.h"
+#include "common/scope.h"
 #include "tests/sim/agenda.h"
 #include "tests/sim/chance.h"
 #include "tests/sim/faults.h"

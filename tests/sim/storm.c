@@ -31,7 +31,7 @@ static const struct host *find_host_not_serving(void)
     for (size_t i = 0; i < plan.host_count; i++) {
         const struct host *host = host_at(i);
         if (!host->daemon || !host->daemon->ready || host->daemon->stopping ||
-            host->disk->duty == PB__DUTY__GONE)
+            host->disk->mode == PB__NODE_MODE__GONE)
             return host;
     }
     return NULL;
@@ -67,7 +67,7 @@ static uint32_t possible_copies(uint32_t wanted, bool only_durable)
 {
     uint32_t active = 0;
     for (size_t i = 0; i < plan.host_count; i++)
-        active += host_at(i)->disk->duty == PB__DUTY__ACTIVE &&
+        active += host_at(i)->disk->mode == PB__NODE_MODE__ACTIVE &&
                   !(only_durable && host_at(i)->disk->is_volatile);
     return active < wanted ? active : wanted;
 }

@@ -1,7 +1,7 @@
 #include "tests/sim/visitor.h"
 
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 #include "tests/sim/agenda.h"
 #include "tests/sim/answers.h"
 #include "tests/sim/chance.h"
@@ -168,23 +168,23 @@ static void roll_back(struct visitor *visitor)
     ask_about_job(visitor, PB__REQUEST__BODY_ROLL_BACK);
 }
 
-static void petition(struct visitor *visitor)
+static void save_request(struct visitor *visitor)
 {
-    Pb__Petition petition = MESSAGE(petition, .selection = &visitor->selection,
-                                    .stop = chance_one_in(3), .wait_ms = WAIT_MS);
-    client_call(&visitor->client, REQUEST(PETITION, petition, &petition), PB__REPLY__BODY_GRANTED,
-                go);
+    Pb__SaveRequest save_request = MESSAGE(save_request, .selection = &visitor->selection,
+                                           .stop = chance_one_in(3), .wait_ms = WAIT_MS);
+    client_call(&visitor->client, REQUEST(SAVE_REQUEST, save_request, &save_request),
+                PB__REPLY__BODY_REQUESTED_SAVE, go);
 }
 
 /* A drain that is stuck waits for half an hour, and the operator does not. */
 static void drain(struct visitor *visitor)
 {
     struct host *host = host_any();
-    Pb__Drain drain = MESSAGE(drain, .node = host->name, .duty = PB__DUTY__DRAINING);
+    Pb__Drain drain = MESSAGE(drain, .node = host->name, .mode = PB__NODE_MODE__DRAINING);
     if (!host->daemon || chance_one_in(8))
-        drain.duty = PB__DUTY__GONE;
-    else if (host->disk->duty == PB__DUTY__DRAINING)
-        drain.duty = PB__DUTY__ACTIVE;
+        drain.mode = PB__NODE_MODE__GONE;
+    else if (host->disk->mode == PB__NODE_MODE__DRAINING)
+        drain.mode = PB__NODE_MODE__ACTIVE;
     agenda_add(now_ms() + 2 * WAIT_MS, NULL, interrupt, &visitor->client);
     client_call(&visitor->client, REQUEST(DRAIN, drain, &drain), PB__REPLY__BODY_DONE, go);
 }
@@ -242,8 +242,8 @@ static struct kind {
     void (*ask)(struct visitor *visitor);
     uint32_t odds; /* one run in so many has them */
     int64_t until_ms;
-} kinds[] = {{read_checkpoint, 2}, {look, 4},       {verify, 6},   {pin, 8},   {remove_one, 12},
-             {purge, 12},          {roll_back, 10}, {petition, 6}, {drain, 4}, {rebuild, 10}};
+} kinds[] = {{read_checkpoint, 2}, {look, 4},       {verify, 6},       {pin, 8},   {remove_one, 12},
+             {purge, 12},          {roll_back, 10}, {save_request, 6}, {drain, 4}, {rebuild, 10}};
 
 static void visit(void *subject)
 {

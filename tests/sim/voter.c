@@ -6,89 +6,91 @@
 #include "tests/sim/trace.h"
 
 enum {
-    WISH_AGAIN_MS = 500,
+    PROPOSAL_AGAIN_MS = 500,
     /* One turn in so many brings a timer or a signal. */
-    WISH_ODDS = 8,
+    PROPOSAL_ODDS = 8,
 };
 
-static void wish(struct worker *worker, Pb__Wish__Kind kind)
+static void proposal(struct worker *worker, Pb__Proposal__Kind kind)
 {
     struct voter *voter = &worker->voter;
-    if (kind <= voter->wish || voter->stop_turn || !worker->launch->votes)
+    if (kind <= voter->proposal || voter->stop_turn || !worker->launch->votes)
         return;
-    voter->wish = kind;
-    voter->wished_ms = 0;
+    voter->proposal = kind;
+    voter->proposed_ms = 0;
     voter->gave_up &= voter->bound_to != 0;
 }
 
 void voter_tend(struct worker *worker)
 {
     struct voter *voter = &worker->voter;
-    if (!(voter->wish || voter->bound_to) || now_ms() - voter->wished_ms < WISH_AGAIN_MS)
+    if (!(voter->proposal || voter->bound_to) || now_ms() - voter->proposed_ms < PROPOSAL_AGAIN_MS)
         return;
-    voter->wished_ms = now_ms();
-    Pb__Wish wish =
-        MESSAGE(wish, .kind = voter->wish, .series = BACKUP_SERIES, .seen = voter->last.serial);
-    client_tell(&worker->client, REQUEST(WISH, wish, &wish));
+    voter->proposed_ms = now_ms();
+    Pb__Proposal proposal = MESSAGE(proposal, .kind = voter->proposal, .series = BACKUP_SERIES,
+                                    .seen = voter->last.serial);
+    client_tell(&worker->client, REQUEST(PROPOSAL, proposal, &proposal));
 }
 
 static void promise(struct worker *worker, const Pb__Poll *poll)
 {
     struct voter *voter = &worker->voter;
     if (!voter->bound_to)
-        voter->bound_to = poll->ballot;
+        voter->bound_to = poll->poll_id;
     voter->gave_up = false;
-    voter->wished_ms = now_ms();
-    Pb__Promise promise = MESSAGE(promise, .ballot = poll->ballot, .turns = voter->turns,
+    voter->proposed_ms = now_ms();
+    Pb__Promise promise = MESSAGE(promise, .poll_id = poll->poll_id, .checks = voter->turns,
                                   .last = voter->last.serial ? &voter->last : NULL);
     client_tell(&worker->client, REQUEST(PROMISE, promise, &promise));
 }
 
-static void take_cue(struct worker *worker, const Pb__Cue *cue)
+static void take_save_point(struct worker *worker, const Pb__SavePoint *save_point)
 {
     struct voter *voter = &worker->voter;
     struct launch *launch = worker->launch;
-    require(cue->turn > voter->turns || voter->has_broken_promise,
+    require(save_point->check > voter->turns || voter->has_broken_promise,
             "one answer: %s is cued for a turn that it has passed", worker->client.name);
-    require(cue->serial == voter->last.serial + 1, "one answer: %s has missed a cue",
+    require(save_point->serial == voter->last.serial + 1, "one answer: %s has missed a save point",
             worker->client.name);
-    require(cue->serial != launch->cue_serial || cue->turn == launch->cue_turn,
+    require(save_point->serial != launch->save_point_serial ||
+                save_point->check == launch->save_point_turn,
             "one answer: %s is cued for another turn than another rank", worker->client.name);
-    if (cue->serial > launch->cue_serial) {
-        launch->cue_serial = cue->serial;
-        launch->cue_turn = cue->turn;
-        tally(SEEN_CUE);
+    if (save_point->serial > launch->save_point_serial) {
+        launch->save_point_serial = save_point->serial;
+        launch->save_point_turn = save_point->check;
+        tally(SEEN_SAVE_POINT);
     }
-    voter->last = *cue;
+    voter->last = *save_point;
     voter->last.series = BACKUP_SERIES;
-    voter->cued_turns |= UINT64_C(1) << (cue->turn > voter->turns ? cue->turn : voter->turns + 1);
-    if (cue->stop && !voter->stop_turn)
-        voter->stop_turn = cue->turn;
-    if (cue->stop || voter->wish == PB__WISH__KIND__SAVE)
-        voter->wish = PB__WISH__KIND__RULING;
+    voter->cued_turns |=
+        UINT64_C(1) << (save_point->check > voter->turns ? save_point->check : voter->turns + 1);
+    if (save_point->stop && !voter->stop_turn)
+        voter->stop_turn = save_point->check;
+    if (save_point->stop || voter->proposal == PB__PROPOSAL__KIND__SAVE)
+        voter->proposal = PB__PROPOSAL__KIND__DECISION;
 }
 
-static void obey(struct worker *worker, const Pb__Ruling *ruling)
+static void obey(struct worker *worker, const Pb__Decision *decision)
 {
     struct voter *voter = &worker->voter;
-    if (ruling->whole || ruling->ballot == voter->bound_to)
+    if (decision->releases_all || decision->poll_id == voter->bound_to)
         voter->bound_to = 0;
-    if (ruling->cue && ruling->cue->serial > voter->last.serial)
-        take_cue(worker, ruling->cue);
-    if (ruling->failure)
+    if (decision->save_point && decision->save_point->serial > voter->last.serial)
+        take_save_point(worker, decision->save_point);
+    if (decision->failure)
         voter->gave_up = true;
     else
-        voter->wished_ms = 0;
+        voter->proposed_ms = 0;
 }
 
 void voter_hear(struct worker *worker, const Pb__Reply *notice)
 {
     if (notice->body_case == PB__REPLY__BODY_POLL)
         promise(worker, notice->poll);
-    else if (notice->body_case == PB__REPLY__BODY_RULING)
-        obey(worker, notice->ruling);
-    else if (notice->body_case == PB__REPLY__BODY_WISH)
-        wish(worker, notice->wish->kind);
+    else if (notice->body_case == PB__REPLY__BODY_DECISION)
+        obey(worker, notice->decision);
+    else if (notice->body_case == PB__REPLY__BODY_PROPOSAL)
+        proposal(worker, notice->proposal->kind);
 }
 
 bool voter_must_wait(struct worker *worker)
@@ -96,12 +98,13 @@ bool voter_must_wait(struct worker *worker)
     struct voter *voter = &worker->voter;
     if (!voter->asked_ms) {
         voter->asked_ms = now_ms();
-        if (chance_one_in(WISH_ODDS))
-            wish(worker, chance_one_in(WISH_ODDS) ? PB__WISH__KIND__STOP : PB__WISH__KIND__SAVE);
+        if (chance_one_in(PROPOSAL_ODDS))
+            proposal(worker, chance_one_in(PROPOSAL_ODDS) ? PB__PROPOSAL__KIND__STOP
+                                                          : PB__PROPOSAL__KIND__SAVE);
     }
     voter_tend(worker);
     voter->gave_up |= now_ms() - voter->asked_ms >= plan.job_timeout_ms;
-    return !voter->gave_up && (voter->bound_to || voter->wish);
+    return !voter->gave_up && (voter->bound_to || voter->proposal);
 }
 
 bool voter_take_turn(struct worker *worker)

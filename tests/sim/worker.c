@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 #include "tests/sim/agenda.h"
 #include "tests/sim/answers.h"
 #include "tests/sim/chance.h"
@@ -125,9 +125,9 @@ static void beat(void *subject)
     agenda_add(now_ms() + rest_ms, &client->awake_ms, beat, worker);
 }
 
-static void hear_settled(struct worker *worker, const Pb__Settled *settled)
+static void hear_save_result(struct worker *worker, const Pb__SaveResult *settled)
 {
-    answers_see_settled(worker, settled);
+    answers_see_save_result(worker, settled);
     if (settled->has_ticket)
         worker->unsettled &= ~(1U << (settled->ticket - 1));
     if (settled->failure)
@@ -138,8 +138,8 @@ static void hear(struct client *client, const Pb__Reply *notice)
 {
     struct worker *worker = worker_of(client);
     switch (notice->body_case) {
-    case PB__REPLY__BODY_SETTLED:
-        hear_settled(worker, notice->settled);
+    case PB__REPLY__BODY_SAVE_RESULT:
+        hear_save_result(worker, notice->save_result);
         break;
     case PB__REPLY__BODY_STOPPING:
         worker->daemon_is_stopping = true;

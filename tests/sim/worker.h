@@ -9,9 +9,9 @@
 struct voter {
     uint64_t turns, bound_to, stop_turn;
     uint64_t cued_turns; /* a bit for each */
-    Pb__Cue last;
-    Pb__Wish__Kind wish;
-    int64_t wished_ms, asked_ms;
+    Pb__SavePoint last;
+    Pb__Proposal__Kind proposal;
+    int64_t proposed_ms, asked_ms;
     bool gave_up, has_broken_promise;
 };
 

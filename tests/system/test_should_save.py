@@ -186,12 +186,12 @@ def test_a_request_outlasts_a_restart_of_the_coordinator(cluster):
     together(jobs, epochd.Job.wait)
 
 
-RULING = bytes([0xCA, 0x03])  # the tag of field 57
+DECISION = bytes([0xCA, 0x03])  # the tag of field 57
 
 
 @contextlib.contextmanager
-def losing_a_ruling(node):
-    """Gives the address of a relay to the daemon, which drops the first ruling."""
+def losing_a_decision(node):
+    """Gives the address of a relay to the daemon, which drops the first decision."""
 
     def to_daemon():
         with contextlib.suppress(ConnectionResetError):
@@ -206,10 +206,10 @@ def losing_a_ruling(node):
         lost = False
         while header := daemon.recv(4, socket.MSG_WAITALL):
             frame = daemon.recv(*struct.unpack(">I", header), socket.MSG_WAITALL)
-            if lost or not frame.startswith(RULING):
+            if lost or not frame.startswith(DECISION):
                 with contextlib.suppress(BrokenPipeError):
                     worker.sendall(header + frame)
-            lost |= frame.startswith(RULING)
+            lost |= frame.startswith(DECISION)
         worker.close()
         return lost
 
@@ -230,8 +230,8 @@ def losing_a_ruling(node):
         assert relaying.result()
 
 
-def test_a_rank_that_misses_the_ruling_waits_and_gets_the_same(node):
-    with losing_a_ruling(node) as relay:
+def test_a_rank_that_misses_the_decision_waits_and_gets_the_same(node):
+    with losing_a_decision(node) as relay:
         addresses = [node.socket, relay]
         chief, other = together(
             range(2), lambda rank: node.join(rank=rank, world_size=2, address=addresses[rank])

@@ -1,6 +1,6 @@
 #include "client/lib/cadence.h"
-#include "proto/clock.h"
-#include "proto/scope.h"
+#include "common/clock.h"
+#include "common/scope.h"
 #include "tests/unit/unit.h"
 
 #define SECOND_NS INT64_C(1000000000)

@@ -2,9 +2,9 @@
  * The contract of daemon/core/query.h, for the catalog in the settings file $EPOCHD_TEST_CONFIG.
  * It must have an identity. Each test keeps to keys of its own.
  */
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/catalog/catalog.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 #include "tests/unit/unit.h"
 
 #define scoped_query SCOPED(free_query) struct query *

@@ -1,7 +1,7 @@
 #include "client/lib/launcher.h"
+#include "common/scope.h"
+#include "common/text.h"
 #include "epochd.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 #include "tests/unit/unit.h"
 
 #define TF_CONFIG(cluster, type, index)                                                            \

@@ -1,4 +1,5 @@
 /* The limits that a system test could reach only by the clock, or at great cost. */
+#include "common/scope.h"
 #include "daemon/catalog/listings.h"
 #include "daemon/core/ledger.h"
 #include "daemon/core/node/shelf.h"
@@ -6,7 +7,6 @@
 #include "daemon/store/blocks.h"
 #include "daemon/store/manifest.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 #include "tests/unit/unit.h"
 
 enum {

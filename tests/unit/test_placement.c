@@ -1,6 +1,6 @@
+#include "common/scope.h"
 #include "daemon/core/cluster/placement.h"
 #include "daemon/core/coordinator/relay.h"
-#include "proto/scope.h"
 #include "tests/unit/unit.h"
 
 enum {

@@ -1,6 +1,6 @@
+#include "common/scope.h"
 #include "daemon/core/ledger.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 #include "tests/unit/unit.h"
 
 static struct blob sealed_record(uint32_t format)

@@ -1,8 +1,8 @@
 #include <math.h>
 
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/core/retention.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 #include "tests/unit/unit.h"
 
 enum {

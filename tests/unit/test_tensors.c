@@ -3,8 +3,8 @@
 #include "client/lib/image.h"
 #include "client/lib/stream.h"
 #include "client/lib/tensors.h"
-#include "proto/io.h"
-#include "proto/scope.h"
+#include "common/io.h"
+#include "common/scope.h"
 #include "tests/unit/unit.h"
 
 TEST(a_streaming_copy_is_exact_at_every_alignment)

@@ -1,5 +1,5 @@
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/scope.h"
+#include "common/text.h"
 #include "tests/unit/unit.h"
 
 static const struct {

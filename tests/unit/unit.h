@@ -6,7 +6,7 @@
 
 /* Check has an old macro of this name. */
 #undef fail
-#include "proto/error.h"
+#include "common/error.h"
 
 void unit_register(const char *file, const TTest *test, int cases);
 

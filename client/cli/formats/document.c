@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 #define BLANKS " \t\r\n"
 #define LARGEST_EXACT_COUNT 0x1p53

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "client/lib/files.h"
-#include "proto/io.h"
+#include "common/io.h"
 
 struct input input_open(const char *directory, const char *name)
 {

@@ -4,8 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/scope.h"
 #include "proto/limits.h"
-#include "proto/scope.h"
 
 #define scoped_input SCOPED(input_close) struct input
 

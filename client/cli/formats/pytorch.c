@@ -4,7 +4,7 @@
 
 #include "client/cli/formats/zip.h"
 #include "client/lib/files.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 #define PICKLE_NAME "data.pkl"
 

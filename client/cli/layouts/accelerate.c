@@ -11,7 +11,7 @@
 #include "client/cli/position.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 #define RANDOM_STATES "random_states_*.pkl"
 #define FIRST_RANDOM_STATE "random_states_0.pkl"

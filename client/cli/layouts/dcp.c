@@ -11,7 +11,7 @@
 #include "client/cli/position.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 bool dcp_is_checkpoint(const char *name, const json_t *names)
 {

@@ -13,7 +13,7 @@
 #include "client/cli/rows.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 #define MODEL_STATES "mp_rank_00_model_states.pt"
 /* With ZeRO-3, each rank has its own. */

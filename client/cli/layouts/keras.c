@@ -11,7 +11,7 @@
 #include "client/cli/position.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 #define BACKUP_WEIGHTS "latest.weights.h5"
 #define BACKUP_POSITION "training_metadata.json"

@@ -7,7 +7,7 @@
 #include "client/cli/naming.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/scope.h"
+#include "common/scope.h"
 
 /* One that may have another within it comes before that. */
 static const struct {

@@ -9,7 +9,7 @@
 #include "client/cli/position.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 #define TEMPORARY ".orbax-checkpoint-tmp"
 #define MANIFEST "manifest.ocdbt"

@@ -13,7 +13,7 @@
 #include "client/cli/position.h"
 #include "client/cli/tree.h"
 #include "client/lib/files.h"
-#include "proto/text.h"
+#include "common/text.h"
 
 #define STATE "trainer_state.json"
 #define ARGUMENTS "training_args.bin"

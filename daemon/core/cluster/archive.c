@@ -9,6 +9,7 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
 #include "daemon/core/cluster/amend.h"
 #include "daemon/core/cluster/archive_loss.h"
 #include "daemon/core/cluster/archive_watch.h"
@@ -18,7 +19,6 @@
 #include "daemon/core/node/tidy.h"
 #include "daemon/core/retention.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 struct pass {
     struct shelf *shelf;

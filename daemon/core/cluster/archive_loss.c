@@ -7,8 +7,8 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
 #include "daemon/core/cluster/amend.h"
-#include "proto/scope.h"
 
 struct loss {
     struct job job;

@@ -15,10 +15,10 @@
 
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/node/node.h"
 #include "daemon/core/node/shelf.h"
-#include "proto/scope.h"
 
 #define MOVE_ADVICE "or move to what is there with `epochctl rebuild --new-archive`"
 

@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/cluster/durability.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/node/inspect.h"
-#include "proto/scope.h"
 
 enum {
     /* With no checkpoint moved for this long, something stands in the way. */
@@ -19,7 +19,7 @@ struct drain {
     struct list in_core;
     struct session *session;
     uint64_t node;
-    Pb__Duty duty;
+    Pb__NodeMode mode;
     bool busy, probed;
     uint64_t parts_left, most_parts;
     int64_t moved_ms, counted_ms;
@@ -106,25 +106,25 @@ static void advance(struct core *core, struct drain *drain)
 {
     const struct peer *peer = roster_find(core, drain->node);
     drain->busy = true;
-    if (drain->duty == PB__DUTY__GONE && !drain->probed) {
+    if (drain->mode == PB__NODE_MODE__GONE && !drain->probed) {
         errand_send(core, drain->node, NULL, PEER(PROBE, probe, EMPTY_MESSAGE),
                     &(struct errand_owner){.done = probed, .owner = drain});
-    } else if (roster_is_gone(core, drain->node) && drain->duty != PB__DUTY__GONE) {
+    } else if (roster_is_gone(core, drain->node) && drain->mode != PB__NODE_MODE__GONE) {
         struct error error;
         error_set(&error, ERROR_UNAVAILABLE, "node %s was replaced or forgotten meanwhile",
                   roster_name(core, drain->node));
         finish(core, drain, &error);
-    } else if (peer && peer->record->duty != drain->duty && !drain->counted_ms) {
+    } else if (peer && peer->record->mode != drain->mode && !drain->counted_ms) {
         Pb__NodeRecord record = *peer->record;
-        record.duty = drain->duty;
+        record.mode = drain->mode;
         struct query *swap = roster_change(core->roster);
         roster_put(swap, &record);
         emit_query(core, swap, swapped, drain);
-    } else if (roster_duty(core, drain->node) == PB__DUTY__DRAINING) {
+    } else if (roster_mode(core, drain->node) == PB__NODE_MODE__DRAINING) {
         emit_query(core, ledger_query_all(core->catalog, NULL), counted, drain);
     } else {
         struct error error = {0};
-        if (drain->duty == PB__DUTY__DRAINING)
+        if (drain->mode == PB__NODE_MODE__DRAINING)
             error_set(&error, ERROR_UNAVAILABLE, "the drain was undone before it had finished");
         finish(core, drain, &error);
     }
@@ -137,12 +137,12 @@ void drain_begin(struct core *core, struct session *session)
     const Pb__Drain *request = session->request->drain;
     for (size_t i = 0; i < core->roster->count; i++) {
         const Pb__NodeRecord *record = core->roster->ring[i]->record;
-        if (record->duty == PB__DUTY__GONE || strcmp(record->name, request->node) != 0)
+        if (record->mode == PB__NODE_MODE__GONE || strcmp(record->name, request->node) != 0)
             continue;
         struct drain *drain = memory_new(struct drain);
         *drain = (struct drain){.session = session_ref(session),
                                 .node = record->node,
-                                .duty = request->duty,
+                                .mode = request->mode,
                                 .moved_ms = core->now.steady_ms};
         list_append(&core->drains, &drain->in_core);
         advance(core, drain);

@@ -1,4 +1,4 @@
-/* An operator changes a node's duty. A drain then waits until the keepers have emptied the node. */
+/* An operator changes a node's mode. A drain then waits until the keepers have emptied the node. */
 #pragma once
 
 #include "daemon/core/node/session.h"

@@ -28,7 +28,8 @@ size_t durability_count_takers(const struct core *core)
 static bool has_volatile_nodes(const struct roster *roster)
 {
     for (size_t i = 0; i < roster->count; i++)
-        if (roster->ring[i]->record->is_volatile && roster->ring[i]->record->duty != PB__DUTY__GONE)
+        if (roster->ring[i]->record->is_volatile &&
+            roster->ring[i]->record->mode != PB__NODE_MODE__GONE)
             return true;
     return false;
 }

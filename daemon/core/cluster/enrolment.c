@@ -90,7 +90,7 @@ static const char *own_doubt(const struct core *core)
 static bool is_rival(const struct core *core, const Pb__NodeRecord *other)
 {
     const struct core_settings *own = &core->settings;
-    return other->node != own->node && other->duty != PB__DUTY__GONE &&
+    return other->node != own->node && other->mode != PB__NODE_MODE__GONE &&
            (strcmp(other->name, own->node_name) == 0 ||
             (*own->address && strcmp(other->address, own->address) == 0));
 }
@@ -127,7 +127,7 @@ static bool has_outlived_rivals(struct core *core)
 static struct query *begin_registration(const struct core *core, const Pb__NodeRecord *record)
 {
     const struct peer *self = roster_find(core, record->node);
-    bool is_as_before = self && self->record->duty != PB__DUTY__GONE &&
+    bool is_as_before = self && self->record->mode != PB__NODE_MODE__GONE &&
                         strcmp(self->record->name, record->name) == 0 &&
                         strcmp(self->record->address, record->address) == 0;
     return is_as_before ? roster_change_node(core->roster, self) : roster_change(core->roster);
@@ -139,7 +139,7 @@ static bool finds_room(struct core *core)
     size_t others = 0;
     for (size_t i = 0; i < core->roster->count; i++) {
         const Pb__NodeRecord *other = core->roster->ring[i]->record;
-        if (other->duty == PB__DUTY__GONE)
+        if (other->mode == PB__NODE_MODE__GONE)
             continue;
         if (other->node == core->settings.node || is_rival(core, other))
             return true;
@@ -166,7 +166,7 @@ static struct query *register_node(struct core *core, const Pb__NodeRecord *reco
         Pb__NodeRecord rival = *core->roster->ring[i]->record;
         if (!is_rival(core, &rival))
             continue;
-        rival.duty = PB__DUTY__GONE;
+        rival.mode = PB__NODE_MODE__GONE;
         roster_put(swap, &rival);
     }
     return swap;
@@ -174,7 +174,7 @@ static struct query *register_node(struct core *core, const Pb__NodeRecord *reco
 
 static bool is_registered_as(const Pb__NodeRecord *listed, const Pb__NodeRecord *wanted)
 {
-    return listed && listed->started_ms == wanted->started_ms && listed->duty == wanted->duty &&
+    return listed && listed->started_ms == wanted->started_ms && listed->mode == wanted->mode &&
            !*listed->doubt == !*wanted->doubt;
 }
 
@@ -185,11 +185,11 @@ static Pb__NodeRecord describe_node(const struct core *core, const Pb__NodeRecor
     const char *doubt = own_doubt(core);
     if (!*doubt && listed && !core->enrolment->absolved)
         doubt = listed->doubt;
-    bool draining = listed && listed->duty == PB__DUTY__DRAINING;
+    bool draining = listed && listed->mode == PB__NODE_MODE__DRAINING;
     return (Pb__NodeRecord)MESSAGE(
         node_record, .format = RECORD_FORMAT, .node = own->node, .name = (char *)own->node_name,
         .address = (char *)own->address, .domain = (char *)own->domain,
-        .duty = draining ? PB__DUTY__DRAINING : PB__DUTY__ACTIVE,
+        .mode = draining ? PB__NODE_MODE__DRAINING : PB__NODE_MODE__ACTIVE,
         .started_ms = core->started.unix_ms, .doubt = (char *)doubt,
         .has_is_volatile = own->is_volatile, .is_volatile = own->is_volatile);
 }
@@ -214,7 +214,7 @@ static bool check_doubts(const struct core *core, struct error *error)
     for (size_t i = 0; i < core->roster->count && !*doubt; i++) {
         const Pb__NodeRecord *record = core->roster->ring[i]->record;
         name = record->name;
-        doubt = record->duty == PB__DUTY__GONE ? "" : record->doubt;
+        doubt = record->mode == PB__NODE_MODE__GONE ? "" : record->doubt;
     }
     const char *remedy = strcmp(doubt, FOREIGN_ARCHIVE) == 0
                              ? "if that is another cluster's, unmount it first, or it will be "

@@ -1,10 +1,10 @@
 /* Whenever a node has gone, the first active one on the ring looks through the catalog. */
 #include "daemon/core/cluster/orphans.h"
 
+#include "common/scope.h"
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/node/shelf.h"
-#include "proto/scope.h"
 
 bool orphans_exist(const struct core *core, const struct ledger *ledger)
 {
@@ -40,7 +40,7 @@ static void listed(struct core *core, struct query *query)
 static bool is_first_active(const struct core *core)
 {
     for (size_t i = 0; i < core->roster->count; i++)
-        if (core->roster->ring[i]->record->duty == PB__DUTY__ACTIVE)
+        if (core->roster->ring[i]->record->mode == PB__NODE_MODE__ACTIVE)
             return core->roster->ring[i]->record->node == core->settings.node;
     return false;
 }
@@ -53,7 +53,7 @@ void orphans_tick(struct core *core)
         return;
     size_t gone = 0;
     for (size_t i = 0; i < roster->count; i++)
-        gone += roster->ring[i]->record->duty == PB__DUTY__GONE;
+        gone += roster->ring[i]->record->mode == PB__NODE_MODE__GONE;
     if (gone == roster->search.gone || enrolment_trust(core, &(struct error){0}) != TRUST_GIVEN)
         return;
     roster->search.gone = gone;

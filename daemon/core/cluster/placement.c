@@ -3,8 +3,8 @@
 #include <limits.h>
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/cluster/durability.h"
-#include "proto/scope.h"
 
 static bool shares_domain(const struct core *core, const struct peer *peer,
                           const struct nodes *holders)

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/change.h"
 #include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/errand.h"
@@ -17,7 +18,6 @@
 #include "daemon/core/cluster/takeover.h"
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/summary.h"
-#include "proto/scope.h"
 
 enum {
     /* Well below the 1.5 MiB that etcd takes in one request. */
@@ -325,7 +325,7 @@ static void jobs_listed(struct core *core, struct query *query)
         ask_for_stock(core, rebuild, core->settings.node, true);
     for (size_t i = 0; i < core->roster->count; i++) {
         const Pb__NodeRecord *record = core->roster->ring[i]->record;
-        if (record->duty != PB__DUTY__GONE && record->node != core->settings.node)
+        if (record->mode != PB__NODE_MODE__GONE && record->node != core->settings.node)
             ask_for_stock(core, rebuild, record->node, false);
     }
 }

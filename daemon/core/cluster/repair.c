@@ -9,11 +9,11 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
 #include "daemon/core/cluster/amend.h"
 #include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/placement.h"
 #include "daemon/core/cluster/spread.h"
-#include "proto/scope.h"
 
 enum {
     BATCH_CHECKPOINTS = 64,

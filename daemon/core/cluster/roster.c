@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/node/shelf.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 #define PREFIX "cluster/"
 #define OPEN_KEY PREFIX "open"
@@ -75,7 +75,7 @@ static void arrange(struct roster *roster)
     for (size_t i = 1; i < roster->count; i++)
         if (strcmp(ring[i]->record->domain, ring[i - 1]->record->domain) == 0)
             ring[i]->place_in_domain =
-                ring[i - 1]->place_in_domain + (ring[i - 1]->record->duty != PB__DUTY__GONE);
+                ring[i - 1]->place_in_domain + (ring[i - 1]->record->mode != PB__NODE_MODE__GONE);
     qsort(ring, roster->count, sizeof(struct peer *), compare_places);
     for (size_t i = 0; i < roster->count; i++)
         ring[i]->index = i;
@@ -295,28 +295,28 @@ const char *roster_name(const struct core *core, uint64_t node)
     return peer ? peer->record->name : "(unknown)";
 }
 
-Pb__Duty roster_duty(const struct core *core, uint64_t node)
+Pb__NodeMode roster_mode(const struct core *core, uint64_t node)
 {
     const struct peer *peer = roster_find(core, node);
-    return peer ? peer->record->duty : PB__DUTY__ACTIVE;
+    return peer ? peer->record->mode : PB__NODE_MODE__ACTIVE;
 }
 
 bool roster_is_gone(const struct core *core, uint64_t node)
 {
-    return roster_duty(core, node) == PB__DUTY__GONE;
+    return roster_mode(core, node) == PB__NODE_MODE__GONE;
 }
 
 bool roster_is_down(const struct core *core, uint64_t node)
 {
     const struct peer *peer = roster_find(core, node);
-    return peer && (peer->down || peer->record->duty == PB__DUTY__GONE);
+    return peer && (peer->down || peer->record->mode == PB__NODE_MODE__GONE);
 }
 
 bool roster_is_lost(const struct core *core, uint64_t node)
 {
     const struct peer *peer = roster_find(core, node);
     return roster_is_down(core, node) &&
-           (peer->record->duty == PB__DUTY__GONE ||
+           (peer->record->mode == PB__NODE_MODE__GONE ||
             core->now.steady_ms - peer->down_since_ms >= core->settings.tuning.repair_after_ms);
 }
 
@@ -328,7 +328,7 @@ bool roster_is_volatile(const struct core *core, uint64_t node)
 
 bool roster_takes_copies(const struct peer *peer)
 {
-    return peer->record->duty == PB__DUTY__ACTIVE && !peer->down;
+    return peer->record->mode == PB__NODE_MODE__ACTIVE && !peer->down;
 }
 
 size_t roster_count_takers(const struct core *core)
@@ -341,7 +341,7 @@ size_t roster_count_takers(const struct core *core)
 
 static void probe(struct core *core, struct peer *peer)
 {
-    if (peer->probing || core->stopping || peer->record->duty == PB__DUTY__GONE)
+    if (peer->probing || core->stopping || peer->record->mode == PB__NODE_MODE__GONE)
         return;
     peer->probing = true;
     errand_send(core, peer->record->node, NULL, PEER(PROBE, probe, EMPTY_MESSAGE), NULL);

@@ -65,7 +65,7 @@ void roster_put(struct query *swap, const Pb__NodeRecord *record);
 struct peer *roster_find(const struct core *core, uint64_t node);
 const char *roster_name(const struct core *core, uint64_t node);
 /* A node that is not in the roster may just have joined it, and so counts as active. */
-Pb__Duty roster_duty(const struct core *core, uint64_t node);
+Pb__NodeMode roster_mode(const struct core *core, uint64_t node);
 /* Replaced or forgotten. It holds nothing, and its name may be another's by now. */
 bool roster_is_gone(const struct core *core, uint64_t node);
 bool roster_is_down(const struct core *core, uint64_t node);

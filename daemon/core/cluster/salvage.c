@@ -9,13 +9,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/core/bitset.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/node/tidy.h"
 #include "daemon/core/summary.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 #define NOT_FOUND "a rebuild found no copy of some part"
 

@@ -4,11 +4,11 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/checksum.h"
 #include "daemon/core/cluster/durability.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/placement.h"
-#include "proto/scope.h"
 
 struct spread {
     struct job job;
@@ -38,12 +38,12 @@ struct nodes spread_sound_holders(const struct core *core, const struct copies *
     struct copies of_part = copies_of_part(copies, part);
     bool draining = false;
     for (size_t i = 0; i < of_part.count; i++)
-        draining |= roster_duty(core, of_part.items[i].node) == PB__DUTY__DRAINING;
+        draining |= roster_mode(core, of_part.items[i].node) == PB__NODE_MODE__DRAINING;
 
     struct nodes holders = {0};
     for (size_t i = 0; i < of_part.count; i++) {
         uint64_t node = of_part.items[i].node;
-        if (roster_duty(core, node) == PB__DUTY__ACTIVE &&
+        if (roster_mode(core, node) == PB__NODE_MODE__ACTIVE &&
             (draining ? is_known_to_be_up(core, node) : !roster_is_lost(core, node)))
             nodes_add(&holders, node);
     }
@@ -56,13 +56,13 @@ struct copies spread_drop_spares(const struct core *core, const struct copies *c
     struct copies kept = {0};
     for (size_t i = 0; i < copies->count; i++) {
         const struct copy *copy = &copies->items[i];
-        Pb__Duty duty = roster_duty(core, copy->node);
+        Pb__NodeMode mode = roster_mode(core, copy->node);
         SCOPED(nodes_clear) struct nodes sound = spread_sound_holders(core, copies, copy->part);
         /* A node that was forgotten by mistake may come back with the only copy. */
-        size_t enough = duty == PB__DUTY__GONE ? 1 : wanted;
+        size_t enough = mode == PB__NODE_MODE__GONE ? 1 : wanted;
         size_t others =
             roster_is_volatile(core, copy->node) ? sound.count : durability_count(core, &sound);
-        if (duty == PB__DUTY__ACTIVE || others < enough)
+        if (mode == PB__NODE_MODE__ACTIVE || others < enough)
             copies_add(&kept, copy->node, &copy->part, 1);
     }
     return kept;

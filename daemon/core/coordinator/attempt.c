@@ -2,18 +2,18 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/coordinator/ballot.h"
 #include "daemon/core/coordinator/call.h"
 #include "daemon/core/coordinator/ending.h"
-#include "daemon/core/coordinator/petition.h"
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/roll.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/core/coordinator/save_request.h"
 #include "daemon/core/coordinator/writing.h"
 #include "daemon/core/node/shelf.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 enum {
     DEFAULT_COPIES = 2
@@ -49,7 +49,7 @@ struct attempt *attempt_new(struct core *core, const struct job *job, struct led
     list_init(&attempt->saves);
     list_init(&attempt->failed_saves);
     list_init(&attempt->rejections);
-    list_init(&attempt->petitions);
+    list_init(&attempt->save_requests);
     list_append(&core->attempts, &attempt->in_core);
     job_index_add(&core->attempts_by_job, job, &attempt->in_job);
     return attempt;
@@ -58,7 +58,7 @@ struct attempt *attempt_new(struct core *core, const struct job *job, struct led
 static void free_attempt(struct core *core, struct attempt *attempt)
 {
     ending_record(core, attempt);
-    petitions_conclude(core, attempt);
+    save_requests_conclude(core, attempt);
     for (size_t i = 0; i < attempt->failure_count; i++)
         message_free(attempt->failures[i]);
     saves_forget_failures(attempt);

@@ -89,7 +89,7 @@ struct attempt {
     struct error lapse; /* for saves that a rank missed while it was away */
     struct call *call;
     uint64_t round;
-    struct list rejections, petitions;
+    struct list rejections, save_requests;
     struct ballot *ballot;
 
     /* For operators. */

@@ -1,7 +1,8 @@
 /*
- * Nothing is remembered between ballots: a rank repeats its wish until it is cued, and each promise
- * carries the rank's last cue. If a ruling reached only some ranks, the others are still bound by
- * their promises, and the next ballot, under any coordinator, gives them the same cue.
+ * Nothing is remembered between ballots: a rank repeats its proposal until it is cued, and each
+ * promise carries the rank's last save_point. If a decision reached only some ranks, the others are
+ * still bound by their promises, and the next ballot, under any coordinator, gives them the same
+ * save_point.
  */
 #include "daemon/core/coordinator/ballot.h"
 
@@ -12,10 +13,10 @@
 
 struct ballot {
     uint64_t id;
-    Pb__Wish *wish;
+    Pb__Proposal *proposal;
     struct roll ranks;
     uint64_t most_turns, lowest_serial;
-    Pb__Cue *newest; /* NULL if no rank has had one */
+    Pb__SavePoint *newest; /* NULL if no rank has had one */
 };
 
 /* No save can be made together any more, so no promise is worth keeping. */
@@ -37,36 +38,38 @@ static bool all_can_answer(const struct attempt *attempt, struct error *error)
     return true;
 }
 
-static void begin(struct core *core, struct attempt *attempt, const Pb__Wish *wish)
+static void begin(struct core *core, struct attempt *attempt, const Pb__Proposal *proposal)
 {
     struct ballot *ballot = attempt->ballot = memory_new(struct ballot);
     *ballot = (struct ballot){.id = core_new_id(core),
-                              .wish = message_copy(wish),
+                              .proposal = message_copy(proposal),
                               .ranks = roll_make(attempt->terms->world_size),
                               .lowest_serial = UINT64_MAX};
     ballot->ranks.since_ms = core->now.steady_ms;
     ballot->ranks.timeout_ms = core->settings.failure_timeout_ms;
-    Pb__Poll poll = MESSAGE(poll, .ballot = ballot->id, .series = wish->series);
+    Pb__Poll poll = MESSAGE(poll, .poll_id = ballot->id, .series = proposal->series);
     attempt_broadcast(core, attempt, NOTICE(POLL, poll, &poll));
 }
 
-void ballot_wish(struct core *core, struct attempt *attempt, uint64_t sender, const Pb__Wish *wish)
+void ballot_proposal(struct core *core, struct attempt *attempt, uint64_t sender,
+                     const Pb__Proposal *proposal)
 {
     if (attempt->ballot) {
-        Pb__Wish *first = attempt->ballot->wish;
-        if (wish->kind > first->kind && wish->seen == first->seen &&
-            strcmp(wish->series, first->series) == 0)
-            first->kind = wish->kind;
+        Pb__Proposal *first = attempt->ballot->proposal;
+        if (proposal->kind > first->kind && proposal->seen == first->seen &&
+            strcmp(proposal->series, first->series) == 0)
+            first->kind = proposal->kind;
         return;
     }
     struct error error;
     bool hopeless = is_hopeless(attempt, &error);
     if (!hopeless && all_can_answer(attempt, &error)) {
-        begin(core, attempt, wish);
+        begin(core, attempt, proposal);
     } else if (hopeless || !attempt->away || attempt->shortage.code) {
         /* Otherwise a daemon may only be restarting, which is worth waiting for. */
-        Pb__Ruling ruling = MESSAGE(ruling, .whole = hopeless, .failure = WIRE_ERROR(&error));
-        attempt_send(core, attempt, sender, NOTICE(RULING, ruling, &ruling));
+        Pb__Decision decision =
+            MESSAGE(decision, .releases_all = hopeless, .failure = WIRE_ERROR(&error));
+        attempt_send(core, attempt, sender, NOTICE(DECISION, decision, &decision));
     }
 }
 
@@ -74,12 +77,12 @@ void ballot_promise(struct core *core, struct attempt *attempt, const Pb__RankPr
 {
     struct ballot *ballot = attempt->ballot;
     const Pb__Promise *given = promise->promise;
-    if (!ballot || given->ballot != ballot->id || !attempt_has_rank(attempt, promise->rank))
+    if (!ballot || given->poll_id != ballot->id || !attempt_has_rank(attempt, promise->rank))
         return;
     roll_add_rank(core, &ballot->ranks, attempt, promise->rank);
     uint64_t serial = given->last ? given->last->serial : 0;
-    if (given->turns > ballot->most_turns)
-        ballot->most_turns = given->turns;
+    if (given->checks > ballot->most_turns)
+        ballot->most_turns = given->checks;
     if (serial < ballot->lowest_serial)
         ballot->lowest_serial = serial;
     if (serial > (ballot->newest ? ballot->newest->serial : 0)) {
@@ -88,36 +91,37 @@ void ballot_promise(struct core *core, struct attempt *attempt, const Pb__RankPr
     }
 }
 
-static void end(struct core *core, struct attempt *attempt, Pb__Ruling *ruling)
+static void end(struct core *core, struct attempt *attempt, Pb__Decision *decision)
 {
     struct ballot *ballot = attempt->ballot;
-    ruling->ballot = ballot->id;
-    attempt_broadcast(core, attempt, NOTICE(RULING, ruling, ruling));
+    decision->poll_id = ballot->id;
+    attempt_broadcast(core, attempt, NOTICE(DECISION, decision, decision));
     roll_clear(&ballot->ranks);
-    message_free(ballot->wish);
+    message_free(ballot->proposal);
     message_free(ballot->newest);
     free(ballot);
     attempt->ballot = NULL;
 }
 
-/* A wish that has crossed a cue on the way may have been met by it. */
+/* A proposal that has crossed a save_point on the way may have been met by it. */
 static void rule(struct core *core, struct attempt *attempt)
 {
     const struct ballot *ballot = attempt->ballot;
-    const Pb__Wish *wish = ballot->wish;
+    const Pb__Proposal *proposal = ballot->proposal;
     uint64_t serial = ballot->newest ? ballot->newest->serial : 0;
-    Pb__Cue cue =
-        MESSAGE(cue, .serial = serial + 1, .series = wish->series, .turn = ballot->most_turns + 1,
-                .stop = wish->kind == PB__WISH__KIND__STOP);
-    bool is_new = wish->kind != PB__WISH__KIND__RULING && wish->seen == serial &&
+    Pb__SavePoint save_point = MESSAGE(save_point, .serial = serial + 1, .series = proposal->series,
+                                       .check = ballot->most_turns + 1,
+                                       .stop = proposal->kind == PB__PROPOSAL__KIND__STOP);
+    bool is_new = proposal->kind != PB__PROPOSAL__KIND__DECISION && proposal->seen == serial &&
                   ballot->lowest_serial == serial;
-    if (is_new && cue.stop)
+    if (is_new && save_point.stop)
         ending_note(attempt, "it was asked to stop, by a signal, an operator or the program");
     if (is_new)
-        attempt_log(core, cue.stop ? LOG_NOTICE : LOG_DEBUG, attempt,
-                    "the ranks have agreed to save%s", cue.stop ? " and stop" : "");
+        attempt_log(core, save_point.stop ? LOG_NOTICE : LOG_DEBUG, attempt,
+                    "the ranks have agreed to save%s", save_point.stop ? " and stop" : "");
     end(core, attempt,
-        &(Pb__Ruling)MESSAGE(ruling, .whole = true, .cue = is_new ? &cue : ballot->newest));
+        &(Pb__Decision)MESSAGE(decision, .releases_all = true,
+                               .save_point = is_new ? &save_point : ballot->newest));
 }
 
 void ballot_advance(struct core *core, struct attempt *attempt)
@@ -130,7 +134,7 @@ void ballot_advance(struct core *core, struct attempt *attempt)
         rule(core, attempt);
     else if (is_hopeless(attempt, &error))
         end(core, attempt,
-            &(Pb__Ruling)MESSAGE(ruling, .whole = true, .failure = WIRE_ERROR(&error)));
+            &(Pb__Decision)MESSAGE(decision, .releases_all = true, .failure = WIRE_ERROR(&error)));
     else if (attempt->away || !roll_awaits_ranks(core, &ballot->ranks, attempt, "answer", &error))
-        end(core, attempt, &(Pb__Ruling)MESSAGE(ruling, .failure = WIRE_ERROR(&error)));
+        end(core, attempt, &(Pb__Decision)MESSAGE(decision, .failure = WIRE_ERROR(&error)));
 }

@@ -5,12 +5,12 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
+#include "daemon/core/coordinator/health.h"
 #include "daemon/core/coordinator/restore.h"
 #include "daemon/core/coordinator/roll.h"
-#include "daemon/core/coordinator/vitals.h"
 #include "daemon/core/run.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 #define ON_TO_A_CANDIDATE (STATE(CALL_CHECKING) | STATE(CALL_DECIDED) | STATE(CALL_COLLECTING))
 
@@ -91,7 +91,7 @@ void call_end_in_failure(struct core *core, struct attempt *attempt, const struc
     struct error failure;
     error_set(&failure, error->code, "%s failed: %s", name_of(attempt->call->kind), error->text);
     attempt_log(core, LOG_WARNING, attempt, "%s", failure.text);
-    vitals_note_failure(core, attempt, &failure);
+    health_note_failure(core, attempt, &failure);
     core->counters.failed_restores += attempt->call->kind == PB__CALL__WHAT_RESTORE;
     call_end(core, attempt, &(Pb__Outcome)MESSAGE(outcome, .failure = WIRE_ERROR(error)));
 }

@@ -5,18 +5,18 @@
 #include "daemon/core/coordinator/call.h"
 #include "daemon/core/coordinator/claim.h"
 #include "daemon/core/coordinator/exits.h"
+#include "daemon/core/coordinator/health.h"
 #include "daemon/core/coordinator/muster.h"
-#include "daemon/core/coordinator/petition.h"
 #include "daemon/core/coordinator/presence.h"
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/save.h"
-#include "daemon/core/coordinator/vitals.h"
+#include "daemon/core/coordinator/save_request.h"
 #include "daemon/core/coordinator/writing.h"
 
 /* What goes on while a job is stuck must not keep its workers' waits from ending. */
 static bool is_progress(Pb__Peer__BodyCase kind)
 {
-    return kind != PB__PEER__BODY_PRESENCE && kind != PB__PEER__BODY_WISH &&
+    return kind != PB__PEER__BODY_PRESENCE && kind != PB__PEER__BODY_PROPOSAL &&
            kind != PB__PEER__BODY_PROMISE;
 }
 
@@ -42,8 +42,8 @@ static void deliver(struct core *core, struct attempt *attempt, uint64_t sender,
     case PB__PEER__BODY_REJECTION:
         rejections_add(attempt, sender, message->rejection);
         break;
-    case PB__PEER__BODY_WISH:
-        ballot_wish(core, attempt, sender, message->wish);
+    case PB__PEER__BODY_PROPOSAL:
+        ballot_proposal(core, attempt, sender, message->proposal);
         break;
     case PB__PEER__BODY_PROMISE:
         ballot_promise(core, attempt, message->promise);
@@ -98,10 +98,11 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
         enlist(core, attempt, sender, job, message->enlist);
         return true;
     case PB__PEER__BODY_CENSUS:
-        vitals_report(core, attempt, (struct asker){sender, message->errand});
+        health_report(core, attempt, (struct asker){sender, message->errand});
         return true;
-    case PB__PEER__BODY_PETITION:
-        petitions_add(core, attempt, (struct asker){sender, message->errand}, message->petition);
+    case PB__PEER__BODY_SAVE_REQUEST:
+        save_requests_add(core, attempt, (struct asker){sender, message->errand},
+                          message->save_request);
         return true;
     case PB__PEER__BODY_EXIT:
         exits_add(core, job, (struct asker){sender, message->errand}, message->exit);
@@ -123,7 +124,7 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
     case PB__PEER__BODY_CHECKED:
     case PB__PEER__BODY_REJECTION:
     case PB__PEER__BODY_WORKING:
-    case PB__PEER__BODY_WISH:
+    case PB__PEER__BODY_PROPOSAL:
     case PB__PEER__BODY_PROMISE:
         if (attempt)
             deliver(core, attempt, sender, message);
@@ -152,7 +153,7 @@ void coordinator_tick(struct core *core)
             presence_publish_absence(core, attempt);
         saves_tick(core, attempt);
         call_tick(core, attempt);
-        petitions_tick(core, attempt);
+        save_requests_tick(core, attempt);
         attempt_advance(core, attempt);
     }
 }

@@ -1,8 +1,8 @@
 #include "daemon/core/coordinator/coverage.h"
 
+#include "common/scope.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
-#include "proto/scope.h"
 
 static void add_wanted(const struct numbers *wanted, struct numbers *parts, struct bitset *covered)
 {

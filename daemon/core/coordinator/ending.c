@@ -1,11 +1,11 @@
 #include "daemon/core/coordinator/ending.h"
 
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/core/cluster/amend.h"
 #include "daemon/core/coordinator/roll.h"
 #include "daemon/core/history.h"
 #include "daemon/core/node/shelf.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 void ending_note(struct attempt *attempt, const char *cause)
 {

@@ -4,11 +4,11 @@
  */
 #include "daemon/core/coordinator/exits.h"
 
+#include "common/scope.h"
 #include "daemon/core/bitset.h"
 #include "daemon/core/cluster/amend.h"
 #include "daemon/core/node/shelf.h"
 #include "daemon/core/run.h"
-#include "proto/scope.h"
 
 enum {
     /* After the first rank's exit. The chief may have long work left, such as an upload. */

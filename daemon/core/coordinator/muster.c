@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/cluster/durability.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/ending.h"
@@ -11,7 +12,6 @@
 #include "daemon/core/run.h"
 #include "daemon/core/run_notice.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 enum {
     /* A doomed attempt stays this long after each arrival, so that late ranks hear why. */

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/choice.h"
 #include "daemon/core/coordinator/call.h"
 #include "daemon/core/coordinator/coverage.h"
@@ -18,7 +19,6 @@
 #include "daemon/core/run.h"
 #include "daemon/core/run_notice.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 struct restore {
     Pb__Choice *choice;

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 enum {
     NAMED_ABSENTEES = 4

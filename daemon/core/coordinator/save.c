@@ -7,8 +7,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "daemon/core/coordinator/petition.h"
-#include "daemon/core/coordinator/vitals.h"
+#include "daemon/core/coordinator/health.h"
+#include "daemon/core/coordinator/save_request.h"
 #include "proto/protocol.h"
 
 enum {
@@ -52,7 +52,7 @@ void save_settle(struct core *core, struct attempt *attempt, struct save *save, 
 {
     message->key = save->first->key;
     attempt_broadcast(core, attempt, PEER(SETTLE, settle, message));
-    petitions_settle(core, attempt, save->first->series, save->serial, message);
+    save_requests_settle(core, attempt, save->first->series, save->serial, message);
     free_save(save);
 }
 
@@ -88,7 +88,7 @@ void save_fail(struct core *core, struct attempt *attempt, struct save *save,
     attempt_log(core, LOG_WARNING, attempt, "%s", error.text);
     core->counters.failed_saves[error.code]++;
     attempt->failing++;
-    vitals_note_failure(core, attempt, &error);
+    health_note_failure(core, attempt, &error);
     if (save->state == SAVE_COLLECTING && !save->first->key->alone)
         remember_failure(attempt, save->first->key->number, &error);
     Pb__Settle message = MESSAGE(settle, .failure = WIRE_ERROR(&error), .in_doubt = in_doubt);

@@ -7,12 +7,12 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/cluster/durability.h"
 #include "daemon/core/coordinator/save.h"
 #include "daemon/core/history.h"
 #include "daemon/core/retention.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 /* Only saves that the chief has offered have a place in the order. */
 static struct save *first_in_order(struct attempt *attempt)

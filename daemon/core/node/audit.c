@@ -2,12 +2,12 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/summary.h"
-#include "proto/scope.h"
 
 /* Checkpoints are verified one at a time, each on all its holders at once. */
 struct audit {
@@ -53,7 +53,7 @@ static bool is_selected(const struct session *session, const Pb__CommitRecord *c
     const Pb__Selection *selection = inspect_selection(session->request);
     if (selection->has_id)
         return commit->checkpoint->id == selection->id;
-    return (selection->set_aside || commit->condition == PB__CONDITION__GOOD) &&
+    return (selection->include_unusable || commit->condition == PB__CONDITION__GOOD) &&
            commit_is_in(commit, selection->series);
 }
 

@@ -225,12 +225,12 @@ static void tell_workers(struct core *core, struct batch *batch)
     batch->told = true;
     for (size_t i = 0; i < batch->offer_count; i++) {
         const struct offer *offer = &batch->offers[i];
-        Pb__Settled settled =
-            MESSAGE(settled, .has_ticket = true, .ticket = offer->ticket,
+        Pb__SaveResult settled =
+            MESSAGE(save_result, .has_ticket = true, .ticket = offer->ticket,
                     .commit = batch->settle->commit, .failure = batch->settle->failure);
         if (batch->settle->warning && offer->session->rank == 0)
             session_warn(core, offer->session, batch->settle->warning);
-        session_send(core, offer->session, REPLY(SETTLED, settled, &settled));
+        session_send(core, offer->session, REPLY(SAVE_RESULT, save_result, &settled));
         offer->session->unsettled--;
     }
 }
@@ -256,10 +256,10 @@ static void advance(struct core *core, struct batch *batch)
 
 static void tell_onlookers(struct core *core, struct crew *crew, Pb__Commit *commit)
 {
-    Pb__Settled settled = MESSAGE(settled, .commit = commit);
+    Pb__SaveResult settled = MESSAGE(save_result, .commit = commit);
     list_each (struct session, session, &crew->sessions, in_crew)
         if (session->rank != 0)
-            session_send(core, session, REPLY(SETTLED, settled, &settled));
+            session_send(core, session, REPLY(SAVE_RESULT, save_result, &settled));
 }
 
 void batch_settle(struct core *core, struct crew *crew, const Pb__Settle *settle)

@@ -117,7 +117,7 @@ void collective_reject(struct core *core, struct session *session)
     crew_send(core, session->crew, PEER(REJECTION, rejection, &rejection));
 }
 
-void collective_vouch(struct core *core, struct session *session)
+void collective_check_fenced(struct core *core, struct session *session)
 {
     struct error refusal = session->search.lapse;
     if (session->crew)

@@ -6,7 +6,7 @@
 /* Requests. */
 void collective_call(struct core *core, struct session *session);
 void collective_reject(struct core *core, struct session *session);
-void collective_vouch(struct core *core, struct session *session);
+void collective_check_fenced(struct core *core, struct session *session);
 
 /* Messages from the coordinator. */
 void collective_check(struct core *core, struct crew *crew, const Pb__Check *check);

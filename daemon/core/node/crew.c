@@ -104,21 +104,21 @@ void crew_show_progress(struct core *core, struct crew *crew)
 void crew_notify(struct core *core, struct crew *crew, const Pb__Reply *notice)
 {
     list_each (struct session, session, &crew->sessions, in_crew)
-        if (notice->body_case != PB__REPLY__BODY_WISH || session->rank == 0)
+        if (notice->body_case != PB__REPLY__BODY_PROPOSAL || session->rank == 0)
             session_send(core, session, notice);
 }
 
-/* A worker that is adrift repeats its wish, so nothing has to be kept for later. */
+/* A worker that is adrift repeats its proposal, so nothing has to be kept for later. */
 void crew_pass_on(struct core *core, struct session *session, const Pb__Request *request)
 {
     struct error error;
     enum passage passage = gate_check(core, session, GATE_CREW, &error);
     if (passage == PASSAGE_REFUSED) {
-        Pb__Ruling ruling =
-            MESSAGE(ruling, .whole = error.code == ERROR_FENCED, .failure = WIRE_ERROR(&error));
-        session_send(core, session, REPLY(RULING, ruling, &ruling));
-    } else if (session->crew && request->body_case == PB__REQUEST__BODY_WISH) {
-        crew_send(core, session->crew, PEER(WISH, wish, request->wish));
+        Pb__Decision decision = MESSAGE(decision, .releases_all = error.code == ERROR_FENCED,
+                                        .failure = WIRE_ERROR(&error));
+        session_send(core, session, REPLY(DECISION, decision, &decision));
+    } else if (session->crew && request->body_case == PB__REQUEST__BODY_PROPOSAL) {
+        crew_send(core, session->crew, PEER(PROPOSAL, proposal, request->proposal));
     } else if (session->crew) {
         Pb__RankPromise promise =
             MESSAGE(rank_promise, .rank = session->rank, .promise = request->promise);

@@ -7,12 +7,12 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
 #include "daemon/core/cluster/amend.h"
 #include "daemon/core/history.h"
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/node/shelf.h"
 #include "daemon/core/run.h"
-#include "proto/scope.h"
 
 struct curation {
     struct session *session;

@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
 #include "daemon/core/cluster/amend.h"
 #include "daemon/core/copies.h"
-#include "proto/scope.h"
 
 struct finding {
     struct job job;

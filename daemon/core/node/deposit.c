@@ -4,11 +4,11 @@
  */
 #include "daemon/core/node/deposit.h"
 
+#include "common/scope.h"
 #include "daemon/core/cluster/spread.h"
 #include "daemon/core/node/account.h"
 #include "daemon/core/node/final_states.h"
 #include "daemon/core/node/shelf.h"
-#include "proto/scope.h"
 
 enum stage {
     STAGE_IDLE,

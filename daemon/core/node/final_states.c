@@ -1,11 +1,11 @@
 #include "daemon/core/node/final_states.h"
 
+#include "common/scope.h"
 #include "daemon/core/cluster/amend.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/node/account.h"
 #include "daemon/core/run.h"
 #include "proto/protocol.h"
-#include "proto/scope.h"
 
 /* A job whose released final states take room on this node. */
 struct released_job {

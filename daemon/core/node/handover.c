@@ -7,12 +7,12 @@
 
 #include <inttypes.h>
 
+#include "common/text.h"
 #include "daemon/core/node/account.h"
 #include "daemon/core/node/batch.h"
 #include "daemon/core/node/final_states.h"
 #include "daemon/core/node/hold.h"
 #include "proto/protocol.h"
-#include "proto/text.h"
 
 static Pb__SaveKey next_key(const struct session *session)
 {

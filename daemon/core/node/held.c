@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/ledger.h"
-#include "proto/scope.h"
 
 /* The caller frees the path. */
 static Pb__Shard locate_shard(const struct core *core, const struct hold *hold, uint32_t rank)

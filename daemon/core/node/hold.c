@@ -2,12 +2,12 @@
 
 #include <string.h>
 
+#include "common/scope.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/ledger.h"
 #include "daemon/core/node/damage.h"
 #include "daemon/core/node/loan.h"
 #include "daemon/core/node/supply.h"
-#include "proto/scope.h"
 
 static struct hold *hold_ref(struct hold *hold)
 {

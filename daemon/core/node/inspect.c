@@ -1,15 +1,15 @@
 #include "daemon/core/node/inspect.h"
 
+#include "common/scope.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
-#include "proto/scope.h"
 
 const Pb__Selection *inspect_selection(const Pb__Request *request)
 {
     if (request->body_case == PB__REQUEST__BODY_READ)
         return request->read->selection;
-    if (request->body_case == PB__REQUEST__BODY_PETITION)
-        return request->petition->selection;
+    if (request->body_case == PB__REQUEST__BODY_SAVE_REQUEST)
+        return request->save_request->selection;
     /* The members of a oneof share their storage. */
     return request->list_jobs;
 }
@@ -119,9 +119,9 @@ static void nodes_listed(struct core *core, struct query *query)
         const Pb__NodeRecord *record = roster->ring[i]->record;
         Pb__NodeRow row = MESSAGE(
             node_row, .name = record->name, .address = record->address, .domain = record->domain,
-            .duty = record->duty, .awaits_rebuild = *record->doubt != '\0', .parts = parts[i],
+            .mode = record->mode, .awaits_rebuild = *record->doubt != '\0', .parts = parts[i],
             .has_is_volatile = record->is_volatile, .is_volatile = record->is_volatile);
-        if (record->duty != PB__DUTY__GONE)
+        if (record->mode != PB__NODE_MODE__GONE)
             add_node(core, call, record->node, &row);
     }
     count_down(core, call, &query->error);

@@ -1,12 +1,12 @@
 #include "daemon/core/node/join.h"
 
+#include "common/scope.h"
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/ledger.h"
 #include "daemon/core/node/account.h"
 #include "daemon/core/node/node.h"
 #include "daemon/core/node/shelf.h"
-#include "proto/scope.h"
 
 enum {
     /* The same attempt can give another answer later: a silent rank may wake. */

@@ -133,7 +133,7 @@ static bool can_serve(const struct core *core, const struct job *job, const Pb__
     if (given->kind == PB__ORDER__KIND__ARCHIVE && is_archiving(core, job, given->commit))
         return fail(error, ERROR_UNAVAILABLE, "an earlier copy to the archive has not ended");
     if (given->kind == PB__ORDER__KIND__KEEP &&
-        roster_duty(core, core->settings.node) == PB__DUTY__DRAINING)
+        roster_mode(core, core->settings.node) == PB__NODE_MODE__DRAINING)
         return fail(error, ERROR_UNAVAILABLE, "epochd is draining");
     return true;
 }

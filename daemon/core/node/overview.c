@@ -1,12 +1,12 @@
 #include "daemon/core/node/overview.h"
 
+#include "common/scope.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/history.h"
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/run.h"
 #include "daemon/core/summary.h"
-#include "proto/scope.h"
 
 struct overview {
     struct core *core;
@@ -43,7 +43,7 @@ static void send_rows(struct core *core, struct overview *overview, const struct
     if (entry->census) {
         row.state = census->forming ? "starting" : "running";
         row.workers = census->workers;
-        row.vitals = census->vitals;
+        row.health = census->health;
     } else if (!entry->answered && may_be_running(core, entry->ledger.record)) {
         row.state = "unknown";
     }

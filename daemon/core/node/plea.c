@@ -1,8 +1,8 @@
 #include "daemon/core/node/plea.h"
 
+#include "common/scope.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/node/inspect.h"
-#include "proto/scope.h"
 
 static void answered(struct core *core, void *owner, uint64_t node, const Pb__Report *report,
                      const struct error *error)
@@ -12,9 +12,9 @@ static void answered(struct core *core, void *owner, uint64_t node, const Pb__Re
     if (!report || error->code)
         session_finish(core, session, error);
     else
-        session_reply(
-            core, session,
-            REPLY(GRANTED, granted, &(Pb__Granted)MESSAGE(granted, .commit = report->commit)));
+        session_reply(core, session,
+                      REPLY(REQUESTED_SAVE, requested_save,
+                            &(Pb__RequestedSave)MESSAGE(requested_save, .commit = report->commit)));
     session_unref(core, session);
 }
 
@@ -29,7 +29,7 @@ static void ledger_read(struct core *core, struct query *query)
     }
     /* After a rebuild there is no coordinator, and any node will say that nothing runs. */
     uint64_t node = ledger.record->coordinator ? ledger.record->coordinator : core->settings.node;
-    Pb__Peer *message = PEER(PETITION, petition, session->request->petition);
+    Pb__Peer *message = PEER(SAVE_REQUEST, save_request, session->request->save_request);
     message->attempt = ledger.record->attempt;
     errand_send(
         core, node, &session->job, message,

@@ -1,4 +1,4 @@
-/* Takes an operator's petition to the job's coordinator, and brings the answer back. */
+/* Takes an operator's save_request to the job's coordinator, and brings the answer back. */
 #pragma once
 
 #include "daemon/core/node/session.h"

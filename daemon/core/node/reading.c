@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
 #include "daemon/core/choice.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/node/audit.h"
@@ -14,7 +15,6 @@
 #include "daemon/core/node/inspect.h"
 #include "daemon/core/node/loan.h"
 #include "daemon/core/node/order.h"
-#include "proto/scope.h"
 
 enum {
     /* A watch is renewed this often, and so outlives its last reader by no more. */

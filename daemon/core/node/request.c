@@ -5,6 +5,9 @@
  */
 #include <inttypes.h>
 
+#include "common/rules.h"
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/drain.h"
 #include "daemon/core/cluster/rebuild.h"
@@ -24,9 +27,6 @@
 #include "daemon/core/node/slots.h"
 #include "daemon/core/node/status.h"
 #include "proto/protocol.h"
-#include "proto/rules.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 static bool check_hello(const struct session *session, const Pb__Request *request,
                         struct error *error)
@@ -167,11 +167,11 @@ static bool check_restore(const struct session *session, const Pb__Request *requ
            check_identity(restore->identity, restore->n_identity, error);
 }
 
-static bool check_wish(const struct session *session, const Pb__Request *request,
-                       struct error *error)
+static bool check_proposal(const struct session *session, const Pb__Request *request,
+                           struct error *error)
 {
     (void)session;
-    return rules_check_series_name(request->wish->series, error);
+    return rules_check_series_name(request->proposal->series, error);
 }
 
 static bool check_promise(const struct session *session, const Pb__Request *request,
@@ -211,19 +211,19 @@ static bool check_read(const struct session *session, const Pb__Request *request
            rules_check_series_name(request->read->choice->series, error);
 }
 
-static bool check_petition(const struct session *session, const Pb__Request *request,
-                           struct error *error)
+static bool check_save_request(const struct session *session, const Pb__Request *request,
+                               struct error *error)
 {
     return check_selection(session, request, error) &&
-           check_wait(request->petition->wait_ms, error);
+           check_wait(request->save_request->wait_ms, error);
 }
 
 static bool check_drain(const struct session *session, const Pb__Request *request,
                         struct error *error)
 {
     (void)session;
-    if ((unsigned)request->drain->duty > PB__DUTY__GONE)
-        return fail(error, ERROR_INVALID, "this epochd does not know that duty; upgrade it");
+    if ((unsigned)request->drain->mode > PB__NODE_MODE__GONE)
+        return fail(error, ERROR_INVALID, "this epochd does not know that mode; upgrade it");
     return text_check_name(request->drain->node, LIMIT_NAME_BYTES, "the node's name", error);
 }
 
@@ -242,18 +242,18 @@ struct handler {
 static const struct handler handlers[] = {
     BODY(HELLO) = {STATE(SESSION_GREETING), GATE_NONE, check_hello, welcome},
     BODY(HEARTBEAT) = {GREETED, GATE_NONE, NULL, NULL},
-    BODY(WISH) = {GREETED, GATE_NONE, check_wish, NULL},
+    BODY(PROPOSAL) = {GREETED, GATE_NONE, check_proposal, NULL},
     BODY(PROMISE) = {GREETED, GATE_NONE, check_promise, NULL},
 
     BODY(JOIN) = {VISITOR, GATE_CATALOG, check_join, join_begin},
-    BODY(CLAIM_SLOT) = {WORKER, GATE_NONE, NULL, slots_claim},
+    BODY(ACQUIRE_SLOT) = {WORKER, GATE_NONE, NULL, slots_claim},
     BODY(HAND_OVER) = {WORKER, GATE_CREW, check_hand_over, handover_begin},
     BODY(RESTORE) = {WORKER, GATE_CREW, check_restore, collective_call},
     BODY(REJECT) = {WORKER, GATE_CREW, check_reject, collective_reject},
     BODY(DELETE_BACKUP) = {WORKER, GATE_CREW, NULL, collective_call},
     BODY(FINISH) = {WORKER, GATE_CREW, NULL, collective_call},
     BODY(LEAVE) = {WORKER, GATE_NONE, NULL, session_leave},
-    BODY(VOUCH) = {WORKER, GATE_NONE, NULL, collective_vouch},
+    BODY(CHECK_FENCED) = {WORKER, GATE_NONE, NULL, collective_check_fenced},
     BODY(EXIT) = {VISITOR, GATE_CATALOG, check_exit, exit_report_begin},
 
     BODY(READ) = {VISITOR, GATE_CATALOG, check_read, reading_begin},
@@ -271,7 +271,7 @@ static const struct handler handlers[] = {
     BODY(ROLL_BACK) = {VISITOR, GATE_CATALOG, check_selection, curation_begin},
     BODY(PIN) = {VISITOR, GATE_CATALOG, check_selection, curation_begin},
     BODY(UNPIN) = {VISITOR, GATE_CATALOG, check_selection, curation_begin},
-    BODY(PETITION) = {VISITOR, GATE_CATALOG, check_petition, plea_begin},
+    BODY(SAVE_REQUEST) = {VISITOR, GATE_CATALOG, check_save_request, plea_begin},
     BODY(LIST_NODES) = {VISITOR, GATE_ROSTER, NULL, inspect_nodes},
     BODY(DRAIN) = {VISITOR, GATE_ROSTER, check_drain, drain_begin},
     BODY(REBUILD) = {VISITOR, GATE_ROSTER, NULL, rebuild_begin},

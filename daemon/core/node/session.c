@@ -3,13 +3,13 @@
 #include <assert.h>
 #include <inttypes.h>
 
+#include "common/text.h"
 #include "daemon/core/node/account.h"
 #include "daemon/core/node/crew.h"
 #include "daemon/core/node/hold.h"
 #include "daemon/core/node/join.h"
 #include "daemon/core/node/node.h"
 #include "daemon/core/node/slots.h"
-#include "proto/text.h"
 
 static const struct state_rule rules[] = {
     [SESSION_GREETING] = {"client greeting", STATE(SESSION_VISITOR) | STATE(SESSION_CLOSED)},

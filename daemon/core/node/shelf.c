@@ -7,13 +7,13 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/core/cluster/enrolment.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/node/tidy.h"
 #include "daemon/core/node/upkeep.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 #define LONG_AGO_MS INT64_MIN
 

@@ -101,7 +101,7 @@ static bool can_afford(const struct core *core, const struct account *account, u
 
 static void grant(struct core *core, struct session *session)
 {
-    uint64_t wanted = session->request->claim_slot->bytes;
+    uint64_t wanted = session->request->acquire_slot->bytes;
     uint64_t budget = core->settings.tuning.snapshot_budget_bytes;
     bool can_pass_memory = session->caller.kind == CALLER_LOCAL;
     struct slot *fitting = wanted ? find_idle(session, wanted) : NULL;
@@ -127,7 +127,7 @@ static bool may_fit_on_disk(const struct core *core, const struct session *sessi
                             struct error *error)
 {
     return !session->crew || !list_is_empty(&session->crew->batches) ||
-           account_has_room(core, session->account, session->request->claim_slot->bytes, error) ||
+           account_has_room(core, session->account, session->request->acquire_slot->bytes, error) ||
            fail(error, error->code, "the snapshot does not fit on node %s: %s",
                 core->settings.node_name, error->text);
 }
@@ -147,7 +147,7 @@ static void measured(struct core *core, struct task *task)
 /* Training waits for the disk to be measured only if the last figures would refuse it. */
 void slots_claim(struct core *core, struct session *session)
 {
-    slots_release_unmapped(core, session, session->request->claim_slot->unmapped_slots);
+    slots_release_unmapped(core, session, session->request->acquire_slot->unmapped_slots);
     if (may_fit_on_disk(core, session, &(struct error){0}))
         grant(core, session);
     else

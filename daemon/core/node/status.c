@@ -1,8 +1,8 @@
 #include "daemon/core/node/status.h"
 
+#include "common/scope.h"
 #include "daemon/core/node/account.h"
 #include "daemon/core/node/inspect.h"
-#include "proto/scope.h"
 
 static void send_status(struct core *core, struct task *task)
 {

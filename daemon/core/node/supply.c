@@ -3,14 +3,14 @@
 
 #include <inttypes.h>
 
+#include "common/scope.h"
+#include "common/text.h"
 #include "daemon/core/cluster/archive_watch.h"
 #include "daemon/core/cluster/errand.h"
 #include "daemon/core/cluster/roster.h"
 #include "daemon/core/copies.h"
 #include "daemon/core/node/account.h"
 #include "daemon/core/node/shelf.h"
-#include "proto/scope.h"
-#include "proto/text.h"
 
 enum {
     /* In the list of sources. No node has this id. */

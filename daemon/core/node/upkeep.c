@@ -5,6 +5,7 @@
  */
 #include "daemon/core/node/upkeep.h"
 
+#include "common/scope.h"
 #include "daemon/core/cluster/amend.h"
 #include "daemon/core/cluster/archive.h"
 #include "daemon/core/cluster/orphans.h"
@@ -19,7 +20,6 @@
 #include "daemon/core/node/scrub.h"
 #include "daemon/core/node/tidy.h"
 #include "daemon/core/summary.h"
-#include "proto/scope.h"
 
 /*
  * A repair may be about to list the copy, and to give up another for it. So the removal waits for a
@@ -81,7 +81,7 @@ static void review_own_copy(struct core *core, struct shelf *shelf, const Pb__Co
     const struct found_checkpoint *found = survey_find(&shelf->survey, ref);
     const Pb__Holding *own = commit_holding(commit, core->settings.node);
     if (!own && found && !commit->pruned && !shelf->shedding &&
-        roster_duty(core, core->settings.node) == PB__DUTY__DRAINING)
+        roster_mode(core, core->settings.node) == PB__NODE_MODE__DRAINING)
         shed(core, shelf, commit);
 
     const struct numbers *present = found ? &found->parts : &(struct numbers){0};

@@ -1,7 +1,7 @@
 /* Calling a daemon over TCP, in the caller's thread and with the caller's way of waiting. */
 #pragma once
 
-#include "proto/tls.h"
+#include "common/tls.h"
 
 struct dialer {
     /* Closes the last socket, if any, and makes a non-blocking one. Returns -1 with errno set. */

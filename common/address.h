@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <sys/un.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 #define SYSTEM_SOCKET "/run/epochd/epochd.sock"
 #define SYSTEM_STATE_DIR "/var/lib/epochd"

@@ -1,4 +1,4 @@
-#include "proto/parallel.h"
+#include "common/parallel.h"
 
 #include <sched.h>
 #include <signal.h>

@@ -1,10 +1,10 @@
-#include "proto/error.h"
+#include "common/error.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 void error_set(struct error *error, enum error_code code, const char *format, ...)
 {

@@ -1,4 +1,4 @@
-#include "proto/mapping.h"
+#include "common/mapping.h"
 
 #include <stddef.h>
 #include <sys/mman.h>

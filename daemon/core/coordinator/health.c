@@ -1,11 +1,11 @@
-#include "daemon/core/coordinator/vitals.h"
+#include "daemon/core/coordinator/health.h"
 
 #include <string.h>
 
 #include "daemon/core/coordinator/call.h"
 #include "daemon/core/coordinator/save.h"
 
-void vitals_note_failure(struct core *core, struct attempt *attempt, const struct error *error)
+void health_note_failure(struct core *core, struct attempt *attempt, const struct error *error)
 {
     attempt->last_failure = *error;
     if (attempt->failure_count == LIMIT_PAST_FAILURES) {
@@ -18,7 +18,7 @@ void vitals_note_failure(struct core *core, struct attempt *attempt, const struc
                                .attempt = attempt->number, .cause = (char *)error->text));
 }
 
-uint32_t vitals_count_stalled(const struct attempt *attempt)
+uint32_t health_count_stalled(const struct attempt *attempt)
 {
     uint32_t count = 0;
     for (uint32_t i = 0; i < attempt->terms->world_size; i++)
@@ -69,7 +69,7 @@ static Pb__Wait describe_wait(const struct core *core, const struct roll *roll, 
     return wait;
 }
 
-void vitals_report(struct core *core, const struct attempt *attempt, struct asker asker)
+void health_report(struct core *core, const struct attempt *attempt, struct asker asker)
 {
     if (!attempt) {
         errand_finish(core, asker, NULL);
@@ -78,16 +78,17 @@ void vitals_report(struct core *core, const struct attempt *attempt, struct aske
     char *step;
     const struct roll *roll = find_wait(attempt, &step);
     Pb__Wait wait = roll ? describe_wait(core, roll, step) : (Pb__Wait)PB__WAIT__INIT;
-    Pb__Vitals vitals = MESSAGE(
-        vitals, .stalled_ranks = vitals_count_stalled(attempt), .failed_saves = attempt->failing,
-        .last_failure = attempt->failing ? WIRE_ERROR(&attempt->last_failure) : NULL,
-        .wait = roll ? &wait : NULL);
+    Pb__JobHealth health =
+        MESSAGE(job_health, .stalled_ranks = health_count_stalled(attempt),
+                .failed_saves = attempt->failing,
+                .last_failure = attempt->failing ? WIRE_ERROR(&attempt->last_failure) : NULL,
+                .wait = roll ? &wait : NULL);
     for (uint32_t i = 0; i < attempt->terms->world_size; i++)
-        vitals.missing_ranks += attempt->ranks[i].presence != PB__PRESENCE__STATE__HEARD &&
+        health.missing_ranks += attempt->ranks[i].presence != PB__PRESENCE__STATE__HEARD &&
                                 attempt->ranks[i].presence != PB__PRESENCE__STATE__LEFT;
 
     Pb__Census census = MESSAGE(
-        census, .forming = attempt->state == ATTEMPT_FORMING, .vitals = &vitals,
+        census, .forming = attempt->state == ATTEMPT_FORMING, .health = &health,
         .workers = (uint32_t)attempt->joined.present.count - attempt->gone - attempt->away,
         .n_failures = attempt->failure_count, .failures = (Pb__EventRow **)attempt->failures);
     list_ranks(core, attempt, roll, true, &census);

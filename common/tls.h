@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "proto/key.h"
+#include "common/key.h"
 
 /* What a connection is for, which ALPN tells the daemon. All but the first need the cluster key. */
 enum tls_purpose {

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 /* Refuses what is too long or is not text. `what` names it in the error, as in "the job name". */
 bool text_check(const char *text, size_t limit_bytes, const char *what, struct error *error);

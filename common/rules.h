@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 bool rules_check_job_name(const char *name, struct error *error);
 bool rules_check_series_name(const char *name, struct error *error);

@@ -1,4 +1,4 @@
-#include "proto/tls.h"
+#include "common/tls.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -8,7 +8,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 enum {
     /* No more: OpenSSL moves all that it has read ahead, for each record of 16 KiB. */

@@ -1,4 +1,4 @@
-#include "proto/key.h"
+#include "common/key.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -9,9 +9,9 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
-#include "proto/io.h"
-#include "proto/scope.h"
-#include "proto/text.h"
+#include "common/io.h"
+#include "common/scope.h"
+#include "common/text.h"
 
 #define FORMAT_PREFIX "epochd-key-"
 #define FORMAT FORMAT_PREFIX "1"

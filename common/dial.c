@@ -1,8 +1,8 @@
-#include "proto/dial.h"
+#include "common/dial.h"
 
 #include <poll.h>
 
-#include "proto/address.h"
+#include "common/address.h"
 
 static int connect_to(const struct dialer *dialer, const struct addrinfo *target,
                       struct error *error)

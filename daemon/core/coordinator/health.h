@@ -5,7 +5,7 @@
 #include "daemon/core/coordinator/attempt.h"
 
 /* Of a save or a collective call. */
-void vitals_note_failure(struct core *core, struct attempt *attempt, const struct error *error);
-uint32_t vitals_count_stalled(const struct attempt *attempt);
+void health_note_failure(struct core *core, struct attempt *attempt, const struct error *error);
+uint32_t health_count_stalled(const struct attempt *attempt);
 /* `attempt` may be NULL. */
-void vitals_report(struct core *core, const struct attempt *attempt, struct asker asker);
+void health_report(struct core *core, const struct attempt *attempt, struct asker asker);

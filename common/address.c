@@ -1,11 +1,11 @@
-#include "proto/address.h"
+#include "common/address.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "common/text.h"
 
 /* The XDG specification says to ignore relative paths. */
 static const char *directory_from(const char *variable)

@@ -1,9 +1,9 @@
-#include "proto/rules.h"
+#include "common/rules.h"
 
 #include <inttypes.h>
 
+#include "common/text.h"
 #include "proto/protocol.h"
-#include "proto/text.h"
 
 bool rules_check_job_name(const char *name, struct error *error)
 {

@@ -1,4 +1,4 @@
-#include "proto/text.h"
+#include "common/text.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "proto/io.h"
+#include "common/io.h"
 
 #include <errno.h>
 #include <unistd.h>

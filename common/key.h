@@ -8,7 +8,7 @@
 
 #include <stdint.h>
 
-#include "proto/error.h"
+#include "common/error.h"
 
 enum {
     KEY_SECRET_BYTES = 32
