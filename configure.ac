@@ -37,7 +37,7 @@ EPOCHD_PROGRAM([LOWDOWN], [lowdown], [lowdown])
 AC_ARG_VAR([PYTHON], [a Python with pytest, pytest-xdist, NumPy and protobuf, for the tests])
 AC_PATH_PROG([PYTHON], [python3], [python3])
 
-PKG_CHECK_MODULES([COMMON], [jansson >= 2.11 libssl >= 3.0 libcrypto])
+PKG_CHECK_MODULES([COMMON], [jansson >= 2.11 libssl >= 3.0 libcrypto libutf8proc >= 2.2])
 PKG_CHECK_MODULES([CORE], [libprotobuf-c >= 1.3 libxxhash >= 0.8])
 PKG_CHECK_MODULES([CLIENT], [libxxhash >= 0.8])
 PKG_CHECK_MODULES([DAEMON], [libuv >= 1.40 sqlite3 >= 3.20 inih >= 48 libsystemd libcurl >= 7.66
