@@ -77,7 +77,7 @@ enum {
     /* For epochctl ls --dir and import. TensorFlow's state file is about 100 bytes a checkpoint. */
     LIMIT_DIRECTORY_ENTRIES = 1000 * 1000,
     LIMIT_STATE_FILE_BYTES = 16 * 1024 * 1024,
-    LIMIT_RECEIPT_BYTES = 512 * 1024 * 1024,
+    LIMIT_EXPORT_MANIFEST_BYTES = 512 * 1024 * 1024,
     /* What is read of another tool's file to check it. A larger one is taken as it is. */
     LIMIT_INSPECTED_BYTES = 256 * 1024 * 1024,
     LIMIT_PICKLE_OPERATIONS = 16 * 1000 * 1000,

@@ -1,8 +1,8 @@
 /* The commands that are about the cluster, and not about one job. */
 #include <stdlib.h>
 
-#include "client/cli/commands.h"
-#include "client/cli/rows.h"
+#include "client/cli/command_table.h"
+#include "client/cli/json/rows.h"
 #include "common/text.h"
 
 json_t *command_drain(struct invocation *invocation, struct error *error)

@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "client/cli/commands.h"
+#include "client/cli/command_table.h"
 
 struct flag {
     const char *name;

@@ -5,21 +5,21 @@
 #include <stdio.h>
 
 #include "client/cli/arguments.h"
-#include "client/cli/field.h"
-#include "client/cli/format.h"
-#include "client/cli/report.h"
+#include "client/cli/json/field.h"
+#include "client/cli/results/result.h"
+#include "client/cli/terminal/format.h"
 #include "common/scope.h"
 #include "common/text.h"
 
 enum {
-    MOST_WORDS = 64,
+    MAX_WORDS = 64,
     /* A key must not hang for long on a daemon that does. */
     PATIENCE_MS = 500,
 };
 
 /* A line, as the shell would split it. */
 struct line {
-    char *words[MOST_WORDS + 1];
+    char *words[MAX_WORDS + 1];
     int count;         /* of those before the last */
     const char *typed; /* the last, or what follows its --option= */
     const char *tail;  /* the end of the line, which bash replaces */
@@ -53,7 +53,7 @@ static bool split(struct line *line, const char *text, const char *breaks, char 
     const char *after_break = text;
     bool in_word = false;
     line->words[0] = to;
-    for (const char *at = text; *at && line->count < MOST_WORDS; at++) {
+    for (const char *at = text; *at && line->count < MAX_WORDS; at++) {
         bool is_plain = !line->quote && !line->escaping;
         bool is_space = is_plain && isspace((unsigned char)*at);
         if (is_space && in_word) {
@@ -72,7 +72,7 @@ static bool split(struct line *line, const char *text, const char *breaks, char 
     *to = '\0';
     line->typed = line->words[line->count];
     line->tail = line->quote ? line->tail : after_break;
-    return line->count > 0 && line->count < MOST_WORDS;
+    return line->count > 0 && line->count < MAX_WORDS;
 }
 
 static void put_quoted(char c, char quote)
@@ -104,7 +104,7 @@ static void offer(const struct line *line, const char *word)
 
 static void collect_quietly(void *invocation, const pb_Reply *message)
 {
-    report_add_row(((struct invocation *)invocation)->rows, message);
+    reply_rows_add(((struct invocation *)invocation)->rows, message);
 }
 
 /* Offers that field of each row. A failure only means that there is nothing to offer. */
@@ -217,7 +217,7 @@ enum completion complete(const char *text, const char *breaks)
     if (*line.typed == '-' && !options_ended) {
         for (const struct flag *flag = flags; flag->name; flag++)
             if (flag_suits(flag, command))
-                offer(&line, cell_of(TONE_PLAIN, "--%s", flag->name).text);
+                offer(&line, cell_of(STYLE_PLAIN, "--%s", flag->name).text);
     } else if (command) {
         return offer_argument(&line, &arguments, command);
     } else if (arguments.count == 0 || strcmp(arguments.words[arguments.count - 1], "help") == 0) {

@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #include "client/cli/arguments.h"
-#include "client/cli/format.h"
+#include "client/cli/terminal/format.h"
 
 enum {
     TEXT_WIDTH = 80,
@@ -11,62 +11,64 @@ enum {
     TERM_WIDTH = 22,
 };
 
-static void put_paragraph(struct page *page, enum tone tone, const char *text)
+static void put_paragraph(struct printer *printer, enum style style, const char *text)
 {
-    page_end_line(page);
-    page_put_wrapped(page, tone, text);
-    page_end_line(page);
+    printer_end_line(printer);
+    printer_put_wrapped(printer, style, text);
+    printer_end_line(printer);
 }
 
-static void put_item(struct page *page, const char *term, const char *value, const char *meaning)
+static void put_item(struct printer *printer, const char *term, const char *value,
+                     const char *meaning)
 {
-    page->column = INDENT;
-    page_put(page, TONE_PLAIN, cell_of(TONE_PLAIN, "%s%s%s", term, *value ? " " : "", value).text);
-    page->column = INDENT + TERM_WIDTH;
-    page_put_wrapped(page, TONE_PLAIN, meaning);
-    page_end_line(page);
+    printer->column = INDENT;
+    printer_put(printer, STYLE_PLAIN,
+                cell_of(STYLE_PLAIN, "%s%s%s", term, *value ? " " : "", value).text);
+    printer->column = INDENT + TERM_WIDTH;
+    printer_put_wrapped(printer, STYLE_PLAIN, meaning);
+    printer_end_line(printer);
 }
 
-static void put_flags(struct page *page, const struct command *command)
+static void put_flags(struct printer *printer, const struct command *command)
 {
-    put_paragraph(page, TONE_TITLE, command ? "Options:" : "Options of all commands:");
+    put_paragraph(printer, STYLE_TITLE, command ? "Options:" : "Options of all commands:");
     for (const struct flag *flag = flags; flag->name; flag++)
         if (flag_suits(flag, command) && !(command && flag->letter == 'V'))
-            put_item(page, cell_of(TONE_PLAIN, "--%s", flag->name).text,
+            put_item(printer, cell_of(STYLE_PLAIN, "--%s", flag->name).text,
                      flag->value ? flag->value : "", flag->help);
 }
 
-static void put_program(struct page *page)
+static void put_program(struct printer *printer)
 {
-    page_put_line(page, TONE_PLAIN, "Usage: epochctl COMMAND [OPTION]...");
-    put_paragraph(page, TONE_TITLE, "Commands:");
+    printer_put_line(printer, STYLE_PLAIN, "Usage: epochctl COMMAND [OPTION]...");
+    put_paragraph(printer, STYLE_TITLE, "Commands:");
     for (const struct command *command = commands; command->name; command++)
-        put_item(page, command->name, command->arguments, command->summary);
-    put_flags(page, NULL);
-    put_paragraph(page, TONE_PLAIN, "`epochctl COMMAND --help` has a command's own options.");
-    put_paragraph(page, TONE_PLAIN,
+        put_item(printer, command->name, command->arguments, command->summary);
+    put_flags(printer, NULL);
+    put_paragraph(printer, STYLE_PLAIN, "`epochctl COMMAND --help` has a command's own options.");
+    put_paragraph(printer, STYLE_PLAIN,
                   "Exit status: 0 done, 1 refused or failed, 2 bad usage, 3 no daemon, 4 damage "
                   "found, 5 the job did not save in time, 6 the job has finished.");
 }
 
-static void put_command(struct page *page, const struct command *command)
+static void put_command(struct printer *printer, const struct command *command)
 {
-    struct cell usage = cell_of(TONE_PLAIN, "Usage: epochctl %s", command->name);
-    cell_join(&usage, " ", cell_of(TONE_PLAIN, "%s", command->arguments));
+    struct cell usage = cell_of(STYLE_PLAIN, "Usage: epochctl %s", command->name);
+    cell_join(&usage, " ", cell_of(STYLE_PLAIN, "%s", command->arguments));
     cell_append(&usage, " [OPTION]...");
-    page_put_line(page, TONE_PLAIN, usage.text);
-    struct cell about = cell_of(TONE_PLAIN, "%s. %s", command->summary, command->details);
+    printer_put_line(printer, STYLE_PLAIN, usage.text);
+    struct cell about = cell_of(STYLE_PLAIN, "%s. %s", command->summary, command->details);
     about.text[0] = (char)toupper(about.text[0]);
-    put_paragraph(page, TONE_PLAIN, about.text);
-    put_flags(page, command);
+    put_paragraph(printer, STYLE_PLAIN, about.text);
+    put_flags(printer, command);
 }
 
 void help_print(const struct command *command)
 {
-    struct page page = page_for(stdout);
-    page.width = TEXT_WIDTH;
+    struct printer printer = printer_for(stdout);
+    printer.width = TEXT_WIDTH;
     if (command)
-        put_command(&page, command);
+        put_command(&printer, command);
     else
-        put_program(&page);
+        put_program(&printer);
 }

@@ -1,10 +1,10 @@
 /* The commands that only look. */
-#include "client/cli/commands.h"
-#include "client/cli/entry.h"
-#include "client/cli/field.h"
-#include "client/cli/report.h"
-#include "client/cli/rows.h"
-#include "client/cli/scan.h"
+#include "client/cli/candidate/candidate.h"
+#include "client/cli/command_table.h"
+#include "client/cli/json/field.h"
+#include "client/cli/json/rows.h"
+#include "client/cli/results/result.h"
+#include "client/cli/scan/scan.h"
 
 json_t *command_ping(struct invocation *invocation, struct error *error)
 {
@@ -142,8 +142,8 @@ enum exit_code inspect_judge_verdicts(const json_t *rows)
 
 json_t *command_ls_directory(struct invocation *invocation, struct error *error)
 {
-    json_t *entries = scan_directory(invocation->path, invocation->state_file, error);
-    for (size_t i = 0; i < json_array_size(entries); i++)
-        json_array_set_new(entries, i, entry_report(json_array_get(entries, i)));
-    return entries;
+    json_t *candidates = scan_directory(invocation->path, invocation->state_file, error);
+    for (size_t i = 0; i < json_array_size(candidates); i++)
+        json_array_set_new(candidates, i, candidate_to_result(json_array_get(candidates, i)));
+    return candidates;
 }

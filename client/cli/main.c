@@ -3,10 +3,10 @@
 
 #include "client/cli/arguments.h"
 #include "client/cli/complete.h"
-#include "client/cli/field.h"
-#include "client/cli/format.h"
 #include "client/cli/help.h"
-#include "client/cli/progress.h"
+#include "client/cli/json/field.h"
+#include "client/cli/terminal/format.h"
+#include "client/cli/terminal/progress.h"
 #include "common/suggest.h"
 
 enum {
@@ -79,21 +79,21 @@ static enum exit_code perform(struct invocation *invocation)
 {
     struct error error = {ERROR_UNAVAILABLE, "out of memory"};
     const struct command *command = invocation->command;
-    if (command->watch && !invocation->json && page_has_cursor(stdout) && isatty(STDIN_FILENO))
+    if (command->watch && !invocation->json && printer_has_cursor(stdout) && isatty(STDIN_FILENO))
         return command->watch(invocation, &error) ? EXIT_OK : complain(&error, EXIT_REFUSED);
 
     progress_begin(command->activity);
-    json_auto_t *report = command->gather(invocation, &error);
+    json_auto_t *result = command->gather(invocation, &error);
     progress_clear();
-    if (!report)
+    if (!result)
         return report_failure(invocation, &error);
     if (invocation->json) {
-        json_dumpf(report, stdout, JSON_INDENT(2));
+        json_dumpf(result, stdout, JSON_INDENT(2));
         putchar('\n');
     } else {
-        command->show(report);
+        command->show(result);
     }
-    return command->judge ? command->judge(report) : EXIT_OK;
+    return command->judge ? command->judge(result) : EXIT_OK;
 }
 
 static enum exit_code run(struct invocation *invocation)
@@ -112,7 +112,7 @@ static enum exit_code run(struct invocation *invocation)
 
 int main(int argc, char **argv)
 {
-    page_set_locale();
+    printer_set_locale();
     if (argc == 4 && strcmp(argv[1], "--complete") == 0)
         return complete(argv[2], argv[3]);
 

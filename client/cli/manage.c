@@ -1,9 +1,9 @@
 /* The commands that wait for a job's checkpoints, ask for one, or change which it has. */
-#include "client/cli/commands.h"
-#include "client/cli/field.h"
-#include "client/cli/format.h"
-#include "client/cli/report.h"
-#include "client/cli/rows.h"
+#include "client/cli/command_table.h"
+#include "client/cli/json/field.h"
+#include "client/cli/json/rows.h"
+#include "client/cli/results/result.h"
+#include "client/cli/terminal/format.h"
 #include "client/lib/reader.h"
 #include "common/text.h"
 
@@ -52,10 +52,10 @@ static json_t *save_request(struct invocation *invocation, bool stop, struct err
     if (!channel_call(channel, pb_Reply_requested_save_tag, error))
         return blame_the_job(invocation, error);
     const pb_RequestedSave *requested_save = &channel->reply.requested_save;
-    json_t *report = report_save(invocation->selection.job,
+    json_t *result = report_save(invocation->selection.job,
                                  requested_save->has_commit ? &requested_save->commit : NULL);
-    json_object_set_new(report, "stopped", json_boolean(stop || !requested_save->has_commit));
-    return report;
+    json_object_set_new(result, "stopped", json_boolean(stop || !requested_save->has_commit));
+    return result;
 }
 
 json_t *command_backup(struct invocation *invocation, struct error *error)
@@ -132,9 +132,9 @@ json_t *command_rollback(struct invocation *invocation, struct error *error)
                       text_of(target, "series"))) ||
         !change(invocation, pb_Request_roll_back_tag, error))
         return NULL;
-    json_t *report = describe_selected(invocation, error);
-    json_object_set_new(report, "set_aside", json_integer(newer));
-    return report;
+    json_t *result = describe_selected(invocation, error);
+    json_object_set_new(result, "set_aside", json_integer(newer));
+    return result;
 }
 
 static bool is_good_backup(const json_t *row)

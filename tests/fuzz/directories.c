@@ -4,9 +4,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "client/cli/entry.h"
-#include "client/cli/field.h"
-#include "client/cli/scan.h"
+#include "client/cli/candidate/candidate.h"
+#include "client/cli/json/field.h"
+#include "client/cli/scan/scan.h"
 #include "common/io.h"
 #include "common/scope.h"
 
@@ -29,15 +29,15 @@ void directory_add_file(char *path)
 json_t *directory_list(void)
 {
     struct error error;
-    json_t *entries = scan_directory(".", NULL, &error);
-    if (!entries)
+    json_t *candidates = scan_directory(".", NULL, &error);
+    if (!candidates)
         expect_error(&error);
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        json_auto_t *report = entry_report(json_array_get(entries, i));
-        scoped_memory char *printed = json_dumps(report, JSON_COMPACT);
+    for (size_t i = 0; i < json_array_size(candidates); i++) {
+        json_auto_t *result = candidate_to_result(json_array_get(candidates, i));
+        scoped_memory char *printed = json_dumps(result, JSON_COMPACT);
         expect(printed);
         fuzz_trace("%s", printed);
-        expect_text(text_of(report, "problem"));
+        expect_text(text_of(result, "problem"));
     }
-    return entries;
+    return candidates;
 }

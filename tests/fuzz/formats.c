@@ -4,8 +4,8 @@
  */
 #include <string.h>
 
-#include "client/cli/entry.h"
-#include "client/cli/field.h"
+#include "client/cli/candidate/candidate.h"
+#include "client/cli/json/field.h"
 #include "common/scope.h"
 #include "proto/protocol.h"
 #include "tests/fuzz/directories.h"
@@ -38,9 +38,9 @@ void fuzz_run(char *data, size_t size)
         directory_add_file(strsep(&rest, " "));
     fuzz_write_file(names, data + 1, size - 1);
 
-    json_auto_t *entries = directory_list();
-    expect(entries && json_array_size(entries) <= 1);
-    const json_t *entry = json_array_get(entries, 0);
-    expect(number_of(entry, "epoch") >= INITIAL_EPOCH && number_of(entry, "step") >= 0);
-    expect(size > 1 || (entry && !entry_is_whole(entry)));
+    json_auto_t *candidates = directory_list();
+    expect(candidates && json_array_size(candidates) <= 1);
+    const json_t *candidate = json_array_get(candidates, 0);
+    expect(number_of(candidate, "epoch") >= INITIAL_EPOCH && number_of(candidate, "step") >= 0);
+    expect(size > 1 || (candidate && !candidate_is_whole(candidate)));
 }

@@ -5,7 +5,7 @@
 #include "tests/fuzz/fuzz.h"
 
 enum {
-    MOST_VISITS = 1000 /* since a value may hold itself */
+    MAX_VISITS = 1000 /* since a value may hold itself */
 };
 
 static struct pickle parse(const char *data, size_t size)
@@ -22,7 +22,7 @@ static void visit(const struct pickled *value, int *visits)
     if (pickle_copy_text(value, text, sizeof text))
         expect(strlen(text) <= (size_t)value->number);
     expect(pickle_count(value, "epoch") >= -1);
-    for (const struct pickled_item *item = pickle_items(value); item && ++*visits < MOST_VISITS;
+    for (const struct pickled_item *item = pickle_items(value); item && ++*visits < MAX_VISITS;
          item = item->next)
         visit(item->value, visits);
 }
@@ -30,12 +30,12 @@ static void visit(const struct pickled *value, int *visits)
 void fuzz_run(char *data, size_t size)
 {
     scoped_pickle pickle = parse(data, size);
-    expect(!pickle.root || !pickle.is_cut_short);
+    expect(!pickle.root || !pickle.is_truncated);
     if (!pickle.root)
         return;
     int visits = 0;
     visit(pickle.root, &visits);
     /* Unless it ends in its first half. */
     scoped_pickle half = parse(data, (size + 1) / 2);
-    expect(half.is_cut_short || half.root);
+    expect(half.is_truncated || half.root);
 }

@@ -268,8 +268,8 @@ HEADER = {
     "epochd.state": {"dtype": "U8", "shape": [], "data_offsets": [24, 25]},
 }
 TENSOR = b'{"w":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}}'
-RECEIPT = {"format": 1, "epoch": 3, "step": None, "world_size": 1, "metrics": {"loss": 0.5}}
-RECEIPT["files"] = {"a": {"bytes": 8, "xxh128": "0a"}, "d/b": {"bytes": 8, "xxh128": "0b"}}
+EXPORT_MANIFEST = {"format": 1, "epoch": 3, "step": None, "world_size": 1, "metrics": {"loss": 0.5}}
+EXPORT_MANIFEST["files"] = {"a": {"bytes": 8, "xxh128": "0a"}, "d/b": {"bytes": 8, "xxh128": "0b"}}
 
 
 def seeds():
@@ -302,7 +302,7 @@ def seeds():
             'model_checkpoint_path: "a-1" # why\nall_model_checkpoint_timestamps: [1.5, 2];\n'
             "all_model_checkpoint_paths: ['d/' \"b\\0553\", '/nonexistent/v-2-?????-of-00002']"
         ],
-        "receipts": [json.dumps(RECEIPT)],
+        "exports": [json.dumps(EXPORT_MANIFEST)],
         "names": [
             "ckpt-1.index\nckpt-1.data-00000-of-00001\nckpt-2.h5\nckpt-3.tmp\ncheckpoint-4/a",
             "model-0-step-5.pt\nmodel-1-step-5.pt\nmodel-0-step-6.pt\n"
@@ -325,7 +325,7 @@ WORDS = {
     "identities": NUMBERS + "cluster \ufeff",
     "launchers": NUMBERS + 'EPOCHD_RANK= PMI_RANK= PMI_SIZE= JOB_COMPLETION_INDEX= master "1"',
     "names": NUMBERS + "-00000-of-00002 .meta .part é epoch batch rank 0.5 .weights.json",
-    "receipts": NUMBERS + '"e":{"bytes":0}, "e":null, ' + "null 1.5 [] {} \\u001b \\u0000 ../",
+    "exports": NUMBERS + '"e":{"bytes":0}, "e":null, ' + "null 1.5 [] {} \\u001b \\u0000 ../",
     "templates": NUMBERS + "{x} {x: {n: 255 .255 é 😀 nan inf 1e308 5e-324 /..",
     "tensors": NUMBERS
     + '"v":{"dtype":"U16","shape":[2],"data_offsets":[1,5]}, '

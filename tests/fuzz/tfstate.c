@@ -2,8 +2,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/field.h"
-#include "client/cli/tfstate.h"
+#include "client/cli/formats/tfstate.h"
+#include "client/cli/json/field.h"
 #include "tests/fuzz/directories.h"
 
 static void check_round_trip(const json_t *state)
@@ -31,8 +31,8 @@ static void list_checkpoints(size_t count)
     char files[] = "a-1.index a-1.data-00000-of-00001 v-2-00000-of-00002 d/b-3 d/b-3.meta";
     for (char *rest = files; rest;)
         directory_add_file(strsep(&rest, " "));
-    json_auto_t *entries = directory_list();
-    expect(json_array_size(entries) == count);
+    json_auto_t *candidates = directory_list();
+    expect(json_array_size(candidates) == count);
 }
 
 void fuzz_run(char *data, size_t size)

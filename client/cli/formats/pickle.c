@@ -109,7 +109,7 @@ struct operands {
 static bool advance(struct machine *machine, uint64_t size, struct operands *operands)
 {
     if (size > (uint64_t)(machine->end - machine->at)) {
-        machine->pickle->is_cut_short = true;
+        machine->pickle->is_truncated = true;
         return false;
     }
     operands->bytes = machine->at;

@@ -28,7 +28,7 @@ struct pickled_item {
 
 struct pickle {
     const struct pickled *root; /* NULL unless all of it has been understood */
-    bool is_cut_short;
+    bool is_truncated;
     const struct pickled_item *persistent_ids;
 
     uint8_t *bytes;

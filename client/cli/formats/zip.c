@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "client/cli/field.h"
+#include "client/cli/json/field.h"
 
 #define LOCAL_MAGIC "PK\3\4"
 #define MEMBER_MAGIC "PK\1\2"

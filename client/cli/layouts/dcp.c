@@ -4,33 +4,33 @@
  */
 #include <string.h>
 
-#include "client/cli/entry.h"
+#include "client/cli/candidate/candidate.h"
+#include "client/cli/candidate/position.h"
+#include "client/cli/files/filename.h"
+#include "client/cli/files/tree.h"
 #include "client/cli/formats/pickle.h"
-#include "client/cli/layouts/layouts.h"
-#include "client/cli/naming.h"
-#include "client/cli/position.h"
-#include "client/cli/tree.h"
+#include "client/cli/scan/identify.h"
 #include "client/lib/files.h"
 #include "common/text.h"
 
 bool dcp_is_checkpoint(const char *name, const json_t *names)
 {
     (void)name;
-    return tree_any_matches(names, ".metadata|*.distcp");
+    return filename_any_matches(names, ".metadata|*.distcp");
 }
 
-bool dcp_read(json_t *entry, const char *path)
+bool dcp_read(json_t *candidate, const char *path)
 {
     const char *name = files_name(path);
-    position_read_name(entry, name, CONVENTION_NONE);
-    position_doubt_if_zero_is_saved(entry);
-    int64_t number = naming_read_numbers(name).loose;
-    if (!position_has_order(entry) && number >= 0 && !naming_matches(name, "*[!0-9]*"))
-        position_set_serial(entry, number);
+    position_read_name(candidate, name, CONVENTION_NONE);
+    position_doubt_if_zero_is_saved(candidate);
+    int64_t number = filename_read_numbers(name).loose;
+    if (!position_has_order(candidate) && number >= 0 && !filename_matches(name, "*[!0-9]*"))
+        position_set_serial(candidate, number);
     return true;
 }
 
-void dcp_check_metadata(json_t *entry, const char *directory, const char *name)
+void dcp_check_metadata(json_t *candidate, const char *directory, const char *name)
 {
     scoped_input input = input_open(directory, name);
     scoped_pickle metadata = pickle_read(&input);
@@ -42,16 +42,16 @@ void dcp_check_metadata(json_t *entry, const char *directory, const char *name)
         int64_t length = pickle_count(item->value, "length");
         if (offset >= 0 && length >= 0 &&
             pickle_copy_text(pickle_get(item->value, "relative_path"), file, sizeof file))
-            entry_note_extent(ends, file, (uint64_t)offset, (uint64_t)length);
+            candidate_note_extent(ends, file, (uint64_t)offset, (uint64_t)length);
     }
-    entry_check_extents(entry, directory, ends);
+    candidate_check_extents(candidate, directory, ends);
 }
 
 /* Without collectives, rank R writes __R.metadata for its files __R_N.distcp. */
-void dcp_check_data(json_t *entry, const char *directory, const char *name)
+void dcp_check_data(json_t *candidate, const char *directory, const char *name)
 {
     char own[NAME_MAX + 1];
     text_format(own, sizeof own, "%.*s.metadata", (int)(2 + strcspn(name + 2, "_")), name);
-    if (!tree_has(directory, ".metadata") && !tree_has(directory, own))
-        entry_set_problem(entry, "it lacks .metadata");
+    if (!path_exists(directory, ".metadata") && !path_exists(directory, own))
+        candidate_set_problem(candidate, "it lacks .metadata");
 }

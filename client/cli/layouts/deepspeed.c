@@ -4,14 +4,14 @@
  */
 #include <inttypes.h>
 
-#include "client/cli/entry.h"
-#include "client/cli/field.h"
+#include "client/cli/candidate/candidate.h"
+#include "client/cli/candidate/position.h"
+#include "client/cli/files/filename.h"
+#include "client/cli/files/tree.h"
 #include "client/cli/formats/pytorch.h"
-#include "client/cli/layouts/layouts.h"
-#include "client/cli/naming.h"
-#include "client/cli/position.h"
-#include "client/cli/rows.h"
-#include "client/cli/tree.h"
+#include "client/cli/json/field.h"
+#include "client/cli/json/rows.h"
+#include "client/cli/scan/identify.h"
 #include "client/lib/files.h"
 #include "common/text.h"
 
@@ -23,41 +23,42 @@
 bool deepspeed_is_checkpoint(const char *name, const json_t *names)
 {
     (void)name;
-    return tree_any_matches(names, DEEPSPEED_FILES);
+    return filename_any_matches(names, DEEPSPEED_FILES);
 }
 
 static const char *first_model_states(const char *directory)
 {
-    return tree_has(directory, MODEL_STATES) ? MODEL_STATES : SHARDED_MODEL_STATES;
+    return path_exists(directory, MODEL_STATES) ? MODEL_STATES : SHARDED_MODEL_STATES;
 }
 
-bool deepspeed_read(json_t *entry, const char *path)
+bool deepspeed_read(json_t *candidate, const char *path)
 {
     scoped_pickle states = pytorch_read(path, first_model_states(path));
     int64_t steps = pickle_count(states.root, "global_steps");
     if (steps >= 0)
-        position_set_steps(entry, 0, steps);
+        position_set_steps(candidate, 0, steps);
     else
-        position_read_name(entry, files_name(path), CONVENTION_NONE);
+        position_read_name(candidate, files_name(path), CONVENTION_NONE);
     return true;
 }
 
-static void check_count(json_t *entry, const char *directory, const char *pattern, int64_t ranks)
+static void check_count(json_t *candidate, const char *directory, const char *pattern,
+                        int64_t ranks)
 {
-    json_auto_t *names = tree_list(directory, &(struct error){0});
+    json_auto_t *names = path_list(directory, &(struct error){0});
     int64_t found = 0;
     for (size_t i = 0; i < json_array_size(names); i++)
-        found += naming_matches(text_at(names, i), pattern);
+        found += filename_matches(text_at(names, i), pattern);
     if (found < ranks)
-        entry_set_problem(entry, "it has %" PRId64 " of its %" PRId64 " files %s", found, ranks,
-                          pattern);
+        candidate_set_problem(candidate, "it has %" PRId64 " of its %" PRId64 " files %s", found,
+                              ranks, pattern);
 }
 
-void deepspeed_check(json_t *entry, const char *directory, const char *name)
+void deepspeed_check(json_t *candidate, const char *directory, const char *name)
 {
     const char *first = first_model_states(directory);
-    if (!tree_has(directory, first))
-        entry_set_problem(entry, "it lacks the first rank's model states");
+    if (!path_exists(directory, first))
+        candidate_set_problem(candidate, "it lacks the first rank's model states");
     if (strcmp(name, first) != 0)
         return;
     scoped_pickle states = pytorch_read(directory, first);
@@ -66,12 +67,12 @@ void deepspeed_check(json_t *entry, const char *directory, const char *name)
     if (replicas < 1 || replicas > INT32_MAX || slices < 1 || slices > INT32_MAX)
         return;
     bool is_sharded = strcmp(first, SHARDED_MODEL_STATES) == 0;
-    check_count(entry, directory, "*mp_rank_*_model_states.pt",
+    check_count(candidate, directory, "*mp_rank_*_model_states.pt",
                 is_sharded ? replicas * slices : slices);
     /* It records these only if each rank saves a share of the optimizer. */
     const struct pickled *shapes = pickle_get(states.root, "param_shapes");
     if (shapes && shapes->kind != PICKLED_NONE)
-        check_count(entry, directory, "*zero_pp_rank_*_optim_states.pt", replicas * slices);
+        check_count(candidate, directory, "*zero_pp_rank_*_optim_states.pt", replicas * slices);
 }
 
 static json_t *read_latest(const char *directory)
@@ -88,16 +89,17 @@ static json_t *read_latest(const char *directory)
     return length ? json_stringn_nocheck(tag, length) : NULL;
 }
 
-void deepspeed_follow_latest(const char *directory, json_t *entries)
+void deepspeed_follow_latest(const char *directory, json_t *candidates)
 {
     json_auto_t *latest = read_latest(directory);
-    if (!latest || !rows_find(entries, "layout", LAYOUT_DEEPSPEED))
+    if (!latest || !rows_find(candidates, "layout", LAYOUT_DEEPSPEED))
         return;
-    json_t *entry = rows_find(entries, "name", json_string_value(latest));
-    if (!entry) {
-        entry = entry_new(directory, json_string_value(latest), LAYOUT_DEEPSPEED);
-        entry_set_problem(entry, "the file " DEEPSPEED_LATEST " names it, but it is not there");
-        json_array_append_new(entries, entry);
+    json_t *candidate = rows_find(candidates, "name", json_string_value(latest));
+    if (!candidate) {
+        candidate = candidate_new(directory, json_string_value(latest), LAYOUT_DEEPSPEED);
+        candidate_set_problem(candidate,
+                              "the file " DEEPSPEED_LATEST " names it, but it is not there");
+        json_array_append_new(candidates, candidate);
     }
-    json_object_set_new(entry, "named_newest", json_integer(1));
+    json_object_set_new(candidate, "named_newest", json_integer(1));
 }

@@ -3,13 +3,13 @@
  * Keras 3's BackupAndRestore writes the weights, and then the position. For TensorFlow's prefixes,
  * which tf-keras also writes, see tensorflow.c.
  */
-#include "client/cli/entry.h"
-#include "client/cli/field.h"
-#include "client/cli/formats/document.h"
-#include "client/cli/layouts/layouts.h"
-#include "client/cli/naming.h"
-#include "client/cli/position.h"
-#include "client/cli/tree.h"
+#include "client/cli/candidate/candidate.h"
+#include "client/cli/candidate/position.h"
+#include "client/cli/files/filename.h"
+#include "client/cli/files/tree.h"
+#include "client/cli/formats/python_json.h"
+#include "client/cli/json/field.h"
+#include "client/cli/scan/identify.h"
 #include "client/lib/files.h"
 #include "common/text.h"
 
@@ -22,62 +22,63 @@ bool keras_is_backup(const char *name, const json_t *names)
 {
     (void)name;
     for (size_t i = 0; i < json_array_size(names); i++)
-        if (naming_matches(text_at(names, i), NAMES_OF_KERAS) &&
+        if (filename_matches(text_at(names, i), KERAS_FILE_PATTERNS) &&
             strcmp(text_at(names, i), BACKUP_WEIGHTS) != 0)
             return false;
-    return tree_any_matches(names, BACKUP_POSITION);
+    return filename_any_matches(names, BACKUP_POSITION);
 }
 
 /* Its epoch counts the finished ones. Its batch is the last finished, or 0 between epochs. */
-bool keras_read_backup(json_t *entry, const char *path)
+bool keras_read_backup(json_t *candidate, const char *path)
 {
-    json_auto_t *position = layouts_read_record(entry, path, BACKUP_POSITION);
-    int64_t epochs = document_count(position, "epoch");
-    int64_t batch = document_count(position, "batch");
+    json_auto_t *position = candidate_read_json(candidate, path, BACKUP_POSITION);
+    int64_t epochs = python_json_count(position, "epoch");
+    int64_t batch = python_json_count(position, "batch");
     if (position && epochs < 0)
         return false;
-    position_clear(entry);
+    position_clear(candidate);
     if (batch > 0)
-        position_set(entry, epochs, batch);
+        position_set(candidate, epochs, batch);
     else if (epochs >= 0)
-        position_set_epochs(entry, epochs);
-    entry_require(entry, BACKUP_WEIGHTS, BACKUP_WEIGHTS);
+        position_set_epochs(candidate, epochs);
+    candidate_require(candidate, BACKUP_WEIGHTS, BACKUP_WEIGHTS);
     return true;
 }
 
 bool keras_is_saved_model(const char *name, const json_t *names)
 {
     (void)name;
-    return tree_any_matches(names, "saved_model.pb") ||
-           (json_array_size(names) <= 2 && tree_any_matches(names, "variables") &&
-            (json_array_size(names) == 1 || tree_any_matches(names, "assets")));
+    return filename_any_matches(names, "saved_model.pb") ||
+           (json_array_size(names) <= 2 && filename_any_matches(names, "variables") &&
+            (json_array_size(names) == 1 || filename_any_matches(names, "assets")));
 }
 
-bool keras_read_saved_model(json_t *entry, const char *path)
+bool keras_read_saved_model(json_t *candidate, const char *path)
 {
-    if (!entry_has_file(entry, "saved_model.pb|variables/variables*"))
+    if (!candidate_has_file(candidate, "saved_model.pb|variables/variables*"))
         return false;
-    bool is_of_keras = tree_has(path, "keras_metadata.pb");
-    position_read_name(entry, files_name(path), is_of_keras ? CONVENTION_KERAS : CONVENTION_NONE);
-    entry_require(entry, "saved_model.pb", "saved_model.pb");
-    entry_require(entry, SAVED_VARIABLES, SAVED_VARIABLES);
+    bool is_of_keras = path_exists(path, "keras_metadata.pb");
+    position_read_name(candidate, files_name(path),
+                       is_of_keras ? CONVENTION_KERAS : CONVENTION_NONE);
+    candidate_require(candidate, "saved_model.pb", "saved_model.pb");
+    candidate_require(candidate, SAVED_VARIABLES, SAVED_VARIABLES);
     return true;
 }
 
 bool keras_find_index(const char *directory, const char *name, char *index, size_t size)
 {
-    if (!naming_matches(name, KERAS_SHARDS))
+    if (!filename_matches(name, KERAS_SHARDS))
         return false;
     int length = (int)(strlen(name) - strlen(FIRST_SHARD));
     char first[NAME_MAX + 1];
     text_format(first, sizeof first, "%.*s" FIRST_SHARD, length, name);
     text_format(index, size, "%.*s.weights.json", length, name);
     /* Epochs count from 1, and shards from 0. */
-    return tree_has(directory, index) || tree_has(directory, first);
+    return path_exists(directory, index) || path_exists(directory, first);
 }
 
 /* The index of Keras 3.10 names only the first shard of each layer. */
-void keras_check_shard(json_t *entry, const char *directory, const char *name)
+void keras_check_shard(json_t *candidate, const char *directory, const char *name)
 {
     char other[PATH_MAX];
     if (!keras_find_index(directory, name, other, sizeof other))
@@ -85,17 +86,17 @@ void keras_check_shard(json_t *entry, const char *directory, const char *name)
     int length = (int)(strlen(name) - strlen(FIRST_SHARD));
     long number = strtol(name + length + 1, NULL, 10);
     text_format(other, sizeof other, "%.*s_%05ld.weights.h5", length, name, number - 1);
-    if (number > 0 && !tree_has(directory, other))
-        entry_set_problem(entry, "it lacks %s", other);
+    if (number > 0 && !path_exists(directory, other))
+        candidate_set_problem(candidate, "it lacks %s", other);
 }
 
-bool keras_read_file(json_t *entry, const char *path)
+bool keras_read_file(json_t *candidate, const char *path)
 {
     (void)path;
-    const char *name = files_name(text_of(entry, "path"));
-    position_read_name(entry, name, CONVENTION_KERAS);
-    position_doubt_if_zero_is_saved(entry);
-    if (naming_matches(name, "*.weights.json") && !tree_has(text_of(entry, "path"), ""))
-        entry_set_problem(entry, "it has shards, but no index");
+    const char *name = files_name(text_of(candidate, "path"));
+    position_read_name(candidate, name, CONVENTION_KERAS);
+    position_doubt_if_zero_is_saved(candidate);
+    if (filename_matches(name, "*.weights.json") && !path_exists(text_of(candidate, "path"), ""))
+        candidate_set_problem(candidate, "it has shards, but no index");
     return true;
 }

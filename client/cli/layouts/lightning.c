@@ -1,19 +1,20 @@
 /* Lightning's checkpoint is one file of torch.save(), or a directory if the model is sharded. */
-#include "client/cli/entry.h"
-#include "client/cli/formats/ending.h"
+#include "client/cli/candidate/candidate.h"
+#include "client/cli/candidate/position.h"
+#include "client/cli/files/filename.h"
+#include "client/cli/files/tree.h"
 #include "client/cli/formats/pytorch.h"
-#include "client/cli/layouts/layouts.h"
-#include "client/cli/naming.h"
-#include "client/cli/position.h"
-#include "client/cli/tree.h"
+#include "client/cli/formats/truncation.h"
+#include "client/cli/scan/identify.h"
 #include "client/lib/files.h"
 
 #define NAMES "*epoch=*.ckpt|*step=*.ckpt|last.ckpt|last-v*.ckpt|best*.ckpt"
 
 bool lightning_is_directory(const char *name, const json_t *names)
 {
-    return naming_matches(name, "*.ckpt") && !tree_any_matches(names, "*.ckpt") &&
-           (naming_matches(name, NAMES) || tree_any_matches(names, "meta.pt|" DEEPSPEED_LATEST));
+    return filename_matches(name, "*.ckpt") && !filename_any_matches(names, "*.ckpt") &&
+           (filename_matches(name, NAMES) ||
+            filename_any_matches(names, "meta.pt|" DEEPSPEED_LATEST));
 }
 
 /* Between two epochs, and after a fit, "epoch" is already the next. */
@@ -29,14 +30,14 @@ static int64_t last_epoch(const struct pickled *checkpoint)
 /* For a file that cannot be read. */
 static bool may_be_its_own(const char *path)
 {
-    return naming_matches(files_name(path), NAMES) ||
-           (naming_matches(path, "*.ckpt") && ending_of(path, "") == ENDING_CUT_SHORT);
+    return filename_matches(files_name(path), NAMES) ||
+           (filename_matches(path, "*.ckpt") && truncation_check(path, "") == TRUNCATION_FOUND);
 }
 
-bool lightning_read(json_t *entry, const char *path)
+bool lightning_read(json_t *candidate, const char *path)
 {
     const char *name = files_name(path);
-    bool is_sharded = tree_is_directory(path);
+    bool is_sharded = path_is_directory(path);
     scoped_pickle checkpoint = pytorch_read(path, is_sharded ? "meta.pt" : "");
     bool is_marked = pickle_get(checkpoint.root, "pytorch-lightning_version");
     if (!is_sharded && !(checkpoint.root ? is_marked : may_be_its_own(path)))
@@ -44,12 +45,12 @@ bool lightning_read(json_t *entry, const char *path)
 
     int64_t steps = pickle_count(checkpoint.root, "global_step");
     if (is_marked && steps >= 0)
-        position_set_steps(entry, last_epoch(checkpoint.root), steps);
+        position_set_steps(candidate, last_epoch(checkpoint.root), steps);
     else
-        position_read_name(entry, name, CONVENTION_LIGHTNING);
-    int64_t version = naming_read_numbers(name).version;
-    json_object_set_new(entry, "version", json_integer(version > 0 ? version : 0));
+        position_read_name(candidate, name, CONVENTION_LIGHTNING);
+    int64_t version = filename_read_numbers(name).version;
+    json_object_set_new(candidate, "version", json_integer(version > 0 ? version : 0));
     if (is_marked && !is_sharded && !pickle_get(checkpoint.root, "optimizer_states"))
-        entry_set_problem(entry, "it has only weights, from which Lightning cannot resume");
+        candidate_set_problem(candidate, "it has only weights, from which Lightning cannot resume");
     return true;
 }

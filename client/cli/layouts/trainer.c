@@ -4,14 +4,14 @@
  */
 #include <inttypes.h>
 
-#include "client/cli/entry.h"
-#include "client/cli/field.h"
-#include "client/cli/formats/document.h"
+#include "client/cli/candidate/candidate.h"
+#include "client/cli/candidate/position.h"
+#include "client/cli/files/filename.h"
+#include "client/cli/files/tree.h"
+#include "client/cli/formats/python_json.h"
 #include "client/cli/formats/pytorch.h"
-#include "client/cli/layouts/layouts.h"
-#include "client/cli/naming.h"
-#include "client/cli/position.h"
-#include "client/cli/tree.h"
+#include "client/cli/json/field.h"
+#include "client/cli/scan/identify.h"
 #include "client/lib/files.h"
 #include "common/text.h"
 
@@ -23,59 +23,59 @@
 static bool has_only_configuration(const json_t *names)
 {
     for (size_t i = 0; i < json_array_size(names); i++)
-        if (!naming_matches(text_at(names, i), "*config.json|.tmp*"))
+        if (!filename_matches(text_at(names, i), "*config.json|.tmp*"))
             return false;
     return json_array_size(names) > 0;
 }
 
 bool trainer_is_checkpoint(const char *name, const json_t *names)
 {
-    if (naming_matches(name, CHECKPOINT) &&
-        (tree_any_matches(names, ARGUMENTS "|" WEIGHTS) || has_only_configuration(names)))
+    if (filename_matches(name, CHECKPOINT) &&
+        (filename_any_matches(names, ARGUMENTS "|" WEIGHTS) || has_only_configuration(names)))
         return true;
-    return tree_any_matches(names, STATE);
+    return filename_any_matches(names, STATE);
 }
 
-static void check_random_states(json_t *entry, const char *path)
+static void check_random_states(json_t *candidate, const char *path)
 {
     scoped_pickle arguments = pytorch_read(path, ARGUMENTS);
     int64_t ranks = pickle_count(pickle_get(arguments.root, "distributed_state"), "num_processes");
-    entry_require(entry, "rng_state.pth|rng_state_0.pth", "rng_state.pth");
-    for (int64_t rank = 1; rank < ranks && entry_is_whole(entry); rank++) {
+    candidate_require(candidate, "rng_state.pth|rng_state_0.pth", "rng_state.pth");
+    for (int64_t rank = 1; rank < ranks && candidate_is_whole(candidate); rank++) {
         char name[64];
         text_format(name, sizeof name, "rng_state_%" PRId64 ".pth", rank);
-        if (!tree_has(path, name))
-            entry_set_problem(entry, "it lacks %s", name);
+        if (!path_exists(path, name))
+            candidate_set_problem(candidate, "it lacks %s", name);
     }
 }
 
-static void check_files(json_t *entry, const char *path)
+static void check_files(json_t *candidate, const char *path)
 {
-    entry_require(entry, STATE, STATE);
-    entry_require(entry, "*.safetensors|*model*.bin|*model*/*.distcp|*_model_states.pt",
-                  "the model's weights");
-    if (entry_has_file(entry, "model-*-of-*|pytorch_model-*-of-*"))
-        entry_require(entry, "*.index.json", "the index of the model's shards");
+    candidate_require(candidate, STATE, STATE);
+    candidate_require(candidate, "*.safetensors|*model*.bin|*model*/*.distcp|*_model_states.pt",
+                      "the model's weights");
+    if (candidate_has_file(candidate, "model-*-of-*|pytorch_model-*-of-*"))
+        candidate_require(candidate, "*.index.json", "the index of the model's shards");
     /* DeepSpeed keeps both in files of its own. */
-    if (!entry_has_file(entry, DEEPSPEED_FILES)) {
-        entry_require(entry, "*optimizer*", "optimizer.pt");
-        entry_require(entry, "scheduler.pt", "scheduler.pt");
+    if (!candidate_has_file(candidate, DEEPSPEED_FILES)) {
+        candidate_require(candidate, "*optimizer*", "optimizer.pt");
+        candidate_require(candidate, "scheduler.pt", "scheduler.pt");
     }
-    check_random_states(entry, path);
+    check_random_states(candidate, path);
 }
 
-bool trainer_read(json_t *entry, const char *path)
+bool trainer_read(json_t *candidate, const char *path)
 {
-    json_auto_t *state = layouts_read_record(entry, path, STATE);
-    int64_t steps = document_count(state, "global_step");
+    json_auto_t *state = candidate_read_json(candidate, path, STATE);
+    int64_t steps = python_json_count(state, "global_step");
     /* The epochs done, with a fraction. */
     double epochs = json_number_value(json_object_get(state, "epoch"));
     int64_t epoch = epochs > 0 && epochs < INT32_MAX ? (int64_t)epochs : 0;
-    if (steps < 0 && naming_matches(files_name(path), CHECKPOINT))
-        steps = naming_read_numbers(files_name(path)).serial;
-    position_clear(entry);
+    if (steps < 0 && filename_matches(files_name(path), CHECKPOINT))
+        steps = filename_read_numbers(files_name(path)).serial;
+    position_clear(candidate);
     if (steps >= 0)
-        position_set_steps(entry, epoch - (epoch > 0 && (double)epoch == epochs), steps);
-    check_files(entry, path);
+        position_set_steps(candidate, epoch - (epoch > 0 && (double)epoch == epochs), steps);
+    check_files(candidate, path);
     return true;
 }

@@ -1,7 +1,0 @@
-/* Whether the files of a checkpoint are whole, by their formats and by what refers to them. */
-#pragma once
-
-#include <jansson.h>
-
-/* Sets the problem of an entry of entry.h, if it finds one. */
-void contents_check(json_t *entry);

@@ -1,0 +1,7 @@
+/* Whether the files of a checkpoint are whole, by their formats and by what refers to them. */
+#pragma once
+
+#include <jansson.h>
+
+/* Sets the problem of an entry of entry.h, if it finds one. */
+void integrity_check(json_t *candidate);

@@ -1,7 +1,0 @@
-/* Which checkpoint an import means by its path. */
-#pragma once
-
-#include "client/cli/commands.h"
-
-/* Gives an entry of entry.h that has a position, and says on stderr what it has passed over. */
-json_t *source_find(const struct invocation *invocation, struct error *error);

@@ -1,0 +1,253 @@
+#include "client/cli/views/dashboard.h"
+
+#include <limits.h>
+
+#include "client/cli/json/field.h"
+#include "client/cli/json/rows.h"
+#include "client/cli/results/safety.h"
+#include "client/cli/terminal/table.h"
+#include "client/cli/views/job_cells.h"
+#include "client/cli/views/node_view.h"
+#include "client/cli/views/timeline.h"
+
+enum {
+    /* For a page that has no width of its own. */
+    PRINTED_WIDTH = 120,
+    /* Columns give way to a timeline this long. One that is under a third of it is left out. */
+    WANTED_CELLS = 21,
+    SHORTEST_NAME = 8,
+    /* In fewer lines than these, the jobs get those of the summary, and then of the foot. */
+    LINES_FOR_SUMMARY = 10,
+    LINES_FOR_FOOT = 5,
+    /* Ranks wait for one another at every save, which should not make the rows jump. */
+    BRIEF_WAIT_SECONDS = 3,
+    BAR_WIDTH = 10,
+};
+
+/* If the bounds cross, the lower holds. */
+static int clamp(int value, int lowest, int highest)
+{
+    value = value < highest ? value : highest;
+    return value > lowest ? value : lowest;
+}
+
+static void put_right(struct printer *printer, enum style style, const char *text)
+{
+    int column = printer->width - printer_measure(printer, text);
+    if (printer->framed && column > printer->column) {
+        printer->column = column;
+        printer_put(printer, style, text);
+    }
+}
+
+static void put_heading(struct printer *printer, const struct dashboard *dashboard)
+{
+    const json_t *node = dashboard->node;
+    size_t live = 0;
+    size_t troubled = 0;
+    for (size_t i = 0; i < json_array_size(dashboard->jobs); i++) {
+        live += overview_is_live(json_array_get(dashboard->jobs, i));
+        troubled += safety_needs_attention(json_array_get(dashboard->jobs, i));
+    }
+    printer_put(printer, STYLE_TITLE, node ? text_of(node, "node") : "epochd");
+    printer->column += TABLE_GAP;
+    if (dashboard->jobs)
+        printer_put(printer, STYLE_PLAIN,
+                    cell_of(STYLE_PLAIN, "%s, %zu running%s",
+                            cell_of_count((int64_t)json_array_size(dashboard->jobs), "job").text,
+                            live, troubled ? ", " : "")
+                        .text);
+    if (troubled)
+        printer_put(printer, STYLE_BAD, cell_of(STYLE_BAD, "%zu in trouble", troubled).text);
+    char clock[32] = "";
+    struct tm local;
+    if (localtime_r(&dashboard->as_of, &local))
+        strftime(clock, sizeof clock, *dashboard->trouble ? "as of %T" : "%T", &local);
+    put_right(printer, *dashboard->trouble ? STYLE_BAD : STYLE_FAINT, clock);
+    printer_end_line(printer);
+}
+
+static void put_gauge(struct printer *printer, const char *label, json_int_t used, json_int_t total,
+                      struct cell text)
+{
+    printer_put(printer, STYLE_FAINT, label);
+    printer->column = (int)sizeof "Snapshots ";
+    printer_put(printer, text.style == STYLE_PLAIN ? STYLE_NOTABLE : text.style,
+                cell_of_bar(total ? (double)used / (double)total : 0, BAR_WIDTH).text);
+    printer->column += TABLE_GAP;
+    printer_put_line(printer, text.style, text.text);
+}
+
+static void put_summary(struct printer *printer, const json_t *node)
+{
+    json_int_t total = number_of(node, "disk_total_bytes");
+    printer_put(printer, STYLE_FAINT, "This node");
+    printer->column += TABLE_GAP;
+    printer_put_line(printer, STYLE_PLAIN,
+                     cell_of(STYLE_PLAIN, "%s, %s in flight, up for %s",
+                             cell_of_count(number_of(node, "workers"), "worker").text,
+                             cell_of_count(number_of(node, "saves_in_flight"), "save").text,
+                             cell_of_seconds(number_of(node, "uptime_seconds")).text)
+                         .text);
+    put_gauge(printer, "Disk", total - number_of(node, "disk_free_bytes"), total,
+              status_format_disk(node));
+    put_gauge(printer, "Snapshots", number_of(node, "snapshot_bytes"),
+              number_of(node, "snapshot_budget_bytes"), status_format_snapshots(node));
+}
+
+static int urgency_of(const json_t *job)
+{
+    return 4 * safety_needs_attention(job) + 2 * overview_is_live(job) +
+           !has_text(job, "state", "finished");
+}
+
+static int most_urgent_first(const void *left, const void *right)
+{
+    int order = urgency_of(*(json_t *const *)right) - urgency_of(*(json_t *const *)left);
+    return order ? order : rows_compare_names(left, right);
+}
+
+struct layout {
+    struct table table;
+    struct timeline timeline;
+};
+
+static struct layout lay_out(const struct printer *printer, const struct column *columns,
+                             struct dashboard *dashboard)
+{
+    int width = printer->terminal ? printer->width : PRINTED_WIDTH;
+    struct table table = table_measure(printer, columns, dashboard->jobs);
+    int *name = &table.widths[0];
+    if (printer->terminal) {
+        *name = clamp(*name, 0, clamp(width / 4, SHORTEST_NAME, width));
+        table_fit(&table, width - clamp(width / 4, WANTED_CELLS, width));
+    }
+    int cells = width - table_width(&table);
+    if (!printer->terminal)
+        cells = clamp(cells, 2 * WANTED_CELLS, width);
+    struct timeline timeline = {dashboard->as_of,
+                                cells < WANTED_CELLS / 3 ? 0 : clamp(cells, 0, TIMELINE_MAX_CELLS)};
+    /* It stays one step too coarse, or it would flip to and fro with each save. */
+    int fitted = timeline_fit(&timeline, dashboard->jobs);
+    if (!dashboard->zoomed && dashboard->scale != fitted + 1)
+        dashboard->scale = fitted;
+    timeline.scale = dashboard->scale = clamp(dashboard->scale, 0, TIMELINE_SCALES - 1);
+    return (struct layout){table, timeline};
+}
+
+/* What is wrong with it now, or else why it ended or restarted, if the timeline shows that. */
+static struct cell remark_on(const json_t *job, const struct timeline *timeline)
+{
+    struct cell remark = number_of(json_object_get(job, "waiting"), "seconds") < BRIEF_WAIT_SECONDS
+                             ? safety_format_ranks(job)
+                             : overview_note(job);
+    cell_join(&remark, "; ", cell_of(STYLE_BAD, "%s", text_of(job, "last_failure")));
+    bool live = overview_is_live(job);
+    const json_t *events = json_object_get(job, "events");
+    const json_t *event = live ? rows_find(events, "kind", "restart") : rows_last(events);
+    if (*remark.text || !timeline_shows(timeline, event) || !has_value(event, "cause") ||
+        !(live || has_text(event, "kind", "end")))
+        return remark;
+    return cell_of(STYLE_FAINT, "%s %s: %s", live ? "restarted" : "ended",
+                   format_age(json_object_get(event, "at")).text, text_of(event, "cause"));
+}
+
+/* Only the lines from `first`, and before `end`, are written. Gives how many there are in all. */
+static int put_jobs(struct printer *printer, const struct layout *layout, const json_t *jobs,
+                    int first, int end)
+{
+    int top = printer->line;
+    for (size_t i = 0; i < json_array_size(jobs); i++) {
+        const json_t *job = json_array_get(jobs, i);
+        printer->hidden = printer->line - top < first || printer->line - top >= end;
+        if (!printer->hidden) {
+            table_put_row(printer, &layout->table, job);
+            timeline_put_job(printer, &layout->timeline, job);
+        }
+        printer_end_line(printer);
+        struct cell remark = remark_on(job, &layout->timeline);
+        printer->hidden = printer->line - top < first || printer->line - top >= end;
+        table_put_note(printer, &remark);
+    }
+    int count = printer->line - top;
+    printer->hidden = false;
+    printer->line = top + clamp(count, first, end) - first;
+    return count;
+}
+
+/* Gives how many lines the jobs have. */
+static int put_body(struct printer *printer, struct dashboard *dashboard, int end_line)
+{
+    const struct column columns[] = {
+        {"JOB", "name", format_plain},
+        {"USER", NULL, overview_owner_column(dashboard->jobs), COLUMN_OPTIONAL, 3},
+        {"STATE", "state", format_state, 0, 1},
+        {"RANKS", NULL, overview_ranks, COLUMN_RIGHT | COLUMN_OPTIONAL, 2},
+        {"SAFETY", NULL, safety_format},
+        {"SAVED", "saved", format_age, COLUMN_RIGHT},
+        {"EPOCH", "saved_epoch", format_epoch, COLUMN_RIGHT, 5},
+        {"STEP", "saved_step", format_plain, COLUMN_RIGHT | COLUMN_OPTIONAL, 5},
+        {"COPIES", NULL, overview_copies, 0, 4},
+        {"SIZE", "bytes", format_size, COLUMN_RIGHT, 6},
+        {NULL},
+    };
+    struct layout layout = lay_out(printer, columns, dashboard);
+    table_put_row(printer, &layout.table, NULL);
+    timeline_put_axis(printer, &layout.timeline);
+    printer_end_line(printer);
+
+    json_auto_t *jobs = json_copy((json_t *)dashboard->jobs);
+    rows_sort(jobs, most_urgent_first);
+    int count = put_jobs(printer, &layout, jobs, 0, 0);
+    dashboard->room = end_line - printer->line;
+    dashboard->scroll = clamp(dashboard->scroll, 0, count - dashboard->room);
+    put_jobs(printer, &layout, jobs, dashboard->scroll, dashboard->scroll + dashboard->room);
+    return count;
+}
+
+static void put_foot(struct printer *printer, const struct dashboard *dashboard, int count)
+{
+    int below = count - dashboard->room - dashboard->scroll;
+    struct cell keys = {""};
+    if (dashboard->scroll)
+        cell_append(&keys, "%s%d  ", printer_glyph("↑", "^"), dashboard->scroll);
+    if (below > 0)
+        cell_append(&keys, "%s%d more  ", printer_glyph("↓", "v"), below);
+    cell_append(&keys, "+/- zoom  q quit");
+    int width = printer->width;
+    printer->width -= printer->framed ? printer_measure(printer, keys.text) + TABLE_GAP : 0;
+    timeline_put_legend(printer);
+    printer->width = width;
+    printer->column = printer->written;
+    put_right(printer, below > 0 ? STYLE_PLAIN : STYLE_FAINT, keys.text);
+    printer_end_line(printer);
+}
+
+void dashboard_draw(struct printer *printer, struct dashboard *dashboard)
+{
+    int height = printer->framed ? printer->height : INT_MAX;
+    int end_line = height - (height >= LINES_FOR_FOOT);
+    const char *trouble =
+        *dashboard->trouble ? dashboard->trouble : text_of(dashboard->node, "catalog_problem");
+    trouble = *trouble ? trouble : text_of(dashboard->node, "archive_problem");
+    trouble = *trouble ? trouble : dashboard->warning;
+    put_heading(printer, dashboard);
+    if (dashboard->node && height >= LINES_FOR_SUMMARY)
+        put_summary(printer, dashboard->node);
+    if ((*trouble || height >= LINES_FOR_SUMMARY) && printer->line < end_line)
+        printer_put_line(printer, STYLE_BAD, trouble);
+
+    int count = 0;
+    printer->faded = *dashboard->trouble;
+    if (printer->line < end_line && json_array_size(dashboard->jobs))
+        count = put_body(printer, dashboard, end_line);
+    else if (printer->line < end_line && dashboard->jobs)
+        printer_put_line(printer, STYLE_PLAIN, "No jobs.");
+    printer->faded = false;
+    if (count == 0)
+        dashboard->scroll = dashboard->room = 0;
+    while (printer->framed && printer->line < end_line)
+        printer_end_line(printer);
+    if (printer->framed ? end_line < height : count > 0)
+        put_foot(printer, dashboard, count);
+}

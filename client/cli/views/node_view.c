@@ -1,0 +1,151 @@
+#include "client/cli/views/node_view.h"
+
+#include "client/cli/json/field.h"
+#include "client/cli/terminal/table.h"
+
+#define IN_MEMORY "it is in memory, and goes with a reboot"
+
+enum {
+    /* The largest of each user's. --json has all. */
+    MAX_JOBS = 10,
+    LOW_DISK_PERCENT = 10,
+};
+
+struct cell status_format_disk(const json_t *status)
+{
+    json_int_t available = number_of(status, "disk_free_bytes");
+    json_int_t total = number_of(status, "disk_total_bytes");
+    json_int_t reserve = number_of(status, "disk_reserve_bytes");
+    struct cell cell = cell_of(STYLE_PLAIN, "%s free of %s", cell_of_size(available).text,
+                               cell_of_size(total).text);
+    if (reserve)
+        cell_append(&cell, ", with a reserve of %s", cell_of_size(reserve).text);
+    if (available <= reserve)
+        cell_join(&cell, ": ", cell_of(STYLE_BAD, "no room to save"));
+    else if (available - reserve < total / 100 * LOW_DISK_PERCENT)
+        cell.style = STYLE_WARNING;
+    return cell;
+}
+
+static struct cell format_share(const json_t *object, const char *used, const char *limit,
+                                formatter *format)
+{
+    return cell_of_share(json_object_get(object, used), json_object_get(object, limit), format);
+}
+
+struct cell status_format_snapshots(const json_t *status)
+{
+    return format_share(status, "snapshot_bytes", "snapshot_budget_bytes", format_size);
+}
+
+static struct cell format_daemon(const json_t *status)
+{
+    return cell_of(STYLE_PLAIN, "epochd %s, pid %lld, up for %s", text_of(status, "version"),
+                   number_of(status, "pid"),
+                   cell_of_seconds(number_of(status, "uptime_seconds")).text);
+}
+
+static struct cell format_problem(const json_t *problem)
+{
+    return cell_of(STYLE_BAD, "%s", format_plain(problem).text);
+}
+
+static struct cell format_state_dir(const json_t *status)
+{
+    struct cell cell = format_plain(json_object_get(status, "state_dir"));
+    if (is_true(status, "volatile"))
+        cell_join(&cell, ": ", cell_of(STYLE_BAD, IN_MEMORY));
+    return cell;
+}
+
+static struct cell format_archive_problem(const json_t *status)
+{
+    if (!has_value(status, "archive_problem") && is_true(status, "archive_volatile"))
+        return cell_of(STYLE_BAD, IN_MEMORY);
+    return format_problem(json_object_get(status, "archive_problem"));
+}
+
+static struct cell format_holder(const json_t *row)
+{
+    return has_value(row, "uid") ? cell_of(STYLE_TITLE, "%s", format_owner(row).text)
+                                 : cell_of(STYLE_PLAIN, "  %s", text_of(row, "name"));
+}
+
+static struct cell format_disk(const json_t *row)
+{
+    return format_share(row, "disk_bytes", "disk_quota_bytes", format_size);
+}
+
+static struct cell format_unsaved(const json_t *bytes)
+{
+    return format_size(json_integer_value(bytes) ? bytes : NULL);
+}
+
+static struct cell format_memory(const json_t *row)
+{
+    if (!number_of(row, "snapshot_bytes") && !has_value(row, "snapshot_quota_bytes"))
+        return format_plain(NULL);
+    return format_share(row, "snapshot_bytes", "snapshot_quota_bytes", format_size);
+}
+
+static struct cell format_connections(const json_t *row)
+{
+    return format_share(row, "connections", "connection_quota", format_plain);
+}
+
+static void add_jobs(json_t *lines, const json_t *jobs)
+{
+    json_int_t other_bytes = 0;
+    for (size_t i = 0; i < json_array_size(jobs); i++) {
+        if (i < MAX_JOBS)
+            json_array_append(lines, json_array_get(jobs, i));
+        else
+            other_bytes += number_of(json_array_get(jobs, i), "disk_bytes");
+    }
+    if (json_array_size(jobs) > MAX_JOBS)
+        json_array_append_new(
+            lines, json_pack("{s:o, s:I}", "name",
+                             json_sprintf("(%zu more)", json_array_size(jobs) - MAX_JOBS),
+                             "disk_bytes", other_bytes));
+}
+
+static void print_users(const json_t *users)
+{
+    static const struct column columns[] = {
+        {"USER AND JOB", NULL, format_holder},
+        {"DISK", NULL, format_disk, COLUMN_RIGHT},
+        {"UNSAVED", "unsaved_bytes", format_unsaved, COLUMN_RIGHT | COLUMN_OPTIONAL},
+        {"SNAPSHOTS", NULL, format_memory, COLUMN_RIGHT | COLUMN_OPTIONAL},
+        {"CONNECTIONS", NULL, format_connections, COLUMN_RIGHT | COLUMN_OPTIONAL},
+        {NULL},
+    };
+    json_auto_t *lines = json_array();
+    for (size_t i = 0; i < json_array_size(users); i++) {
+        json_array_append(lines, json_array_get(users, i));
+        add_jobs(lines, json_object_get(json_array_get(users, i), "jobs"));
+    }
+    if (json_array_size(lines) == 0)
+        return;
+    putchar('\n');
+    table_print(columns, lines, "");
+}
+
+void status_show(const json_t *status)
+{
+    static const struct column fields[] = {
+        {"Node", "node", format_plain},
+        {"Daemon", NULL, format_daemon},
+        {"State directory", NULL, format_state_dir},
+        {"Catalog", "catalog", format_plain},
+        {"Catalog problem", "catalog_problem", format_problem},
+        {"Archive problem", NULL, format_archive_problem},
+        {"Running jobs", "running_jobs", format_plain},
+        {"Workers", "workers", format_plain},
+        {"Saves in flight", "saves_in_flight", format_plain},
+        {"Snapshot memory", NULL, status_format_snapshots},
+        {"Disk", NULL, status_format_disk},
+        {NULL},
+    };
+    table_print_record(fields, status);
+    print_users(json_object_get(status, "users"));
+}
