@@ -1,6 +1,7 @@
 """All that this build offers by name, a line for each fact. A later one must have these lines too.
 
 A line "SUBJECT requires X" is the other way round: a later build may drop it, but may not add one.
+The protobuf schema shares names.txt with these lines, and has other rules: see schema.py.
 """
 
 import ast
@@ -10,9 +11,7 @@ import json
 import re
 import urllib.request
 
-import schema
 from cluster import own_address
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from harness import (
     BUILD,
     PATIENCE,
@@ -29,26 +28,6 @@ import epochd
 
 HEADER = SOURCE / "client/include/epochd.h"
 PACKAGE = SOURCE / "client/python/epochd"
-
-
-def schemas():
-    enums = set()
-    for name, kind in schema.TYPES.items():
-        yield name
-        for field in kind.DESCRIPTOR.fields:
-            label = FieldDescriptorProto.Label.Name(field.label).removeprefix("LABEL_").lower()
-            plain = FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
-            named = field.message_type or field.enum_type
-            words = [label, named.full_name if named else plain]
-            words += ["packed"] if field.GetOptions().packed else []
-            words += ["in", field.containing_oneof.name] if field.containing_oneof else []
-            words += ["default", repr(field.default_value)] if field.has_default_value else []
-            yield f"{field.full_name} = {field.number} {' '.join(words)}"
-            if label == "required":
-                yield f"{name} requires {field.name}"
-            enums.add(field.enum_type)
-    for enum in enums - {None}:
-        yield from (f"{enum.full_name}.{value.name} = {value.number}" for value in enum.values)
 
 
 def header():
@@ -106,17 +85,17 @@ def signature(name, function, *, is_method=False):
     yield from [f"{name} takes **"] if spec.kwarg else []
 
 
-def lineage(module, node):
+def class_and_bases(module, node):
     """The class and its bases, nearest first. One from outside the package is only a name."""
     yield node
     for base in map(ast.unparse, node.bases):
         found = definition(module, base)
-        yield from lineage(*found) if found else [base]
+        yield from class_and_bases(*found) if found else [base]
 
 
 def class_names(name, module, node, exported):
-    classes = [item for item in lineage(module, node) if not isinstance(item, str)]
-    foreign = [item for item in lineage(module, node) if isinstance(item, str)]
+    classes = [item for item in class_and_bases(module, node) if not isinstance(item, str)]
+    foreign = [item for item in class_and_bases(module, node) if isinstance(item, str)]
     bases = [item.name for item in classes[1:] if item.name in exported]
     yield name
     yield from (f"{name} is {base}" for base in bases + foreign if base in bases + dir(builtins))
@@ -207,7 +186,7 @@ def reports(scratch):
             assert done.returncode == 0, done.stderr
             return [*fields(f"epochctl {name} gives $", json.loads(done.stdout))]
 
-        def obey(job):
+        def save_when_asked(job):
             steps = iter(range(1, 10**9))
             step = await_condition(lambda: job.should_save(2, at := next(steps)) and at)
             save(job, 2, step=step)
@@ -231,7 +210,9 @@ def reports(scratch):
         for name in ("backup", "stop"):
             with node.join(name) as job:
                 asking = functools.partial(report, name, name)
-                yield from together([asking, functools.partial(obey, job)], lambda act: act())[0]
+                yield from together(
+                    [asking, functools.partial(save_when_asked, job)], lambda act: act()
+                )[0]
         for name in ("pin", "unpin", "rollback"):
             yield from report(name, "job", 2)
         yield from report("export", "job", scratch / "out/ckpt")
@@ -245,7 +226,7 @@ def reports(scratch):
 
 
 def offered(scratch):
-    return {*schemas(), *header(), *python(), *flags(), *reports(scratch)}
+    return {*header(), *python(), *flags(), *reports(scratch)}
 
 
 def describe_abi(path):

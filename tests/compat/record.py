@@ -13,14 +13,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-import conversation
 import names
+import replay
 import samples
 import schema
 from harness import BUILD, SOURCE, Node, await_condition, scratch_directory, succeed
-from samples import Release, catalog_in, read_tree, write_sample
+from records import catalog_in
+from samples import read_tree, write_sample
 
-# The conversations name these two. Both have their top bit set.
+# The samples name these two. Both have their top bit set.
 NODE, CATALOG = 18_000_000_000_000_000_001, 17_000_000_000_000_000_001
 
 
@@ -35,15 +36,15 @@ def set_identities(node):
         )
 
 
-def marks_are_current(node):
-    def read_mark(key):
+def indexes_are_current(release, node):
+    def read_index(key):
         name = key.replace("jobs", "marks", 1).removesuffix("/job")
-        return schema.unseal(name, (node.state / name).read_bytes())
+        return release.schema.unseal(name, (node.state / name).read_bytes())
 
     return all(
-        read_mark(key).record.sequence == schema.unseal(key, value).sequence
+        read_index(key).record.sequence == release.schema.unseal(key, value).sequence
         for key, _, value in samples.read_catalog(node.state)
-        if schema.record_type(key) == "JobRecord"
+        if schema.record_kind(key) == "job"
     )
 
 
@@ -62,15 +63,15 @@ def record_stores(release, scratch):
         node.report("export", job, scratch / "export")
         rows = [json.dumps(row, sort_keys=True) for row in samples.listing(node, job)]
         (release / "listing.txt").write_text("\n".join(rows) + "\n")
-    # A start brings the marks up to date, which would race with a conversation that shows them.
+    # A start brings the indexes up to date, which would race with a recording that shows them.
     with node:
-        await_condition(lambda: marks_are_current(node))
+        await_condition(lambda: indexes_are_current(release, node))
 
     stored = [entry for entry in read_tree(node.state) if not entry[0].startswith("catalog.db")]
-    write_sample(release / "state.txt", stored)
-    write_sample(release / "archive.txt", read_tree(archive))
-    write_sample(release / "export.txt", read_tree(scratch / "export"))
-    write_sample(release / "catalog.txt", samples.read_catalog(node.state))
+    write_sample(release.schema, release / "state.txt", stored)
+    write_sample(release.schema, release / "archive.txt", read_tree(archive))
+    write_sample(release.schema, release / "export.txt", read_tree(scratch / "export"))
+    write_sample(release.schema, release / "catalog.txt", samples.read_catalog(node.state))
     with catalog_in(node.state) as catalog:
         (version,) = catalog.execute("PRAGMA user_version").fetchone()
         rest = [line for line in catalog.iterdump() if not line.startswith('INSERT INTO "entries"')]
@@ -84,25 +85,15 @@ def record_user_key(release, scratch):
 
 
 def record_clients(release, scratch):
-    tap = scratch / "tap"
-    with release.node(scratch) as node, conversation.tapping(node, tap) as lines:
-        release.program.converse(tap, conversation.epochctl_at(tap))
-    conversation.write(release / "clients.txt", lines, node.state)
-
-
-def record_peers(release, name):
-    """What the daemon is sent stays as it was, and what it says to that is recorded anew."""
-    with (
-        scratch_directory() as scratch,
-        release.listening_node(scratch) as node,
-        conversation.Callers(node, strict=False) as callers,
-    ):
-        lines = callers.play(conversation.read(release / name, node.state))
-    conversation.write(release / name, lines, node.state)
+    proxy = scratch / "proxy"
+    with release.node(scratch) as node, replay.recording(release, node, proxy) as lines:
+        release.program.converse(proxy, replay.epochctl_at(proxy))
+    replay.write(release, lines, node.state)
 
 
 def record_names(release, scratch):
-    (release / "names.txt").write_text("\n".join(sorted(names.offered(scratch))) + "\n")
+    lines = sorted([*names.offered(scratch), *schema.current_lines()])
+    (release / "names.txt").write_text("\n".join(lines) + "\n")
     names.describe_abi(release / "libepochd.abi")
 
 
@@ -129,13 +120,13 @@ def main(version, frameworks_python):
     directory = Path(__file__).with_name(version)
     if not directory.exists():
         shutil.copytree(samples.releases()[-1].directory, directory)
-    release = Release(directory)
+        samples.releases.cache_clear()
+    (release,) = (release for release in samples.releases() if release.version == version)
     check_settings(release)
-    for record in (record_stores, record_user_key, record_clients, record_names):
+    # The names come first, since the other samples are written in the schema that they describe.
+    for record in (record_names, record_stores, record_user_key, record_clients):
         with scratch_directory() as scratch:
             record(release, scratch)
-    for name in conversation.WITH_PEERS:
-        record_peers(release, name)
     recorder = Path(__file__).with_name("record_adapters.py")
     subprocess.run([frameworks_python, recorder, directory], check=True)
     check_for_leaks(release)

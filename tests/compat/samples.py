@@ -4,22 +4,21 @@ A line is a path and its mode, or a key and its revision, and then one of these:
 
     directory
     bytes COUNT LITERAL     that literal, so many times
-    record CHECKSUM TEXT    a message in protobuf's text format, with its checksum for uid 0
+    record CHECKSUM TEXT    protobuf text in the release's own names, with its checksum for uid 0
 """
 
 import ast
-import contextlib
+import functools
 import importlib.util
 import os
 import re
 import shutil
-import sqlite3
 import stat
 from pathlib import Path
 
-import schema
-from cluster import own_address
 from harness import Node
+from records import CHECKSUM_BYTES, catalog_in
+from schema import Schema, record_kind, seal, to_text
 
 UID = str(os.geteuid())
 
@@ -33,39 +32,44 @@ def any_uid(text):
     return re.sub(rf'\b(uid: |users/|marks/|jobs/){UID}\b(?! job: "")', r"\1$UID", text)
 
 
-def checksum_of(name, text):
-    record = schema.from_text(schema.record_type(name), own_uid(text, "0"))
-    return schema.seal(record)[-schema.CHECKSUM_BYTES :].hex()
+def checksum_of(schema, name, text):
+    record = schema.from_text(record_kind(name), own_uid(text, "0"))
+    return seal(record)[-CHECKSUM_BYTES:].hex()
 
 
-def describe(name, data):
+def describe(schema, name, data):
     if data is None:
         return "directory"
-    if schema.record_type(name):
-        text = any_uid(schema.to_text(schema.unseal(name, data)))
-        return f"record {checksum_of(name, text)} {text}"
+    if record_kind(name):
+        text = any_uid(to_text(schema.unseal(name, data)))
+        return f"record {checksum_of(schema, name, text)} {text}"
     period = max((data + data).find(data, 1), 1)
     return f"bytes {len(data) // period} {data[:period]!r}"
 
 
-def contents_of(name, form, detail=None, text=None):
+def contents_of(schema, name, form, detail=None, text=None):
     if form == "directory":
         return None
     if form == "bytes":
         return int(detail) * ast.literal_eval(text)
-    assert checksum_of(name, text) == detail, f"the schema no longer gives the bytes of {name}"
-    return schema.seal(schema.from_text(schema.record_type(name), own_uid(text)))
+    assert checksum_of(schema, name, text) == detail, (
+        f"the schema no longer gives the bytes of {name}"
+    )
+    return seal(schema.from_text(record_kind(name), own_uid(text)))
 
 
-def write_sample(path, entries):
-    lines = (f"{any_uid(name)} {number} {describe(name, data)}\n" for name, number, data in entries)
-    path.write_text("".join(lines))
-    assert read_sample(path) == entries, f"{path} does not give back what was stored"
+def write_sample(schema, path, entries):
+    with path.open("w") as file:
+        for name, number, data in entries:
+            print(any_uid(name), number, describe(schema, name, data), file=file)
+    assert read_sample(schema, path) == entries, f"{path} does not give back what was stored"
 
 
-def read_sample(path):
+def read_sample(schema, path):
     lines = (line.split(" ", 4) for line in path.read_text().splitlines())
-    return [(own_uid(name), number, contents_of(name, *rest)) for name, number, *rest in lines]
+    return [
+        (own_uid(name), number, contents_of(schema, name, *rest)) for name, number, *rest in lines
+    ]
 
 
 def read_tree(top):
@@ -81,12 +85,6 @@ def read_tree(top):
 
 def files_in(top):
     return {name: data for name, _, data in read_tree(top)}
-
-
-@contextlib.contextmanager
-def catalog_in(state):
-    with contextlib.closing(sqlite3.connect(state / "catalog.db")) as catalog, catalog:
-        yield catalog
 
 
 def read_catalog(state):
@@ -115,10 +113,14 @@ class Release:
     def __truediv__(self, name):
         return self.directory / name
 
+    @functools.cached_property
+    def schema(self):
+        return Schema((self / "names.txt").read_text().splitlines())
+
     def unpack(self, sample, scratch):
         top = scratch / sample
         top.mkdir()
-        entries = read_sample(self / f"{sample}.txt")
+        entries = read_sample(self.schema, self / f"{sample}.txt")
         for name, _, data in entries:
             (top / name).mkdir() if data is None else (top / name).write_bytes(data)
         for name, mode, _ in entries:
@@ -137,19 +139,12 @@ class Release:
             catalog.executescript((self / "catalog.sql").read_text())
             catalog.executemany(
                 "INSERT INTO entries (key, revision, value) VALUES (CAST(? AS BLOB), ?, ?)",
-                read_sample(self / "catalog.txt"),
+                read_sample(self.schema, self / "catalog.txt"),
             )
         return Node(scratch, flags=flags)
 
-    def listening_node(self, scratch):
-        """The same with a port, and with so much patience that a peer need not ping it."""
-        address, key = own_address(), self.key("cluster.key", scratch)
-        node = self.node(scratch, "--listen", address, "--key-file", key, "--failure-timeout", "1h")
-        node.address, node.key = address, key
-        node.id = re.search(r"node (\d+)", (node.state / "epochd.store").read_text())[1]
-        return node
 
-
+@functools.cache
 def releases():
     """Oldest first."""
     directories = Path(__file__).parent.glob("[0-9]*")

@@ -14,7 +14,8 @@ def offered():
 
 
 def test_all_names_are_still_there_and_ask_for_nothing_more(release, offered):
-    promised = set((release / "names.txt").read_text().splitlines())
+    lines = (release / "names.txt").read_text().splitlines()
+    promised = {line for line in lines if not line.startswith("pb.")}
     gone = {line for line in promised - offered if " requires " not in line}
     demanded = {line for line in offered - promised if line.partition(" requires ")[0] in promised}
     assert (sorted(gone), sorted(demanded)) == ([], [])

@@ -4,11 +4,12 @@ import base64
 import json
 
 import pytest
-import schema
+from cluster import own_address
 from etcd import Etcd
 from harness import BUILD, Node, await_condition, run, succeed
-from samples import catalog_in, files_in, listing, read_catalog
-from schema import UNKNOWN_FIELD
+from records import catalog_in
+from samples import files_in, listing, read_catalog
+from schema import RECORDS, UNKNOWN_FIELD, record_kind, seal
 
 import epochd
 
@@ -21,7 +22,7 @@ def check_listing(release, node, *fields, wanted=lambda row: True):
         assert {key: new[key] for key in fields or old} == {key: old[key] for key in fields or old}
 
 
-def carry_on(release, node):
+def restore_and_save(release, node):
     """Restores each checkpoint, and saves after them."""
     program = release.program
     for row in node.report("ls", program.JOB):
@@ -41,16 +42,16 @@ def test_a_state_directory_opens_whole(release, scratch):
     with node:
         check_listing(release, node)
         assert files_in(node.state / "users").items() >= before.items()
-        carry_on(release, node)
+        restore_and_save(release, node)
 
 
-def test_a_catalog_is_rebuilt_from_marks_and_manifests(release, scratch):
+def test_a_catalog_is_rebuilt_from_indexes_and_manifests(release, scratch):
     node = release.node(scratch, "--archive", release.unpack("archive", scratch))
     (node.state / "catalog.db").unlink()
     with node:
         node.report("rebuild")
         check_listing(release, node)
-        carry_on(release, node)
+        restore_and_save(release, node)
 
 
 def test_an_archive_alone_brings_the_jobs_back(release, scratch):
@@ -59,7 +60,7 @@ def test_an_archive_alone_brings_the_jobs_back(release, scratch):
         node.report("rebuild")
         fields = ("id", "series", "epoch", "step", "bytes", "metrics", "pinned", "fingerprint")
         check_listing(release, node, *fields, wanted=lambda row: row["archived"])
-        carry_on(release, node)
+        restore_and_save(release, node)
 
 
 def test_the_catalog_opens_in_etcd(release, scratch):
@@ -73,7 +74,7 @@ def test_the_catalog_opens_in_etcd(release, scratch):
         (node.state / "catalog.db").unlink()
         with node:
             check_listing(release, node)
-            carry_on(release, node)
+            restore_and_save(release, node)
 
 
 def test_an_export_is_imported(release, node, scratch):
@@ -85,15 +86,16 @@ def test_an_export_is_imported(release, node, scratch):
 
 
 def test_keys_still_let_their_holders_in(release, scratch):
-    with release.listening_node(scratch) as node:
+    address, key = own_address(), release.key("cluster.key", scratch)
+    with release.node(scratch, "--listen", address, "--key-file", key):
         for name in ("cluster.key", "user.key"):
-            key = ("--key-file", release.key(name, scratch))
-            succeed(BUILD / "epochctl", "--address", f"tcp://{node.address}", *key, "ping")
+            flags = ("--key-file", release.key(name, scratch))
+            succeed(BUILD / "epochctl", "--address", f"tcp://{address}", *flags, "ping")
 
 
 def test_the_program_of_the_release_still_works(release, node):
     release.program.fill(node)
-    carry_on(release, node)
+    restore_and_save(release, node)
 
 
 def stored_in(store):
@@ -101,14 +103,14 @@ def stored_in(store):
     return files_in(store) | {key: value for key, _, value in rows}
 
 
-def rewrite_records(store, kind, change):
+def rewrite_records(release, store, kind, change):
     """Gives the names of those of that kind, in files or in the catalog, and their new bytes."""
     changed = {}
     for name, sealed in stored_in(store).items():
-        if schema.record_type(name) != kind:
+        if record_kind(name) != kind:
             continue
-        change(record := schema.unseal(name, sealed))
-        changed[name] = data = schema.seal(record)
+        change(record := release.schema.unseal(name, sealed))
+        changed[name] = data = seal(record)
         if (store / name).exists():
             (store / name).unlink()
             (store / name).write_bytes(data)
@@ -122,12 +124,14 @@ def make_newer(record):
     record.format = 99
 
 
-@pytest.mark.parametrize("kind", schema.RECORD_TYPES.values())
+@pytest.mark.parametrize("kind", RECORDS)
 def test_a_newer_record_is_refused_untouched(release, scratch, kind):
     archive = release.unpack("archive", scratch)
-    # A request waits for two failure time-outs for a roster that can be read.
+    # A request waits for two failure time-outs for a membership that can be read.
     node = release.node(scratch, "--archive", archive, "--failure-timeout", "500ms")
-    newer = {store: rewrite_records(store, kind, make_newer) for store in (node.state, archive)}
+    newer = {
+        store: rewrite_records(release, store, kind, make_newer) for store in (node.state, archive)
+    }
     checkpoints = {store: files_in(store / "users") for store in newer}
     with node:
         with pytest.raises(epochd.Error, match=r"format 99.*upgrade") as refusal:
@@ -162,10 +166,12 @@ def test_a_newer_key_is_refused(release, scratch):
     assert (done.returncode, "newer format" in done.stderr) == (1, True)
 
 
-@pytest.mark.parametrize("kind", ["JobRecord", "CommitRecord"])
+@pytest.mark.parametrize("kind", ["job", "commit"])
 def test_a_field_of_a_later_release_outlives_a_rewrite(release, scratch, kind):
     node = release.node(scratch)
-    before = rewrite_records(node.state, kind, lambda record: record.MergeFromString(UNKNOWN_FIELD))
+    before = rewrite_records(
+        release, node.state, kind, lambda record: record.MergeFromString(UNKNOWN_FIELD)
+    )
     with node:
         node.report("unpin", release.program.JOB, 1)
         with node.join(release.program.JOB) as job:
