@@ -1,17 +1,13 @@
 #include "common/error.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
-
-#include "common/text.h"
 
 void error_set(struct error *error, enum error_code code, const char *format, ...)
 {
     char text[sizeof error->text];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    text_vformat(text, sizeof text, format, arguments);
     va_end(arguments);
 
     text_clean(text);
@@ -25,7 +21,7 @@ void error_set_system(struct error *error, int errnum, const char *format, ...)
     char what[sizeof error->text - sizeof reason];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(what, sizeof what, format, arguments);
+    text_vformat(what, sizeof what, format, arguments);
     va_end(arguments);
 
     error_set(error, error_code_of_errno(errnum), "%s: %s", what,

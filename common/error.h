@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdbool.h>
 
+#include "common/text.h"
 #include "proto/limits.h"
 
 /* These numbers are on the wire and in the public ABI. */
@@ -30,8 +31,6 @@ struct error {
     enum error_code code;
     char text[LIMIT_TEXT_BYTES + 1]; /* always safe to print */
 };
-
-#define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
 
 /* The arguments may include error->text itself, to put words around it. */
 PRINTF_LIKE(3) void error_set(struct error *error, enum error_code code, const char *format, ...);

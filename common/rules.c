@@ -5,14 +5,36 @@
 #include "common/text.h"
 #include "proto/protocol.h"
 
+bool rules_check_text(const char *text, size_t limit_bytes, const char *what, struct error *error)
+{
+    if (strlen(text) > limit_bytes)
+        return fail(error, ERROR_INVALID, "%s is %zu bytes long; the limit is %zu", what,
+                    strlen(text), limit_bytes);
+    if (!text_is_utf8(text))
+        return fail(error, ERROR_INVALID, "%s is not valid UTF-8", what);
+    const char *control = text_find_control(text);
+    if (control)
+        return fail(error, ERROR_INVALID,
+                    "%s has a control character at byte %td; use printable text", what,
+                    control - text);
+    return true;
+}
+
+bool rules_check_name(const char *text, size_t limit_bytes, const char *what, struct error *error)
+{
+    if (!text || !*text)
+        return fail(error, ERROR_INVALID, "%s is empty; give one", what);
+    return rules_check_text(text, limit_bytes, what, error);
+}
+
 bool rules_check_job_name(const char *name, struct error *error)
 {
-    return text_check_name(name, LIMIT_JOB_NAME_BYTES, "the job name", error);
+    return rules_check_name(name, LIMIT_JOB_NAME_BYTES, "the job name", error);
 }
 
 bool rules_check_series_name(const char *name, struct error *error)
 {
-    return text_check_name(name, LIMIT_NAME_BYTES, "the series' name", error);
+    return rules_check_name(name, LIMIT_NAME_BYTES, "the series' name", error);
 }
 
 bool rules_check_saved_series(const char *name, struct error *error)
@@ -25,8 +47,8 @@ bool rules_check_saved_series(const char *name, struct error *error)
 
 bool rules_check_launch(const char *fingerprint, const char *launch_id, struct error *error)
 {
-    return text_check(fingerprint, LIMIT_TOKEN_BYTES, "the fingerprint", error) &&
-           text_check(launch_id, LIMIT_TOKEN_BYTES, "the launch id", error);
+    return rules_check_text(fingerprint, LIMIT_TOKEN_BYTES, "the fingerprint", error) &&
+           rules_check_text(launch_id, LIMIT_TOKEN_BYTES, "the launch id", error);
 }
 
 bool rules_check_rank(int64_t rank, int64_t world_size, struct error *error)
@@ -77,5 +99,5 @@ bool rules_check_count(uint64_t count, uint64_t limit, const char *what, struct 
 
 bool rules_check_metric_name(const char *name, struct error *error)
 {
-    return text_check_name(name, LIMIT_NAME_BYTES, "a metric's name", error);
+    return rules_check_name(name, LIMIT_NAME_BYTES, "a metric's name", error);
 }

@@ -5,6 +5,11 @@
 
 #include "common/error.h"
 
+/* Refuses what is too long or not printable. `what` names it in the error, as in "the reason". */
+bool rules_check_text(const char *text, size_t limit_bytes, const char *what, struct error *error);
+/* As rules_check_text(), and also refuses NULL and the empty string. */
+bool rules_check_name(const char *text, size_t limit_bytes, const char *what, struct error *error);
+
 bool rules_check_job_name(const char *name, struct error *error);
 bool rules_check_series_name(const char *name, struct error *error);
 /* Also refuses those that only epochd fills. */

@@ -2,61 +2,91 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <jansson.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <utf8proc.h>
 
 #define SPACES " \t\r\n"
 
-/* jansson has the one UTF-8 check among our libraries that does not depend on the locale. */
-static bool is_utf8(const char *text)
+enum {
+    LONGEST_CHARACTER_BYTES = 4
+};
+
+struct character {
+    size_t bytes; /* 1 for a byte that is not UTF-8 */
+    bool is_valid, is_control;
+};
+
+/* Control characters are those of C0 and C1, and DEL. Terminals act on all of them. */
+static struct character read_character(const char *at)
 {
-    json_auto_t *string = json_string(text);
-    return string != NULL;
+    utf8proc_int32_t code;
+    utf8proc_ssize_t bytes =
+        utf8proc_iterate((const utf8proc_uint8_t *)at,
+                         (utf8proc_ssize_t)strnlen(at, LONGEST_CHARACTER_BYTES), &code);
+    if (bytes <= 0)
+        return (struct character){.bytes = 1};
+    return (struct character){(size_t)bytes, true, utf8proc_category(code) == UTF8PROC_CATEGORY_CC};
 }
 
-/* The length of the C0 or C1 control character at `at`, or 0. Terminals obey both kinds. */
-static size_t control_length(const char *at)
+bool text_is_utf8(const char *text)
 {
-    const unsigned char *bytes = (const unsigned char *)at;
-    if (bytes[0] < 0x20 || bytes[0] == 0x7f)
-        return 1;
-    return bytes[0] == 0xc2 && bytes[1] >= 0x80 && bytes[1] <= 0x9f ? 2 : 0;
-}
-
-bool text_check(const char *text, size_t limit_bytes, const char *what, struct error *error)
-{
-    if (strlen(text) > limit_bytes)
-        return fail(error, ERROR_INVALID, "%s is %zu bytes long; the limit is %zu", what,
-                    strlen(text), limit_bytes);
-    if (!is_utf8(text))
-        return fail(error, ERROR_INVALID, "%s is not valid UTF-8", what);
-    for (const char *at = text; *at; at++)
-        if (control_length(at))
-            return fail(error, ERROR_INVALID,
-                        "%s has a control character at byte %td; use printable text", what,
-                        at - text);
+    for (struct character character; *text; text += character.bytes)
+        if (!(character = read_character(text)).is_valid)
+            return false;
     return true;
 }
 
-bool text_check_name(const char *text, size_t limit_bytes, const char *what, struct error *error)
+const char *text_find_control(const char *text)
 {
-    if (!text || !*text)
-        return fail(error, ERROR_INVALID, "%s is empty; give one", what);
-    return text_check(text, limit_bytes, what, error);
+    for (struct character character; *text; text += character.bytes)
+        if ((character = read_character(text)).is_control)
+            return text;
+    return NULL;
 }
 
 void text_clean(char *text)
 {
-    bool utf8 = is_utf8(text);
-    for (char *at = text; *at; at++) {
-        if (!utf8 && !isascii((unsigned char)*at))
-            *at = '?';
-        memset(at, '?', control_length(at));
+    for (struct character character; *text; text += character.bytes) {
+        character = read_character(text);
+        if (!character.is_valid || character.is_control)
+            memset(text, '?', character.bytes);
     }
+}
+
+static bool is_continuation(char byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
+
+/* For a text that has just been cut to `length` bytes, perhaps within a character. */
+static void drop_partial_character(char *text, size_t length)
+{
+    for (size_t back = 1; back < LONGEST_CHARACTER_BYTES && back <= length; back++) {
+        char *start = text + length - back;
+        if (is_continuation(*start))
+            continue;
+        if (!read_character(start).is_valid)
+            *start = '\0';
+        return;
+    }
+}
+
+void text_vformat(char *to, size_t size, const char *format, va_list arguments)
+{
+    int whole_length = vsnprintf(to, size, format, arguments);
+    if (size > 0 && whole_length > 0 && (size_t)whole_length >= size)
+        drop_partial_character(to, size - 1);
+}
+
+void text_format(char *to, size_t size, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(to, size, format, arguments);
+    va_end(arguments);
 }
 
 void text_copy(char *to, size_t size, const char *from)
@@ -64,20 +94,12 @@ void text_copy(char *to, size_t size, const char *from)
     text_format(to, size, "%s", from);
 }
 
-void text_format(char *to, size_t size, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(to, size, format, arguments);
-    va_end(arguments);
-}
-
 void text_append(char *to, size_t size, const char *format, ...)
 {
     size_t used = strlen(to);
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(to + used, size - used, format, arguments);
+    text_vformat(to + used, size - used, format, arguments);
     va_end(arguments);
 }
 

@@ -1,23 +1,27 @@
-/* Users' text stays text: valid UTF-8 with no control characters. */
+/* Strings in buffers of a fixed size. Printable text is valid UTF-8 with no control characters. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#include "common/error.h"
+#define PRINTF_LIKE(at) __attribute__((format(printf, at, (at) + 1)))
+#define VPRINTF_LIKE(at) __attribute__((format(printf, at, 0)))
 
-/* Refuses what is too long or is not text. `what` names it in the error, as in "the job name". */
-bool text_check(const char *text, size_t limit_bytes, const char *what, struct error *error);
-/* As text_check(), and also refuses the empty string. */
-bool text_check_name(const char *text, size_t limit_bytes, const char *what, struct error *error);
-
-/* Overwrites whatever is not text with question marks. */
+bool text_is_utf8(const char *text);
+/* The first control character, or NULL. */
+const char *text_find_control(const char *text);
+/* Makes it printable: each byte of a control character, or that is not UTF-8, becomes a '?'. */
 void text_clean(char *text);
 
-/* These cut what does not fit, and always terminate. */
+/*
+ * These always terminate. They cut what does not fit between two characters, so a text that was cut
+ * may be up to three bytes shorter than its buffer allows.
+ */
 void text_copy(char *to, size_t size, const char *from);
 PRINTF_LIKE(3) void text_format(char *to, size_t size, const char *format, ...);
+VPRINTF_LIKE(3) void text_vformat(char *to, size_t size, const char *format, va_list arguments);
 PRINTF_LIKE(3) void text_append(char *to, size_t size, const char *format, ...);
 
 /* What follows the prefix, in any letter case, or NULL if the text does not start with it. */

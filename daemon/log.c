@@ -110,7 +110,7 @@ void log_write(int priority, const char *format, ...)
     char text[LINE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    text_vformat(text, sizeof text, format, arguments);
     va_end(arguments);
     log_about(priority, &(struct subject){0}, text);
 }

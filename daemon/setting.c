@@ -6,6 +6,7 @@
 #include <syslog.h>
 
 #include "common/address.h"
+#include "common/rules.h"
 #include "common/scope.h"
 #include "common/suggest.h"
 #include "common/text.h"
@@ -144,7 +145,7 @@ static bool parse_text(const struct setting *setting, const char *value, char *t
                        struct error *error)
 {
     if ((setting->check && !setting->check(value, error)) ||
-        !text_check_name(value, setting->size - 1, "the value", error))
+        !rules_check_name(value, setting->size - 1, "the value", error))
         return false;
     text_copy(text, setting->size, value);
     return true;

@@ -83,7 +83,7 @@ static bool set_counter(int64_t *counter, const char *text, struct error *error)
 
 static bool check_file_name(const char *name, const char *what, struct error *error)
 {
-    return text_check_name(name, NAME_MAX, what, error) &&
+    return rules_check_name(name, NAME_MAX, what, error) &&
            (!strchr(name, '/') || fail(error, ERROR_INVALID, "%s takes a name, not a path", what));
 }
 
@@ -257,9 +257,9 @@ static bool read_subject(struct invocation *invocation, int count, char **words,
                     command->name);
     invocation->subject = count ? words[0] : NULL;
     if (command->about == ABOUT_NODE)
-        return text_check_name(words[0], LIMIT_NAME_BYTES, "the node's name", error);
+        return rules_check_name(words[0], LIMIT_NAME_BYTES, "the node's name", error);
     if (command->about == ABOUT_FILE)
-        return count == 0 || text_check_name(words[0], PATH_MAX, "the file's name", error);
+        return count == 0 || rules_check_name(words[0], PATH_MAX, "the file's name", error);
     if (command->about == ABOUT_JOB_AND_PATH)
         invocation->path = words[--count];
     return select_job(&invocation->selection, count, words, error);

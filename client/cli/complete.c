@@ -8,6 +8,7 @@
 #include "client/cli/json/field.h"
 #include "client/cli/results/result.h"
 #include "client/cli/terminal/format.h"
+#include "common/rules.h"
 #include "common/scope.h"
 #include "common/text.h"
 
@@ -92,7 +93,7 @@ static void offer(const struct line *line, const char *word)
 {
     size_t length = strlen(line->typed);
     if (strncmp(word, line->typed, length) != 0 ||
-        !text_check_name(word, LIMIT_JOB_NAME_BYTES, "", &(struct error){0}))
+        !rules_check_name(word, LIMIT_JOB_NAME_BYTES, "", &(struct error){0}))
         return;
     /* A last backslash is what several names had in common. Each brings its own. */
     const char quote[] = {line->quote, '\0'};

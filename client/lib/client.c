@@ -97,7 +97,7 @@ void client_warn(struct client *client, const char *format, ...)
     char text[LIMIT_TEXT_BYTES + 1];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    text_vformat(text, sizeof text, format, arguments);
     va_end(arguments);
     text_clean(text);
     client->warnings[client->warning_count] = strdup(text);

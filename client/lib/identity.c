@@ -1,5 +1,6 @@
 #include "client/lib/identity.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,14 +15,24 @@ enum {
     HASH_TEXT_BYTES = 20
 };
 
-/* Texts that differ stay different, however long or unprintable they are. */
+/*
+ * Texts that differ stay different, however long or unprintable they are. Checkpoints record the
+ * result and restores compare it, so its form is fixed: the start is cut by bytes, and keeps only
+ * its ASCII if it is then not UTF-8.
+ */
 static void shorten(char *to, size_t size, const char *text)
 {
-    if (text_check(text, size - 1, "", &(struct error){0})) {
+    if (rules_check_text(text, size - 1, "", &(struct error){0})) {
         text_copy(to, size, text);
         return;
     }
-    text_copy(to, size - HASH_TEXT_BYTES, text);
+    size_t length = strnlen(text, size - HASH_TEXT_BYTES - 1);
+    memcpy(to, text, length);
+    to[length] = '\0';
+    bool is_utf8 = text_is_utf8(to);
+    for (size_t i = 0; !is_utf8 && i < length; i++)
+        if (!isascii((unsigned char)to[i]))
+            to[i] = '?';
     text_clean(to);
     text_append(to, size, "...#%016" PRIx64, (uint64_t)XXH3_64bits(text, strlen(text)));
 }

@@ -10,6 +10,11 @@
 /* Beyond this a double no longer holds every whole number. */
 #define LARGEST_INTEGER 0x1p53
 
+enum {
+    /* An error quotes this much of a template, which leaves room for the cause. */
+    QUOTED_BYTES = 400
+};
+
 static const epochd_metric *find(const epochd_metric *metrics, size_t count, const char *key)
 {
     for (size_t i = 0; i < count; i++)
@@ -107,7 +112,9 @@ static bool fill(const char *at, const epochd_output_options *values,
 bool template_fill(const char *template, const epochd_output_options *values,
                    struct filled_template *filled, struct error *error)
 {
-    return fill(template, values, filled, error) ||
-           fail(error, error->code, "cannot use the template \"%.400s\": %s", template,
-                error->text);
+    if (fill(template, values, filled, error))
+        return true;
+    char quoted[QUOTED_BYTES + 1];
+    text_copy(quoted, sizeof quoted, template);
+    return fail(error, error->code, "cannot use the template \"%s\": %s", quoted, error->text);
 }

@@ -17,8 +17,9 @@ enum {
 /* A key is a harmless hint of the name, for people, and a hash of all of it. */
 struct layout_name layout_key(const char *name)
 {
-    struct layout_name key;
-    text_copy(key.text, KEY_HINT_BYTES + 1, name);
+    struct layout_name key = {0};
+    /* By bytes, even within a character: stored directories have these names. */
+    memcpy(key.text, name, strnlen(name, KEY_HINT_BYTES));
     for (char *at = key.text; *at; at++)
         if (!strchr(KEY_CHARACTERS, *at))
             *at = '_';

@@ -36,7 +36,7 @@ __attribute__((format(printf, 5, 0))) static void log_line(struct core *core, in
                                                            const char *format, va_list arguments)
 {
     char what[2 * LIMIT_TEXT_BYTES];
-    vsnprintf(what, sizeof what, format, arguments);
+    text_vformat(what, sizeof what, format, arguments);
     char *text = job ? memory_format("job \"%s\" of uid %" PRIu32 ": %s",
                                      job->name[0] ? job->name : job->key.text, job->uid, what)
                      : memory_copy_text(what);

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
+#include "common/rules.h"
 #include "common/text.h"
 #include "daemon/lock.h"
 #include "daemon/log.h"
@@ -28,7 +29,7 @@ static bool open_directory(struct store *store, const char *path, struct error *
         return false;
     if (!fs_make_path(path, FS_PASSAGE_DIR) || !(store->path = realpath(path, NULL)))
         return fail_errno(error, "cannot make the state directory %s (see --state-dir)", path);
-    if (!text_check(store->path, LIMIT_STATE_DIR_BYTES, "the state directory's path", error))
+    if (!rules_check_text(store->path, LIMIT_STATE_DIR_BYTES, "the state directory's path", error))
         return false;
     store->fd = open(store->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct stat status;

@@ -11,6 +11,7 @@
 #include <sys/resource.h>
 
 #include "common/io.h"
+#include "common/rules.h"
 #include "common/scope.h"
 #include "common/text.h"
 
@@ -37,7 +38,7 @@ void fuzz_fail(const char *file, int line, const char *claim)
 void expect_text(const char *text)
 {
     struct error error;
-    if (text_check(text, SIZE_MAX, "it", &error))
+    if (rules_check_text(text, SIZE_MAX, "it", &error))
         return;
     fuzz_trace("not text: %s", text);
     fuzz_fail(__FILE__, __LINE__, "text");

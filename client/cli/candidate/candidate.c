@@ -44,7 +44,7 @@ void candidate_set_problem(json_t *candidate, const char *format, ...)
     char text[LIMIT_TEXT_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    text_vformat(text, sizeof text, format, arguments);
     va_end(arguments);
     if (candidate_is_whole(candidate))
         json_object_set_new(candidate, "problem", field_clean_text(text));

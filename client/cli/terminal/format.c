@@ -19,7 +19,7 @@ __attribute__((format(printf, 2, 0))) static void append(struct cell *cell, cons
                                                          va_list arguments)
 {
     size_t used = strlen(cell->text);
-    vsnprintf(cell->text + used, sizeof cell->text - used, format, arguments);
+    text_vformat(cell->text + used, sizeof cell->text - used, format, arguments);
     text_clean(cell->text);
 }
 

@@ -70,7 +70,7 @@ static bool check_join(const struct session *session, const Pb__Request *request
            rules_check_launch(join->fingerprint, join->launch_id, error) &&
            rules_check_count(join->n_run_tags, LIMIT_RUN_TAGS, "launchers", error) &&
            (!join->allocation ||
-            text_check(join->allocation, LIMIT_TOKEN_BYTES, "the allocation", error));
+            rules_check_text(join->allocation, LIMIT_TOKEN_BYTES, "the allocation", error));
 }
 
 static bool check_exit(const struct session *session, const Pb__Request *request,
@@ -85,8 +85,8 @@ static bool check_exit(const struct session *session, const Pb__Request *request
 static bool check_identity(Pb__Trait *const *traits, size_t count, struct error *error)
 {
     for (size_t i = 0; i < count; i++)
-        if (!text_check_name(traits[i]->name, LIMIT_TRAIT_NAME_BYTES, "a trait's name", error) ||
-            !text_check(traits[i]->value, LIMIT_TRAIT_VALUE_BYTES, "a trait's value", error))
+        if (!rules_check_name(traits[i]->name, LIMIT_TRAIT_NAME_BYTES, "a trait's name", error) ||
+            !rules_check_text(traits[i]->value, LIMIT_TRAIT_VALUE_BYTES, "a trait's value", error))
             return false;
     return rules_check_count(count, LIMIT_TRAITS, "traits", error);
 }
@@ -99,7 +99,8 @@ static bool check_position(const Pb__Position *position, struct error *error)
 
 static bool check_policy(const Pb__Policy *policy, struct error *error)
 {
-    return !policy || text_check(policy->metric, LIMIT_NAME_BYTES, "the policy's metric", error);
+    return !policy ||
+           rules_check_text(policy->metric, LIMIT_NAME_BYTES, "the policy's metric", error);
 }
 
 static bool check_wait(int64_t wait_ms, struct error *error)
@@ -186,7 +187,7 @@ static bool check_reject(const struct session *session, const Pb__Request *reque
                          struct error *error)
 {
     (void)session;
-    return text_check(request->reject->reason, LIMIT_TEXT_BYTES, "the reason", error);
+    return rules_check_text(request->reject->reason, LIMIT_TEXT_BYTES, "the reason", error);
 }
 
 static bool check_selection(const struct session *session, const Pb__Request *request,
@@ -224,7 +225,7 @@ static bool check_drain(const struct session *session, const Pb__Request *reques
     (void)session;
     if ((unsigned)request->drain->mode > PB__NODE_MODE__GONE)
         return fail(error, ERROR_INVALID, "this epochd does not know that mode; upgrade it");
-    return text_check_name(request->drain->node, LIMIT_NAME_BYTES, "the node's name", error);
+    return rules_check_name(request->drain->node, LIMIT_NAME_BYTES, "the node's name", error);
 }
 
 struct handler {
