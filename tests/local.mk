@@ -35,8 +35,8 @@ test_catalog_LDADD = libdaemon.la $(CHECK_LIBS)
 
 test_client_SOURCES = $(unit_support) \
 	tests/unit/test_api.c \
-	tests/unit/test_cadence.c \
 	tests/unit/test_launcher.c \
+	tests/unit/test_schedule.c \
 	tests/unit/test_tensors.c
 test_client_LDADD = libclient.la $(CHECK_LIBS)
 

@@ -4,7 +4,7 @@
 #include "client/cli/json/rows.h"
 #include "client/cli/results/result.h"
 #include "client/cli/terminal/format.h"
-#include "client/lib/reader.h"
+#include "client/lib/calls/reader.h"
 #include "common/text.h"
 
 enum {

@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include "client/lib/launcher.h"
+#include "client/lib/environment/launcher.h"
 #include "common/scope.h"
 #include "epochd.h"
 #include "tests/fuzz/fuzz.h"

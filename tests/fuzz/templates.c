@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "client/lib/staging.h"
+#include "client/lib/paths/pending_output.h"
 #include "common/scope.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -40,9 +40,9 @@ static void check_escaping(const char *text)
 
 static void check_home(const struct filled_template *filled)
 {
-    static struct staging staging;
+    static struct pending_output staging;
     struct error error;
-    if (!staging_plan(&staging, filled, &error)) {
+    if (!pending_output_plan(&staging, filled, &error)) {
         expect_error(&error);
         return;
     }

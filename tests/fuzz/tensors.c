@@ -5,9 +5,9 @@
 #include <endian.h>
 #include <string.h>
 
-#include "client/lib/image.h"
-#include "client/lib/tensor.h"
-#include "client/lib/tensors.h"
+#include "client/lib/tensors/safetensors_read.h"
+#include "client/lib/tensors/safetensors_write.h"
+#include "client/lib/tensors/tensor_shape.h"
 #include "common/scope.h"
 #include "tests/fuzz/fuzz.h"
 

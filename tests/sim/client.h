@@ -1,4 +1,4 @@
-/* A process that talks to its node's daemon, by the rules of client/lib/channel.c. */
+/* A process that talks to its node's daemon, by the rules of client/lib/connection/channel.c. */
 #pragma once
 
 #include "tests/sim/host.h"

@@ -5,7 +5,7 @@
 #include "tests/sim/client.h"
 #include "tests/sim/launch.h"
 
-/* As in client/lib/voter.c, for the backup series alone. */
+/* As in client/lib/job/save_agreement.c, for the backup series alone. */
 struct voter {
     uint64_t turns, bound_to, stop_turn;
     uint64_t cued_turns; /* a bit for each */

@@ -1,5 +1,5 @@
 /* Programs that were built against another release, or that make mistakes. */
-#include "client/lib/api.h"
+#include "client/lib/base/api.h"
 #include "tests/unit/unit.h"
 
 TEST(older_options_keep_the_defaults_of_newer_fields)

@@ -1,4 +1,4 @@
-#include "client/lib/launcher.h"
+#include "client/lib/environment/launcher.h"
 #include "common/scope.h"
 #include "common/text.h"
 #include "epochd.h"

@@ -1,8 +1,8 @@
 #include <fcntl.h>
 
-#include "client/lib/image.h"
-#include "client/lib/stream.h"
-#include "client/lib/tensors.h"
+#include "client/lib/tensors/safetensors_read.h"
+#include "client/lib/tensors/safetensors_write.h"
+#include "client/lib/tensors/uncached_copy.h"
 #include "common/io.h"
 #include "common/scope.h"
 #include "tests/unit/unit.h"

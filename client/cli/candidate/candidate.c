@@ -11,7 +11,7 @@
 #include "client/cli/files/tree.h"
 #include "client/cli/json/field.h"
 #include "client/cli/results/result.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/text.h"
 
 json_t *candidate_new(const char *directory, const char *name, const char *layout)

@@ -4,7 +4,7 @@
 
 #include "client/cli/files/filename.h"
 #include "client/cli/json/field.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/text.h"
 #include "proto/protocol.h"
 

@@ -10,14 +10,14 @@
 #include "client/cli/layouts/export_manifest.h"
 #include "client/cli/layouts/tensorflow.h"
 #include "client/cli/results/result.h"
-#include "client/lib/client.h"
-#include "client/lib/files.h"
-#include "client/lib/reader.h"
-#include "client/lib/staging.h"
+#include "client/lib/base/files.h"
+#include "client/lib/calls/reader.h"
+#include "client/lib/connection/client.h"
+#include "client/lib/paths/pending_output.h"
 #include "common/scope.h"
 #include "common/text.h"
 
-#define scoped_staging SCOPED(staging_remove) struct staging
+#define scoped_staging SCOPED(pending_output_remove) struct pending_output
 
 struct exporting {
     struct invocation *invocation;
@@ -72,11 +72,11 @@ static bool fill_in(const pb_Checkpoint *checkpoint, const char *template,
     return template_fill(template, &values, filled, error);
 }
 
-static bool open_staging(struct staging *staging, const struct filled_template *filled,
+static bool open_staging(struct pending_output *staging, const struct filled_template *filled,
                          struct error *error)
 {
-    return staging_plan(staging, filled, error) &&
-           staging_open(staging, staging->target, (uint64_t)clock_steady_ns(), error);
+    return pending_output_plan(staging, filled, error) &&
+           pending_output_open(staging, staging->target, (uint64_t)clock_steady_ns(), error);
 }
 
 /* The directory of each part that has files, by its name within the export. */
@@ -138,7 +138,7 @@ static bool export_plainly(struct exporting *exporting, const json_t *contents, 
     text_copy(exporting->written, PATH_MAX, staging.target);
     return copy_parts(exporting, parts, staging.path, error) &&
            export_manifest_write(staging.path, contents, exporting->copier.copied, error) &&
-           check_is_free(staging.target, error) && staging_publish(&staging, error);
+           check_is_free(staging.target, error) && pending_output_publish(&staging, error);
 }
 
 /* The one that a state file names as the newest, or else the only one. */
@@ -212,7 +212,7 @@ static bool publish_files(struct exporting *exporting, const json_t *candidate,
         if (!copier_copy(&exporting->copier, text_at(files, i), to, "", error))
             return false;
     }
-    return staging_publish(&staging, error);
+    return pending_output_publish(&staging, error);
 }
 
 /* TensorFlow sees it once the state file, which is replaced last, names it. */
@@ -251,7 +251,7 @@ static bool export_for_tensorflow(struct exporting *exporting, struct error *err
     scoped_staging staging = {0};
     return publish_files(exporting, candidate, directory.path, stem.path, error) &&
            open_staging(&staging, &state_path, error) &&
-           tfstate_write(state, staging.path, error) && staging_publish(&staging, error);
+           tfstate_write(state, staging.path, error) && pending_output_publish(&staging, error);
 }
 
 json_t *command_export(struct invocation *invocation, struct error *error)

@@ -16,8 +16,9 @@
 #include "client/cli/results/result.h"
 #include "client/cli/scan/identify.h"
 #include "client/cli/terminal/progress.h"
-#include "client/lib/files.h"
-#include "client/lib/series.h"
+#include "client/lib/base/files.h"
+#include "client/lib/calls/join.h"
+#include "client/lib/job/series.h"
 #include "common/io.h"
 #include "common/scope.h"
 #include "common/text.h"
@@ -109,7 +110,7 @@ static bool choose_stage(struct importing *importing, struct error *error)
         return fail(error, ERROR_INVALID, "there is no stage %jd; they count from 0",
                     (intmax_t)stage);
     for (int64_t i = 0; i < importing->world_size; i++)
-        importing->ranks[i].job->terms.stage = (uint32_t)stage;
+        importing->ranks[i].job->join_request.stage = (uint32_t)stage;
     return true;
 }
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/io.h"
 
 struct input input_open(const char *directory, const char *name)

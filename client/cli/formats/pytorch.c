@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "client/cli/formats/zip.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/text.h"
 
 #define PICKLE_NAME "data.pkl"

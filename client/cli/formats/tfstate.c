@@ -7,8 +7,8 @@
 #include <time.h>
 
 #include "client/cli/json/field.h"
-#include "client/lib/api.h"
-#include "client/lib/files.h"
+#include "client/lib/base/api.h"
+#include "client/lib/base/files.h"
 #include "common/scope.h"
 #include "common/text.h"
 

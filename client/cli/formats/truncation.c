@@ -6,7 +6,7 @@
 #include "client/cli/formats/python_json.h"
 #include "client/cli/formats/pytorch.h"
 #include "client/cli/formats/zip.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 
 #define HDF5_MAGIC "\x89HDF\r\n\x1a\n"
 #define OCDBT_MAGIC "\x0c\xdb"

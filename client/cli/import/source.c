@@ -10,8 +10,8 @@
 #include "client/cli/json/field.h"
 #include "client/cli/results/result.h"
 #include "client/cli/scan/scan.h"
-#include "client/lib/api.h"
-#include "client/lib/files.h"
+#include "client/lib/base/api.h"
+#include "client/lib/base/files.h"
 
 static bool gives_position(const struct invocation *invocation)
 {

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "client/lib/channel.h"
+#include "client/lib/connection/channel.h"
 
 enum exit_code {
     EXIT_OK = 0,

@@ -10,7 +10,7 @@
 #include "client/cli/formats/truncation.h"
 #include "client/cli/json/field.h"
 #include "client/cli/scan/identify.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/text.h"
 
 #define RANDOM_STATES "random_states_*.pkl"

@@ -10,7 +10,7 @@
 #include "client/cli/files/tree.h"
 #include "client/cli/formats/pickle.h"
 #include "client/cli/scan/identify.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/text.h"
 
 bool dcp_is_checkpoint(const char *name, const json_t *names)

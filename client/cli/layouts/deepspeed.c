@@ -12,7 +12,7 @@
 #include "client/cli/json/field.h"
 #include "client/cli/json/rows.h"
 #include "client/cli/scan/identify.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/text.h"
 
 #define MODEL_STATES "mp_rank_00_model_states.pt"

@@ -7,7 +7,7 @@
 #include "client/cli/candidate/position.h"
 #include "client/cli/files/tree.h"
 #include "client/cli/json/field.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/io.h"
 #include "common/scope.h"
 #include "common/text.h"

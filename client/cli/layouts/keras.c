@@ -10,7 +10,7 @@
 #include "client/cli/formats/python_json.h"
 #include "client/cli/json/field.h"
 #include "client/cli/scan/identify.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/text.h"
 
 #define BACKUP_WEIGHTS "latest.weights.h5"

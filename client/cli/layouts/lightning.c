@@ -6,7 +6,7 @@
 #include "client/cli/formats/pytorch.h"
 #include "client/cli/formats/truncation.h"
 #include "client/cli/scan/identify.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 
 #define NAMES "*epoch=*.ckpt|*step=*.ckpt|last.ckpt|last-v*.ckpt|best*.ckpt"
 

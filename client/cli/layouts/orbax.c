@@ -8,7 +8,7 @@
 #include "client/cli/files/tree.h"
 #include "client/cli/json/field.h"
 #include "client/cli/scan/identify.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/text.h"
 
 #define TEMPORARY ".orbax-checkpoint-tmp"

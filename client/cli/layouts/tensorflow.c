@@ -18,7 +18,7 @@
 #include "client/cli/formats/tensor_bundle.h"
 #include "client/cli/formats/tfstate.h"
 #include "client/cli/json/field.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/scope.h"
 #include "common/text.h"
 

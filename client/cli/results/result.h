@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <time.h>
 
-#include "client/lib/wire.h"
+#include "client/lib/base/wire.h"
 
 json_t *report_daemon(const pb_Welcome *welcome);
 json_t *report_status(const pb_Welcome *welcome, const pb_Status *status);

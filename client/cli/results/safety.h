@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/cli/terminal/format.h"
-#include "client/lib/wire.h"
+#include "client/lib/base/wire.h"
 
 /* One of the public words that docs/epochctl.md lists. */
 const char *safety_judge(const pb_JobRow *row);

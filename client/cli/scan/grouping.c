@@ -13,7 +13,7 @@
 #include "client/cli/layouts/tensorflow.h"
 #include "client/cli/scan/identify.h"
 #include "client/cli/scan/integrity.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/scope.h"
 #include "common/text.h"
 

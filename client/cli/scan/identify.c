@@ -6,7 +6,7 @@
 #include "client/cli/formats/python_json.h"
 #include "client/cli/formats/truncation.h"
 #include "client/cli/json/field.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/scope.h"
 
 /* One that may have another within it comes before that. */

@@ -9,7 +9,7 @@
 #include "client/cli/json/field.h"
 #include "client/cli/layouts/tensorflow.h"
 #include "client/cli/scan/identify.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/text.h"
 
 /* Transformers has one shard for each tensor, and Keras a list of them. */

@@ -24,7 +24,7 @@
 #include "client/cli/scan/grouping.h"
 #include "client/cli/scan/identify.h"
 #include "client/cli/scan/similarity.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/scope.h"
 #include "common/text.h"
 

@@ -9,7 +9,7 @@
 #include "client/cli/json/field.h"
 #include "client/cli/scan/grouping.h"
 #include "client/cli/scan/integrity.h"
-#include "client/lib/files.h"
+#include "client/lib/base/files.h"
 #include "common/text.h"
 
 enum {

@@ -1,0 +1,169 @@
+/* Joining a job, and leaving it. */
+#include "client/lib/calls/join.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client/lib/calls/backup.h"
+#include "client/lib/environment/launcher.h"
+#include "client/lib/environment/run_tags.h"
+#include "client/lib/job/run_record.h"
+#include "client/lib/job/series.h"
+#include "client/lib/liveness/heartbeat.h"
+#include "client/lib/save/overlap.h"
+#include "client/lib/save/slots.h"
+#include "client/lib/tensors/cuda.h"
+#include "common/rules.h"
+#include "common/text.h"
+
+static bool check_numbers(const epochd_join_options *options, struct error *error)
+{
+    if (options->keep < 0 || options->keep > UINT32_MAX)
+        return fail(error, ERROR_INVALID, "keep is %jd; it must be from 1 to %u",
+                    (intmax_t)options->keep, UINT32_MAX);
+    if (options->copies < 0 || options->copies > UINT32_MAX)
+        return fail(error, ERROR_INVALID, "copies is %jd; it must be from 1 to %u",
+                    (intmax_t)options->copies, UINT32_MAX);
+    if (!(options->timeout >= 0.001 && options->timeout <= LIMIT_TIMEOUT_SECONDS))
+        return fail(error, ERROR_INVALID, "the timeout is %g s; it must be from 0.001 to %d",
+                    options->timeout, LIMIT_TIMEOUT_SECONDS);
+    return true;
+}
+
+static bool describe_join(const char *name, const epochd_join_options *options, pb_Join *join,
+                          struct error *error)
+{
+    struct placement placement;
+    if (!rules_check_job_name(name, error) || !check_numbers(options, error) ||
+        !launcher_place(options->rank, options->world_size, &placement, error))
+        return false;
+    const char *fingerprint = options->fingerprint ? options->fingerprint : "";
+    const char *launch_id = options->launch_id ? options->launch_id : getenv("EPOCHD_LAUNCH_ID");
+    /* A launch id that is given may well join the ranks of several allocations. */
+    bool has_allocation = !launch_id && *placement.allocation;
+    if (!launch_id)
+        launch_id = placement.launch_id;
+    if (!rules_check_launch(fingerprint, launch_id, error))
+        return false;
+
+    *join = (pb_Join){.rank = (uint32_t)placement.rank,
+                      .world_size = (uint32_t)placement.world_size,
+                      .copies = (uint32_t)options->copies,
+                      .fresh = options->fresh != 0,
+                      .has_allocation = has_allocation,
+                      .timeout_ms = (int64_t)(options->timeout * 1000)};
+    SET_TEXT(join->job, name);
+    SET_TEXT(join->fingerprint, fingerprint);
+    SET_TEXT(join->launch_id, launch_id);
+    SET_TEXT(join->allocation, placement.allocation);
+    join->run_tags_count = restarts_read_tags(join->run_tags);
+    return true;
+}
+
+static bool join(epochd_job *job, const char *name, const epochd_join_options *options,
+                 bool importing, struct error *error)
+{
+    const pb_Join *request = &job->join_request;
+    if (!describe_join(name, options, &job->join_request, error) ||
+        !identity_init(&job->identity, options, error) ||
+        !(job->program = program_join(&job->join_request, options->address, &job->last_end, error)))
+        return false;
+    job->join_request.importing = importing;
+    job->keep = (uint32_t)options->keep;
+    job->rank = request->rank;
+    job->world_size = request->world_size;
+    job->client.channel =
+        channel_open(&(struct channel_options){.address = options->address,
+                                               .timeout_ms = request->timeout_ms,
+                                               .on_message = job_hear,
+                                               .owner = job,
+                                               .interrupted = options->interrupted,
+                                               .context = options->context},
+                     error);
+    if (!job->client.channel || !client_check_sees_state_dir(&job->client.channel->welcome, error))
+        return false;
+    job->heartbeat = heartbeat_start(job, error);
+    channel_request(job->client.channel, pb_Request_join_tag)->join = *request;
+    if (!job->heartbeat || !channel_call(job->client.channel, pb_Reply_joined_tag, error))
+        return false;
+
+    const pb_Joined *joined = &job->client.channel->reply.joined;
+    SET_TEXT(job->work_prefix, joined->work_prefix);
+    job->join_request.has_resume = true;
+    job->join_request.resume = joined->resume;
+    job->join_request.stage = joined->stage;
+    identity_begin_stage(&job->identity, (struct stage){joined->stage, job->last_end});
+    job->finished = joined->finished;
+    return series_learn(job, joined, error);
+}
+
+/* Ends the worker's own reference. */
+static epochd_status disconnect_and_exit(epochd_job *job, bool succeeded)
+{
+    overlap_finish(job);
+    heartbeat_stop(job->heartbeat);
+    channel_close(job->client.channel);
+    job->client.channel = NULL;
+    backup_free(job->open_backup);
+    slots_unmap(job);
+    cuda_free(job->cuda);
+    free(job->main_header.text);
+    free(job->shard_header.text);
+    series_free_all(job);
+    epochd_status status = job_exit(job, succeeded);
+    client_unref(&job->client);
+    return status;
+}
+
+epochd_status job_join(const char *name, const epochd_join_options *options, bool importing,
+                       epochd_job **job)
+{
+    struct error *error = api_error();
+    epochd_join_options chosen = EPOCHD_JOIN_OPTIONS_INIT;
+    if (!api_require(job, error))
+        return api_status(false);
+    *job = NULL;
+    if (!api_read_options(&chosen, sizeof chosen, options, error))
+        return api_status(false);
+
+    epochd_job *joining = client_new_entered(sizeof *joining);
+    if (!joining)
+        return api_status(fail_memory(error));
+    if (!join(joining, name, &chosen, importing, error))
+        return disconnect_and_exit(joining, false);
+    *job = joining;
+    return job_exit(joining, true);
+}
+
+epochd_status epochd_join(const char *name, const epochd_join_options *options, epochd_job **job)
+{
+    return job_join(name, options, false, job);
+}
+
+static bool leave(epochd_job *job, struct error *error)
+{
+    if (!job_settle(job, error))
+        return false;
+    /* All is settled, so a daemon that has gone since is no loss to report. */
+    struct error ignored;
+    channel_request(job->client.channel, pb_Request_leave_tag);
+    channel_call(job->client.channel, pb_Reply_done_tag, &ignored);
+    return job_report(job, error);
+}
+
+epochd_status epochd_close(epochd_job *job)
+{
+    struct error *error = api_error();
+    if (!job || job->client.pid != getpid())
+        return EPOCHD_OK;
+    if (!job_enter(job, error))
+        return api_status(false);
+    return disconnect_and_exit(job, leave(job, error));
+}
+
+void epochd_abandon(epochd_job *job)
+{
+    struct error ignored;
+    if (job_enter(job, &ignored))
+        disconnect_and_exit(job, true);
+}

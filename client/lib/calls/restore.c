@@ -1,0 +1,120 @@
+/* A worker's side of the collective restore. */
+#include "client/lib/calls/checkpoint.h"
+#include "client/lib/job/run_record.h"
+#include "client/lib/job/series.h"
+#include "client/lib/liveness/reconnect.h"
+#include "common/rules.h"
+#include "common/text.h"
+
+static bool name_shards(pb_Restore *request, const epochd_restore_options *options,
+                        struct error *error)
+{
+    if (!rules_check_count(options->shard_count, LIMIT_NAMED_SHARDS, "named shards", error))
+        return false;
+    request->names_shards = options->shards != NULL;
+    for (size_t i = 0; options->shards && i < options->shard_count; i++) {
+        if (!checkpoint_check_shard_number(options->shards[i], error))
+            return false;
+        request->shards[request->shards_count++] = (uint32_t)options->shards[i];
+    }
+    return true;
+}
+
+static bool choose(pb_Choice *choice, const epochd_restore_options *options, struct error *error)
+{
+    const epochd_position *position = options->position;
+    if ((options->best != 0) + (options->id != 0) + (position != NULL) > 1)
+        return fail(error, ERROR_INVALID, "ask for the best, an id or an epoch, not for several");
+    if (options->best)
+        choice->which_which = pb_Choice_best_tag;
+    if (options->id) {
+        choice->which_which = pb_Choice_id_tag;
+        choice->id = options->id;
+    }
+    if (position)
+        choice->which_which = pb_Choice_position_tag;
+    return !position || position_read(position->epoch, position->step, &choice->position, error);
+}
+
+static pb_Restore *begin_request(epochd_job *job, const struct series *series)
+{
+    reconnect_patiently(job);
+    pb_Restore *request = &channel_request(job->client.channel, pb_Request_restore_tag)->restore;
+    SET_TEXT(request->choice.series, series->name);
+    request->policy = series->policy;
+    if (series != job->series[0])
+        return request;
+    request->choice.has_stage = true;
+    request->choice.stage = job->join_request.stage;
+    if (job->rank == 0 && job->identity.is_compared)
+        request->identity_count = identity_copy(&job->identity, request->identity);
+    /* A stage begins, so an exit before its end leaves the run unfinished. */
+    program_note(job->program, (struct stage){job->join_request.stage, job->last_end},
+                 job->join_request.world_size, 0);
+    return request;
+}
+
+static void skip_to_stage(epochd_job *job, uint32_t stage)
+{
+    job->join_request.stage = stage;
+    job->last_end = (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
+    program_note(job->program, (struct stage){stage, job->last_end}, job->join_request.world_size,
+                 0);
+}
+
+static bool restore(epochd_job *job, const epochd_restore_options *options,
+                    epochd_checkpoint **checkpoint, struct error *error)
+{
+    epochd_restore_options chosen = EPOCHD_RESTORE_OPTIONS_INIT;
+    struct series *series = api_read_options(&chosen, sizeof chosen, options, error)
+                                ? series_open(job, chosen.series, error)
+                                : NULL;
+    if (!series || !job_settle(job, error))
+        return false;
+    pb_Restore *request = begin_request(job, series);
+    if (series == job->series[0] && !chosen.id) {
+        request->label = job->identity.label;
+        request->has_label = request->label != 0;
+    }
+    if (!choose(&request->choice, &chosen, error) || !name_shards(request, &chosen, error))
+        job_note_failure(job, error);
+    if (!job_call_collectively(job, &request->has_failure, &request->failure, pb_Reply_restored_tag,
+                               error))
+        return false;
+
+    const pb_Restored *restored = &job->client.channel->reply.restored;
+    if (series == job->series[0] && !chosen.id && restored->stage > job->join_request.stage)
+        skip_to_stage(job, restored->stage);
+    series_restart(job, series, restored->has_checkpoint ? &restored->checkpoint : NULL);
+    return !restored->has_checkpoint || checkpoint_make(&job->client, job, checkpoint, error);
+}
+
+epochd_status epochd_restore(epochd_job *job, const epochd_restore_options *options,
+                             epochd_checkpoint **checkpoint)
+{
+    struct error *error = api_error();
+    if (!api_require(checkpoint, error))
+        return api_status(false);
+    *checkpoint = NULL;
+    if (!job_enter(job, error))
+        return api_status(false);
+    return job_exit(job, restore(job, options, checkpoint, error));
+}
+
+static bool check_identity(epochd_job *job, struct error *error)
+{
+    if (!job_settle(job, error))
+        return false;
+    pb_Restore *request = begin_request(job, job->series[0]);
+    request->choice.has_identity_only = request->choice.identity_only = true;
+    return job_call_collectively(job, &request->has_failure, &request->failure,
+                                 pb_Reply_restored_tag, error);
+}
+
+epochd_status epochd_check_identity(epochd_job *job)
+{
+    struct error *error = api_error();
+    if (!job_enter(job, error))
+        return api_status(false);
+    return job_exit(job, check_identity(job, error));
+}

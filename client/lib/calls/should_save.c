@@ -1,0 +1,73 @@
+/* The calls that say when to save and when to stop. */
+#include "client/lib/job/save_agreement.h"
+
+static bool should_save(epochd_job *job, struct series *series, epochd_position position, bool last,
+                        int *answer, struct error *error)
+{
+    struct cadence *cadence = &series->cadence;
+    if (!position_is(position, cadence->asked)) {
+        if (!voter_take_turn(job, series, &series->due, error))
+            return false;
+        job->positions_asked++;
+        step_count_advance(&series->count, position);
+        series->due |= cadence_advance(cadence, &series->policy, position);
+    }
+    *answer = (series->due || last) && !position_is(position, cadence->saved);
+    return true;
+}
+
+epochd_status epochd_should_save(epochd_job *job, const char *series, int64_t epoch, int64_t step,
+                                 int last, int *answer)
+{
+    struct error *error = api_error();
+    if (!api_require(answer, error) ||
+        !rules_check_position(epoch, step != EPOCHD_UNSET, step, error) || !job_enter(job, error))
+        return api_status(false);
+    struct series *opened = series_open(job, series, error);
+    return job_exit(job, opened && should_save(job, opened, (epochd_position){epoch, step}, last,
+                                               answer, error));
+}
+
+int epochd_should_stop(epochd_job *job)
+{
+    struct error ignored;
+    if (!job_enter(job, &ignored))
+        return 0;
+    bool stop = false;
+    for (size_t i = 0; i < job->series_count; i++)
+        stop |= voter_has_reached_stop(job->series[i]);
+    job_exit(job, true);
+    return stop;
+}
+
+static epochd_status request(epochd_job *job, const char *name, pb_Proposal_Kind kind)
+{
+    struct error *error = api_error();
+    if (!job_enter(job, error))
+        return api_status(false);
+    struct series *series = series_open(job, name, error);
+    if (series) {
+        voter_proposal(job, series, kind);
+        voter_tend(job);
+    }
+    return job_exit(job, series);
+}
+
+epochd_status epochd_request_save(epochd_job *job, const char *series)
+{
+    return request(job, series, pb_Proposal_Kind_SAVE);
+}
+
+epochd_status epochd_request_stop(epochd_job *job, const char *series)
+{
+    return request(job, series, pb_Proposal_Kind_STOP);
+}
+
+epochd_status epochd_stop_on_signal(epochd_job *job, const char *series, int signal_number)
+{
+    struct error *error = api_error();
+    if (!job_enter(job, error))
+        return api_status(false);
+    struct series *opened = series_open(job, series, error);
+    return job_exit(job, opened && signals_catch(&opened->stop_signals, signal_number, error));
+}

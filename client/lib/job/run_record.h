@@ -1,0 +1,23 @@
+/*
+ * What this process remembers of each job from one join to the next: how many stages it has
+ * finished, and whether its exit ends the run. Safe from any thread, and in a forked child.
+ */
+#pragma once
+
+#include "client/lib/base/api.h"
+#include "client/lib/base/wire.h"
+#include "common/error.h"
+
+struct program_job;
+
+struct stage {
+    uint32_t number;
+    epochd_position last_end; /* where the one before it finished */
+};
+
+/* Finds or makes the entry of the join's rank, and fills in what the join says of the program. */
+struct program_job *program_join(pb_Join *join, const char *address, epochd_position *last_end,
+                                 struct error *error);
+/* The stage that is next, or under way. With a launch of 0, no exit ends the run. */
+void program_note(struct program_job *entry, struct stage stage, uint32_t world_size,
+                  uint64_t finished_launch);

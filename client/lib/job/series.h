@@ -1,0 +1,42 @@
+/* What a worker knows of each series. Call these with the job entered. */
+#pragma once
+
+#include "client/lib/environment/signals.h"
+#include "client/lib/job/job.h"
+#include "client/lib/job/schedule.h"
+
+enum {
+    /* A rank cannot be more saves ahead of another than it may have in flight. */
+    SERIES_SAVE_POINTS = 2 * LIMIT_SAVES_IN_FLIGHT
+};
+
+struct series {
+    char name[LIMIT_NAME_BYTES + 1];
+    pb_Policy policy;
+    bool warned_of_metric;
+
+    int64_t saved_epoch;
+    epochd_position reached; /* by its last save or restore; the epoch is unset if there is none */
+    epochd_position resume_at;
+    uint64_t newest_id; /* commits may be heard of out of order */
+
+    struct step_count count; /* of the positions asked about or saved */
+    struct cadence cadence;
+    uint64_t turns;
+    bool due; /* at this turn */
+    pb_Proposal_Kind proposal;
+    uint64_t save_points[SERIES_SAVE_POINTS]; /* turns to come, in order */
+    size_t save_point_count;
+    uint64_t stop_turn; /* 0 if there is none */
+    struct signals stop_signals;
+};
+
+/* NULL if there is none. A NULL name stands for the backup. */
+struct series *series_find(const epochd_job *job, const char *name);
+/* Adds it if need be. */
+struct series *series_open(epochd_job *job, const char *name, struct error *error);
+bool series_learn(epochd_job *job, const pb_Joined *joined, struct error *error);
+void series_free_all(epochd_job *job);
+
+/* After a restore or a deletion. `saved` is NULL if nothing is. */
+void series_restart(epochd_job *job, struct series *series, const pb_Checkpoint *saved);

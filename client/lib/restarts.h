@@ -1,7 +1,0 @@
-/* How a launcher shows that it is restarting a run, and not making a new one. */
-#pragma once
-
-#include "client/lib/wire.h"
-
-/* From the environment. Returns how many. */
-pb_size_t restarts_read_tags(pb_RunTag tags[LIMIT_RUN_TAGS]);

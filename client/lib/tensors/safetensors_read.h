@@ -1,0 +1,15 @@
+/* Reading a safetensors file. It may be one that a program wrote itself, so nothing is assumed. */
+#pragma once
+
+#include "client/lib/base/api.h"
+
+/* With a NULL path, a set of no tensors. */
+epochd_tensors *tensors_open(const char *path, struct error *error);
+/* NULL if there is none. */
+const epochd_tensor *tensors_find(const epochd_tensors *tensors, const char *name);
+/* Whether all of `into` are there, with the same types and shapes. */
+bool tensors_match(const epochd_tensors *tensors, const epochd_tensor *into, size_t count,
+                   struct error *error);
+/* Only after tensors_match(). */
+bool tensors_read(const epochd_tensors *tensors, const epochd_tensor *into, size_t count,
+                  struct error *error);
