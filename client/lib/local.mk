@@ -14,7 +14,10 @@ libclient_la_SOURCES = \
 	client/lib/calls/finish.c \
 	client/lib/calls/join.c \
 	client/lib/calls/join.h \
+	client/lib/calls/library.c \
 	client/lib/calls/output.c \
+	client/lib/calls/policy.c \
+	client/lib/calls/process.c \
 	client/lib/calls/reader.c \
 	client/lib/calls/reader.h \
 	client/lib/calls/restore.c \
@@ -22,7 +25,7 @@ libclient_la_SOURCES = \
 	client/lib/calls/save.h \
 	client/lib/calls/should_save.c \
 	client/lib/calls/snapshot.c \
-	client/lib/calls/snapshot.h \
+	client/lib/calls/status.c \
 	client/lib/connection/channel.c \
 	client/lib/connection/channel.h \
 	client/lib/connection/client.c \
@@ -45,6 +48,8 @@ libclient_la_SOURCES = \
 	client/lib/job/identity.h \
 	client/lib/job/job.c \
 	client/lib/job/job.h \
+	client/lib/job/notices.c \
+	client/lib/job/notices.h \
 	client/lib/job/run_record.c \
 	client/lib/job/run_record.h \
 	client/lib/job/save_agreement.c \
@@ -67,8 +72,12 @@ libclient_la_SOURCES = \
 	client/lib/paths/pending_output.h \
 	client/lib/save/overlap.c \
 	client/lib/save/overlap.h \
+	client/lib/save/pending_save.c \
+	client/lib/save/pending_save.h \
 	client/lib/save/slots.c \
 	client/lib/save/slots.h \
+	client/lib/save/snapshot_copy.c \
+	client/lib/save/snapshot_copy.h \
 	client/lib/tensors/cuda.c \
 	client/lib/tensors/cuda.h \
 	client/lib/tensors/safetensors_read.c \

@@ -246,7 +246,7 @@ static json_t *report_import(const struct importing *importing)
     const char *series = invocation_series(importing->invocation);
     return json_pack(
         "{s:s, s:I, s:s, s:O, s:O, s:o, s:I}", "job", importing->invocation->selection.job, "id",
-        (json_int_t)series_find(chief, series)->newest_id, "series", series, "epoch",
+        (json_int_t)series_find(&chief->series, series)->newest_id, "series", series, "epoch",
         json_object_get(candidate, "epoch"), "step", json_object_get(candidate, "step"), "path",
         field_clean_text(text_of(candidate, "path")), "bytes",
         (json_int_t)importing->copier.done_bytes);

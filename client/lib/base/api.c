@@ -41,18 +41,3 @@ bool api_read_options(void *defaults, size_t size, const void *given, struct err
     memcpy(defaults, given, given_size < size ? given_size : size);
     return true;
 }
-
-const char *epochd_last_error(void)
-{
-    return api_error()->text;
-}
-
-const char *epochd_status_name(epochd_status status)
-{
-    return error_code_name((enum error_code)status);
-}
-
-const char *epochd_version(void)
-{
-    return PACKAGE_VERSION;
-}

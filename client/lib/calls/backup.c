@@ -13,10 +13,6 @@ enum {
     FULL_DISK_BYTES = 64 * 1024
 };
 
-struct epochd_backup {
-    struct save save;
-};
-
 /*
  * A save that has already failed still needs somewhere to write, since the program's save code may
  * be a collective operation that the other ranks are waiting in.
@@ -32,12 +28,6 @@ static bool provide_dir(struct save *save, bool shard, struct error *error)
     }
     text_copy(shard ? save->shard_path : save->main_path, PATH_MAX, path);
     return true;
-}
-
-void backup_spoil(epochd_backup *backup, const struct error *trouble)
-{
-    if (backup && !backup->save.trouble.code)
-        backup->save.trouble = *trouble;
 }
 
 void backup_free(epochd_backup *backup)
@@ -140,7 +130,7 @@ epochd_status epochd_backup_abort(epochd_backup *backup, int errnum, const char 
         return api_status(false);
     struct save *save = &backup->save;
     channel_poll(save->job->client.channel);
-    backup_spoil(backup, &save->job->client.channel->broken);
+    save_fail(save, &save->job->client.channel->broken);
     if (save->trouble.code == ERROR_UNAVAILABLE && access(save->main_path, F_OK) < 0)
         error_set(&save->trouble, ERROR_UNAVAILABLE,
                   "the directory to save in was removed, since %s", save->trouble.text);

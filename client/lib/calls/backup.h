@@ -1,8 +1,7 @@
-/* A save whose files the program writes itself. */
+/* A save whose files the program writes itself. save.c has the sequence. */
 #pragma once
 
 #include "client/lib/job/job.h"
 
-/* These two accept NULL. */
-void backup_spoil(epochd_backup *backup, const struct error *trouble);
+/* Frees one that may never have been ended. Needs the job locked. Accepts NULL. */
 void backup_free(epochd_backup *backup);

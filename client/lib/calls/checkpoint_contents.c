@@ -38,9 +38,27 @@ epochd_status epochd_checkpoint_shard_tensors(epochd_checkpoint *checkpoint, int
     return api_status(*tensors);
 }
 
+const epochd_tensor *epochd_tensors_list(const epochd_tensors *tensors, size_t *count)
+{
+    return tensors_list(tensors, count);
+}
+
+epochd_status epochd_tensors_read_into(const epochd_tensors *tensors, const epochd_tensor *into,
+                                       size_t count)
+{
+    struct error *error = api_error();
+    return api_status(api_require(tensors, error) && tensors_match(tensors, into, count, error) &&
+                      tensors_read(tensors, into, count, error));
+}
+
+void epochd_tensors_close(epochd_tensors *tensors)
+{
+    tensors_close(tensors);
+}
+
 static void close_tensors(epochd_tensors **tensors)
 {
-    epochd_tensors_close(*tensors);
+    tensors_close(*tensors);
 }
 
 epochd_status epochd_checkpoint_read_into(epochd_checkpoint *checkpoint,

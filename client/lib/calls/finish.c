@@ -1,11 +1,11 @@
 /* The ends of training, and what tells one stage of it from another. */
+#include "client/lib/calls/save.h"
 #include "client/lib/job/run_record.h"
-#include "client/lib/job/series.h"
 #include "client/lib/liveness/reconnect.h"
 
 static void note_finished(epochd_job *job)
 {
-    series_restart(job, series_find(job, NULL), NULL);
+    series_restart(&job->series, series_backup(&job->series), NULL);
     job->finished = true;
 }
 
@@ -33,8 +33,8 @@ epochd_status epochd_delete_backup(epochd_job *job)
 
 static void warn_of_unsaved_end(epochd_job *job)
 {
-    epochd_position asked = job->series[0]->cadence.asked;
-    epochd_position saved = job->series[0]->cadence.saved;
+    epochd_position asked = series_backup(&job->series)->cadence.asked;
+    epochd_position saved = series_backup(&job->series)->cadence.saved;
     bool is_later =
         asked.epoch > saved.epoch ||
         (asked.epoch == saved.epoch && saved.step != EPOCHD_UNSET && asked.step > saved.step);
@@ -59,7 +59,7 @@ static bool finish_stage(epochd_job *job, struct error *error)
 static bool finish(epochd_job *job, struct error *error)
 {
     bool has_finished = finish_stage(job, error);
-    struct stage next = {job->join_request.stage + 1, job->series[0]->reached};
+    struct stage next = {job->join_request.stage + 1, series_backup(&job->series)->reached};
     program_note(job->program, next, job->join_request.world_size,
                  has_finished ? job->join_request.resume.launch : 0);
     if (!has_finished)

@@ -1,14 +1,33 @@
-/* Joining a job, and leaving it. */
+/*
+ * Joining a job, and leaving it.
+ *
+ * 1. Build the request: the rank, the world size and the launch come from the options or from the
+ *    launcher, and the stage from this process's record of its run.
+ * 2. Connect to this node's daemon, and check that its state directory can be seen from here.
+ * 3. Start the heartbeat, since the wait that follows may be long.
+ * 4. Send the request. The reply comes once all ranks have joined, and has each series' policy and
+ *    newest position. The request is kept, to join again if the daemon restarts.
+ *
+ * To leave, a worker waits for its saves and then says so. A connection that just ends tells the
+ * daemon that the worker has died, which is all that epochd_abandon() does.
+ *
+ * What can fail:
+ * - Bad options, or launcher variables that contradict each other: Invalid, before any connection.
+ * - No daemon, or a state directory that is out of sight: Unavailable or Denied.
+ * - The daemon refuses, as with Busy while another launch is alive, or a rank does not come in
+ * time. In each case all is freed, and the program gets no job.
+ */
 #include "client/lib/calls/join.h"
 
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "client/lib/calls/backup.h"
+#include "client/lib/calls/save.h"
 #include "client/lib/environment/launcher.h"
 #include "client/lib/environment/run_tags.h"
+#include "client/lib/job/notices.h"
 #include "client/lib/job/run_record.h"
-#include "client/lib/job/series.h"
 #include "client/lib/liveness/heartbeat.h"
 #include "client/lib/save/overlap.h"
 #include "client/lib/save/slots.h"
@@ -94,7 +113,7 @@ static bool join(epochd_job *job, const char *name, const epochd_join_options *o
     job->join_request.stage = joined->stage;
     identity_begin_stage(&job->identity, (struct stage){joined->stage, job->last_end});
     job->finished = joined->finished;
-    return series_learn(job, joined, error);
+    return series_learn(&job->series, joined, job->keep, error);
 }
 
 /* Ends the worker's own reference. */
@@ -109,7 +128,7 @@ static epochd_status disconnect_and_exit(epochd_job *job, bool succeeded)
     cuda_free(job->cuda);
     free(job->main_header.text);
     free(job->shard_header.text);
-    series_free_all(job);
+    series_free_all(&job->series);
     epochd_status status = job_exit(job, succeeded);
     client_unref(&job->client);
     return status;

@@ -1,7 +1,23 @@
-/* A worker's side of the collective restore. */
+/*
+ * A restore, as one rank sees it. The coordinator chooses the checkpoint, so all get the same one.
+ *
+ * 1. Wait for this worker's saves, which may be what is restored, and rejoin a restarted daemon.
+ * 2. Send the choice: the series, which checkpoint, and the shards that this rank needs. For
+ *    "backup", add the stage, its label, and on the chief the identity to compare.
+ * 3. The reply comes once all ranks have asked, and the parts are verified on their nodes. It has a
+ *    checkpoint, which the daemon keeps for this worker, or none if nothing is saved.
+ * 4. Move the series to that position. checkpoint.c has the handle that the program gets.
+ *
+ * What can fail:
+ * - A bad choice on this rank, or the deferred failure of a save: it is sent with the request, so
+ *   that all ranks fail together.
+ * - A checkpoint is unusable: all ranks fall back to the one before, with a warning. With none left
+ *   the result is Lost, and never a fresh start.
+ * - The identity differs, or the ranks ask for different things: Mismatch.
+ */
 #include "client/lib/calls/checkpoint.h"
+#include "client/lib/calls/save.h"
 #include "client/lib/job/run_record.h"
-#include "client/lib/job/series.h"
 #include "client/lib/liveness/reconnect.h"
 #include "common/rules.h"
 #include "common/text.h"
@@ -42,7 +58,7 @@ static pb_Restore *begin_request(epochd_job *job, const struct series *series)
     pb_Restore *request = &channel_request(job->client.channel, pb_Request_restore_tag)->restore;
     SET_TEXT(request->choice.series, series->name);
     request->policy = series->policy;
-    if (series != job->series[0])
+    if (series != series_backup(&job->series))
         return request;
     request->choice.has_stage = true;
     request->choice.stage = job->join_request.stage;
@@ -67,12 +83,12 @@ static bool restore(epochd_job *job, const epochd_restore_options *options,
 {
     epochd_restore_options chosen = EPOCHD_RESTORE_OPTIONS_INIT;
     struct series *series = api_read_options(&chosen, sizeof chosen, options, error)
-                                ? series_open(job, chosen.series, error)
+                                ? series_open(&job->series, chosen.series, error)
                                 : NULL;
     if (!series || !job_settle(job, error))
         return false;
     pb_Restore *request = begin_request(job, series);
-    if (series == job->series[0] && !chosen.id) {
+    if (series == series_backup(&job->series) && !chosen.id) {
         request->label = job->identity.label;
         request->has_label = request->label != 0;
     }
@@ -83,9 +99,10 @@ static bool restore(epochd_job *job, const epochd_restore_options *options,
         return false;
 
     const pb_Restored *restored = &job->client.channel->reply.restored;
-    if (series == job->series[0] && !chosen.id && restored->stage > job->join_request.stage)
+    if (series == series_backup(&job->series) && !chosen.id &&
+        restored->stage > job->join_request.stage)
         skip_to_stage(job, restored->stage);
-    series_restart(job, series, restored->has_checkpoint ? &restored->checkpoint : NULL);
+    series_restart(&job->series, series, restored->has_checkpoint ? &restored->checkpoint : NULL);
     return !restored->has_checkpoint || checkpoint_make(&job->client, job, checkpoint, error);
 }
 
@@ -105,7 +122,7 @@ static bool check_identity(epochd_job *job, struct error *error)
 {
     if (!job_settle(job, error))
         return false;
-    pb_Restore *request = begin_request(job, job->series[0]);
+    pb_Restore *request = begin_request(job, series_backup(&job->series));
     request->choice.has_identity_only = request->choice.identity_only = true;
     return job_call_collectively(job, &request->has_failure, &request->failure,
                                  pb_Reply_restored_tag, error);

@@ -1,15 +1,27 @@
+/*
+ * A save, as one rank sees it. backup.c and snapshot.c differ only in step 2.
+ *
+ * 1. save_begin() checks the arguments, waits for an overlapped copy of the save before, rejoins a
+ *    daemon that has restarted, and describes the save: its series, position, metrics and identity.
+ * 2. The data goes into directories in the daemon's store, or into a slot of shared memory.
+ * 3. save_hand_over() passes those to the daemon, and the program goes on training.
+ * 4. The daemons commit the checkpoint once all ranks have handed over. The save result comes
+ * later, as a notice. epochd_wait() waits for it.
+ *
+ * What can fail:
+ * - A bad position or series, or a backup that is still open: the call fails, and no save has
+ * begun.
+ * - Anything else before the hand-over, such as a bad metric or a full disk: the failure is handed
+ *   over in place of the data. So the save fails on all ranks, and none is left waiting.
+ * - The commit: its failure is deferred, and the next call that saves, waits, restores, deletes or
+ *   closes returns it.
+ * - The daemon goes: saves that are open fail, and those in flight are reported as in doubt.
+ */
 #include "client/lib/calls/save.h"
 
-#include <fcntl.h>
-#include <inttypes.h>
-#include <sys/stat.h>
-
-#include "client/lib/base/files.h"
-#include "client/lib/job/series.h"
 #include "client/lib/liveness/reconnect.h"
 #include "client/lib/save/overlap.h"
 #include "common/rules.h"
-#include "common/scope.h"
 #include "common/text.h"
 
 static bool copy_metrics(pb_HandOver *request, const epochd_save_options *options,
@@ -61,7 +73,8 @@ static void describe_training(struct save *save)
     request->has_steps = request->steps > 0;
     request->stage = job->join_request.stage;
     request->has_stage = request->stage > 0;
-    if (job->rank != 0 || save->series != job->series[0] || job->join_request.importing)
+    if (job->rank != 0 || save->series != series_backup(&job->series) ||
+        job->join_request.importing)
         return;
     request->label = job->identity.label;
     request->has_label = request->label != 0;
@@ -77,7 +90,7 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
         return false;
     if (!position_read(epoch, chosen.step, &save->request.position, error) ||
         !rules_check_alone(chosen.alone, (uint32_t)job->rank, error) ||
-        !(save->series = series_open(job, chosen.series, error)) ||
+        !(save->series = series_open(&job->series, chosen.series, error)) ||
         !rules_check_saved_series(save->series->name, error))
         return false;
     if (job->open_backup)
@@ -103,65 +116,6 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
     return true;
 }
 
-bool save_make_dir(struct save *save, bool shard)
-{
-    if (save->trouble.code)
-        return false;
-    char path[PATH_MAX];
-    text_format(path, sizeof path, "%s.%" PRIu64 ".%s", save->job->work_prefix,
-                save->request.ticket, shard ? SHARD_DIR_SUFFIX : MAIN_DIR_SUFFIX);
-    if (mkdir(path, S_IRWXU) < 0)
-        return fail_errno(&save->trouble, "cannot make %s", path);
-    text_copy(shard ? save->shard_path : save->main_path, PATH_MAX, path);
-    *(shard ? &save->request.has_shard_dir : &save->request.has_main_dir) = true;
-    return true;
-}
-
-void save_write_file(struct save *save, bool shard, const char *name, const struct image *image)
-{
-    if (!save_make_dir(save, shard))
-        return;
-    char path[PATH_MAX];
-    text_format(path, sizeof path, "%s/%s", shard ? save->shard_path : save->main_path, name);
-    scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0 || !image_write(image, fd) || close(scope_take_fd(&fd)) < 0)
-        error_set_system(&save->trouble, errno, "cannot write %s", path);
-}
-
-void save_remove_dirs(const struct save *save)
-{
-    files_remove(save->main_path);
-    files_remove(save->shard_path);
-}
-
-bool save_hand_over(struct save *save, struct error *error)
-{
-    epochd_job *job = save->job;
-    struct channel *channel = job->client.channel;
-    channel_poll(channel);
-    /* A rank that skipped its turn would be out of step with the others from then on. */
-    if (!job_drain(job, LIMIT_SAVES_IN_FLIGHT - 1, error))
-        channel_break(channel, error);
-    if (!save->trouble.code)
-        save->trouble = channel->broken;
-
-    pb_HandOver *request = &channel_request(channel, pb_Request_hand_over_tag)->hand_over;
-    *request = save->request;
-    /* Only a save that cannot be committed is ours to remove: the daemon may be taking another. */
-    if (save->trouble.code) {
-        save_remove_dirs(save);
-        request->has_slot = false;
-        request->has_failure = true;
-        request->failure.code = save->trouble.code;
-        SET_TEXT(request->failure.text, save->trouble.text);
-    }
-
-    bool accepted = channel_call(channel, pb_Reply_done_tag, error);
-    job->join_request.resume.next_save += !save->request.alone;
-    job->unsettled += accepted;
-    return accepted;
-}
-
 bool save_return(const struct save *save, struct error *error)
 {
     cadence_note_stall(&save->series->cadence, save->began_ns);
@@ -173,4 +127,18 @@ bool save_finish(struct save *save, struct error *error)
     if (!save_hand_over(save, error))
         job_note_failure(save->job, error);
     return save_return(save, error);
+}
+
+bool job_settle(epochd_job *job, struct error *error)
+{
+    overlap_finish(job);
+    return job_drain(job, 0, error);
+}
+
+epochd_status epochd_wait(epochd_job *job)
+{
+    struct error *error = api_error();
+    if (!job_enter(job, error))
+        return api_status(false);
+    return job_exit(job, job_settle(job, error) && job_report(job, error));
 }

@@ -1,13 +1,37 @@
-/* The calls that say when to save and when to stop. */
+/*
+ * The calls that say when to save and when to stop. A save is due if the series' schedule says so,
+ * or if the ranks have agreed on this check as a save point.
+ */
 #include "client/lib/job/save_agreement.h"
+#include "client/lib/liveness/reconnect.h"
+
+/* Fails only for an interruption. */
+static bool await_decision(epochd_job *job, const struct series *series, struct error *error)
+{
+    struct channel *channel = job->client.channel;
+    int64_t since_ms = clock_steady_ms();
+    for (reconnect_patiently(job); save_agreement_must_wait(job, series);
+         reconnect_patiently(job)) {
+        send_proposal(job);
+        if (channel->broken.code)
+            give_up(job, channel->broken.text);
+        else if (clock_steady_ms() - since_ms >= channel->options.timeout_ms)
+            give_up(job, "epochd has not answered within the job's timeout");
+        else if (!channel_idle(channel, error))
+            return false;
+    }
+    return true;
+}
 
 static bool should_save(epochd_job *job, struct series *series, epochd_position position, bool last,
                         int *answer, struct error *error)
 {
     struct cadence *cadence = &series->cadence;
     if (!position_is(position, cadence->asked)) {
-        if (!voter_take_turn(job, series, &series->due, error))
+        notice_causes(job, series, true);
+        if (save_agreement_must_wait(job, series) && !await_decision(job, series, error))
             return false;
+        series->due = save_agreement_count_check(series);
         job->positions_asked++;
         step_count_advance(&series->count, position);
         series->due |= cadence_advance(cadence, &series->policy, position);
@@ -23,7 +47,7 @@ epochd_status epochd_should_save(epochd_job *job, const char *series, int64_t ep
     if (!api_require(answer, error) ||
         !rules_check_position(epoch, step != EPOCHD_UNSET, step, error) || !job_enter(job, error))
         return api_status(false);
-    struct series *opened = series_open(job, series, error);
+    struct series *opened = series_open(&job->series, series, error);
     return job_exit(job, opened && should_save(job, opened, (epochd_position){epoch, step}, last,
                                                answer, error));
 }
@@ -34,8 +58,8 @@ int epochd_should_stop(epochd_job *job)
     if (!job_enter(job, &ignored))
         return 0;
     bool stop = false;
-    for (size_t i = 0; i < job->series_count; i++)
-        stop |= voter_has_reached_stop(job->series[i]);
+    for (size_t i = 0; i < job->series.count; i++)
+        stop |= voter_has_reached_stop(job->series.items[i]);
     job_exit(job, true);
     return stop;
 }
@@ -45,7 +69,7 @@ static epochd_status request(epochd_job *job, const char *name, pb_Proposal_Kind
     struct error *error = api_error();
     if (!job_enter(job, error))
         return api_status(false);
-    struct series *series = series_open(job, name, error);
+    struct series *series = series_open(&job->series, name, error);
     if (series) {
         voter_proposal(job, series, kind);
         voter_tend(job);
@@ -68,6 +92,6 @@ epochd_status epochd_stop_on_signal(epochd_job *job, const char *series, int sig
     struct error *error = api_error();
     if (!job_enter(job, error))
         return api_status(false);
-    struct series *opened = series_open(job, series, error);
+    struct series *opened = series_open(&job->series, series, error);
     return job_exit(job, opened && signals_catch(&opened->stop_signals, signal_number, error));
 }

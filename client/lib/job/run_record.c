@@ -6,7 +6,6 @@
 
 #include "client/lib/base/api.h"
 #include "client/lib/connection/channel.h"
-#include "common/rules.h"
 #include "common/text.h"
 
 enum {
@@ -78,7 +77,7 @@ static void report_exit(const struct program_job *entry)
     channel_close(channel);
 }
 
-void epochd_exiting(int status)
+void run_record_report_exit(int status)
 {
     if ((status & 0xff) != 0)
         return;
@@ -94,7 +93,7 @@ void epochd_exiting(int status)
 static void exiting(int status, void *unused)
 {
     (void)unused;
-    epochd_exiting(status);
+    run_record_report_exit(status);
 }
 
 /* Not before OpenSSL is in use: its own function would then run first, and end TLS. */
@@ -170,10 +169,8 @@ void program_note(struct program_job *entry, struct stage stage, uint32_t world_
 }
 
 static struct program_job *lock_chiefs_entry(const char *name, const char *address,
-                                             const epochd_run_state *state, struct error *error)
+                                             struct error *error)
 {
-    if (!api_require(state, error) || !rules_check_job_name(name, error))
-        return NULL;
     lock();
     struct program_job *entry = open_entry(name, choose_address(address), 0);
     if (!entry) {
@@ -183,11 +180,12 @@ static struct program_job *lock_chiefs_entry(const char *name, const char *addre
     return entry;
 }
 
-epochd_status epochd_run_detach(const char *name, const char *address, epochd_run_state *state)
+bool run_record_detach(const char *name, const char *address, epochd_run_state *state,
+                       struct error *error)
 {
-    struct program_job *entry = lock_chiefs_entry(name, address, state, api_error());
+    struct program_job *entry = lock_chiefs_entry(name, address, error);
     if (!entry)
-        return api_status(false);
+        return false;
     *state = (epochd_run_state){{[STATE_HAS_JOINED] = entry->has_joined,
                                  [STATE_STAGE] = entry->stage.number,
                                  [STATE_LAST_EPOCH] = (uint64_t)entry->stage.last_end.epoch,
@@ -195,15 +193,15 @@ epochd_status epochd_run_detach(const char *name, const char *address, epochd_ru
                                  [STATE_LAUNCH] = entry->finished_launch}};
     entry->finished_launch = 0;
     unlock();
-    return EPOCHD_OK;
+    return true;
 }
 
-epochd_status epochd_run_attach(const char *name, const char *address,
-                                const epochd_run_state *state)
+bool run_record_attach(const char *name, const char *address, const epochd_run_state *state,
+                       struct error *error)
 {
-    struct program_job *entry = lock_chiefs_entry(name, address, state, api_error());
+    struct program_job *entry = lock_chiefs_entry(name, address, error);
     if (!entry)
-        return api_status(false);
+        return false;
     entry->has_joined = state->words[STATE_HAS_JOINED];
     entry->stage = (struct stage){
         (uint32_t)state->words[STATE_STAGE],
@@ -212,5 +210,5 @@ epochd_status epochd_run_attach(const char *name, const char *address,
     entry->world_size = 1;
     watch_exit();
     unlock();
-    return EPOCHD_OK;
+    return true;
 }

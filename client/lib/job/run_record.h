@@ -21,3 +21,12 @@ struct program_job *program_join(pb_Join *join, const char *address, epochd_posi
 /* The stage that is next, or under way. With a launch of 0, no exit ends the run. */
 void program_note(struct program_job *entry, struct stage stage, uint32_t world_size,
                   uint64_t finished_launch);
+
+/* With a status of 0, tells the daemons of each rank that has finished. Blocks; exit() calls it. */
+void run_record_report_exit(int status);
+
+/* These move the chief's record out of this process, and into it. */
+bool run_record_detach(const char *name, const char *address, epochd_run_state *state,
+                       struct error *error);
+bool run_record_attach(const char *name, const char *address, const epochd_run_state *state,
+                       struct error *error);

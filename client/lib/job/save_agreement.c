@@ -1,6 +1,18 @@
+/*
+ * Rules about epochs and steps give every rank the same answer. A timer, a signal or a request
+ * reaches one rank, so the ranks agree on where to save. They count in checks: a check is one call
+ * of should_save at a new position.
+ *
+ *   rank                          coordinator
+ *    | -- proposal --------------> |    from any rank, repeated until there is a decision
+ *    | <-------------------- poll  |    to all ranks
+ *    |  promise (checks so far) -> |    the rank makes no more checks until the decision
+ *    | <--- decision (save point)  |    the first check that no rank has made
+ *
+ * If no decision comes, the rank warns and stops waiting, so training goes on.
+ */
 #include "client/lib/job/save_agreement.h"
 
-#include "client/lib/liveness/reconnect.h"
 #include "common/text.h"
 
 enum {
@@ -20,7 +32,7 @@ void voter_proposal(epochd_job *job, struct series *series, pb_Proposal_Kind kin
 static void promise(epochd_job *job, const pb_Poll *poll)
 {
     struct voter *voter = &job->voter;
-    const struct series *series = series_find(job, poll->series);
+    const struct series *series = series_find(&job->series, poll->series);
     if (!voter->bound_to)
         voter->bound_to = poll->poll_id;
     voter->gave_up = false;
@@ -35,7 +47,7 @@ static void promise(epochd_job *job, const pb_Poll *poll)
 static void take_save_point(epochd_job *job, const pb_SavePoint *save_point)
 {
     struct error ignored;
-    struct series *series = series_open(job, save_point->series, &ignored);
+    struct series *series = series_open(&job->series, save_point->series, &ignored);
     job->voter.last = *save_point;
     if (!series)
         return;
@@ -49,18 +61,18 @@ static void take_save_point(epochd_job *job, const pb_SavePoint *save_point)
         series->proposal = pb_Proposal_Kind_DECISION;
 }
 
-static void give_up(epochd_job *job, const char *why)
+void give_up(epochd_job *job, const char *why)
 {
     if (!job->voter.gave_up)
         client_warn(&job->client, "the ranks cannot agree when to save: %s", why);
     job->voter.gave_up = true;
 }
 
-/* No ballot will come. A rank must still stop when told, and save to learn that it is fenced. */
+/* No poll will come. A rank must still stop when told, and save to learn that it is fenced. */
 static void go_it_alone(epochd_job *job, bool fenced)
 {
-    for (size_t i = 0; i < job->series_count; i++) {
-        struct series *series = job->series[i];
+    for (size_t i = 0; i < job->series.count; i++) {
+        struct series *series = job->series.items[i];
         if (series->proposal == pb_Proposal_Kind_STOP)
             series->stop_turn = series->turns + 1;
         else if (series->proposal == pb_Proposal_Kind_SAVE && fenced &&
@@ -95,14 +107,14 @@ void voter_hear(epochd_job *job, const pb_Reply *notice)
     } else if (notice->which_body == pb_Reply_decision_tag) {
         obey(job, &notice->decision);
     } else if (notice->which_body == pb_Reply_proposal_tag) {
-        struct series *series = series_open(job, notice->proposal.series, &ignored);
+        struct series *series = series_open(&job->series, notice->proposal.series, &ignored);
         if (series)
             voter_proposal(job, series, notice->proposal.kind);
     }
 }
 
 /* The chief's clock stands for all. */
-static void notice_causes(epochd_job *job, struct series *series, bool timed)
+void notice_causes(epochd_job *job, struct series *series, bool timed)
 {
     if (signals_have_come(&series->stop_signals))
         voter_proposal(job, series, pb_Proposal_Kind_STOP);
@@ -111,14 +123,14 @@ static void notice_causes(epochd_job *job, struct series *series, bool timed)
         voter_proposal(job, series, pb_Proposal_Kind_SAVE);
 }
 
-static void send_proposal(epochd_job *job)
+void send_proposal(epochd_job *job)
 {
     struct voter *voter = &job->voter;
     pb_Proposal proposal = {.series = BACKUP_SERIES, .seen = voter->last.serial};
-    for (size_t i = 0; i < job->series_count; i++) {
-        if (job->series[i]->proposal > proposal.kind) {
-            proposal.kind = job->series[i]->proposal;
-            SET_TEXT(proposal.series, job->series[i]->name);
+    for (size_t i = 0; i < job->series.count; i++) {
+        if (job->series.items[i]->proposal > proposal.kind) {
+            proposal.kind = job->series.items[i]->proposal;
+            SET_TEXT(proposal.series, job->series.items[i]->name);
         }
     }
     if ((proposal.kind || voter->bound_to) &&
@@ -130,10 +142,10 @@ static void send_proposal(epochd_job *job)
 
 void voter_tend(epochd_job *job)
 {
-    for (size_t i = 0; i < job->series_count; i++) {
-        struct series *series = job->series[i];
+    for (size_t i = 0; i < job->series.count; i++) {
+        struct series *series = job->series.items[i];
         const struct cadence *cadence = &series->cadence;
-        /* A timer waits for the save that the last turn called for, which restarts it. */
+        /* A timer waits for the save that the last check called for, which restarts it. */
         bool is_saving =
             job->open_backup || (series->due && !position_is(cadence->asked, cadence->saved));
         notice_causes(job, series, series->turns && !is_saving);
@@ -141,41 +153,20 @@ void voter_tend(epochd_job *job)
     send_proposal(job);
 }
 
-static bool must_wait(const epochd_job *job, const struct series *series)
+bool save_agreement_must_wait(const epochd_job *job, const struct series *series)
 {
     return !job->voter.gave_up && (job->voter.bound_to || series->proposal);
 }
 
-static bool await_decision(epochd_job *job, const struct series *series, struct error *error)
+bool save_agreement_count_check(struct series *series)
 {
-    struct channel *channel = job->client.channel;
-    int64_t since_ms = clock_steady_ms();
-    for (reconnect_patiently(job); must_wait(job, series); reconnect_patiently(job)) {
-        send_proposal(job);
-        if (channel->broken.code)
-            give_up(job, channel->broken.text);
-        else if (clock_steady_ms() - since_ms >= channel->options.timeout_ms)
-            give_up(job, "epochd has not answered within the job's timeout");
-        else if (!channel_idle(channel, error))
-            return false;
-    }
-    return true;
-}
-
-bool voter_take_turn(epochd_job *job, struct series *series, bool *cued, struct error *error)
-{
-    notice_causes(job, series, true);
-    if (must_wait(job, series) && !await_decision(job, series, error))
-        return false;
     series->turns++;
-    /* A save_point that has come too late is still taken, which keeps the count of saves in step.
-     */
-    bool is_cued = series->save_point_count && series->save_points[0] <= series->turns;
-    if (is_cued)
+    /* A save point that has come too late is still used, so that all ranks make as many saves. */
+    bool is_save_point = series->save_point_count && series->save_points[0] <= series->turns;
+    if (is_save_point)
         memmove(series->save_points, series->save_points + 1,
                 --series->save_point_count * sizeof *series->save_points);
-    *cued = is_cued || voter_has_reached_stop(series);
-    return true;
+    return is_save_point || voter_has_reached_stop(series);
 }
 
 bool voter_has_reached_stop(const struct series *series)

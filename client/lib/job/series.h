@@ -2,7 +2,6 @@
 #pragma once
 
 #include "client/lib/environment/signals.h"
-#include "client/lib/job/job.h"
 #include "client/lib/job/schedule.h"
 
 enum {
@@ -31,12 +30,25 @@ struct series {
     struct signals stop_signals;
 };
 
+/* It owns its series, which never move. */
+struct series_list {
+    struct series *items[LIMIT_SERIES]; /* the first is "backup" */
+    size_t count;
+};
+
+static inline struct series *series_backup(const struct series_list *list)
+{
+    return list->items[0];
+}
+
 /* NULL if there is none. A NULL name stands for the backup. */
-struct series *series_find(const epochd_job *job, const char *name);
+struct series *series_find(const struct series_list *list, const char *name);
 /* Adds it if need be. */
-struct series *series_open(epochd_job *job, const char *name, struct error *error);
-bool series_learn(epochd_job *job, const pb_Joined *joined, struct error *error);
-void series_free_all(epochd_job *job);
+struct series *series_open(struct series_list *list, const char *name, struct error *error);
+/* Opens "backup" and each series that the daemon knows. `keep` is the join's option. */
+bool series_learn(struct series_list *list, const pb_Joined *joined, uint32_t keep,
+                  struct error *error);
+void series_free_all(struct series_list *list);
 
 /* After a restore or a deletion. `saved` is NULL if nothing is. */
-void series_restart(epochd_job *job, struct series *series, const pb_Checkpoint *saved);
+void series_restart(struct series_list *list, struct series *series, const pb_Checkpoint *saved);

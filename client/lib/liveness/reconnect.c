@@ -2,7 +2,6 @@
 
 #include <poll.h>
 
-#include "client/lib/calls/backup.h"
 #include "client/lib/save/overlap.h"
 #include "client/lib/save/slots.h"
 #include "common/text.h"
@@ -19,7 +18,8 @@ static void write_off(epochd_job *job)
     job->daemon_is_stopping = false;
     overlap_spoil(job, &job->client.channel->broken);
     slots_unmap(job);
-    backup_spoil(job->open_backup, &job->client.channel->broken);
+    if (job->open_backup)
+        save_fail(&job->open_backup->save, &job->client.channel->broken);
 }
 
 static bool rejoin(epochd_job *job)

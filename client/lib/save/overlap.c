@@ -8,7 +8,6 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "client/lib/job/series.h"
 #include "common/parallel.h"
 
 struct overlap {
@@ -107,12 +106,4 @@ void overlap_spoil(epochd_job *job, const struct error *trouble)
         return;
     await_copy(job->overlap);
     job->overlap->snapshot->save.trouble = *trouble;
-}
-
-epochd_status epochd_fence(epochd_job *job)
-{
-    if (!job_enter(job, api_error()))
-        return api_status(false);
-    overlap_finish(job);
-    return job_exit(job, true);
 }

@@ -1,7 +1,7 @@
 /* A snapshot that is copied while the program goes on. Call these with the job entered. */
 #pragma once
 
-#include "client/lib/calls/snapshot.h"
+#include "client/lib/save/snapshot_copy.h"
 
 /* Takes the snapshot over, unless it returns false. */
 bool overlap_begin(epochd_job *job, struct snapshot *snapshot);

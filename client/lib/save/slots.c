@@ -63,7 +63,8 @@ static void unmap(epochd_job *job, struct mapped_slot *slot)
 {
     slot->touched = slot->bytes;
     await_toucher(slot);
-    cuda_unpin(job->cuda, slot);
+    if (slot->is_pinned)
+        cuda_unpin(job->cuda, slot->memory);
     if (slot->memory)
         munmap(slot->memory, slot->bytes);
     *slot = (struct mapped_slot){0};
@@ -194,12 +195,8 @@ struct mapped_slot *slots_claim(epochd_job *job, uint64_t bytes, struct error *e
     return NULL;
 }
 
-epochd_status epochd_reserve(epochd_job *job, uint64_t bytes)
+bool slots_reserve(epochd_job *job, uint64_t bytes, struct error *error)
 {
-    struct error *error = api_error();
-    if (!job_enter(job, error))
-        return api_status(false);
-    overlap_finish(job);
     struct error trouble = {0};
     uint64_t wanted = bytes < UINT64_MAX / 2 ? bytes + HEADER_ALLOWANCE_BYTES : bytes;
     struct mapped_slot *slot = claim(job, wanted, &trouble);
@@ -214,5 +211,5 @@ epochd_status epochd_reserve(epochd_job *job, uint64_t bytes)
                     (uintmax_t)bytes);
     if (trouble.code)
         *error = trouble;
-    return job_exit(job, !trouble.code);
+    return !trouble.code;
 }

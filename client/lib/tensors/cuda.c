@@ -171,22 +171,17 @@ bool cuda_read(struct cuda *cuda, struct extent from, uint8_t *to, struct error 
     return true;
 }
 
-void cuda_pin(struct cuda *cuda, struct mapped_slot *slot)
+bool cuda_pin(struct cuda *cuda, void *memory, uint64_t bytes)
 {
-    if (slot->is_pinned)
-        return;
     scoped_visit visit = enter(cuda, &(struct error){0});
-    slot->is_pinned = visit.cuda && cuda->driver.cuMemHostRegister_v2(slot->memory, slot->bytes,
-                                                                      REGISTER_PORTABLE) == 0;
+    return visit.cuda && cuda->driver.cuMemHostRegister_v2(memory, bytes, REGISTER_PORTABLE) == 0;
 }
 
-void cuda_unpin(struct cuda *cuda, struct mapped_slot *slot)
+void cuda_unpin(struct cuda *cuda, void *memory)
 {
-    if (!slot->is_pinned)
-        return;
     scoped_visit visit = enter(cuda, &(struct error){0});
     if (visit.cuda)
-        cuda->driver.cuMemHostUnregister(slot->memory);
+        cuda->driver.cuMemHostUnregister(memory);
 }
 
 static void empty_context(const struct cuda *cuda)

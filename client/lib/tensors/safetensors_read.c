@@ -137,11 +137,11 @@ epochd_tensors *tensors_open(const char *path, struct error *error)
     tensors->fd = -1;
     if (!path || open_file(tensors, path, error))
         return tensors;
-    epochd_tensors_close(tensors);
+    tensors_close(tensors);
     return NULL;
 }
 
-void epochd_tensors_close(epochd_tensors *tensors)
+void tensors_close(epochd_tensors *tensors)
 {
     if (!tensors)
         return;
@@ -154,7 +154,7 @@ void epochd_tensors_close(epochd_tensors *tensors)
     free(tensors);
 }
 
-const epochd_tensor *epochd_tensors_list(const epochd_tensors *tensors, size_t *count)
+const epochd_tensor *tensors_list(const epochd_tensors *tensors, size_t *count)
 {
     *count = tensors->listed;
     return tensors->list;
@@ -240,12 +240,4 @@ bool tensors_read(const epochd_tensors *tensors, const epochd_tensor *into, size
     parallel_run(total > IMAGE_PIECE_BYTES ? parallel_cpus() : 1, read_pieces, &reading);
     errno = reading.errnum;
     return !errno || fail_errno(error, "cannot read the tensors");
-}
-
-epochd_status epochd_tensors_read_into(const epochd_tensors *tensors, const epochd_tensor *into,
-                                       size_t count)
-{
-    struct error *error = api_error();
-    return api_status(api_require(tensors, error) && tensors_match(tensors, into, count, error) &&
-                      tensors_read(tensors, into, count, error));
 }

@@ -5,6 +5,11 @@
 
 /* With a NULL path, a set of no tensors. */
 epochd_tensors *tensors_open(const char *path, struct error *error);
+/* Accepts NULL. */
+void tensors_close(epochd_tensors *tensors);
+
+/* All but a rank's opaque state. Their `data` is NULL, and they last until the file is closed. */
+const epochd_tensor *tensors_list(const epochd_tensors *tensors, size_t *count);
 /* NULL if there is none. */
 const epochd_tensor *tensors_find(const epochd_tensors *tensors, const char *name);
 /* Whether all of `into` are there, with the same types and shapes. */

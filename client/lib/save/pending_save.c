@@ -1,0 +1,73 @@
+#include "client/lib/save/pending_save.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "client/lib/base/files.h"
+#include "common/scope.h"
+#include "common/text.h"
+
+void save_fail(struct save *save, const struct error *error)
+{
+    if (!save->trouble.code)
+        save->trouble = *error;
+}
+
+bool save_make_dir(struct save *save, bool shard)
+{
+    if (save->trouble.code)
+        return false;
+    char path[PATH_MAX];
+    text_format(path, sizeof path, "%s.%" PRIu64 ".%s", save->job->work_prefix,
+                save->request.ticket, shard ? SHARD_DIR_SUFFIX : MAIN_DIR_SUFFIX);
+    if (mkdir(path, S_IRWXU) < 0)
+        return fail_errno(&save->trouble, "cannot make %s", path);
+    text_copy(shard ? save->shard_path : save->main_path, PATH_MAX, path);
+    *(shard ? &save->request.has_shard_dir : &save->request.has_main_dir) = true;
+    return true;
+}
+
+void save_write_file(struct save *save, bool shard, const char *name, const struct image *image)
+{
+    if (!save_make_dir(save, shard))
+        return;
+    char path[PATH_MAX];
+    text_format(path, sizeof path, "%s/%s", shard ? save->shard_path : save->main_path, name);
+    scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0 || !image_write(image, fd) || close(scope_take_fd(&fd)) < 0)
+        error_set_system(&save->trouble, errno, "cannot write %s", path);
+}
+
+void save_remove_dirs(const struct save *save)
+{
+    files_remove(save->main_path);
+    files_remove(save->shard_path);
+}
+
+bool save_hand_over(struct save *save, struct error *error)
+{
+    epochd_job *job = save->job;
+    struct channel *channel = job->client.channel;
+    channel_poll(channel);
+    /* A rank that skipped a hand-over would be out of step with the others from then on. */
+    if (!job_drain(job, LIMIT_SAVES_IN_FLIGHT - 1, error))
+        channel_break(channel, error);
+    save_fail(save, &channel->broken);
+
+    pb_HandOver *request = &channel_request(channel, pb_Request_hand_over_tag)->hand_over;
+    *request = save->request;
+    /* Only a save that cannot be committed is ours to remove: the daemon may be taking another. */
+    if (save->trouble.code) {
+        save_remove_dirs(save);
+        request->has_slot = false;
+        request->has_failure = true;
+        request->failure.code = save->trouble.code;
+        SET_TEXT(request->failure.text, save->trouble.text);
+    }
+
+    bool accepted = channel_call(channel, pb_Reply_done_tag, error);
+    job->join_request.resume.next_save += !save->request.alone;
+    job->unsettled += accepted;
+    return accepted;
+}

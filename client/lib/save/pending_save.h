@@ -1,0 +1,34 @@
+/* One rank's part of a save, until it is handed over to the daemon. These need the job locked. */
+#pragma once
+
+#include "client/lib/job/job.h"
+
+struct save {
+    epochd_job *job;
+    struct series *series;
+    int64_t began_ns;
+    epochd_save_options options; /* what they point to lasts only until the call returns */
+    pb_HandOver request;
+    struct error trouble; /* makes this a failed save, of which all ranks are told */
+    char main_path[PATH_MAX], shard_path[PATH_MAX]; /* empty until they are made */
+};
+
+/* A save that stays open between calls, while the program writes its files. */
+struct epochd_backup {
+    struct save save;
+};
+
+/* Makes that the save's trouble, unless it has one. */
+void save_fail(struct save *save, const struct error *error);
+
+/* Makes main_path or shard_path, or else fails the save. */
+bool save_make_dir(struct save *save, bool shard);
+/* The same, with one file in that directory. */
+void save_write_file(struct save *save, bool shard, const char *name, const struct image *image);
+void save_remove_dirs(const struct save *save);
+
+/*
+ * Gives the daemon the directories or the slot, or else the save's trouble. Blocks while too many
+ * saves are in flight. Deferred failures of earlier saves are not returned.
+ */
+bool save_hand_over(struct save *save, struct error *error);

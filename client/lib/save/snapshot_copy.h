@@ -1,0 +1,22 @@
+/* Getting a snapshot's tensors into a slot, or into files. Any error here fails its save. */
+#pragma once
+
+#include "client/lib/save/pending_save.h"
+
+struct snapshot {
+    struct save save;
+    struct image main, shard;
+    uint8_t *memory;   /* the slot's, which the two files are copied to */
+    void *state;       /* a copy of the program's, with overlap */
+    struct cuda *cuda; /* NULL unless some tensors may be on a GPU */
+};
+
+/* Where the shard's file starts in the slot. */
+uint64_t snapshot_shard_offset(const struct snapshot *snapshot);
+/* Starts copying the tensors that are on a GPU to the slot. */
+void snapshot_start_gpu_copies(struct snapshot *snapshot);
+/* Waits for those, and copies the others. Needs no lock. */
+void snapshot_copy(struct snapshot *snapshot, unsigned threads);
+/* For a snapshot that has no slot. Needs the job locked. */
+void snapshot_write_files(struct snapshot *snapshot);
+void snapshot_free(struct snapshot *snapshot);
