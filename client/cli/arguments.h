@@ -1,28 +1,15 @@
-/* The command line. */
+/* The command line. It is read in two steps, since completion needs only the first. */
 #pragma once
 
-#include <limits.h>
-
-#include "client/cli/command_table.h"
-
-struct flag {
-    const char *name;
-    char letter;       /* stands for it in struct command */
-    const char *value; /* what it takes, or NULL */
-    const char *help;
-};
-
-/* Ends with a NULL name. */
-extern const struct flag flags[];
-
-/* Whether it has a use with that command, which may be NULL. */
-bool flag_suits(const struct flag *flag, const struct command *command);
+#include "client/cli/commands/command.h"
+#include "client/cli/invocation/options.h"
 
 struct arguments {
+    const struct command *command;
     struct invocation invocation;
-    bool given[UCHAR_MAX + 1]; /* by a flag's letter */
-    char **words;              /* the command and its arguments */
-    int count;
+    bool given[OPTION_COUNT];
+    char **words; /* what is not an option: the command's name, and its arguments */
+    int word_count;
 };
 
 /* Reads the options, and leaves the other words. It may reorder `argv`, which must outlive it. */

@@ -5,17 +5,21 @@
 #include <stdio.h>
 
 #include "client/cli/arguments.h"
-#include "client/cli/json/field.h"
-#include "client/cli/results/result.h"
-#include "client/cli/terminal/format.h"
+#include "client/cli/command_table.h"
+#include "client/cli/commands/command.h"
+#include "client/cli/invocation/options.h"
+#include "client/cli/invocation/requests.h"
+#include "client/cli/results/reply_rows.h"
+#include "client/cli/views/format.h"
+#include "client/lib/connection/channel.h"
 #include "common/rules.h"
 #include "common/scope.h"
 #include "common/text.h"
 
 enum {
     MAX_WORDS = 64,
-    /* A key must not hang for long on a daemon that does. */
-    PATIENCE_MS = 500,
+    /* The Tab key must not hang on a daemon that does not answer. */
+    TIMEOUT_MS = 500,
 };
 
 /* A line, as the shell would split it. */
@@ -109,16 +113,16 @@ static void collect_quietly(void *invocation, const pb_Reply *message)
 }
 
 /* Offers that field of each row. A failure only means that there is nothing to offer. */
-static void offer_from(const struct line *line, struct invocation *invocation, gatherer *gather,
+static void offer_from(const struct line *line, struct invocation *invocation, requester *request,
                        const char *key)
 {
     struct error ignored;
-    invocation->connection.timeout_ms = PATIENCE_MS;
+    invocation->connection.timeout_ms = TIMEOUT_MS;
     invocation->connection.on_message = collect_quietly;
     invocation->connection.owner = invocation;
     if (!(invocation->channel = channel_open(&invocation->connection, &ignored)))
         return;
-    json_auto_t *rows = gather(invocation, &ignored);
+    json_auto_t *rows = request(invocation, &ignored);
     channel_close(invocation->channel);
     for (size_t i = 0; i < json_array_size(rows); i++)
         offer(line, format_plain(json_object_get(json_array_get(rows, i), key)).text);
@@ -127,11 +131,12 @@ static void offer_from(const struct line *line, struct invocation *invocation, g
 static void offer_from_job(const struct line *line, struct arguments *arguments, const char *key)
 {
     pb_Selection *selection = &arguments->invocation.selection;
-    if (arguments->count < 2)
+    if (arguments->word_count < 2)
         return;
-    selection->has_job = selection->has_include_unusable = selection->include_unusable = true;
+    invocation_include_unusable(&arguments->invocation);
+    selection->has_job = true;
     SET_TEXT(selection->job, arguments->words[1]);
-    offer_from(line, &arguments->invocation, command_ls, key);
+    offer_from(line, &arguments->invocation, requests_checkpoints, key);
 }
 
 /* Without --user, a command acts on the caller's job, though root would be shown everybody's. */
@@ -139,40 +144,49 @@ static void offer_jobs(const struct line *line, struct invocation *invocation)
 {
     if (!invocation->selection.has_uid)
         invocation->selection = (pb_Selection){.has_uid = true, .uid = geteuid()};
-    offer_from(line, invocation, command_jobs, "name");
+    offer_from(line, invocation, requests_jobs, "name");
 }
 
 static enum completion offer_value(const struct line *line, struct arguments *arguments,
-                                   const struct flag *flag)
+                                   enum option_id option)
 {
-    if (flag->letter == 's')
+    switch (option) {
+    case OPTION_SERIES:
         offer_from_job(line, arguments, "series");
-    for (const struct passwd *user; flag->letter == 'u' && (user = getpwent());)
-        offer(line, user->pw_name);
-    return flag->letter == 'd'          ? COMPLETION_DIRECTORIES
-           : strchr("Ak", flag->letter) ? COMPLETION_FILES
-                                        : COMPLETION_WORDS;
+        return COMPLETION_WORDS;
+    case OPTION_USER:
+        for (const struct passwd *user; (user = getpwent());)
+            offer(line, user->pw_name);
+        return COMPLETION_WORDS;
+    case OPTION_DIR:
+        return COMPLETION_DIRECTORIES;
+    case OPTION_ADDRESS:
+    case OPTION_KEY_FILE:
+        return COMPLETION_FILES;
+    default:
+        return COMPLETION_WORDS;
+    }
 }
 
 /* An export's second argument is an id or a path, and only its first character can tell. */
-static bool is_path(const struct line *line, const struct command *command, int place)
+static bool is_path(const struct line *line, const struct command *command, int argument_number)
 {
-    if (command->about != ABOUT_JOB_AND_PATH || place == 1)
-        return command->about == ABOUT_FILE;
-    return place == command->most_arguments || !isdigit((unsigned char)*line->typed);
+    if (command->subject != SUBJECT_JOB_AND_PATH || argument_number == 1)
+        return command->subject == SUBJECT_FILE;
+    return argument_number == command->max_arguments || !isdigit((unsigned char)*line->typed);
 }
 
 static enum completion offer_argument(const struct line *line, struct arguments *arguments,
                                       const struct command *command)
 {
-    int place = arguments->count;
-    if (place > command->most_arguments || arguments->given['d'])
+    int argument_number = arguments->word_count;
+    if (argument_number > command->max_arguments || arguments->given[OPTION_DIR])
         return COMPLETION_WORDS;
-    if (is_path(line, command, place))
+    if (is_path(line, command, argument_number))
         return COMPLETION_FILES;
-    if (command->about == ABOUT_NODE)
-        offer_from(line, &arguments->invocation, command_nodes, "name");
-    else if (place == 1)
+    if (command->subject == SUBJECT_NODE)
+        offer_from(line, &arguments->invocation, requests_nodes, "name");
+    else if (argument_number == 1)
         offer_jobs(line, &arguments->invocation);
     else
         offer_from_job(line, arguments, "id");
@@ -180,22 +194,23 @@ static enum completion offer_argument(const struct line *line, struct arguments 
 }
 
 /* The option whose value is being typed, if any. It is taken out of the line. */
-static const struct flag *take_open_flag(struct line *line)
+static enum option_id take_open_option(struct line *line)
 {
     const char *before = text_after("--", line->words[line->count - 1]);
     const char *last = text_after("--", line->typed);
-    for (const struct flag *flag = flags; flag->name; flag++) {
-        const char *rest = last ? text_after(flag->name, last) : NULL;
-        if (flag->value && rest && *rest == '=') {
+    for (enum option_id option = OPTION_FIRST; option < OPTION_COUNT; option++) {
+        const struct option_spec *spec = &option_specs[option];
+        const char *rest = last ? text_after(spec->name, last) : NULL;
+        if (spec->value && rest && *rest == '=') {
             line->typed = rest + 1;
-            return flag;
+            return option;
         }
-        if (flag->value && before && line->count > 1 && strcmp(before, flag->name) == 0) {
+        if (spec->value && before && line->count > 1 && strcmp(before, spec->name) == 0) {
             line->count--;
-            return flag;
+            return option;
         }
     }
-    return NULL;
+    return OPTION_NONE;
 }
 
 enum completion complete(const char *text, const char *breaks)
@@ -204,26 +219,28 @@ enum completion complete(const char *text, const char *breaks)
     struct line line = {0};
     if (!storage || !split(&line, text, breaks, storage))
         return COMPLETION_WORDS;
-    const struct flag *open_flag = take_open_flag(&line);
+    enum option_id open_option = take_open_option(&line);
     bool options_ended = false;
     for (int i = 1; i < line.count; i++)
         options_ended |= strcmp(line.words[i], "--") == 0;
     struct arguments arguments;
     if (!arguments_read_options(&arguments, line.count, line.words, &(struct error){0}))
         return COMPLETION_WORDS;
-    if (open_flag)
-        return offer_value(&line, &arguments, open_flag);
+    if (open_option)
+        return offer_value(&line, &arguments, open_option);
 
-    const struct command *command = arguments.count ? commands_find(arguments.words[0]) : NULL;
+    const struct command *command =
+        arguments.word_count ? command_table_find(arguments.words[0]) : NULL;
     if (*line.typed == '-' && !options_ended) {
-        for (const struct flag *flag = flags; flag->name; flag++)
-            if (flag_suits(flag, command))
-                offer(&line, cell_of(STYLE_PLAIN, "--%s", flag->name).text);
+        for (enum option_id option = OPTION_FIRST; option < OPTION_COUNT; option++)
+            if (command_takes_option(command, option))
+                offer(&line, cell_of(STYLE_PLAIN, "--%s", option_specs[option].name).text);
     } else if (command) {
         return offer_argument(&line, &arguments, command);
-    } else if (arguments.count == 0 || strcmp(arguments.words[arguments.count - 1], "help") == 0) {
-        for (command = commands; command->name; command++)
-            offer(&line, command->name);
+    } else if (arguments.word_count == 0 ||
+               strcmp(arguments.words[arguments.word_count - 1], "help") == 0) {
+        for (size_t i = 0; command_table[i]; i++)
+            offer(&line, command_table[i]->name);
     }
     return COMPLETION_WORDS;
 }

@@ -2,8 +2,8 @@
 
 #include <ctype.h>
 
-#include "client/cli/arguments.h"
-#include "client/cli/terminal/format.h"
+#include "client/cli/command_table.h"
+#include "client/cli/terminal/cell.h"
 
 enum {
     TEXT_WIDTH = 80,
@@ -29,22 +29,25 @@ static void put_item(struct printer *printer, const char *term, const char *valu
     printer_end_line(printer);
 }
 
-static void put_flags(struct printer *printer, const struct command *command)
+static void put_options(struct printer *printer, const struct command *command)
 {
     put_paragraph(printer, STYLE_TITLE, command ? "Options:" : "Options of all commands:");
-    for (const struct flag *flag = flags; flag->name; flag++)
-        if (flag_suits(flag, command) && !(command && flag->letter == 'V'))
-            put_item(printer, cell_of(STYLE_PLAIN, "--%s", flag->name).text,
-                     flag->value ? flag->value : "", flag->help);
+    for (enum option_id option = OPTION_FIRST; option < OPTION_COUNT; option++) {
+        const struct option_spec *spec = &option_specs[option];
+        if (command_takes_option(command, option) && !(command && option == OPTION_VERSION))
+            put_item(printer, cell_of(STYLE_PLAIN, "--%s", spec->name).text,
+                     spec->value ? spec->value : "", spec->help);
+    }
 }
 
 static void put_program(struct printer *printer)
 {
     printer_put_line(printer, STYLE_PLAIN, "Usage: epochctl COMMAND [OPTION]...");
     put_paragraph(printer, STYLE_TITLE, "Commands:");
-    for (const struct command *command = commands; command->name; command++)
-        put_item(printer, command->name, command->arguments, command->summary);
-    put_flags(printer, NULL);
+    for (size_t i = 0; command_table[i]; i++)
+        put_item(printer, command_table[i]->name, command_table[i]->usage,
+                 command_table[i]->summary);
+    put_options(printer, NULL);
     put_paragraph(printer, STYLE_PLAIN, "`epochctl COMMAND --help` has a command's own options.");
     put_paragraph(printer, STYLE_PLAIN,
                   "Exit status: 0 done, 1 refused or failed, 2 bad usage, 3 no daemon, 4 damage "
@@ -54,13 +57,13 @@ static void put_program(struct printer *printer)
 static void put_command(struct printer *printer, const struct command *command)
 {
     struct cell usage = cell_of(STYLE_PLAIN, "Usage: epochctl %s", command->name);
-    cell_join(&usage, " ", cell_of(STYLE_PLAIN, "%s", command->arguments));
+    cell_join(&usage, " ", cell_of(STYLE_PLAIN, "%s", command->usage));
     cell_append(&usage, " [OPTION]...");
     printer_put_line(printer, STYLE_PLAIN, usage.text);
     struct cell about = cell_of(STYLE_PLAIN, "%s. %s", command->summary, command->details);
     about.text[0] = (char)toupper(about.text[0]);
     put_paragraph(printer, STYLE_PLAIN, about.text);
-    put_flags(printer, command);
+    put_options(printer, command);
 }
 
 void help_print(const struct command *command)

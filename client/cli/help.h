@@ -1,6 +1,7 @@
+/* --help, from the tables of commands and of options. */
 #pragma once
 
-#include "client/cli/command_table.h"
+#include "client/cli/commands/command.h"
 
 /* Describes that command, or with NULL the whole program. */
 void help_print(const struct command *command);

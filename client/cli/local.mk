@@ -1,22 +1,73 @@
 noinst_LTLIBRARIES += libcli.la
 libcli_la_SOURCES = \
-	client/cli/administer.c \
 	client/cli/arguments.c \
 	client/cli/arguments.h \
 	client/cli/candidate/candidate.c \
 	client/cli/candidate/candidate.h \
 	client/cli/candidate/position.c \
 	client/cli/candidate/position.h \
+	client/cli/candidate/require.c \
+	client/cli/candidate/require.h \
 	client/cli/command_table.c \
 	client/cli/command_table.h \
+	client/cli/commands/backup.c \
+	client/cli/commands/backup.h \
+	client/cli/commands/command.c \
+	client/cli/commands/command.h \
+	client/cli/commands/delete_backup.c \
+	client/cli/commands/delete_backup.h \
+	client/cli/commands/drain.c \
+	client/cli/commands/drain.h \
 	client/cli/commands/export.c \
+	client/cli/commands/export.h \
 	client/cli/commands/import.c \
+	client/cli/commands/import.h \
+	client/cli/commands/jobs.c \
+	client/cli/commands/jobs.h \
+	client/cli/commands/keygen.c \
+	client/cli/commands/keygen.h \
+	client/cli/commands/ls.c \
+	client/cli/commands/ls.h \
+	client/cli/commands/nodes.c \
+	client/cli/commands/nodes.h \
+	client/cli/commands/pin.c \
+	client/cli/commands/pin.h \
+	client/cli/commands/ping.c \
+	client/cli/commands/ping.h \
+	client/cli/commands/rebuild.c \
+	client/cli/commands/rebuild.h \
+	client/cli/commands/rm.c \
+	client/cli/commands/rm.h \
+	client/cli/commands/rollback.c \
+	client/cli/commands/rollback.h \
+	client/cli/commands/show.c \
+	client/cli/commands/show.h \
+	client/cli/commands/status.c \
+	client/cli/commands/status.h \
+	client/cli/commands/stop.c \
+	client/cli/commands/stop.h \
 	client/cli/commands/top.c \
 	client/cli/commands/top.h \
+	client/cli/commands/unpin.c \
+	client/cli/commands/unpin.h \
+	client/cli/commands/verify.c \
+	client/cli/commands/verify.h \
+	client/cli/commands/wait.c \
+	client/cli/commands/wait.h \
 	client/cli/complete.c \
 	client/cli/complete.h \
+	client/cli/export/exporter.c \
+	client/cli/export/exporter.h \
+	client/cli/export/plain.c \
+	client/cli/export/plain.h \
+	client/cli/export/tensorflow_directory.c \
+	client/cli/export/tensorflow_directory.h \
+	client/cli/files/copier.c \
+	client/cli/files/copier.h \
 	client/cli/files/filename.c \
 	client/cli/files/filename.h \
+	client/cli/files/path.c \
+	client/cli/files/path.h \
 	client/cli/files/tree.c \
 	client/cli/files/tree.h \
 	client/cli/formats/input.c \
@@ -37,30 +88,57 @@ libcli_la_SOURCES = \
 	client/cli/formats/zip.h \
 	client/cli/help.c \
 	client/cli/help.h \
+	client/cli/import/launch.c \
+	client/cli/import/launch.h \
+	client/cli/import/parts.c \
+	client/cli/import/parts.h \
 	client/cli/import/source.c \
 	client/cli/import/source.h \
-	client/cli/inspect.c \
 	client/cli/invocation/invocation.c \
 	client/cli/invocation/invocation.h \
+	client/cli/invocation/options.c \
+	client/cli/invocation/options.h \
+	client/cli/invocation/requests.c \
+	client/cli/invocation/requests.h \
+	client/cli/json/field.c \
 	client/cli/json/field.h \
 	client/cli/json/rows.c \
 	client/cli/json/rows.h \
+	client/cli/json/timestamp.c \
+	client/cli/json/timestamp.h \
 	client/cli/layouts/accelerate.c \
+	client/cli/layouts/accelerate.h \
 	client/cli/layouts/dcp.c \
+	client/cli/layouts/dcp.h \
 	client/cli/layouts/deepspeed.c \
+	client/cli/layouts/deepspeed.h \
 	client/cli/layouts/export_manifest.c \
 	client/cli/layouts/export_manifest.h \
 	client/cli/layouts/keras.c \
+	client/cli/layouts/keras.h \
+	client/cli/layouts/layout.h \
 	client/cli/layouts/lightning.c \
+	client/cli/layouts/lightning.h \
 	client/cli/layouts/orbax.c \
+	client/cli/layouts/orbax.h \
 	client/cli/layouts/tensorflow.c \
 	client/cli/layouts/tensorflow.h \
+	client/cli/layouts/tensorflow_index.c \
+	client/cli/layouts/tensorflow_index.h \
 	client/cli/layouts/trainer.c \
-	client/cli/manage.c \
-	client/cli/results/result.c \
-	client/cli/results/result.h \
+	client/cli/layouts/trainer.h \
+	client/cli/results/checkpoint_json.c \
+	client/cli/results/checkpoint_json.h \
+	client/cli/results/job_json.c \
+	client/cli/results/job_json.h \
+	client/cli/results/node_json.c \
+	client/cli/results/node_json.h \
+	client/cli/results/reply_rows.c \
+	client/cli/results/reply_rows.h \
 	client/cli/results/safety.c \
 	client/cli/results/safety.h \
+	client/cli/results/user_json.c \
+	client/cli/results/user_json.h \
 	client/cli/scan/grouping.c \
 	client/cli/scan/grouping.h \
 	client/cli/scan/identify.c \
@@ -71,12 +149,14 @@ libcli_la_SOURCES = \
 	client/cli/scan/scan.h \
 	client/cli/scan/similarity.c \
 	client/cli/scan/similarity.h \
-	client/cli/terminal/format.c \
-	client/cli/terminal/format.h \
+	client/cli/terminal/cell.c \
+	client/cli/terminal/cell.h \
 	client/cli/terminal/printer.c \
 	client/cli/terminal/printer.h \
 	client/cli/terminal/progress.c \
 	client/cli/terminal/progress.h \
+	client/cli/terminal/prompt.c \
+	client/cli/terminal/prompt.h \
 	client/cli/terminal/screen.c \
 	client/cli/terminal/screen.h \
 	client/cli/terminal/table.c \
@@ -85,8 +165,14 @@ libcli_la_SOURCES = \
 	client/cli/views/checkpoint_view.h \
 	client/cli/views/dashboard.c \
 	client/cli/views/dashboard.h \
-	client/cli/views/job_cells.c \
-	client/cli/views/job_cells.h \
+	client/cli/views/format.c \
+	client/cli/views/format.h \
+	client/cli/views/job_details.c \
+	client/cli/views/job_details.h \
+	client/cli/views/job_health.c \
+	client/cli/views/job_health.h \
+	client/cli/views/job_table.c \
+	client/cli/views/job_table.h \
 	client/cli/views/node_view.c \
 	client/cli/views/node_view.h \
 	client/cli/views/timeline.c \

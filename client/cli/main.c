@@ -1,12 +1,37 @@
+/*
+ * epochctl. Every command goes the same way:
+ *
+ *   1. arguments.c reads the command line, and finds the command in command_table.c.
+ *   2. We connect to the daemon, unless the command is only about a file.
+ *   3. The command's `run`, in commands/NAME.c, does the work and gives its result as JSON.
+ *   4. With --json that is printed as it is. Otherwise the command's `print` shows it to a person.
+ *
+ * So a script can have all that a person is shown. Standard output gets only the result; warnings,
+ * questions and progress go to standard error. On a terminal, `top` has a live view in place of 3
+ * and 4. `epochctl --complete` is for the shell, and goes straight to complete.c.
+ *
+ * A failure prints why, and no result. The exit status is:
+ *   - EXIT_USAGE if the command line is wrong. Nothing has been done.
+ *   - EXIT_NO_DAEMON if the daemon cannot be reached, goes away or stops answering. A change that
+ * it had been asked for may have been made.
+ *   - EXIT_REFUSED if it refuses, the work fails, or the result cannot be written. If the job's
+ * name is close to another's, we suggest that.
+ *   - Another that the command has chosen, such as EXIT_TIMEOUT.
+ */
 #include <stdio.h>
 #include <unistd.h>
 
 #include "client/cli/arguments.h"
+#include "client/cli/commands/command.h"
 #include "client/cli/complete.h"
 #include "client/cli/help.h"
+#include "client/cli/invocation/options.h"
+#include "client/cli/invocation/requests.h"
 #include "client/cli/json/field.h"
-#include "client/cli/terminal/format.h"
 #include "client/cli/terminal/progress.h"
+#include "client/cli/terminal/prompt.h"
+#include "client/cli/views/format.h"
+#include "client/lib/connection/channel.h"
 #include "common/suggest.h"
 
 enum {
@@ -14,14 +39,14 @@ enum {
     HINT_TIMEOUT_MS = 1000
 };
 
-static enum exit_code complain(const struct error *error, enum exit_code code)
+static enum exit_code print_error(const struct error *error, enum exit_code code)
 {
-    invocation_warn(error->text);
+    prompt_warn(error->text);
     return code;
 }
 
 /* The channel calls this while it waits. */
-static int show_that_time_passes(void *context)
+static int on_wait(void *context)
 {
     (void)context;
     progress_tick();
@@ -29,8 +54,8 @@ static int show_that_time_passes(void *context)
 }
 
 /* The nearest among that user's jobs, or among the others'. NULL unless it beats those before. */
-static const json_t *find_near(struct suggestion *suggestion, const json_t *jobs, uint32_t uid,
-                               bool own)
+static const json_t *find_nearest_job(struct suggestion *suggestion, const json_t *jobs,
+                                      uint32_t uid, bool own)
 {
     const json_t *nearest = NULL;
     for (size_t i = 0; i < json_array_size(jobs); i++) {
@@ -49,10 +74,10 @@ static void suggest_job(struct invocation *invocation)
     progress_begin(NULL);
     invocation->selection = (pb_Selection){0};
     invocation->channel->options.timeout_ms = HINT_TIMEOUT_MS;
-    json_auto_t *jobs = command_jobs(invocation, &(struct error){0});
+    json_auto_t *jobs = requests_jobs(invocation, &(struct error){0});
     struct suggestion suggestion = {invocation->subject};
-    const json_t *own = find_near(&suggestion, jobs, uid, true);
-    const json_t *other = find_near(&suggestion, jobs, uid, false);
+    const json_t *own = find_nearest_job(&suggestion, jobs, uid, true);
+    const json_t *other = find_nearest_job(&suggestion, jobs, uid, false);
     if (other)
         fprintf(stderr, "epochctl: did you mean \"%s\", with --user %s?\n", suggestion.best,
                 format_owner(other).text);
@@ -60,52 +85,53 @@ static void suggest_job(struct invocation *invocation)
         fprintf(stderr, "epochctl: did you mean \"%s\"?\n", suggestion.best);
 }
 
-static enum exit_code report_failure(struct invocation *invocation, const struct error *error)
+static enum exit_code report_failure(const struct command *command, struct invocation *invocation,
+                                     const struct error *error)
 {
     if (!invocation->channel)
-        return complain(error, invocation->failure);
+        return print_error(error, invocation->failure_code);
     if (invocation->channel->broken.code)
-        return complain(error, error->code == ERROR_UNAVAILABLE || error->code == ERROR_TIMEOUT
-                                   ? EXIT_NO_DAEMON
-                                   : invocation->failure);
-    complain(error, invocation->failure);
-    if (invocation->selection.has_job && invocation->command->gather != command_import &&
-        error->code != ERROR_DENIED)
+        return print_error(error, error->code == ERROR_UNAVAILABLE || error->code == ERROR_TIMEOUT
+                                      ? EXIT_NO_DAEMON
+                                      : invocation->failure_code);
+    print_error(error, invocation->failure_code);
+    if (invocation->selection.has_job && !command->may_create_job && error->code != ERROR_DENIED)
         suggest_job(invocation);
-    return invocation->failure;
+    return invocation->failure_code;
 }
 
-static enum exit_code perform(struct invocation *invocation)
+static enum exit_code run_and_print(const struct command *command, struct invocation *invocation)
 {
     struct error error = {ERROR_UNAVAILABLE, "out of memory"};
-    const struct command *command = invocation->command;
-    if (command->watch && !invocation->json && printer_has_cursor(stdout) && isatty(STDIN_FILENO))
-        return command->watch(invocation, &error) ? EXIT_OK : complain(&error, EXIT_REFUSED);
+    if (command->run_interactive && !invocation->json && printer_supports_escapes(stdout) &&
+        isatty(STDIN_FILENO))
+        return command->run_interactive(invocation, &error) ? EXIT_OK
+                                                            : print_error(&error, EXIT_REFUSED);
 
     progress_begin(command->activity);
-    json_auto_t *result = command->gather(invocation, &error);
+    json_auto_t *result = command->run(invocation, &error);
     progress_clear();
     if (!result)
-        return report_failure(invocation, &error);
+        return report_failure(command, invocation, &error);
     if (invocation->json) {
         json_dumpf(result, stdout, JSON_INDENT(2));
         putchar('\n');
     } else {
-        command->show(result);
+        command->print(result);
     }
-    return command->judge ? command->judge(result) : EXIT_OK;
+    return command->exit_code ? command->exit_code(result) : EXIT_OK;
 }
 
-static enum exit_code run(struct invocation *invocation)
+static enum exit_code connect_and_run(const struct command *command, struct invocation *invocation)
 {
     struct error error;
-    invocation->connection.on_message = invocation_collect;
+    invocation->connection.on_message = requests_on_message;
     invocation->connection.owner = invocation;
-    invocation->connection.interrupted = show_that_time_passes;
-    if (invocation->command->about != ABOUT_FILE &&
+    invocation->connection.interrupted = on_wait;
+    if (command->subject != SUBJECT_FILE &&
         !(invocation->channel = channel_open(&invocation->connection, &error)))
-        return complain(&error, error.code == ERROR_DENIED ? EXIT_REFUSED : EXIT_NO_DAEMON);
-    enum exit_code code = perform(invocation);
+        return print_error(&error, error.code == ERROR_DENIED ? EXIT_REFUSED : EXIT_NO_DAEMON);
+    enum exit_code code = run_and_print(command, invocation);
     channel_close(invocation->channel);
     return code;
 }
@@ -120,18 +146,18 @@ int main(int argc, char **argv)
     struct error error;
     if (!arguments_read_options(&arguments, argc, argv, &error) ||
         !arguments_read_words(&arguments, &error))
-        return complain(&error, EXIT_USAGE);
+        return print_error(&error, EXIT_USAGE);
 
     enum exit_code code = EXIT_OK;
-    if (arguments.given['h'])
-        help_print(arguments.invocation.command);
-    else if (arguments.given['V'])
+    if (arguments.given[OPTION_HELP])
+        help_print(arguments.command);
+    else if (arguments.given[OPTION_VERSION])
         puts("epochctl " PACKAGE_VERSION);
     else
-        code = run(&arguments.invocation);
+        code = connect_and_run(arguments.command, &arguments.invocation);
 
     if (fflush(stdout) == 0 && !ferror(stdout))
         return code;
     error_set_system(&error, errno, "cannot write the report");
-    return complain(&error, EXIT_REFUSED);
+    return print_error(&error, EXIT_REFUSED);
 }

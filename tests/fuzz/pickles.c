@@ -15,14 +15,14 @@ static struct pickle parse(const char *data, size_t size)
     return pickle_parse(memcpy(copy, data, size), size);
 }
 
-static void visit(const struct pickled *value, int *visits)
+static void visit(const struct pickle_value *value, int *visits)
 {
     char text[64];
     expect(value && value->number >= 0);
     if (pickle_copy_text(value, text, sizeof text))
         expect(strlen(text) <= (size_t)value->number);
     expect(pickle_count(value, "epoch") >= -1);
-    for (const struct pickled_item *item = pickle_items(value); item && ++*visits < MAX_VISITS;
+    for (const struct pickle_item *item = pickle_items(value); item && ++*visits < MAX_VISITS;
          item = item->next)
         visit(item->value, visits);
 }

@@ -85,7 +85,7 @@ def test_what_destroys_asks_first_on_a_terminal(node):
         ("delete-backup", "job"): 'Delete 2 checkpoints (34 B) of "job", so that it starts over?',
         ("rm", "job"): 'Delete 2 checkpoints (34 B) of "job", so that it starts over?',
         ("rm", "job", 2): 'Delete checkpoint 2 (epoch 2) of "job"?',
-        ("rollback", "job", 1): "Go back to checkpoint 1 (epoch 1), and set aside 1 newer",
+        ("rollback", "job", 1): "Go back to checkpoint 1 (epoch 1), and reject 1 newer",
         ("drain", "alpha", "--forget"): "Take all that node alpha held for lost?",
         ("rebuild",): "Rebuild the catalog?",
     }

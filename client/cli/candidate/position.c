@@ -5,6 +5,7 @@
 #include "client/cli/files/filename.h"
 #include "client/cli/json/field.h"
 #include "client/lib/base/files.h"
+#include "common/scope.h"
 #include "common/text.h"
 #include "proto/protocol.h"
 
@@ -15,7 +16,7 @@ enum {
     MAX_NAMED_EPOCHS = 99999,
 };
 
-/* Entries of one scale can be compared by their major and then their minor number. */
+/* Candidates of one scale can be compared by their major and then their minor number. */
 static void set_order(json_t *candidate, const char *scale, int64_t major, int64_t minor)
 {
     json_object_set_new(candidate, "scale", json_string(scale));
@@ -69,7 +70,8 @@ void position_assume_steps(json_t *candidate, int64_t finished_steps)
 }
 
 /* Keras fills in {epoch} and {batch} from 1. */
-static void read_as_keras(json_t *candidate, const struct numbers *numbers, int64_t unlabelled)
+static void read_as_keras(json_t *candidate, const struct filename_numbers *numbers,
+                          int64_t unlabelled)
 {
     int64_t epoch = numbers->epoch >= 0 ? numbers->epoch : unlabelled;
     if (epoch < 0)
@@ -83,7 +85,7 @@ static void read_as_keras(json_t *candidate, const struct numbers *numbers, int6
 }
 
 /* Lightning fills in {epoch} from 0, and {step} with the count. */
-static void read_as_lightning(json_t *candidate, const struct numbers *numbers)
+static void read_as_lightning(json_t *candidate, const struct filename_numbers *numbers)
 {
     if (numbers->step >= 0)
         position_set_steps(candidate, numbers->epoch >= 0 ? numbers->epoch : 0, numbers->step);
@@ -93,8 +95,8 @@ static void read_as_lightning(json_t *candidate, const struct numbers *numbers)
 
 void position_read_name(json_t *candidate, const char *name, enum convention convention)
 {
-    struct numbers numbers = filename_read_numbers(name);
-    int64_t unlabelled = numbers.serial >= 0 ? numbers.serial : numbers.loose;
+    struct filename_numbers numbers = filename_read_numbers(name);
+    int64_t unlabelled = numbers.serial >= 0 ? numbers.serial : numbers.unlabelled;
     position_clear(candidate);
     if (convention == CONVENTION_LIGHTNING && filename_matches(name, "*epoch=*|*step=*")) {
         read_as_lightning(candidate, &numbers);
@@ -128,7 +130,7 @@ static const char *find_number(const char *name, uint64_t wanted)
     return found;
 }
 
-void position_doubt_if_zero_is_saved(json_t *candidate)
+void position_drop_if_zero_based(json_t *candidate)
 {
     if (!position_is_known(candidate))
         return;
@@ -166,7 +168,7 @@ int position_compare(const void *left, const void *right)
     static const char *const keys[] = {"named_newest", "major", "minor", "version"};
     const json_t *a = *(json_t *const *)left;
     const json_t *b = *(json_t *const *)right;
-    for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (number_of(a, keys[i]) != number_of(b, keys[i]))
             return number_of(a, keys[i]) < number_of(b, keys[i]) ? -1 : 1;
     return strverscmp(text_of(a, "name"), text_of(b, "name"));

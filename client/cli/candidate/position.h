@@ -1,6 +1,14 @@
 /*
- * How far an entry of entry.h has got. Other tools count what they have finished, and a position is
+ * How far a candidate has got. Other tools count what they have finished, and a position is
  * the last of that, from 0: a checkpoint after 8 steps is at step 7.
+ *
+ * Beside "epoch" and "step", these fields order it among others, the first foremost:
+ *
+ *   named_newest  1 if DeepSpeed's file `latest` names it
+ *   major, minor  numbers that compare only within one "scale": epochs, steps, serial or listed
+ *   version       what Lightning adds to a name that is taken
+ *
+ * "assumed" is true if a number in its name was taken to count finished steps.
  */
 #pragma once
 
@@ -8,7 +16,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* As it stands. A negative step is the end of the epoch. */
+/* From a position. A negative step is the end of the epoch. */
 void position_set(json_t *candidate, int64_t epoch, int64_t step);
 /* After that many steps in all, the last of them in that epoch. */
 void position_set_steps(json_t *candidate, int64_t epoch, int64_t finished_steps);
@@ -31,10 +39,11 @@ enum convention {
 
 void position_read_name(json_t *candidate, const char *name, enum convention convention);
 /* A loop that has also saved a number 0 may count from 0, so its names give only an order. */
-void position_doubt_if_zero_is_saved(json_t *candidate);
+void position_drop_if_zero_based(json_t *candidate);
 
 bool position_is_known(const json_t *candidate);
 bool position_has_order(const json_t *candidate);
+/* Whether both have the same major and minor number. */
 bool position_ties(const json_t *candidate, const json_t *other);
 /* For qsort(), oldest first. */
 int position_compare(const void *left, const void *right);

@@ -1,9 +1,6 @@
-/* The live view. */
+/* `epochctl top`: the live view of the node and its jobs. */
 #pragma once
 
-#include "client/cli/command_table.h"
+#include "client/cli/commands/command.h"
 
-/* Until the user quits. It rides out a daemon that goes away. */
-bool top_watch(struct invocation *invocation, struct error *error);
-/* One frame, from the report of command_top(). */
-void top_show(const json_t *result);
+extern const struct command top_command;

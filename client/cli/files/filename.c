@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "client/cli/json/field.h"
 #include "common/text.h"
 
 #define DIGITS "0123456789"
@@ -22,6 +23,19 @@ bool filename_matches(const char *name, const char *patterns)
         patterns += length + (patterns[length] == '|');
     }
     return false;
+}
+
+bool filename_any_matches(const json_t *names, const char *patterns)
+{
+    for (size_t i = 0; i < json_array_size(names); i++)
+        if (filename_matches(text_at(names, i), patterns))
+            return true;
+    return false;
+}
+
+bool filename_has_digit(const char *name)
+{
+    return strpbrk(name, DIGITS);
 }
 
 bool filename_looks_temporary(const char *name)
@@ -86,7 +100,8 @@ static bool is_shard(const struct token *token)
     return filename_matches(token->word, SHARD_WORDS) || text_after("-of-", token->end);
 }
 
-static int64_t *place_of(struct numbers *numbers, const struct token *token, const char *stem)
+static int64_t *member_for(struct filename_numbers *numbers, const struct token *token,
+                           const char *stem)
 {
     if (filename_matches(token->word, "epoch|epochs|ep"))
         return &numbers->epoch;
@@ -101,29 +116,29 @@ static int64_t *place_of(struct numbers *numbers, const struct token *token, con
     bool leads_metric = *token->end && skip_metric(token->end + 1) && token->start > stem &&
                         strchr(SEPARATORS, token->start[-1]);
     return token->start == stem || leads_metric || filename_matches(token->word, "model|weights")
-               ? &numbers->loose
+               ? &numbers->unlabelled
                : NULL;
 }
 
-struct numbers filename_read_numbers(const char *name)
+struct filename_numbers filename_read_numbers(const char *name)
 {
-    struct numbers numbers = {-1, -1, -1, -1, -1, -1};
+    struct filename_numbers numbers = {-1, -1, -1, -1, -1, -1};
     char stem[NAME_MAX + 1];
     filename_stem(name, stem);
-    bool has_stray = false;
+    bool is_ambiguous = false;
     for (struct token token = {.end = stem}; next_token(&token);) {
         uint64_t number;
         if (token.kind != TOKEN_NUMBER || !text_read_number(token.start, &number))
             continue;
-        int64_t *place = is_shard(&token) ? NULL : place_of(&numbers, &token, stem);
+        int64_t *member = is_shard(&token) ? NULL : member_for(&numbers, &token, stem);
         numbers.has_shard |= is_shard(&token);
-        has_stray |= place ? *place >= 0 : !*token.word;
-        if (place && *place < 0)
-            *place = (int64_t)number;
+        is_ambiguous |= member ? *member >= 0 : !*token.word;
+        if (member && *member < 0)
+            *member = (int64_t)number;
     }
     /* As in ckpt-2-150, or a date: no telling which is which. */
-    if (has_stray)
-        numbers.serial = numbers.loose = -1;
+    if (is_ambiguous)
+        numbers.serial = numbers.unlabelled = -1;
     return numbers;
 }
 

@@ -22,19 +22,19 @@ void input_close(struct input *input)
     scope_close(&input->fd);
 }
 
-static bool holds(const struct input *input, uint64_t offset, uint64_t size)
+static bool is_in_bounds(const struct input *input, uint64_t offset, uint64_t size)
 {
     return input->fd >= 0 && offset <= input->size && size <= input->size - offset;
 }
 
 bool input_read(const struct input *input, uint64_t offset, void *to, size_t size)
 {
-    return holds(input, offset, size) && io_read_all_at(input->fd, to, size, offset);
+    return is_in_bounds(input, offset, size) && io_read_all_at(input->fd, to, size, offset);
 }
 
 void *input_load(const struct input *input, uint64_t offset, uint64_t size)
 {
-    bool fits = holds(input, offset, size) && size <= LIMIT_INSPECTED_BYTES;
+    bool fits = is_in_bounds(input, offset, size) && size <= LIMIT_INSPECTED_BYTES;
     char *bytes = fits ? calloc(size + 1, 1) : NULL;
     if (bytes && input_read(input, offset, bytes, size))
         return bytes;
@@ -42,7 +42,7 @@ void *input_load(const struct input *input, uint64_t offset, uint64_t size)
     return NULL;
 }
 
-bool input_has(const struct input *input, uint64_t offset, const char *magic)
+bool input_has_magic(const struct input *input, uint64_t offset, const char *magic)
 {
     scoped_memory char *found = input_load(input, offset, strlen(magic));
     return found && strcmp(found, magic) == 0;

@@ -5,7 +5,6 @@
 #include <stdint.h>
 
 #include "common/scope.h"
-#include "proto/limits.h"
 
 #define scoped_input SCOPED(input_close) struct input
 
@@ -22,7 +21,8 @@ void input_close(struct input *input);
 bool input_read(const struct input *input, uint64_t offset, void *to, size_t size);
 /* The same, up to LIMIT_INSPECTED_BYTES and followed by a NUL. The caller frees it. */
 void *input_load(const struct input *input, uint64_t offset, uint64_t size);
-bool input_has(const struct input *input, uint64_t offset, const char *magic);
+bool input_has_magic(const struct input *input, uint64_t offset, const char *magic);
 /* Of up to eight bytes, little-endian. What cannot be read is 0. */
 uint64_t input_number(const struct input *input, uint64_t offset, size_t size);
+/* The same from memory. */
 uint64_t input_decode(const uint8_t *bytes, size_t size);

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "proto/limits.h"
+
 enum action {
     UNKNOWN,
     SKIP,
@@ -32,7 +34,7 @@ enum {
 
 static const struct operation {
     enum action action;
-    uint8_t taken; /* from the stack, or TO_MARK */
+    uint8_t popped; /* from the stack, or TO_MARK */
     uint8_t argument_bytes;
     bool has_payload; /* whose length the argument is */
 } operations[UINT8_MAX + 1] = {
@@ -94,16 +96,16 @@ struct machine {
     struct pickle *pickle;
     const uint8_t *at, *end;
     size_t capacity, value_count, item_count, memo_count, depth;
-    struct pickled **stack; /* NULL is a mark */
-    struct pickled **memo;
+    struct pickle_value **stack; /* NULL is a mark */
+    struct pickle_value **memo;
 };
 
 struct operands {
     uint64_t argument;
     const uint8_t *bytes; /* of the payload, or else of the argument */
     uint64_t size;
-    struct pickled **taken;
-    size_t taken_count;
+    struct pickle_value **popped;
+    size_t popped_count;
 };
 
 static bool advance(struct machine *machine, uint64_t size, struct operands *operands)
@@ -126,7 +128,7 @@ static bool skip_line(struct machine *machine)
                    &(struct operands){0});
 }
 
-static bool take(struct machine *machine, size_t wanted, struct operands *operands)
+static bool pop(struct machine *machine, size_t wanted, struct operands *operands)
 {
     size_t count = 0;
     bool to_mark = wanted == TO_MARK;
@@ -135,46 +137,46 @@ static bool take(struct machine *machine, size_t wanted, struct operands *operan
         count++;
     if (to_mark ? count == machine->depth : count < wanted)
         return false;
-    operands->taken = machine->stack + machine->depth - count;
-    operands->taken_count = count;
+    operands->popped = machine->stack + machine->depth - count;
+    operands->popped_count = count;
     machine->depth -= count + to_mark;
     return true;
 }
 
-static bool push(struct machine *machine, struct pickled value)
+static bool push(struct machine *machine, struct pickle_value value)
 {
-    struct pickled *place = &machine->pickle->values[machine->value_count++];
+    struct pickle_value *place = &machine->pickle->values[machine->value_count++];
     *place = value;
     machine->stack[machine->depth++] = place;
     return true;
 }
 
-static void add_item(struct machine *machine, const struct pickled_item **items,
-                     const struct pickled *key, const struct pickled *value)
+static void add_item(struct machine *machine, const struct pickle_item **items,
+                     const struct pickle_value *key, const struct pickle_value *value)
 {
-    struct pickled_item *item = &machine->pickle->items[machine->item_count++];
-    *item = (struct pickled_item){key, value, *items};
+    struct pickle_item *item = &machine->pickle->items[machine->item_count++];
+    *item = (struct pickle_item){key, value, *items};
     *items = item;
 }
 
 /* Counts are all that matter here. */
-static struct pickled read_signed(const struct operands *operands)
+static struct pickle_value read_signed(const struct operands *operands)
 {
     size_t size = operands->size;
     if (size > sizeof(int64_t) || (size > 0 && operands->bytes[size - 1] > INT8_MAX))
-        return (struct pickled){0};
-    return (struct pickled){PICKLED_NUMBER, (int64_t)input_decode(operands->bytes, size)};
+        return (struct pickle_value){0};
+    return (struct pickle_value){PICKLE_NUMBER, (int64_t)input_decode(operands->bytes, size)};
 }
 
 /* The actions on the value that is left on top. */
-static bool act_on(struct machine *machine, struct pickled *top, enum action action,
-                   const struct operands *operands)
+static bool execute_on_top(struct machine *machine, struct pickle_value *top, enum action action,
+                           const struct operands *operands)
 {
     if (action == SET_ITEMS) {
-        for (size_t i = 0; i + 1 < operands->taken_count; i += 2)
-            add_item(machine, &top->items, operands->taken[i], operands->taken[i + 1]);
+        for (size_t i = 0; i + 1 < operands->popped_count; i += 2)
+            add_item(machine, &top->items, operands->popped[i], operands->popped[i + 1]);
     } else if (action == BUILD) {
-        top->items = top->items ? top->items : pickle_items(operands->taken[0]);
+        top->items = top->items ? top->items : pickle_items(operands->popped[0]);
     } else {
         /* Python numbers them in order. */
         if (action == MEMO_PUT && operands->argument != machine->memo_count)
@@ -184,10 +186,10 @@ static bool act_on(struct machine *machine, struct pickled *top, enum action act
     return true;
 }
 
-static bool act(struct machine *machine, enum action action, const struct operands *operands)
+static bool execute(struct machine *machine, enum action action, const struct operands *operands)
 {
-    struct pickled value = {0};
-    struct pickled *top = machine->depth ? machine->stack[machine->depth - 1] : NULL;
+    struct pickle_value value = {0};
+    struct pickle_value *top = machine->depth ? machine->stack[machine->depth - 1] : NULL;
     switch (action) {
     case UNKNOWN:
         return false;
@@ -198,14 +200,14 @@ static bool act(struct machine *machine, enum action action, const struct operan
     case CALL:
         return push(machine, value);
     case PUSH_NONE:
-        return push(machine, (struct pickled){PICKLED_NONE});
+        return push(machine, (struct pickle_value){PICKLE_NONE});
     case PUSH_UNSIGNED:
-        return push(machine, (struct pickled){PICKLED_NUMBER, (int64_t)operands->argument});
+        return push(machine, (struct pickle_value){PICKLE_NUMBER, (int64_t)operands->argument});
     case PUSH_SIGNED:
         return push(machine, read_signed(operands));
     case PUSH_TEXT:
-        return push(machine, (struct pickled){PICKLED_TEXT, (int64_t)operands->size,
-                                              (const char *)operands->bytes});
+        return push(machine, (struct pickle_value){PICKLE_TEXT, (int64_t)operands->size,
+                                                   (const char *)operands->bytes});
     case PUSH_GLOBAL: {
         bool has_module = skip_line(machine);
         return has_module && skip_line(machine) && push(machine, value);
@@ -214,21 +216,21 @@ static bool act(struct machine *machine, enum action action, const struct operan
         machine->stack[machine->depth++] = NULL;
         return true;
     case TUPLE:
-        for (size_t i = operands->taken_count; i-- > 0;)
-            add_item(machine, &value.items, NULL, operands->taken[i]);
+        for (size_t i = operands->popped_count; i-- > 0;)
+            add_item(machine, &value.items, NULL, operands->popped[i]);
         return push(machine, value);
     case PERSISTENT_ID:
-        add_item(machine, &machine->pickle->persistent_ids, NULL, operands->taken[0]);
+        add_item(machine, &machine->pickle->persistent_ids, NULL, operands->popped[0]);
         return push(machine, value);
     case MEMO_GET:
         top = operands->argument < machine->memo_count ? machine->memo[operands->argument] : NULL;
         machine->stack[machine->depth++] = top;
         return top != NULL;
     case STOP:
-        machine->pickle->root = operands->taken[0];
+        machine->pickle->root = operands->popped[0];
         return false;
     default:
-        return top && act_on(machine, top, action, operands);
+        return top && execute_on_top(machine, top, action, operands);
     }
 }
 
@@ -243,7 +245,8 @@ static bool step(struct machine *machine)
         return false;
     operands.argument = input_decode(operands.bytes, operands.size);
     return (!operation->has_payload || advance(machine, operands.argument, &operands)) &&
-           take(machine, operation->taken, &operands) && act(machine, operation->action, &operands);
+           pop(machine, operation->popped, &operands) &&
+           execute(machine, operation->action, &operands);
 }
 
 struct pickle pickle_parse(void *bytes, uint64_t size)
@@ -252,15 +255,15 @@ struct pickle pickle_parse(void *bytes, uint64_t size)
     if (!bytes || size == 0 || *pickle.bytes != PROTOCOL_OPCODE)
         return pickle;
     size_t capacity = size < LIMIT_PICKLE_OPERATIONS ? size + 1 : LIMIT_PICKLE_OPERATIONS;
-    scoped_memory struct pickled **stack = calloc(capacity, sizeof(struct pickled *));
-    scoped_memory struct pickled **memo = calloc(capacity, sizeof(struct pickled *));
+    scoped_memory struct pickle_value **stack = calloc(capacity, sizeof(struct pickle_value *));
+    scoped_memory struct pickle_value **memo = calloc(capacity, sizeof(struct pickle_value *));
     pickle.values = calloc(capacity, sizeof *pickle.values);
     pickle.items = calloc(capacity, sizeof *pickle.items);
     struct machine machine = {&pickle,  pickle.bytes,   pickle.bytes + size,
                               capacity, .stack = stack, .memo = memo};
-    bool goes_on = stack && memo && pickle.values && pickle.items;
-    for (size_t i = 0; i < capacity && goes_on; i++)
-        goes_on = step(&machine);
+    bool has_more = stack && memo && pickle.values && pickle.items;
+    for (size_t i = 0; i < capacity && has_more; i++)
+        has_more = step(&machine);
     return pickle;
 }
 
@@ -278,38 +281,38 @@ void pickle_clear(struct pickle *pickle)
     *pickle = (struct pickle){0};
 }
 
-const struct pickled_item *pickle_items(const struct pickled *value)
+const struct pickle_item *pickle_items(const struct pickle_value *value)
 {
     return value ? value->items : NULL;
 }
 
-const struct pickled *pickle_get(const struct pickled *dict, const char *key)
+const struct pickle_value *pickle_get(const struct pickle_value *dict, const char *key)
 {
     size_t length = strlen(key);
-    for (const struct pickled_item *item = pickle_items(dict); item; item = item->next)
-        if (item->key && item->key->kind == PICKLED_TEXT && (size_t)item->key->number == length &&
+    for (const struct pickle_item *item = pickle_items(dict); item; item = item->next)
+        if (item->key && item->key->kind == PICKLE_TEXT && (size_t)item->key->number == length &&
             memcmp(item->key->text, key, length) == 0)
             return item->value;
     return NULL;
 }
 
-const struct pickled *pickle_at(const struct pickled *tuple, size_t index)
+const struct pickle_value *pickle_at(const struct pickle_value *tuple, size_t index)
 {
-    const struct pickled_item *item = pickle_items(tuple);
+    const struct pickle_item *item = pickle_items(tuple);
     for (; item && index > 0; index--)
         item = item->next;
     return item ? item->value : NULL;
 }
 
-int64_t pickle_count(const struct pickled *dict, const char *key)
+int64_t pickle_count(const struct pickle_value *dict, const char *key)
 {
-    const struct pickled *value = pickle_get(dict, key);
-    return value && value->kind == PICKLED_NUMBER ? value->number : -1;
+    const struct pickle_value *value = pickle_get(dict, key);
+    return value && value->kind == PICKLE_NUMBER ? value->number : -1;
 }
 
-bool pickle_copy_text(const struct pickled *value, char *to, size_t size)
+bool pickle_copy_text(const struct pickle_value *value, char *to, size_t size)
 {
-    if (!value || value->kind != PICKLED_TEXT || (size_t)value->number >= size)
+    if (!value || value->kind != PICKLE_TEXT || (size_t)value->number >= size)
         return false;
     memcpy(to, value->text, (size_t)value->number);
     to[value->number] = '\0';

@@ -5,47 +5,48 @@
 #pragma once
 
 #include "client/cli/formats/input.h"
+#include "common/scope.h"
 
 #define scoped_pickle SCOPED(pickle_clear) struct pickle
 
-struct pickled {
+struct pickle_value {
     enum {
-        PICKLED_OTHER,
-        PICKLED_NONE,
-        PICKLED_NUMBER,
-        PICKLED_TEXT,
+        PICKLE_OTHER,
+        PICKLE_NONE,
+        PICKLE_NUMBER,
+        PICKLE_TEXT,
     } kind;
     int64_t number; /* or the length of the text, which has no NUL */
     const char *text;
-    const struct pickled_item *items;
+    const struct pickle_item *items;
 };
 
 /* A dict's come last first. A tuple's come in order, and have no key. */
-struct pickled_item {
-    const struct pickled *key, *value;
-    const struct pickled_item *next;
+struct pickle_item {
+    const struct pickle_value *key, *value;
+    const struct pickle_item *next;
 };
 
 struct pickle {
-    const struct pickled *root; /* NULL unless all of it has been understood */
+    const struct pickle_value *root; /* NULL unless all of it has been understood */
     bool is_truncated;
-    const struct pickled_item *persistent_ids;
+    const struct pickle_item *persistent_ids;
 
     uint8_t *bytes;
-    struct pickled *values;
-    struct pickled_item *items;
+    struct pickle_value *values;
+    struct pickle_item *items;
 };
 
-/* Takes the bytes, which may be NULL. */
+/* Takes ownership of the bytes, which may be NULL. All values live until pickle_clear(). */
 struct pickle pickle_parse(void *bytes, uint64_t size);
 struct pickle pickle_read(const struct input *input);
 void pickle_clear(struct pickle *pickle);
 
 /* These take NULL for a value that is missing. */
-const struct pickled *pickle_get(const struct pickled *dict, const char *key);
-const struct pickled *pickle_at(const struct pickled *tuple, size_t index);
-const struct pickled_item *pickle_items(const struct pickled *value);
+const struct pickle_value *pickle_get(const struct pickle_value *dict, const char *key);
+const struct pickle_value *pickle_at(const struct pickle_value *tuple, size_t index);
+const struct pickle_item *pickle_items(const struct pickle_value *value);
 /* -1 unless it is a number from 0 up. */
-int64_t pickle_count(const struct pickled *dict, const char *key);
+int64_t pickle_count(const struct pickle_value *dict, const char *key);
 /* False unless it is text that fits. */
-bool pickle_copy_text(const struct pickled *value, char *to, size_t size);
+bool pickle_copy_text(const struct pickle_value *value, char *to, size_t size);

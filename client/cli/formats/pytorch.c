@@ -36,7 +36,7 @@ bool pytorch_lacks_storages(const struct input *input, json_t *members)
 {
     scoped_pickle pickle = read_pickle(input, members);
     const char *first = first_name(members);
-    for (const struct pickled_item *id = pickle.persistent_ids; id; id = id->next) {
+    for (const struct pickle_item *id = pickle.persistent_ids; id; id = id->next) {
         /* An id is ("storage", type, key, device, size). */
         char key[NAME_MAX];
         char name[PATH_MAX];

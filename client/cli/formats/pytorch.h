@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "client/cli/formats/input.h"
 #include "client/cli/formats/pickle.h"
 
 /* It has no root if the file is missing, or is anything else. */

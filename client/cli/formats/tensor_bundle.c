@@ -25,7 +25,7 @@ enum {
     TYPE_INT64 = 9,
 };
 
-struct reading {
+struct reader {
     const struct input *index;
     void (*visit)(void *, const struct bundle_tensor *);
     void *context;
@@ -33,25 +33,25 @@ struct reading {
     uint64_t read_up_to; /* so that no block is read twice */
 };
 
-typedef bool record_reader(struct reading *reading, const char *key, pb_istream_t *value);
+typedef bool record_reader(struct reader *reader, const char *key, pb_istream_t *value);
 
-bool bundle_is_table(const struct input *input)
+bool tensor_bundle_is_table(const struct input *input)
 {
-    return input_has(input, input->size - (sizeof TABLE_MAGIC - 1), TABLE_MAGIC);
+    return input_has_magic(input, input->size - (sizeof TABLE_MAGIC - 1), TABLE_MAGIC);
 }
 
-static bool read_place(pb_istream_t *handle, uint64_t *offset, uint64_t *size)
+static bool read_block_handle(pb_istream_t *handle, uint64_t *offset, uint64_t *size)
 {
     return pb_decode_varint(handle, offset) && pb_decode_varint(handle, size);
 }
 
 /* A key begins with some bytes of the one before. */
-static bool read_block(struct reading *reading, uint64_t offset, uint64_t size,
+static bool read_block(struct reader *reader, uint64_t offset, uint64_t size,
                        record_reader *read_record)
 {
-    scoped_memory uint8_t *block = input_load(reading->index, offset, size);
+    scoped_memory uint8_t *block = input_load(reader->index, offset, size);
     if (!block || size < RESTART_BYTES ||
-        input_number(reading->index, offset + size, 1) != UNCOMPRESSED)
+        input_number(reader->index, offset + size, 1) != UNCOMPRESSED)
         return false;
     uint64_t tail = (input_decode(block + size - RESTART_BYTES, RESTART_BYTES) + 1) * RESTART_BYTES;
     pb_istream_t records = pb_istream_from_buffer(block, tail < size ? size - tail : 0);
@@ -67,7 +67,7 @@ static bool read_block(struct reading *reading, uint64_t offset, uint64_t size,
         key[shared + own] = '\0';
         pb_istream_t value =
             pb_istream_from_buffer(block + size - tail - records.bytes_left, value_size);
-        if (!read_record(reading, key, &value) || !pb_read(&records, NULL, value_size))
+        if (!read_record(reader, key, &value) || !pb_read(&records, NULL, value_size))
             return false;
     }
     return true;
@@ -88,45 +88,45 @@ static bool read_fields(pb_istream_t *message, uint64_t fields[ENTRY_SIZE + 1])
     return has_ended;
 }
 
-static bool read_tensor(struct reading *reading, const char *key, pb_istream_t *value)
+static bool read_tensor(struct reader *reader, const char *key, pb_istream_t *value)
 {
     uint64_t fields[ENTRY_SIZE + 1] = {0};
     if (!read_fields(value, fields))
         return false;
-    if (!*key && !reading->shard_count) {
-        reading->shard_count = fields[HEADER_SHARD_COUNT];
+    if (!*key && !reader->shard_count) {
+        reader->shard_count = fields[HEADER_SHARD_COUNT];
         return true;
     }
     bool is_integer = fields[ENTRY_TYPE] == TYPE_INT32 || fields[ENTRY_TYPE] == TYPE_INT64;
-    reading->visit(reading->context,
-                   &(struct bundle_tensor){key, is_integer && fields[ENTRY_SHAPE] == 0,
-                                           fields[ENTRY_SHARD], reading->shard_count,
-                                           fields[ENTRY_OFFSET], fields[ENTRY_SIZE]});
+    reader->visit(reader->context,
+                  &(struct bundle_tensor){key, is_integer && fields[ENTRY_SHAPE] == 0,
+                                          fields[ENTRY_SHARD], reader->shard_count,
+                                          fields[ENTRY_OFFSET], fields[ENTRY_SIZE]});
     return true;
 }
 
-static bool read_listed_block(struct reading *reading, const char *key, pb_istream_t *handle)
+static bool read_listed_block(struct reader *reader, const char *key, pb_istream_t *handle)
 {
     (void)key;
     uint64_t offset;
     uint64_t size;
-    if (!read_place(handle, &offset, &size) || offset < reading->read_up_to)
+    if (!read_block_handle(handle, &offset, &size) || offset < reader->read_up_to)
         return false;
-    reading->read_up_to = offset + size;
-    return read_block(reading, offset, size, read_tensor);
+    reader->read_up_to = offset + size;
+    return read_block(reader, offset, size, read_tensor);
 }
 
-void bundle_read(const struct input *index, void (*visit)(void *, const struct bundle_tensor *),
-                 void *context)
+void tensor_bundle_read(const struct input *index,
+                        void (*visit)(void *, const struct bundle_tensor *), void *context)
 {
     uint8_t footer[FOOTER_BYTES];
-    if (!bundle_is_table(index) ||
+    if (!tensor_bundle_is_table(index) ||
         !input_read(index, index->size - sizeof footer, footer, sizeof footer))
         return;
     pb_istream_t handles = pb_istream_from_buffer(footer, sizeof footer);
     uint64_t offset;
     uint64_t size;
-    bool is_past_metadata = read_place(&handles, &offset, &size);
-    if (is_past_metadata && read_place(&handles, &offset, &size))
-        read_block(&(struct reading){index, visit, context}, offset, size, read_listed_block);
+    bool is_past_metadata = read_block_handle(&handles, &offset, &size);
+    if (is_past_metadata && read_block_handle(&handles, &offset, &size))
+        read_block(&(struct reader){index, visit, context}, offset, size, read_listed_block);
 }

@@ -10,7 +10,7 @@ struct bundle_tensor {
 };
 
 /* It ends in a table's magic number, as an index and a V1 checkpoint do. */
-bool bundle_is_table(const struct input *input);
+bool tensor_bundle_is_table(const struct input *input);
 /* Visits the tensors, as far as the index can be understood. */
-void bundle_read(const struct input *index, void (*visit)(void *, const struct bundle_tensor *),
-                 void *context);
+void tensor_bundle_read(const struct input *index,
+                        void (*visit)(void *, const struct bundle_tensor *), void *context);

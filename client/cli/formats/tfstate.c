@@ -7,10 +7,8 @@
 #include <time.h>
 
 #include "client/cli/json/field.h"
-#include "client/lib/base/api.h"
 #include "client/lib/base/files.h"
 #include "common/scope.h"
-#include "common/text.h"
 
 #define NEWEST "model_checkpoint_path"
 #define PATHS "all_model_checkpoint_paths"
@@ -32,10 +30,10 @@ static void skip_blanks(const char **at)
         *at += strcspn(*at, "\r\n");
 }
 
-static bool take(const char **at, char mark)
+static bool accept_character(const char **at, char character)
 {
     skip_blanks(at);
-    if (**at != mark)
+    if (**at != character)
         return false;
     ++*at;
     return true;
@@ -100,13 +98,13 @@ static bool read_value(const char **at, const struct field *field, json_t *value
 static bool read_list(const char **at, const struct field *field, json_t *values,
                       struct error *error)
 {
-    if (take(at, ']'))
+    if (accept_character(at, ']'))
         return true;
     do {
         if (!read_value(at, field, values, error))
             return false;
-    } while (take(at, ','));
-    return take(at, ']') || fail(error, ERROR_INVALID, "a list has no closing bracket");
+    } while (accept_character(at, ','));
+    return accept_character(at, ']') || fail(error, ERROR_INVALID, "a list has no closing bracket");
 }
 
 static bool read_field(const char **at, json_t *state, struct error *error)
@@ -123,12 +121,13 @@ static bool read_field(const char **at, json_t *state, struct error *error)
     json_t *values = json_object_get(state, field->name);
     if (!field->is_repeated && json_array_size(values))
         return fail(error, ERROR_INVALID, "%s is given twice", field->name);
-    if (!take(at, ':'))
+    if (!accept_character(at, ':'))
         return fail(error, ERROR_INVALID, "%s has no colon after it", field->name);
-    bool read = field->is_repeated && take(at, '[') ? read_list(at, field, values, error)
-                                                    : read_value(at, field, values, error);
-    if (read && !take(at, ';'))
-        take(at, ',');
+    bool read = field->is_repeated && accept_character(at, '[')
+                    ? read_list(at, field, values, error)
+                    : read_value(at, field, values, error);
+    if (read && !accept_character(at, ';'))
+        accept_character(at, ',');
     return read;
 }
 

@@ -1,12 +1,11 @@
-/* Whether a file ends as its format must. One of no known format is taken as it is. */
+/* Whether a file ends where its format says that it must. */
 #pragma once
 
-#include "client/cli/formats/input.h"
-
 enum truncation {
-    TRUNCATION_UNKNOWN,
+    TRUNCATION_UNKNOWN, /* its format is not known, or cannot show it */
     TRUNCATION_NONE,
     TRUNCATION_FOUND,
 };
 
+/* Either part of the path may be empty. */
 enum truncation truncation_check(const char *directory, const char *name);

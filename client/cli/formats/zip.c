@@ -24,14 +24,14 @@ struct directory {
     uint64_t offset, size;
 };
 
-bool zip_begins(const struct input *input)
+bool zip_has_magic(const struct input *input)
 {
-    return input_has(input, 0, LOCAL_MAGIC);
+    return input_has_magic(input, 0, LOCAL_MAGIC);
 }
 
-static struct directory read_end(const struct input *input, uint64_t end)
+static struct directory read_end_record(const struct input *input, uint64_t end)
 {
-    if (!input_has(input, end - LOCATOR_BYTES, LOCATOR_MAGIC))
+    if (!input_has_magic(input, end - LOCATOR_BYTES, LOCATOR_MAGIC))
         return (struct directory){input_number(input, end + 16, 4),
                                   input_number(input, end + 12, 4)};
     uint64_t end64 = input_number(input, end - LOCATOR_BYTES + 8, 8);
@@ -39,7 +39,7 @@ static struct directory read_end(const struct input *input, uint64_t end)
                               input_number(input, end64 + 40, 8)};
 }
 
-/* The end of an archive within this one points elsewhere, and is passed over. */
+/* The end of an archive within this one points elsewhere, and is skipped. */
 static bool find_directory(const struct input *input, struct directory *directory)
 {
     uint64_t size = END_BYTES + LONGEST_COMMENT_BYTES;
@@ -48,15 +48,15 @@ static bool find_directory(const struct input *input, struct directory *director
     for (uint64_t back = END_BYTES; tail && back <= size; back++) {
         if (memcmp(tail + size - back, END_MAGIC, MAGIC_BYTES) != 0)
             continue;
-        *directory = read_end(input, input->size - back);
-        if (input_has(input, directory->offset, MEMBER_MAGIC))
+        *directory = read_end_record(input, input->size - back);
+        if (input_has_magic(input, directory->offset, MEMBER_MAGIC))
             return true;
     }
     return false;
 }
 
 /* Each number that is too large for its place follows in an extra field. */
-static void widen(const uint8_t *extra, size_t size, uint64_t numbers[3])
+static void read_zip64_numbers(const uint8_t *extra, size_t size, uint64_t numbers[3])
 {
     size_t at = 0;
     while (at + 4 <= size && input_decode(extra + at, 2) != ZIP64_FIELD)
@@ -72,7 +72,7 @@ static void widen(const uint8_t *extra, size_t size, uint64_t numbers[3])
 json_t *zip_list(const struct input *input)
 {
     struct directory directory;
-    if (!zip_begins(input) || !find_directory(input, &directory))
+    if (!zip_has_magic(input) || !find_directory(input, &directory))
         return NULL;
     json_t *members = json_object();
     scoped_memory uint8_t *bytes = input_load(input, directory.offset, directory.size);
@@ -85,7 +85,7 @@ json_t *zip_list(const struct input *input)
             break;
         uint64_t numbers[] = {input_decode(member + 24, 4), input_decode(member + 20, 4),
                               input_decode(member + 42, 4)};
-        widen(member + MEMBER_BYTES + name_size, extra_size, numbers);
+        read_zip64_numbers(member + MEMBER_BYTES + name_size, extra_size, numbers);
         scoped_memory char *name = strndup((const char *)member + MEMBER_BYTES, name_size);
         json_object_set_new_nocheck(
             members, name,
@@ -98,7 +98,7 @@ json_t *zip_list(const struct input *input)
 void *zip_load(const struct input *input, const json_t *member, uint64_t *size)
 {
     uint64_t local = (uint64_t)number_of(member, "offset");
-    if (!is_true(member, "stored") || !input_has(input, local, LOCAL_MAGIC))
+    if (!is_true(member, "stored") || !input_has_magic(input, local, LOCAL_MAGIC))
         return NULL;
     uint64_t names_size = input_number(input, local + 26, 2) + input_number(input, local + 28, 2);
     *size = (uint64_t)number_of(member, "size");

@@ -6,12 +6,12 @@
 #include "client/cli/candidate/candidate.h"
 #include "client/cli/candidate/position.h"
 #include "client/cli/files/filename.h"
-#include "client/cli/files/tree.h"
+#include "client/cli/files/path.h"
 #include "client/cli/json/field.h"
-#include "client/cli/results/result.h"
 #include "client/cli/scan/scan.h"
-#include "client/lib/base/api.h"
 #include "client/lib/base/files.h"
+#include "common/scope.h"
+#include "epochd.h"
 
 static bool gives_position(const struct invocation *invocation)
 {
@@ -19,7 +19,7 @@ static bool gives_position(const struct invocation *invocation)
 }
 
 /* Not so for model_step_8.pt and optimizer_step_8.pt. */
-static bool begin_alike(const json_t *candidate, const json_t *other)
+static bool have_same_prefix(const json_t *candidate, const json_t *other)
 {
     char own[NAME_MAX + 1];
     char others[NAME_MAX + 1];
@@ -35,8 +35,8 @@ static bool is_newer(const json_t *newest, const json_t *other)
         return false;
     if (!position_has_order(other))
         return true;
-    static const char *const shared[] = {"layout", "home", "scale"};
-    for (size_t i = 0; i < sizeof shared / sizeof *shared; i++)
+    static const char *const shared[] = {"layout", "found_in", "scale"};
+    for (size_t i = 0; i < COUNT_OF(shared); i++)
         if (!has_text(newest, shared[i], text_of(other, shared[i])))
             return false;
     /* Lightning gives a version to the files of a later run in the same directory. */
@@ -45,10 +45,11 @@ static bool is_newer(const json_t *newest, const json_t *other)
     bool is_ordered_by_record = has_text(newest, "scale", "listed") ||
                                 filename_matches(text_of(newest, "layout"), LAYOUT_EXPORT
                                                  "|" LAYOUT_DEEPSPEED "|lightning|trainer");
-    return is_ordered_by_record || (begin_alike(newest, other) && !position_ties(newest, other));
+    return is_ordered_by_record ||
+           (have_same_prefix(newest, other) && !position_ties(newest, other));
 }
 
-static void report_skipped(const json_t *candidate)
+static void warn_skipped(const json_t *candidate)
 {
     json_auto_t *name = field_clean_text(text_of(candidate, "name"));
     fprintf(stderr, "epochctl: skipped %s: %s\n", json_string_value(name),
@@ -56,8 +57,8 @@ static void report_skipped(const json_t *candidate)
                                           : text_of(candidate, "problem"));
 }
 
-static json_t *doubt(const char *directory, const char *name, const json_t *newest,
-                     struct error *error)
+static json_t *fail_ambiguous(const char *directory, const char *name, const json_t *newest,
+                              struct error *error)
 {
     error_set(error, ERROR_INVALID,
               "%s has both %s and %s, so its newest is in doubt; give the path of one, or --as-one "
@@ -76,9 +77,9 @@ static json_t *newest_whole(const struct invocation *invocation, const json_t *c
         if (candidate_is_whole(candidate) && !newest) {
             newest = candidate;
         } else if (candidate_is_whole(candidate) && !is_newer(newest, candidate)) {
-            return doubt(invocation->path, text_of(candidate, "name"), newest, error);
+            return fail_ambiguous(invocation->path, text_of(candidate, "name"), newest, error);
         } else if (!newest || !position_has_order(candidate)) {
-            report_skipped(skipped = candidate);
+            warn_skipped(skipped = candidate);
         }
     }
     if (!newest)
@@ -99,11 +100,11 @@ static bool is_piece(const json_t *candidates, const char *directory)
     json_auto_t *names = path_list(directory, &(struct error){0});
     return json_array_size(candidates) == 1 && candidate_is_whole(candidate) &&
            !position_has_order(candidate) &&
-           json_array_size(names) > json_array_size(json_object_get(candidate, "files"));
+           json_array_size(names) > candidate_file_count(candidate);
 }
 
 /* Neither its contents nor its place show it to be a checkpoint: it may be samples/step_8.npy. */
-static bool is_conjecture(const json_t *candidate)
+static bool is_guess(const json_t *candidate)
 {
     return has_text(candidate, "layout", LAYOUT_PLAIN) ||
            (strchr(text_of(candidate, "name"), '/') &&
@@ -112,18 +113,18 @@ static bool is_conjecture(const json_t *candidate)
 
 static json_t *find_stray_weights(const char *directory, const json_t *candidates)
 {
-    json_auto_t *names = scan_unclaimed(directory, candidates);
+    json_auto_t *names = scan_unused_names(directory, candidates);
     for (size_t i = 0; i < json_array_size(names); i++)
         if (filename_matches(text_at(names, i), WEIGHT_FILE_PATTERNS))
             return json_incref(json_array_get(names, i));
     return NULL;
 }
 
-static json_t *find(const struct invocation *invocation, struct error *error)
+static json_t *find_candidate(const struct invocation *invocation, struct error *error)
 {
     const char *path = invocation->path;
     if (!invocation->state_file &&
-        (invocation->as_one || !path_is_directory(path) || scan_is_one(path)))
+        (invocation->as_one || !path_is_directory(path) || scan_is_checkpoint(path)))
         return scan_one(path, error);
     json_auto_t *candidates = scan_directory(path, invocation->state_file, error);
     if (!candidates)
@@ -131,12 +132,13 @@ static json_t *find(const struct invocation *invocation, struct error *error)
     if (json_array_size(candidates) == 0 || is_piece(candidates, path))
         return scan_one(path, error);
     json_auto_t *newest = newest_whole(invocation, candidates, error);
-    json_auto_t *stray =
-        newest && is_conjecture(newest) ? find_stray_weights(path, candidates) : NULL;
-    return stray ? doubt(path, json_string_value(stray), newest, error) : json_incref(newest);
+    json_auto_t *stray = newest && is_guess(newest) ? find_stray_weights(path, candidates) : NULL;
+    return stray ? fail_ambiguous(path, json_string_value(stray), newest, error)
+                 : json_incref(newest);
 }
 
-static bool complete(const struct invocation *invocation, json_t *candidate, struct error *error)
+static bool check_and_set_position(const struct invocation *invocation, json_t *candidate,
+                                   struct error *error)
 {
     const char *path = text_of(candidate, "path");
     if (!candidate_is_whole(candidate) && !invocation->yes)
@@ -160,8 +162,10 @@ static bool complete(const struct invocation *invocation, json_t *candidate, str
                 path);
 }
 
-json_t *source_find(const struct invocation *invocation, struct error *error)
+json_t *import_source_find(const struct invocation *invocation, struct error *error)
 {
-    json_auto_t *candidate = find(invocation, error);
-    return candidate && complete(invocation, candidate, error) ? json_incref(candidate) : NULL;
+    json_auto_t *candidate = find_candidate(invocation, error);
+    return candidate && check_and_set_position(invocation, candidate, error)
+               ? json_incref(candidate)
+               : NULL;
 }

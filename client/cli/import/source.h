@@ -1,7 +1,7 @@
 /* Which checkpoint an import means by its path. */
 #pragma once
 
-#include "client/cli/command_table.h"
+#include "client/cli/invocation/invocation.h"
 
-/* Gives an entry of entry.h that has a position, and says on stderr what it has passed over. */
-json_t *source_find(const struct invocation *invocation, struct error *error);
+/* A new candidate that has a position, or NULL. It says on standard error what it has skipped. */
+json_t *import_source_find(const struct invocation *invocation, struct error *error);

@@ -1,4 +1,4 @@
-/* Arrays of JSON objects. */
+/* Arrays of JSON objects. A NULL array is empty, and a row that is returned is borrowed. */
 #pragma once
 
 #include <jansson.h>

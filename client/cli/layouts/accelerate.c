@@ -3,13 +3,13 @@
  * random state. It records no position, and the number in its own checkpoint_N only counts the
  * saves.
  */
+#include "client/cli/layouts/accelerate.h"
+
 #include "client/cli/candidate/candidate.h"
 #include "client/cli/candidate/position.h"
+#include "client/cli/candidate/require.h"
 #include "client/cli/files/filename.h"
-#include "client/cli/files/tree.h"
 #include "client/cli/formats/truncation.h"
-#include "client/cli/json/field.h"
-#include "client/cli/scan/identify.h"
 #include "client/lib/base/files.h"
 #include "common/text.h"
 
@@ -44,21 +44,20 @@ static void check_random_states(json_t *candidate, const char *path)
     json_t *size;
     json_object_foreach (json_object_get(candidate, "sizes"), name, size)
         ranks += filename_matches(name, RANDOM_STATES);
-    candidate_require(candidate, FIRST_RANDOM_STATE, FIRST_RANDOM_STATE);
+    require_file(candidate, FIRST_RANDOM_STATE, FIRST_RANDOM_STATE);
     for (size_t rank = 1; rank < ranks; rank++) {
         char wanted[64];
         text_format(wanted, sizeof wanted, "random_states_%zu.pkl", rank);
-        if (!path_exists(path, wanted))
-            candidate_set_problem(candidate, "it lacks %s", wanted);
+        require_path(candidate, path, wanted);
     }
 }
 
 bool accelerate_read(json_t *candidate, const char *path)
 {
     position_read_name(candidate, files_name(path), CONVENTION_NONE);
-    position_doubt_if_zero_is_saved(candidate);
+    position_drop_if_zero_based(candidate);
     if (has_begun(candidate, path)) {
-        candidate_require(candidate, "*model*", "the model's weights");
+        require_file(candidate, "*model*", "the model's weights");
         check_random_states(candidate, path);
     }
     return true;

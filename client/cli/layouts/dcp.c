@@ -2,14 +2,17 @@
  * PyTorch's distributed checkpoint has data files from each rank. Last comes .metadata, a pickle
  * that says where in them each item lies. It records no position.
  */
+#include "client/cli/layouts/dcp.h"
+
 #include <string.h>
 
 #include "client/cli/candidate/candidate.h"
 #include "client/cli/candidate/position.h"
+#include "client/cli/candidate/require.h"
 #include "client/cli/files/filename.h"
-#include "client/cli/files/tree.h"
+#include "client/cli/files/path.h"
+#include "client/cli/formats/input.h"
 #include "client/cli/formats/pickle.h"
-#include "client/cli/scan/identify.h"
 #include "client/lib/base/files.h"
 #include "common/text.h"
 
@@ -23,8 +26,8 @@ bool dcp_read(json_t *candidate, const char *path)
 {
     const char *name = files_name(path);
     position_read_name(candidate, name, CONVENTION_NONE);
-    position_doubt_if_zero_is_saved(candidate);
-    int64_t number = filename_read_numbers(name).loose;
+    position_drop_if_zero_based(candidate);
+    int64_t number = filename_read_numbers(name).unlabelled;
     if (!position_has_order(candidate) && number >= 0 && !filename_matches(name, "*[!0-9]*"))
         position_set_serial(candidate, number);
     return true;
@@ -35,16 +38,16 @@ void dcp_check_metadata(json_t *candidate, const char *directory, const char *na
     scoped_input input = input_open(directory, name);
     scoped_pickle metadata = pickle_read(&input);
     json_auto_t *ends = json_object();
-    for (const struct pickled_item *item = pickle_items(pickle_get(metadata.root, "storage_data"));
+    for (const struct pickle_item *item = pickle_items(pickle_get(metadata.root, "storage_data"));
          item; item = item->next) {
         char file[PATH_MAX];
         int64_t offset = pickle_count(item->value, "offset");
         int64_t length = pickle_count(item->value, "length");
         if (offset >= 0 && length >= 0 &&
             pickle_copy_text(pickle_get(item->value, "relative_path"), file, sizeof file))
-            candidate_note_extent(ends, file, (uint64_t)offset, (uint64_t)length);
+            require_note_extent(ends, file, (uint64_t)offset, (uint64_t)length);
     }
-    candidate_check_extents(candidate, directory, ends);
+    require_extents(candidate, directory, ends);
 }
 
 /* Without collectives, rank R writes __R.metadata for its files __R_N.distcp. */

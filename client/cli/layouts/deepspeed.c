@@ -2,17 +2,21 @@
  * DeepSpeed writes a directory for each tag: the model's states, and with ZeRO each rank's share of
  * the optimizer. Then it names the tag in the file `latest` beside it.
  */
+#include "client/cli/layouts/deepspeed.h"
+
 #include <inttypes.h>
 
 #include "client/cli/candidate/candidate.h"
 #include "client/cli/candidate/position.h"
 #include "client/cli/files/filename.h"
-#include "client/cli/files/tree.h"
+#include "client/cli/files/path.h"
+#include "client/cli/formats/input.h"
+#include "client/cli/formats/pickle.h"
 #include "client/cli/formats/pytorch.h"
 #include "client/cli/json/field.h"
 #include "client/cli/json/rows.h"
-#include "client/cli/scan/identify.h"
 #include "client/lib/base/files.h"
+#include "common/scope.h"
 #include "common/text.h"
 
 #define MODEL_STATES "mp_rank_00_model_states.pt"
@@ -70,8 +74,8 @@ void deepspeed_check(json_t *candidate, const char *directory, const char *name)
     check_count(candidate, directory, "*mp_rank_*_model_states.pt",
                 is_sharded ? replicas * slices : slices);
     /* It records these only if each rank saves a share of the optimizer. */
-    const struct pickled *shapes = pickle_get(states.root, "param_shapes");
-    if (shapes && shapes->kind != PICKLED_NONE)
+    const struct pickle_value *shapes = pickle_get(states.root, "param_shapes");
+    if (shapes && shapes->kind != PICKLE_NONE)
         check_count(candidate, directory, "*zero_pp_rank_*_optim_states.pt", replicas * slices);
 }
 

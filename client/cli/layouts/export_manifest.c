@@ -5,12 +5,11 @@
 
 #include "client/cli/candidate/candidate.h"
 #include "client/cli/candidate/position.h"
-#include "client/cli/files/tree.h"
+#include "client/cli/files/path.h"
 #include "client/cli/json/field.h"
 #include "client/lib/base/files.h"
 #include "common/io.h"
 #include "common/scope.h"
-#include "common/text.h"
 
 enum {
     EXPORT_MANIFEST_FORMAT = 1

@@ -3,13 +3,15 @@
  * Keras 3's BackupAndRestore writes the weights, and then the position. For TensorFlow's prefixes,
  * which tf-keras also writes, see tensorflow.c.
  */
+#include "client/cli/layouts/keras.h"
+
 #include "client/cli/candidate/candidate.h"
 #include "client/cli/candidate/position.h"
+#include "client/cli/candidate/require.h"
 #include "client/cli/files/filename.h"
-#include "client/cli/files/tree.h"
+#include "client/cli/files/path.h"
 #include "client/cli/formats/python_json.h"
 #include "client/cli/json/field.h"
-#include "client/cli/scan/identify.h"
 #include "client/lib/base/files.h"
 #include "common/text.h"
 
@@ -31,7 +33,7 @@ bool keras_is_backup(const char *name, const json_t *names)
 /* Its epoch counts the finished ones. Its batch is the last finished, or 0 between epochs. */
 bool keras_read_backup(json_t *candidate, const char *path)
 {
-    json_auto_t *position = candidate_read_json(candidate, path, BACKUP_POSITION);
+    json_auto_t *position = require_json(candidate, path, BACKUP_POSITION);
     int64_t epochs = python_json_count(position, "epoch");
     int64_t batch = python_json_count(position, "batch");
     if (position && epochs < 0)
@@ -41,7 +43,7 @@ bool keras_read_backup(json_t *candidate, const char *path)
         position_set(candidate, epochs, batch);
     else if (epochs >= 0)
         position_set_epochs(candidate, epochs);
-    candidate_require(candidate, BACKUP_WEIGHTS, BACKUP_WEIGHTS);
+    require_file(candidate, BACKUP_WEIGHTS, BACKUP_WEIGHTS);
     return true;
 }
 
@@ -60,8 +62,8 @@ bool keras_read_saved_model(json_t *candidate, const char *path)
     bool is_of_keras = path_exists(path, "keras_metadata.pb");
     position_read_name(candidate, files_name(path),
                        is_of_keras ? CONVENTION_KERAS : CONVENTION_NONE);
-    candidate_require(candidate, "saved_model.pb", "saved_model.pb");
-    candidate_require(candidate, SAVED_VARIABLES, SAVED_VARIABLES);
+    require_file(candidate, "saved_model.pb", "saved_model.pb");
+    require_file(candidate, SAVED_VARIABLES, SAVED_VARIABLES);
     return true;
 }
 
@@ -95,7 +97,7 @@ bool keras_read_file(json_t *candidate, const char *path)
     (void)path;
     const char *name = files_name(text_of(candidate, "path"));
     position_read_name(candidate, name, CONVENTION_KERAS);
-    position_doubt_if_zero_is_saved(candidate);
+    position_drop_if_zero_based(candidate);
     if (filename_matches(name, "*.weights.json") && !path_exists(text_of(candidate, "path"), ""))
         candidate_set_problem(candidate, "it has shards, but no index");
     return true;

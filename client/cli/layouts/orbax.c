@@ -2,12 +2,14 @@
  * Orbax writes a step under a temporary name, and renames it. In an object store it writes in
  * place, and ends with commit_success.txt. Only the name has the step.
  */
+#include "client/cli/layouts/orbax.h"
+
 #include "client/cli/candidate/candidate.h"
 #include "client/cli/candidate/position.h"
+#include "client/cli/candidate/require.h"
 #include "client/cli/files/filename.h"
-#include "client/cli/files/tree.h"
+#include "client/cli/files/path.h"
 #include "client/cli/json/field.h"
-#include "client/cli/scan/identify.h"
 #include "client/lib/base/files.h"
 #include "common/text.h"
 
@@ -31,17 +33,17 @@ bool orbax_read(json_t *candidate, const char *path)
         candidate_set_problem(candidate, "Orbax has not committed it");
     }
     position_read_name(candidate, name, CONVENTION_STEPS);
-    position_doubt_if_zero_is_saved(candidate);
+    position_drop_if_zero_based(candidate);
     if (candidate_has_file(candidate, "*" TEMPORARY "*"))
         candidate_set_problem(candidate, "Orbax has not committed all of its items");
     if (candidate_has_file(candidate, "*ocdbt.process_*"))
-        candidate_require(candidate, "_METADATA|*/_METADATA", "_METADATA");
+        require_file(candidate, "_METADATA|*/_METADATA", "_METADATA");
     return true;
 }
 
 void orbax_check_commit(json_t *candidate, const char *directory, const char *name)
 {
-    json_auto_t *metadata = candidate_read_json(candidate, directory, name);
+    json_auto_t *metadata = require_json(candidate, directory, name);
     if (json_is_null(json_object_get(metadata, "commit_timestamp_nsecs")) &&
         !path_exists(directory, "commit_success.txt"))
         candidate_set_problem(candidate, "Orbax has not committed it");

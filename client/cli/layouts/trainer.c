@@ -2,16 +2,19 @@
  * The Hugging Face Trainer writes checkpoint-STEPS in place: the model, its arguments, the
  * optimizer, the scheduler, each rank's random state, and last trainer_state.json.
  */
+#include "client/cli/layouts/trainer.h"
+
 #include <inttypes.h>
 
 #include "client/cli/candidate/candidate.h"
 #include "client/cli/candidate/position.h"
+#include "client/cli/candidate/require.h"
 #include "client/cli/files/filename.h"
-#include "client/cli/files/tree.h"
+#include "client/cli/formats/pickle.h"
 #include "client/cli/formats/python_json.h"
 #include "client/cli/formats/pytorch.h"
 #include "client/cli/json/field.h"
-#include "client/cli/scan/identify.h"
+#include "client/cli/layouts/deepspeed.h"
 #include "client/lib/base/files.h"
 #include "common/text.h"
 
@@ -40,33 +43,32 @@ static void check_random_states(json_t *candidate, const char *path)
 {
     scoped_pickle arguments = pytorch_read(path, ARGUMENTS);
     int64_t ranks = pickle_count(pickle_get(arguments.root, "distributed_state"), "num_processes");
-    candidate_require(candidate, "rng_state.pth|rng_state_0.pth", "rng_state.pth");
+    require_file(candidate, "rng_state.pth|rng_state_0.pth", "rng_state.pth");
     for (int64_t rank = 1; rank < ranks && candidate_is_whole(candidate); rank++) {
         char name[64];
         text_format(name, sizeof name, "rng_state_%" PRId64 ".pth", rank);
-        if (!path_exists(path, name))
-            candidate_set_problem(candidate, "it lacks %s", name);
+        require_path(candidate, path, name);
     }
 }
 
 static void check_files(json_t *candidate, const char *path)
 {
-    candidate_require(candidate, STATE, STATE);
-    candidate_require(candidate, "*.safetensors|*model*.bin|*model*/*.distcp|*_model_states.pt",
-                      "the model's weights");
+    require_file(candidate, STATE, STATE);
+    require_file(candidate, "*.safetensors|*model*.bin|*model*/*.distcp|*_model_states.pt",
+                 "the model's weights");
     if (candidate_has_file(candidate, "model-*-of-*|pytorch_model-*-of-*"))
-        candidate_require(candidate, "*.index.json", "the index of the model's shards");
+        require_file(candidate, "*.index.json", "the index of the model's shards");
     /* DeepSpeed keeps both in files of its own. */
     if (!candidate_has_file(candidate, DEEPSPEED_FILES)) {
-        candidate_require(candidate, "*optimizer*", "optimizer.pt");
-        candidate_require(candidate, "scheduler.pt", "scheduler.pt");
+        require_file(candidate, "*optimizer*", "optimizer.pt");
+        require_file(candidate, "scheduler.pt", "scheduler.pt");
     }
     check_random_states(candidate, path);
 }
 
 bool trainer_read(json_t *candidate, const char *path)
 {
-    json_auto_t *state = candidate_read_json(candidate, path, STATE);
+    json_auto_t *state = require_json(candidate, path, STATE);
     int64_t steps = python_json_count(state, "global_step");
     /* The epochs done, with a fraction. */
     double epochs = json_number_value(json_object_get(state, "epoch"));

@@ -1,14 +1,24 @@
-/* The verdict on a job: what would it have to go on from, if it failed now? */
+/* How safe a job is: what would it have to resume from, if it failed now? */
 #pragma once
 
-#include "client/cli/terminal/format.h"
+#include <jansson.h>
+
 #include "client/lib/base/wire.h"
 
-/* One of the public words that docs/epochctl.md lists. */
-const char *safety_judge(const pb_JobRow *row);
+enum safety {
+    SAFETY_FINISHED,
+    SAFETY_LOST,
+    SAFETY_UNREACHABLE,
+    SAFETY_FAILING,
+    SAFETY_UNSAVED,
+    SAFETY_VOLATILE,
+    SAFETY_DEGRADED,
+    SAFETY_ONE_COPY,
+    SAFETY_SAFE,
+};
 
-/* These take a job's report. */
-formatter safety_format, safety_explain;
-/* Whom it waits for, and which of its ranks are in trouble. */
-formatter safety_format_wait, safety_format_ranks;
-bool safety_needs_attention(const json_t *job);
+enum safety safety_of_row(const pb_JobRow *row);
+/* The public word for it, which docs/epochctl.md lists. */
+const char *safety_name(enum safety safety);
+/* Reads back the field "safety" of a job's result. */
+enum safety safety_of_job(const json_t *job);

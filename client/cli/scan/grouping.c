@@ -5,17 +5,19 @@
 
 #include "client/cli/candidate/candidate.h"
 #include "client/cli/candidate/position.h"
+#include "client/cli/candidate/require.h"
 #include "client/cli/files/filename.h"
-#include "client/cli/files/tree.h"
+#include "client/cli/files/path.h"
 #include "client/cli/json/field.h"
 #include "client/cli/json/rows.h"
+#include "client/cli/layouts/deepspeed.h"
 #include "client/cli/layouts/export_manifest.h"
+#include "client/cli/layouts/keras.h"
 #include "client/cli/layouts/tensorflow.h"
 #include "client/cli/scan/identify.h"
 #include "client/cli/scan/integrity.h"
 #include "client/lib/base/files.h"
 #include "common/scope.h"
-#include "common/text.h"
 
 #define LAYOUT_MODELS "model-I-step-S"
 #define LAYOUT_VERSION "version-V"
@@ -25,7 +27,7 @@ struct match {
     const char *layout;
     uint64_t number;
     char group[PATH_MAX]; /* the same for all of its names */
-    char role[PATH_MAX];  /* the same for this name's like in another checkpoint */
+    char role[PATH_MAX];  /* the same for its counterpart in another checkpoint */
     bool is_temporary;
 };
 
@@ -77,13 +79,18 @@ bool grouping_knows_name(const char *name, bool is_directory)
 struct grouping {
     const char *directory;
     const json_t *names;
-    json_t *groups; /* the entries, by name */
+    json_t *groups; /* the candidates, by name */
 };
+
+/* Those of TensorFlow and of an export come with all their files, and have been checked. */
+static bool is_fully_read(const json_t *candidate)
+{
+    return has_value(candidate, "stem") || has_value(candidate, "manifest");
+}
 
 static void add_tensorflow(const struct grouping *grouping, const char *stem)
 {
-    const json_t *candidate = json_object_get(grouping->groups, stem);
-    if (!json_object_get(candidate, "stem") && !json_object_get(candidate, "manifest"))
+    if (!is_fully_read(json_object_get(grouping->groups, stem)))
         json_object_set_new_nocheck(
             grouping->groups, stem,
             tensorflow_candidate(grouping->directory, grouping->names, stem));
@@ -102,7 +109,7 @@ static void add_match(const struct grouping *grouping, const char *path, const s
     if (tensorflow_is_suffix(match->role) && strcmp(match->role, ".meta") != 0)
         add_tensorflow(grouping, match->group);
     json_t *candidate = find_or_add(grouping, match->group, match->layout);
-    if (json_object_get(candidate, "stem") || json_object_get(candidate, "manifest"))
+    if (is_fully_read(candidate))
         return;
     if (has_text(candidate, "layout", LAYOUT_MODELS) ||
         has_text(candidate, "layout", LAYOUT_VERSION))
@@ -123,9 +130,9 @@ static bool add_name(const struct grouping *grouping, const char *name, struct e
     struct match match;
     bool is_directory = path_is_directory(path);
     bool matches = match_name(name, is_directory, &match);
-    /* A link such as `latest` repeats another entry at best. */
+    /* A link such as `latest` repeats another candidate at best. */
     if (!matches && path_is_link(path) &&
-        (export_manifest_exists(path) || !strpbrk(name, "0123456789") ||
+        (export_manifest_exists(path) || !filename_has_digit(name) ||
          filename_matches(name, "last*|best*|latest*")))
         return true;
     if (!(matches && match.is_temporary) && export_manifest_exists(path))
@@ -144,19 +151,19 @@ static bool add_name(const struct grouping *grouping, const char *name, struct e
     return true;
 }
 
-/* Whether a framework has written it. */
-static bool inspect(json_t *candidate)
+/* Gives whether a framework has written it. */
+static bool identify_and_check(json_t *candidate)
 {
-    if (json_object_get(candidate, "stem") || json_object_get(candidate, "manifest"))
+    if (is_fully_read(candidate))
         return true;
     bool is_identified =
         !has_text(candidate, "layout", LAYOUT_MODELS) && identify_layout(candidate);
-    if (json_array_size(json_object_get(candidate, "files")) == 0)
+    if (candidate_file_count(candidate) == 0)
         candidate_set_problem(candidate, "it has only temporary files");
     else if (!is_identified && has_text(candidate, "layout", LAYOUT_VERSION))
-        candidate_check_shards(candidate, "variables-", ".ckpt");
+        require_shards(candidate, "variables-", ".ckpt");
     else if (!is_identified && has_text(candidate, "layout", "step-N"))
-        position_doubt_if_zero_is_saved(candidate);
+        position_drop_if_zero_based(candidate);
     integrity_check(candidate);
     return is_identified;
 }
@@ -204,7 +211,7 @@ json_t *grouping_list(const char *directory, const json_t *names, struct error *
     const char *name;
     json_t *candidate;
     json_object_foreach (groups, name, candidate)
-        if (inspect(candidate) || !has_text(candidate, "layout", LAYOUT_PLAIN))
+        if (identify_and_check(candidate) || !has_text(candidate, "layout", LAYOUT_PLAIN))
             json_array_append(candidates, candidate);
     deepspeed_follow_latest(directory, candidates);
     rows_sort(candidates, position_compare);
@@ -212,13 +219,13 @@ json_t *grouping_list(const char *directory, const json_t *names, struct error *
     return candidates;
 }
 
-json_t *grouping_take(const char *directory, const char *name)
+json_t *grouping_as_one(const char *directory, const char *name)
 {
     json_t *candidate = candidate_new(directory, name, LAYOUT_PLAIN);
     candidate_add_file(candidate, text_of(candidate, "path"), "");
-    if (!inspect(candidate)) {
+    if (!identify_and_check(candidate)) {
         position_read_name(candidate, name, CONVENTION_NONE);
-        position_doubt_if_zero_is_saved(candidate);
+        position_drop_if_zero_based(candidate);
     }
     return candidate;
 }

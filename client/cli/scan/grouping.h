@@ -1,4 +1,4 @@
-/* Sorts the names in one directory into the checkpoints that they belong to. See entry.h. */
+/* Sorts the names in one directory into the candidates that they belong to. */
 #pragma once
 
 #include <jansson.h>
@@ -7,7 +7,10 @@
 
 /* Whether a file or directory of that name is a checkpoint, whatever it has in it. */
 bool grouping_knows_name(const char *name, bool is_directory);
-/* Oldest first. `names` are those of its files, and of its directories that are one checkpoint. */
+/*
+ * A new array, oldest first, or NULL. `names` are those of its files, and of its directories that
+ * are one checkpoint.
+ */
 json_t *grouping_list(const char *directory, const json_t *names, struct error *error);
-/* Takes that file or directory as one checkpoint. */
-json_t *grouping_take(const char *directory, const char *name);
+/* A new candidate of that file or directory, whatever is in it. */
+json_t *grouping_as_one(const char *directory, const char *name);

@@ -2,10 +2,16 @@
 
 #include "client/cli/candidate/candidate.h"
 #include "client/cli/files/filename.h"
-#include "client/cli/files/tree.h"
-#include "client/cli/formats/python_json.h"
-#include "client/cli/formats/truncation.h"
+#include "client/cli/files/path.h"
 #include "client/cli/json/field.h"
+#include "client/cli/layouts/accelerate.h"
+#include "client/cli/layouts/dcp.h"
+#include "client/cli/layouts/deepspeed.h"
+#include "client/cli/layouts/keras.h"
+#include "client/cli/layouts/layout.h"
+#include "client/cli/layouts/lightning.h"
+#include "client/cli/layouts/orbax.h"
+#include "client/cli/layouts/trainer.h"
 #include "client/lib/base/files.h"
 #include "common/scope.h"
 
@@ -14,7 +20,7 @@ static const struct {
     const char *layout;
     layout_test *matches;
     layout_reader *read;
-} directories[] = {
+} directory_layouts[] = {
     {"lightning", lightning_is_directory, lightning_read},
     {"accelerate", accelerate_is_checkpoint, accelerate_read},
     {"trainer", trainer_is_checkpoint, trainer_read},
@@ -27,18 +33,19 @@ static const struct {
 
 const char *identify_guess_layout(const char *path, const json_t *names)
 {
-    for (size_t i = 0; i < COUNT_OF(directories); i++)
-        if (directories[i].matches(files_name(path), names))
-            return directories[i].layout;
+    for (size_t i = 0; i < COUNT_OF(directory_layouts); i++)
+        if (directory_layouts[i].matches(files_name(path), names))
+            return directory_layouts[i].layout;
     return NULL;
 }
 
 static const char *identify_directory(json_t *candidate, const char *path)
 {
     json_auto_t *names = path_list(path, &(struct error){0});
-    for (size_t i = 0; i < COUNT_OF(directories); i++)
-        if (directories[i].matches(files_name(path), names) && directories[i].read(candidate, path))
-            return directories[i].layout;
+    for (size_t i = 0; i < COUNT_OF(directory_layouts); i++)
+        if (directory_layouts[i].matches(files_name(path), names) &&
+            directory_layouts[i].read(candidate, path))
+            return directory_layouts[i].layout;
     return NULL;
 }
 
@@ -60,14 +67,4 @@ bool identify_layout(json_t *candidate)
             return json_object_set_new(candidate, "layout", json_string(layout)) == 0;
     }
     return false;
-}
-
-json_t *candidate_read_json(json_t *candidate, const char *directory, const char *name)
-{
-    json_error_t problem = {0};
-    json_t *record = python_json_read(directory, name, &problem);
-    if (!record && problem.line > 0 && truncation_check(directory, name) != TRUNCATION_FOUND)
-        candidate_set_problem(candidate, "%s is not JSON: on line %d, %s", name, problem.line,
-                              problem.text);
-    return record;
 }

@@ -3,19 +3,26 @@
 #include <inttypes.h>
 
 #include "client/cli/candidate/candidate.h"
+#include "client/cli/candidate/require.h"
 #include "client/cli/files/filename.h"
+#include "client/cli/files/path.h"
 #include "client/cli/files/tree.h"
 #include "client/cli/formats/truncation.h"
 #include "client/cli/json/field.h"
-#include "client/cli/layouts/tensorflow.h"
-#include "client/cli/scan/identify.h"
+#include "client/cli/layouts/dcp.h"
+#include "client/cli/layouts/deepspeed.h"
+#include "client/cli/layouts/keras.h"
+#include "client/cli/layouts/layout.h"
+#include "client/cli/layouts/orbax.h"
+#include "client/cli/layouts/tensorflow_index.h"
 #include "client/lib/base/files.h"
+#include "common/scope.h"
 #include "common/text.h"
 
 /* Transformers has one shard for each tensor, and Keras a list of them. */
 static json_t *list_shards(json_t *candidate, const char *directory, const char *index)
 {
-    json_auto_t *document = candidate_read_json(candidate, directory, index);
+    json_auto_t *document = require_json(candidate, directory, index);
     json_t *shards = json_object();
     const char *tensor;
     json_t *files;
@@ -60,15 +67,15 @@ static void check_neighbours(json_t *candidate, const char *directory, const cha
     }
 }
 
-/* These files speak of others, wherever in a checkpoint they lie. */
+/* These files refer to others, wherever in a checkpoint they lie. */
 static const struct {
     const char *names;
-    void (*check)(json_t *candidate, const char *directory, const char *name);
-} referrers[] = {
+    layout_check *check;
+} reference_checks[] = {
     {"*.index.json|*.weights.json", check_index},
     {"*-[0-9]*-of-[0-9]*.safetensors|*-[0-9]*-of-[0-9]*.bin", check_neighbours},
     {KERAS_SHARDS, keras_check_shard},
-    {"*.index", tensorflow_check_index},
+    {"*.index", tensorflow_index_check},
     {".metadata|__*.metadata", dcp_check_metadata},
     {"*.distcp", dcp_check_data},
     {DEEPSPEED_FILES, deepspeed_check},
@@ -83,9 +90,9 @@ static void check_file(json_t *candidate, const char *path)
     text_format(directory, sizeof directory, "%.*s", (int)(name - path), path);
     if (truncation_check("", path) == TRUNCATION_FOUND)
         candidate_set_problem(candidate, "%s is cut short", name);
-    for (size_t i = 0; i < COUNT_OF(referrers); i++)
-        if (filename_matches(name, referrers[i].names))
-            referrers[i].check(candidate, *directory ? directory : ".", name);
+    for (size_t i = 0; i < COUNT_OF(reference_checks); i++)
+        if (filename_matches(name, reference_checks[i].names))
+            reference_checks[i].check(candidate, *directory ? directory : ".", name);
 }
 
 void integrity_check(json_t *candidate)

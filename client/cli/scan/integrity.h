@@ -3,5 +3,5 @@
 
 #include <jansson.h>
 
-/* Sets the problem of an entry of entry.h, if it finds one. */
+/* Sets the candidate's problem, if it finds one. */
 void integrity_check(json_t *candidate);

@@ -15,35 +15,35 @@
 #include "client/cli/candidate/candidate.h"
 #include "client/cli/candidate/position.h"
 #include "client/cli/files/filename.h"
-#include "client/cli/files/tree.h"
+#include "client/cli/files/path.h"
 #include "client/cli/formats/tfstate.h"
 #include "client/cli/json/field.h"
 #include "client/cli/json/rows.h"
 #include "client/cli/layouts/export_manifest.h"
+#include "client/cli/layouts/keras.h"
 #include "client/cli/layouts/tensorflow.h"
 #include "client/cli/scan/grouping.h"
 #include "client/cli/scan/identify.h"
 #include "client/cli/scan/similarity.h"
 #include "client/lib/base/files.h"
 #include "common/scope.h"
-#include "common/text.h"
 
 static json_t *scan_within(const char *directory, int depth, struct error *error);
 
-static const char *suggest_layout(const char *path)
+static const char *guess_layout(const char *path)
 {
     json_auto_t *names = path_list(path, &(struct error){0});
     return names ? identify_guess_layout(path, names) : NULL;
 }
 
 /* A run's directory may get a checkpoint's files too, at the end of training. */
-static bool holds_its_like(const char *path, const char *layout)
+static bool contains_same_layout(const char *path, const char *layout)
 {
     json_auto_t *names = path_list(path, &(struct error){0});
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = text_at(names, i);
         char inner[PATH_MAX];
-        const char *within = files_join(inner, path, name) ? suggest_layout(inner) : NULL;
+        const char *within = files_join(inner, path, name) ? guess_layout(inner) : NULL;
         bool is_item = within && filename_matches(within, "orbax") && strcmp(within, layout) == 0;
         bool is_tag = filename_matches(name, "global_step*");
         if (!is_item && !is_tag &&
@@ -54,7 +54,7 @@ static bool holds_its_like(const char *path, const char *layout)
     return false;
 }
 
-static bool holds_others(const char *path, int depth)
+static bool contains_checkpoints(const char *path, int depth)
 {
     json_auto_t *candidates = scan_within(path, depth + 1, &(struct error){0});
     const json_t *newest = rows_last(candidates);
@@ -68,14 +68,14 @@ static bool holds_others(const char *path, int depth)
     return false;
 }
 
-static bool is_one(const char *path, int depth)
+static bool is_checkpoint(const char *path, int depth)
 {
     if (export_manifest_exists(path))
         return true;
-    const char *layout = suggest_layout(path);
+    const char *layout = guess_layout(path);
     if (layout)
-        return !holds_its_like(path, layout);
-    return grouping_knows_name(files_name(path), true) && !holds_others(path, depth);
+        return !contains_same_layout(path, layout);
+    return grouping_knows_name(files_name(path), true) && !contains_checkpoints(path, depth);
 }
 
 /* Gives the files and the directories that are one checkpoint, and adds the rest to `below`. */
@@ -86,7 +86,7 @@ static json_t *list_top_level(const char *directory, int depth, json_t *below, s
     for (size_t i = 0; i < json_array_size(names); i++) {
         char path[PATH_MAX];
         bool is_below = files_join(path, directory, text_at(names, i)) && path_is_directory(path) &&
-                        !is_one(path, depth);
+                        !is_checkpoint(path, depth);
         json_array_append(is_below ? below : top_level, json_array_get(names, i));
     }
     return top_level;
@@ -97,7 +97,7 @@ static bool has_numbered(const json_t *candidates)
     for (size_t i = 0; i < json_array_size(candidates); i++) {
         const json_t *candidate = json_array_get(candidates, i);
         if (position_has_order(candidate) &&
-            strpbrk(files_name(text_of(candidate, "name")), "0123456789"))
+            filename_has_digit(files_name(text_of(candidate, "name"))))
             return true;
     }
     return false;
@@ -118,24 +118,24 @@ static void add_those_below(json_t *candidates, const char *directory, const cha
     }
 }
 
-json_t *scan_unclaimed(const char *directory, const json_t *candidates)
+json_t *scan_unused_names(const char *directory, const json_t *candidates)
 {
-    json_auto_t *claimed = json_object();
+    json_auto_t *used = json_object();
     for (size_t i = 0; i < json_array_size(candidates); i++) {
         const json_t *candidate = json_array_get(candidates, i);
         const json_t *files = json_object_get(candidate, "files");
         const char *name = text_of(candidate, "name");
         scoped_memory char *top = strndup(name, strcspn(name, "/"));
-        json_object_set_nocheck(claimed, top, json_true());
+        json_object_set_nocheck(used, top, json_true());
         for (size_t j = 0; j < json_array_size(files) && !strchr(name, '/'); j++)
-            json_object_set_nocheck(claimed, files_name(text_at(files, j)), json_true());
+            json_object_set_nocheck(used, files_name(text_at(files, j)), json_true());
     }
     json_auto_t *names = path_list(directory, &(struct error){0});
-    json_t *unclaimed = json_array();
+    json_t *unused = json_array();
     for (size_t i = 0; i < json_array_size(names); i++)
-        if (!json_object_get(claimed, text_at(names, i)))
-            json_array_append(unclaimed, json_array_get(names, i));
-    return unclaimed;
+        if (!json_object_get(used, text_at(names, i)))
+            json_array_append(unused, json_array_get(names, i));
+    return unused;
 }
 
 static json_t *scan_names(const char *directory, int depth, struct error *error)
@@ -148,12 +148,12 @@ static json_t *scan_names(const char *directory, int depth, struct error *error)
     for (size_t i = 0; i < json_array_size(below); i++)
         add_those_below(candidates, directory, text_at(below, i), depth);
     if (!has_numbered(candidates)) {
-        json_auto_t *unclaimed = scan_unclaimed(directory, candidates);
+        json_auto_t *unused = scan_unused_names(directory, candidates);
         bool has_only_logs = depth == 0 && json_array_size(candidates) == 0;
-        for (size_t i = 0; i < json_array_size(unclaimed); i++)
-            has_only_logs &= filename_looks_auxiliary(text_at(unclaimed, i));
-        json_auto_t *alike = similarity_find_candidates(directory, unclaimed, has_only_logs);
-        json_array_extend(candidates, alike);
+        for (size_t i = 0; i < json_array_size(unused); i++)
+            has_only_logs &= filename_looks_auxiliary(text_at(unused, i));
+        json_auto_t *similar = similarity_find_candidates(directory, unused, has_only_logs);
+        json_array_extend(candidates, similar);
     }
     rows_sort(candidates, position_compare);
     return candidates;
@@ -217,26 +217,26 @@ json_t *scan_one(const char *path, struct error *error)
     if (candidate || (candidate = tensorflow_candidate_of(directory, name)))
         return candidate;
     if (access(path, F_OK) == 0)
-        return grouping_take(directory, name);
+        return grouping_as_one(directory, name);
     error_set_system(error, errno, "cannot read %s", path);
     return NULL;
 }
 
-bool scan_is_one(const char *path)
+bool scan_is_checkpoint(const char *path)
 {
     char trimmed[PATH_MAX];
     size_t length = strlen(path);
     while (length > 1 && path[length - 1] == '/')
         length--;
     text_format(trimmed, sizeof trimmed, "%.*s", (int)length, path);
-    return is_one(trimmed, 0);
+    return is_checkpoint(trimmed, 0);
 }
 
 json_t *scan_directory(const char *directory, const char *state_file, struct error *error)
 {
     if (state_file)
         return tensorflow_candidates(directory, state_file, error);
-    if (!path_is_directory(directory) || !scan_is_one(directory))
+    if (!path_is_directory(directory) || !scan_is_checkpoint(directory))
         return scan_within(directory, 0, error);
     json_t *candidate = scan_one(directory, error);
     return candidate ? json_pack("[o]", candidate) : NULL;

@@ -1,9 +1,11 @@
-/* Checkpoints of no known layout give themselves away by being like one another. */
+/* Finds checkpoints of no known layout by their likeness to one another, in name or contents. */
 #pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
 
-/* An entry of entry.h for each of those names that has its like among the others. Logs and the
- like count only `with_logs`. */
+/*
+ * A new array with a candidate for each of `names` that is like another of them. Logs and other
+ * auxiliary files count only `with_logs`.
+ */
 json_t *similarity_find_candidates(const char *directory, const json_t *names, bool with_logs);

@@ -11,8 +11,8 @@
 
 enum {
     /* For a terminal that does not know its size, such as a serial line. */
-    USUAL_WIDTH = 80,
-    USUAL_HEIGHT = 24,
+    DEFAULT_WIDTH = 80,
+    DEFAULT_HEIGHT = 24,
 };
 
 static bool user_has_utf8;
@@ -25,12 +25,12 @@ void printer_set_locale(void)
         setlocale(LC_CTYPE, "C.UTF-8");
 }
 
-const char *printer_glyph(const char *fancy, const char *ascii)
+const char *printer_glyph(const char *unicode, const char *ascii)
 {
-    return user_has_utf8 ? fancy : ascii;
+    return user_has_utf8 ? unicode : ascii;
 }
 
-bool printer_has_cursor(FILE *out)
+bool printer_supports_escapes(FILE *out)
 {
     const char *kind = getenv("TERM");
     return isatty(fileno(out)) && kind && *kind && strcmp(kind, "dumb") != 0;
@@ -44,9 +44,9 @@ struct printer printer_for(FILE *out)
     const char *no_colour = getenv("NO_COLOR");
     return (struct printer){.out = out,
                             .terminal = true,
-                            .colour = printer_has_cursor(out) && !(no_colour && *no_colour),
-                            .width = size.ws_col ? size.ws_col : USUAL_WIDTH,
-                            .height = size.ws_row ? size.ws_row : USUAL_HEIGHT};
+                            .colour = printer_supports_escapes(out) && !(no_colour && *no_colour),
+                            .width = size.ws_col ? size.ws_col : DEFAULT_WIDTH,
+                            .height = size.ws_row ? size.ws_row : DEFAULT_HEIGHT};
 }
 
 struct character {
@@ -55,7 +55,7 @@ struct character {
     bool masked; /* it is shown as a question mark */
 };
 
-/* These would turn the rest of a row round. */
+/* These would reverse the direction of the rest of a row. */
 static bool sets_direction(wchar_t wide)
 {
     return (wide >= 0x202a && wide <= 0x202e) || (wide >= 0x2066 && wide <= 0x2069);
@@ -88,7 +88,7 @@ int printer_measure(const struct printer *printer, const char *text)
 }
 
 /* Where the longest start of the text ends that is no wider than that. */
-static const char *skip(const struct printer *printer, const char *text, int width)
+static const char *skip_columns(const struct printer *printer, const char *text, int width)
 {
     for (struct character next; *text; text += next.bytes)
         if ((width -= (next = character_at(printer, text)).width) < 0)
@@ -103,8 +103,8 @@ static void put(struct printer *printer, enum style style, const char *text, con
         [STYLE_NOTABLE] = "36", [STYLE_WARNING] = "33", [STYLE_BAD] = "31"};
     int start = printer->column;
     printer->column += measure(printer, text, end);
-    if (printer->framed && printer->column > printer->width)
-        end = skip(printer, text, printer->width - start);
+    if (printer->full_screen && printer->column > printer->width)
+        end = skip_columns(printer, text, printer->width - start);
     if (printer->hidden || text == end)
         return;
 
@@ -127,18 +127,18 @@ void printer_put(struct printer *printer, enum style style, const char *text)
     put(printer, style, text, strchr(text, '\0'));
 }
 
-void printer_put_within(struct printer *printer, enum style style, const char *text, int width,
-                        int head)
+void printer_put_shortened(struct printer *printer, enum style style, const char *text, int width,
+                           int head)
 {
     int excess = printer_measure(printer, text) - width;
     if (excess > 0) {
-        const char *gap = skip(printer, text, head);
+        const char *gap = skip_columns(printer, text, head);
         put(printer, style, text, gap);
         printer_put(printer, style, printer_glyph("…", "~"));
         /* One column more makes room for that mark. A wide character may take another. */
-        text = skip(printer, gap, excess + 1);
+        text = skip_columns(printer, gap, excess + 1);
         if (measure(printer, gap, text) <= excess)
-            text = skip(printer, gap, excess + 2);
+            text = skip_columns(printer, gap, excess + 2);
     }
     printer_put(printer, style, text);
 }
@@ -147,7 +147,7 @@ void printer_put_wrapped(struct printer *printer, enum style style, const char *
 {
     int indent = printer->column;
     for (;;) {
-        const char *end = skip(printer, text, printer->width - indent);
+        const char *end = skip_columns(printer, text, printer->width - indent);
         const char *space = *end ? memrchr(text, ' ', (size_t)(end - text) + 1) : end;
         end = space ? space : strchrnul(end, ' ');
         put(printer, style, text, end);
@@ -159,13 +159,13 @@ void printer_put_wrapped(struct printer *printer, enum style style, const char *
     }
 }
 
-/* In a frame, a new line at the foot would scroll, and erasing in a full line takes its end. */
+/* On the full screen, a newline at the bottom would scroll, and erasing a full line cuts it. */
 void printer_end_line(struct printer *printer)
 {
     if (!printer->hidden) {
-        if (printer->framed && printer->written < printer->width)
+        if (printer->full_screen && printer->written < printer->width)
             fputs("\033[K", printer->out);
-        fputs(printer->framed ? "\r\033[B" : "\n", printer->out);
+        fputs(printer->full_screen ? "\r\033[B" : "\n", printer->out);
     }
     printer->line++;
     printer->column = printer->written = 0;

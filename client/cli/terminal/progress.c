@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "client/cli/terminal/format.h"
+#include "client/cli/terminal/cell.h"
 #include "common/clock.h"
 
 enum {
@@ -12,7 +12,7 @@ enum {
     BAR_WIDTH = 20,
 };
 
-/* There is one standard error, and so one of these. */
+/* There is one standard error, and so one progress line. */
 static struct progress {
     const char *activity;
     int64_t began_ms, due_ms;
@@ -28,6 +28,11 @@ void progress_begin(const char *activity)
                                  .began_ms = now_ms,
                                  .due_ms = now_ms + (progress.width ? 0 : FIRST_MS),
                                  .width = progress.width};
+}
+
+void progress_restart(void)
+{
+    progress_begin(progress.activity);
 }
 
 static struct cell describe(void)
@@ -52,7 +57,7 @@ static void overwrite(const char *text)
     /* In the background it would write over the shell's prompt. */
     pid_t foreground = tcgetpgrp(STDERR_FILENO);
     struct printer printer = printer_for(stderr);
-    printer.framed = true;
+    printer.full_screen = true;
     printer.width--;
     if (foreground < 0 || foreground == getpgrp()) {
         fputc('\r', stderr);

@@ -8,6 +8,8 @@
 
 /* With a NULL activity, such as before the first call, the others do nothing. */
 void progress_begin(const char *activity);
+/* Begins the same activity again, after a pause that is not to count. */
+void progress_restart(void);
 /* A total of 0 is not known. */
 void progress_set(uint64_t done, uint64_t total);
 /* For bytes that this process copies. That shows at once. */

@@ -7,7 +7,7 @@
 #include "common/io.h"
 #include "common/scope.h"
 
-/* The other screen, no cursor and no wrapping; and back. */
+/* The alternate screen, no cursor and no wrapping; and back. */
 #define ENTER "\033[?1049h\033[?25l\033[?7l\033[2J"
 #define LEAVE "\033[?7h\033[?25h\033[?1049l"
 
@@ -36,7 +36,7 @@ bool screen_open(struct screen *screen, struct error *error)
     sigemptyset(&set);
     for (size_t i = 0; i < COUNT_OF(caught); i++)
         sigaddset(&set, caught[i]);
-    /* To drain is to wait for the foreground. Until then the modes are the shell's own. */
+    /* tcdrain() waits until we are in the foreground. Until then the modes are the shell's own. */
     if (tcdrain(STDIN_FILENO) < 0 || tcgetattr(STDIN_FILENO, &screen->modes) < 0 ||
         (screen->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
         return fail_errno(error, "cannot take over the terminal");
@@ -52,12 +52,13 @@ void screen_close(struct screen *screen)
     sigprocmask(SIG_SETMASK, &screen->mask, NULL);
 }
 
-/* A signal has its usual effect, with the terminal put back. If we live on, so does the view. */
-static int take_signal(const struct screen *screen)
+/* A signal has its usual effect, with the terminal put back. If the process survives, it repaints.
+ */
+static int handle_signal(const struct screen *screen)
 {
     struct signalfd_siginfo caught;
     if (read(screen->signals, &caught, sizeof caught) < 0 || caught.ssi_signo == SIGWINCH)
-        return SCREEN_STALE;
+        return SCREEN_REPAINT;
     leave(screen);
     sigset_t blocked;
     sigprocmask(SIG_SETMASK, &screen->mask, &blocked);
@@ -66,7 +67,7 @@ static int take_signal(const struct screen *screen)
     tcdrain(STDIN_FILENO);
     sigprocmask(SIG_SETMASK, &blocked, NULL);
     enter(screen);
-    return SCREEN_STALE;
+    return SCREEN_REPAINT;
 }
 
 /* ESC [ or ESC O, any parameters, and a last letter or tilde. An unknown one is skipped. */
@@ -92,15 +93,15 @@ static int take_key(struct screen *screen)
     return key;
 }
 
-int screen_next(struct screen *screen, int timeout_ms)
+int screen_next_key(struct screen *screen, int timeout_ms)
 {
     struct pollfd watched[] = {{screen->signals, POLLIN}, {STDIN_FILENO, POLLIN}};
     if (!screen->keys[0] && poll(watched, COUNT_OF(watched), timeout_ms) > 0) {
         if (watched[0].revents)
-            return take_signal(screen);
+            return handle_signal(screen);
         ssize_t count = read(STDIN_FILENO, screen->keys, sizeof screen->keys - 1);
         if (count <= 0)
-            return SCREEN_GONE;
+            return SCREEN_CLOSED;
         screen->keys[count] = '\0';
     }
     return screen->keys[0] ? take_key(screen) : SCREEN_NOTHING;
@@ -111,7 +112,7 @@ void screen_paint(void (*paint)(struct printer *printer, void *context), void *c
     scoped_memory char *frame = NULL;
     size_t size = 0;
     struct printer printer = printer_for(stdout);
-    printer.framed = true;
+    printer.full_screen = true;
     if (!(printer.out = open_memstream(&frame, &size)))
         return;
     fputs("\033[H", printer.out);

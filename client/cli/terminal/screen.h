@@ -17,7 +17,7 @@ struct screen {
     char keys[64]; /* read, and not yet taken */
 };
 
-/* What screen_next() gives, besides the characters of ordinary keys. */
+/* What screen_next_key() gives, besides the characters of ordinary keys. */
 enum {
     SCREEN_NOTHING = 0,
     SCREEN_UP = 256,
@@ -26,12 +26,13 @@ enum {
     SCREEN_PAGE_DOWN,
     SCREEN_HOME,
     SCREEN_END,
-    SCREEN_STALE, /* it must be painted again, perhaps in another size */
-    SCREEN_GONE,
+    SCREEN_REPAINT, /* it must be painted again, perhaps in another size */
+    SCREEN_CLOSED,
 };
 
 bool screen_open(struct screen *screen, struct error *error);
 void screen_close(struct screen *screen);
-int screen_next(struct screen *screen, int timeout_ms);
-/* What `paint` puts on the page replaces the last frame at once. */
+/* Blocks until there is a key or a signal. Gives SCREEN_NOTHING if the time runs out. */
+int screen_next_key(struct screen *screen, int timeout_ms);
+/* What `paint` puts on the printer replaces the last frame at once. */
 void screen_paint(void (*paint)(struct printer *printer, void *context), void *context);

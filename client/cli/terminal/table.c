@@ -6,9 +6,9 @@ enum {
     NARROWEST_NOTE = 32,
 };
 
-static struct cell cell_at(const struct column *field, const json_t *row)
+static struct cell cell_at(const struct column *column, const json_t *row)
 {
-    return field->format(field->key ? json_object_get(row, field->key) : row);
+    return column->format(column->key ? json_object_get(row, column->key) : row);
 }
 
 struct table table_measure(const struct printer *printer, const struct column *columns,
@@ -41,7 +41,7 @@ void table_fit(struct table *table, int width)
 {
     for (int level = TABLE_MAX_COLUMNS; level > 0 && table_width(table) > width; level--)
         for (size_t i = 0; table->columns[i].title; i++)
-            if (table->columns[i].expendable == level)
+            if (table->columns[i].drop_order == level)
                 table->widths[i] = 0;
 }
 
@@ -53,7 +53,7 @@ static void put_cell(struct printer *printer, const struct column *column, int w
     printer->column += column->flags & COLUMN_RIGHT && spare > 0 ? spare : 0;
     /* Jobs are often named after directories, which differ towards the end. */
     if (!(column->flags & COLUMN_NOTE))
-        printer_put_within(printer, cell->style, cell->text, width, width / 3);
+        printer_put_shortened(printer, cell->style, cell->text, width, width / 3);
     else
         printer_put_wrapped(printer, cell->style, cell->text);
     printer->column = start + width + TABLE_GAP;
@@ -78,15 +78,15 @@ void table_put_note(struct printer *printer, const struct cell *note)
         return;
     printer_put(printer, STYLE_FAINT, printer_glyph(" └ ", " ` "));
     int room = printer->width - printer->column;
-    if (printer->framed)
-        printer_put_within(printer, note->style, note->text, room, room - room / 3);
+    if (printer->full_screen)
+        printer_put_shortened(printer, note->style, note->text, room, room - room / 3);
     else
         printer_put_wrapped(printer, note->style, note->text);
     printer_end_line(printer);
 }
 
-/* Fits it to the page. Gives the column that is to go below its row, if any. */
-static const struct column *make_room(struct table *table, const struct printer *printer)
+/* Drops columns that do not fit. Gives the column that is to go below its row, if any. */
+static const struct column *fit_to_width(struct table *table, const struct printer *printer)
 {
     size_t last = 0;
     while (table->columns[last + 1].title)
@@ -109,25 +109,33 @@ void table_print(const struct column *columns, const json_t *rows, const char *i
     }
     struct printer printer = printer_for(stdout);
     struct table table = table_measure(&printer, columns, rows);
-    const struct column *below = make_room(&table, &printer);
+    const struct column *below = fit_to_width(&table, &printer);
     table_put_row(&printer, &table, NULL);
     printer_end_line(&printer);
     for (size_t i = 0; i < json_array_size(rows); i++) {
         table_put_row(&printer, &table, json_array_get(rows, i));
         printer_end_line(&printer);
-        struct cell note = below ? cell_at(below, json_array_get(rows, i)) : format_plain(NULL);
+        struct cell note = below ? cell_at(below, json_array_get(rows, i)) : cell_empty();
         table_put_note(&printer, &note);
     }
+}
+
+void table_print_section(const struct column *columns, const json_t *rows)
+{
+    if (json_array_size(rows) == 0)
+        return;
+    putchar('\n');
+    table_print(columns, rows, "");
 }
 
 void table_print_record(const struct column *fields, const json_t *object)
 {
     struct printer printer = printer_for(stdout);
-    for (const struct column *field = fields; field->title; field++) {
-        struct cell cell = cell_at(field, object);
+    for (const struct column *column = fields; column->title; column++) {
+        struct cell cell = cell_at(column, object);
         if (!*cell.text)
             continue;
-        printer_put(&printer, STYLE_TITLE, field->title);
+        printer_put(&printer, STYLE_TITLE, column->title);
         printer.column = LABEL_WIDTH;
         printer_put_wrapped(&printer, cell.style, cell.text);
         printer_end_line(&printer);

@@ -4,21 +4,24 @@
 
 #include "client/cli/json/field.h"
 #include "client/cli/json/rows.h"
-#include "client/cli/results/safety.h"
+#include "client/cli/results/job_json.h"
 #include "client/cli/terminal/table.h"
-#include "client/cli/views/job_cells.h"
+#include "client/cli/views/format.h"
+#include "client/cli/views/job_health.h"
+#include "client/cli/views/job_table.h"
 #include "client/cli/views/node_view.h"
 #include "client/cli/views/timeline.h"
 
 enum {
-    /* For a page that has no width of its own. */
+    /* For output that is not a terminal. */
     PRINTED_WIDTH = 120,
-    /* Columns give way to a timeline this long. One that is under a third of it is left out. */
+    /* Columns are dropped to fit a timeline this long. One that is under a third of it is left out.
+     */
     WANTED_CELLS = 21,
     SHORTEST_NAME = 8,
-    /* In fewer lines than these, the jobs get those of the summary, and then of the foot. */
+    /* In fewer lines than these, the jobs get those of the summary, and then of the footer. */
     LINES_FOR_SUMMARY = 10,
-    LINES_FOR_FOOT = 5,
+    LINES_FOR_FOOTER = 5,
     /* Ranks wait for one another at every save, which should not make the rows jump. */
     BRIEF_WAIT_SECONDS = 3,
     BAR_WIDTH = 10,
@@ -34,20 +37,20 @@ static int clamp(int value, int lowest, int highest)
 static void put_right(struct printer *printer, enum style style, const char *text)
 {
     int column = printer->width - printer_measure(printer, text);
-    if (printer->framed && column > printer->column) {
+    if (printer->full_screen && column > printer->column) {
         printer->column = column;
         printer_put(printer, style, text);
     }
 }
 
-static void put_heading(struct printer *printer, const struct dashboard *dashboard)
+static void put_header(struct printer *printer, const struct dashboard *dashboard)
 {
     const json_t *node = dashboard->node;
     size_t live = 0;
     size_t troubled = 0;
     for (size_t i = 0; i < json_array_size(dashboard->jobs); i++) {
-        live += overview_is_live(json_array_get(dashboard->jobs, i));
-        troubled += safety_needs_attention(json_array_get(dashboard->jobs, i));
+        live += job_json_is_live(json_array_get(dashboard->jobs, i));
+        troubled += job_health_needs_attention(json_array_get(dashboard->jobs, i));
     }
     printer_put(printer, STYLE_TITLE, node ? text_of(node, "node") : "epochd");
     printer->column += TABLE_GAP;
@@ -62,8 +65,8 @@ static void put_heading(struct printer *printer, const struct dashboard *dashboa
     char clock[32] = "";
     struct tm local;
     if (localtime_r(&dashboard->as_of, &local))
-        strftime(clock, sizeof clock, *dashboard->trouble ? "as of %T" : "%T", &local);
-    put_right(printer, *dashboard->trouble ? STYLE_BAD : STYLE_FAINT, clock);
+        strftime(clock, sizeof clock, *dashboard->stale_reason ? "as of %T" : "%T", &local);
+    put_right(printer, *dashboard->stale_reason ? STYLE_BAD : STYLE_FAINT, clock);
     printer_end_line(printer);
 }
 
@@ -90,14 +93,14 @@ static void put_summary(struct printer *printer, const json_t *node)
                              cell_of_seconds(number_of(node, "uptime_seconds")).text)
                          .text);
     put_gauge(printer, "Disk", total - number_of(node, "disk_free_bytes"), total,
-              status_format_disk(node));
+              node_view_format_disk(node));
     put_gauge(printer, "Snapshots", number_of(node, "snapshot_bytes"),
-              number_of(node, "snapshot_budget_bytes"), status_format_snapshots(node));
+              number_of(node, "snapshot_budget_bytes"), node_view_format_snapshots(node));
 }
 
 static int urgency_of(const json_t *job)
 {
-    return 4 * safety_needs_attention(job) + 2 * overview_is_live(job) +
+    return 4 * job_health_needs_attention(job) + 2 * job_json_is_live(job) +
            !has_text(job, "state", "finished");
 }
 
@@ -127,7 +130,7 @@ static struct layout lay_out(const struct printer *printer, const struct column 
         cells = clamp(cells, 2 * WANTED_CELLS, width);
     struct timeline timeline = {dashboard->as_of,
                                 cells < WANTED_CELLS / 3 ? 0 : clamp(cells, 0, TIMELINE_MAX_CELLS)};
-    /* It stays one step too coarse, or it would flip to and fro with each save. */
+    /* It stays one step too coarse, or it would change with each save. */
     int fitted = timeline_fit(&timeline, dashboard->jobs);
     if (!dashboard->zoomed && dashboard->scale != fitted + 1)
         dashboard->scale = fitted;
@@ -136,18 +139,18 @@ static struct layout lay_out(const struct printer *printer, const struct column 
 }
 
 /* What is wrong with it now, or else why it ended or restarted, if the timeline shows that. */
-static struct cell remark_on(const json_t *job, const struct timeline *timeline)
+static struct cell format_note(const json_t *job, const struct timeline *timeline)
 {
-    struct cell remark = number_of(json_object_get(job, "waiting"), "seconds") < BRIEF_WAIT_SECONDS
-                             ? safety_format_ranks(job)
-                             : overview_note(job);
-    cell_join(&remark, "; ", cell_of(STYLE_BAD, "%s", text_of(job, "last_failure")));
-    bool live = overview_is_live(job);
+    struct cell note = number_of(json_object_get(job, "waiting"), "seconds") < BRIEF_WAIT_SECONDS
+                           ? job_health_ranks(job)
+                           : job_health_note(job);
+    cell_join(&note, "; ", cell_of(STYLE_BAD, "%s", text_of(job, "last_failure")));
+    bool live = job_json_is_live(job);
     const json_t *events = json_object_get(job, "events");
     const json_t *event = live ? rows_find(events, "kind", "restart") : rows_last(events);
-    if (*remark.text || !timeline_shows(timeline, event) || !has_value(event, "cause") ||
+    if (*note.text || !timeline_shows(timeline, event) || !has_value(event, "cause") ||
         !(live || has_text(event, "kind", "end")))
-        return remark;
+        return note;
     return cell_of(STYLE_FAINT, "%s %s: %s", live ? "restarted" : "ended",
                    format_age(json_object_get(event, "at")).text, text_of(event, "cause"));
 }
@@ -165,9 +168,9 @@ static int put_jobs(struct printer *printer, const struct layout *layout, const 
             timeline_put_job(printer, &layout->timeline, job);
         }
         printer_end_line(printer);
-        struct cell remark = remark_on(job, &layout->timeline);
+        struct cell note = format_note(job, &layout->timeline);
         printer->hidden = printer->line - top < first || printer->line - top >= end;
-        table_put_note(printer, &remark);
+        table_put_note(printer, &note);
     }
     int count = printer->line - top;
     printer->hidden = false;
@@ -180,14 +183,14 @@ static int put_body(struct printer *printer, struct dashboard *dashboard, int en
 {
     const struct column columns[] = {
         {"JOB", "name", format_plain},
-        {"USER", NULL, overview_owner_column(dashboard->jobs), COLUMN_OPTIONAL, 3},
+        {"USER", NULL, job_table_owner_formatter(dashboard->jobs), COLUMN_OPTIONAL, 3},
         {"STATE", "state", format_state, 0, 1},
-        {"RANKS", NULL, overview_ranks, COLUMN_RIGHT | COLUMN_OPTIONAL, 2},
-        {"SAFETY", NULL, safety_format},
+        {"RANKS", NULL, job_table_ranks, COLUMN_RIGHT | COLUMN_OPTIONAL, 2},
+        {"SAFETY", NULL, job_health_safety},
         {"SAVED", "saved", format_age, COLUMN_RIGHT},
         {"EPOCH", "saved_epoch", format_epoch, COLUMN_RIGHT, 5},
         {"STEP", "saved_step", format_plain, COLUMN_RIGHT | COLUMN_OPTIONAL, 5},
-        {"COPIES", NULL, overview_copies, 0, 4},
+        {"COPIES", NULL, job_table_copies, 0, 4},
         {"SIZE", "bytes", format_size, COLUMN_RIGHT, 6},
         {NULL},
     };
@@ -199,23 +202,24 @@ static int put_body(struct printer *printer, struct dashboard *dashboard, int en
     json_auto_t *jobs = json_copy((json_t *)dashboard->jobs);
     rows_sort(jobs, most_urgent_first);
     int count = put_jobs(printer, &layout, jobs, 0, 0);
-    dashboard->room = end_line - printer->line;
-    dashboard->scroll = clamp(dashboard->scroll, 0, count - dashboard->room);
-    put_jobs(printer, &layout, jobs, dashboard->scroll, dashboard->scroll + dashboard->room);
+    dashboard->visible_lines = end_line - printer->line;
+    dashboard->scroll = clamp(dashboard->scroll, 0, count - dashboard->visible_lines);
+    put_jobs(printer, &layout, jobs, dashboard->scroll,
+             dashboard->scroll + dashboard->visible_lines);
     return count;
 }
 
-static void put_foot(struct printer *printer, const struct dashboard *dashboard, int count)
+static void put_footer(struct printer *printer, const struct dashboard *dashboard, int count)
 {
-    int below = count - dashboard->room - dashboard->scroll;
-    struct cell keys = {""};
+    int below = count - dashboard->visible_lines - dashboard->scroll;
+    struct cell keys = cell_empty();
     if (dashboard->scroll)
         cell_append(&keys, "%s%d  ", printer_glyph("↑", "^"), dashboard->scroll);
     if (below > 0)
         cell_append(&keys, "%s%d more  ", printer_glyph("↓", "v"), below);
     cell_append(&keys, "+/- zoom  q quit");
     int width = printer->width;
-    printer->width -= printer->framed ? printer_measure(printer, keys.text) + TABLE_GAP : 0;
+    printer->width -= printer->full_screen ? printer_measure(printer, keys.text) + TABLE_GAP : 0;
     timeline_put_legend(printer);
     printer->width = width;
     printer->column = printer->written;
@@ -225,29 +229,29 @@ static void put_foot(struct printer *printer, const struct dashboard *dashboard,
 
 void dashboard_draw(struct printer *printer, struct dashboard *dashboard)
 {
-    int height = printer->framed ? printer->height : INT_MAX;
-    int end_line = height - (height >= LINES_FOR_FOOT);
-    const char *trouble =
-        *dashboard->trouble ? dashboard->trouble : text_of(dashboard->node, "catalog_problem");
-    trouble = *trouble ? trouble : text_of(dashboard->node, "archive_problem");
-    trouble = *trouble ? trouble : dashboard->warning;
-    put_heading(printer, dashboard);
+    int height = printer->full_screen ? printer->height : INT_MAX;
+    int end_line = height - (height >= LINES_FOR_FOOTER);
+    const char *problem = *dashboard->stale_reason ? dashboard->stale_reason
+                                                   : text_of(dashboard->node, "catalog_problem");
+    problem = *problem ? problem : text_of(dashboard->node, "archive_problem");
+    problem = *problem ? problem : dashboard->warning;
+    put_header(printer, dashboard);
     if (dashboard->node && height >= LINES_FOR_SUMMARY)
         put_summary(printer, dashboard->node);
-    if ((*trouble || height >= LINES_FOR_SUMMARY) && printer->line < end_line)
-        printer_put_line(printer, STYLE_BAD, trouble);
+    if ((*problem || height >= LINES_FOR_SUMMARY) && printer->line < end_line)
+        printer_put_line(printer, STYLE_BAD, problem);
 
     int count = 0;
-    printer->faded = *dashboard->trouble;
+    printer->faded = *dashboard->stale_reason;
     if (printer->line < end_line && json_array_size(dashboard->jobs))
         count = put_body(printer, dashboard, end_line);
     else if (printer->line < end_line && dashboard->jobs)
         printer_put_line(printer, STYLE_PLAIN, "No jobs.");
     printer->faded = false;
     if (count == 0)
-        dashboard->scroll = dashboard->room = 0;
-    while (printer->framed && printer->line < end_line)
+        dashboard->scroll = dashboard->visible_lines = 0;
+    while (printer->full_screen && printer->line < end_line)
         printer_end_line(printer);
-    if (printer->framed ? end_line < height : count > 0)
-        put_foot(printer, dashboard, count);
+    if (printer->full_screen ? end_line < height : count > 0)
+        put_footer(printer, dashboard, count);
 }

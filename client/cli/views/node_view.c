@@ -2,6 +2,7 @@
 
 #include "client/cli/json/field.h"
 #include "client/cli/terminal/table.h"
+#include "client/cli/views/format.h"
 
 #define IN_MEMORY "it is in memory, and goes with a reboot"
 
@@ -9,9 +10,10 @@ enum {
     /* The largest of each user's. --json has all. */
     MAX_JOBS = 10,
     LOW_DISK_PERCENT = 10,
+    NEARLY_FULL_PERCENT = 90,
 };
 
-struct cell status_format_disk(const json_t *status)
+struct cell node_view_format_disk(const json_t *status)
 {
     json_int_t available = number_of(status, "disk_free_bytes");
     json_int_t total = number_of(status, "disk_total_bytes");
@@ -27,13 +29,23 @@ struct cell status_format_disk(const json_t *status)
     return cell;
 }
 
-static struct cell format_share(const json_t *object, const char *used, const char *limit,
+/* "3.0 GiB of 4.0 GiB", in a style that warns as it nears the limit, which may be absent. */
+static struct cell format_share(const json_t *object, const char *used_key, const char *limit_key,
                                 formatter *format)
 {
-    return cell_of_share(json_object_get(object, used), json_object_get(object, limit), format);
+    const json_t *used = json_object_get(object, used_key);
+    const json_t *limit = json_object_get(object, limit_key);
+    struct cell cell = format(used);
+    if (!json_is_integer(used) || !json_is_integer(limit))
+        return cell;
+    cell_append(&cell, " of %s", format(limit).text);
+    double amount = json_number_value(used);
+    if (amount > 0 && amount * 100 >= json_number_value(limit) * NEARLY_FULL_PERCENT)
+        cell.style = amount < json_number_value(limit) ? STYLE_WARNING : STYLE_BAD;
+    return cell;
 }
 
-struct cell status_format_snapshots(const json_t *status)
+struct cell node_view_format_snapshots(const json_t *status)
 {
     return format_share(status, "snapshot_bytes", "snapshot_budget_bytes", format_size);
 }
@@ -65,7 +77,7 @@ static struct cell format_archive_problem(const json_t *status)
     return format_problem(json_object_get(status, "archive_problem"));
 }
 
-static struct cell format_holder(const json_t *row)
+static struct cell format_user_or_job(const json_t *row)
 {
     return has_value(row, "uid") ? cell_of(STYLE_TITLE, "%s", format_owner(row).text)
                                  : cell_of(STYLE_PLAIN, "  %s", text_of(row, "name"));
@@ -84,7 +96,7 @@ static struct cell format_unsaved(const json_t *bytes)
 static struct cell format_memory(const json_t *row)
 {
     if (!number_of(row, "snapshot_bytes") && !has_value(row, "snapshot_quota_bytes"))
-        return format_plain(NULL);
+        return cell_empty();
     return format_share(row, "snapshot_bytes", "snapshot_quota_bytes", format_size);
 }
 
@@ -112,7 +124,7 @@ static void add_jobs(json_t *lines, const json_t *jobs)
 static void print_users(const json_t *users)
 {
     static const struct column columns[] = {
-        {"USER AND JOB", NULL, format_holder},
+        {"USER AND JOB", NULL, format_user_or_job},
         {"DISK", NULL, format_disk, COLUMN_RIGHT},
         {"UNSAVED", "unsaved_bytes", format_unsaved, COLUMN_RIGHT | COLUMN_OPTIONAL},
         {"SNAPSHOTS", NULL, format_memory, COLUMN_RIGHT | COLUMN_OPTIONAL},
@@ -124,13 +136,10 @@ static void print_users(const json_t *users)
         json_array_append(lines, json_array_get(users, i));
         add_jobs(lines, json_object_get(json_array_get(users, i), "jobs"));
     }
-    if (json_array_size(lines) == 0)
-        return;
-    putchar('\n');
-    table_print(columns, lines, "");
+    table_print_section(columns, lines);
 }
 
-void status_show(const json_t *status)
+void node_view_print(const json_t *status)
 {
     static const struct column fields[] = {
         {"Node", "node", format_plain},
@@ -142,8 +151,8 @@ void status_show(const json_t *status)
         {"Running jobs", "running_jobs", format_plain},
         {"Workers", "workers", format_plain},
         {"Saves in flight", "saves_in_flight", format_plain},
-        {"Snapshot memory", NULL, status_format_snapshots},
-        {"Disk", NULL, status_format_disk},
+        {"Snapshot memory", NULL, node_view_format_snapshots},
+        {"Disk", NULL, node_view_format_disk},
         {NULL},
     };
     table_print_record(fields, status);

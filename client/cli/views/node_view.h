@@ -1,8 +1,8 @@
-/* The node, and what fills it, for people. */
+/* A node, and what fills its disk and memory, for people. These take the result of `status`. */
 #pragma once
 
-#include "client/cli/terminal/format.h"
+#include "client/cli/terminal/cell.h"
 
-void status_show(const json_t *status);
-/* These take the report of `status`. */
-formatter status_format_disk, status_format_snapshots;
+void node_view_print(const json_t *status);
+struct cell node_view_format_disk(const json_t *status);
+struct cell node_view_format_snapshots(const json_t *status);

@@ -1,10 +1,9 @@
 #include "client/cli/views/timeline.h"
 
 #include "client/cli/json/field.h"
-#include "client/cli/json/rows.h"
-#include "client/cli/results/result.h"
-#include "client/cli/terminal/format.h"
-#include "client/cli/views/job_cells.h"
+#include "client/cli/json/timestamp.h"
+#include "client/cli/results/job_json.h"
+#include "client/cli/terminal/cell.h"
 #include "common/scope.h"
 
 enum {
@@ -22,44 +21,44 @@ static const struct scale {
 };
 
 /* Of two in one cell, the later in this list shows. */
-enum mark {
-    MARK_NONE,
-    MARK_FORGOTTEN,
-    MARK_RUNNING,
-    MARK_COMMIT,
-    MARK_START,
-    MARK_END,
-    MARK_FINISH,
-    MARK_FAILURE,
-    MARK_RESTART,
+enum symbol {
+    SYMBOL_NONE,
+    SYMBOL_UNRECORDED,
+    SYMBOL_RUNNING,
+    SYMBOL_COMMIT,
+    SYMBOL_START,
+    SYMBOL_END,
+    SYMBOL_FINISH,
+    SYMBOL_FAILURE,
+    SYMBOL_RESTART,
 };
 
 static const struct {
-    const char *fancy, *ascii;
+    const char *unicode, *ascii;
     enum style style;
     const char *kind, *meaning;
-} marks[] = {
-    [MARK_NONE] = {" ", " ", STYLE_PLAIN, ""},
-    [MARK_FORGOTTEN] = {"·", ".", STYLE_FAINT, ""},
-    [MARK_RUNNING] = {"─", "-", STYLE_FAINT, ""},
-    [MARK_COMMIT] = {"•", "o", STYLE_GOOD, "commit", "saved"},
-    [MARK_START] = {"▸", ">", STYLE_NOTABLE, "start", "started"},
-    [MARK_END] = {"■", "]", STYLE_PLAIN, "end", "ended"},
-    [MARK_FINISH] = {"✓", "F", STYLE_GOOD, "finish", "finished"},
-    [MARK_FAILURE] = {"×", "x", STYLE_BAD, "failure", "failed"},
-    [MARK_RESTART] = {"▲", "R", STYLE_WARNING, "restart", "restarted"},
+} symbols[] = {
+    [SYMBOL_NONE] = {" ", " ", STYLE_PLAIN, ""},
+    [SYMBOL_UNRECORDED] = {"·", ".", STYLE_FAINT, ""},
+    [SYMBOL_RUNNING] = {"─", "-", STYLE_FAINT, ""},
+    [SYMBOL_COMMIT] = {"•", "o", STYLE_GOOD, "commit", "saved"},
+    [SYMBOL_START] = {"▸", ">", STYLE_NOTABLE, "start", "started"},
+    [SYMBOL_END] = {"■", "]", STYLE_PLAIN, "end", "ended"},
+    [SYMBOL_FINISH] = {"✓", "F", STYLE_GOOD, "finish", "finished"},
+    [SYMBOL_FAILURE] = {"×", "x", STYLE_BAD, "failure", "failed"},
+    [SYMBOL_RESTART] = {"▲", "R", STYLE_WARNING, "restart", "restarted"},
 };
 
-static enum mark mark_of(const json_t *event)
+static enum symbol symbol_of(const json_t *event)
 {
-    for (size_t mark = MARK_COMMIT; mark < COUNT_OF(marks); mark++)
-        if (has_text(event, "kind", marks[mark].kind))
-            return (enum mark)mark;
-    return MARK_NONE;
+    for (size_t symbol = SYMBOL_COMMIT; symbol < COUNT_OF(symbols); symbol++)
+        if (has_text(event, "kind", symbols[symbol].kind))
+            return (enum symbol)symbol;
+    return SYMBOL_NONE;
 }
 
 /*
- * -1 if it is off the left edge. Cells are fixed spans of the clock, so marks move together. An
+ * -1 if it is off the left edge. Cells are fixed spans of the clock, so symbols move together. An
  * event that another node's clock puts in the future is in the last.
  */
 static int cell_of_event(const struct timeline *timeline, const json_t *event)
@@ -92,7 +91,7 @@ int timeline_fit(const struct timeline *timeline, const json_t *jobs)
     int for_any = TIMELINE_SCALES - 1;
     for (size_t i = 0; i < json_array_size(jobs); i++) {
         int scale = scale_to_show(*timeline, json_array_get(jobs, i));
-        if (overview_is_live(json_array_get(jobs, i)) && scale > for_all_running)
+        if (job_json_is_live(json_array_get(jobs, i)) && scale > for_all_running)
             for_all_running = scale;
         for_any = scale < for_any ? scale : for_any;
     }
@@ -116,69 +115,70 @@ void timeline_put_axis(struct printer *printer, const struct timeline *timeline)
     }
 }
 
-static void raise_cells(enum mark *row, int from, int to, enum mark mark)
+static void fill_cells(enum symbol *row, int from, int to, enum symbol symbol)
 {
     for (int cell = from > 0 ? from : 0; cell <= to; cell++)
-        row[cell] = mark > row[cell] ? mark : row[cell];
+        row[cell] = symbol > row[cell] ? symbol : row[cell];
 }
 
 static size_t count_commits(const json_t *events)
 {
     size_t count = 0;
     for (size_t i = 0; i < json_array_size(events); i++)
-        count += mark_of(json_array_get(events, i)) == MARK_COMMIT;
+        count += symbol_of(json_array_get(events, i)) == SYMBOL_COMMIT;
     return count;
 }
 
 /* Only the last saves are remembered, and the time before them must not look as if it had none. */
-static void plot(const struct timeline *timeline, const json_t *job, enum mark *row)
+static void plot(const struct timeline *timeline, const json_t *job, enum symbol *row)
 {
     const json_t *events = json_object_get(job, "events");
-    enum mark line = count_commits(events) < LIMIT_PAST_COMMITS ? MARK_RUNNING : MARK_FORGOTTEN;
+    enum symbol line =
+        count_commits(events) < LIMIT_PAST_COMMITS ? SYMBOL_RUNNING : SYMBOL_UNRECORDED;
     int since = -1;
     bool running = false;
     for (size_t i = 0; i < json_array_size(events); i++) {
-        enum mark mark = mark_of(json_array_get(events, i));
+        enum symbol symbol = symbol_of(json_array_get(events, i));
         int cell = cell_of_event(timeline, json_array_get(events, i));
         if (running)
-            raise_cells(row, since, cell, line);
-        raise_cells(row, cell, cell, mark);
+            fill_cells(row, since, cell, line);
+        fill_cells(row, cell, cell, symbol);
         since = cell;
-        running = mark != MARK_END && mark != MARK_FINISH;
-        line = mark == MARK_COMMIT ? MARK_RUNNING : line;
+        running = symbol != SYMBOL_END && symbol != SYMBOL_FINISH;
+        line = symbol == SYMBOL_COMMIT ? SYMBOL_RUNNING : line;
     }
-    if (overview_is_live(job))
-        raise_cells(row, since, timeline->cells - 1, line);
+    if (job_json_is_live(job))
+        fill_cells(row, since, timeline->cells - 1, line);
 }
 
-static void put_mark(struct printer *printer, enum mark mark)
+static void put_symbol(struct printer *printer, enum symbol symbol)
 {
-    if (mark == MARK_NONE)
+    if (symbol == SYMBOL_NONE)
         printer->column++;
     else
-        printer_put(printer, marks[mark].style,
-                    printer_glyph(marks[mark].fancy, marks[mark].ascii));
+        printer_put(printer, symbols[symbol].style,
+                    printer_glyph(symbols[symbol].unicode, symbols[symbol].ascii));
 }
 
 void timeline_put_job(struct printer *printer, const struct timeline *timeline, const json_t *job)
 {
-    enum mark row[TIMELINE_MAX_CELLS] = {MARK_NONE};
+    enum symbol row[TIMELINE_MAX_CELLS] = {SYMBOL_NONE};
     plot(timeline, job, row);
     for (int cell = 0; cell < timeline->cells; cell++)
-        put_mark(printer, row[cell]);
+        put_symbol(printer, row[cell]);
 }
 
 void timeline_put_legend(struct printer *printer)
 {
-    static const enum mark order[] = {MARK_COMMIT, MARK_FAILURE, MARK_RESTART,
-                                      MARK_START,  MARK_END,     MARK_FINISH};
+    static const enum symbol order[] = {SYMBOL_COMMIT, SYMBOL_FAILURE, SYMBOL_RESTART,
+                                        SYMBOL_START,  SYMBOL_END,     SYMBOL_FINISH};
     for (size_t i = 0; i < COUNT_OF(order); i++) {
-        if (printer->column + 2 + printer_measure(printer, marks[order[i]].meaning) >
+        if (printer->column + 2 + printer_measure(printer, symbols[order[i]].meaning) >
             printer->width)
             return;
-        put_mark(printer, order[i]);
+        put_symbol(printer, order[i]);
         printer->column++;
-        printer_put(printer, STYLE_FAINT, marks[order[i]].meaning);
+        printer_put(printer, STYLE_FAINT, symbols[order[i]].meaning);
         printer->column += 2;
     }
 }

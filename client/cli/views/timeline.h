@@ -1,4 +1,4 @@
-/* A job's recent events as a row of marks, with the present at the right. */
+/* A job's recent events as a row of symbols, with the present at the right. */
 #pragma once
 
 #include <jansson.h>

@@ -1,12 +1,12 @@
-#include "client/cli/views/job_cells.h"
-
-#include <unistd.h>
+#include "client/cli/views/job_details.h"
 
 #include "client/cli/json/field.h"
 #include "client/cli/json/rows.h"
-#include "client/cli/results/safety.h"
+#include "client/cli/results/job_json.h"
 #include "client/cli/terminal/table.h"
 #include "client/cli/views/checkpoint_view.h"
+#include "client/cli/views/format.h"
+#include "client/cli/views/job_health.h"
 #include "common/scope.h"
 #include "proto/protocol.h"
 
@@ -16,81 +16,13 @@ enum {
     MAX_EVENTS = 12,
 };
 
-static struct cell format_nothing(const json_t *job)
-{
-    (void)job;
-    return format_plain(NULL);
-}
-
-formatter *overview_owner_column(const json_t *jobs)
-{
-    for (size_t i = 0; i < json_array_size(jobs); i++)
-        if (number_of(json_array_get(jobs, i), "uid") != geteuid())
-            return format_owner;
-    return format_nothing;
-}
-
-bool overview_is_live(const json_t *job)
-{
-    return has_text(job, "state", "running") || has_text(job, "state", "starting");
-}
-
-struct cell overview_ranks(const json_t *job)
-{
-    if (!overview_is_live(job))
-        return format_plain(NULL);
-    return cell_of(safety_format_ranks(job).style, "%lld/%lld", number_of(job, "workers"),
-                   number_of(job, "world_size"));
-}
-
-struct cell overview_copies(const json_t *job)
-{
-    if (!has_value(job, "copies"))
-        return format_plain(NULL);
-    json_int_t copies = number_of(job, "copies");
-    json_int_t wanted = number_of(job, "wanted_copies");
-    struct cell cell = cell_of(copies < wanted ? STYLE_WARNING : STYLE_PLAIN, "%lld/%lld%s", copies,
-                               wanted, is_true(job, "archived") ? "+archive" : "");
-    if (number_of(job, "volatile_copies"))
-        cell_append(&cell, "+memory");
-    return cell;
-}
-
-struct cell overview_note(const json_t *job)
-{
-    struct cell note = safety_format_ranks(job);
-    struct cell wait = safety_format_wait(job);
-    if (*wait.text)
-        cell_join(&note, "; ", cell_of(wait.style, "waits for %s", wait.text));
-    return note;
-}
-
-void overview_jobs(const json_t *jobs)
-{
-    struct column columns[] = {
-        {"JOB", "name", format_plain},
-        {"USER", NULL, overview_owner_column(jobs), COLUMN_OPTIONAL},
-        {"STATE", "state", format_state},
-        {"RANKS", NULL, overview_ranks, COLUMN_RIGHT | COLUMN_OPTIONAL, 1},
-        {"SAFETY", NULL, safety_format},
-        {"SAVED", "saved", format_age, COLUMN_RIGHT},
-        {"EPOCH", "saved_epoch", format_epoch, COLUMN_RIGHT},
-        {"STEP", "saved_step", format_plain, COLUMN_RIGHT | COLUMN_OPTIONAL},
-        {"COPIES", NULL, overview_copies},
-        {"SIZE", "bytes", format_size, COLUMN_RIGHT, 2},
-        {"NOTE", NULL, overview_note, COLUMN_OPTIONAL | COLUMN_NOTE},
-        {NULL},
-    };
-    table_print(columns, jobs, "No jobs.");
-}
-
 static struct cell format_launch(const json_t *job)
 {
     struct cell cell = format_state(json_object_get(job, "state"));
-    if (overview_is_live(job))
+    if (job_json_is_live(job))
         cell_append(&cell, ", with %lld of %s", number_of(job, "workers"),
                     cell_of_count(number_of(job, "world_size"), "rank").text);
-    cell_join(&cell, "; ", safety_format_ranks(job));
+    cell_join(&cell, "; ", job_health_ranks(job));
     return cell;
 }
 
@@ -113,7 +45,7 @@ static struct cell format_cause(enum style style, const json_t *job, const char 
 static struct cell format_end(const json_t *job)
 {
     bool has_ended = has_text(rows_last(json_object_get(job, "events")), "kind", "end");
-    return has_ended ? format_cause(STYLE_PLAIN, job, "end", "") : format_plain(NULL);
+    return has_ended ? format_cause(STYLE_PLAIN, job, "end", "") : cell_empty();
 }
 
 static struct cell format_restart(const json_t *job)
@@ -157,10 +89,7 @@ static void print_troubled_ranks(const json_t *ranks)
             count++ < MAX_RANKS)
             json_array_append(troubled, rank);
     }
-    if (count == 0)
-        return;
-    putchar('\n');
-    table_print(columns, troubled, "");
+    table_print_section(columns, troubled);
     if (count > MAX_RANKS)
         puts("More are in --json.");
 }
@@ -215,20 +144,17 @@ static void print_events(const json_t *events)
         else
             break;
     }
-    if (json_array_size(lines) == 0)
-        return;
-    putchar('\n');
-    table_print(columns, lines, "");
+    table_print_section(columns, lines);
 }
 
-void overview_job(const json_t *job)
+void job_details_print(const json_t *job)
 {
     static const struct column fields[] = {
         {"Job", "name", format_plain},
         {"User", NULL, format_owner},
-        {"Safety", NULL, safety_explain},
+        {"Safety", NULL, job_health_explain_safety},
         {"State", NULL, format_launch},
-        {"Waiting for", NULL, safety_format_wait},
+        {"Waiting for", NULL, job_health_wait},
         {"Attempt", NULL, format_attempt},
         {"Ended", NULL, format_end},
         {"Last restart", NULL, format_restart},
@@ -242,7 +168,7 @@ void overview_job(const json_t *job)
         putchar('\n');
         json_auto_t *checkpoint = json_copy(json_object_get(job, "checkpoint"));
         json_object_set(checkpoint, "down_nodes", json_object_get(job, "down_nodes"));
-        show_checkpoint(checkpoint);
+        checkpoint_view_print(checkpoint);
     }
     print_events(json_object_get(job, "events"));
 }

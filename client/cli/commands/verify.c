@@ -1,0 +1,57 @@
+#include "client/cli/commands/verify.h"
+
+#include "client/cli/invocation/requests.h"
+#include "client/cli/terminal/table.h"
+#include "client/cli/views/checkpoint_view.h"
+#include "client/cli/views/format.h"
+
+static json_t *run(struct invocation *invocation, struct error *error)
+{
+    invocation_include_unusable(invocation);
+    json_t *rows = requests_rows(invocation, pb_Request_verify_tag, error);
+    for (size_t i = 0; i < json_array_size(rows); i++) {
+        json_t *row = json_array_get(rows, i);
+        if (!json_object_get(row, "problem"))
+            json_object_set(row, "problem", json_null());
+        json_object_set(row, "ok", json_boolean(json_is_null(json_object_get(row, "problem"))));
+    }
+    return rows;
+}
+
+static enum exit_code exit_code_of(const json_t *rows)
+{
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (json_is_false(json_object_get(json_array_get(rows, i), "ok")))
+            return EXIT_DAMAGE;
+    return EXIT_OK;
+}
+
+static void print(const json_t *checkpoints)
+{
+    static const struct column columns[] = {
+        {"ID", "id", format_plain, COLUMN_RIGHT},
+        {"SERIES", "series", format_plain},
+        {"EPOCH", "epoch", format_plain, COLUMN_RIGHT},
+        {"STEP", "step", format_plain, COLUMN_RIGHT | COLUMN_OPTIONAL},
+        {"SIZE", "bytes", format_size, COLUMN_RIGHT},
+        {"RESULT", "problem", checkpoint_view_format_problem, COLUMN_NOTE},
+        {NULL},
+    };
+    table_print(columns, checkpoints, "No checkpoints.");
+}
+
+const struct command verify_command = {
+    .name = "verify",
+    .usage = "JOB [ID]",
+    .summary = "read every copy, and compare its checksums",
+    .details = "A node replaces a copy that fails, if another is sound. Exit status 4 means that "
+               "damage was found.",
+    .options = {OPTION_USER, OPTION_SERIES},
+    .subject = SUBJECT_JOB,
+    .min_arguments = 1,
+    .max_arguments = 2,
+    .run = run,
+    .print = print,
+    .activity = "Verifying",
+    .exit_code = exit_code_of,
+};

@@ -1,0 +1,145 @@
+#include "client/cli/invocation/options.h"
+
+#include <limits.h>
+#include <pwd.h>
+#include <string.h>
+
+#include "common/rules.h"
+#include "epochd.h"
+
+enum {
+    DEFAULT_TIMEOUT_SECONDS = 30
+};
+
+const struct option_spec option_specs[OPTION_COUNT] = {
+    [OPTION_SERIES] = {"series", "NAME", "that series, and not all of them or the backup"},
+    [OPTION_USER] = {"user", "USER", "act for that user, by name or uid"},
+    [OPTION_YES] = {"yes", NULL, "do not ask first"},
+    [OPTION_ALL] = {"all", NULL, "also damaged and rejected checkpoints"},
+    [OPTION_DIR] = {"dir", "DIR", "the checkpoints that another tool wrote there"},
+    [OPTION_BEST] = {"best", NULL, "the best, by the series' policy"},
+    [OPTION_TENSORFLOW] = {"tensorflow", NULL, "add it to the TensorFlow directory PATH"},
+    [OPTION_PREFIX] = {"prefix", "NAME", "with --tensorflow, under this name"},
+    [OPTION_STATE_FILE] = {"state-file", "NAME",
+                           "TensorFlow's state file, if it is not \"checkpoint\""},
+    [OPTION_EPOCH] = {"epoch", "N", "the epoch that it was saved in, from 0"},
+    [OPTION_STEP] = {"step", "N", "and the last finished step, from 0"},
+    [OPTION_STAGE] = {"stage", "N", "the stage of the program that resumes it, from 0"},
+    [OPTION_AS_ONE] = {"as-one", NULL,
+                       "the directory is one checkpoint, though it looks like several"},
+    [OPTION_UNDO] = {"undo", NULL, "let the node take copies again"},
+    [OPTION_FORGET] = {"forget", NULL, "give up a node that is down, and all that it held"},
+    [OPTION_NEW_ARCHIVE] = {"new-archive", NULL, "use the archive that this node now has, or none"},
+    [OPTION_JSON] = {"json", NULL, "report in JSON"},
+    [OPTION_ADDRESS] = {"address", "ADDRESS",
+                        "a socket, or tcp://HOST:PORT; by default $EPOCHD_ADDRESS"},
+    [OPTION_KEY_FILE] = {"key-file", "FILE", "the key for TCP; by default $EPOCHD_KEY_FILE"},
+    [OPTION_TIMEOUT] = {"timeout", "SECONDS", "give up after so long without progress; usually 30"},
+    [OPTION_HELP] = {"help", NULL, "describe epochctl, or one command"},
+    [OPTION_VERSION] = {"version", NULL, "print the version"},
+};
+
+struct invocation options_defaults(void)
+{
+    return (struct invocation){.connection.timeout_ms = DEFAULT_TIMEOUT_SECONDS * INT64_C(1000),
+                               .node_mode = pb_NodeMode_DRAINING,
+                               .epoch = EPOCHD_UNSET,
+                               .step = EPOCHD_UNSET,
+                               .stage = EPOCHD_UNSET,
+                               .failure_code = EXIT_REFUSED};
+}
+
+static bool select_user(pb_Selection *selection, const char *name, struct error *error)
+{
+    const struct passwd *user = getpwnam(name);
+    uint64_t uid = user ? user->pw_uid : 0;
+    if (!user && !text_to_number(name, UINT32_MAX, &uid))
+        return fail(error, ERROR_INVALID, "there is no user \"%s\"", name);
+    selection->has_uid = true;
+    selection->uid = (uint32_t)uid;
+    return true;
+}
+
+static bool set_timeout(struct invocation *invocation, const char *text, struct error *error)
+{
+    uint64_t seconds;
+    if (!text_to_number(text, LIMIT_TIMEOUT_SECONDS, &seconds) || seconds == 0)
+        return fail(error, ERROR_INVALID, "--timeout takes whole seconds, from 1 to %d",
+                    LIMIT_TIMEOUT_SECONDS);
+    invocation->connection.timeout_ms = invocation->wait_ms = (int64_t)seconds * 1000;
+    return true;
+}
+
+static bool set_counter(int64_t *counter, const char *text, struct error *error)
+{
+    uint64_t number;
+    if (!text_to_number(text, INT64_MAX - 1, &number))
+        return fail(error, ERROR_INVALID, "\"%s\" is not an epoch or a step; count from 0", text);
+    *counter = (int64_t)number;
+    return true;
+}
+
+static bool check_file_name(const char *name, const char *what, struct error *error)
+{
+    return rules_check_name(name, NAME_MAX, what, error) &&
+           (!strchr(name, '/') || fail(error, ERROR_INVALID, "%s takes a name, not a path", what));
+}
+
+bool options_apply(struct invocation *invocation, enum option_id option, const char *value,
+                   struct error *error)
+{
+    pb_Selection *selection = &invocation->selection;
+    switch (option) {
+    case OPTION_ALL:
+        invocation_include_unusable(invocation);
+        return true;
+    case OPTION_JSON:
+        return invocation->json = true;
+    case OPTION_YES:
+        return invocation->yes = true;
+    case OPTION_BEST:
+        return invocation->best = true;
+    case OPTION_TENSORFLOW:
+        return invocation->tensorflow = true;
+    case OPTION_AS_ONE:
+        return invocation->as_one = true;
+    case OPTION_NEW_ARCHIVE:
+        return invocation->new_archive = true;
+    case OPTION_ADDRESS:
+        invocation->connection.address = value;
+        return true;
+    case OPTION_KEY_FILE:
+        invocation->connection.key_file = value;
+        return true;
+    case OPTION_DIR:
+        invocation->path = value;
+        return true;
+    case OPTION_PREFIX:
+        invocation->prefix = value;
+        return true;
+    case OPTION_STATE_FILE:
+        return check_file_name(invocation->state_file = value, "--state-file", error);
+    case OPTION_EPOCH:
+        return set_counter(&invocation->epoch, value, error);
+    case OPTION_STEP:
+        return set_counter(&invocation->step, value, error);
+    case OPTION_STAGE:
+        return set_counter(&invocation->stage, value, error);
+    case OPTION_UNDO:
+    case OPTION_FORGET:
+        if (invocation->node_mode != pb_NodeMode_DRAINING)
+            return fail(error, ERROR_INVALID, "give one of --undo and --forget");
+        invocation->node_mode = option == OPTION_UNDO ? pb_NodeMode_ACTIVE : pb_NodeMode_GONE;
+        return true;
+    case OPTION_SERIES:
+        selection->has_series = true;
+        SET_TEXT(selection->series, value);
+        return rules_check_series_name(value, error);
+    case OPTION_USER:
+        return select_user(selection, value, error);
+    case OPTION_TIMEOUT:
+        return set_timeout(invocation, value, error);
+    default:
+        return true;
+    }
+}

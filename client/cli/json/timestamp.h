@@ -1,0 +1,14 @@
+/* Times as results have them: ISO 8601, in UTC, to the second. */
+#pragma once
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <time.h>
+
+/* A new reference. */
+json_t *timestamp_or_null(bool present, int64_t unix_ms);
+/* 0 for anything else than a timestamp. */
+time_t timestamp_parse(const json_t *value);
+/* time() lags by up to a tick, which would make a view that wakes on the second stutter. */
+time_t timestamp_now(void);
