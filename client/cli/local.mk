@@ -54,8 +54,8 @@ libcli_la_SOURCES = \
 	client/cli/commands/verify.h \
 	client/cli/commands/wait.c \
 	client/cli/commands/wait.h \
-	client/cli/complete.c \
-	client/cli/complete.h \
+	client/cli/completion.c \
+	client/cli/completion.h \
 	client/cli/export/exporter.c \
 	client/cli/export/exporter.h \
 	client/cli/export/plain.c \

@@ -8,14 +8,14 @@
  *
  * So a script can have all that a person is shown. Standard output gets only the result; warnings,
  * questions and progress go to standard error. On a terminal, `top` has a live view in place of 3
- * and 4. `epochctl --complete` is for the shell, and goes straight to complete.c.
+ * and 4. `epochctl --complete` is for the shell, and goes straight to completion.c.
  *
  * A failure prints why, and no result. The exit status is:
  *   - EXIT_USAGE if the command line is wrong. Nothing has been done.
- *   - EXIT_NO_DAEMON if the daemon cannot be reached, goes away or stops answering. A change that
- * it had been asked for may have been made.
+ *   - EXIT_NO_DAEMON if the daemon cannot be reached, goes away or stops answering. It may still
+ *     have made a change that was asked for.
  *   - EXIT_REFUSED if it refuses, the work fails, or the result cannot be written. If the job's
- * name is close to another's, we suggest that.
+ *     name is close to another's, we suggest that one.
  *   - Another that the command has chosen, such as EXIT_TIMEOUT.
  */
 #include <stdio.h>
@@ -23,7 +23,7 @@
 
 #include "client/cli/arguments.h"
 #include "client/cli/commands/command.h"
-#include "client/cli/complete.h"
+#include "client/cli/completion.h"
 #include "client/cli/help.h"
 #include "client/cli/invocation/options.h"
 #include "client/cli/invocation/requests.h"
@@ -85,8 +85,8 @@ static void suggest_job(struct invocation *invocation)
         fprintf(stderr, "epochctl: did you mean \"%s\"?\n", suggestion.best);
 }
 
-static enum exit_code report_failure(const struct command *command, struct invocation *invocation,
-                                     const struct error *error)
+static enum exit_code explain_failure(const struct command *command, struct invocation *invocation,
+                                      const struct error *error)
 {
     if (!invocation->channel)
         return print_error(error, invocation->failure_code);
@@ -112,7 +112,7 @@ static enum exit_code run_and_print(const struct command *command, struct invoca
     json_auto_t *result = command->run(invocation, &error);
     progress_clear();
     if (!result)
-        return report_failure(command, invocation, &error);
+        return explain_failure(command, invocation, &error);
     if (invocation->json) {
         json_dumpf(result, stdout, JSON_INDENT(2));
         putchar('\n');
@@ -140,7 +140,7 @@ int main(int argc, char **argv)
 {
     printer_set_locale();
     if (argc == 4 && strcmp(argv[1], "--complete") == 0)
-        return complete(argv[2], argv[3]);
+        return completion_print(argv[2], argv[3]);
 
     struct arguments arguments;
     struct error error;
@@ -158,6 +158,6 @@ int main(int argc, char **argv)
 
     if (fflush(stdout) == 0 && !ferror(stdout))
         return code;
-    error_set_system(&error, errno, "cannot write the report");
+    error_set_system(&error, errno, "cannot write the result");
     return print_error(&error, EXIT_REFUSED);
 }

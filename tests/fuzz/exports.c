@@ -1,4 +1,4 @@
-/* The epochd.json of an export, which is whole only if each file that it lists is there. */
+/* The epochd.json of an export, which is complete only if each file that it lists is there. */
 
 #include "client/cli/candidate/candidate.h"
 #include "client/cli/layouts/export_manifest.h"
@@ -26,5 +26,5 @@ void fuzz_run(char *data, size_t size)
     const char *name;
     json_t *listed;
     json_object_foreach (json_object_get(manifest, "files"), name, listed)
-        expect(json_object_get(copied, name) || !candidate_is_whole(candidate));
+        expect(json_object_get(copied, name) || !candidate_is_complete(candidate));
 }

@@ -1,6 +1,6 @@
 /*
  * One file of a framework's checkpoint, which the first byte picks. Whatever it has in it, a
- * position is one that a job could have saved, and the file is never whole once it is empty.
+ * position is one that a job could have saved, and the file is never complete once it is empty.
  */
 #include <string.h>
 
@@ -42,5 +42,5 @@ void fuzz_run(char *data, size_t size)
     expect(candidates && json_array_size(candidates) <= 1);
     const json_t *candidate = json_array_get(candidates, 0);
     expect(number_of(candidate, "epoch") >= INITIAL_EPOCH && number_of(candidate, "step") >= 0);
-    expect(size > 1 || (candidate && !candidate_is_whole(candidate)));
+    expect(size > 1 || (candidate && !candidate_is_complete(candidate)));
 }

@@ -86,7 +86,7 @@ def test_what_destroys_asks_first_on_a_terminal(node):
         ("rm", "job"): 'Delete 2 checkpoints (34 B) of "job", so that it starts over?',
         ("rm", "job", 2): 'Delete checkpoint 2 (epoch 2) of "job"?',
         ("rollback", "job", 1): "Go back to checkpoint 1 (epoch 1), and reject 1 newer",
-        ("drain", "alpha", "--forget"): "Take all that node alpha held for lost?",
+        ("drain", "alpha", "--forget"): "Treat all data on node alpha as lost?",
         ("rebuild",): "Rebuild the catalog?",
     }
     for command, question in questions.items():

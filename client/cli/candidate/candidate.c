@@ -41,11 +41,11 @@ void candidate_set_problem(json_t *candidate, const char *format, ...)
     va_start(arguments, format);
     text_vformat(text, sizeof text, format, arguments);
     va_end(arguments);
-    if (candidate_is_whole(candidate))
+    if (candidate_is_complete(candidate))
         json_object_set_new(candidate, "problem", field_clean_text(text));
 }
 
-bool candidate_is_whole(const json_t *candidate)
+bool candidate_is_complete(const json_t *candidate)
 {
     return json_is_null(json_object_get(candidate, "problem"));
 }
@@ -74,5 +74,5 @@ json_t *candidate_to_result(const json_t *candidate)
         json_object_get(candidate, "layout"), "epoch", json_object_get(candidate, "epoch"), "step",
         json_object_get(candidate, "step"), "bytes",
         (json_int_t)tree_total(json_object_get(candidate, "sizes")), "ok",
-        candidate_is_whole(candidate), "problem", json_object_get(candidate, "problem"));
+        candidate_is_complete(candidate), "problem", json_object_get(candidate, "problem"));
 }

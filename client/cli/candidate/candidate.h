@@ -8,7 +8,7 @@
  *   manifest     for an export: its epochd.json
  *   stem         for TensorFlow: what the names of its files start with
  *   shards       for TensorFlow's V1: what follows the stem in a state file
- *   is_of_keras  for TensorFlow: tf-keras's ModelCheckpoint wrote it
+ *   from_keras   for TensorFlow: tf-keras's ModelCheckpoint wrote it
  *
  * position.h lists the fields that give its order among others.
  */
@@ -34,7 +34,7 @@ bool candidate_has_file(const json_t *candidate, const char *patterns);
 
 /* Says why it is incomplete. The first problem stays. */
 PRINTF_LIKE(2) void candidate_set_problem(json_t *candidate, const char *format, ...);
-bool candidate_is_whole(const json_t *candidate);
+bool candidate_is_complete(const json_t *candidate);
 
 /* A new object with only the public fields. */
 json_t *candidate_to_result(const json_t *candidate);

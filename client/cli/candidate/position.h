@@ -25,7 +25,7 @@ void position_assume_steps(json_t *candidate, int64_t finished_steps);
 void position_set_epochs(json_t *candidate, int64_t finished_epochs);
 /* No position, but a number that tells newer from older. */
 void position_set_serial(json_t *candidate, int64_t serial);
-/* Its place in a tool's own list, which outranks its position. */
+/* Its place in a tool's own list, which overrides its position in the order. */
 void position_set_listed(json_t *candidate, size_t index);
 void position_clear(json_t *candidate);
 

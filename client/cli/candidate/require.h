@@ -1,4 +1,5 @@
-/* What a whole checkpoint must have. Where it does not, these set the problem of the candidate. */
+/* What a complete checkpoint must have. Where it does not, these set the problem of the candidate.
+ */
 #pragma once
 
 #include <jansson.h>

@@ -11,7 +11,7 @@ static json_t *run(struct invocation *invocation, struct error *error)
                                            [pb_NodeMode_DRAINING] = "drained",
                                            [pb_NodeMode_GONE] = "forgotten"};
     if (invocation->node_mode == pb_NodeMode_GONE &&
-        !prompt_confirm(invocation->yes, error, "Take all that node %s held for lost?",
+        !prompt_confirm(invocation->yes, error, "Treat all data on node %s as lost?",
                         invocation->subject))
         return NULL;
     pb_Drain *request = &channel_request(invocation->channel, pb_Request_drain_tag)->drain;

@@ -11,7 +11,7 @@
  * no manifest, and its state file is replaced last (export/tensorflow_directory.c).
  *
  * What can fail:
- *   - There is no such checkpoint or no sound copy of it, or PATH is taken. Nothing is written.
+ *   - There is no such checkpoint or no intact copy of it, or PATH is taken. Nothing is written.
  *   - A read or a write fails. The hidden directory is removed, and PATH does not appear.
  *   - This process is killed. The lease ends with the connection, and the next export to the same
  *     PATH removes the hidden directory.

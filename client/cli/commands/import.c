@@ -10,8 +10,8 @@
  *
  * What can fail:
  *   - The newest checkpoint in PATH is incomplete. It is skipped, with a line that says why.
- *   - None is whole, the newest is in doubt, or nothing gives its position. The error says what to
- *     pass, and the job has not been touched.
+ *   - None is complete, it is unclear which is the newest, or nothing gives its position. The error
+ *     says what to pass, and the job has not been touched.
  *   - A rank cannot join, as when the job is running. The other ranks give up too.
  *   - A file cannot be copied or differs from an export's manifest, or this process is killed. The
  *     save is dropped, and the job keeps the checkpoints that it had.
@@ -89,7 +89,7 @@ static json_t *run(struct invocation *invocation, struct error *error)
 
 static void print(const json_t *result)
 {
-    printf("Took %s in as %s of \"%s\", %s.\n", text_of(result, "path"),
+    printf("Imported %s as %s of \"%s\", %s.\n", text_of(result, "path"),
            format_checkpoint(result).text, text_of(result, "job"),
            format_size(json_object_get(result, "bytes")).text);
 }
@@ -103,7 +103,7 @@ static bool check_options(const struct invocation *invocation, struct error *err
 const struct command import_command = {
     .name = "import",
     .usage = "JOB PATH",
-    .summary = "take in a checkpoint, or a directory's newest",
+    .summary = "store a checkpoint, or a directory's newest",
     .details =
         "PATH is an export, another tool's checkpoint or a directory of them, or any file or "
         "directory with --epoch or --step. With --yes it also takes one that looks incomplete.",

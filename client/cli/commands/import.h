@@ -1,4 +1,4 @@
-/* `epochctl import`: takes in an export, or another tool's checkpoint. */
+/* `epochctl import`: stores an export, or another tool's checkpoint, in a job. */
 #pragma once
 
 #include "client/cli/commands/command.h"

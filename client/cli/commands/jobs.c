@@ -8,7 +8,7 @@ const struct command jobs_command = {
     .usage = "",
     .summary = "list jobs, and how safe each is",
     .details =
-        "SAFETY is the verdict on a job's newest checkpoint, which `epochctl show` explains. RANKS "
+        "SAFETY is how safe a job's newest checkpoint is, which `epochctl show` explains. RANKS "
         "are those connected, of all. COPIES are those on nodes that are up, of those wanted. NOTE "
         "has stalled and missing ranks, and whom the others wait for.",
     .options = {OPTION_USER},

@@ -10,7 +10,7 @@ static json_t *run(struct invocation *invocation, struct error *error)
     if (invocation->new_archive
             ? !prompt_confirm(
                   invocation->yes, error,
-                  "Rebuild the catalog, and take all that only the old archive holds for lost?")
+                  "Rebuild the catalog, and treat data that is only in the old archive as lost?")
             : !prompt_confirm(invocation->yes, error,
                               "Rebuild the catalog? That ends the running launch of each job "
                               "that it rewrites."))
@@ -28,7 +28,7 @@ const struct command rebuild_command = {
     .usage = "",
     .summary = "remake the catalog from the nodes and the archive",
     .details = "All nodes must be up, or forgotten. It ends the running launch of each job that it "
-               "rewrites, and revives nothing that was deleted.",
+               "rewrites, and brings back nothing that was deleted.",
     .options = {OPTION_NEW_ARCHIVE, OPTION_YES},
     .run = run,
     .print = job_table_print,

@@ -32,6 +32,7 @@ static json_t *run(struct invocation *invocation, struct error *error)
         !requests_change(invocation, pb_Request_roll_back_tag, error))
         return NULL;
     json_t *result = requests_checkpoint(invocation, error);
+    /* How many were rejected. The field's name is public. */
     json_object_set_new(result, "set_aside", json_integer(newer));
     return result;
 }

@@ -1,8 +1,20 @@
 /*
- * The live view asks for the node and its jobs about once a second, and paints them with
- * views/dashboard.c. Keys work throughout, also while it waits for the daemon. If the daemon is
- * slow or gone, the last answer stays, faded, and it tries again until the user quits. Only a
- * refusal of the first request ends it.
+ * On a terminal, `top` is a live view. It takes over the screen (terminal/screen.c), and then,
+ * about once a second until the user quits:
+ *
+ *   1. Asks the daemon for this node's status, and for each job with its events.
+ *   2. Draws them (views/dashboard.c).
+ *   3. Handles keys until the next round. They also work during 1, through on_wait().
+ *
+ * Without a terminal, or with --json, it asks once and prints the result like any other command.
+ *
+ * What can fail:
+ *   - The daemon is slow. The last answer stays, faded, below a line that says how long we have
+ *     waited. The next round comes later, to spare the daemon.
+ *   - A request fails, or the connection is lost. The last answer stays likewise, with the error,
+ *     and each round tries again, on a new connection if need be.
+ *   - Permission is denied before any list of jobs has come. That ends it, with the error.
+ *   - A signal ends or suspends the process. The terminal is restored first.
  */
 #include "client/cli/commands/top.h"
 
@@ -200,7 +212,7 @@ const struct command top_command = {
     .summary = "watch the node and its jobs, with a timeline of each",
     .details = "Jobs that need attention come first. The arrows, Page Up, Page Down, Home and End "
                "scroll; + and - zoom the timeline, and 0 fits it again; q quits. Without a "
-               "terminal, or with --json, it reports once.",
+               "terminal, or with --json, it prints once.",
     .options = {OPTION_USER},
     .run = run,
     .print = print,

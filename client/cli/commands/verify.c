@@ -44,7 +44,7 @@ const struct command verify_command = {
     .name = "verify",
     .usage = "JOB [ID]",
     .summary = "read every copy, and compare its checksums",
-    .details = "A node replaces a copy that fails, if another is sound. Exit status 4 means that "
+    .details = "A node replaces a copy that fails, if another is intact. Exit status 4 means that "
                "damage was found.",
     .options = {OPTION_USER, OPTION_SERIES},
     .subject = SUBJECT_JOB,

@@ -100,7 +100,7 @@ bool export_to_tensorflow_directory(struct exporter *exporter, struct error *err
         return fail(error, ERROR_INVALID,
                     "this checkpoint's state file names %s, which is not in it",
                     text_of(candidate, "path"));
-    if (!candidate_is_whole(candidate))
+    if (!candidate_is_complete(candidate))
         return fail(error, ERROR_INVALID, "%s was saved incomplete: %s", text_of(candidate, "name"),
                     text_of(candidate, "problem"));
 

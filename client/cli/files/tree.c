@@ -39,26 +39,26 @@ bool tree_walk(const char *path, tree_visitor *visit, void *context, struct erro
     return walk(path, "", 0, visit, context, error);
 }
 
-struct measuring {
+struct measurement {
     const char *name;
     json_t *sizes;
 };
 
 static bool measure(void *context, const struct tree_entry *entry, struct error *error)
 {
-    const struct measuring *measuring = context;
+    const struct measurement *measurement = context;
     char name[PATH_MAX];
-    if (!files_join(name, measuring->name, entry->relative_path))
+    if (!files_join(name, measurement->name, entry->relative_path))
         return fail_errno(error, "cannot read %s", entry->path);
     if (S_ISREG(entry->status.st_mode))
-        json_object_set_new_nocheck(measuring->sizes, name, json_integer(entry->status.st_size));
-    return rules_check_count(json_object_size(measuring->sizes), LIMIT_PART_ENTRIES, "files",
+        json_object_set_new_nocheck(measurement->sizes, name, json_integer(entry->status.st_size));
+    return rules_check_count(json_object_size(measurement->sizes), LIMIT_PART_ENTRIES, "files",
                              error);
 }
 
 bool tree_measure(const char *path, const char *name, json_t *sizes, struct error *error)
 {
-    return tree_walk(path, measure, &(struct measuring){name, sizes}, error);
+    return tree_walk(path, measure, &(struct measurement){name, sizes}, error);
 }
 
 uint64_t tree_total(const json_t *sizes)

@@ -53,8 +53,8 @@ static void warn_skipped(const json_t *candidate)
 {
     json_auto_t *name = field_clean_text(text_of(candidate, "name"));
     fprintf(stderr, "epochctl: skipped %s: %s\n", json_string_value(name),
-            candidate_is_whole(candidate) ? "nothing says how far it has got"
-                                          : text_of(candidate, "problem"));
+            candidate_is_complete(candidate) ? "nothing says how far it has got"
+                                             : text_of(candidate, "problem"));
 }
 
 static json_t *fail_ambiguous(const char *directory, const char *name, const json_t *newest,
@@ -67,23 +67,23 @@ static json_t *fail_ambiguous(const char *directory, const char *name, const jso
     return NULL;
 }
 
-static json_t *newest_whole(const struct invocation *invocation, const json_t *candidates,
-                            struct error *error)
+static json_t *newest_complete(const struct invocation *invocation, const json_t *candidates,
+                               struct error *error)
 {
     json_t *newest = NULL;
     const json_t *skipped = NULL;
     for (size_t i = json_array_size(candidates); i-- > 0;) {
         json_t *candidate = json_array_get(candidates, i);
-        if (candidate_is_whole(candidate) && !newest) {
+        if (candidate_is_complete(candidate) && !newest) {
             newest = candidate;
-        } else if (candidate_is_whole(candidate) && !is_newer(newest, candidate)) {
+        } else if (candidate_is_complete(candidate) && !is_newer(newest, candidate)) {
             return fail_ambiguous(invocation->path, text_of(candidate, "name"), newest, error);
         } else if (!newest || !position_has_order(candidate)) {
             warn_skipped(skipped = candidate);
         }
     }
     if (!newest)
-        error_set(error, ERROR_INVALID, "%s has no whole checkpoint", invocation->path);
+        error_set(error, ERROR_INVALID, "%s has no complete checkpoint", invocation->path);
     else if (skipped && gives_position(invocation))
         error_set(error, ERROR_INVALID,
                   "the position may be meant for %s; if it is that of %s, give that as the path",
@@ -93,12 +93,12 @@ static json_t *newest_whole(const struct invocation *invocation, const json_t *c
     return NULL;
 }
 
-/* A lone model with no number, among other files, is only a piece of the checkpoint. */
-static bool is_piece(const json_t *candidates, const char *directory)
+/* A lone model with no number, among other files, is only one file of the checkpoint. */
+static bool is_partial(const json_t *candidates, const char *directory)
 {
     const json_t *candidate = json_array_get(candidates, 0);
     json_auto_t *names = path_list(directory, &(struct error){0});
-    return json_array_size(candidates) == 1 && candidate_is_whole(candidate) &&
+    return json_array_size(candidates) == 1 && candidate_is_complete(candidate) &&
            !position_has_order(candidate) &&
            json_array_size(names) > candidate_file_count(candidate);
 }
@@ -111,7 +111,7 @@ static bool is_guess(const json_t *candidate)
             filename_matches(text_of(candidate, "layout"), "*N"));
 }
 
-static json_t *find_stray_weights(const char *directory, const json_t *candidates)
+static json_t *find_unused_weights(const char *directory, const json_t *candidates)
 {
     json_auto_t *names = scan_unused_names(directory, candidates);
     for (size_t i = 0; i < json_array_size(names); i++)
@@ -129,21 +129,21 @@ static json_t *find_candidate(const struct invocation *invocation, struct error 
     json_auto_t *candidates = scan_directory(path, invocation->state_file, error);
     if (!candidates)
         return NULL;
-    if (json_array_size(candidates) == 0 || is_piece(candidates, path))
+    if (json_array_size(candidates) == 0 || is_partial(candidates, path))
         return scan_one(path, error);
-    json_auto_t *newest = newest_whole(invocation, candidates, error);
-    json_auto_t *stray = newest && is_guess(newest) ? find_stray_weights(path, candidates) : NULL;
-    return stray ? fail_ambiguous(path, json_string_value(stray), newest, error)
-                 : json_incref(newest);
+    json_auto_t *newest = newest_complete(invocation, candidates, error);
+    json_auto_t *unused = newest && is_guess(newest) ? find_unused_weights(path, candidates) : NULL;
+    return unused ? fail_ambiguous(path, json_string_value(unused), newest, error)
+                  : json_incref(newest);
 }
 
 static bool check_and_set_position(const struct invocation *invocation, json_t *candidate,
                                    struct error *error)
 {
     const char *path = text_of(candidate, "path");
-    if (!candidate_is_whole(candidate) && !invocation->yes)
+    if (!candidate_is_complete(candidate) && !invocation->yes)
         return fail(error, ERROR_INVALID,
-                    "%s looks incomplete: %s; to take it all the same, give --yes", path,
+                    "%s looks incomplete: %s; to import it anyway, give --yes", path,
                     text_of(candidate, "problem"));
     if (gives_position(invocation)) {
         int64_t own_epoch = has_value(candidate, "step") ? number_of(candidate, "epoch") : 0;

@@ -36,7 +36,7 @@ static bool has_begun(const json_t *candidate, const char *path)
            truncation_check(path, "pytorch_model.bin") != TRUNCATION_UNKNOWN;
 }
 
-/* load_state() goes on in silence without a rank's random state. */
+/* load_state() silently continues without a rank's random state. */
 static void check_random_states(json_t *candidate, const char *path)
 {
     size_t ranks = 0;

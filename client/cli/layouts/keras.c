@@ -59,9 +59,9 @@ bool keras_read_saved_model(json_t *candidate, const char *path)
 {
     if (!candidate_has_file(candidate, "saved_model.pb|variables/variables*"))
         return false;
-    bool is_of_keras = path_exists(path, "keras_metadata.pb");
+    bool from_keras = path_exists(path, "keras_metadata.pb");
     position_read_name(candidate, files_name(path),
-                       is_of_keras ? CONVENTION_KERAS : CONVENTION_NONE);
+                       from_keras ? CONVENTION_KERAS : CONVENTION_NONE);
     require_file(candidate, "saved_model.pb", "saved_model.pb");
     require_file(candidate, SAVED_VARIABLES, SAVED_VARIABLES);
     return true;

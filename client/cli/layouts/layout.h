@@ -1,7 +1,7 @@
 /*
  * A layout is how one framework writes a checkpoint: what it looks like, where it records its
- * position, and what a whole one has. Each has a file here, with functions of these three kinds. To
- * add one, list those in the tables of scan/identify.c and scan/integrity.c.
+ * position, and what a complete one has. Each has a file here, with functions of these three kinds.
+ * To add one, list those in the tables of scan/identify.c and scan/integrity.c.
  */
 #pragma once
 

@@ -103,7 +103,7 @@ json_t *tensorflow_candidate_of(const char *directory, const char *name)
     /* A lone file is one only if it is a table. */
     const json_t *sizes = json_object_get(candidate, "sizes");
     bool is_alone = json_object_size(sizes) == (json_object_get(sizes, "") != NULL);
-    return candidate_is_whole(candidate) || !is_alone ? json_incref(candidate) : NULL;
+    return candidate_is_complete(candidate) || !is_alone ? json_incref(candidate) : NULL;
 }
 
 json_t *tensorflow_prefix(const json_t *candidate, const char *stem)

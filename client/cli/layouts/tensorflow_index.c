@@ -22,7 +22,7 @@ struct index_counters {
     int64_t in_name; /* the one that ends the stem */
     int64_t global_step, saves;
     int64_t epoch, batch, batches; /* of tf-keras's BackupAndRestore */
-    bool has_objects, is_of_keras, names_its_steps;
+    bool has_objects, from_keras, names_its_steps;
 
     const char *directory, *stem;
     json_t *ends;
@@ -43,7 +43,7 @@ static void note_tensor(void *context, const struct bundle_tensor *tensor)
                 tensor->shard, tensor->shard_count);
     require_note_extent(counters->ends, data, tensor->offset, tensor->size);
     counters->has_objects |= strcmp(tensor->name, "_CHECKPOINTABLE_OBJECT_GRAPH") == 0;
-    counters->is_of_keras |= filename_matches(tensor->name, "layer_with_weights-*|keras_api/*");
+    counters->from_keras |= filename_matches(tensor->name, "layer_with_weights-*|keras_api/*");
     if (!tensor->is_integer_scalar)
         return;
 
@@ -129,7 +129,7 @@ static void set_position(json_t *candidate, const char *stem, const struct index
         position_set(candidate, counters->epoch, ends_epoch(counters) ? -1 : counters->batch);
     else if (counters->global_step >= 0)
         position_set_steps(candidate, 0, counters->global_step);
-    else if (counters->saves < 0 && (counters->is_of_keras || filename_matches(stem, "*.ckpt")))
+    else if (counters->saves < 0 && (counters->from_keras || filename_matches(stem, "*.ckpt")))
         position_read_name(candidate, stem, CONVENTION_KERAS);
     else if (!is_numbered)
         position_read_name(candidate, stem, CONVENTION_NONE);
@@ -141,7 +141,7 @@ static void set_position(json_t *candidate, const char *stem, const struct index
         position_set_serial(candidate, counters->in_name);
     else
         position_assume_steps(candidate, counters->in_name);
-    field_set_flag(candidate, "is_of_keras", counters->is_of_keras && counters->saves < 0);
+    field_set_flag(candidate, "from_keras", counters->from_keras && counters->saves < 0);
 }
 
 void tensorflow_index_read(json_t *candidate, const char *directory, const char *stem)

@@ -44,7 +44,7 @@ static void check_random_states(json_t *candidate, const char *path)
     scoped_pickle arguments = pytorch_read(path, ARGUMENTS);
     int64_t ranks = pickle_count(pickle_get(arguments.root, "distributed_state"), "num_processes");
     require_file(candidate, "rng_state.pth|rng_state_0.pth", "rng_state.pth");
-    for (int64_t rank = 1; rank < ranks && candidate_is_whole(candidate); rank++) {
+    for (int64_t rank = 1; rank < ranks && candidate_is_complete(candidate); rank++) {
         char name[64];
         text_format(name, sizeof name, "rng_state_%" PRId64 ".pth", rank);
         require_path(candidate, path, name);

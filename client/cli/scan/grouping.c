@@ -196,7 +196,7 @@ static void compare_newest(json_t *candidates)
                                             "|" LAYOUT_DEEPSPEED "|trainer|dcp"))
             compare_with_earlier(candidate, json_array_get(candidates, i - 1),
                                  json_array_get(candidates, i > 1 ? i - 2 : 0));
-        if (candidate_is_whole(candidate))
+        if (candidate_is_complete(candidate))
             return;
     }
 }

@@ -99,12 +99,12 @@ void integrity_check(json_t *candidate)
 {
     json_auto_t *sizes = json_object();
     const json_t *files = json_object_get(candidate, "files");
-    for (size_t i = 0; i < json_array_size(files) && candidate_is_whole(candidate); i++)
+    for (size_t i = 0; i < json_array_size(files) && candidate_is_complete(candidate); i++)
         tree_measure(text_at(files, i), text_at(files, i), sizes, &(struct error){0});
     const char *path;
     json_t *size;
     json_object_foreach (sizes, path, size)
         /* What a save has left behind is never loaded. */
-        if (candidate_is_whole(candidate) && !filename_matches(path, "*.tmp|*.bkp|*.part"))
+        if (candidate_is_complete(candidate) && !filename_matches(path, "*.tmp|*.bkp|*.part"))
             check_file(candidate, path);
 }

@@ -1,4 +1,4 @@
-/* Whether the files of a checkpoint are whole, by their formats and by what refers to them. */
+/* Whether the files of a checkpoint are complete, by their formats and by what refers to them. */
 #pragma once
 
 #include <jansson.h>

@@ -170,7 +170,7 @@ static json_t *scan_within(const char *directory, int depth, struct error *error
     json_auto_t *listed = tensorflow_candidates(directory, TFSTATE_DEFAULT_NAME, error);
     /* The state file of tf-keras's ModelCheckpoint names only the last of its saves. */
     const json_t *last = rows_last(listed);
-    if (json_array_size(listed) != 1 || !is_true(last, "is_of_keras") || !position_is_known(last))
+    if (json_array_size(listed) != 1 || !is_true(last, "from_keras") || !position_is_known(last))
         return json_incref(listed);
     json_auto_t *named = scan_names(directory, depth, error);
     return json_incref(has_text(rows_last(named), "path", text_of(last, "path")) ? named : listed);

@@ -6,7 +6,7 @@
 #include "common/clock.h"
 
 enum {
-    /* So that it does not flash up in a command that is quick. */
+    /* So that it does not appear in a command that is quick. */
     FIRST_MS = 500,
     EVERY_MS = 200,
     BAR_WIDTH = 20,
@@ -51,7 +51,7 @@ static struct cell describe(void)
     return line;
 }
 
-/* With only returns and spaces, which the dumbest terminal knows. */
+/* With only returns and spaces, which even TERM=dumb supports. */
 static void overwrite(const char *text)
 {
     /* In the background it would write over the shell's prompt. */

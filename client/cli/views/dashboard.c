@@ -110,13 +110,13 @@ static int most_urgent_first(const void *left, const void *right)
     return order ? order : rows_compare_names(left, right);
 }
 
-struct layout {
+struct geometry {
     struct table table;
     struct timeline timeline;
 };
 
-static struct layout lay_out(const struct printer *printer, const struct column *columns,
-                             struct dashboard *dashboard)
+static struct geometry fit_geometry(const struct printer *printer, const struct column *columns,
+                                    struct dashboard *dashboard)
 {
     int width = printer->terminal ? printer->width : PRINTED_WIDTH;
     struct table table = table_measure(printer, columns, dashboard->jobs);
@@ -135,7 +135,7 @@ static struct layout lay_out(const struct printer *printer, const struct column 
     if (!dashboard->zoomed && dashboard->scale != fitted + 1)
         dashboard->scale = fitted;
     timeline.scale = dashboard->scale = clamp(dashboard->scale, 0, TIMELINE_SCALES - 1);
-    return (struct layout){table, timeline};
+    return (struct geometry){table, timeline};
 }
 
 /* What is wrong with it now, or else why it ended or restarted, if the timeline shows that. */
@@ -156,7 +156,7 @@ static struct cell format_note(const json_t *job, const struct timeline *timelin
 }
 
 /* Only the lines from `first`, and before `end`, are written. Gives how many there are in all. */
-static int put_jobs(struct printer *printer, const struct layout *layout, const json_t *jobs,
+static int put_jobs(struct printer *printer, const struct geometry *geometry, const json_t *jobs,
                     int first, int end)
 {
     int top = printer->line;
@@ -164,11 +164,11 @@ static int put_jobs(struct printer *printer, const struct layout *layout, const 
         const json_t *job = json_array_get(jobs, i);
         printer->hidden = printer->line - top < first || printer->line - top >= end;
         if (!printer->hidden) {
-            table_put_row(printer, &layout->table, job);
-            timeline_put_job(printer, &layout->timeline, job);
+            table_put_row(printer, &geometry->table, job);
+            timeline_put_job(printer, &geometry->timeline, job);
         }
         printer_end_line(printer);
-        struct cell note = format_note(job, &layout->timeline);
+        struct cell note = format_note(job, &geometry->timeline);
         printer->hidden = printer->line - top < first || printer->line - top >= end;
         table_put_note(printer, &note);
     }
@@ -194,17 +194,17 @@ static int put_body(struct printer *printer, struct dashboard *dashboard, int en
         {"SIZE", "bytes", format_size, COLUMN_RIGHT, 6},
         {NULL},
     };
-    struct layout layout = lay_out(printer, columns, dashboard);
-    table_put_row(printer, &layout.table, NULL);
-    timeline_put_axis(printer, &layout.timeline);
+    struct geometry geometry = fit_geometry(printer, columns, dashboard);
+    table_put_row(printer, &geometry.table, NULL);
+    timeline_put_axis(printer, &geometry.timeline);
     printer_end_line(printer);
 
     json_auto_t *jobs = json_copy((json_t *)dashboard->jobs);
     rows_sort(jobs, most_urgent_first);
-    int count = put_jobs(printer, &layout, jobs, 0, 0);
+    int count = put_jobs(printer, &geometry, jobs, 0, 0);
     dashboard->visible_lines = end_line - printer->line;
     dashboard->scroll = clamp(dashboard->scroll, 0, count - dashboard->visible_lines);
-    put_jobs(printer, &layout, jobs, dashboard->scroll,
+    put_jobs(printer, &geometry, jobs, dashboard->scroll,
              dashboard->scroll + dashboard->visible_lines);
     return count;
 }

@@ -23,12 +23,12 @@ static const struct description {
     [SAFETY_UNSAVED] = {"nothing saved", STYLE_WARNING, "a restart would begin afresh"},
     [SAFETY_VOLATILE] =
         {"in memory", STYLE_BAD,
-         "part of its newest checkpoint is only on tmpfs or ramfs, and goes with a reboot"},
+         "part of its newest checkpoint is only on tmpfs or ramfs, and a reboot loses it"},
     [SAFETY_DEGRADED] = {"few copies", STYLE_WARNING,
                          "its newest checkpoint has fewer copies than it should"},
     [SAFETY_ONE_COPY] = {"one copy", STYLE_NOTABLE,
-                         "its newest checkpoint outlives a crash, but not the loss of a disk"},
-    [SAFETY_SAFE] = {"safe", STYLE_GOOD, "its newest checkpoint outlives the loss of a node"},
+                         "its newest checkpoint survives a crash, but not the loss of a disk"},
+    [SAFETY_SAFE] = {"safe", STYLE_GOOD, "its newest checkpoint survives the loss of a node"},
 };
 
 struct cell job_health_safety(const json_t *job)

@@ -4,7 +4,7 @@
 #include "client/cli/terminal/table.h"
 #include "client/cli/views/format.h"
 
-#define IN_MEMORY "it is in memory, and goes with a reboot"
+#define IN_MEMORY "it is in memory, and a reboot loses it"
 
 enum {
     /* The largest of each user's. --json has all. */

@@ -12,4 +12,4 @@ enum completion {
  * `text` is the command up to the cursor, and `breaks` is COMP_WORDBREAKS. Prints, one a line, what
  * bash may put in the place of the text after the last break. Nothing in the line is expanded.
  */
-enum completion complete(const char *text, const char *breaks);
+enum completion completion_print(const char *text, const char *breaks);

@@ -1,4 +1,4 @@
-#include "client/cli/complete.h"
+#include "client/cli/completion.h"
 
 #include <ctype.h>
 #include <pwd.h>
@@ -213,7 +213,7 @@ static enum option_id take_open_option(struct line *line)
     return OPTION_NONE;
 }
 
-enum completion complete(const char *text, const char *breaks)
+enum completion completion_print(const char *text, const char *breaks)
 {
     scoped_memory char *storage = malloc(strlen(text) + 1);
     struct line line = {0};
