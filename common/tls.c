@@ -9,12 +9,21 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "proto/protocol.h"
 
 enum {
     /* No more: OpenSSL moves all that it has read ahead, for each record of 16 KiB. */
     BULK_READ_BYTES = 64 * 1024,
     /* One AES-GCM key is good for 360 GiB (RFC 8446, 5.5), and OpenSSL never changes it unasked. */
     BULK_BYTES_PER_KEY = 256 * 1024 * 1024,
+    /* Of a TLS extension, from the range for private use. */
+    VERSION_EXTENSION = 0xff45,
+};
+
+/* What two daemons tell each other in that extension. Every release must be able to read it. */
+struct version {
+    uint32_t big_endian_protocol;
+    char release[28]; /* padded with zeros */
 };
 
 struct tls {
@@ -22,6 +31,7 @@ struct tls {
     int fd;
     struct key own_key, caller_key;
     enum tls_purpose purpose; /* TLS_PURPOSE_COUNT until it is known */
+    struct version own_version, other_version;
     bool sends_bulk;
     size_t sent_with_key;
 };
@@ -116,13 +126,42 @@ static int choose_purpose(SSL *ssl, const unsigned char **chosen, unsigned char 
     return SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
+/* These two have the parameters that OpenSSL gives them. */
+// NOLINTBEGIN(readability-non-const-parameter,readability-function-size)
+static int send_version(SSL *ssl, unsigned type, unsigned message, const unsigned char **data,
+                        size_t *size, X509 *certificate, size_t depth, int *alert, void *unused)
+{
+    (void)type, (void)message, (void)certificate, (void)depth, (void)alert, (void)unused;
+    const struct tls *tls = SSL_get_app_data(ssl);
+    *data = (const unsigned char *)&tls->own_version;
+    *size = sizeof tls->own_version;
+    return tls->purpose != TLS_CLIENT;
+}
+
+static int receive_version(SSL *ssl, unsigned type, unsigned message, const unsigned char *data,
+                           size_t size, X509 *certificate, size_t depth, int *alert, void *unused)
+{
+    (void)type, (void)message, (void)certificate, (void)depth, (void)unused;
+    struct tls *tls = SSL_get_app_data(ssl);
+    if (size < sizeof tls->other_version) {
+        *alert = SSL_AD_DECODE_ERROR;
+        return 0;
+    }
+    memcpy(&tls->other_version, data, sizeof tls->other_version);
+    return 1;
+}
+// NOLINTEND(readability-non-const-parameter,readability-function-size)
+
 static void set_up(void)
 {
     socket_method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "epochd");
     SSL_CTX *made = socket_method ? SSL_CTX_new(TLS_method()) : NULL;
     /* With one suite, its hash is always the one that these key callbacks stand for. */
     if (!made || !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) ||
-        !SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256")) {
+        !SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256") ||
+        !SSL_CTX_add_custom_ext(made, VERSION_EXTENSION,
+                                SSL_EXT_CLIENT_HELLO | SSL_EXT_TLS1_3_ENCRYPTED_EXTENSIONS,
+                                send_version, NULL, NULL, receive_version, NULL)) {
         SSL_CTX_free(made);
         return;
     }
@@ -147,6 +186,9 @@ static struct tls *new_tls(int fd, const struct key *key, enum tls_purpose purpo
     if (!tls)
         return NULL;
     *tls = (struct tls){.ssl = SSL_new(context), .fd = fd, .own_key = *key, .purpose = purpose};
+    tls->own_version = (struct version){htobe32(PEER_PROTOCOL_VERSION), PACKAGE_VERSION};
+    /* The one release that does not send its version. */
+    tls->other_version = (struct version){htobe32(1), "0.1.0"};
     BIO *bio = tls->ssl ? BIO_new(socket_method) : NULL;
     if (!bio) {
         tls_free(tls);
@@ -233,6 +275,20 @@ const struct key *tls_caller_key(const struct tls *tls)
 enum tls_purpose tls_purpose(const struct tls *tls)
 {
     return tls->purpose;
+}
+
+bool tls_check_versions(const struct tls *tls, const char *other_end, const char *this_end,
+                        struct error *error)
+{
+    const struct version *other = &tls->other_version;
+    uint32_t protocol = be32toh(other->big_endian_protocol);
+    if (tls->purpose == TLS_CLIENT || protocol == PEER_PROTOCOL_VERSION)
+        return true;
+    return fail(error, ERROR_UNAVAILABLE,
+                "%s runs epochd %.*s (peer protocol %u), and %s runs epochd %s (peer protocol %d); "
+                "upgrade all nodes to the same release",
+                other_end, (int)sizeof other->release, other->release, protocol, this_end,
+                PACKAGE_VERSION, PEER_PROTOCOL_VERSION);
 }
 
 /* The queue of errors is the thread's, and the worker may be using OpenSSL too. */

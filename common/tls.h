@@ -27,6 +27,12 @@ int tls_handshake(struct tls *tls, struct error *error);
 /* After the handshake. */
 const struct key *tls_caller_key(const struct tls *tls);
 enum tls_purpose tls_purpose(const struct tls *tls);
+/*
+ * Fails if the two ends are daemons that differ in PEER_PROTOCOL_VERSION. The
+ * error has both versions and the remedy, and calls the two ends by the words that are given.
+ */
+bool tls_check_versions(const struct tls *tls, const char *other_end, const char *this_end,
+                        struct error *error);
 
 /* As recv() and send(). After EAGAIN, the same bytes must be sent again. */
 ssize_t tls_receive(struct tls *tls, void *data, size_t size);

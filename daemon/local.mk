@@ -45,6 +45,8 @@ libdaemon_la_SOURCES = \
 	daemon/net/stream.h \
 	daemon/net/transfer.c \
 	daemon/net/transfer.h \
+	daemon/net/versions.c \
+	daemon/net/versions.h \
 	daemon/network.c \
 	daemon/network.h \
 	daemon/pool.c \

@@ -46,7 +46,7 @@ bool network_listen(struct network *network, uv_loop_t *loop, const struct confi
     network->port = port_open(loop, config->listen, &network->key, admitted, network, error);
     if (network->port)
         network->server = server_new(loop, catalog_is_embedded(config) ? catalog : NULL,
-                                     (int64_t)config->failure_timeout_ms);
+                                     config->node, (int64_t)config->failure_timeout_ms);
     return network->port != NULL;
 }
 

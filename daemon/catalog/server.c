@@ -1,5 +1,6 @@
 #include "daemon/catalog/server.h"
 
+#include "common/scope.h"
 #include "daemon/core/list.h"
 #include "daemon/core/message.h"
 
@@ -8,6 +9,7 @@ struct guest {
     struct server *server;
     struct connection *connection; /* NULL once it has gone */
     size_t queries;
+    struct error refusal; /* the answer to each query, if its version is not ours */
 };
 
 struct visit {
@@ -18,14 +20,16 @@ struct visit {
 struct server {
     uv_loop_t *loop;
     struct catalog *catalog;
+    const char *node_name;
     int64_t timeout_ms;
     struct list guests;
 };
 
-struct server *server_new(uv_loop_t *loop, struct catalog *catalog, int64_t timeout_ms)
+struct server *server_new(uv_loop_t *loop, struct catalog *catalog, const char *node_name,
+                          int64_t timeout_ms)
 {
     struct server *server = memory_new(struct server);
-    *server = (struct server){loop, catalog, timeout_ms};
+    *server = (struct server){loop, catalog, node_name, timeout_ms};
     list_init(&server->guests);
     return server;
 }
@@ -110,10 +114,13 @@ static void serve(struct guest *guest, const Pb__Query *message)
     answered(query->context, query);
 }
 
-static void on_frame(void *guest, const uint8_t *data, size_t size)
+static void on_frame(void *owner, const uint8_t *data, size_t size)
 {
+    struct guest *guest = owner;
     Pb__Query *message = pb__query__unpack(NULL, size, data);
-    if (is_valid(message))
+    if (message && guest->refusal.code)
+        send_answer(guest->connection, message->id, &(struct query){.error = guest->refusal});
+    else if (is_valid(message))
         serve(guest, message);
     else
         hang_up(guest, 0);
@@ -128,6 +135,9 @@ void server_add(struct server *server, int fd, struct tls *tls)
                                                 .on_end = hang_up};
     struct guest *guest = memory_new(struct guest);
     guest->server = server;
+    /* Worded for the caller, who shows it. If we hung up, it would only call again. */
+    scoped_memory char *own_name = memory_format("the catalog's node %s", server->node_name);
+    tls_check_versions(tls, "this node", own_name, &guest->refusal);
     guest->connection = connection_new(server->loop, fd, tls, &kind, guest);
     connection_keep_alive(guest->connection, server->timeout_ms);
     list_append(&server->guests, &guest->link);

@@ -6,7 +6,8 @@
 struct server;
 
 /* With a NULL catalog, it tells each caller that this node keeps none. */
-struct server *server_new(uv_loop_t *loop, struct catalog *catalog, int64_t timeout_ms);
+struct server *server_new(uv_loop_t *loop, struct catalog *catalog, const char *node_name,
+                          int64_t timeout_ms);
 /* Takes over the socket and its TLS. */
 void server_add(struct server *server, int fd, struct tls *tls);
 /* Hangs up on all. Their queries are dropped as they are answered. */

@@ -6,7 +6,6 @@
 #include "daemon/net/links.h"
 
 #include "daemon/log.h"
-#include "proto/protocol.h"
 
 /* A connection, or a call that is to become one. */
 struct line {
@@ -140,11 +139,7 @@ static void read_hello(struct line *line, const uint8_t *data, size_t size)
 {
     struct links *links = line->links;
     Pb__LinkHello *hello = pb__link_hello__unpack(NULL, size, data);
-    if (hello && hello->version != PROTOCOL_VERSION)
-        log_write(LOG_WARNING, "a node speaks protocol version %u, and this epochd speaks %d",
-                  hello->version, PROTOCOL_VERSION);
-    if (hello && hello->version == PROTOCOL_VERSION && hello->receiver == links->own_node &&
-        hello->sender != links->own_node)
+    if (hello && hello->receiver == links->own_node && hello->sender != links->own_node)
         accept_line(line, open_link(links, hello->sender));
     else
         free_line(line);
@@ -191,8 +186,8 @@ static void called(void *owner, int fd, struct tls *tls, const struct error *err
         lose(line, 0);
         return;
     }
-    Pb__LinkHello hello = MESSAGE(link_hello, .version = PROTOCOL_VERSION,
-                                  .sender = line->links->own_node, .receiver = line->link->node);
+    Pb__LinkHello hello =
+        MESSAGE(link_hello, .sender = line->links->own_node, .receiver = line->link->node);
     connection_send(line->connection, message_pack(&hello), -1);
     send_unsent(line, line->connection);
 }

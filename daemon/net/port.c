@@ -8,6 +8,7 @@
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "daemon/net/listener.h"
+#include "daemon/net/versions.h"
 
 enum {
     /* Strangers must not be able to fill the log. */
@@ -49,18 +50,41 @@ static void drop(struct handshake *handshake)
     close(handshake->fd);
 }
 
+struct host {
+    char text[NI_MAXHOST];
+};
+
+static struct host calling_host(int fd)
+{
+    struct sockaddr_storage caller;
+    socklen_t size = sizeof caller;
+    struct host host = {"an unknown host"};
+    if (getpeername(fd, (struct sockaddr *)&caller, &size) == 0)
+        getnameinfo((struct sockaddr *)&caller, size, host.text, sizeof host.text, NULL, 0,
+                    NI_NUMERICHOST);
+    return host;
+}
+
 static void complain(struct port *port, int fd, const struct error *error)
 {
     uint64_t now_ms = uv_now(port->sweep.loop);
     if (error->code != ERROR_DENIED || now_ms < port->quiet_until_ms)
         return;
     port->quiet_until_ms = now_ms + COMPLAINT_INTERVAL_MS;
-    struct sockaddr_storage caller;
-    socklen_t size = sizeof caller;
-    char host[NI_MAXHOST] = "an unknown host";
-    if (getpeername(fd, (struct sockaddr *)&caller, &size) == 0)
-        getnameinfo((struct sockaddr *)&caller, size, host, sizeof host, NULL, 0, NI_NUMERICHOST);
-    log_write(LOG_WARNING, "refused a connection from %s: %s", host, error->text);
+    log_write(LOG_WARNING, "refused a connection from %s: %s", calling_host(fd).text, error->text);
+}
+
+static void admit(struct port *port, struct handshake *handshake)
+{
+    struct error error;
+    bool matches = versions_check(handshake->tls, "from", calling_host(handshake->fd).text, &error);
+    /* The catalog's server refuses the caller itself, and tells it why. */
+    if (matches || tls_purpose(handshake->tls) == TLS_CATALOG) {
+        forget(handshake);
+        port->admitted(port->context, handshake->fd, handshake->tls);
+    } else {
+        drop(handshake);
+    }
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events)
@@ -73,8 +97,7 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     if (awaited > 0) {
         uv_poll_start(poll, awaited == POLLIN ? UV_READABLE : UV_WRITABLE, on_ready);
     } else if (awaited == 0) {
-        forget(handshake);
-        port->admitted(port->context, handshake->fd, handshake->tls);
+        admit(port, handshake);
     } else {
         complain(port, handshake->fd, &error);
         drop(handshake);

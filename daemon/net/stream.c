@@ -5,6 +5,7 @@
 
 #include "common/dial.h"
 #include "common/scope.h"
+#include "daemon/net/versions.h"
 
 enum {
     /* How soon a cancellation is noticed. */
@@ -37,7 +38,7 @@ bool stream_dial(struct stream *stream, const char *address, const struct key *k
     if (!key)
         return fail(error, ERROR_UNAVAILABLE, "this node has no --listen and --key-file");
     stream->tls = dial(&(struct dialer){open_socket, await, stream}, address, key, purpose, error);
-    return stream->tls != NULL;
+    return stream->tls && versions_check(stream->tls, "to", address, error);
 }
 
 static bool may_go_on(struct stream *stream, ssize_t count, short events, struct error *error)

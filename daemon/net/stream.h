@@ -12,7 +12,7 @@ struct stream {
     const atomic_bool *cancelled;
 };
 
-/* Fails if `key` is NULL. */
+/* Fails if `key` is NULL, or the other daemon has another version. Close it even then. */
 bool stream_dial(struct stream *stream, const char *address, const struct key *key,
                  enum tls_purpose purpose, struct error *error);
 bool stream_send(struct stream *stream, const void *data, size_t size, struct error *error);

@@ -3,12 +3,44 @@
 import re
 
 import pytest
+from harness import SOURCE
 from samples import releases
-from schema import Schema, current_lines, incompatibilities
+from schema import Schema, compile_protos, current_lines, incompatibilities
+
+# By PEER_PROTOCOL_VERSION. The line of a version that has been released never changes.
+PEER_DIGESTS = {2: "5ecfeb3f99262449"}
 
 
 def test_the_schema_has_only_grown(release):
     assert sorted(incompatibilities(release.schema, Schema(current_lines()))) == []
+
+
+def peer_digest(lines):
+    (file,) = (file for file in compile_protos() if file.name == "proto/peer.proto")
+    return Schema(lines).digest(f"pb.{message.name}" for message in file.message_type)
+
+
+def test_the_peer_protocols_version_is_raised_when_its_messages_change():
+    header = (SOURCE / "proto/protocol.h").read_text()
+    version = int(re.search(r"PEER_PROTOCOL_VERSION = (\d+)", header)[1])
+    digest = peer_digest(current_lines())
+    assert PEER_DIGESTS.get(version) == digest, (
+        "the numbers or types of what daemons send each other have changed: raise "
+        f"PEER_PROTOCOL_VERSION in proto/protocol.h, and give it the digest {digest} here"
+    )
+
+
+def test_the_peer_digest_shows_numbers_and_types_but_not_names():
+    lines = current_lines()
+
+    def digest_after(pattern, replacement):
+        changed = [re.sub(pattern, replacement, line) for line in lines]
+        assert changed != lines
+        return peer_digest(changed)
+
+    assert digest_after(r"(pb\.Peer)\.\w+ = (\d+)", r"\1.field\2 = \2") == peer_digest(lines)
+    assert digest_after(r"(pb\.Peer\.\w+) = 1 ", r"\1 = 999 ") != peer_digest(lines)
+    assert digest_after(r"( = 1 required) fixed64", r"\1 uint64") != peer_digest(lines)
 
 
 def faults_after(*changes):

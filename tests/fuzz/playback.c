@@ -41,6 +41,16 @@ void tls_free(struct tls *tls)
     free(tls);
 }
 
+bool tls_check_versions(const struct tls *tls, const char *other_end, const char *this_end,
+                        struct error *error)
+{
+    (void)tls;
+    (void)other_end;
+    (void)this_end;
+    (void)error;
+    return true;
+}
+
 ssize_t tls_receive(struct tls *tls, void *data, size_t size)
 {
     size_t left = playback.input.size - tls->played;

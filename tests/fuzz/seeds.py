@@ -243,7 +243,7 @@ def traffic():
     answer = {"id": 1, "revision": 1, "in_doubt": 0}
     row = {"key": "a", "value": "b", "revision": 1}
     for service, packets in {
-        "LINK": [{"hello": {"version": 1, "sender": 2, "receiver": 1}}, {"frame": "message"}],
+        "LINK": [{"hello": {"sender": 2, "receiver": 1}}, {"frame": "message"}],
         "CATALOG": [{"query": query | {"kind": 3, "edits": edit}}, {"query": query | {"kind": 1}}],
         "ANSWERS": [{"answer": answer | {"row": row}}, {"answer": answer}],
     }.items():

@@ -76,7 +76,7 @@ static void submit(struct catalog *catalog, struct query *query)
 static void run_catalog(uv_loop_t *loop)
 {
     struct slow_catalog slow = {{submit}};
-    struct server *server = server_new(loop, &slow.catalog, TIMEOUT_MS);
+    struct server *server = server_new(loop, &slow.catalog, "alpha", TIMEOUT_MS);
     int fd;
     struct tls *tls = playback_accept(&fd);
     server_add(server, fd, tls);

@@ -64,6 +64,16 @@ def test_a_users_key_cannot_speak_for_a_node(head, scratch):
     assert "only the cluster key may speak for a node" in head.log
 
 
+@pytest.mark.parametrize("purpose", ["link", "transfer"])
+def test_a_node_that_sends_no_version_is_hung_up_on_at_once(scratch, purpose):
+    with Cluster(scratch, 1, flags=("--failure-timeout", "1h")) as cluster:
+        (node,) = cluster
+        secret = cluster.key.read_text().split()[2]
+        client = ("openssl", "s_client", "-quiet", "-connect", node.address, "-psk", secret)
+        assert run(*client, "-psk_identity", "cluster", "-alpn", f"epochd-{purpose}").stdout == ""
+        assert "it runs epochd 0.1.0 (peer protocol 1), and this node runs epochd" in node.log
+
+
 def test_a_wrong_key_or_none_gets_nothing(head, scratch):
     result = over_tcp(head, keygen(scratch / "other"), "status")
     assert (result.returncode, result.stdout) == (1, "")

@@ -1,7 +1,9 @@
 /* Both ends of a TLS connection, in one thread. */
+#include <openssl/ssl.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include "common/text.h"
 #include "daemon/net/connection.h"
 #include "proto/protocol.h"
 #include "tests/unit/unit.h"
@@ -52,6 +54,102 @@ static int pass_record(uint32_t number)
                   ioctl(caller.fd, FIONREAD, &on_wire) == 0 &&
                   tls_receive(caller.tls, received, RECORD_BYTES) == RECORD_BYTES;
     return passed && received[0] == number ? on_wire : 0;
+}
+
+TEST(daemons_of_one_version_accept_each_other)
+{
+    struct error error;
+    connect_ends();
+    assert_succeeds(tls_check_versions(caller.tls, "it", "this node", &error));
+    assert_succeeds(tls_check_versions(answerer.tls, "it", "this node", &error));
+    close_end(caller);
+    close_end(answerer);
+}
+
+/* The number of the version's extension and its bytes, which no release may change. */
+enum {
+    VERSION_EXTENSION = 0xff45
+};
+static const uint8_t later_version[40] = "\0\0\0\x63"
+                                         "9.9.9";
+static uint8_t answered_version[32];
+static struct key cluster_key;
+
+// NOLINTBEGIN(readability-non-const-parameter)
+static int send_later_version(SSL *ssl, unsigned type, unsigned message, const uint8_t **data,
+                              size_t *size, X509 *certificate, size_t depth, int *alert,
+                              void *wanted_size)
+{
+    (void)ssl, (void)type, (void)message, (void)certificate, (void)depth, (void)alert;
+    *data = later_version;
+    *size = *(const size_t *)wanted_size;
+    return 1;
+}
+
+static int keep_version(SSL *ssl, unsigned type, unsigned message, const uint8_t *data, size_t size,
+                        X509 *certificate, size_t depth, int *alert, void *unused)
+{
+    (void)ssl, (void)type, (void)message, (void)certificate, (void)depth, (void)alert, (void)unused;
+    ck_assert_uint_eq(size, sizeof answered_version);
+    memcpy(answered_version, data, size);
+    return 1;
+}
+// NOLINTEND(readability-non-const-parameter)
+
+static unsigned offer_cluster_key(SSL *ssl, const char *hint, char *identity,
+                                  unsigned identity_size, uint8_t *secret, unsigned size)
+{
+    (void)ssl, (void)hint, (void)size;
+    text_copy(identity, identity_size, "cluster");
+    memcpy(secret, cluster_key.secret, KEY_SECRET_BYTES);
+    return KEY_SECRET_BYTES;
+}
+
+/* Returns whether `answerer` has completed its handshake. */
+static bool call_as_later_release(size_t version_bytes, struct error *error)
+{
+    static const uint8_t protocol[] = "\13epochd-link";
+    int fds[2];
+    ck_assert(key_generate(&cluster_key, error));
+    ck_assert(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds) == 0);
+    answerer = (struct end){fds[1], tls_new_answerer(fds[1], &cluster_key)};
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    SSL_CTX_set_psk_client_callback(context, offer_cluster_key);
+    SSL_CTX_set_alpn_protos(context, protocol, sizeof protocol - 1);
+    SSL_CTX_add_custom_ext(context, VERSION_EXTENSION,
+                           SSL_EXT_CLIENT_HELLO | SSL_EXT_TLS1_3_ENCRYPTED_EXTENSIONS,
+                           send_later_version, NULL, &version_bytes, keep_version, NULL);
+    SSL *later = SSL_new(context);
+    SSL_set_fd(later, fds[0]);
+    int awaited = 1;
+    while (awaited > 0) {
+        SSL_connect(later);
+        awaited = tls_handshake(answerer.tls, error);
+    }
+    SSL_free(later);
+    SSL_CTX_free(context);
+    close(fds[0]);
+    return awaited == 0;
+}
+
+TEST(a_later_release_is_refused_by_name_and_learns_our_version)
+{
+    struct error error;
+    assert_succeeds(call_as_later_release(sizeof later_version, &error));
+    assert_fails(
+        tls_check_versions(answerer.tls, "it", "this node", &error), ERROR_UNAVAILABLE,
+        "it runs epochd 9.9.9 (peer protocol 99), and this node runs epochd " PACKAGE_VERSION);
+    ck_assert_uint_eq(frame_length(answered_version), PEER_PROTOCOL_VERSION);
+    ck_assert_str_eq((const char *)answered_version + 4, PACKAGE_VERSION);
+    close_end(answerer);
+}
+
+TEST(a_version_that_is_cut_short_fails_the_handshake)
+{
+    struct error error;
+    assert_fails(call_as_later_release(sizeof answered_version - 1, &error), ERROR_DENIED,
+                 "bad extension");
+    close_end(answerer);
 }
 
 TEST(a_long_transfer_changes_its_key)
