@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from cluster import Cluster
@@ -10,6 +11,8 @@ LAUNCHER_NAMES = {"RANK", "WORLD_SIZE", "TF_CONFIG", "JOB_COMPLETION_INDEX"} | {
     f"EPOCHD_{name}"
     for name in ("RANK", "WORLD_SIZE", "LAUNCH_ID", "ADDRESS", "KEY_FILE", "RESUME", "RUN_ID")
 }
+# For the verdict of `./bootstrap check`. The processes that tests start must not add to it.
+COUNTS_FILE = os.environ.pop("EPOCHD_TEST_COUNTS", None)
 
 
 def pytest_configure(config):
@@ -25,6 +28,13 @@ def pytest_terminal_summary(terminalreporter):
     for report in terminalreporter.getreports("passed") if SOAKING else ():
         for name, value in report.user_properties:
             terminalreporter.write_line(f"{report.head_line}: {name}: {value}")
+    if COUNTS_FILE:
+        passed, failed, errors, skipped = (
+            len(terminalreporter.stats.get(outcome, ()))
+            for outcome in ("passed", "failed", "error", "skipped")
+        )
+        with Path(COUNTS_FILE).open("a") as file:
+            print(passed, failed + errors, skipped, file=file)
 
 
 def pytest_runtest_setup(item):

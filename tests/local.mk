@@ -50,7 +50,7 @@ sanitizer_runtime = ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD=$$($(CC) -print-file-
 endif
 # They spend most of their time waiting. Without pytest-xdist, set this to nothing.
 PYTEST_JOBS = -n 3
-PYTEST_ARGS = -m 'not root' $(srcdir)/tests/system $(srcdir)/tests/compat
+PYTEST_ARGS = -m 'not root' $(srcdir)/tests/system $(srcdir)/tests/compat $(srcdir)/tests/lint
 
 check-local: check-unit check-system
 

@@ -2,12 +2,14 @@
 
 A module is a source file with its header. It uses the modules whose headers it includes, and those
 whose functions it names, wherever they are declared. Each program lists its folders in a
-layers.txt, lowest first.
+layers.txt, lowest first. A line `never A B C` there forbids A to use B or C, though they are lower.
+In such a line, a folder includes its subfolders.
 
 Usage: layers.py [FOLDER]...    to report on those folders alone
 """
 
 import graphlib
+import itertools
 import re
 import sys
 from pathlib import Path
@@ -24,10 +26,24 @@ FUNCTION = re.compile(r"^(?![\s#])([^;{}]*?)(\w+)\([^;{}]*\)\n{", re.MULTILINE)
 NAME = re.compile(r"(?<![\w.>])\w+")
 
 
-def layers_of(program):
+def read_lines(program):
+    """The words of each line of its layers.txt that is neither a comment nor indented."""
     lines = (SOURCE / program / "layers.txt").read_text().splitlines()
-    names = [line.split()[0] for line in lines if re.match(r"[\w.]", line)]
-    return [(Path(program) / name).as_posix() for name in names]
+    return [line.partition("#")[0].split() for line in lines if re.match(r"[\w.]", line)]
+
+
+def path_of(program, folder):
+    return folder if folder in SHARED else (Path(program) / folder).as_posix()
+
+
+def layers_of(program):
+    return [path_of(program, first) for first, *_ in read_lines(program) if first != "never"]
+
+
+def bans_of(program):
+    """For each `never` line, the folder that it binds and then those that it forbids."""
+    lines = (rest for first, *rest in read_lines(program) if first == "never")
+    return [[path_of(program, folder) for folder in folders] for folders in lines]
 
 
 def read_modules(folders):
@@ -74,6 +90,25 @@ def folder_of(module):
     return module.rpartition("/")[0]
 
 
+def is_within(folder, top):
+    return Path(folder).is_relative_to(top)
+
+
+def broken_bans(program, layers, uses):
+    for ban in bans_of(program):
+        if len(ban) < 2:
+            yield f"{program}/layers.txt has a `never` line with fewer than two folders"
+            continue
+        for top in ban:
+            if not any(is_within(layer, top) for layer in layers):
+                yield f"{program}/layers.txt has {top} in a `never` line, but lists no such folder"
+        bound, *forbidden = ban
+        for name in (name for name in uses if is_within(folder_of(name), bound)):
+            for other, top in itertools.product(uses[name], forbidden):
+                if is_within(folder_of(other), top) and not is_within(folder_of(other), bound):
+                    yield f"{name} uses {other}, but {bound} may never use {top}"
+
+
 def faults(program):
     below = PROGRAMS[program]
     layers = SHARED + [layer for name in [*below, program] for layer in layers_of(name)]
@@ -86,6 +121,7 @@ def faults(program):
         for other in sorted(used):
             if folder_of(other) not in allowed:
                 yield f"{name} uses {other}, which is not in its layer or below"
+    yield from broken_bans(program, layers, uses)
     for circle in circles(uses):
         yield f"{' -> '.join(circle)} is a circle"
 

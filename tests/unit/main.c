@@ -38,6 +38,17 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
+/* For the verdict of `./bootstrap check`. */
+static void report_counts(int passed, int failed)
+{
+    const char *path = getenv("EPOCHD_TEST_COUNTS");
+    FILE *file = path ? fopen(path, "ae") : NULL;
+    if (file) {
+        fprintf(file, "%d %d 0\n", passed, failed);
+        fclose(file);
+    }
+}
+
 int main(void)
 {
     char scratch[] = P_tmpdir "/epochd-unit-XXXXXX";
@@ -48,6 +59,7 @@ int main(void)
     SRunner *runner = srunner_create(suite);
     srunner_run_all(runner, CK_ENV);
     int failed = srunner_ntests_failed(runner);
+    report_counts(srunner_ntests_run(runner) - failed, failed);
     srunner_free(runner);
     nftw(scratch, remove_entry, OPEN_DIRECTORIES, FTW_DEPTH | FTW_PHYS);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
