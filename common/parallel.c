@@ -18,16 +18,16 @@ int parallel_start(pthread_t *thread, parallel_work *work, void *context)
 unsigned parallel_cpus(void)
 {
     cpu_set_t allowed;
-    int count =
-        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : PARALLEL_MOST;
-    return count < PARALLEL_MOST ? (unsigned)count : PARALLEL_MOST;
+    int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                    : PARALLEL_MAX_THREADS;
+    return count < PARALLEL_MAX_THREADS ? (unsigned)count : PARALLEL_MAX_THREADS;
 }
 
 void parallel_run(unsigned threads, parallel_work *work, void *context)
 {
-    pthread_t others[PARALLEL_MOST];
+    pthread_t others[PARALLEL_MAX_THREADS];
     unsigned count = 0;
-    while (count + 1 < threads && count + 1 < PARALLEL_MOST &&
+    while (count + 1 < threads && count + 1 < PARALLEL_MAX_THREADS &&
            parallel_start(&others[count], work, context) == 0)
         count++;
     work(context);

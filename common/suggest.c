@@ -4,35 +4,35 @@
 #include <string.h>
 
 enum {
-    MOST_SLIPS = 2,
-    /* A name needs this many characters for each slip, or everything is near everything. */
-    BYTES_PER_SLIP = 3,
+    MAX_EDITS = 2,
+    /* A name needs this many characters for each edit, or everything is near everything. */
+    BYTES_PER_EDIT = 3,
 };
 
-/* A slip adds, drops or changes a character, or swaps two. Letter case counts for nothing. */
-static bool is_within(const char *a, const char *b, int slips)
+/* An edit adds, drops or changes a character, or swaps two. Letter case is ignored. */
+static bool is_within(const char *a, const char *b, int edits)
 {
     for (; *a && tolower((unsigned char)*a) == tolower((unsigned char)*b); a++)
         b++;
     if (!*a || !*b)
-        return strlen(a) + strlen(b) <= (size_t)slips;
-    if (slips-- == 0)
+        return strlen(a) + strlen(b) <= (size_t)edits;
+    if (edits-- == 0)
         return false;
-    return is_within(a + 1, b, slips) || is_within(a, b + 1, slips) ||
-           is_within(a + 1, b + 1, slips) ||
-           (a[0] == b[1] && a[1] == b[0] && is_within(a + 2, b + 2, slips));
+    return is_within(a + 1, b, edits) || is_within(a, b + 1, edits) ||
+           is_within(a + 1, b + 1, edits) ||
+           (a[0] == b[1] && a[1] == b[0] && is_within(a + 2, b + 2, edits));
 }
 
-/* Negative if it is too far. After the name itself come other letter case, slips, and a part. */
+/* Negative if it is too far. Nearest first: the same name, other letter case, edits, a part. */
 static int distance_of(const char *given, const char *candidate)
 {
     if (strcmp(given, candidate) == 0)
         return 0;
     size_t length = strlen(given);
-    for (int slips = 0; slips <= MOST_SLIPS && (size_t)slips * BYTES_PER_SLIP <= length; slips++)
-        if (is_within(given, candidate, slips))
-            return 1 + slips;
-    return length >= BYTES_PER_SLIP && strcasestr(candidate, given) ? 2 + MOST_SLIPS : -1;
+    for (int edits = 0; edits <= MAX_EDITS && (size_t)edits * BYTES_PER_EDIT <= length; edits++)
+        if (is_within(given, candidate, edits))
+            return 1 + edits;
+    return length >= BYTES_PER_EDIT && strcasestr(candidate, given) ? 2 + MAX_EDITS : -1;
 }
 
 bool suggestion_consider(struct suggestion *suggestion, const char *candidate)

@@ -6,7 +6,7 @@
 struct suggestion {
     const char *given;
     const char *best; /* NULL while none is near enough */
-    int distance;     /* 0 for the very name */
+    int distance;     /* 0 for the same name */
 };
 
 /* Whether the candidate is nearer than all before it. It must outlive the suggestion. */

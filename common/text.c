@@ -11,7 +11,7 @@
 #define SPACES " \t\r\n"
 
 enum {
-    LONGEST_CHARACTER_BYTES = 4
+    MAX_CHARACTER_BYTES = 4
 };
 
 struct character {
@@ -23,9 +23,8 @@ struct character {
 static struct character read_character(const char *at)
 {
     utf8proc_int32_t code;
-    utf8proc_ssize_t bytes =
-        utf8proc_iterate((const utf8proc_uint8_t *)at,
-                         (utf8proc_ssize_t)strnlen(at, LONGEST_CHARACTER_BYTES), &code);
+    utf8proc_ssize_t bytes = utf8proc_iterate(
+        (const utf8proc_uint8_t *)at, (utf8proc_ssize_t)strnlen(at, MAX_CHARACTER_BYTES), &code);
     if (bytes <= 0)
         return (struct character){.bytes = 1};
     return (struct character){(size_t)bytes, true, utf8proc_category(code) == UTF8PROC_CATEGORY_CC};
@@ -64,7 +63,7 @@ static bool is_continuation(char byte)
 /* For a text that has just been cut to `length` bytes, perhaps within a character. */
 static void drop_partial_character(char *text, size_t length)
 {
-    for (size_t back = 1; back < LONGEST_CHARACTER_BYTES && back <= length; back++) {
+    for (size_t back = 1; back < MAX_CHARACTER_BYTES && back <= length; back++) {
         char *start = text + length - back;
         if (is_continuation(*start))
             continue;

@@ -63,7 +63,7 @@ static void commit_tiny_state(epochd_job *job)
 }
 
 /* Each timed step lies between two barriers. */
-static void *play_rank(void *argument)
+static void *run_rank(void *argument)
 {
     struct launch *launch = argument;
     epochd_join_options options = EPOCHD_JOIN_OPTIONS_INIT;
@@ -98,7 +98,7 @@ static void time_launch(struct launch *launch)
     pthread_barrier_init(&launch->barrier, NULL, (unsigned)launch->ranks + 1);
     pthread_t *threads = calloc((size_t)launch->ranks, sizeof *threads);
     for (int i = 0; i < launch->ranks; i++)
-        require(threads && pthread_create(&threads[i], NULL, play_rank, launch) == 0,
+        require(threads && pthread_create(&threads[i], NULL, run_rank, launch) == 0,
                 "starting a thread");
     time_step(&launch->barrier);
     time_step(&launch->barrier);

@@ -25,7 +25,7 @@ enum {
 };
 
 static const float learning_rate = 0.2F;
-static const float inertia = 0.9F;
+static const float momentum_decay = 0.9F;
 
 struct trainer {
     epochd_job *job;
@@ -130,7 +130,8 @@ static float train_step(struct trainer *trainer)
 
     float examples = (float)(BATCH * trainer->mesh.size);
     for (int i = 0; i < WEIGHTS; i++) {
-        trainer->momentum.all[i] = inertia * trainer->momentum.all[i] + gradient.all[i] / examples;
+        trainer->momentum.all[i] =
+            momentum_decay * trainer->momentum.all[i] + gradient.all[i] / examples;
         trainer->weights.all[i] -= learning_rate * trainer->momentum.all[i];
     }
     return loss / examples;

@@ -43,18 +43,18 @@ float network_learn(const union network *network, const uint8_t *text, union net
     predict(network, text, hidden, probability);
 
     int answer = text[CONTEXT] % ALPHABET;
-    float blame[HIDDEN] = {0};
+    float hidden_gradient[HIDDEN] = {0};
     for (int c = 0; c < ALPHABET; c++) {
-        float miss = probability[c] - (float)(c == answer);
-        gradient->bias[c] += miss;
+        float output_gradient = probability[c] - (float)(c == answer);
+        gradient->bias[c] += output_gradient;
         for (int h = 0; h < HIDDEN; h++) {
-            gradient->output[c][h] += miss * hidden[h];
-            blame[h] += miss * network->output[c][h];
+            gradient->output[c][h] += output_gradient * hidden[h];
+            hidden_gradient[h] += output_gradient * network->output[c][h];
         }
     }
     for (int place = 0; place < CONTEXT; place++)
         for (int h = 0; h < HIDDEN; h++)
             gradient->embedding[place][text[place] % ALPHABET][h] +=
-                blame[h] * (1 - hidden[h] * hidden[h]);
+                hidden_gradient[h] * (1 - hidden[h] * hidden[h]);
     return -logf(probability[answer]);
 }

@@ -103,8 +103,7 @@ epochd_status epochd_join(const char *name, const epochd_join_options *options, 
 /* Waits until all that this worker has handed over is committed, or has failed. */
 epochd_status epochd_wait(epochd_job *job);
 
-/* Collective. Deletes all backups and final states, and the job is then finished. May be repeated.
- */
+/* Collective. Deletes all backups and final states, which finishes the job. May be repeated. */
 epochd_status epochd_delete_backup(epochd_job *job);
 
 /* As epochd_wait(), and then leaves the job and frees it, whatever the result. Accepts NULL. */
@@ -182,8 +181,7 @@ typedef struct epochd_policy {
     size_t size;
 
     /* A checkpoint stays if any of these wants it. The newest always stays. */
-    int64_t
-        keep; /* the last N. By default all, or 1 beside another rule, or for backups the join's */
+    int64_t keep; /* the last N. Default: all, or 1 beside another rule; for backups the join's */
     int64_t keep_best;
     const char *metric; /* with `mode`, says which are the best */
     int64_t mode;       /* an epochd_mode */
@@ -256,7 +254,7 @@ typedef struct epochd_backup epochd_backup;
 /*
  * Collective. Gives directories to write in; follow it with epochd_backup_end() or _abort(), which
  * free the backup. One can be open at a time. It fails for a bad position, or with nowhere at all
- * to write; other trouble is kept for the end, so that all ranks run their save code together.
+ * to write; other failures wait for the end, so that all ranks run their save code together.
  */
 epochd_status epochd_backup_begin(epochd_job *job, int64_t epoch,
                                   const epochd_save_options *options, epochd_backup **backup);
@@ -432,7 +430,7 @@ epochd_status epochd_checkpoint_shard(epochd_checkpoint *checkpoint, int64_t ran
 epochd_status epochd_checkpoint_state(epochd_checkpoint *checkpoint, int64_t rank,
                                       const void **state, size_t *bytes);
 
-/* Sets the checkpoint aside for good. Any rank may; all must then restore again. */
+/* Rejects the checkpoint for good. Any rank may; all must then restore again. */
 epochd_status epochd_checkpoint_reject(epochd_checkpoint *checkpoint, const char *reason);
 
 /*
@@ -445,7 +443,7 @@ epochd_status epochd_checkpoint_read_into(epochd_checkpoint *checkpoint,
 /* The same from whichever shards have them. One that is in several gives EPOCHD_MISMATCH. */
 epochd_status epochd_checkpoint_gather(epochd_checkpoint *checkpoint, const epochd_tensor *tensors,
                                        size_t count);
-/* XXH3-64 of the name, modulo the world size: deals tensors out to ranks. -1 for bad arguments. */
+/* XXH3-64 of the name, modulo the world size: assigns tensors to ranks. -1 for bad arguments. */
 int64_t epochd_owner_of(const char *name, int64_t world_size);
 
 /* The tensors of one part, for a reader that does not know them beforehand. */
@@ -494,11 +492,11 @@ epochd_status epochd_latest(const char *name, const epochd_read_options *options
  */
 epochd_status epochd_watch(const char *name, uint64_t after, const epochd_read_options *options,
                            epochd_checkpoint **checkpoint);
-/* Whether a commit between `after` and this one was pruned, deleted or set aside. */
+/* Whether a commit between `after` and this one was pruned, deleted or rejected. */
 int epochd_checkpoint_follows_gap(const epochd_checkpoint *checkpoint);
 /* Whether the series has a checkpoint. Fetches nothing. */
 epochd_status epochd_exists(const char *name, const epochd_read_options *options, int *exists);
-/* Of this thread's last read, or NULL: what it had to pass over. Valid until its next. */
+/* Of this thread's last read, or NULL: what it found unusable. Valid until its next. */
 const char *epochd_read_warning(void);
 
 #ifdef __cplusplus

@@ -19,12 +19,12 @@ static int64_t argument(const char *name)
     return value ? strtoll(value, NULL, 10) : EPOCHD_UNSET;
 }
 
-static void place(int64_t rank, int64_t world_size)
+static void check_rank(int64_t rank, int64_t world_size)
 {
     struct error error;
-    struct placement found;
-    struct placement again;
-    if (!launcher_place(rank, world_size, &found, &error)) {
+    struct launch_info found;
+    struct launch_info again;
+    if (!launcher_find_rank(rank, world_size, &found, &error)) {
         expect_error(&error);
         expect(error.code == ERROR_INVALID);
         return;
@@ -33,7 +33,7 @@ static void place(int64_t rank, int64_t world_size)
     expect(found.world_size <= LIMIT_WORLD_SIZE);
     expect(rank == EPOCHD_UNSET || rank == found.rank);
     expect(world_size == EPOCHD_UNSET || world_size == found.world_size);
-    expect(launcher_place(found.rank, found.world_size, &again, &error));
+    expect(launcher_find_rank(found.rank, found.world_size, &again, &error));
     expect(again.rank == found.rank && strcmp(again.launch_id, found.launch_id) == 0);
 }
 
@@ -47,6 +47,6 @@ void fuzz_run(char *data, size_t size)
         variables[i] = strtok_r(NULL, "\n", &rest);
     char **own = environ;
     environ = variables;
-    place(argument("rank"), argument("world_size"));
+    check_rank(argument("rank"), argument("world_size"));
     environ = own;
 }

@@ -1,19 +1,19 @@
 /*
- * A daemon says anything at any time to a program that makes any calls. The library does the
+ * A daemon sends anything at any time to a program that makes any calls. The library does the
  * program no harm, every call ends, and its errors and warnings are text.
  */
 #include <string.h>
 
 #include "common/scope.h"
 #include "epochd.h"
-#include "tests/fuzz/standin.h"
+#include "tests/fuzz/fake_daemon.h"
 
-#define ADDRESS "stand-in"
+#define ADDRESS "fake"
 #define TIMEOUT_SECONDS 0.2
 
 enum {
-    /* A reader would wait ten minutes for a daemon that says nothing. */
-    READERS_PATIENCE_MS = 1000
+    /* A reader would wait ten minutes for a daemon that sends nothing. */
+    READER_TIMEOUT_MS = 1000
 };
 
 const ProtobufCMessageDescriptor *const fuzz_input_type = &pb__dialogue__descriptor;
@@ -55,10 +55,10 @@ static void drop_checkpoint(struct program *program)
     program->checkpoint = NULL;
 }
 
-static int is_impatient(void *context)
+static int has_timed_out(void *context)
 {
     (void)context;
-    return standin_ms_in_call() >= READERS_PATIENCE_MS;
+    return fake_daemon_ms_in_call() >= READER_TIMEOUT_MS;
 }
 
 static void read_job(struct program *program, bool watches)
@@ -66,7 +66,7 @@ static void read_job(struct program *program, bool watches)
     epochd_read_options options = EPOCHD_READ_OPTIONS_INIT;
     options.timeout = TIMEOUT_SECONDS;
     options.address = ADDRESS;
-    options.interrupted = is_impatient;
+    options.interrupted = has_timed_out;
     drop_checkpoint(program);
     succeeds(watches ? epochd_watch("job", 1, &options, &program->checkpoint)
                      : epochd_latest("job", &options, &program->checkpoint));
@@ -134,7 +134,7 @@ static void make_call(struct program *program, Pb__Line__Call call)
     }
 }
 
-static void look_at(epochd_job *job)
+static void check_status(epochd_job *job)
 {
     epochd_position next = epochd_resume_at(job);
     expect(next.epoch >= 0 && next.step >= 0 && epochd_saved_epoch(job) >= -1);
@@ -148,14 +148,14 @@ void fuzz_run_message(void *input)
     const Pb__Dialogue *dialogue = input;
     struct program program = {.rank = dialogue->rank % 2};
     fuzz_enter_scratch();
-    standin_open(dialogue);
-    for (const Pb__Line *line; (line = standin_next_call());) {
+    fake_daemon_open(dialogue);
+    for (const Pb__Line *line; (line = fake_daemon_next_call());) {
         fuzz_trace("-- call %d", line->call);
         make_call(&program, line->call);
         if (program.job)
-            look_at(program.job);
+            check_status(program.job);
     }
     epochd_abandon(program.job);
     drop_checkpoint(&program);
-    standin_close();
+    fake_daemon_close();
 }

@@ -1,6 +1,6 @@
 /*
  * The first line is a template, and the second the value of its keys. No value changes the part of
- * the path that is said to be fixed, which is where litter is swept; a number that is written
+ * the path that is said to be fixed, which is where leftovers are removed; a number that is written
  * plainly reads back as itself; and doubled braces give any text back.
  */
 #include <math.h>
@@ -38,16 +38,16 @@ static void check_escaping(const char *text)
     expect(fill(escaped, 0, &filled) ? strcmp(filled.path, text) == 0 : strlen(text) >= PATH_MAX);
 }
 
-static void check_home(const struct filled_template *filled)
+static void check_base(const struct filled_template *filled)
 {
-    static struct pending_output staging;
+    static struct pending_output pending;
     struct error error;
-    if (!pending_output_plan(&staging, filled, &error)) {
+    if (!pending_output_plan(&pending, filled, &error)) {
         expect_error(&error);
         return;
     }
-    expect(staging.home[0] == '/' && strlen(staging.home) < strlen(staging.target));
-    expect(strncmp(staging.home, staging.target, strlen(staging.home)) == 0);
+    expect(pending.base[0] == '/' && strlen(pending.base) < strlen(pending.target));
+    expect(strncmp(pending.base, pending.target, strlen(pending.base)) == 0);
 }
 
 void fuzz_run(char *data, size_t size)
@@ -61,7 +61,7 @@ void fuzz_run(char *data, size_t size)
     check_escaping(template);
     if (!fill(template, value, &filled))
         return;
-    check_home(&filled);
+    check_base(&filled);
     if (fill(template, 7, &other))
         expect(filled.fixed_length == other.fixed_length &&
                memcmp(filled.path, other.path, filled.fixed_length) == 0);

@@ -17,12 +17,12 @@ enum {
 
 static void write_with_data(const char *header, size_t size)
 {
-    scoped_memory uint8_t *file = malloc(IMAGE_LENGTH_BYTES + size + DATA_BYTES);
-    memcpy(file, &(uint64_t){htole64(size)}, IMAGE_LENGTH_BYTES);
-    memcpy(file + IMAGE_LENGTH_BYTES, header, size);
+    scoped_memory uint8_t *file = malloc(SAFETENSORS_LENGTH_BYTES + size + DATA_BYTES);
+    memcpy(file, &(uint64_t){htole64(size)}, SAFETENSORS_LENGTH_BYTES);
+    memcpy(file + SAFETENSORS_LENGTH_BYTES, header, size);
     for (size_t i = 0; i < DATA_BYTES; i++)
-        file[IMAGE_LENGTH_BYTES + size + i] = (uint8_t)i;
-    fuzz_write_file("given", file, IMAGE_LENGTH_BYTES + size + DATA_BYTES);
+        file[SAFETENSORS_LENGTH_BYTES + size + i] = (uint8_t)i;
+    fuzz_write_file("given", file, SAFETENSORS_LENGTH_BYTES + size + DATA_BYTES);
 }
 
 static uint64_t measure(const epochd_tensor *tensor)
@@ -43,15 +43,15 @@ static epochd_tensor read_one(const epochd_tensors *file, epochd_tensor tensor)
 static void check_snapshot(const epochd_tensor *tensors, size_t count)
 {
     struct error error;
-    struct header header = {0};
-    SCOPED(image_clear) struct image image;
-    expect(image_plan(&image, tensors, count, &header, &error));
-    scoped_memory uint8_t *copy = malloc(image.bytes);
-    image_copy(&image, copy, 1);
-    fuzz_write_file("snapshot", copy, image.bytes);
+    struct safetensors_header header = {0};
+    SCOPED(safetensors_layout_clear) struct safetensors_layout layout;
+    expect(safetensors_plan(&layout, tensors, count, &header, &error));
+    scoped_memory uint8_t *copy = malloc(layout.bytes);
+    safetensors_copy(&layout, copy, 1);
+    fuzz_write_file("snapshot", copy, layout.bytes);
     free(header.text);
 
-    epochd_tensors *file = tensors_open("snapshot", &error);
+    epochd_tensors *file = safetensors_open("snapshot", &error);
     expect(file);
     for (size_t i = 0; i < count; i++) {
         scoped_memory void *data = read_one(file, tensors[i]).data;
@@ -68,7 +68,7 @@ void fuzz_run(char *data, size_t size)
     else
         fuzz_write_file("given", data, size);
     struct error error;
-    epochd_tensors *file = tensors_open("given", &error);
+    epochd_tensors *file = safetensors_open("given", &error);
     if (!file) {
         expect_error(&error);
         return;

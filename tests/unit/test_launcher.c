@@ -56,12 +56,12 @@ static void set_environment(const char *assignments)
 TEST_EACH(the_first_launcher_that_matches_gives_the_rank, COUNT_OF(launches))
 {
     struct error error;
-    struct placement place;
+    struct launch_info launch;
     set_environment(launches[_i].environment);
-    if (launcher_place(EPOCHD_UNSET, EPOCHD_UNSET, &place, &error)) {
+    if (launcher_find_rank(EPOCHD_UNSET, EPOCHD_UNSET, &launch, &error)) {
         char found[512];
-        text_format(found, sizeof found, "%jd/%jd %s", (intmax_t)place.rank,
-                    (intmax_t)place.world_size, place.launch_id);
+        text_format(found, sizeof found, "%jd/%jd %s", (intmax_t)launch.rank,
+                    (intmax_t)launch.world_size, launch.launch_id);
         ck_assert_str_eq(found, launches[_i].outcome);
     } else {
         ck_assert_msg(strstr(error.text, launches[_i].outcome), "%s", error.text);
@@ -71,8 +71,8 @@ TEST_EACH(the_first_launcher_that_matches_gives_the_rank, COUNT_OF(launches))
 TEST(arguments_win_even_over_a_bad_environment)
 {
     struct error error;
-    struct placement place;
+    struct launch_info launch;
     set_environment(TF_CONFIG(EVERY_ROLE, "ps", "0"));
-    assert_succeeds(launcher_place(3, 4, &place, &error));
-    ck_assert(place.rank == 3 && place.world_size == 4);
+    assert_succeeds(launcher_find_rank(3, 4, &launch, &error));
+    ck_assert(launch.rank == 3 && launch.world_size == 4);
 }

@@ -25,30 +25,30 @@ static const struct {
 
 TEST_EACH(positions_alone_say_when_to_save, COUNT_OF(runs))
 {
-    struct cadence cadence;
-    cadence_init(&cadence);
+    struct schedule schedule;
+    schedule_init(&schedule);
     for (char *at = (char *)runs[_i].run; *at; at += *at == '*') {
         epochd_position position = {strtol(at, &at, 10), EPOCHD_UNSET};
         if (*at == '.')
             position.step = strtol(at + 1, &at, 10);
-        ck_assert_msg(cadence_advance(&cadence, &runs[_i].policy, position) == (*at == '*'),
+        ck_assert_msg(schedule_advance(&schedule, &runs[_i].policy, position) == (*at == '*'),
                       "before \"%s\"", at);
     }
 }
 
-TEST(the_stall_and_the_budget_set_the_pace)
+TEST(the_stall_and_the_overhead_set_the_interval)
 {
-    struct cadence cadence;
+    struct schedule schedule;
     pb_Policy policy = {.overhead = 0.01};
-    cadence_init(&cadence);
-    ck_assert(cadence_is_time(&cadence, &policy, true));
+    schedule_init(&schedule);
+    ck_assert(schedule_timer_is_due(&schedule, &policy, true));
 
-    cadence_note_stall(&cadence, clock_steady_ns() - 1000 * SECOND_NS);
-    cadence.rested_since_ns -= 90000 * SECOND_NS;
-    ck_assert(!cadence_is_time(&cadence, &policy, true));
-    ck_assert(
-        cadence_is_time(&cadence, &(pb_Policy){.overhead = 0.01, .every_ms = 80000000}, false));
-    cadence.rested_since_ns -= 20000 * SECOND_NS;
-    ck_assert(cadence_is_time(&cadence, &policy, true));
-    ck_assert(!cadence_is_time(&cadence, &policy, false));
+    schedule_record_stall(&schedule, clock_steady_ns() - 1000 * SECOND_NS);
+    schedule.last_save_end_ns -= 90000 * SECOND_NS;
+    ck_assert(!schedule_timer_is_due(&schedule, &policy, true));
+    ck_assert(schedule_timer_is_due(&schedule, &(pb_Policy){.overhead = 0.01, .every_ms = 80000000},
+                                    false));
+    schedule.last_save_end_ns -= 20000 * SECOND_NS;
+    ck_assert(schedule_timer_is_due(&schedule, &policy, true));
+    ck_assert(!schedule_timer_is_due(&schedule, &policy, false));
 }

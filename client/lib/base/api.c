@@ -11,7 +11,7 @@ static_assert(SAME(UNAVAILABLE) && SAME(TIMEOUT) && SAME(PEER_LOST) && SAME(FENC
 
 enum {
     /* Anything larger is a struct that was never initialised. */
-    LARGEST_OPTIONS_BYTES = 4096
+    MAX_OPTIONS_BYTES = 4096
 };
 
 struct error *api_error(void)
@@ -30,7 +30,7 @@ bool api_read_options(void *defaults, size_t size, const void *given, struct err
     if (!given)
         return true;
     size_t given_size = *(const size_t *)given;
-    if (given_size <= sizeof given_size || given_size > LARGEST_OPTIONS_BYTES)
+    if (given_size <= sizeof given_size || given_size > MAX_OPTIONS_BYTES)
         return fail(error, ERROR_INVALID,
                     "the options have no valid size; start from their EPOCHD_..._OPTIONS_INIT");
     /* A field that is added later is zero by default. */

@@ -1,4 +1,4 @@
-/* The border between the public calls and the library's inside. */
+/* What the public calls share: the last error, and reading their arguments. */
 #pragma once
 
 #include "common/error.h"
@@ -8,7 +8,7 @@
 struct error *api_error(void);
 epochd_status api_status(bool succeeded);
 
-/* Lays the caller's options, which may be NULL or from another release, over the defaults. */
+/* Copies the caller's options, which may be NULL or from another release, over the defaults. */
 bool api_read_options(void *defaults, size_t size, const void *given, struct error *error);
 
 #define api_require(pointer, error)                                                                \

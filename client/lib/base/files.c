@@ -39,15 +39,15 @@ int files_is_entry(const struct dirent *entry)
     return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 }
 
-char *files_read(const char *path, size_t most_bytes, size_t *size, struct error *error)
+char *files_read(const char *path, size_t max_bytes, size_t *size, struct error *error)
 {
     scoped_fd fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     struct stat status;
     bool found = fd >= 0 && fstat(fd, &status) == 0;
     *size = found ? (size_t)status.st_size : 0;
-    if (*size > most_bytes) {
+    if (*size > max_bytes) {
         error_set(error, ERROR_INVALID, "%s has %zu bytes; the limit is %zu", path, *size,
-                  most_bytes);
+                  max_bytes);
         return NULL;
     }
     char *contents = found ? calloc(*size + 1, 1) : NULL;

@@ -13,7 +13,7 @@ const char *files_name(const char *path);
 /* For scandir(): all but . and .. */
 int files_is_entry(const struct dirent *entry);
 /* The contents are followed by a NUL. The caller frees them. */
-char *files_read(const char *path, size_t most_bytes, size_t *size, struct error *error);
+char *files_read(const char *path, size_t max_bytes, size_t *size, struct error *error);
 
 /* A new, private directory under TMPDIR. */
 bool files_make_scratch(char path[PATH_MAX]);

@@ -6,8 +6,8 @@
 #include "common/rules.h"
 #include "proto/protocol.h"
 
-static inline bool position_read(int64_t epoch, int64_t step, pb_Position *position,
-                                 struct error *error)
+static inline bool position_to_wire(int64_t epoch, int64_t step, pb_Position *position,
+                                    struct error *error)
 {
     bool has_step = step != EPOCHD_UNSET;
     bool initial = epoch == EPOCHD_INITIAL && !has_step;
@@ -15,12 +15,12 @@ static inline bool position_read(int64_t epoch, int64_t step, pb_Position *posit
     return initial || rules_check_position(epoch, has_step, step, error);
 }
 
-static inline epochd_position position_show(const pb_Position *position)
+static inline epochd_position position_from_wire(const pb_Position *position)
 {
     return (epochd_position){position->epoch, position->has_step ? position->step : EPOCHD_UNSET};
 }
 
-static inline bool position_is(epochd_position a, epochd_position b)
+static inline bool position_equal(epochd_position a, epochd_position b)
 {
     return a.epoch == b.epoch && a.step == b.step;
 }

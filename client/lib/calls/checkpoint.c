@@ -27,8 +27,8 @@ static struct shard *add_shard(epochd_checkpoint *checkpoint, int64_t rank, cons
     return shard;
 }
 
-bool checkpoint_make(struct client *client, epochd_job *job, epochd_checkpoint **result,
-                     struct error *error)
+bool checkpoint_new(struct client *client, epochd_job *job, epochd_checkpoint **result,
+                    struct error *error)
 {
     epochd_checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
     if (!checkpoint)
@@ -58,14 +58,14 @@ void epochd_checkpoint_close(epochd_checkpoint *checkpoint)
 {
     if (!checkpoint)
         return;
-    /* If this fails the daemon has let go already, or will when the job closes. */
+    /* If this fails the daemon has released it already, or will when the job closes. */
     struct error ignored;
     struct client *client = checkpoint->client;
-    if (client_enter(client, &ignored)) {
+    if (client_lock(client, &ignored)) {
         channel_request(client->channel, pb_Request_release_tag)->release.id =
             epochd_checkpoint_id(checkpoint);
         channel_call(client->channel, pb_Reply_done_tag, &ignored);
-        client_exit(client, true);
+        client_unlock(client, true);
     }
     client_unref(client);
     for (struct shard *next; checkpoint->opened; checkpoint->opened = next) {
@@ -88,7 +88,7 @@ uint64_t epochd_checkpoint_id(const epochd_checkpoint *checkpoint)
 
 epochd_position epochd_checkpoint_position(const epochd_checkpoint *checkpoint)
 {
-    return position_show(&checkpoint->restored.checkpoint.position);
+    return position_from_wire(&checkpoint->restored.checkpoint.position);
 }
 
 const char *epochd_checkpoint_series(const epochd_checkpoint *checkpoint)
@@ -145,10 +145,10 @@ bool checkpoint_find_shard(epochd_checkpoint *checkpoint, int64_t rank, struct s
     *shard = checkpoint->own_shard;
     if (*shard && rank == (*shard)->rank)
         return true;
-    if (!checkpoint_check_shard_number(rank, error) || !client_enter(checkpoint->client, error))
+    if (!checkpoint_check_shard_number(rank, error) || !client_lock(checkpoint->client, error))
         return false;
     bool opened = open_shard(checkpoint, rank, shard, error);
-    client_exit(checkpoint->client, opened);
+    client_unlock(checkpoint->client, opened);
     return opened;
 }
 
@@ -171,13 +171,13 @@ epochd_status epochd_checkpoint_reject(epochd_checkpoint *checkpoint, const char
     if (!checkpoint->job)
         return api_status(fail(error, ERROR_INVALID,
                                "a reader cannot reject a checkpoint; see `epochctl rollback`"));
-    if (!job_enter(checkpoint->job, error))
+    if (!job_lock(checkpoint->job, error))
         return api_status(false);
-    reconnect_patiently(checkpoint->job);
+    reconnect_blocking(checkpoint->job);
     struct channel *channel = checkpoint->job->client.channel;
     pb_Reject *request = &channel_request(channel, pb_Request_reject_tag)->reject;
     request->id = epochd_checkpoint_id(checkpoint);
     SET_TEXT(request->reason, reason);
     text_clean(request->reason);
-    return job_exit(checkpoint->job, channel_call(channel, pb_Reply_done_tag, error));
+    return job_unlock(checkpoint->job, channel_call(channel, pb_Reply_done_tag, error));
 }

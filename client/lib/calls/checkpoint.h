@@ -1,8 +1,9 @@
-/* A checkpoint that the daemon holds for a worker or a reader. */
+/* A checkpoint whose files the daemon keeps for a worker or a reader, until it is closed. */
 #pragma once
 
 #include "client/lib/job/job.h"
 
+/* Belongs to its checkpoint. */
 struct shard {
     struct shard *next;
     int64_t rank;
@@ -12,10 +13,16 @@ struct shard {
     char path[];
 };
 
-/* From the client's last reply, with the client entered. `job` is NULL for a reader. */
-bool checkpoint_make(struct client *client, epochd_job *job, epochd_checkpoint **result,
-                     struct error *error);
+/*
+ * From the client's last reply, with the client locked. `job` is NULL for a reader. The checkpoint
+ * has a reference to the client until epochd_checkpoint_close().
+ */
+bool checkpoint_new(struct client *client, epochd_job *job, epochd_checkpoint **result,
+                    struct error *error);
 bool checkpoint_check_shard_number(int64_t rank, struct error *error);
-/* Has it verified the first time. `rank` may be EPOCHD_UNSET, for the worker's own. */
+/*
+ * Not while locked. The first time, it blocks while the daemon verifies the shard. `rank` may be
+ * EPOCHD_UNSET, for the worker's own.
+ */
 bool checkpoint_find_shard(epochd_checkpoint *checkpoint, int64_t rank, struct shard **shard,
                            struct error *error);

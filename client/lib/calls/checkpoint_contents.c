@@ -15,7 +15,7 @@ static epochd_tensors *open_snapshot(const char *directory, struct error *error)
 {
     char path[PATH_MAX];
     text_format(path, sizeof path, "%s/" SNAPSHOT_FILE, directory);
-    return tensors_open(path, error);
+    return safetensors_open(path, error);
 }
 
 epochd_status epochd_checkpoint_tensors(epochd_checkpoint *checkpoint, epochd_tensors **tensors)
@@ -34,31 +34,32 @@ epochd_status epochd_checkpoint_shard_tensors(epochd_checkpoint *checkpoint, int
     struct shard *shard;
     if (!api_require(tensors, error) || !checkpoint_find_shard(checkpoint, rank, &shard, error))
         return api_status(false);
-    *tensors = shard->empty ? tensors_open(NULL, error) : open_snapshot(shard->path, error);
+    *tensors = shard->empty ? safetensors_open(NULL, error) : open_snapshot(shard->path, error);
     return api_status(*tensors);
 }
 
 const epochd_tensor *epochd_tensors_list(const epochd_tensors *tensors, size_t *count)
 {
-    return tensors_list(tensors, count);
+    return safetensors_list(tensors, count);
 }
 
 epochd_status epochd_tensors_read_into(const epochd_tensors *tensors, const epochd_tensor *into,
                                        size_t count)
 {
     struct error *error = api_error();
-    return api_status(api_require(tensors, error) && tensors_match(tensors, into, count, error) &&
-                      tensors_read(tensors, into, count, error));
+    return api_status(api_require(tensors, error) &&
+                      safetensors_match(tensors, into, count, error) &&
+                      safetensors_read(tensors, into, count, error));
 }
 
 void epochd_tensors_close(epochd_tensors *tensors)
 {
-    tensors_close(tensors);
+    safetensors_close(tensors);
 }
 
 static void close_tensors(epochd_tensors **tensors)
 {
-    tensors_close(*tensors);
+    safetensors_close(*tensors);
 }
 
 epochd_status epochd_checkpoint_read_into(epochd_checkpoint *checkpoint,
@@ -71,10 +72,10 @@ epochd_status epochd_checkpoint_read_into(epochd_checkpoint *checkpoint,
     if ((tensor_count && epochd_checkpoint_tensors(checkpoint, &main_file)) ||
         (shard_count && epochd_checkpoint_shard_tensors(checkpoint, EPOCHD_UNSET, &shard_file)))
         return api_status(false);
-    return api_status(tensors_match(main_file, tensors, tensor_count, error) &&
-                      tensors_match(shard_file, shard, shard_count, error) &&
-                      tensors_read(main_file, tensors, tensor_count, error) &&
-                      tensors_read(shard_file, shard, shard_count, error));
+    return api_status(safetensors_match(main_file, tensors, tensor_count, error) &&
+                      safetensors_match(shard_file, shard, shard_count, error) &&
+                      safetensors_read(main_file, tensors, tensor_count, error) &&
+                      safetensors_read(shard_file, shard, shard_count, error));
 }
 
 /* A shard that is no snapshot has no tensors. */
@@ -83,38 +84,39 @@ static epochd_tensors *open_any_tensors(const struct shard *shard, struct error 
     char path[PATH_MAX];
     text_format(path, sizeof path, "%s/" SNAPSHOT_FILE, shard->path);
     bool absent = access(path, F_OK) < 0 && errno == ENOENT && access(shard->path, F_OK) == 0;
-    return tensors_open(absent ? NULL : path, error);
+    return safetensors_open(absent ? NULL : path, error);
 }
 
 /* `found_in` has one more than the rank, or 0. Nothing is read until all have been found. */
-static bool visit_shard(epochd_checkpoint *checkpoint, int64_t rank, const epochd_tensor *tensors,
-                        size_t count, int64_t *found_in, struct error *error)
+static bool gather_from_shard(epochd_checkpoint *checkpoint, int64_t rank,
+                              const epochd_tensor *tensors, size_t count, int64_t *found_in,
+                              struct error *error)
 {
     struct shard *shard;
     scoped_tensors file = checkpoint_find_shard(checkpoint, rank, &shard, error)
                               ? open_any_tensors(shard, error)
                               : NULL;
     for (size_t i = 0; file && i < count; i++) {
-        if (!tensors[i].name || !tensors_find(file, tensors[i].name))
+        if (!tensors[i].name || !safetensors_find(file, tensors[i].name))
             continue;
         if (found_in[i] && found_in[i] != rank + 1)
             return fail(
                 error, ERROR_MISMATCH,
                 "tensor \"%s\" is in the shards of ranks %jd and %jd; read it from one of them",
                 tensors[i].name, (intmax_t)found_in[i] - 1, (intmax_t)rank);
-        if (!tensors_match(file, &tensors[i], 1, error) ||
-            (found_in[i] && !tensors_read(file, &tensors[i], 1, error)))
+        if (!safetensors_match(file, &tensors[i], 1, error) ||
+            (found_in[i] && !safetensors_read(file, &tensors[i], 1, error)))
             return false;
         found_in[i] = rank + 1;
     }
     return file != NULL;
 }
 
-static bool visit_shards(epochd_checkpoint *checkpoint, const epochd_tensor *tensors, size_t count,
-                         int64_t *found_in, struct error *error)
+static bool gather_from_shards(epochd_checkpoint *checkpoint, const epochd_tensor *tensors,
+                               size_t count, int64_t *found_in, struct error *error)
 {
     for (int64_t rank = 0; rank < epochd_checkpoint_world_size(checkpoint); rank++)
-        if (!visit_shard(checkpoint, rank, tensors, count, found_in, error))
+        if (!gather_from_shard(checkpoint, rank, tensors, count, found_in, error))
             return false;
     for (size_t i = 0; i < count; i++)
         if (!found_in[i])
@@ -132,9 +134,9 @@ epochd_status epochd_checkpoint_gather(epochd_checkpoint *checkpoint, const epoc
     if (!api_require(checkpoint, error) || !api_require(tensors, error))
         return api_status(false);
     scoped_memory int64_t *found_in = calloc(count, sizeof *found_in);
-    bool located =
-        found_in ? visit_shards(checkpoint, tensors, count, found_in, error) : fail_memory(error);
-    return api_status(located && visit_shards(checkpoint, tensors, count, found_in, error));
+    bool located = found_in ? gather_from_shards(checkpoint, tensors, count, found_in, error)
+                            : fail_memory(error);
+    return api_status(located && gather_from_shards(checkpoint, tensors, count, found_in, error));
 }
 
 int64_t epochd_owner_of(const char *name, int64_t world_size)
@@ -154,13 +156,13 @@ static bool allocate_state(struct shard *shard, size_t bytes, struct error *erro
 static bool read_state_tensor(struct shard *shard, struct error *error)
 {
     scoped_tensors file = open_any_tensors(shard, error);
-    const epochd_tensor *saved = file ? tensors_find(file, STATE_NAME) : NULL;
+    const epochd_tensor *saved = file ? safetensors_find(file, STATE_NAME) : NULL;
     if (!saved || saved->ndim != 1)
         return file != NULL;
     if (!allocate_state(shard, saved->shape[0], error))
         return false;
     epochd_tensor into = {STATE_NAME, EPOCHD_U8, 1, saved->shape, shard->state};
-    return tensors_match(file, &into, 1, error) && tensors_read(file, &into, 1, error);
+    return safetensors_match(file, &into, 1, error) && safetensors_read(file, &into, 1, error);
 }
 
 static bool read_state(struct shard *shard, struct error *error)

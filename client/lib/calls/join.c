@@ -13,9 +13,10 @@
  *
  * What can fail:
  * - Bad options, or launcher variables that contradict each other: Invalid, before any connection.
- * - No daemon, or a state directory that is out of sight: Unavailable or Denied.
- * - The daemon refuses, as with Busy while another launch is alive, or a rank does not come in
- * time. In each case all is freed, and the program gets no job.
+ * - No daemon, or a state directory that this process cannot see: Unavailable or Denied.
+ * - The daemon refuses the join, as with Busy while another launch is alive.
+ * - A rank does not join in time: Timeout.
+ * In each case all is freed, and the program gets no job.
  */
 #include "client/lib/calls/join.h"
 
@@ -49,24 +50,24 @@ static bool check_numbers(const epochd_join_options *options, struct error *erro
     return true;
 }
 
-static bool describe_join(const char *name, const epochd_join_options *options, pb_Join *join,
+static bool build_request(const char *name, const epochd_join_options *options, pb_Join *join,
                           struct error *error)
 {
-    struct placement placement;
+    struct launch_info launch;
     if (!rules_check_job_name(name, error) || !check_numbers(options, error) ||
-        !launcher_place(options->rank, options->world_size, &placement, error))
+        !launcher_find_rank(options->rank, options->world_size, &launch, error))
         return false;
     const char *fingerprint = options->fingerprint ? options->fingerprint : "";
     const char *launch_id = options->launch_id ? options->launch_id : getenv("EPOCHD_LAUNCH_ID");
     /* A launch id that is given may well join the ranks of several allocations. */
-    bool has_allocation = !launch_id && *placement.allocation;
+    bool has_allocation = !launch_id && *launch.allocation;
     if (!launch_id)
-        launch_id = placement.launch_id;
+        launch_id = launch.launch_id;
     if (!rules_check_launch(fingerprint, launch_id, error))
         return false;
 
-    *join = (pb_Join){.rank = (uint32_t)placement.rank,
-                      .world_size = (uint32_t)placement.world_size,
+    *join = (pb_Join){.rank = (uint32_t)launch.rank,
+                      .world_size = (uint32_t)launch.world_size,
                       .copies = (uint32_t)options->copies,
                       .fresh = options->fresh != 0,
                       .has_allocation = has_allocation,
@@ -74,8 +75,8 @@ static bool describe_join(const char *name, const epochd_join_options *options, 
     SET_TEXT(join->job, name);
     SET_TEXT(join->fingerprint, fingerprint);
     SET_TEXT(join->launch_id, launch_id);
-    SET_TEXT(join->allocation, placement.allocation);
-    join->run_tags_count = restarts_read_tags(join->run_tags);
+    SET_TEXT(join->allocation, launch.allocation);
+    join->run_tags_count = run_tags_read(join->run_tags);
     return true;
 }
 
@@ -83,9 +84,10 @@ static bool join(epochd_job *job, const char *name, const epochd_join_options *o
                  bool importing, struct error *error)
 {
     const pb_Join *request = &job->join_request;
-    if (!describe_join(name, options, &job->join_request, error) ||
+    if (!build_request(name, options, &job->join_request, error) ||
         !identity_init(&job->identity, options, error) ||
-        !(job->program = program_join(&job->join_request, options->address, &job->last_end, error)))
+        !(job->run_record =
+              run_record_open(&job->join_request, options->address, &job->last_end, error)))
         return false;
     job->join_request.importing = importing;
     job->keep = (uint32_t)options->keep;
@@ -94,7 +96,7 @@ static bool join(epochd_job *job, const char *name, const epochd_join_options *o
     job->client.channel =
         channel_open(&(struct channel_options){.address = options->address,
                                                .timeout_ms = request->timeout_ms,
-                                               .on_message = job_hear,
+                                               .on_message = notices_handle,
                                                .owner = job,
                                                .interrupted = options->interrupted,
                                                .context = options->context},
@@ -113,23 +115,23 @@ static bool join(epochd_job *job, const char *name, const epochd_join_options *o
     job->join_request.stage = joined->stage;
     identity_begin_stage(&job->identity, (struct stage){joined->stage, job->last_end});
     job->finished = joined->finished;
-    return series_learn(&job->series, joined, job->keep, error);
+    return series_load_known(&job->series, joined, job->keep, error);
 }
 
-/* Ends the worker's own reference. */
-static epochd_status disconnect_and_exit(epochd_job *job, bool succeeded)
+/* Drops the worker's own reference. Checkpoints and outputs may still have theirs. */
+static epochd_status disconnect_and_unlock(epochd_job *job, bool succeeded)
 {
     overlap_finish(job);
     heartbeat_stop(job->heartbeat);
     channel_close(job->client.channel);
     job->client.channel = NULL;
     backup_free(job->open_backup);
-    slots_unmap(job);
+    slots_unmap_all(job);
     cuda_free(job->cuda);
     free(job->main_header.text);
     free(job->shard_header.text);
     series_free_all(&job->series);
-    epochd_status status = job_exit(job, succeeded);
+    epochd_status status = job_unlock(job, succeeded);
     client_unref(&job->client);
     return status;
 }
@@ -145,13 +147,13 @@ epochd_status job_join(const char *name, const epochd_join_options *options, boo
     if (!api_read_options(&chosen, sizeof chosen, options, error))
         return api_status(false);
 
-    epochd_job *joining = client_new_entered(sizeof *joining);
+    epochd_job *joining = client_new_locked(sizeof *joining);
     if (!joining)
         return api_status(fail_memory(error));
     if (!join(joining, name, &chosen, importing, error))
-        return disconnect_and_exit(joining, false);
+        return disconnect_and_unlock(joining, false);
     *job = joining;
-    return job_exit(joining, true);
+    return job_unlock(joining, true);
 }
 
 epochd_status epochd_join(const char *name, const epochd_join_options *options, epochd_job **job)
@@ -161,13 +163,13 @@ epochd_status epochd_join(const char *name, const epochd_join_options *options, 
 
 static bool leave(epochd_job *job, struct error *error)
 {
-    if (!job_settle(job, error))
+    if (!save_await_all(job, error))
         return false;
-    /* All is settled, so a daemon that has gone since is no loss to report. */
+    /* Every save has its result, so a daemon that has gone since is no loss to report. */
     struct error ignored;
     channel_request(job->client.channel, pb_Request_leave_tag);
     channel_call(job->client.channel, pb_Reply_done_tag, &ignored);
-    return job_report(job, error);
+    return job_report_failure(job, error);
 }
 
 epochd_status epochd_close(epochd_job *job)
@@ -175,14 +177,14 @@ epochd_status epochd_close(epochd_job *job)
     struct error *error = api_error();
     if (!job || job->client.pid != getpid())
         return EPOCHD_OK;
-    if (!job_enter(job, error))
+    if (!job_lock(job, error))
         return api_status(false);
-    return disconnect_and_exit(job, leave(job, error));
+    return disconnect_and_unlock(job, leave(job, error));
 }
 
 void epochd_abandon(epochd_job *job)
 {
     struct error ignored;
-    if (job_enter(job, &ignored))
-        disconnect_and_exit(job, true);
+    if (job_lock(job, &ignored))
+        disconnect_and_unlock(job, true);
 }

@@ -68,11 +68,11 @@ static bool set_policy(const epochd_job *job, struct series *series, const epoch
         !to_ms(given.every_seconds, "every_seconds", &policy.every_ms, error))
         return false;
     SET_TEXT(policy.metric, given.metric ? given.metric : "");
-    bool picks = policy.keep_best || policy.keep_every_epochs || policy.keep_every_steps ||
-                 policy.keep_every_ms;
+    bool has_keep_rule = policy.keep_best || policy.keep_every_epochs || policy.keep_every_steps ||
+                         policy.keep_every_ms;
     if (given.keep == EPOCHD_UNSET)
         policy.keep = series == series_backup(&job->series) ? job->keep
-                      : picks                               ? 1
+                      : has_keep_rule                       ? 1
                                                             : EPOCHD_KEEP_ALL;
     series->policy = policy;
     return true;
@@ -81,8 +81,8 @@ static bool set_policy(const epochd_job *job, struct series *series, const epoch
 epochd_status epochd_series(epochd_job *job, const char *series, const epochd_policy *policy)
 {
     struct error *error = api_error();
-    if (!job_enter(job, error))
+    if (!job_lock(job, error))
         return api_status(false);
     struct series *opened = series_open(&job->series, series, error);
-    return job_exit(job, opened && (!policy || set_policy(job, opened, policy, error)));
+    return job_unlock(job, opened && (!policy || set_policy(job, opened, policy, error)));
 }

@@ -1,4 +1,7 @@
-/* Reading a job without joining it. Each checkpoint has a connection of its own, which holds it. */
+/*
+ * Reading a job without joining it. Each checkpoint has a connection of its own, and the daemon
+ * keeps its files for as long as that is open.
+ */
 #include "client/lib/calls/reader.h"
 
 #include <poll.h>
@@ -9,9 +12,9 @@
 
 enum {
     /* Without progress. A reader's own timeout is for the wait, and not for the fetch. */
-    PATIENCE_MS = 600 * 1000,
-    TRY_AGAIN_MS = 100,
-    RESTART_MS = 10 * 1000,
+    NO_PROGRESS_TIMEOUT_MS = 600 * 1000,
+    RETRY_MS = 100,
+    DAEMON_RESTART_MS = 10 * 1000,
 };
 
 static _Thread_local char warning[LIMIT_TEXT_BYTES + 1];
@@ -21,7 +24,7 @@ const char *epochd_read_warning(void)
     return warning[0] ? warning : NULL;
 }
 
-static void hear(void *owner, const pb_Reply *notice)
+static void collect_warning(void *owner, const pb_Reply *notice)
 {
     (void)owner;
     if (notice->which_body == pb_Reply_warning_tag)
@@ -43,13 +46,14 @@ static bool ask_once(struct channel *channel, const pb_Read *request, int64_t si
     return channel_call(channel, pb_Reply_restored_tag, error);
 }
 
-static bool may_try_again(const struct channel_options *options, bool has_time, struct error *error)
+static bool pause_before_retry(const struct channel_options *options, bool has_time,
+                               struct error *error)
 {
     if (error->code != ERROR_UNAVAILABLE || !has_time)
         return false;
     if (options->interrupted && options->interrupted(options->context))
         return fail(error, ERROR_INTERRUPTED, "the wait was interrupted");
-    poll(NULL, 0, TRY_AGAIN_MS);
+    poll(NULL, 0, RETRY_MS);
     return true;
 }
 
@@ -57,15 +61,15 @@ bool reader_ask(struct channel *channel, const pb_Read *request, struct error *e
 {
     int64_t grace_ms = 2 * channel->welcome.failure_timeout_ms;
     int64_t since_ms = clock_steady_ms();
-    int64_t cut_off_ms = 0;
+    int64_t disconnected_ms = 0;
     for (int64_t tried_ms = since_ms; !ask_once(channel, request, since_ms, error);
          tried_ms = clock_steady_ms()) {
         int64_t now_ms = clock_steady_ms();
-        /* A refusal never takes this long, so the wait had settled down again. */
-        if (!cut_off_ms || now_ms - tried_ms > 2 * grace_ms + 1000)
-            cut_off_ms = now_ms;
-        bool has_time = now_ms - cut_off_ms < grace_ms && now_ms - since_ms < request->wait_ms;
-        if (!may_try_again(&channel->options, has_time, error))
+        /* A refusal never takes this long, so this try had reached a daemon and was waiting. */
+        if (!disconnected_ms || now_ms - tried_ms > 2 * grace_ms + 1000)
+            disconnected_ms = now_ms;
+        bool has_time = now_ms - disconnected_ms < grace_ms && now_ms - since_ms < request->wait_ms;
+        if (!pause_before_retry(&channel->options, has_time, error))
             return false;
     }
     return true;
@@ -76,18 +80,19 @@ static struct channel *open_channel(const struct channel_options *options, const
                                     struct error *error)
 {
     bool is_under_way = request->wait_ms && request->choice.after;
-    int64_t patience_ms = request->wait_ms < RESTART_MS ? request->wait_ms : RESTART_MS;
+    int64_t retry_for_ms =
+        request->wait_ms < DAEMON_RESTART_MS ? request->wait_ms : DAEMON_RESTART_MS;
     int64_t since_ms = clock_steady_ms();
     struct channel *channel;
     while (!(channel = channel_open(options, error)))
-        if (!may_try_again(options, is_under_way && clock_steady_ms() - since_ms < patience_ms,
-                           error))
+        if (!pause_before_retry(options,
+                                is_under_way && clock_steady_ms() - since_ms < retry_for_ms, error))
             break;
     return channel;
 }
 
-static bool describe(pb_Read *request, const char *name, const epochd_read_options *options,
-                     struct error *error)
+static bool build_request(pb_Read *request, const char *name, const epochd_read_options *options,
+                          struct error *error)
 {
     const char *series = options->series ? options->series : BACKUP_SERIES;
     if (!rules_check_job_name(name, error) || !rules_check_series_name(series, error))
@@ -108,16 +113,17 @@ static bool describe(pb_Read *request, const char *name, const epochd_read_optio
     return true;
 }
 
-static bool converse(struct client *client, const char *name, const epochd_read_options *options,
-                     pb_Read *request, struct error *error)
+static bool connect_and_read(struct client *client, const char *name,
+                             const epochd_read_options *options, pb_Read *request,
+                             struct error *error)
 {
     epochd_read_options chosen = EPOCHD_READ_OPTIONS_INIT;
     if (!api_read_options(&chosen, sizeof chosen, options, error) ||
-        !describe(request, name, &chosen, error))
+        !build_request(request, name, &chosen, error))
         return false;
     client->channel = open_channel(&(struct channel_options){.address = chosen.address,
-                                                             .timeout_ms = PATIENCE_MS,
-                                                             .on_message = hear,
+                                                             .timeout_ms = NO_PROGRESS_TIMEOUT_MS,
+                                                             .on_message = collect_warning,
                                                              .interrupted = chosen.interrupted,
                                                              .context = chosen.context},
                                    request, error);
@@ -132,15 +138,15 @@ static epochd_status read_job(const char *name, const epochd_read_options *optio
 {
     struct error *error = api_error();
     warning[0] = '\0';
-    struct client *client = client_new_entered(sizeof *client);
+    struct client *client = client_new_locked(sizeof *client);
     if (!client)
         return api_status(fail_memory(error));
-    bool succeeded = converse(client, name, options, request, error);
+    bool succeeded = connect_and_read(client, name, options, request, error);
     if (succeeded && found)
         *found = client->channel->reply.restored.has_checkpoint;
     else if (succeeded && client->channel->reply.restored.has_checkpoint)
-        succeeded = checkpoint_make(client, NULL, checkpoint, error);
-    epochd_status status = client_exit(client, succeeded);
+        succeeded = checkpoint_new(client, NULL, checkpoint, error);
+    epochd_status status = client_unlock(client, succeeded);
     client_unref(client);
     return status;
 }

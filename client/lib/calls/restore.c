@@ -22,8 +22,8 @@
 #include "common/rules.h"
 #include "common/text.h"
 
-static bool name_shards(pb_Restore *request, const epochd_restore_options *options,
-                        struct error *error)
+static bool set_shards(pb_Restore *request, const epochd_restore_options *options,
+                       struct error *error)
 {
     if (!rules_check_count(options->shard_count, LIMIT_NAMED_SHARDS, "named shards", error))
         return false;
@@ -36,7 +36,8 @@ static bool name_shards(pb_Restore *request, const epochd_restore_options *optio
     return true;
 }
 
-static bool choose(pb_Choice *choice, const epochd_restore_options *options, struct error *error)
+static bool set_choice(pb_Choice *choice, const epochd_restore_options *options,
+                       struct error *error)
 {
     const epochd_position *position = options->position;
     if ((options->best != 0) + (options->id != 0) + (position != NULL) > 1)
@@ -49,12 +50,12 @@ static bool choose(pb_Choice *choice, const epochd_restore_options *options, str
     }
     if (position)
         choice->which_which = pb_Choice_position_tag;
-    return !position || position_read(position->epoch, position->step, &choice->position, error);
+    return !position || position_to_wire(position->epoch, position->step, &choice->position, error);
 }
 
 static pb_Restore *begin_request(epochd_job *job, const struct series *series)
 {
-    reconnect_patiently(job);
+    reconnect_blocking(job);
     pb_Restore *request = &channel_request(job->client.channel, pb_Request_restore_tag)->restore;
     SET_TEXT(request->choice.series, series->name);
     request->policy = series->policy;
@@ -65,8 +66,8 @@ static pb_Restore *begin_request(epochd_job *job, const struct series *series)
     if (job->rank == 0 && job->identity.is_compared)
         request->identity_count = identity_copy(&job->identity, request->identity);
     /* A stage begins, so an exit before its end leaves the run unfinished. */
-    program_note(job->program, (struct stage){job->join_request.stage, job->last_end},
-                 job->join_request.world_size, 0);
+    run_record_update(job->run_record, (struct stage){job->join_request.stage, job->last_end},
+                      job->join_request.world_size, 0);
     return request;
 }
 
@@ -74,8 +75,8 @@ static void skip_to_stage(epochd_job *job, uint32_t stage)
 {
     job->join_request.stage = stage;
     job->last_end = (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
-    program_note(job->program, (struct stage){stage, job->last_end}, job->join_request.world_size,
-                 0);
+    run_record_update(job->run_record, (struct stage){stage, job->last_end},
+                      job->join_request.world_size, 0);
 }
 
 static bool restore(epochd_job *job, const epochd_restore_options *options,
@@ -85,15 +86,15 @@ static bool restore(epochd_job *job, const epochd_restore_options *options,
     struct series *series = api_read_options(&chosen, sizeof chosen, options, error)
                                 ? series_open(&job->series, chosen.series, error)
                                 : NULL;
-    if (!series || !job_settle(job, error))
+    if (!series || !save_await_all(job, error))
         return false;
     pb_Restore *request = begin_request(job, series);
     if (series == series_backup(&job->series) && !chosen.id) {
         request->label = job->identity.label;
         request->has_label = request->label != 0;
     }
-    if (!choose(&request->choice, &chosen, error) || !name_shards(request, &chosen, error))
-        job_note_failure(job, error);
+    if (!set_choice(&request->choice, &chosen, error) || !set_shards(request, &chosen, error))
+        job_defer_failure(job, error);
     if (!job_call_collectively(job, &request->has_failure, &request->failure, pb_Reply_restored_tag,
                                error))
         return false;
@@ -102,8 +103,8 @@ static bool restore(epochd_job *job, const epochd_restore_options *options,
     if (series == series_backup(&job->series) && !chosen.id &&
         restored->stage > job->join_request.stage)
         skip_to_stage(job, restored->stage);
-    series_restart(&job->series, series, restored->has_checkpoint ? &restored->checkpoint : NULL);
-    return !restored->has_checkpoint || checkpoint_make(&job->client, job, checkpoint, error);
+    series_rewind(&job->series, series, restored->has_checkpoint ? &restored->checkpoint : NULL);
+    return !restored->has_checkpoint || checkpoint_new(&job->client, job, checkpoint, error);
 }
 
 epochd_status epochd_restore(epochd_job *job, const epochd_restore_options *options,
@@ -113,14 +114,14 @@ epochd_status epochd_restore(epochd_job *job, const epochd_restore_options *opti
     if (!api_require(checkpoint, error))
         return api_status(false);
     *checkpoint = NULL;
-    if (!job_enter(job, error))
+    if (!job_lock(job, error))
         return api_status(false);
-    return job_exit(job, restore(job, options, checkpoint, error));
+    return job_unlock(job, restore(job, options, checkpoint, error));
 }
 
 static bool check_identity(epochd_job *job, struct error *error)
 {
-    if (!job_settle(job, error))
+    if (!save_await_all(job, error))
         return false;
     pb_Restore *request = begin_request(job, series_backup(&job->series));
     request->choice.has_identity_only = request->choice.identity_only = true;
@@ -131,7 +132,7 @@ static bool check_identity(epochd_job *job, struct error *error)
 epochd_status epochd_check_identity(epochd_job *job)
 {
     struct error *error = api_error();
-    if (!job_enter(job, error))
+    if (!job_lock(job, error))
         return api_status(false);
-    return job_exit(job, check_identity(job, error));
+    return job_unlock(job, check_identity(job, error));
 }

@@ -5,12 +5,11 @@
  *    daemon that has restarted, and describes the save: its series, position, metrics and identity.
  * 2. The data goes into directories in the daemon's store, or into a slot of shared memory.
  * 3. save_hand_over() passes those to the daemon, and the program goes on training.
- * 4. The daemons commit the checkpoint once all ranks have handed over. The save result comes
- * later, as a notice. epochd_wait() waits for it.
+ * 4. The daemons commit the checkpoint once all ranks have handed over. The result comes later,
+ *    as a notice, which epochd_wait() waits for.
  *
  * What can fail:
- * - A bad position or series, or a backup that is still open: the call fails, and no save has
- * begun.
+ * - A bad position or series, or a backup that is still open: the call fails, and no save begins.
  * - Anything else before the hand-over, such as a bad metric or a full disk: the failure is handed
  *   over in place of the data. So the save fails on all ranks, and none is left waiting.
  * - The commit: its failure is deferred, and the next call that saves, waits, restores, deletes or
@@ -41,7 +40,7 @@ static bool copy_metrics(pb_HandOver *request, const epochd_save_options *option
     return true;
 }
 
-/* A slip in the metric's name would otherwise lose the best checkpoint without a word. */
+/* A typo in the metric's name would otherwise lose the best checkpoint silently. */
 static void warn_of_missing_metric(const struct save *save)
 {
     struct series *series = save->series;
@@ -67,7 +66,7 @@ static void describe_training(struct save *save)
 {
     const epochd_job *job = save->job;
     pb_HandOver *request = &save->request;
-    save->series->reached = position_show(&request->position);
+    save->series->reached = position_from_wire(&request->position);
     step_count_advance(&save->series->count, save->series->reached);
     request->steps = save->series->count.steps;
     request->has_steps = request->steps > 0;
@@ -88,7 +87,7 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
     epochd_save_options chosen = EPOCHD_SAVE_OPTIONS_INIT;
     if (!api_read_options(&chosen, sizeof chosen, options, error))
         return false;
-    if (!position_read(epoch, chosen.step, &save->request.position, error) ||
+    if (!position_to_wire(epoch, chosen.step, &save->request.position, error) ||
         !rules_check_alone(chosen.alone, (uint32_t)job->rank, error) ||
         !(save->series = series_open(&job->series, chosen.series, error)) ||
         !rules_check_saved_series(save->series->name, error))
@@ -105,40 +104,40 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
     save->options = chosen;
     save->began_ns = clock_steady_ns();
     save->request.alone = chosen.alone;
-    reconnect_patiently(job);
-    save->trouble = job->client.channel->broken;
-    if (copy_metrics(&save->request, &chosen, &save->trouble) && job->rank == 0)
+    reconnect_blocking(job);
+    save->failure = job->client.channel->broken;
+    if (copy_metrics(&save->request, &chosen, &save->failure) && job->rank == 0)
         warn_of_missing_metric(save);
     describe_training(save);
     /* should_save must not say no on the chief for a save that the others know nothing of. */
     if (!chosen.alone || job->world_size == 1)
-        save->series->cadence.saved = position_show(&save->request.position);
+        save->series->schedule.last_saved = position_from_wire(&save->request.position);
     return true;
 }
 
 bool save_return(const struct save *save, struct error *error)
 {
-    cadence_note_stall(&save->series->cadence, save->began_ns);
-    return job_report(save->job, error);
+    schedule_record_stall(&save->series->schedule, save->began_ns);
+    return job_report_failure(save->job, error);
 }
 
 bool save_finish(struct save *save, struct error *error)
 {
     if (!save_hand_over(save, error))
-        job_note_failure(save->job, error);
+        job_defer_failure(save->job, error);
     return save_return(save, error);
 }
 
-bool job_settle(epochd_job *job, struct error *error)
+bool save_await_all(epochd_job *job, struct error *error)
 {
     overlap_finish(job);
-    return job_drain(job, 0, error);
+    return job_await_saves(job, 0, error);
 }
 
 epochd_status epochd_wait(epochd_job *job)
 {
     struct error *error = api_error();
-    if (!job_enter(job, error))
+    if (!job_lock(job, error))
         return api_status(false);
-    return job_exit(job, job_settle(job, error) && job_report(job, error));
+    return job_unlock(job, save_await_all(job, error) && job_report_failure(job, error));
 }

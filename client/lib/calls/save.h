@@ -11,8 +11,8 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
                 const epochd_save_options *options, struct error *error);
 /* The last step before the program goes on: records the stall, and returns a deferred failure. */
 bool save_return(const struct save *save, struct error *error);
-/* save_hand_over() and then that. It returns this save's failure too. */
+/* save_hand_over() and then save_return(). It returns this save's failure too. */
 bool save_finish(struct save *save, struct error *error);
 
-/* Waits until every save has its result, also one that is still being copied. As job_drain(). */
-bool job_settle(epochd_job *job, struct error *error);
+/* As job_await_saves() for all saves, including one that is still being copied. */
+bool save_await_all(epochd_job *job, struct error *error);

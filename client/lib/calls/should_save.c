@@ -10,13 +10,12 @@ static bool await_decision(epochd_job *job, const struct series *series, struct 
 {
     struct channel *channel = job->client.channel;
     int64_t since_ms = clock_steady_ms();
-    for (reconnect_patiently(job); save_agreement_must_wait(job, series);
-         reconnect_patiently(job)) {
-        send_proposal(job);
+    for (reconnect_blocking(job); save_agreement_must_wait(job, series); reconnect_blocking(job)) {
+        save_agreement_send_proposal(job);
         if (channel->broken.code)
-            give_up(job, channel->broken.text);
+            save_agreement_give_up(job, channel->broken.text);
         else if (clock_steady_ms() - since_ms >= channel->options.timeout_ms)
-            give_up(job, "epochd has not answered within the job's timeout");
+            save_agreement_give_up(job, "epochd has not answered within the job's timeout");
         else if (!channel_idle(channel, error))
             return false;
     }
@@ -26,17 +25,17 @@ static bool await_decision(epochd_job *job, const struct series *series, struct 
 static bool should_save(epochd_job *job, struct series *series, epochd_position position, bool last,
                         int *answer, struct error *error)
 {
-    struct cadence *cadence = &series->cadence;
-    if (!position_is(position, cadence->asked)) {
-        notice_causes(job, series, true);
+    struct schedule *schedule = &series->schedule;
+    if (!position_equal(position, schedule->last_checked)) {
+        save_agreement_propose_if_triggered(job, series, true);
         if (save_agreement_must_wait(job, series) && !await_decision(job, series, error))
             return false;
-        series->due = save_agreement_count_check(series);
-        job->positions_asked++;
+        series->is_due = save_agreement_count_check(series);
+        job->total_checks++;
         step_count_advance(&series->count, position);
-        series->due |= cadence_advance(cadence, &series->policy, position);
+        series->is_due |= schedule_advance(schedule, &series->policy, position);
     }
-    *answer = (series->due || last) && !position_is(position, cadence->saved);
+    *answer = (series->is_due || last) && !position_equal(position, schedule->last_saved);
     return true;
 }
 
@@ -45,53 +44,53 @@ epochd_status epochd_should_save(epochd_job *job, const char *series, int64_t ep
 {
     struct error *error = api_error();
     if (!api_require(answer, error) ||
-        !rules_check_position(epoch, step != EPOCHD_UNSET, step, error) || !job_enter(job, error))
+        !rules_check_position(epoch, step != EPOCHD_UNSET, step, error) || !job_lock(job, error))
         return api_status(false);
     struct series *opened = series_open(&job->series, series, error);
-    return job_exit(job, opened && should_save(job, opened, (epochd_position){epoch, step}, last,
-                                               answer, error));
+    return job_unlock(job, opened && should_save(job, opened, (epochd_position){epoch, step}, last,
+                                                 answer, error));
 }
 
 int epochd_should_stop(epochd_job *job)
 {
     struct error ignored;
-    if (!job_enter(job, &ignored))
+    if (!job_lock(job, &ignored))
         return 0;
     bool stop = false;
     for (size_t i = 0; i < job->series.count; i++)
-        stop |= voter_has_reached_stop(job->series.items[i]);
-    job_exit(job, true);
+        stop |= save_agreement_has_reached_stop(job->series.items[i]);
+    job_unlock(job, true);
     return stop;
 }
 
-static epochd_status request(epochd_job *job, const char *name, pb_Proposal_Kind kind)
+static epochd_status propose(epochd_job *job, const char *name, pb_Proposal_Kind kind)
 {
     struct error *error = api_error();
-    if (!job_enter(job, error))
+    if (!job_lock(job, error))
         return api_status(false);
     struct series *series = series_open(&job->series, name, error);
     if (series) {
-        voter_proposal(job, series, kind);
-        voter_tend(job);
+        save_agreement_propose(job, series, kind);
+        save_agreement_tick(job);
     }
-    return job_exit(job, series);
+    return job_unlock(job, series);
 }
 
 epochd_status epochd_request_save(epochd_job *job, const char *series)
 {
-    return request(job, series, pb_Proposal_Kind_SAVE);
+    return propose(job, series, pb_Proposal_Kind_SAVE);
 }
 
 epochd_status epochd_request_stop(epochd_job *job, const char *series)
 {
-    return request(job, series, pb_Proposal_Kind_STOP);
+    return propose(job, series, pb_Proposal_Kind_STOP);
 }
 
 epochd_status epochd_stop_on_signal(epochd_job *job, const char *series, int signal_number)
 {
     struct error *error = api_error();
-    if (!job_enter(job, error))
+    if (!job_lock(job, error))
         return api_status(false);
     struct series *opened = series_open(&job->series, series, error);
-    return job_exit(job, opened && signals_catch(&opened->stop_signals, signal_number, error));
+    return job_unlock(job, opened && signals_catch(&opened->stop_signals, signal_number, error));
 }

@@ -24,21 +24,21 @@
 #include "common/scope.h"
 
 /* With overlap, only the tensors' data may be read after the call has returned. */
-static bool keep_state(struct snapshot *snapshot)
+static bool copy_state(struct snapshot *snapshot)
 {
     epochd_save_options *options = &snapshot->save.options;
     if (!options->state || !options->overlap)
         return true;
     if (!(snapshot->state = malloc(options->state_bytes ? options->state_bytes : 1)))
-        return fail_memory(&snapshot->save.trouble);
+        return fail_memory(&snapshot->save.failure);
     options->state = memcpy(snapshot->state, options->state, options->state_bytes);
     return true;
 }
 
-static bool plan_shard(struct save *save, struct image *image, const epochd_tensor *tensors,
-                       size_t count)
+static bool plan_shard(struct save *save, struct safetensors_layout *layout,
+                       const epochd_tensor *tensors, size_t count)
 {
-    struct error *error = &save->trouble;
+    struct error *error = &save->failure;
     if (!rules_check_count(count, LIMIT_TENSORS, "tensors", error) ||
         (count && !api_require(tensors, error)))
         return false;
@@ -51,14 +51,14 @@ static bool plan_shard(struct save *save, struct image *image, const epochd_tens
     if (save->options.state)
         all[count++] =
             (epochd_tensor){STATE_NAME, EPOCHD_U8, 1, &state_bytes, (void *)save->options.state};
-    return count == 0 || image_plan(image, all, count, &save->job->shard_header, error);
+    return count == 0 || safetensors_plan(layout, all, count, &save->job->shard_header, error);
 }
 
-static bool take_slot(struct snapshot *snapshot)
+static bool acquire_slot(struct snapshot *snapshot)
 {
     struct save *save = &snapshot->save;
     uint64_t bytes = snapshot_shard_offset(snapshot) + snapshot->shard.bytes;
-    struct mapped_slot *slot = slots_claim(save->job, bytes, &save->trouble);
+    struct mapped_slot *slot = slots_acquire(save->job, bytes, &save->failure);
     if (!slot)
         return false;
     if (snapshot->cuda && !slot->is_pinned)
@@ -78,11 +78,11 @@ static bool plan(struct snapshot *snapshot, const epochd_tensor *tensors, size_t
 {
     struct save *save = &snapshot->save;
     epochd_job *job = save->job;
-    if (save->trouble.code || !keep_state(snapshot) ||
-        (job->rank == 0 &&
-         !image_plan(&snapshot->main, tensors, tensor_count, &job->main_header, &save->trouble)) ||
+    if (save->failure.code || !copy_state(snapshot) ||
+        (job->rank == 0 && !safetensors_plan(&snapshot->main, tensors, tensor_count,
+                                             &job->main_header, &save->failure)) ||
         !plan_shard(save, &snapshot->shard, shard, shard_count) ||
-        (save->options.cuda && !cuda_follow(&job->cuda, save->options.cuda, &save->trouble)))
+        (save->options.cuda && !cuda_order_after(&job->cuda, save->options.cuda, &save->failure)))
         return false;
     snapshot->cuda = save->options.cuda ? job->cuda : NULL;
     return snapshot->main.bytes + snapshot->shard.bytes > 0;
@@ -93,44 +93,44 @@ epochd_status epochd_snapshot(epochd_job *job, int64_t epoch, const epochd_tenso
                               const epochd_save_options *options)
 {
     struct error *error = api_error();
-    if (!job_enter(job, error))
+    if (!job_lock(job, error))
         return api_status(false);
     struct snapshot *snapshot = calloc(1, sizeof *snapshot);
     if (!snapshot)
-        return job_exit(job, fail_memory(error));
+        return job_unlock(job, fail_memory(error));
     struct save *save = &snapshot->save;
     if (!save_begin(save, job, epoch, options, error)) {
         snapshot_free(snapshot);
-        return job_exit(job, false);
+        return job_unlock(job, false);
     }
     save->request.snapshot = true;
     if (plan(snapshot, tensors, tensor_count, shard, shard_count)) {
-        if (!take_slot(snapshot)) {
+        if (!acquire_slot(snapshot)) {
             snapshot_write_files(snapshot);
         } else if (save->options.overlap && overlap_begin(job, snapshot)) {
-            return job_exit(job, save_return(save, error));
+            return job_unlock(job, save_return(save, error));
         } else {
             snapshot_copy(snapshot, parallel_cpus());
         }
     }
     bool saved = save_finish(save, error);
     snapshot_free(snapshot);
-    return job_exit(job, saved);
+    return job_unlock(job, saved);
 }
 
 epochd_status epochd_fence(epochd_job *job)
 {
-    if (!job_enter(job, api_error()))
+    if (!job_lock(job, api_error()))
         return api_status(false);
     overlap_finish(job);
-    return job_exit(job, true);
+    return job_unlock(job, true);
 }
 
 epochd_status epochd_reserve(epochd_job *job, uint64_t bytes)
 {
     struct error *error = api_error();
-    if (!job_enter(job, error))
+    if (!job_lock(job, error))
         return api_status(false);
     overlap_finish(job);
-    return job_exit(job, slots_reserve(job, bytes, error));
+    return job_unlock(job, slots_reserve(job, bytes, error));
 }

@@ -16,7 +16,7 @@ int epochd_is_chief(const epochd_job *job)
     return job->rank == 0;
 }
 
-struct standing {
+struct progress {
     int64_t saved_epoch;
     uint64_t saved_id;
     epochd_position resume_at;
@@ -25,36 +25,36 @@ struct standing {
 };
 
 /* Where the lock cannot be had, in a child or a signal handler, nothing else is running either. */
-static struct standing read_standing(epochd_job *job, const char *name)
+static struct progress read_progress(epochd_job *job, const char *name)
 {
     struct error ignored;
-    bool entered = job_enter(job, &ignored);
-    if (entered)
+    bool locked = job_lock(job, &ignored);
+    if (locked)
         channel_poll(job->client.channel);
     const struct series *series = series_find(&job->series, name);
-    struct standing standing = {.saved_epoch = series ? series->saved_epoch : -1,
+    struct progress progress = {.saved_epoch = series ? series->saved_epoch : -1,
                                 .resume_at = series ? series->resume_at : (epochd_position){0},
                                 .saved_id = series ? series->newest_id : 0,
                                 .finished = job->finished,
                                 .stage = job->join_request.stage};
-    if (entered)
-        job_exit(job, true);
-    return standing;
+    if (locked)
+        job_unlock(job, true);
+    return progress;
 }
 
 int64_t epochd_series_saved_epoch(epochd_job *job, const char *series)
 {
-    return read_standing(job, series).saved_epoch;
+    return read_progress(job, series).saved_epoch;
 }
 
 epochd_position epochd_series_resume_at(epochd_job *job, const char *series)
 {
-    return read_standing(job, series).resume_at;
+    return read_progress(job, series).resume_at;
 }
 
 uint64_t epochd_series_saved_id(epochd_job *job, const char *series)
 {
-    return read_standing(job, series).saved_id;
+    return read_progress(job, series).saved_id;
 }
 
 int64_t epochd_saved_epoch(epochd_job *job)
@@ -69,12 +69,12 @@ epochd_position epochd_resume_at(epochd_job *job)
 
 int epochd_finished(epochd_job *job)
 {
-    return read_standing(job, NULL).finished;
+    return read_progress(job, NULL).finished;
 }
 
 int64_t epochd_stage(epochd_job *job)
 {
-    return read_standing(job, NULL).stage;
+    return read_progress(job, NULL).stage;
 }
 
 const char *epochd_next_warning(epochd_job *job)

@@ -1,8 +1,8 @@
 /*
- * The calling thread does its own reading, so a reply costs no hop between threads. The daemon
- * keeps the deadlines that can name a culprit, and sends a notice whenever work moves. Ours is the
- * last resort, for a daemon that says nothing at all. A request that is given up breaks the
- * channel, because its reply could otherwise be taken for the next one's.
+ * The calling thread reads its own reply, which saves a hop between threads. The daemon keeps the
+ * deadlines, since it can name the rank or node that is late, and sends a notice whenever there is
+ * progress. The time-out here is only for a daemon that sends nothing at all. A request that is
+ * given up breaks the channel, because its reply could otherwise be taken for the next one's.
  */
 #include "client/lib/connection/channel.h"
 
@@ -18,11 +18,11 @@
 enum {
     POLL_SLICE_MS = 100,
     /* Lets the daemon's own time-out, which says more, arrive first. */
-    PATIENCE_MARGIN_MS = 2000,
+    TIMEOUT_MARGIN_MS = 2000,
     SMALL_FRAME_BYTES = 512,
 };
 
-enum reading {
+enum read_result {
     READ_MESSAGE,
     READ_NOTHING_YET,
     READ_BROKEN,
@@ -33,16 +33,16 @@ bool channel_break(struct channel *channel, const struct error *error)
     if (!channel->broken.code) {
         channel->broken = *error;
         channel->broken_ms = clock_steady_ms();
-        channel->may_return = error->code == ERROR_UNAVAILABLE;
+        channel->can_reconnect = error->code == ERROR_UNAVAILABLE;
     }
     if (channel->broken.code == ERROR_INTERRUPTED)
         error_set(&channel->broken, ERROR_UNAVAILABLE,
                   "this worker left the job when a call was interrupted; join again");
-    shutdown(channel->socket.private.fd, SHUT_RDWR);
+    shutdown(channel->transport.socket.fd, SHUT_RDWR);
     return false;
 }
 
-static enum reading lose_daemon(struct channel *channel, const char *how)
+static enum read_result break_on_daemon_fault(struct channel *channel, const char *how)
 {
     struct error error;
     error_set(&error, ERROR_UNAVAILABLE, "epochd %s; check its log, and that it is running", how);
@@ -61,8 +61,8 @@ static bool await(void *context, short events, struct error *error)
 {
     const struct channel *channel = context;
     const struct channel_options *options = &channel->options;
-    for (int64_t waited_ms = 0; waited_ms < options->timeout_ms + PATIENCE_MARGIN_MS;) {
-        struct pollfd watched = {.fd = channel->socket.private.fd, .events = events};
+    for (int64_t waited_ms = 0; waited_ms < options->timeout_ms + TIMEOUT_MARGIN_MS;) {
+        struct pollfd watched = {.fd = channel->transport.socket.fd, .events = events};
         int ready = poll(&watched, 1, POLL_SLICE_MS);
         if (ready > 0)
             return true;
@@ -79,22 +79,22 @@ static bool await(void *context, short events, struct error *error)
 
 static ssize_t receive_some(struct channel *channel, size_t wanted)
 {
-    pthread_mutex_lock(&channel->socket_mutex);
-    ssize_t count = socket_receive(&channel->socket, channel->input + channel->received,
-                                   wanted - channel->received);
-    pthread_mutex_unlock(&channel->socket_mutex);
+    pthread_mutex_lock(&channel->transport_mutex);
+    ssize_t count = transport_receive(&channel->transport, channel->input + channel->received,
+                                      wanted - channel->received);
+    pthread_mutex_unlock(&channel->transport_mutex);
     return count;
 }
 
 /* The one after it must be a position too. */
-static bool is_position(const pb_Position *position)
+static bool is_valid_position(const pb_Position *position)
 {
     return position->epoch >= (position->has_step ? 0 : INITIAL_EPOCH) &&
            position->epoch < INT64_MAX && position->step >= 0 && position->step < INT64_MAX;
 }
 
 /* Checks the numbers that the library calculates with. */
-static bool makes_sense(const pb_Reply *reply)
+static bool is_valid_reply(const pb_Reply *reply)
 {
     switch (reply->which_body) {
     case pb_Reply_welcome_tag:
@@ -102,36 +102,38 @@ static bool makes_sense(const pb_Reply *reply)
                reply->welcome.failure_timeout_ms <= LIMIT_TIMEOUT_SECONDS * INT64_C(1000);
     case pb_Reply_joined_tag:
         for (size_t i = 0; i < reply->joined.series_count; i++)
-            if (!is_position(&reply->joined.series[i].newest))
+            if (!is_valid_position(&reply->joined.series[i].newest))
                 return false;
         return true;
     case pb_Reply_restored_tag:
-        return is_position(&reply->restored.checkpoint.position);
+        return is_valid_position(&reply->restored.checkpoint.position);
     case pb_Reply_save_result_tag:
-        return is_position(&reply->save_result.commit.position);
+        return is_valid_position(&reply->save_result.commit.position);
     default:
         return true;
     }
 }
 
-static enum reading read_message(struct channel *channel)
+static enum read_result read_message(struct channel *channel)
 {
     while (!channel->broken.code) {
         size_t length = channel->received < FRAME_HEADER_BYTES ? 0 : frame_length(channel->input);
         if (length > LIMIT_FRAME_BYTES)
-            return lose_daemon(channel, "sent an oversized frame, or is not what listens there");
+            return break_on_daemon_fault(channel,
+                                         "sent an oversized frame, or is not what listens there");
         if (channel->received == FRAME_HEADER_BYTES + length) {
             channel->received = 0;
             pb_istream_t in = pb_istream_from_buffer(channel->input + FRAME_HEADER_BYTES, length);
-            return pb_decode(&in, pb_Reply_fields, &channel->reply) && makes_sense(&channel->reply)
+            return pb_decode(&in, pb_Reply_fields, &channel->reply) &&
+                           is_valid_reply(&channel->reply)
                        ? READ_MESSAGE
-                       : lose_daemon(channel, "sent a malformed frame");
+                       : break_on_daemon_fault(channel, "sent a malformed frame");
         }
         ssize_t count = receive_some(channel, FRAME_HEADER_BYTES + length);
         if (count < 0 && errno == EAGAIN)
             return READ_NOTHING_YET;
         if (count <= 0)
-            return lose_daemon(channel, "closed the connection");
+            return break_on_daemon_fault(channel, "closed the connection");
         channel->received += (size_t)count;
     }
     return READ_BROKEN;
@@ -139,24 +141,24 @@ static enum reading read_message(struct channel *channel)
 
 static bool await_message(struct channel *channel, struct error *error)
 {
-    enum reading reading;
-    while ((reading = read_message(channel)) == READ_NOTHING_YET)
+    enum read_result result;
+    while ((result = read_message(channel)) == READ_NOTHING_YET)
         if (!await(channel, POLLIN, error))
             return false;
-    if (reading == READ_BROKEN)
+    if (result == READ_BROKEN)
         *error = channel->broken;
-    return reading == READ_MESSAGE;
+    return result == READ_MESSAGE;
 }
 
-/* A failure that answers no request is the daemon's last word. No notice precedes its welcome. */
-static void take_notice(struct channel *channel)
+/* A failure that answers no request ends the connection. No notice precedes the welcome. */
+static void handle_notice(struct channel *channel)
 {
     const pb_Reply *reply = &channel->reply;
     if (reply->which_body == pb_Reply_failure_tag) {
         struct error error;
         error_set_received(&error, reply->failure.code, reply->failure.text);
         channel_break(channel, &error);
-    } else if (channel->options.on_message && channel->greeted) {
+    } else if (channel->options.on_message && channel->is_welcomed) {
         channel->options.on_message(channel->options.owner, reply);
     }
 }
@@ -165,14 +167,14 @@ bool channel_await_notice(struct channel *channel, struct error *error)
 {
     if (!await_message(channel, error))
         return false;
-    take_notice(channel);
+    handle_notice(channel);
     return true;
 }
 
 void channel_poll(struct channel *channel)
 {
     while (read_message(channel) == READ_MESSAGE)
-        take_notice(channel);
+        handle_notice(channel);
 }
 
 /* If the daemon has closed, the read that follows finds out why. */
@@ -185,19 +187,19 @@ static bool send_request(struct channel *channel, struct error *error)
     frame_put_length(channel->output, (uint32_t)out.bytes_written);
 
     size_t size = FRAME_HEADER_BYTES + out.bytes_written;
-    bool patient = true;
-    pthread_mutex_lock(&channel->socket_mutex);
-    for (size_t sent = 0; patient && sent < size;) {
-        ssize_t count = socket_send(&channel->socket, channel->output + sent, size - sent);
+    bool may_go_on = true;
+    pthread_mutex_lock(&channel->transport_mutex);
+    for (size_t sent = 0; may_go_on && sent < size;) {
+        ssize_t count = transport_send(&channel->transport, channel->output + sent, size - sent);
         if (count >= 0)
             sent += (size_t)count;
         else if (errno == EAGAIN)
-            patient = await(channel, POLLOUT, error);
+            may_go_on = await(channel, POLLOUT, error);
         else
             break;
     }
-    pthread_mutex_unlock(&channel->socket_mutex);
-    return patient;
+    pthread_mutex_unlock(&channel->transport_mutex);
+    return may_go_on;
 }
 
 pb_Request *channel_request(struct channel *channel, pb_size_t tag)
@@ -217,7 +219,7 @@ static bool await_reply(struct channel *channel, pb_size_t expected, struct erro
             error_set_received(error, reply->failure.code, reply->failure.text);
             return false;
         }
-        take_notice(channel);
+        handle_notice(channel);
     }
     return channel_break(channel, error);
 }
@@ -235,13 +237,13 @@ bool channel_call(struct channel *channel, pb_size_t expected, struct error *err
 
 bool channel_idle(struct channel *channel, struct error *error)
 {
-    poll(&(struct pollfd){.fd = channel->socket.private.fd, .events = POLLIN}, 1, POLL_SLICE_MS);
+    poll(&(struct pollfd){.fd = channel->transport.socket.fd, .events = POLLIN}, 1, POLL_SLICE_MS);
     return check_is_uninterrupted(&channel->options, error);
 }
 
 /* If there is any room, so small a frame is sent whole. */
-void channel_tell(struct channel *channel, pb_size_t tag, const pb_msgdesc_t *type,
-                  const void *body)
+void channel_send_oneway(struct channel *channel, pb_size_t tag, const pb_msgdesc_t *type,
+                         const void *body)
 {
     uint8_t frame[SMALL_FRAME_BYTES];
     pb_ostream_t out =
@@ -249,26 +251,26 @@ void channel_tell(struct channel *channel, pb_size_t tag, const pb_msgdesc_t *ty
     if (!pb_encode_tag(&out, PB_WT_STRING, tag) || !pb_encode_submessage(&out, type, body))
         return;
     frame_put_length(frame, (uint32_t)out.bytes_written);
-    pthread_mutex_lock(&channel->socket_mutex);
-    struct pollfd room = {.fd = channel->greeted ? channel->socket.private.fd : -1,
+    pthread_mutex_lock(&channel->transport_mutex);
+    struct pollfd room = {.fd = channel->is_welcomed ? channel->transport.socket.fd : -1,
                           .events = POLLOUT};
     if (poll(&room, 1, 0) > 0)
-        socket_send(&channel->socket, frame, FRAME_HEADER_BYTES + out.bytes_written);
-    pthread_mutex_unlock(&channel->socket_mutex);
+        transport_send(&channel->transport, frame, FRAME_HEADER_BYTES + out.bytes_written);
+    pthread_mutex_unlock(&channel->transport_mutex);
 }
 
-static void set_greeted(struct channel *channel, bool greeted)
+static void set_welcomed(struct channel *channel, bool is_welcomed)
 {
-    pthread_mutex_lock(&channel->socket_mutex);
-    channel->greeted = greeted;
-    pthread_mutex_unlock(&channel->socket_mutex);
+    pthread_mutex_lock(&channel->transport_mutex);
+    channel->is_welcomed = is_welcomed;
+    pthread_mutex_unlock(&channel->transport_mutex);
 }
 
-bool channel_knock(struct channel *channel, struct error *error)
+bool channel_send_hello(struct channel *channel, struct error *error)
 {
-    if (channel->knocked_ms)
+    if (channel->hello_sent_ms)
         return true;
-    set_greeted(channel, false);
+    set_welcomed(channel, false);
     channel_request(channel, pb_Request_hello_tag)->hello =
         (pb_Hello){.oldest_version = PROTOCOL_VERSION,
                    .newest_version = PROTOCOL_VERSION,
@@ -276,25 +278,25 @@ bool channel_knock(struct channel *channel, struct error *error)
                    .uid = geteuid(),
                    .has_pid = true,
                    .pid = (uint32_t)getpid()};
-    if (!socket_connect(&channel->socket, channel->options.timeout_ms, error) ||
+    if (!transport_connect(&channel->transport, channel->options.timeout_ms, error) ||
         !send_request(channel, error))
         return false;
-    channel->knocked_ms = clock_steady_ms();
+    channel->hello_sent_ms = clock_steady_ms();
     return true;
 }
 
 bool channel_reopen(struct channel *channel, struct error *error)
 {
     channel->broken.code = ERROR_NONE;
-    channel->may_return = false;
+    channel->can_reconnect = false;
     channel->received = 0;
     bool welcomed =
-        channel_knock(channel, error) && await_reply(channel, pb_Reply_welcome_tag, error);
-    channel->knocked_ms = 0;
+        channel_send_hello(channel, error) && await_reply(channel, pb_Reply_welcome_tag, error);
+    channel->hello_sent_ms = 0;
     if (!welcomed)
         return channel_break(channel, error);
     channel->welcome = channel->reply.welcome;
-    set_greeted(channel, true);
+    set_welcomed(channel, true);
     return true;
 }
 
@@ -306,10 +308,10 @@ struct channel *channel_open(const struct channel_options *options, struct error
         return NULL;
     }
     channel->options = *options;
-    channel->socket.await = await;
-    channel->socket.context = channel;
-    pthread_mutex_init(&channel->socket_mutex, NULL);
-    if (socket_choose(&channel->socket, options->address, options->key_file, error) &&
+    channel->transport.await = await;
+    channel->transport.context = channel;
+    pthread_mutex_init(&channel->transport_mutex, NULL);
+    if (transport_init(&channel->transport, options->address, options->key_file, error) &&
         channel_reopen(channel, error))
         return channel;
     channel_close(channel);
@@ -320,7 +322,7 @@ void channel_close(struct channel *channel)
 {
     if (!channel)
         return;
-    socket_close(&channel->socket);
-    pthread_mutex_destroy(&channel->socket_mutex);
+    transport_close(&channel->transport);
+    pthread_mutex_destroy(&channel->transport_mutex);
     free(channel);
 }

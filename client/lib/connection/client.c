@@ -8,7 +8,7 @@
 
 #include "common/text.h"
 
-void *client_new_entered(size_t size)
+void *client_new_locked(size_t size)
 {
     struct client *client = calloc(1, size);
     if (!client)
@@ -25,7 +25,7 @@ void *client_new_entered(size_t size)
     return client;
 }
 
-static bool lock(struct client *client, struct error *error)
+static bool lock_mutex(struct client *client, struct error *error)
 {
     if (client->pid != getpid())
         return fail(
@@ -38,9 +38,9 @@ static bool lock(struct client *client, struct error *error)
     return true;
 }
 
-bool client_enter(struct client *client, struct error *error)
+bool client_lock(struct client *client, struct error *error)
 {
-    if (!lock(client, error))
+    if (!lock_mutex(client, error))
         return false;
     if (client->channel)
         return true;
@@ -48,7 +48,7 @@ bool client_enter(struct client *client, struct error *error)
     return fail(error, ERROR_INVALID, "the job is closed; make this call before closing it");
 }
 
-epochd_status client_exit(struct client *client, bool succeeded)
+epochd_status client_unlock(struct client *client, bool succeeded)
 {
     pthread_mutex_unlock(&client->mutex);
     return api_status(succeeded);
@@ -57,7 +57,7 @@ epochd_status client_exit(struct client *client, bool succeeded)
 void client_unref(struct client *client)
 {
     struct error ignored;
-    if (!lock(client, &ignored))
+    if (!lock_mutex(client, &ignored))
         return;
     bool last = --client->refs == 0;
     pthread_mutex_unlock(&client->mutex);
@@ -92,7 +92,7 @@ bool client_check_sees_state_dir(const pb_Welcome *welcome, struct error *error)
 
 void client_warn(struct client *client, const char *format, ...)
 {
-    if (client->warning_count == CLIENT_WARNINGS)
+    if (client->warning_count == CLIENT_MAX_WARNINGS)
         return;
     char text[LIMIT_TEXT_BYTES + 1];
     va_list arguments;
@@ -108,7 +108,7 @@ const char *client_next_warning(struct client *client)
 {
     static _Thread_local char text[LIMIT_TEXT_BYTES + 1];
     struct error ignored;
-    if (!client_enter(client, &ignored))
+    if (!client_lock(client, &ignored))
         return NULL;
     bool any = client->warning_count > 0;
     if (any) {
@@ -116,6 +116,6 @@ const char *client_next_warning(struct client *client)
         free(client->warnings[0]);
         memmove(client->warnings, client->warnings + 1, --client->warning_count * sizeof(char *));
     }
-    client_exit(client, true);
+    client_unlock(client, true);
     return any ? text : NULL;
 }

@@ -7,7 +7,7 @@
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct private_socket *sockets;
+static struct nofork_socket *sockets;
 
 static void lock(void)
 {
@@ -31,25 +31,25 @@ static void watch_forks(void)
     pthread_atfork(lock, unlock, close_all_in_child);
 }
 
-bool private_socket_open(struct private_socket *private, int family, int flags)
+bool nofork_socket_open(struct nofork_socket *handle, int family, int flags)
 {
     pthread_once(&once, watch_forks);
     lock();
-    *private =
-        (struct private_socket){socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0), sockets};
-    if (private->fd >= 0)
-        sockets = private;
+    *handle =
+        (struct nofork_socket){socket(family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0), sockets};
+    if (handle->fd >= 0)
+        sockets = handle;
     unlock();
-    return private->fd >= 0;
+    return handle->fd >= 0;
 }
 
-void private_socket_close(struct private_socket *private)
+void nofork_socket_close(struct nofork_socket *handle)
 {
     lock();
-    for (struct private_socket **link = &sockets; *link; link = &(*link)->next) {
-        if (*link == private) {
-            *link = private->next;
-            scope_close(&private->fd);
+    for (struct nofork_socket **link = &sockets; *link; link = &(*link)->next) {
+        if (*link == handle) {
+            *link = handle->next;
+            scope_close(&handle->fd);
             break;
         }
     }

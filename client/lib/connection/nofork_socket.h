@@ -6,11 +6,11 @@
 
 #include <stdbool.h>
 
-struct private_socket {
+struct nofork_socket {
     int fd; /* -1 in a forked child */
-    struct private_socket *next;
+    struct nofork_socket *next;
 };
 
 /* Returns false with errno set. The struct must not move until it is closed. */
-bool private_socket_open(struct private_socket *private, int family, int flags);
-void private_socket_close(struct private_socket *private);
+bool nofork_socket_open(struct nofork_socket *handle, int family, int flags);
+void nofork_socket_close(struct nofork_socket *handle);

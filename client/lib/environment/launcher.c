@@ -99,15 +99,15 @@ static bool read_number(const char *name, int64_t *value, struct error *error)
     return true;
 }
 
-static bool read_variables(const struct launcher *launcher, struct placement *placement,
+static bool read_variables(const struct launcher *launcher, struct launch_info *launch,
                            struct error *error)
 {
     for (size_t i = 0; i < COUNT_OF(launcher->id); i++)
         if (variable(launcher->id[i]))
-            text_append(placement->launch_id, sizeof placement->launch_id, "%s%s",
-                        placement->launch_id[0] ? "." : "", variable(launcher->id[i]));
-    return read_number(launcher->rank, &placement->rank, error) &&
-           read_number(launcher->world_size, &placement->world_size, error);
+            text_append(launch->launch_id, sizeof launch->launch_id, "%s%s",
+                        launch->launch_id[0] ? "." : "", variable(launcher->id[i]));
+    return read_number(launcher->rank, &launch->rank, error) &&
+           read_number(launcher->world_size, &launch->world_size, error);
 }
 
 static int64_t count_tasks(const json_t *cluster, const char *type)
@@ -125,8 +125,8 @@ static int64_t task_index(const json_t *task)
     return json_is_integer(index) ? json_integer_value(index) : -1;
 }
 
-static bool place_in_cluster(const json_t *cluster, const json_t *task, struct placement *placement,
-                             struct error *error)
+static bool find_rank_in_cluster(const json_t *cluster, const json_t *task,
+                                 struct launch_info *launch, struct error *error)
 {
     /* "master" is the chief's name in older clusters. */
     const char *chief = json_object_get(cluster, "chief") ? "chief" : "master";
@@ -145,13 +145,13 @@ static bool place_in_cluster(const json_t *cluster, const json_t *task, struct p
                     type, index);
 
     int64_t chiefs = count_tasks(cluster, chief);
-    placement->rank = strcmp(type, chief) == 0 ? index : chiefs + index;
-    placement->world_size = chiefs + count_tasks(cluster, "worker");
+    launch->rank = strcmp(type, chief) == 0 ? index : chiefs + index;
+    launch->world_size = chiefs + count_tasks(cluster, "worker");
     return true;
 }
 
-/* One with no cluster leaves the placement as it is. */
-static bool read_tf_config(struct placement *placement, struct error *error)
+/* One with no cluster leaves the launch as it is. */
+static bool read_tf_config(struct launch_info *launch, struct error *error)
 {
     json_error_t problem;
     json_auto_t *config = json_loads(variable("TF_CONFIG"), 0, &problem);
@@ -160,12 +160,12 @@ static bool read_tf_config(struct placement *placement, struct error *error)
                     config ? "" : problem.text);
     const json_t *cluster = json_object_get(config, "cluster");
     return json_object_size(cluster) == 0 ||
-           place_in_cluster(cluster, json_object_get(config, "task"), placement, error);
+           find_rank_in_cluster(cluster, json_object_get(config, "task"), launch, error);
 }
 
-static bool is_placed(const struct placement *placement)
+static bool has_rank(const struct launch_info *launch)
 {
-    return placement->rank != EPOCHD_UNSET;
+    return launch->rank != EPOCHD_UNSET;
 }
 
 static bool is_set(const struct launcher *launcher)
@@ -180,8 +180,8 @@ static bool is_tf_config(const struct launcher *launcher)
 
 static unsigned distance_of(const struct launcher *launcher)
 {
-    unsigned rank = ancestors_count_sharing(launcher->rank);
-    unsigned world_size = ancestors_count_sharing(launcher->world_size);
+    unsigned rank = variable_origin_distance(launcher->rank);
+    unsigned world_size = variable_origin_distance(launcher->world_size);
     return rank < world_size ? rank : world_size;
 }
 
@@ -198,26 +198,26 @@ static const struct launcher *find_innermost(const struct launcher *except)
     return found;
 }
 
-static bool read_environment(struct placement *placement, struct error *error)
+static bool read_environment(struct launch_info *launch, struct error *error)
 {
     const struct launcher *launcher =
         is_set(&own_variables) ? &own_variables : find_innermost(NULL);
     if (launcher && is_tf_config(launcher)) {
-        if (!read_tf_config(placement, error))
+        if (!read_tf_config(launch, error))
             return false;
-        launcher = is_placed(placement) ? NULL : find_innermost(launcher);
+        launcher = has_rank(launch) ? NULL : find_innermost(launcher);
     }
-    return !launcher || read_variables(launcher, placement, error);
+    return !launcher || read_variables(launcher, launch, error);
 }
 
 /* The parts of a heterogeneous job each have an id, and share that of the first. */
-static void read_allocation(struct placement *placement)
+static void read_allocation(struct launch_info *launch)
 {
     const char *leader = variable("SLURM_JOB_ID_HET_GROUP_0");
     const char *id = leader ? leader : variable("SLURM_JOB_ID");
     if (id && is_in_srun_step())
-        text_copy(placement->allocation, sizeof placement->allocation, id);
-    text_clean(placement->allocation);
+        text_copy(launch->allocation, sizeof launch->allocation, id);
+    text_clean(launch->allocation);
 }
 
 /* Half of a pair shows that this is one worker of many, and must not pass for a lone chief. */
@@ -241,8 +241,8 @@ static bool check_no_launcher_has_more(struct error *error)
     return alone;
 }
 
-static bool place_alone(int64_t rank, int64_t world_size, struct placement *placement,
-                        struct error *error)
+static bool default_to_lone_chief(int64_t rank, int64_t world_size, struct launch_info *launch,
+                                  struct error *error)
 {
     if (world_size == EPOCHD_UNSET && !check_no_launcher_has_more(error))
         return false;
@@ -250,28 +250,29 @@ static bool place_alone(int64_t rank, int64_t world_size, struct placement *plac
         return fail(error, ERROR_INVALID,
                     "no launcher says what the %s is; give both rank and world size",
                     rank > 0 ? "world size" : "rank");
-    placement->rank = 0;
-    placement->world_size = 1;
+    launch->rank = 0;
+    launch->world_size = 1;
     return true;
 }
 
-bool launcher_place(int64_t rank, int64_t world_size, struct placement *placement,
-                    struct error *error)
+bool launcher_find_rank(int64_t rank, int64_t world_size, struct launch_info *launch,
+                        struct error *error)
 {
-    *placement = (struct placement){.rank = EPOCHD_UNSET, .world_size = EPOCHD_UNSET};
-    read_allocation(placement);
-    bool sound = read_environment(placement, error);
+    *launch = (struct launch_info){.rank = EPOCHD_UNSET, .world_size = EPOCHD_UNSET};
+    read_allocation(launch);
+    bool is_valid = read_environment(launch, error);
     if ((rank == EPOCHD_UNSET || world_size == EPOCHD_UNSET) &&
-        (!sound || (!is_placed(placement) && !place_alone(rank, world_size, placement, error))))
+        (!is_valid ||
+         (!has_rank(launch) && !default_to_lone_chief(rank, world_size, launch, error))))
         return false;
 
     /* A world of another size is not the one that this launcher started. */
-    if (world_size != EPOCHD_UNSET && world_size != placement->world_size) {
-        placement->launch_id[0] = '\0';
-        placement->rank = world_size == 1 ? 0 : placement->rank;
-        placement->world_size = world_size;
+    if (world_size != EPOCHD_UNSET && world_size != launch->world_size) {
+        launch->launch_id[0] = '\0';
+        launch->rank = world_size == 1 ? 0 : launch->rank;
+        launch->world_size = world_size;
     }
     if (rank != EPOCHD_UNSET)
-        placement->rank = rank;
-    return rules_check_rank(placement->rank, placement->world_size, error);
+        launch->rank = rank;
+    return rules_check_rank(launch->rank, launch->world_size, error);
 }

@@ -5,12 +5,12 @@
 
 #include "common/error.h"
 
-struct placement {
+struct launch_info {
     int64_t rank, world_size;
     char launch_id[LIMIT_TOKEN_BYTES + 1];  /* empty if the launcher gives none */
     char allocation[LIMIT_TOKEN_BYTES + 1]; /* the scheduler's job, or empty */
 };
 
 /* `rank` and `world_size` may each be EPOCHD_UNSET. */
-bool launcher_place(int64_t rank, int64_t world_size, struct placement *placement,
-                    struct error *error);
+bool launcher_find_rank(int64_t rank, int64_t world_size, struct launch_info *launch,
+                        struct error *error);

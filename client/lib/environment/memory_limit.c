@@ -66,7 +66,7 @@ static int64_t read_field(const char *directory, struct field field, int64_t oth
 }
 
 /* Each line is NUMBER:CONTROLLERS:PATH. Version 2 has the memory unless version 1 does. */
-static const struct cgroup_version *find_own(char path[PATH_MAX])
+static const struct cgroup_version *find_own_cgroup(char path[PATH_MAX])
 {
     const struct cgroup_version *version = NULL;
     SCOPED(close_file) FILE *file = fopen("/proc/self/cgroup", "re");
@@ -84,7 +84,7 @@ static const struct cgroup_version *find_own(char path[PATH_MAX])
 }
 
 /* In a container, a mount may show only the part of the hierarchy under its `root`. */
-static bool find_in_mount(struct headroom *headroom, const struct cgroup_version *version,
+static bool find_in_mount(struct memory_limit *limit, const struct cgroup_version *version,
                           const char *own, char *line)
 {
     const char *type = strstr(line, version->mount_type);
@@ -97,41 +97,41 @@ static bool find_in_mount(struct headroom *headroom, const struct cgroup_version
     const char *below = point ? text_after(strcmp(root, "/") == 0 ? "" : root, own) : NULL;
     if (!below || (*below && *below != '/'))
         return false;
-    text_format(headroom->directory, PATH_MAX, "%s%s", point, below);
-    headroom->mount_length = strlen(point);
+    text_format(limit->directory, PATH_MAX, "%s%s", point, below);
+    limit->mount_length = strlen(point);
     return true;
 }
 
-void headroom_find(struct headroom *headroom)
+void memory_limit_find(struct memory_limit *limit)
 {
     char own[PATH_MAX];
-    const struct cgroup_version *version = find_own(own);
+    const struct cgroup_version *version = find_own_cgroup(own);
     SCOPED(close_file) FILE *file = version ? fopen("/proc/self/mountinfo", "re") : NULL;
     scoped_memory char *line = NULL;
-    headroom->version = NULL;
+    limit->version = NULL;
     /* The last one counts, since it may hide the others. */
     for (size_t size = 0; file && getline(&line, &size, file) > 0;)
-        if (find_in_mount(headroom, version, own, line))
-            headroom->version = version;
+        if (find_in_mount(limit, version, own, line))
+            limit->version = version;
 }
 
-static int64_t left_in(const char *directory, const struct cgroup_version *version)
+static int64_t bytes_left_in(const char *directory, const struct cgroup_version *version)
 {
-    int64_t limit = NO_LIMIT;
+    int64_t limit_bytes = NO_LIMIT;
     for (size_t i = 0; i < COUNT_OF(version->limits); i++) {
         int64_t found = read_field(directory, version->limits[i], NO_LIMIT);
-        limit = found < limit ? found : limit;
+        limit_bytes = found < limit_bytes ? found : limit_bytes;
     }
-    if (limit == NO_LIMIT)
+    if (limit_bytes == NO_LIMIT)
         return INT64_MAX;
-    /* The kernel takes the cache of files back before it kills. Slots are not in these figures. */
+    /* The kernel takes the cache of files back before it kills. Slots are not in these numbers. */
     int64_t used = read_field(directory, version->usage, 0);
     for (size_t i = 0; i < COUNT_OF(version->caches); i++)
         used -= read_field(directory, version->caches[i], 0);
-    return limit - limit / MARGIN_PARTS - used;
+    return limit_bytes - limit_bytes / MARGIN_PARTS - used;
 }
 
-static int64_t own_bytes(const char *key)
+static int64_t read_own_status_bytes(const char *key)
 {
     return read_field("/proc/self", (struct field){"status", key}, 0) * KIB;
 }
@@ -140,31 +140,31 @@ static int64_t own_bytes(const char *key)
 static int64_t bytes_below_peak(void)
 {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-    static int64_t most_shared, peak;
+    static int64_t peak_shared, peak;
     /* Not a wait: a forked child may have inherited it locked. */
     if (pthread_mutex_trylock(&mutex) != 0)
         return 0;
     /* The kernel's own peak includes the slots. */
-    int64_t shared = own_bytes("RssShmem:");
-    most_shared = shared > most_shared ? shared : most_shared;
-    int64_t highest = own_bytes("VmHWM:") - most_shared;
+    int64_t shared = read_own_status_bytes("RssShmem:");
+    peak_shared = shared > peak_shared ? shared : peak_shared;
+    int64_t highest = read_own_status_bytes("VmHWM:") - peak_shared;
     peak = highest > peak ? highest : peak;
-    int64_t below = peak - (own_bytes("VmRSS:") - shared);
+    int64_t below = peak - (read_own_status_bytes("VmRSS:") - shared);
     pthread_mutex_unlock(&mutex);
     return below > 0 ? below : 0;
 }
 
-int64_t headroom_bytes(const struct headroom *headroom)
+int64_t memory_limit_bytes_left(const struct memory_limit *limit)
 {
-    if (!headroom->version)
+    if (!limit->version)
         return INT64_MAX;
     char directory[PATH_MAX];
-    text_copy(directory, sizeof directory, headroom->directory);
+    text_copy(directory, sizeof directory, limit->directory);
     int64_t least = INT64_MAX;
-    for (char *end = strchr(directory, '\0'); end && end >= directory + headroom->mount_length;
+    for (char *end = strchr(directory, '\0'); end && end >= directory + limit->mount_length;
          end = strrchr(directory, '/')) {
         *end = '\0';
-        int64_t left = left_in(directory, headroom->version);
+        int64_t left = bytes_left_in(directory, limit->version);
         least = left < least ? left : least;
     }
     return least == INT64_MAX ? least : least - bytes_below_peak();

@@ -48,7 +48,7 @@ static bool read_agent(pb_RunTag *tag)
     return true;
 }
 
-pb_size_t restarts_read_tags(pb_RunTag tags[LIMIT_RUN_TAGS])
+pb_size_t run_tags_read(pb_RunTag tags[LIMIT_RUN_TAGS])
 {
     pb_size_t count = 0;
     count += read_tag(LAUNCHER_OWN, "EPOCHD_RUN_ID", "EPOCHD_RESTART_COUNT", &tags[count]);

@@ -4,4 +4,4 @@
 #include "client/lib/base/wire.h"
 
 /* From the environment. Returns how many. */
-pb_size_t restarts_read_tags(pb_RunTag tags[LIMIT_RUN_TAGS]);
+pb_size_t run_tags_read(pb_RunTag tags[LIMIT_RUN_TAGS]);

@@ -88,7 +88,7 @@ void signals_release(const struct signals *signals)
     pthread_mutex_unlock(&mutex);
 }
 
-bool signals_have_come(const struct signals *signals)
+bool signals_have_arrived(const struct signals *signals)
 {
     unsigned count = 0;
     for (uint64_t set = signals->set; set; set &= set - 1)

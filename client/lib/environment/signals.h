@@ -7,11 +7,11 @@
 
 struct signals {
     uint64_t set;     /* bit N - 1 for signal N */
-    unsigned earlier; /* arrivals before they were added */
+    unsigned earlier; /* arrivals before they were added to the set */
 };
 
 /* Adds it to the set, and installs our handler. */
 bool signals_catch(struct signals *signals, int number, struct error *error);
 /* Puts back the handler of each that no other set has. */
 void signals_release(const struct signals *signals);
-bool signals_have_come(const struct signals *signals);
+bool signals_have_arrived(const struct signals *signals);

@@ -10,7 +10,7 @@
 #include "common/text.h"
 
 enum {
-    MOST_ANCESTORS = 32
+    MAX_ANCESTORS = 32
 };
 
 /* Finds the record of a file in /proc that starts so, and gives its rest. The caller frees it. */
@@ -46,13 +46,12 @@ static uint64_t parent_of(uint64_t pid)
     return text && text_to_number(text, INT32_MAX, &parent) ? parent : 0;
 }
 
-unsigned ancestors_count_sharing(const char *name)
+unsigned variable_origin_distance(const char *name)
 {
     const char *value = getenv(name);
     unsigned count = 0;
     for (uint64_t pid = (uint64_t)getppid();
-         value && count < MOST_ANCESTORS && was_started_with(pid, name, value);
-         pid = parent_of(pid))
+         value && count < MAX_ANCESTORS && was_started_with(pid, name, value); pid = parent_of(pid))
         count++;
     return count;
 }

@@ -5,4 +5,4 @@
  * How many of this process's ancestors, from its parent up, were started with its own value of the
  * variable. The fewer, the nearer is the launcher that has set it.
  */
-unsigned ancestors_count_sharing(const char *name);
+unsigned variable_origin_distance(const char *name);

@@ -48,13 +48,13 @@ bool identity_set(struct identity *identity, const char *name, const char *value
     shorten(trait.name, sizeof trait.name, name);
     shorten(trait.value, sizeof trait.value, value);
 
-    pb_size_t place = 0;
-    while (place < identity->count && strcmp(identity->traits[place].name, trait.name) != 0)
-        place++;
-    if (!rules_check_count(place + 1, LIMIT_TRAITS, "traits in an identity", error))
+    pb_size_t index = 0;
+    while (index < identity->count && strcmp(identity->traits[index].name, trait.name) != 0)
+        index++;
+    if (!rules_check_count(index + 1, LIMIT_TRAITS, "traits in an identity", error))
         return false;
-    identity->traits[place] = trait;
-    if (place == identity->count)
+    identity->traits[index] = trait;
+    if (index == identity->count)
         identity->count++;
     return true;
 }

@@ -10,7 +10,7 @@ struct identity {
     bool is_recorded, is_compared;
 };
 
-/* A fingerprint is the program's own word on what it trains, and takes the identity's place. */
+/* A fingerprint from the program takes the identity's place. */
 bool identity_init(struct identity *identity, const epochd_join_options *options,
                    struct error *error);
 /* Forgets what the program has given. */

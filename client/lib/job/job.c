@@ -2,19 +2,19 @@
 
 #include "common/text.h"
 
-bool job_enter(epochd_job *job, struct error *error)
+bool job_lock(epochd_job *job, struct error *error)
 {
-    return api_require(job, error) && client_enter(&job->client, error);
+    return api_require(job, error) && client_lock(&job->client, error);
 }
 
-epochd_status job_exit(epochd_job *job, bool succeeded)
+epochd_status job_unlock(epochd_job *job, bool succeeded)
 {
-    return client_exit(&job->client, succeeded);
+    return client_unlock(&job->client, succeeded);
 }
 
-void job_note_failure(epochd_job *job, const struct error *error)
+void job_defer_failure(epochd_job *job, const struct error *error)
 {
-    struct error *kept = &job->unreported;
+    struct error *kept = &job->deferred_failure;
     if (!kept->code)
         *kept = *error;
     else if (error->code == ERROR_FENCED || error->code == ERROR_INTERRUPTED)
@@ -23,36 +23,36 @@ void job_note_failure(epochd_job *job, const struct error *error)
         error_set(kept, kept->code, "%s; after that, %s", kept->text, error->text);
 }
 
-bool job_report(epochd_job *job, struct error *error)
+bool job_report_failure(epochd_job *job, struct error *error)
 {
-    if (!job->unreported.code)
+    if (!job->deferred_failure.code)
         return true;
-    *error = job->unreported;
-    job->unreported.code = ERROR_NONE;
+    *error = job->deferred_failure;
+    job->deferred_failure.code = ERROR_NONE;
     return false;
 }
 
 bool job_call_collectively(epochd_job *job, bool *has_failure, pb_Error *failure,
                            pb_size_t expected, struct error *error)
 {
-    *has_failure = job->unreported.code != ERROR_NONE;
-    failure->code = job->unreported.code;
-    SET_TEXT(failure->text, job->unreported.text);
+    *has_failure = job->deferred_failure.code != ERROR_NONE;
+    failure->code = job->deferred_failure.code;
+    SET_TEXT(failure->text, job->deferred_failure.text);
     if (!channel_call(job->client.channel, expected, error))
-        job_note_failure(job, error);
-    return job_report(job, error);
+        job_defer_failure(job, error);
+    return job_report_failure(job, error);
 }
 
-bool job_drain(epochd_job *job, unsigned most, struct error *error)
+bool job_await_saves(epochd_job *job, unsigned limit, struct error *error)
 {
-    while (job->unsettled > most) {
+    while (job->saves_in_flight > limit) {
         if (channel_await_notice(job->client.channel, error))
             continue;
         if (!job->client.channel->broken.code)
             return false;
         error_set(error, error->code, "a save may not have been committed: %s", error->text);
-        job_note_failure(job, error);
-        job->unsettled = 0;
+        job_defer_failure(job, error);
+        job->saves_in_flight = 0;
     }
     return true;
 }

@@ -2,30 +2,30 @@
 
 #include "client/lib/job/save_agreement.h"
 
-static void hear_save_result(epochd_job *job, const pb_SaveResult *settled)
+static void handle_save_result(epochd_job *job, const pb_SaveResult *result)
 {
-    if (settled->has_ticket && job->unsettled > 0)
-        job->unsettled--;
+    if (result->has_ticket && job->saves_in_flight > 0)
+        job->saves_in_flight--;
     struct series *series =
-        settled->has_commit ? series_find(&job->series, settled->commit.series) : NULL;
-    if (series && settled->commit.id > series->newest_id) {
-        series->newest_id = settled->commit.id;
-        series->saved_epoch = settled->commit.position.epoch;
+        result->has_commit ? series_find(&job->series, result->commit.series) : NULL;
+    if (series && result->commit.id > series->newest_id) {
+        series->newest_id = result->commit.id;
+        series->saved_epoch = result->commit.position.epoch;
         job->finished = false;
     }
-    if (settled->has_failure) {
+    if (result->has_failure) {
         struct error error;
-        error_set_received(&error, settled->failure.code, settled->failure.text);
-        job_note_failure(job, &error);
+        error_set_received(&error, result->failure.code, result->failure.text);
+        job_defer_failure(job, &error);
     }
 }
 
-void job_hear(void *owner, const pb_Reply *notice)
+void notices_handle(void *owner, const pb_Reply *notice)
 {
     epochd_job *job = owner;
     switch (notice->which_body) {
     case pb_Reply_save_result_tag:
-        hear_save_result(job, &notice->save_result);
+        handle_save_result(job, &notice->save_result);
         break;
     case pb_Reply_stopping_tag:
         job->daemon_is_stopping = true;
@@ -37,6 +37,6 @@ void job_hear(void *owner, const pb_Reply *notice)
         client_warn(&job->client, "%s", notice->warning.text);
         break;
     default:
-        voter_hear(job, notice);
+        save_agreement_handle_notice(job, notice);
     }
 }

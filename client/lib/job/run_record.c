@@ -13,7 +13,7 @@ enum {
     REPORT_TIMEOUT_MS = 10 * 1000
 };
 
-/* The places in an epochd_run_state. */
+/* The indexes in an epochd_run_state. */
 enum {
     STATE_HAS_JOINED,
     STATE_STAGE,
@@ -23,8 +23,8 @@ enum {
 };
 
 /* One for each rank, since threads may be ranks. They last as long as the process. */
-struct program_job {
-    struct program_job *next;
+struct run_record {
+    struct run_record *next;
     char *name, *address; /* the address is empty for the default */
     uint32_t rank, world_size;
     bool has_joined;
@@ -33,7 +33,7 @@ struct program_job {
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct program_job *entries;
+static struct run_record *records;
 
 static void lock(void)
 {
@@ -46,10 +46,10 @@ static void unlock(void)
 }
 
 /* A child goes on counting stages, but its exit is not its parent's. */
-static void begin_child(void)
+static void reset_in_child(void)
 {
-    for (struct program_job *entry = entries; entry; entry = entry->next)
-        entry->finished_launch = 0;
+    for (struct run_record *record = records; record; record = record->next)
+        record->finished_launch = 0;
     unlock();
 }
 
@@ -59,11 +59,11 @@ static void ignore_notice(void *owner, const pb_Reply *notice)
     (void)notice;
 }
 
-static void report_exit(const struct program_job *entry)
+static void report_exit(const struct run_record *record)
 {
     struct error ignored;
     struct channel *channel =
-        channel_open(&(struct channel_options){.address = *entry->address ? entry->address : NULL,
+        channel_open(&(struct channel_options){.address = *record->address ? record->address : NULL,
                                                .timeout_ms = REPORT_TIMEOUT_MS,
                                                .on_message = ignore_notice},
                      &ignored);
@@ -71,8 +71,8 @@ static void report_exit(const struct program_job *entry)
         return;
     pb_Exit *exit = &channel_request(channel, pb_Request_exit_tag)->exit;
     *exit = (pb_Exit){
-        .launch = entry->finished_launch, .rank = entry->rank, .world_size = entry->world_size};
-    SET_TEXT(exit->job, entry->name);
+        .launch = record->finished_launch, .rank = record->rank, .world_size = record->world_size};
+    SET_TEXT(exit->job, record->name);
     channel_call(channel, pb_Reply_done_tag, &ignored);
     channel_close(channel);
 }
@@ -82,15 +82,15 @@ void run_record_report_exit(int status)
     if ((status & 0xff) != 0)
         return;
     lock();
-    for (struct program_job *entry = entries; entry; entry = entry->next) {
-        if (entry->finished_launch)
-            report_exit(entry);
-        entry->finished_launch = 0;
+    for (struct run_record *record = records; record; record = record->next) {
+        if (record->finished_launch)
+            report_exit(record);
+        record->finished_launch = 0;
     }
     unlock();
 }
 
-static void exiting(int status, void *unused)
+static void on_process_exit(int status, void *unused)
 {
     (void)unused;
     run_record_report_exit(status);
@@ -101,12 +101,12 @@ static void watch_exit(void)
 {
     static bool is_watching;
     if (!is_watching)
-        is_watching = on_exit(exiting, NULL) == 0;
+        is_watching = on_exit(on_process_exit, NULL) == 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    pthread_atfork(lock, unlock, begin_child);
+    pthread_atfork(lock, unlock, reset_in_child);
 }
 
 static const char *choose_address(const char *address)
@@ -116,82 +116,82 @@ static const char *choose_address(const char *address)
     return address ? address : "";
 }
 
-static bool is_of(const struct program_job *entry, const char *name, const char *address)
+static bool is_of(const struct run_record *record, const char *name, const char *address)
 {
-    return strcmp(entry->name, name) == 0 && strcmp(entry->address, address) == 0;
+    return strcmp(record->name, name) == 0 && strcmp(record->address, address) == 0;
 }
 
-static struct program_job *open_entry(const char *name, const char *address, uint32_t rank)
+static struct run_record *open_record(const char *name, const char *address, uint32_t rank)
 {
-    for (struct program_job *entry = entries; entry; entry = entry->next)
-        if (entry->rank == rank && is_of(entry, name, address))
-            return entry;
-    struct program_job made = {
-        .next = entries, .name = strdup(name), .address = strdup(address), .rank = rank};
-    struct program_job *entry = made.name && made.address ? malloc(sizeof *entry) : NULL;
-    if (!entry) {
+    for (struct run_record *record = records; record; record = record->next)
+        if (record->rank == rank && is_of(record, name, address))
+            return record;
+    struct run_record made = {
+        .next = records, .name = strdup(name), .address = strdup(address), .rank = rank};
+    struct run_record *record = made.name && made.address ? malloc(sizeof *record) : NULL;
+    if (!record) {
         free(made.name);
         free(made.address);
         return NULL;
     }
-    *entry = made;
-    return entries = entry;
+    *record = made;
+    return records = record;
 }
 
-struct program_job *program_join(pb_Join *join, const char *address, epochd_position *last_end,
-                                 struct error *error)
+struct run_record *run_record_open(pb_Join *join, const char *address, epochd_position *last_end,
+                                   struct error *error)
 {
     lock();
-    struct program_job *entry = open_entry(join->job, choose_address(address), join->rank);
-    if (entry) {
-        join->has_same_program = join->same_program = entry->has_joined;
-        join->has_stage = entry->stage.number > 0;
-        join->stage = entry->stage.number;
-        *last_end = entry->stage.last_end;
-        entry->has_joined = true;
+    struct run_record *record = open_record(join->job, choose_address(address), join->rank);
+    if (record) {
+        join->has_same_program = join->same_program = record->has_joined;
+        join->has_stage = record->stage.number > 0;
+        join->stage = record->stage.number;
+        *last_end = record->stage.last_end;
+        record->has_joined = true;
     }
     unlock();
-    if (!entry)
+    if (!record)
         (void)fail_memory(error);
-    return entry;
+    return record;
 }
 
-void program_note(struct program_job *entry, struct stage stage, uint32_t world_size,
-                  uint64_t finished_launch)
+void run_record_update(struct run_record *record, struct stage stage, uint32_t world_size,
+                       uint64_t finished_launch)
 {
     lock();
-    entry->stage = stage;
-    entry->world_size = world_size;
-    entry->finished_launch = finished_launch;
+    record->stage = stage;
+    record->world_size = world_size;
+    record->finished_launch = finished_launch;
     if (finished_launch)
         watch_exit();
     unlock();
 }
 
-static struct program_job *lock_chiefs_entry(const char *name, const char *address,
+static struct run_record *lock_chiefs_record(const char *name, const char *address,
                                              struct error *error)
 {
     lock();
-    struct program_job *entry = open_entry(name, choose_address(address), 0);
-    if (!entry) {
+    struct run_record *record = open_record(name, choose_address(address), 0);
+    if (!record) {
         unlock();
         (void)fail_memory(error);
     }
-    return entry;
+    return record;
 }
 
 bool run_record_detach(const char *name, const char *address, epochd_run_state *state,
                        struct error *error)
 {
-    struct program_job *entry = lock_chiefs_entry(name, address, error);
-    if (!entry)
+    struct run_record *record = lock_chiefs_record(name, address, error);
+    if (!record)
         return false;
-    *state = (epochd_run_state){{[STATE_HAS_JOINED] = entry->has_joined,
-                                 [STATE_STAGE] = entry->stage.number,
-                                 [STATE_LAST_EPOCH] = (uint64_t)entry->stage.last_end.epoch,
-                                 [STATE_LAST_STEP] = (uint64_t)entry->stage.last_end.step,
-                                 [STATE_LAUNCH] = entry->finished_launch}};
-    entry->finished_launch = 0;
+    *state = (epochd_run_state){{[STATE_HAS_JOINED] = record->has_joined,
+                                 [STATE_STAGE] = record->stage.number,
+                                 [STATE_LAST_EPOCH] = (uint64_t)record->stage.last_end.epoch,
+                                 [STATE_LAST_STEP] = (uint64_t)record->stage.last_end.step,
+                                 [STATE_LAUNCH] = record->finished_launch}};
+    record->finished_launch = 0;
     unlock();
     return true;
 }
@@ -199,15 +199,15 @@ bool run_record_detach(const char *name, const char *address, epochd_run_state *
 bool run_record_attach(const char *name, const char *address, const epochd_run_state *state,
                        struct error *error)
 {
-    struct program_job *entry = lock_chiefs_entry(name, address, error);
-    if (!entry)
+    struct run_record *record = lock_chiefs_record(name, address, error);
+    if (!record)
         return false;
-    entry->has_joined = state->words[STATE_HAS_JOINED];
-    entry->stage = (struct stage){
+    record->has_joined = state->words[STATE_HAS_JOINED];
+    record->stage = (struct stage){
         (uint32_t)state->words[STATE_STAGE],
         {(int64_t)state->words[STATE_LAST_EPOCH], (int64_t)state->words[STATE_LAST_STEP]}};
-    entry->finished_launch = state->words[STATE_LAUNCH];
-    entry->world_size = 1;
+    record->finished_launch = state->words[STATE_LAUNCH];
+    record->world_size = 1;
     watch_exit();
     unlock();
     return true;

@@ -8,19 +8,22 @@
 #include "client/lib/base/wire.h"
 #include "common/error.h"
 
-struct program_job;
+struct run_record;
 
 struct stage {
     uint32_t number;
     epochd_position last_end; /* where the one before it finished */
 };
 
-/* Finds or makes the entry of the join's rank, and fills in what the join says of the program. */
-struct program_job *program_join(pb_Join *join, const char *address, epochd_position *last_end,
-                                 struct error *error);
+/*
+ * Finds or makes the record of the join's rank, and fills in what the join says of the program.
+ * Records are never freed.
+ */
+struct run_record *run_record_open(pb_Join *join, const char *address, epochd_position *last_end,
+                                   struct error *error);
 /* The stage that is next, or under way. With a launch of 0, no exit ends the run. */
-void program_note(struct program_job *entry, struct stage stage, uint32_t world_size,
-                  uint64_t finished_launch);
+void run_record_update(struct run_record *record, struct stage stage, uint32_t world_size,
+                       uint64_t finished_launch);
 
 /* With a status of 0, tells the daemons of each rank that has finished. Blocks; exit() calls it. */
 void run_record_report_exit(int status);

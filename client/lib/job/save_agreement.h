@@ -4,21 +4,21 @@
 #include "client/lib/job/job.h"
 
 /* Takes any notice, and ignores all but polls, decisions and proposals. */
-void voter_hear(epochd_job *job, const pb_Reply *notice);
+void save_agreement_handle_notice(epochd_job *job, const pb_Reply *notice);
 
 /* Records that this rank wants a save or a stop. */
-void voter_proposal(epochd_job *job, struct series *series, pb_Proposal_Kind kind);
+void save_agreement_propose(epochd_job *job, struct series *series, pb_Proposal_Kind kind);
 /* The same if a stop signal has come, or, with `timed`, if the series' timer is due. */
-void notice_causes(epochd_job *job, struct series *series, bool timed);
+void save_agreement_propose_if_triggered(epochd_job *job, struct series *series, bool timed);
 /* Sends what is proposed, unless it has just been sent. */
-void send_proposal(epochd_job *job);
+void save_agreement_send_proposal(epochd_job *job);
 /* Both of those, for all series. */
-void voter_tend(epochd_job *job);
+void save_agreement_tick(epochd_job *job);
 
 /* Whether a decision to come might name the series' next check, which must then wait for it. */
 bool save_agreement_must_wait(const epochd_job *job, const struct series *series);
 /* Ends that wait, with a warning. */
-void give_up(epochd_job *job, const char *why);
+void save_agreement_give_up(epochd_job *job, const char *why);
 /* Counts a check, and returns whether the ranks have agreed to save at it. */
 bool save_agreement_count_check(struct series *series);
-bool voter_has_reached_stop(const struct series *series);
+bool save_agreement_has_reached_stop(const struct series *series);

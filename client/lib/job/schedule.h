@@ -4,19 +4,20 @@
 #include "client/lib/job/step_count.h"
 
 /* An epoch of EPOCHD_UNSET stands for no position. */
-struct cadence {
-    epochd_position asked, saved;
+struct schedule {
+    epochd_position last_checked, last_saved;
     struct step_count count; /* of the positions asked about, which all ranks have alike */
-    int64_t rested_since_ns, stall_ns;
+    int64_t last_save_end_ns, stall_ns;
 };
 
-void cadence_init(struct cadence *cadence);
+void schedule_init(struct schedule *schedule);
 /* Training may go on from anywhere. */
-void cadence_forget_place(struct cadence *cadence);
+void schedule_reset_position(struct schedule *schedule);
 /* A save has just ended. */
-void cadence_note_stall(struct cadence *cadence, int64_t began_ns);
+void schedule_record_stall(struct schedule *schedule, int64_t began_ns);
 
-/* Moves on to a new position. The answer depends on the positions alone, and so needs no ballot. */
-bool cadence_advance(struct cadence *cadence, const pb_Policy *policy, epochd_position position);
+/* Whether a save is due at a new position. That depends on positions alone, so ranks agree. */
+bool schedule_advance(struct schedule *schedule, const pb_Policy *policy, epochd_position position);
 /* By this rank's clock. */
-bool cadence_is_time(const struct cadence *cadence, const pb_Policy *policy, bool disk_is_idle);
+bool schedule_timer_is_due(const struct schedule *schedule, const pb_Policy *policy,
+                           bool disk_is_idle);

@@ -26,14 +26,15 @@ struct series *series_open(struct series_list *list, const char *name, struct er
     SET_TEXT(series->name, name);
     series->saved_epoch = -1;
     series->reached = (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
-    cadence_init(&series->cadence);
+    schedule_init(&series->schedule);
     return list->items[list->count++] = series;
 }
 
 static void resume_after(struct series *series, const pb_Position *saved)
 {
     series->saved_epoch = saved ? saved->epoch : -1;
-    series->reached = saved ? position_show(saved) : (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
+    series->reached =
+        saved ? position_from_wire(saved) : (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
     if (!saved)
         series->resume_at = (epochd_position){0, 0};
     else if (saved->has_step)
@@ -42,8 +43,8 @@ static void resume_after(struct series *series, const pb_Position *saved)
         series->resume_at = (epochd_position){saved->epoch + 1, 0};
 }
 
-bool series_learn(struct series_list *list, const pb_Joined *joined, uint32_t keep,
-                  struct error *error)
+bool series_load_known(struct series_list *list, const pb_Joined *joined, uint32_t keep,
+                       struct error *error)
 {
     struct series *backup = series_open(list, BACKUP_SERIES, error);
     for (size_t i = 0; backup && i < joined->series_count; i++) {
@@ -75,16 +76,16 @@ void series_free_all(struct series_list *list)
     }
 }
 
-void series_restart(struct series_list *list, struct series *series, const pb_Checkpoint *saved)
+void series_rewind(struct series_list *list, struct series *series, const pb_Checkpoint *saved)
 {
     resume_after(series, saved ? &saved->position : NULL);
-    series->cadence.saved = series->reached;
+    series->schedule.last_saved = series->reached;
     for (size_t i = 0; i < list->count; i++) {
-        cadence_forget_place(&list->items[i]->cadence);
+        schedule_reset_position(&list->items[i]->schedule);
         list->items[i]->count.is_resumed = true;
     }
     series->count = (struct step_count){0};
     if (saved)
         step_count_resume(&series->count, &saved->position, saved->steps);
-    series->cadence.count = series->count;
+    series->schedule.count = series->count;
 }

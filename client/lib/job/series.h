@@ -1,4 +1,4 @@
-/* What a worker knows of each series. Call these with the job entered. */
+/* What a worker knows of each series. Call these with the job locked. */
 #pragma once
 
 #include "client/lib/environment/signals.h"
@@ -6,7 +6,7 @@
 
 enum {
     /* A rank cannot be more saves ahead of another than it may have in flight. */
-    SERIES_SAVE_POINTS = 2 * LIMIT_SAVES_IN_FLIGHT
+    SERIES_MAX_SAVE_POINTS = 2 * LIMIT_SAVES_IN_FLIGHT
 };
 
 struct series {
@@ -17,16 +17,16 @@ struct series {
     int64_t saved_epoch;
     epochd_position reached; /* by its last save or restore; the epoch is unset if there is none */
     epochd_position resume_at;
-    uint64_t newest_id; /* commits may be heard of out of order */
+    uint64_t newest_id; /* commits may be reported out of order */
 
     struct step_count count; /* of the positions asked about or saved */
-    struct cadence cadence;
-    uint64_t turns;
-    bool due; /* at this turn */
+    struct schedule schedule;
+    uint64_t checks;
+    bool is_due; /* at the last check */
     pb_Proposal_Kind proposal;
-    uint64_t save_points[SERIES_SAVE_POINTS]; /* turns to come, in order */
+    uint64_t save_points[SERIES_MAX_SAVE_POINTS]; /* checks to come, in order */
     size_t save_point_count;
-    uint64_t stop_turn; /* 0 if there is none */
+    uint64_t stop_check; /* 0 if there is none */
     struct signals stop_signals;
 };
 
@@ -46,9 +46,9 @@ struct series *series_find(const struct series_list *list, const char *name);
 /* Adds it if need be. */
 struct series *series_open(struct series_list *list, const char *name, struct error *error);
 /* Opens "backup" and each series that the daemon knows. `keep` is the join's option. */
-bool series_learn(struct series_list *list, const pb_Joined *joined, uint32_t keep,
-                  struct error *error);
+bool series_load_known(struct series_list *list, const pb_Joined *joined, uint32_t keep,
+                       struct error *error);
 void series_free_all(struct series_list *list);
 
 /* After a restore or a deletion. `saved` is NULL if nothing is. */
-void series_restart(struct series_list *list, struct series *series, const pb_Checkpoint *saved);
+void series_rewind(struct series_list *list, struct series *series, const pb_Checkpoint *saved);

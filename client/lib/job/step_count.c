@@ -18,7 +18,7 @@ static uint64_t steps_before_epoch(const struct step_count *count, int64_t epoch
 
 uint64_t step_count_advance(struct step_count *count, epochd_position position)
 {
-    if (position.step == EPOCHD_UNSET || (count->steps && position_is(position, count->last)))
+    if (position.step == EPOCHD_UNSET || (count->steps && position_equal(position, count->last)))
         return count->steps;
     uint64_t step = (uint64_t)position.step;
     bool is_behind = position.epoch < count->last.epoch ||

@@ -3,7 +3,7 @@
 
 #include "client/lib/base/position.h"
 
-/* All zeros is a count that has heard of no step. */
+/* All zeros is a count that has seen no step. */
 struct step_count {
     uint64_t steps; /* finished */
     epochd_position last;
@@ -11,5 +11,5 @@ struct step_count {
 };
 
 void step_count_resume(struct step_count *count, const pb_Position *saved, uint64_t steps);
-/* A program need not tell of every position. Returns the count as it was just before. */
+/* A program need not report every position. Returns the count as it was just before. */
 uint64_t step_count_advance(struct step_count *count, epochd_position position);

@@ -11,11 +11,11 @@
 #include "common/scope.h"
 
 enum {
-    LONGEST_REST_MS = 1000,
-    REST_WHILE_CUT_OFF_MS = 100,
+    MAX_INTERVAL_MS = 1000,
+    PAUSE_WHILE_DISCONNECTED_MS = 100,
     /* A call that is under way reads the notices itself, or will soon be over. */
-    FIRST_REST_IN_A_CALL_MS = 10,
-    LONGEST_REST_IN_A_CALL_MS = 200,
+    FIRST_PAUSE_IN_A_CALL_MS = 10,
+    MAX_PAUSE_IN_A_CALL_MS = 200,
 };
 
 struct heartbeat {
@@ -25,52 +25,52 @@ struct heartbeat {
     int64_t interval_ms;
 };
 
-/* How long to rest for, unless the descriptor has something to read. */
-struct rest {
+/* How long to sleep, unless the descriptor has something to read. */
+struct pause {
     int64_t ms;
     int fd;
 };
 
-static bool take_rest(const struct heartbeat *heartbeat, struct rest rest)
+static bool sleep_unless_stopped(const struct heartbeat *heartbeat, struct pause next)
 {
     struct pollfd watched[] = {{.fd = heartbeat->stop_fd, .events = POLLIN},
-                               {.fd = rest.fd, .events = POLLIN}};
-    return poll(watched, COUNT_OF(watched), (int)rest.ms) <= 0 || !watched[0].revents;
+                               {.fd = next.fd, .events = POLLIN}};
+    return poll(watched, COUNT_OF(watched), (int)next.ms) <= 0 || !watched[0].revents;
 }
 
 /* A worker may make no calls for days, with notices piling up or its daemon replaced. */
-static struct rest look_after(epochd_job *job, struct rest last, int64_t until_beat_ms)
+static struct pause do_background_work(epochd_job *job, struct pause last, int64_t until_beat_ms)
 {
     if (pthread_mutex_trylock(&job->client.mutex) != 0) {
-        int64_t ms = FIRST_REST_IN_A_CALL_MS + (last.fd < 0 ? 2 * last.ms : 0);
-        ms = ms < LONGEST_REST_IN_A_CALL_MS ? ms : LONGEST_REST_IN_A_CALL_MS;
-        return (struct rest){ms < until_beat_ms ? ms : until_beat_ms, -1};
+        int64_t ms = FIRST_PAUSE_IN_A_CALL_MS + (last.fd < 0 ? 2 * last.ms : 0);
+        ms = ms < MAX_PAUSE_IN_A_CALL_MS ? ms : MAX_PAUSE_IN_A_CALL_MS;
+        return (struct pause){ms < until_beat_ms ? ms : until_beat_ms, -1};
     }
     struct channel *channel = job->client.channel;
-    bool cut_off = reconnect_once(job);
-    voter_tend(job);
-    slots_tend(job);
-    bool may_hear = !channel->broken.code || channel->knocked_ms;
-    struct rest rest = {cut_off ? REST_WHILE_CUT_OFF_MS : until_beat_ms,
-                        may_hear ? channel->socket.private.fd : -1};
+    bool is_disconnected = reconnect_once(job);
+    save_agreement_tick(job);
+    slots_release_unused(job);
+    bool expects_input = !channel->broken.code || channel->hello_sent_ms;
+    struct pause next = {is_disconnected ? PAUSE_WHILE_DISCONNECTED_MS : until_beat_ms,
+                         expects_input ? channel->transport.socket.fd : -1};
     pthread_mutex_unlock(&job->client.mutex);
-    return rest;
+    return next;
 }
 
-static void *beat(void *argument)
+static void *run_heartbeat(void *argument)
 {
     const struct heartbeat *heartbeat = argument;
     epochd_job *job = heartbeat->job;
     pthread_setname_np(pthread_self(), "epochd-beat");
     int64_t beat_at_ms = clock_steady_ms() + heartbeat->interval_ms;
-    for (struct rest rest = {0, -1}; take_rest(heartbeat, rest);) {
+    for (struct pause next = {0, -1}; sleep_unless_stopped(heartbeat, next);) {
         int64_t now_ms = clock_steady_ms();
         if (now_ms >= beat_at_ms) {
-            channel_tell(job->client.channel, pb_Request_heartbeat_tag, pb_Heartbeat_fields,
-                         &(pb_Heartbeat){.calls = job->positions_asked});
+            channel_send_oneway(job->client.channel, pb_Request_heartbeat_tag, pb_Heartbeat_fields,
+                                &(pb_Heartbeat){.calls = job->total_checks});
             beat_at_ms = now_ms + heartbeat->interval_ms;
         }
-        rest = look_after(job, rest, beat_at_ms - now_ms);
+        next = do_background_work(job, next, beat_at_ms - now_ms);
     }
     return NULL;
 }
@@ -84,8 +84,8 @@ struct heartbeat *heartbeat_start(epochd_job *job, struct error *error)
         int64_t interval_ms = job->client.channel->welcome.failure_timeout_ms / BEATS_PER_TIMEOUT;
         heartbeat->job = job;
         heartbeat->stop_fd = stop_fd;
-        heartbeat->interval_ms = interval_ms < LONGEST_REST_MS ? interval_ms : LONGEST_REST_MS;
-        errnum = parallel_start(&heartbeat->thread, beat, heartbeat);
+        heartbeat->interval_ms = interval_ms < MAX_INTERVAL_MS ? interval_ms : MAX_INTERVAL_MS;
+        errnum = parallel_start(&heartbeat->thread, run_heartbeat, heartbeat);
     }
     if (heartbeat && errnum == 0) {
         scope_take_fd(&stop_fd);

@@ -3,6 +3,7 @@
 
 #include "client/lib/job/job.h"
 
+/* The thread uses the job and its channel until heartbeat_stop(). */
 struct heartbeat *heartbeat_start(epochd_job *job, struct error *error);
-/* Accepts NULL. */
+/* Waits for the thread, and frees it. Safe with the job locked. Accepts NULL. */
 void heartbeat_stop(struct heartbeat *heartbeat);

@@ -1,3 +1,22 @@
+/*
+ * Joining again after the worker's own daemon has restarted. The heartbeat's thread tries in the
+ * background, and each call that needs the daemon tries first.
+ *
+ * 1. The connection ends, or the daemon says that it is stopping and then ends it.
+ * 2. Discard what only the old daemon knew: slots are unmapped, an open backup and an overlapped
+ *    snapshot fail, and saves in flight are reported as in doubt.
+ * 3. Connect and say hello. Look for the welcome later, so that nobody waits for an absent daemon.
+ * 4. Send the join request again. Its `resume` names the launch and the next save, so this rank
+ *    goes on where it was, and the program sees no new launch.
+ *
+ * What can fail:
+ * - The daemon is not back yet: a call waits for up to the failure timeout, and then fails with
+ *   Unavailable. The heartbeat's thread goes on trying, so a later call may succeed.
+ * - The new daemon refuses the join, or goes too: the first loss stays the reason that calls give,
+ *   and the next try starts over.
+ * - The channel broke for another reason, such as a time-out or an interruption: there is no try,
+ *   and the program must join again.
+ */
 #include "client/lib/liveness/reconnect.h"
 
 #include <poll.h>
@@ -7,17 +26,17 @@
 #include "common/text.h"
 
 enum {
-    TRY_AGAIN_MS = 50
+    RETRY_MS = 50
 };
 
 /* The new daemon knows nothing of our slots, our directories or our saves in flight. */
-static void write_off(epochd_job *job)
+static void discard_daemon_state(epochd_job *job)
 {
     struct error ignored;
-    job_drain(job, 0, &ignored);
+    job_await_saves(job, 0, &ignored);
     job->daemon_is_stopping = false;
-    overlap_spoil(job, &job->client.channel->broken);
-    slots_unmap(job);
+    overlap_fail(job, &job->client.channel->broken);
+    slots_unmap_all(job);
     if (job->open_backup)
         save_fail(&job->open_backup->save, &job->client.channel->broken);
 }
@@ -35,30 +54,31 @@ static bool rejoin(epochd_job *job)
     return true;
 }
 
-static bool await_answer(const struct channel *channel, int wait_ms)
+static bool await_welcome(const struct channel *channel, int wait_ms)
 {
-    int fd = channel->knocked_ms ? channel->socket.private.fd : -1;
+    int fd = channel->hello_sent_ms ? channel->transport.socket.fd : -1;
     return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, wait_ms) > 0;
 }
 
 /*
- * A socket that systemd holds takes calls while there is no daemon. Ours keeps its place in that
- * queue, and nobody waits for it with the job entered, or the training would wait too. Over TCP the
+ * A socket that systemd holds queues connections while there is no daemon. Ours keeps its place,
+ * and nobody waits for it with the job locked, or the training would wait too. Over TCP the
  * handshake has shown a daemon, and one that vanished would never end the wait.
  */
-static bool is_back(struct channel *channel)
+static bool daemon_is_back(struct channel *channel)
 {
     struct error ignored;
-    return channel_knock(channel, &ignored) && (channel->socket.tls || await_answer(channel, 0));
+    return channel_send_hello(channel, &ignored) &&
+           (channel->transport.tls || await_welcome(channel, 0));
 }
 
 bool reconnect_once(epochd_job *job)
 {
     struct channel *channel = job->client.channel;
     channel_poll(channel);
-    if (!channel->may_return)
+    if (!channel->can_reconnect)
         return false;
-    write_off(job);
+    discard_daemon_state(job);
 
     /* The program's callback is not to be run on this thread, nor kept waiting for long. */
     struct channel_options options = channel->options;
@@ -67,19 +87,19 @@ bool reconnect_once(epochd_job *job)
     channel->options.interrupted = NULL;
     if (channel->welcome.failure_timeout_ms < options.timeout_ms)
         channel->options.timeout_ms = channel->welcome.failure_timeout_ms;
-    bool back = is_back(channel);
+    bool back = daemon_is_back(channel);
     bool rejoined = back && rejoin(job);
     channel->options = options;
     if (back && !rejoined) {
         channel_break(channel, &loss);
         channel->broken = loss;
         channel->broken_ms = lost_ms;
-        channel->may_return = true;
+        channel->can_reconnect = true;
     }
     return !rejoined;
 }
 
-void reconnect_patiently(epochd_job *job)
+void reconnect_blocking(epochd_job *job)
 {
     struct channel *channel = job->client.channel;
     const struct channel_options *options = &channel->options;
@@ -89,13 +109,13 @@ void reconnect_patiently(epochd_job *job)
     while (job->daemon_is_stopping && channel_await_notice(channel, &ignored))
         continue;
     for (int64_t began_ms = clock_steady_ms(); reconnect_once(job);) {
-        /* However long the daemon has been away, it may be about to answer a call that it has. */
-        int64_t asked_ms = channel->knocked_ms > began_ms ? channel->knocked_ms : began_ms;
-        int64_t since_ms = channel->knocked_ms ? asked_ms : channel->broken_ms;
+        /* However long the daemon has been away, it may be about to answer a queued hello. */
+        int64_t asked_ms = channel->hello_sent_ms > began_ms ? channel->hello_sent_ms : began_ms;
+        int64_t since_ms = channel->hello_sent_ms ? asked_ms : channel->broken_ms;
         int64_t waited_ms = clock_steady_ms() - since_ms;
         if (waited_ms >= channel->welcome.failure_timeout_ms || waited_ms >= options->timeout_ms ||
             (options->interrupted && options->interrupted(options->context)))
             return;
-        await_answer(channel, TRY_AGAIN_MS);
+        await_welcome(channel, RETRY_MS);
     }
 }

@@ -43,7 +43,7 @@ static char take_one_of(const char **at, const char *choices)
 static int take_number(const char **at)
 {
     int number = isdigit((unsigned char)**at) ? 0 : -1;
-    while (isdigit((unsigned char)**at) && number <= NUMBER_WIDEST)
+    while (isdigit((unsigned char)**at) && number <= NUMBER_MAX_WIDTH)
         number = 10 * number + *(*at)++ - '0';
     return number;
 }
@@ -73,8 +73,8 @@ static bool parse(const char *at, struct spec *spec, struct error *error)
     if (has_precision)
         spec->precision = take_number(&at);
     spec->type = take_one_of(&at, INTEGER_TYPES REAL_TYPES);
-    if (spec->width > NUMBER_WIDEST || spec->precision > NUMBER_WIDEST)
-        return fail(error, ERROR_INVALID, "a width or precision is over %d", NUMBER_WIDEST);
+    if (spec->width > NUMBER_MAX_WIDTH || spec->precision > NUMBER_MAX_WIDTH)
+        return fail(error, ERROR_INVALID, "a width or precision is over %d", NUMBER_MAX_WIDTH);
     return (!*at && has_precision == (spec->precision >= 0)) ||
            fail(error, ERROR_INVALID, "that is not a format for a number, such as 02d or .3f");
 }
@@ -117,15 +117,15 @@ static void write_general(double value, const struct spec *spec, int digits,
     int first_exponent =
         !spec->type && spec->precision < 0 ? REPR_EXPONENT : digits - least_decimals;
     FORMAT(out, "%#.*e", digits - 1, value);
-    char *mark = strchr(out->text, 'e');
-    int exponent = (int)strtol(mark + 1, NULL, 10);
+    char *exponent_at = strchr(out->text, 'e');
+    int exponent = (int)strtol(exponent_at + 1, NULL, 10);
     bool is_fixed = exponent >= -4 && exponent < first_exponent;
     int decimals = digits - 1 - exponent;
     if (is_fixed)
         FORMAT(out, "%#.*f", decimals > least_decimals ? decimals : least_decimals, value);
     if (spec->alternate)
         return;
-    char *end = is_fixed ? out->text + strlen(out->text) : mark;
+    char *end = is_fixed ? out->text + strlen(out->text) : exponent_at;
     char *cut = end;
     while (cut[-1] == '0' && !(is_fixed && least_decimals && cut[-2] == '.'))
         cut--;
@@ -217,15 +217,15 @@ static bool format_real(double value, const struct spec *spec, struct number_tex
     if (is_one_of(spec->type, INTEGER_TYPES))
         return fail(error, ERROR_INVALID, "%c is for whole numbers; use a format such as .3f",
                     spec->type);
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
+    locale_t c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    if (!c_locale)
         return fail_errno(error, "cannot set the locale");
-    locale_t programs = uselocale(plain);
+    locale_t previous = uselocale(c_locale);
     struct number_text body;
     write_real(fabs(value), spec, &body);
     bool drops_sign = isnan(value) || (spec->no_negative_zero && strtod(body.text, NULL) == 0);
-    uselocale(programs);
-    freelocale(plain);
+    uselocale(previous);
+    freelocale(c_locale);
     lay_out(out, spec, signbit(value) && !drops_sign, &body);
     return true;
 }

@@ -14,11 +14,11 @@ struct number {
 
 enum {
     /* No name of a file is longer, so no width or precision need be. */
-    NUMBER_WIDEST = 255
+    NUMBER_MAX_WIDTH = 255
 };
 
 struct number_text {
-    char text[8 * NUMBER_WIDEST];
+    char text[8 * NUMBER_MAX_WIDTH];
 };
 
 /* `spec` is what follows the colon in a field, such as "02d". */

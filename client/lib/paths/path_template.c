@@ -8,7 +8,7 @@
 #include "common/text.h"
 
 /* Beyond this a double no longer holds every whole number. */
-#define LARGEST_INTEGER 0x1p53
+#define MAX_EXACT_INTEGER 0x1p53
 
 enum {
     /* An error quotes this much of a template, which leaves room for the cause. */
@@ -40,7 +40,7 @@ static bool look_up(const epochd_output_options *values, const char *key, struct
         *number = (struct number){.is_integer = true, .integer = values->epoch + 1};
     } else if (has_step && strcmp(key, "step") == 0) {
         *number = (struct number){.is_integer = true, .integer = values->step};
-    } else if (integer && fabs(integer->value) <= LARGEST_INTEGER) {
+    } else if (integer && fabs(integer->value) <= MAX_EXACT_INTEGER) {
         *number = (struct number){.is_integer = true, .integer = (int64_t)integer->value};
     } else if (integer || real) {
         *number = (struct number){.real = (integer ? integer : real)->value};

@@ -1,7 +1,7 @@
 /*
- * The thread hands over as soon as it has copied, for the fence may be a long evaluation away. It
- * only ever tries the job's lock, so a call that holds the lock can join it, and then does the
- * rest.
+ * The thread hands over as soon as it has copied, since epochd_fence() may come much later. It
+ * never blocks on the job's lock, so a call that holds the lock can join the thread, and hand over
+ * in its place.
  */
 #include "client/lib/save/overlap.h"
 
@@ -21,7 +21,9 @@ struct overlap {
 /* With a GPU, the stream may not have written even the host's tensors yet. */
 static uint64_t take_sample(const struct snapshot *snapshot)
 {
-    return snapshot->cuda ? 0 : image_sample(&snapshot->main) + image_sample(&snapshot->shard);
+    return snapshot->cuda
+               ? 0
+               : safetensors_sample(&snapshot->main) + safetensors_sample(&snapshot->shard);
 }
 
 static void hand_over(struct overlap *overlap)
@@ -30,7 +32,7 @@ static void hand_over(struct overlap *overlap)
     struct save *save = &overlap->snapshot->save;
     overlap->is_handed_over = true;
     if (!save_hand_over(save, &error))
-        job_note_failure(save->job, &error);
+        job_defer_failure(save->job, &error);
 }
 
 static void *copy_and_hand_over(void *argument)
@@ -41,7 +43,7 @@ static void *copy_and_hand_over(void *argument)
     /* The other cores are the program's. */
     snapshot_copy(overlap->snapshot, 1);
     if (take_sample(overlap->snapshot) != overlap->sample)
-        error_set(&overlap->snapshot->save.trouble, ERROR_INVALID,
+        error_set(&overlap->snapshot->save.failure, ERROR_INVALID,
                   "a tensor changed while its snapshot was being copied, so that is not saved; "
                   "with overlap, call fence before anything changes the tensors");
     for (; !overlap->is_awaited; poll(NULL, 0, 1)) {
@@ -94,16 +96,16 @@ void overlap_finish(epochd_job *job)
     await_copy(overlap);
     if (!overlap->is_handed_over)
         hand_over(overlap);
-    overlap->snapshot->save.series->cadence.stall_ns += clock_steady_ns() - began_ns;
+    overlap->snapshot->save.series->schedule.stall_ns += clock_steady_ns() - began_ns;
     snapshot_free(overlap->snapshot);
     free(overlap);
     job->overlap = NULL;
 }
 
-void overlap_spoil(epochd_job *job, const struct error *trouble)
+void overlap_fail(epochd_job *job, const struct error *failure)
 {
     if (!job->overlap)
         return;
     await_copy(job->overlap);
-    job->overlap->snapshot->save.trouble = *trouble;
+    job->overlap->snapshot->save.failure = *failure;
 }

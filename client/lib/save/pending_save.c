@@ -10,33 +10,34 @@
 
 void save_fail(struct save *save, const struct error *error)
 {
-    if (!save->trouble.code)
-        save->trouble = *error;
+    if (!save->failure.code)
+        save->failure = *error;
 }
 
 bool save_make_dir(struct save *save, bool shard)
 {
-    if (save->trouble.code)
+    if (save->failure.code)
         return false;
     char path[PATH_MAX];
     text_format(path, sizeof path, "%s.%" PRIu64 ".%s", save->job->work_prefix,
                 save->request.ticket, shard ? SHARD_DIR_SUFFIX : MAIN_DIR_SUFFIX);
     if (mkdir(path, S_IRWXU) < 0)
-        return fail_errno(&save->trouble, "cannot make %s", path);
+        return fail_errno(&save->failure, "cannot make %s", path);
     text_copy(shard ? save->shard_path : save->main_path, PATH_MAX, path);
     *(shard ? &save->request.has_shard_dir : &save->request.has_main_dir) = true;
     return true;
 }
 
-void save_write_file(struct save *save, bool shard, const char *name, const struct image *image)
+void save_write_file(struct save *save, bool shard, const char *name,
+                     const struct safetensors_layout *layout)
 {
     if (!save_make_dir(save, shard))
         return;
     char path[PATH_MAX];
     text_format(path, sizeof path, "%s/%s", shard ? save->shard_path : save->main_path, name);
     scoped_fd fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0 || !image_write(image, fd) || close(scope_take_fd(&fd)) < 0)
-        error_set_system(&save->trouble, errno, "cannot write %s", path);
+    if (fd < 0 || !safetensors_write(layout, fd) || close(scope_take_fd(&fd)) < 0)
+        error_set_system(&save->failure, errno, "cannot write %s", path);
 }
 
 void save_remove_dirs(const struct save *save)
@@ -51,23 +52,23 @@ bool save_hand_over(struct save *save, struct error *error)
     struct channel *channel = job->client.channel;
     channel_poll(channel);
     /* A rank that skipped a hand-over would be out of step with the others from then on. */
-    if (!job_drain(job, LIMIT_SAVES_IN_FLIGHT - 1, error))
+    if (!job_await_saves(job, LIMIT_SAVES_IN_FLIGHT - 1, error))
         channel_break(channel, error);
     save_fail(save, &channel->broken);
 
     pb_HandOver *request = &channel_request(channel, pb_Request_hand_over_tag)->hand_over;
     *request = save->request;
     /* Only a save that cannot be committed is ours to remove: the daemon may be taking another. */
-    if (save->trouble.code) {
+    if (save->failure.code) {
         save_remove_dirs(save);
         request->has_slot = false;
         request->has_failure = true;
-        request->failure.code = save->trouble.code;
-        SET_TEXT(request->failure.text, save->trouble.text);
+        request->failure.code = save->failure.code;
+        SET_TEXT(request->failure.text, save->failure.text);
     }
 
     bool accepted = channel_call(channel, pb_Reply_done_tag, error);
     job->join_request.resume.next_save += !save->request.alone;
-    job->unsettled += accepted;
+    job->saves_in_flight += accepted;
     return accepted;
 }

@@ -5,10 +5,10 @@
 
 struct snapshot {
     struct save save;
-    struct image main, shard;
-    uint8_t *memory;   /* the slot's, which the two files are copied to */
-    void *state;       /* a copy of the program's, with overlap */
-    struct cuda *cuda; /* NULL unless some tensors may be on a GPU */
+    struct safetensors_layout main, shard;
+    uint8_t *memory;   /* the slot's, borrowed; the two files are copied to it */
+    void *state;       /* its own copy of the program's, with overlap */
+    struct cuda *cuda; /* the job's, or NULL unless some tensors may be on a GPU */
 };
 
 /* Where the shard's file starts in the slot. */

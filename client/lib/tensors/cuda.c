@@ -43,14 +43,14 @@ struct cuda {
 };
 
 /* What a thread has changed in order to call the driver, and puts back. */
-struct visit {
+struct context_scope {
     const struct cuda *cuda; /* NULL if it could not enter */
     int capture_mode;
 };
 
 #define LOAD(name) (driver->name = (__typeof__(driver->name))dlsym(library, #name))
 #define CALL(name, ...) check(cuda->driver.name(__VA_ARGS__), #name, error)
-#define scoped_visit SCOPED(leave) struct visit
+#define scoped_context SCOPED(pop_context) struct context_scope
 
 static bool check(int result, const char *name, struct error *error)
 {
@@ -72,21 +72,21 @@ static bool load(struct driver *driver, struct error *error)
 }
 
 /* By default, a wait on one of our threads would spoil a graph that the program is capturing. */
-static struct visit enter(const struct cuda *cuda, struct error *error)
+static struct context_scope push_context(const struct cuda *cuda, struct error *error)
 {
     if (!CALL(cuCtxPushCurrent_v2, cuda->context))
-        return (struct visit){0};
-    struct visit visit = {cuda, CAPTURE_MODE_RELAXED};
-    cuda->driver.cuThreadExchangeStreamCaptureMode(&visit.capture_mode);
-    return visit;
+        return (struct context_scope){0};
+    struct context_scope scope = {cuda, CAPTURE_MODE_RELAXED};
+    cuda->driver.cuThreadExchangeStreamCaptureMode(&scope.capture_mode);
+    return scope;
 }
 
-static void leave(struct visit *visit)
+static void pop_context(struct context_scope *scope)
 {
-    if (!visit->cuda)
+    if (!scope->cuda)
         return;
-    visit->cuda->driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
-    visit->cuda->driver.cuCtxPopCurrent_v2(&(void *){NULL});
+    scope->cuda->driver.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
+    scope->cuda->driver.cuCtxPopCurrent_v2(&(void *){NULL});
 }
 
 static bool open_device(struct cuda *cuda, struct error *error)
@@ -94,8 +94,8 @@ static bool open_device(struct cuda *cuda, struct error *error)
     if (!load(&cuda->driver, error) || !CALL(cuDeviceGet, &cuda->device, (int)cuda->ordinal) ||
         !CALL(cuDevicePrimaryCtxRetain, &cuda->context, cuda->device))
         return false;
-    scoped_visit visit = enter(cuda, error);
-    return visit.cuda && CALL(cuStreamCreate, &cuda->stream, STREAM_NON_BLOCKING) &&
+    scoped_context scope = push_context(cuda, error);
+    return scope.cuda && CALL(cuStreamCreate, &cuda->stream, STREAM_NON_BLOCKING) &&
            CALL(cuEventCreate, &cuda->event, EVENT_DISABLE_TIMING);
 }
 
@@ -115,12 +115,12 @@ static struct cuda *new_cuda(int64_t ordinal, struct error *error)
 
 static bool wait_for_stream(const struct cuda *cuda, void *stream, struct error *error)
 {
-    scoped_visit visit = enter(cuda, error);
-    return visit.cuda && CALL(cuEventRecord, cuda->event, stream) &&
+    scoped_context scope = push_context(cuda, error);
+    return scope.cuda && CALL(cuEventRecord, cuda->event, stream) &&
            CALL(cuStreamWaitEvent, cuda->stream, cuda->event, 0);
 }
 
-bool cuda_follow(struct cuda **cuda, const epochd_cuda_stream *stream, struct error *error)
+bool cuda_order_after(struct cuda **cuda, const epochd_cuda_stream *stream, struct error *error)
 {
     if (!*cuda && !(*cuda = new_cuda(stream->device, error)))
         return false;
@@ -147,56 +147,58 @@ static bool start_extent(const struct cuda *cuda, struct extent *extent, uint8_t
     return CALL(cuMemcpyDtoHAsync_v2, to, address, extent->bytes, cuda->stream);
 }
 
-bool cuda_start(struct cuda *cuda, struct image *image, uint8_t *to, struct error *error)
+bool cuda_start_copies(struct cuda *cuda, struct safetensors_layout *layout, uint8_t *to,
+                       struct error *error)
 {
-    scoped_visit visit = enter(cuda, error);
-    bool started = visit.cuda != NULL;
-    for (size_t i = 0; started && i < image->extent_count; to += image->extents[i++].bytes)
-        started = image->extents[i].bytes == 0 || start_extent(cuda, &image->extents[i], to, error);
+    scoped_context scope = push_context(cuda, error);
+    bool started = scope.cuda != NULL;
+    for (size_t i = 0; started && i < layout->extent_count; to += layout->extents[i++].bytes)
+        started =
+            layout->extents[i].bytes == 0 || start_extent(cuda, &layout->extents[i], to, error);
     return started;
 }
 
-bool cuda_await(struct cuda *cuda, struct error *error)
+bool cuda_await_copies(struct cuda *cuda, struct error *error)
 {
-    scoped_visit visit = enter(cuda, error);
-    return visit.cuda && CALL(cuStreamSynchronize, cuda->stream);
+    scoped_context scope = push_context(cuda, error);
+    return scope.cuda && CALL(cuStreamSynchronize, cuda->stream);
 }
 
 bool cuda_read(struct cuda *cuda, struct extent from, uint8_t *to, struct error *error)
 {
-    struct image image = {.extents = &from, .extent_count = 1, .bytes = from.bytes};
-    if (!cuda_start(cuda, &image, to, error) || !cuda_await(cuda, error))
+    struct safetensors_layout layout = {.extents = &from, .extent_count = 1, .bytes = from.bytes};
+    if (!cuda_start_copies(cuda, &layout, to, error) || !cuda_await_copies(cuda, error))
         return false;
-    image_copy(&image, to, 1);
+    safetensors_copy(&layout, to, 1);
     return true;
 }
 
 bool cuda_pin(struct cuda *cuda, void *memory, uint64_t bytes)
 {
-    scoped_visit visit = enter(cuda, &(struct error){0});
-    return visit.cuda && cuda->driver.cuMemHostRegister_v2(memory, bytes, REGISTER_PORTABLE) == 0;
+    scoped_context scope = push_context(cuda, &(struct error){0});
+    return scope.cuda && cuda->driver.cuMemHostRegister_v2(memory, bytes, REGISTER_PORTABLE) == 0;
 }
 
 void cuda_unpin(struct cuda *cuda, void *memory)
 {
-    scoped_visit visit = enter(cuda, &(struct error){0});
-    if (visit.cuda)
+    scoped_context scope = push_context(cuda, &(struct error){0});
+    if (scope.cuda)
         cuda->driver.cuMemHostUnregister(memory);
 }
 
-static void empty_context(const struct cuda *cuda)
+static void destroy_stream_and_event(const struct cuda *cuda)
 {
-    scoped_visit visit = enter(cuda, &(struct error){0});
-    if (visit.cuda && cuda->event)
+    scoped_context scope = push_context(cuda, &(struct error){0});
+    if (scope.cuda && cuda->event)
         cuda->driver.cuEventDestroy_v2(cuda->event);
-    if (visit.cuda && cuda->stream)
+    if (scope.cuda && cuda->stream)
         cuda->driver.cuStreamDestroy_v2(cuda->stream);
 }
 
 void cuda_free(struct cuda *cuda)
 {
     if (cuda && cuda->context) {
-        empty_context(cuda);
+        destroy_stream_and_event(cuda);
         cuda->driver.cuDevicePrimaryCtxRelease_v2(cuda->device);
     }
     free(cuda);

@@ -5,12 +5,16 @@
 
 struct cuda;
 
-/* Makes *cuda if need be. Later copies wait for what the program's stream has been given so far. */
-bool cuda_follow(struct cuda **cuda, const epochd_cuda_stream *stream, struct error *error);
-/* Starts copying the extents that are on a GPU, and takes them out of the image. */
-bool cuda_start(struct cuda *cuda, struct image *image, uint8_t *to, struct error *error);
+/*
+ * Later copies wait for what the program's stream has been given so far. Makes *cuda if it is NULL;
+ * the caller frees that with cuda_free().
+ */
+bool cuda_order_after(struct cuda **cuda, const epochd_cuda_stream *stream, struct error *error);
+/* Starts copying the extents that are on a GPU, and takes them out of the layout. */
+bool cuda_start_copies(struct cuda *cuda, struct safetensors_layout *layout, uint8_t *to,
+                       struct error *error);
 /* Waits for those copies, and for the program's stream. */
-bool cuda_await(struct cuda *cuda, struct error *error);
+bool cuda_await_copies(struct cuda *cuda, struct error *error);
 /* Copies from a GPU or from the host, and waits for that. */
 bool cuda_read(struct cuda *cuda, struct extent from, uint8_t *to, struct error *error);
 

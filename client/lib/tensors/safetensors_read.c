@@ -93,19 +93,19 @@ static bool read_header(epochd_tensors *tensors, struct error *error)
     struct stat status;
     uint64_t length = 0;
     if (fstat(tensors->fd, &status) < 0 ||
-        (!io_read_all_at(tensors->fd, &length, IMAGE_LENGTH_BYTES, 0) && errno != ENODATA))
+        (!io_read_all_at(tensors->fd, &length, SAFETENSORS_LENGTH_BYTES, 0) && errno != ENODATA))
         return fail_errno(error, "reading failed");
     length = le64toh(length);
     if (length > LIMIT_TENSOR_HEADER_BYTES ||
-        IMAGE_LENGTH_BYTES + length > (uint64_t)status.st_size)
+        SAFETENSORS_LENGTH_BYTES + length > (uint64_t)status.st_size)
         return fail(error, ERROR_INVALID, "it is not a safetensors file");
-    tensors->data_offset = IMAGE_LENGTH_BYTES + length;
+    tensors->data_offset = SAFETENSORS_LENGTH_BYTES + length;
     tensors->data_bytes = (uint64_t)status.st_size - tensors->data_offset;
 
     scoped_memory char *text = malloc(length + 1);
     if (!text)
         return fail_memory(error);
-    if (!io_read_all_at(tensors->fd, text, length, IMAGE_LENGTH_BYTES))
+    if (!io_read_all_at(tensors->fd, text, length, SAFETENSORS_LENGTH_BYTES))
         return fail_errno(error, "reading failed");
     tensors->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
     if (!json_is_object(tensors->header))
@@ -127,7 +127,7 @@ static bool open_file(epochd_tensors *tensors, const char *path, struct error *e
            fail(error, error->code, "cannot use %s: %s", path, error->text);
 }
 
-epochd_tensors *tensors_open(const char *path, struct error *error)
+epochd_tensors *safetensors_open(const char *path, struct error *error)
 {
     epochd_tensors *tensors = calloc(1, sizeof *tensors);
     if (!tensors) {
@@ -137,11 +137,11 @@ epochd_tensors *tensors_open(const char *path, struct error *error)
     tensors->fd = -1;
     if (!path || open_file(tensors, path, error))
         return tensors;
-    tensors_close(tensors);
+    safetensors_close(tensors);
     return NULL;
 }
 
-void tensors_close(epochd_tensors *tensors)
+void safetensors_close(epochd_tensors *tensors)
 {
     if (!tensors)
         return;
@@ -154,26 +154,26 @@ void tensors_close(epochd_tensors *tensors)
     free(tensors);
 }
 
-const epochd_tensor *tensors_list(const epochd_tensors *tensors, size_t *count)
+const epochd_tensor *safetensors_list(const epochd_tensors *tensors, size_t *count)
 {
     *count = tensors->listed;
     return tensors->list;
 }
 
-const epochd_tensor *tensors_find(const epochd_tensors *tensors, const char *name)
+const epochd_tensor *safetensors_find(const epochd_tensors *tensors, const char *name)
 {
     const json_t *index = json_object_get(tensors->header, name);
     return index ? &tensors->list[json_integer_value(index)] : NULL;
 }
 
-static bool is_alike(const epochd_tensor *a, const epochd_tensor *b)
+static bool has_same_type_and_shape(const epochd_tensor *a, const epochd_tensor *b)
 {
     return a->dtype == b->dtype && a->ndim == b->ndim &&
            (a->ndim == 0 || memcmp(a->shape, b->shape, a->ndim * sizeof *a->shape) == 0);
 }
 
-bool tensors_match(const epochd_tensors *tensors, const epochd_tensor *into, size_t count,
-                   struct error *error)
+bool safetensors_match(const epochd_tensors *tensors, const epochd_tensor *into, size_t count,
+                       struct error *error)
 {
     if (count && !api_require(into, error))
         return false;
@@ -181,17 +181,17 @@ bool tensors_match(const epochd_tensors *tensors, const epochd_tensor *into, siz
         uint64_t bytes;
         if (!tensor_check(&into[i], &bytes, error))
             return false;
-        const epochd_tensor *saved = tensors_find(tensors, into[i].name);
+        const epochd_tensor *saved = safetensors_find(tensors, into[i].name);
         if (!saved)
             return fail(error, ERROR_MISMATCH, "the checkpoint has no tensor \"%s\"", into[i].name);
-        if (!is_alike(saved, &into[i]))
+        if (!has_same_type_and_shape(saved, &into[i]))
             return fail(error, ERROR_MISMATCH, "tensor \"%s\" was saved as %s, not %s", saved->name,
                         tensor_describe(saved).text, tensor_describe(&into[i]).text);
     }
     return true;
 }
 
-struct reading {
+struct parallel_read {
     const epochd_tensors *tensors;
     const epochd_tensor *into;
     size_t count;
@@ -208,18 +208,20 @@ static uint64_t bytes_of(const epochd_tensor *matched)
 
 static void *read_pieces(void *argument)
 {
-    struct reading *reading = argument;
+    struct parallel_read *reading = argument;
     const epochd_tensors *tensors = reading->tensors;
     uint64_t piece = 0;
     uint64_t own = reading->taken++;
     for (const epochd_tensor *tensor = reading->into;
          tensor < reading->into + reading->count && !reading->errnum; tensor++) {
         uint64_t bytes = bytes_of(tensor);
-        for (uint64_t at = 0; at < bytes; at += IMAGE_PIECE_BYTES) {
+        for (uint64_t at = 0; at < bytes; at += SAFETENSORS_PIECE_BYTES) {
             if (piece++ != own)
                 continue;
-            uint64_t offset = tensors->offsets[tensors_find(tensors, tensor->name) - tensors->list];
-            size_t size = bytes - at < IMAGE_PIECE_BYTES ? bytes - at : IMAGE_PIECE_BYTES;
+            uint64_t offset =
+                tensors->offsets[safetensors_find(tensors, tensor->name) - tensors->list];
+            size_t size =
+                bytes - at < SAFETENSORS_PIECE_BYTES ? bytes - at : SAFETENSORS_PIECE_BYTES;
             if (!io_read_all_at(tensors->fd, (uint8_t *)tensor->data + at, size, offset + at))
                 reading->errnum = errno;
             own = reading->taken++;
@@ -228,16 +230,16 @@ static void *read_pieces(void *argument)
     return NULL;
 }
 
-bool tensors_read(const epochd_tensors *tensors, const epochd_tensor *into, size_t count,
-                  struct error *error)
+bool safetensors_read(const epochd_tensors *tensors, const epochd_tensor *into, size_t count,
+                      struct error *error)
 {
     if (count == 0)
         return true;
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++)
         total += bytes_of(&into[i]);
-    struct reading reading = {tensors, into, count};
-    parallel_run(total > IMAGE_PIECE_BYTES ? parallel_cpus() : 1, read_pieces, &reading);
+    struct parallel_read reading = {tensors, into, count};
+    parallel_run(total > SAFETENSORS_PIECE_BYTES ? parallel_cpus() : 1, read_pieces, &reading);
     errno = reading.errnum;
     return !errno || fail_errno(error, "cannot read the tensors");
 }

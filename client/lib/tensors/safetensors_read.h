@@ -3,18 +3,18 @@
 
 #include "client/lib/base/api.h"
 
-/* With a NULL path, a set of no tensors. */
-epochd_tensors *tensors_open(const char *path, struct error *error);
+/* The caller closes it. With a NULL path, a set of no tensors. */
+epochd_tensors *safetensors_open(const char *path, struct error *error);
 /* Accepts NULL. */
-void tensors_close(epochd_tensors *tensors);
+void safetensors_close(epochd_tensors *tensors);
 
 /* All but a rank's opaque state. Their `data` is NULL, and they last until the file is closed. */
-const epochd_tensor *tensors_list(const epochd_tensors *tensors, size_t *count);
+const epochd_tensor *safetensors_list(const epochd_tensors *tensors, size_t *count);
 /* NULL if there is none. */
-const epochd_tensor *tensors_find(const epochd_tensors *tensors, const char *name);
+const epochd_tensor *safetensors_find(const epochd_tensors *tensors, const char *name);
 /* Whether all of `into` are there, with the same types and shapes. */
-bool tensors_match(const epochd_tensors *tensors, const epochd_tensor *into, size_t count,
-                   struct error *error);
-/* Only after tensors_match(). */
-bool tensors_read(const epochd_tensors *tensors, const epochd_tensor *into, size_t count,
-                  struct error *error);
+bool safetensors_match(const epochd_tensors *tensors, const epochd_tensor *into, size_t count,
+                       struct error *error);
+/* Only after safetensors_match(). */
+bool safetensors_read(const epochd_tensors *tensors, const epochd_tensor *into, size_t count,
+                      struct error *error);

@@ -15,24 +15,24 @@
 enum {
     /* The header is padded so that the data starts on a cache line. */
     DATA_ALIGNMENT = 64,
-    WIDEST_ELEMENT_BYTES = 8,
+    MAX_ELEMENT_BYTES = 8,
     SAMPLE_BYTES = 32,
 };
 
 /* Wider types come first, which aligns every tensor without the gaps that the format forbids. */
-static bool lay_out(struct image *image, const epochd_tensor *tensors, size_t count,
+static bool lay_out(struct safetensors_layout *layout, const epochd_tensor *tensors, size_t count,
                     uint64_t *offsets, struct error *error)
 {
-    for (size_t width = WIDEST_ELEMENT_BYTES; width > 0; width /= 2) {
+    for (size_t width = MAX_ELEMENT_BYTES; width > 0; width /= 2) {
         for (size_t i = 0; i < count; i++) {
             uint64_t bytes;
             if (!tensor_check(&tensors[i], &bytes, error))
                 return false;
             if (dtype_bytes(tensors[i].dtype) != width)
                 continue;
-            image->extents[image->extent_count++] = (struct extent){tensors[i].data, bytes};
-            offsets[2 * i] = image->bytes;
-            offsets[2 * i + 1] = image->bytes += bytes;
+            layout->extents[layout->extent_count++] = (struct extent){tensors[i].data, bytes};
+            offsets[2 * i] = layout->bytes;
+            offsets[2 * i + 1] = layout->bytes += bytes;
         }
     }
     return true;
@@ -47,8 +47,8 @@ static json_t *numbers_to_json(const uint64_t *numbers, size_t count)
     return json_incref(array);
 }
 
-static bool describe(json_t *header, const epochd_tensor *tensor, const uint64_t offsets[2],
-                     struct error *error)
+static bool add_header_entry(json_t *header, const epochd_tensor *tensor, const uint64_t offsets[2],
+                             struct error *error)
 {
     if (json_object_get(header, tensor->name) || strcmp(tensor->name, "__metadata__") == 0)
         return fail(error, ERROR_INVALID, "the tensor name \"%s\" is taken; choose another",
@@ -64,31 +64,32 @@ static bool describe(json_t *header, const epochd_tensor *tensor, const uint64_t
     return true;
 }
 
-static bool put_header(struct header *made, const json_t *header, struct error *error)
+static bool encode_header(struct safetensors_header *made, const json_t *header,
+                          struct error *error)
 {
     scoped_memory char *text = json_dumps(header, JSON_COMPACT);
     if (!text)
         return fail_memory(error);
     size_t length = strlen(text);
     size_t size =
-        (IMAGE_LENGTH_BYTES + length + DATA_ALIGNMENT - 1) / DATA_ALIGNMENT * DATA_ALIGNMENT;
+        (SAFETENSORS_LENGTH_BYTES + length + DATA_ALIGNMENT - 1) / DATA_ALIGNMENT * DATA_ALIGNMENT;
     if (!rules_check_count(size, LIMIT_TENSOR_HEADER_BYTES, "bytes of tensor names and shapes",
                            error))
         return false;
     free(made->text);
-    *made = (struct header){.text = malloc(size), .size = size};
+    *made = (struct safetensors_header){.text = malloc(size), .size = size};
     if (!made->text)
         return fail_memory(error);
 
-    uint64_t padded_length = htole64(size - IMAGE_LENGTH_BYTES);
+    uint64_t padded_length = htole64(size - SAFETENSORS_LENGTH_BYTES);
     memset(made->text, ' ', size);
-    memcpy(made->text, &padded_length, IMAGE_LENGTH_BYTES);
-    memcpy(made->text + IMAGE_LENGTH_BYTES, text, length);
+    memcpy(made->text, &padded_length, SAFETENSORS_LENGTH_BYTES);
+    memcpy(made->text + SAFETENSORS_LENGTH_BYTES, text, length);
     return true;
 }
 
-static bool summarise(const epochd_tensor *tensors, size_t count, XXH128_hash_t *summary,
-                      struct error *error)
+static bool hash_descriptions(const epochd_tensor *tensors, size_t count, XXH128_hash_t *hash,
+                              struct error *error)
 {
     XXH3_state_t *state = XXH3_createState();
     if (!state)
@@ -100,59 +101,59 @@ static bool summarise(const epochd_tensor *tensors, size_t count, XXH128_hash_t 
         XXH3_128bits_update(state, kind, sizeof kind);
         XXH3_128bits_update(state, tensor->shape, tensor->ndim * sizeof *tensor->shape);
     }
-    *summary = XXH3_128bits_digest(state);
+    *hash = XXH3_128bits_digest(state);
     XXH3_freeState(state);
     return true;
 }
 
-static bool update_header(struct header *header, const epochd_tensor *tensors, size_t count,
-                          const uint64_t *offsets, struct error *error)
+static bool update_header(struct safetensors_header *header, const epochd_tensor *tensors,
+                          size_t count, const uint64_t *offsets, struct error *error)
 {
     XXH128_hash_t description = {0};
-    if (count && !summarise(tensors, count, &description, error))
+    if (count && !hash_descriptions(tensors, count, &description, error))
         return false;
     if (header->text && XXH128_isEqual(header->description, description))
         return true;
     json_auto_t *entries = json_object();
     for (size_t i = 0; entries && i < count; i++)
-        if (!describe(entries, &tensors[i], &offsets[2 * i], error))
+        if (!add_header_entry(entries, &tensors[i], &offsets[2 * i], error))
             return false;
-    if (!put_header(header, entries, error))
+    if (!encode_header(header, entries, error))
         return false;
     header->description = description;
     return true;
 }
 
-bool image_plan(struct image *image, const epochd_tensor *tensors, size_t count,
-                struct header *header, struct error *error)
+bool safetensors_plan(struct safetensors_layout *layout, const epochd_tensor *tensors, size_t count,
+                      struct safetensors_header *header, struct error *error)
 {
-    *image = (struct image){.extent_count = 1};
+    *layout = (struct safetensors_layout){.extent_count = 1};
     if (!rules_check_count(count, LIMIT_TENSORS, "tensors", error) ||
         (count && !api_require(tensors, error)))
         return false;
-    image->extents = calloc(count + 1, sizeof *image->extents);
+    layout->extents = calloc(count + 1, sizeof *layout->extents);
     scoped_memory uint64_t *offsets = calloc(2 * count + 1, sizeof *offsets);
-    if (!image->extents || !offsets)
+    if (!layout->extents || !offsets)
         return fail_memory(error);
-    if (!lay_out(image, tensors, count, offsets, error) ||
+    if (!lay_out(layout, tensors, count, offsets, error) ||
         !update_header(header, tensors, count, offsets, error))
         return false;
-    image->extents[0] = (struct extent){header->text, header->size};
-    image->bytes += header->size;
+    layout->extents[0] = (struct extent){header->text, header->size};
+    layout->bytes += header->size;
     return true;
 }
 
-void image_clear(struct image *image)
+void safetensors_layout_clear(struct safetensors_layout *layout)
 {
-    free(image->extents);
-    *image = (struct image){0};
+    free(layout->extents);
+    *layout = (struct safetensors_layout){0};
 }
 
-uint64_t image_sample(const struct image *image)
+uint64_t safetensors_sample(const struct safetensors_layout *layout)
 {
     uint64_t hash = 0;
-    for (size_t i = 0; i < image->extent_count; i++) {
-        const struct extent *extent = &image->extents[i];
+    for (size_t i = 0; i < layout->extent_count; i++) {
+        const struct extent *extent = &layout->extents[i];
         size_t size = extent->bytes < SAMPLE_BYTES ? extent->bytes : SAMPLE_BYTES;
         /* At its start, its middle and its end. */
         for (uint64_t halves = 0; size > 0 && halves <= 2; halves++)
@@ -162,42 +163,42 @@ uint64_t image_sample(const struct image *image)
     return hash;
 }
 
-struct copying {
-    const struct image *image;
+struct parallel_copy {
+    const struct safetensors_layout *layout;
     uint8_t *to;
     atomic_uint_fast64_t taken;
 };
 
 static void *copy_pieces(void *argument)
 {
-    struct copying *copying = argument;
-    const struct extent *extent = copying->image->extents;
-    uint64_t total = copying->image->bytes;
+    struct parallel_copy *copy = argument;
+    const struct extent *extent = copy->layout->extents;
+    uint64_t total = copy->layout->bytes;
     uint64_t start = 0; /* of the extent */
-    for (uint64_t at; (at = atomic_fetch_add(&copying->taken, IMAGE_PIECE_BYTES)) < total;) {
-        uint64_t end = total - at < IMAGE_PIECE_BYTES ? total : at + IMAGE_PIECE_BYTES;
+    for (uint64_t at; (at = atomic_fetch_add(&copy->taken, SAFETENSORS_PIECE_BYTES)) < total;) {
+        uint64_t end = total - at < SAFETENSORS_PIECE_BYTES ? total : at + SAFETENSORS_PIECE_BYTES;
         for (uint64_t size; at < end; at += size) {
             while (start + extent->bytes <= at)
                 start += extent++->bytes;
             size = (start + extent->bytes < end ? start + extent->bytes : end) - at;
             if (extent->data)
-                stream_copy(copying->to + at, (const uint8_t *)extent->data + (at - start), size);
+                uncached_copy(copy->to + at, (const uint8_t *)extent->data + (at - start), size);
         }
     }
     return NULL;
 }
 
-void image_copy(const struct image *image, uint8_t *to, unsigned threads)
+void safetensors_copy(const struct safetensors_layout *layout, uint8_t *to, unsigned threads)
 {
-    uint64_t pieces = image->bytes / IMAGE_PIECE_BYTES;
+    uint64_t pieces = layout->bytes / SAFETENSORS_PIECE_BYTES;
     parallel_run(pieces < threads ? (unsigned)pieces : threads, copy_pieces,
-                 &(struct copying){image, to});
+                 &(struct parallel_copy){layout, to});
 }
 
-bool image_write(const struct image *image, int fd)
+bool safetensors_write(const struct safetensors_layout *layout, int fd)
 {
-    for (size_t i = 0; i < image->extent_count; i++)
-        if (!io_write_all(fd, image->extents[i].data, image->extents[i].bytes))
+    for (size_t i = 0; i < layout->extent_count; i++)
+        if (!io_write_all(fd, layout->extents[i].data, layout->extents[i].bytes))
             return false;
     return true;
 }

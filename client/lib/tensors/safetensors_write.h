@@ -9,9 +9,9 @@
 #include "client/lib/base/api.h"
 
 enum {
-    IMAGE_LENGTH_BYTES = 8,
+    SAFETENSORS_LENGTH_BYTES = 8,
     /* What one thread takes at a time: well worth starting it for. */
-    IMAGE_PIECE_BYTES = 4 * 1024 * 1024,
+    SAFETENSORS_PIECE_BYTES = 4 * 1024 * 1024,
 };
 
 struct extent {
@@ -20,27 +20,27 @@ struct extent {
 };
 
 /* All zeros is no file at all. */
-struct image {
+struct safetensors_layout {
     struct extent *extents; /* the file is these, one after another; the tensors are not copied */
     size_t extent_count;
     uint64_t bytes;
 };
 
 /* The last header, which the next snapshot nearly always has too. */
-struct header {
+struct safetensors_header {
     XXH128_hash_t description; /* of the names, types and shapes */
-    char *text;
+    char *text;                /* whoever has the header frees this */
     size_t size;
 };
 
-/* The image borrows `header`, remade if it does not fit. Clear the image even on failure. */
-bool image_plan(struct image *image, const epochd_tensor *tensors, size_t count,
-                struct header *header, struct error *error);
-void image_clear(struct image *image);
+/* The layout borrows `header`, remade if it does not fit. Clear the layout even on failure. */
+bool safetensors_plan(struct safetensors_layout *layout, const epochd_tensor *tensors, size_t count,
+                      struct safetensors_header *header, struct error *error);
+void safetensors_layout_clear(struct safetensors_layout *layout);
 
 /* A hash of a few bytes from each extent, which a step of training is all but sure to change. */
-uint64_t image_sample(const struct image *image);
-/* Passes over extents with no data. */
-void image_copy(const struct image *image, uint8_t *to, unsigned threads);
+uint64_t safetensors_sample(const struct safetensors_layout *layout);
+/* Skips extents with no data. */
+void safetensors_copy(const struct safetensors_layout *layout, uint8_t *to, unsigned threads);
 /* Returns false with errno set. */
-bool image_write(const struct image *image, int fd);
+bool safetensors_write(const struct safetensors_layout *layout, int fd);

@@ -7,7 +7,7 @@
 #include "common/text.h"
 
 /* Far above any memory, and low enough that the sizes of all tensors can be added up. */
-#define LARGEST_TENSOR_BYTES (UINT64_C(1) << 42)
+#define MAX_TENSOR_BYTES (UINT64_C(1) << 42)
 
 static const struct {
     const char *name;
@@ -57,11 +57,10 @@ bool tensor_measure(const epochd_tensor *tensor, uint64_t *bytes, struct error *
     *bytes = dtype_bytes(tensor->dtype);
     for (size_t i = 0; i < tensor->ndim; i++)
         if (tensor->shape[i] > INT64_MAX ||
-            __builtin_mul_overflow(*bytes, tensor->shape[i], bytes) ||
-            *bytes > LARGEST_TENSOR_BYTES)
+            __builtin_mul_overflow(*bytes, tensor->shape[i], bytes) || *bytes > MAX_TENSOR_BYTES)
             return fail(error, ERROR_INVALID,
                         "tensor \"%s\" is over the limit of %" PRIu64 " bytes", tensor->name,
-                        LARGEST_TENSOR_BYTES);
+                        MAX_TENSOR_BYTES);
     return true;
 }
 

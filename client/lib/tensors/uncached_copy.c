@@ -2,7 +2,7 @@
  * memcpy() decides call by call whether to bypass the caches, so a gigabyte in tensors of a few
  * megabytes takes its slow way, which reads each line before overwriting it. And its fast way is
  * four times slower on AMD Zen when the target lies just past the source within a page, as it does
- * behind a short header. docs/performance.md has the figures.
+ * behind a short header. docs/performance.md has the measurements.
  */
 #include "client/lib/tensors/uncached_copy.h"
 
@@ -28,7 +28,7 @@ static void stream_line(__m128i *to, const __m128i_u *from)
     _mm_stream_si128(to + 3, d);
 }
 
-void stream_copy(uint8_t *to, const uint8_t *from, size_t size)
+void uncached_copy(uint8_t *to, const uint8_t *from, size_t size)
 {
     size_t done = 0;
     if (size > PREFETCH_BYTES) {
@@ -44,7 +44,7 @@ void stream_copy(uint8_t *to, const uint8_t *from, size_t size)
     memcpy(to + done, from + done, size - done);
 }
 #else
-void stream_copy(uint8_t *to, const uint8_t *from, size_t size)
+void uncached_copy(uint8_t *to, const uint8_t *from, size_t size)
 {
     memcpy(to, from, size);
 }

@@ -5,4 +5,4 @@
 #include <stdint.h>
 
 /* As memcpy(), but past the caches where the processor allows it. */
-void stream_copy(uint8_t *to, const uint8_t *from, size_t size);
+void uncached_copy(uint8_t *to, const uint8_t *from, size_t size);

@@ -1,4 +1,4 @@
-#include "tests/fuzz/standin.h"
+#include "tests/fuzz/fake_daemon.h"
 
 #include <poll.h>
 #include <string.h>
@@ -26,28 +26,28 @@ static struct {
     Pb__Line **next, **end;
     int fd;
     int64_t now_ms, called_ms;
-} standin;
+} fake;
 
-void standin_open(const Pb__Dialogue *dialogue)
+void fake_daemon_open(const Pb__Dialogue *dialogue)
 {
-    standin.next = standin.end = dialogue->lines;
+    fake.next = fake.end = dialogue->lines;
     if (dialogue->n_lines)
-        standin.end += dialogue->n_lines;
-    standin.fd = -1;
-    standin.now_ms = HANG_MS;
+        fake.end += dialogue->n_lines;
+    fake.fd = -1;
+    fake.now_ms = HANG_MS;
 }
 
-void standin_close(void)
+void fake_daemon_close(void)
 {
-    scope_close(&standin.fd);
+    scope_close(&fake.fd);
 }
 
-int64_t standin_ms_in_call(void)
+int64_t fake_daemon_ms_in_call(void)
 {
-    return standin.now_ms - standin.called_ms;
+    return fake.now_ms - fake.called_ms;
 }
 
-static void say(struct blob bytes, bool with_memory)
+static void send_bytes(struct blob bytes, bool with_memory)
 {
     struct msghdr message = {.msg_iov = &(struct iovec){bytes.data, bytes.size}, .msg_iovlen = 1};
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
@@ -60,17 +60,17 @@ static void say(struct blob bytes, bool with_memory)
         memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), &memory, sizeof memory);
     }
     /* What the library has sent is of no interest. */
-    for (char sink[4096]; recv(standin.fd, sink, sizeof sink, MSG_DONTWAIT) > 0;)
+    for (char sink[4096]; recv(fake.fd, sink, sizeof sink, MSG_DONTWAIT) > 0;)
         continue;
-    sendmsg(standin.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    sendmsg(fake.fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 /* Returns false if a call comes next, or nothing. */
-static bool say_next_line(void)
+static bool send_next_line(void)
 {
-    if (standin.next == standin.end || (*standin.next)->what_case == PB__LINE__WHAT_CALL)
+    if (fake.next == fake.end || (*fake.next)->what_case == PB__LINE__WHAT_CALL)
         return false;
-    const Pb__Line *line = *standin.next++;
+    const Pb__Line *line = *fake.next++;
     scoped_blob bytes = {0};
     struct stat here;
     if (line->what_case == PB__LINE__WHAT_FRAME) {
@@ -78,22 +78,22 @@ static bool say_next_line(void)
     } else if (line->what_case == PB__LINE__WHAT_NOISE) {
         frames_add_noise(&bytes, line->noise);
     } else if (line->what_case == PB__LINE__WHAT_HANG_UP) {
-        scope_close(&standin.fd);
+        scope_close(&fake.fd);
     } else if (line->what_case != PB__LINE__WHAT__NOT_SET) {
         if (line->reply->body_case == PB__REPLY__BODY_WELCOME && stat(".", &here) == 0)
             line->reply->welcome->state_inode += here.st_ino;
         frames_add_message(&bytes, line->reply);
     }
-    say(bytes, line->what_case == PB__LINE__WHAT_REPLY_WITH_MEMORY);
+    send_bytes(bytes, line->what_case == PB__LINE__WHAT_REPLY_WITH_MEMORY);
     return true;
 }
 
-const Pb__Line *standin_next_call(void)
+const Pb__Line *fake_daemon_next_call(void)
 {
-    while (say_next_line())
+    while (send_next_line())
         continue;
-    standin.called_ms = standin.now_ms;
-    return standin.next == standin.end ? NULL : *standin.next++;
+    fake.called_ms = fake.now_ms;
+    return fake.next == fake.end ? NULL : *fake.next++;
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
@@ -104,21 +104,21 @@ int __wrap_connect(int fd, const struct sockaddr *address, socklen_t size)
     int pair[2];
     expect(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0 && dup2(pair[0], fd) == fd);
     close(pair[0]);
-    scope_close(&standin.fd);
-    standin.fd = pair[1];
+    scope_close(&fake.fd);
+    fake.fd = pair[1];
     return 0;
 }
 
-/* The heartbeat's thread rests until it is stopped, so that each input always runs alike. */
+/* The heartbeat's thread sleeps until it is stopped, so that each input always runs alike. */
 int __wrap_poll(struct pollfd *watched, nfds_t count, int timeout_ms)
 {
     if (gettid() != getpid())
         return __real_poll(watched, 1, -1);
     int ready = __real_poll(watched, count, 0);
-    while (ready == 0 && count && timeout_ms && say_next_line())
+    while (ready == 0 && count && timeout_ms && send_next_line())
         ready = __real_poll(watched, count, 0);
-    standin.now_ms += ready == 0 ? timeout_ms : 0;
-    expect(timeout_ms >= 0 && standin_ms_in_call() < HANG_MS);
+    fake.now_ms += ready == 0 ? timeout_ms : 0;
+    expect(timeout_ms >= 0 && fake_daemon_ms_in_call() < HANG_MS);
     return ready;
 }
 
@@ -132,7 +132,7 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
     if (clock != CLOCK_MONOTONIC)
         return __real_clock_gettime(clock, time);
-    *time = (struct timespec){standin.now_ms / 1000, standin.now_ms % 1000 * 1000 * 1000};
+    *time = (struct timespec){fake.now_ms / 1000, fake.now_ms % 1000 * 1000 * 1000};
     return 0;
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
