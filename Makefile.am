@@ -44,7 +44,7 @@ packages: dist
 .PHONY: tidy packages
 
 clean-local:
-	rm -rf pycache packages
+	rm -rf pycache packages releases
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
