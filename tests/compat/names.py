@@ -52,7 +52,10 @@ def header():
 @functools.cache
 def module_tree(module):
     """The adapters could not be imported without their frameworks."""
-    return ast.parse((PACKAGE / f"{module}.py").read_text())
+    path = PACKAGE.parent.joinpath(*module.split("."))
+    return ast.parse(
+        (path / "__init__.py" if path.is_dir() else path.with_suffix(".py")).read_text()
+    )
 
 
 def definition(module, name):
@@ -63,7 +66,7 @@ def definition(module, name):
         if getattr(node, "name", None) == name:
             return module, node
     for node in ast.walk(tree):
-        is_ours = isinstance(node, ast.ImportFrom) and node.level and node.module
+        is_ours = isinstance(node, ast.ImportFrom) and node.module.startswith("epochd.")
         if is_ours and name in (alias.name for alias in node.names):
             return definition(node.module, name)
     return None
@@ -105,7 +108,7 @@ def class_names(name, module, node, exported):
     for member in (member for item in reversed(classes) for member in item.body):
         if isinstance(member, ast.AnnAssign | ast.FunctionDef):
             members[member.name if hasattr(member, "name") else member.target.id] = member
-    if module.startswith("_") and not is_plugin:
+    if "._" in module and not is_plugin:
         members.pop("__init__", None)
     for key, member in members.items():
         if key != "__init__" and (is_plugin or re.match(r"_[^_]|__repr__", key)):
@@ -117,17 +120,15 @@ def class_names(name, module, node, exported):
 
 
 def python():
-    for path in PACKAGE.glob("*.py"):
-        if re.match(r"_[^_]", path.stem):
-            continue
-        prefix = "epochd" if path.stem == "__init__" else f"epochd.{path.stem}"
+    adapters = [f"epochd.{path.parent.name}" for path in PACKAGE.glob("[!_]*/__init__.py")]
+    for prefix in ("epochd", *adapters):
         (exported,) = (
             ast.literal_eval(node.value)
-            for node in module_tree(path.stem).body
+            for node in module_tree(prefix).body
             if ast.unparse(node).startswith("__all__ =")
         )
         for name in exported:
-            module, node = definition(path.stem, name)
+            module, node = definition(prefix, name)
             if isinstance(node, ast.ClassDef):
                 yield from class_names(f"{prefix}.{name}", module, node, exported)
             else:

@@ -101,7 +101,7 @@ def kit(bound, node, monkeypatch):
     monkeypatch.setenv("EPOCHD_ADDRESS", str(node.socket))
     monkeypatch.chdir(node.directory)
     # Each test is a program of its own.
-    monkeypatch.setattr("epochd._adapter.returned_early", set())
+    monkeypatch.setattr("epochd._adapter.stages.returned_early", set())
     yield bound
     # Every test ends with a fit that has left its job, whatever the earlier ones did.
     node.await_workers(0)
@@ -109,10 +109,10 @@ def kit(bound, node, monkeypatch):
 
 def relaunch(job):
     """Has this process count that job's stages from 0 again, as the next would after a kill."""
-    if fit_that_raised := sys.modules["epochd._keras_fit"].Fit._joined.get(job):
+    if fit_that_raised := sys.modules["epochd.keras._fit"].Fit._joined.get(job):
         fit_that_raised.close()
     epochd.attach_run(job, epochd.detach_run("never joined"))
-    epochd._adapter.returned_early.discard(job)
+    epochd._adapter.stages.returned_early.discard(job)
 
 
 def weights_of(model):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset, Subset, SubsetRandomSampler, TensorDataset
 
-from epochd._data_digest import digest_of
+from epochd._adapter.data_digest import digest_of
 
 ROWS = np.arange(600.0).reshape(200, 3)
 

@@ -249,7 +249,7 @@ def test_failed_saves_warn_until_there_are_too_many(kit, caplog, monkeypatch):
 
 def test_a_directory_that_goes_under_a_save_costs_only_that_save(kit, caplog, monkeypatch):
     """As when the daemon restarts."""
-    state = sys.modules["epochd._keras_variables"]
+    state = sys.modules["epochd.keras._variables"]
     save = state.save
 
     def remove(model, directory):

@@ -228,7 +228,7 @@ def test_a_daemon_that_is_gone_does_not_cost_the_trained_model(node, caplog):
 
 def test_a_backup_of_a_newer_release_is_refused(node, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("epochd._lightning_backup.FORMAT_VERSION", 3)
+        patch.setattr("epochd.lightning._backup.FORMAT_VERSION", 3)
         fit_and_crash(backup(node), 8)
     with pytest.raises(epochd.Invalid, match="is in format 3"):
         fit(backup(node))
@@ -255,4 +255,4 @@ def test_bad_input_is_named_and_leaves_the_job_free(node):
 def test_an_old_lightning_is_refused(monkeypatch):
     monkeypatch.setattr("importlib.metadata.version", lambda _: "2.4.0")
     with pytest.raises(epochd.Invalid, match=r"needs Lightning 2\.5 or later, and this is 2\.4"):
-        runpy.run_module("epochd._lightning_base")
+        runpy.run_module("epochd.lightning._base")

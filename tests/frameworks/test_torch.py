@@ -16,7 +16,7 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 import epochd
-from epochd import _arrays, _nest
+from epochd._binding.arrays import DTYPE_CODES, Gpu, Tensors
 from epochd.torch import Checkpointer, load
 
 OUTLINE = "__epochd_outline__"
@@ -111,7 +111,7 @@ def test_a_restore_reads_into_the_tensors_that_are_there(node, monkeypatch):
 
 def test_a_dense_tensor_is_not_copied():
     weight = nn.Parameter(torch.ones(3, 2, dtype=torch.bfloat16)[1:])
-    tensors = _arrays.Tensors({"weight": weight})
+    tensors = Tensors({"weight": weight})
     (described,) = tensors.described
     assert (described.name, described.data) == (b"weight", weight.data_ptr())
     assert described.shape[: described.ndim] == [2, 2]
@@ -137,15 +137,15 @@ def test_the_gpu_is_that_of_the_first_tensor_whichever_is_current(monkeypatch):
         torch.cuda, "current_stream", lambda at: SimpleNamespace(cuda_stream=at * 8)
     )
     first, other = (SimpleNamespace(is_cuda=True, device=torch.device("cuda", at)) for at in (3, 1))
-    gpu = _arrays.Gpu(None)
+    gpu = Gpu(None)
     assert (gpu.takes(first), gpu.takes(other)) == (True, False)
     assert (gpu.stream.device, gpu.stream.stream) == (3, 24)
-    later = _arrays.Gpu(gpu.device)
+    later = Gpu(gpu.device)
     assert (later.takes(other), later.stream) == (False, None)
 
 
 def test_a_plain_snapshot_takes_and_fills_tensors(node):
-    job, tensors, into = node.join(), *(awkward_tensors(_arrays.DTYPE_CODES) for _ in range(2))
+    job, tensors, into = node.join(), *(awkward_tensors(DTYPE_CODES) for _ in range(2))
     job.snapshot(0, tensors)
     saved = job.restore()
     saved.read_into(into)
@@ -161,7 +161,7 @@ def test_a_plain_snapshot_takes_and_fills_tensors(node):
 def test_tensors_of_every_dtype_and_layout_come_back(node, in_place):
     def tensors():
         rare = ["complex128", "float8_e4m3fnuz", "float8_e5m2fnuz"]
-        return awkward_tensors([*_arrays.DTYPE_CODES, *rare]) | {
+        return awkward_tensors([*DTYPE_CODES, *rare]) | {
             "expanded": torch.rand(1).expand(3),
             "rare scalar": torch.rand((), dtype=torch.complex128),
             "rare strided": torch.rand(2, 3, dtype=torch.complex128).T.conj(),
@@ -222,7 +222,7 @@ def cycle():
     ],
 )
 def test_what_cannot_be_stored_is_named(node, monkeypatch, make, words):
-    monkeypatch.setattr(_nest, "MAX_VALUES", 100)
+    monkeypatch.setattr("epochd._nest.codec.MAX_VALUES", 100)
     with pytest.raises(epochd.Invalid, match=f"'state/deep/1.*{words}"):
         Checkpointer(node.join(), state={"deep": [0, make()]}).save(0)
 

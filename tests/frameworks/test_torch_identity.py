@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from epochd._torch_identity import model_traits, optimizer_traits
+from epochd._torch_common.identity import model_traits, optimizer_traits
 
 
 def step(optimizer):

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import epochd
-from epochd._torch import get_random_state, set_random_state
+from epochd._torch_common.random_state import get_random_state, set_random_state
 from epochd.torch import Checkpointer
 
 

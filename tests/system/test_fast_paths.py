@@ -52,7 +52,7 @@ def test_an_overlapped_snapshot_borrows_only_its_tensors(node, monkeypatch):
         """As a C program does, which may then reuse the memory."""
         options.state, options.state_bytes = c_char_p(state.ctypes.data), state.nbytes
 
-    monkeypatch.setattr(epochd._series, "add_extras", lend_state)
+    monkeypatch.setattr(epochd._api.series, "add_extras", lend_state)
     job.snapshot(0, {"w": noise(64 * MIB)}, overlap=True)
     state[:] = 2
     assert job.restore().state() == bytes([1]) * 2000
@@ -142,20 +142,21 @@ def test_a_small_save_passes_another_jobs_many_parts_which_give_way(node):
 
 ON_A_GPU = """
 import ctypes, numpy as np
-from epochd import _arrays, _native
+from epochd._binding import native
+from epochd._binding.arrays import Tensors
 driver = ctypes.CDLL("{library}")
 driver.mock_upload.restype = ctypes.c_void_p
 on_gpu = np.arange(1_000_000)
 address = driver.mock_upload(on_gpu.tobytes(), ctypes.c_size_t(on_gpu.nbytes))
-take = _arrays.Tensors._take_array
+take = Tensors._take_array
 
 def take_from_gpu(self, name, value):
     if value is not on_gpu:
         return take(self, name, value)
-    self._gpu.stream = _native.CudaStream(0, None)
+    self._gpu.stream = native.CudaStream(0, None)
     return value, address
 
-_arrays.Tensors._take_array = take_from_gpu
+Tensors._take_array = take_from_gpu
 job.snapshot(0, dict(cpu=np.ones(3), gpu=on_gpu), shard=dict(gpu=on_gpu), overlap={overlap})
 saved = job.restore()
 arrays = (*saved.tensors().values(), saved.shard_tensors()["gpu"])

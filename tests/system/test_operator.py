@@ -194,7 +194,7 @@ def test_status_says_what_fills_the_disk_against_the_quota(scratch):
 @pytest.mark.root
 def test_root_is_told_whose_job_it_is(node):
     worker = node.worker()
-    worker.run("epochd._native.library(); os.setuid(60002); job = epochd.join('theirs')")
+    worker.run("epochd._binding.native.library(); os.setuid(60002); job = epochd.join('theirs')")
     node.join("ours")
     assert line_of(node, "ours")[1] == "root"
     assert line_of(node, "theirs")[1] == "60002"

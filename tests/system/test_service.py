@@ -352,7 +352,8 @@ def test_one_users_many_jobs_leave_threads_for_another_user(node):
         job.snapshot(0, {"w": np.ones(1)})
     await_condition(lambda: writers() == len(jobs))
     other = node.worker()
-    other.run("epochd._native.library(); os.setuid(60002); save(epochd.join('job', timeout=10), 0)")
+    other.run("epochd._binding.native.library(); os.setuid(60002)")
+    other.run("save(epochd.join('job', timeout=10), 0)")
     assert node.report("status")["saves_in_flight"] == len(jobs)
 
 

@@ -34,7 +34,9 @@ def system_node(scratch, **settings):
 
 def worker_of(node, uid):
     worker = node.worker()
-    worker.run(f"import numpy, epochd._arrays; epochd._native.library(); os.setuid({uid})")
+    worker.run(
+        f"import numpy, epochd._binding.arrays; epochd._binding.native.library(); os.setuid({uid})"
+    )
     return worker
 
 

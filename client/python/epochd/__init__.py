@@ -12,9 +12,15 @@
 What a launch resumes from, and warnings, go to the logger "epochd".
 """
 
-from ._backup import Backup
-from ._checkpoint import Checkpoint
-from ._errors import (
+from epochd._api.backup import Backup
+from epochd._api.checkpoint import Checkpoint
+from epochd._api.job import Job, join
+from epochd._api.output import Output
+from epochd._api.readers import exists, latest, watch
+from epochd._api.reshard import owner_of, reshard
+from epochd._api.run import attach_run, detach_run
+from epochd._api.series import Series
+from epochd._errors import (
     Busy,
     Denied,
     Error,
@@ -27,12 +33,7 @@ from ._errors import (
     Timeout,
     Unavailable,
 )
-from ._job import Job, join
-from ._output import Output
-from ._readers import exists, latest, watch
-from ._reshard import owner_of, reshard
-from ._run import attach_run, detach_run
-from ._series import Position, Series
+from epochd._series import Position
 
 __all__ = [
     "Backup",

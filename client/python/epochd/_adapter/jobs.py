@@ -1,0 +1,46 @@
+"""One join for each job in a process, however many callbacks use it."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from epochd._api.job import Job, join
+from epochd._errors import Error
+from epochd._log import warn
+
+_lock = threading.Lock()
+_shared: dict[str, tuple[Job, set[object]]] = {}
+
+
+def acquire(name: str, user: object, **options: Any) -> Job:  # noqa: ANN401
+    """Joins with these options, unless this process has already. Repeating it is harmless."""
+    with _lock:
+        if name not in _shared:
+            _shared[name] = (join(name, **options), set())
+        job, users = _shared[name]
+        users.add(user)
+        return job
+
+
+def release(name: str, user: object) -> None:
+    """The last user closes the job. Whoever needs a save to succeed waits for it first."""
+    with _lock:
+        job, users = _shared.get(name, (None, set()))
+        users.discard(user)
+        if not job or users:
+            return
+        del _shared[name]
+    try:
+        job.close()
+    except Error as error:
+        warn(f"on leaving the job {name}: {error}")
+
+
+def name_of(job: Job) -> str:
+    with _lock:
+        return next(name for name, (joined, _) in _shared.items() if joined is job)
+
+
+def begin_backups(job: Job, name: str, policy: Mapping[str, Any] | None) -> None:
+    # A blank policy would keep that of an earlier launch.
+    job.series("backup", **(policy or {"every_epochs": 1}))

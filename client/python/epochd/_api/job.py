@@ -1,0 +1,265 @@
+import os
+from collections.abc import Mapping
+from ctypes import byref, sizeof
+from types import EllipsisType, TracebackType
+from typing import Literal
+
+from epochd._api.backup import Metrics
+from epochd._api.output import Output
+from epochd._api.run import watch_exit
+from epochd._api.series import Saver, Series
+from epochd._binding import native
+from epochd._binding.connection import Link
+from epochd._errors import Invalid
+
+_MODES = {None: 0, "min": 1, "max": 2}
+_RESUMES = {None: 0, "same": 1, "any": 2}
+
+
+def _to_amount(value: float | None, what: str) -> float:
+    if value is not None and not native.to_real(value, what) > 0:
+        raise Invalid(f"{what} is {value}; give more than 0, or None for no such rule")
+    return float(value or 0)
+
+
+class Job(Saver):
+    """One worker's place in a job. Made by `join`. Its saves go to the series "backup".
+
+    All ranks must call `restore`, `backup`, `snapshot` and `finish` in the same order. A
+    save that fails in the background is raised by the next of those calls, `wait` or `close`.
+    """
+
+    def __init__(self, link: Link) -> None:
+        super().__init__(link, b"backup")
+        self._should_stop = False
+        self._series: dict[str, Series] = {}
+
+    @property
+    def finished(self) -> bool:
+        """Whether the job's last act was `finish` or `delete_backup`."""
+        return self._read_standing().finished
+
+    @property
+    def stage(self) -> int:
+        """How many times this program has called `finish` on a job of this name."""
+        return self._read_standing().stage
+
+    @property
+    def should_stop(self) -> bool:
+        """True once `should_save` has called for the save before a stop. The same on all ranks."""
+        link = self._link
+        with link.lock:
+            if link.job:
+                self._should_stop = bool(link.library.epochd_should_stop(link.job))
+            return self._should_stop
+
+    def series(
+        self,
+        name: str,
+        *,
+        keep: int | EllipsisType | None = ...,
+        keep_best: int | None = None,
+        metric: str | None = None,
+        mode: Literal["min", "max"] | None = None,
+        keep_every_epochs: int | None = None,
+        keep_every_steps: int | None = None,
+        keep_every_hours: float | None = None,
+        every_epochs: int | None = None,
+        every_steps: int | None = None,
+        every_seconds: float | None = None,
+        overhead: float | None = None,
+        set_aside_after: int | None = None,
+    ) -> Series:
+        """A line of checkpoints with a policy of its own, which outlives the run.
+
+        With only a name, it has the policy that it last saved under. The name "backup" gives the
+        job's own saves a policy. All ranks must give the same.
+        """
+        if mode not in _MODES:
+            raise Invalid(f'the mode is {mode!r}; give "min" or "max"')
+        policy = native.Policy(
+            size=sizeof(native.Policy),
+            keep=native.UNSET if keep is ... else native.to_count(keep, "keep", "all"),
+            keep_best=native.to_count(keep_best, "keep_best", "no such rule"),
+            metric=None if metric is None else native.to_text(metric, "the metric"),
+            mode=_MODES[mode],
+            keep_every_epochs=native.to_count(
+                keep_every_epochs, "keep_every_epochs", "no such rule"
+            ),
+            keep_every_steps=native.to_count(keep_every_steps, "keep_every_steps", "no such rule"),
+            keep_every_hours=_to_amount(keep_every_hours, "keep_every_hours"),
+            every_epochs=native.to_count(every_epochs, "every_epochs", "no such rule"),
+            every_steps=native.to_count(every_steps, "every_steps", "no such rule"),
+            every_seconds=_to_amount(every_seconds, "every_seconds"),
+            overhead=_to_amount(overhead, "overhead"),
+            set_aside_after=native.to_count(set_aside_after, "set_aside_after", "no such rule"),
+        )
+        is_blank = bytes(policy) == bytes(native.Policy(size=policy.size, keep=native.UNSET))
+        link, encoded = self._link, native.to_text(name, "the series' name")
+        with link.lock:
+            link.finish(
+                link.library.epochd_series(
+                    link.open_job(), encoded, None if is_blank else byref(policy)
+                )
+            )
+            link.ranked_metrics.update([metric] if metric else [])
+            return self._series.setdefault(name, Series(link, encoded))
+
+    def output(
+        self,
+        template: str | os.PathLike[str],
+        *,
+        epoch: int | None = None,
+        step: int | None = None,
+        metrics: Metrics | None = None,
+    ) -> Output:
+        """A context that gives a path to write a file or a directory at.
+
+        The chief's then replaces what the template names, atomically, and the others' are deleted.
+        In the template, `{epoch}` is `epoch + 1`, as in Keras.
+        """
+        return Output(self._link, template, epoch, step, metrics)
+
+    def wait(self) -> None:
+        """Returns when all that was handed over is settled, and raises if any of it failed."""
+        link = self._link
+        with link.lock:
+            link.finish(link.library.epochd_wait(link.open_job()))
+
+    def identify(self, traits: Mapping[str, object]) -> None:
+        """Says what marks this experiment, such as `{"seed": 7}`, adding to what was said before.
+
+        The chief's traits are recorded with each backup, as text. Restoring one that has another
+        value for any of them raises `Mismatch`.
+        """
+        if not isinstance(traits, Mapping):
+            raise Invalid(f"traits must be a dict of names to values, not {type(traits).__name__}")
+        link = self._link
+        with link.lock:
+            for name, value in traits.items():
+                texts = (
+                    native.to_text(name, "a trait's name"),
+                    native.to_text(str(value).replace("\0", r"\0"), "a trait's value"),
+                )
+                link.finish(link.library.epochd_identify(link.open_job(), *texts))
+
+    def label_stage(self, label: str) -> None:
+        """Says what tells this stage from the others, such as where it writes.
+
+        If the program has skipped stages, `restore` then goes to the one that has this label.
+        """
+        link = self._link
+        with link.lock:
+            text = native.to_text(label, "the label")
+            link.finish(link.library.epochd_label_stage(link.open_job(), text))
+
+    def check_identity(self) -> None:
+        """Compares traits that were given after the restore. All ranks call it."""
+        link = self._link
+        with link.lock:
+            link.finish(link.library.epochd_check_identity(link.open_job()))
+
+    def finish(self) -> None:
+        """Ends a stage of training, once all ranks have called this.
+
+        Its last backup becomes its final state. A relaunch restores that, and so trains nothing,
+        until the program has exited cleanly. Saves that follow belong to the next stage.
+        """
+        link = self._link
+        with link.lock:
+            link.finish(link.library.epochd_finish(link.open_job()))
+        watch_exit()
+
+    def delete_backup(self) -> None:
+        """Deletes all backups and final states once all ranks have called this. May be repeated."""
+        link = self._link
+        with link.lock:
+            link.finish(link.library.epochd_delete_backup(link.open_job()))
+
+    def close(self) -> None:
+        """As `wait`, and then leaves the job, whatever the result. May be repeated."""
+        link = self._link
+        with link.lock:
+            if not link.job or link.is_inherited():
+                return
+            try:
+                self.wait()
+                self._remember_standings()
+                link.finish(link.library.epochd_close(link.take_job()))
+            finally:
+                self._abandon()
+
+    def __enter__(self) -> "Job":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        exception: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if exception is None or (isinstance(exception, SystemExit) and not exception.code):
+            self.close()
+        else:
+            self._abandon()
+
+    def __repr__(self) -> str:
+        return f"<epochd.Job: rank {self.rank} of {self.world_size}>"
+
+    def _abandon(self) -> None:
+        link = self._link
+        with link.lock:
+            self._remember_standings()
+            link.library.epochd_abandon(link.take_job())
+            link.checkpoints.clear()
+            link.being_copied = None
+
+    def _remember_standings(self) -> None:
+        self._should_stop = self.should_stop
+        for saver in (self, *self._series.values()):
+            saver._read_standing()
+
+
+def join(
+    name: str,
+    *,
+    rank: int | None = None,
+    world_size: int | None = None,
+    keep: int | None = 2,
+    copies: int | None = None,
+    fingerprint: str | None = None,
+    fresh: bool = False,
+    resume: Literal["same", "any"] | None = None,
+    launch_id: str | None = None,
+    address: str | os.PathLike[str] | None = None,
+    timeout: float = 600,
+) -> Job:
+    """Joins the job of that name, and waits for all its ranks.
+
+    Rank, world size and launch id come from the launcher unless they are given. `keep=None` keeps
+    every backup. A backup with another `fingerprint` is refused, and so is one with another
+    identity, unless `resume` is "any". `fresh` deletes the backup, at the first launch of a run.
+    `timeout` is in seconds without progress, and bounds all later waits too.
+    """
+    if resume not in _RESUMES:
+        raise Invalid(f'resume is {resume!r}; give "same" or "any"')
+    options = native.JoinOptions(
+        size=sizeof(native.JoinOptions),
+        rank=native.to_optional_integer(rank, "the rank"),
+        world_size=native.to_optional_integer(world_size, "the world size"),
+        keep=native.to_count(keep, "keep", "all"),
+        copies=native.to_count(copies, "copies", "the default"),
+        fresh=bool(fresh),
+        resume=_RESUMES[resume],
+        timeout=native.to_real(timeout, "the timeout"),
+    )
+    if fingerprint is not None:
+        options.fingerprint = native.to_text(fingerprint, "the fingerprint")
+    if launch_id is not None:
+        options.launch_id = native.to_text(launch_id, "the launch id")
+    if address is not None:
+        options.address = native.to_path(address, "the address")
+    encoded_name = native.to_text(name, "the job name")
+    link = Link()
+    link.join(encoded_name, options)
+    return Job(link)

@@ -1,0 +1,261 @@
+import signal
+from collections.abc import Callable, Iterable, Mapping
+from ctypes import byref, c_int, c_int64, c_void_p, pointer, sizeof
+from typing import Any, NamedTuple
+
+from epochd._api.backup import Backup, Metrics, add_extras
+from epochd._api.checkpoint import Checkpoint
+from epochd._binding import native
+from epochd._binding.connection import Link
+from epochd._errors import Invalid
+from epochd._series import Position
+
+
+class _Standing(NamedTuple):
+    saved_epoch: int
+    saved_id: int | None
+    resume_at: Position
+    finished: bool
+    stage: int
+
+
+class Saver:
+    """What a job does with its backups, and a series with its own checkpoints."""
+
+    rank: int
+    world_size: int
+    is_chief: bool
+
+    def __init__(self, link: Link, series: bytes) -> None:
+        self.rank = link.library.epochd_rank(link.job)
+        self.world_size = link.library.epochd_world_size(link.job)
+        self.is_chief = self.rank == 0
+        self._link = link
+        self._name = series
+        self._read_standing()
+
+    @property
+    def saved_epoch(self) -> int:
+        """That of the restored checkpoint, then of each commit heard of; -1 if nothing is saved."""
+        return self._read_standing().saved_epoch
+
+    @property
+    def saved_id(self) -> int | None:
+        """That of the last commit that this worker has heard of since it joined."""
+        return self._read_standing().saved_id
+
+    @property
+    def resume_at(self) -> Position:
+        """Where to go on after the restored checkpoint. The same on all ranks."""
+        return self._read_standing().resume_at
+
+    def restore(
+        self,
+        shards: Iterable[int] | None = None,
+        *,
+        best: bool = False,
+        id: int | None = None,  # noqa: A002
+        epoch: int | None = None,
+        step: int | None = None,
+        or_save: Callable[[Backup], object] | Mapping[str, Any] | None = None,
+    ) -> Checkpoint | None:
+        """The newest checkpoint that passes its checksums, or None if nothing is saved.
+
+        `best`, `id`, or `epoch` and `step` ask for another. `shards` names the ranks whose shards
+        this worker needs, instead of its own. If nothing is saved, `or_save` is saved as epoch -1
+        and restored: it is either tensors, or a function that writes into a `Backup`.
+        """
+        options = native.RestoreOptions(
+            size=sizeof(native.RestoreOptions),
+            series=self._name,
+            best=bool(best),
+            id=native.to_count(id, "the id", "the newest"),
+        )
+        if shards is not None:
+            ranks = [native.to_integer(rank, "a shard's rank") for rank in shards]
+            options.shards = (c_int64 * (len(ranks) + 1))(*ranks)
+            options.shard_count = len(ranks)
+        if epoch is not None or step is not None:
+            epoch = native.INITIAL if epoch == -1 else native.to_integer(epoch or 0, "the epoch")
+            options.position = pointer(
+                native.Position(epoch, native.to_optional_integer(step, "the step"))
+            )
+        saved = self._restore(options)
+        if saved or or_save is None:
+            return saved
+
+        if callable(or_save):
+            with self._backup(native.INITIAL, self._save_options(None), None, None) as backup:
+                or_save(backup)
+        else:
+            self._snapshot(native.INITIAL, self._save_options(None), or_save, None, None, None)
+        options.best = False
+        return self._restore(options)
+
+    def backup(
+        self,
+        epoch: int,
+        *,
+        step: int | None = None,
+        metrics: Metrics | None = None,
+        alone: bool = False,
+        state: bytes | None = None,
+    ) -> Backup:
+        """A context in which to write files. Leaving it hands them over without waiting for disk.
+
+        An exception in it gives this checkpoint up, for all ranks. With `alone`, only the chief
+        makes the call. `state` is this rank's own, and comes back from `Checkpoint.state`.
+        """
+        options = self._save_options(step)
+        options.alone = bool(alone)
+        return self._backup(native.to_integer(epoch, "the epoch"), options, metrics, state)
+
+    def snapshot(
+        self,
+        epoch: int,
+        tensors: Mapping[str, Any],
+        *,
+        shard: Mapping[str, Any] | None = None,
+        step: int | None = None,
+        metrics: Metrics | None = None,
+        state: bytes | None = None,
+        overlap: bool = False,
+    ) -> None:
+        """The fast path: copies arrays into shared memory, and returns.
+
+        `tensors` are kept from the chief, and `shard` and `state` from every rank. With `overlap`
+        it returns before the copy, and the arrays must not change until `fence` has returned.
+        """
+        epoch, options = native.to_integer(epoch, "the epoch"), self._save_options(step)
+        options.overlap = bool(overlap)
+        self._snapshot(epoch, options, tensors, shard, metrics, state)
+
+    def fence(self) -> None:
+        """Waits until the arrays of a snapshot with `overlap` have been copied."""
+        self._link.fence()
+
+    def reserve(self, nbytes: int) -> None:
+        """Gets the memory for a snapshot of that size ready, in the background."""
+        link = self._link
+        if (nbytes := native.to_integer(nbytes, "the size")) < 0:
+            raise Invalid(f"the size is {nbytes}; give the bytes of this rank's snapshot")
+        with link.lock:
+            link.finish(link.library.epochd_reserve(link.open_job(), nbytes))
+
+    def should_save(self, epoch: int, step: int | None = None, *, last: bool = False) -> bool:
+        """Whether the policy, a request or a stop calls for a save at this finished position.
+
+        All ranks must ask at the same positions, and get the same answer. With `last` it is True,
+        unless this position is saved already.
+        """
+        position = (
+            native.to_integer(epoch, "the epoch"),
+            native.to_optional_integer(step, "the step"),
+        )
+        answer = c_int()
+        self._call("should_save", *position, bool(last), byref(answer))
+        return bool(answer.value)
+
+    def request_save(self) -> None:
+        """From any one rank: has `should_save` say yes on all, where none has been yet."""
+        self._call("request_save")
+
+    def request_stop(self) -> None:
+        """As `request_save`, and `Job.should_stop` is then True."""
+        self._call("request_stop")
+
+    def stop_on(self, *signals: int) -> None:
+        """Has these signals, or SIGTERM, do `request_stop` until the job is closed."""
+        for number in signals or (signal.SIGTERM,):
+            if number not in range(1, signal.NSIG):
+                raise Invalid(f"there is no signal {number!r}")
+            self._call("stop_on_signal", number)
+
+    def _call(self, name: str, *arguments: object) -> None:
+        link = self._link
+        with link.lock:
+            function = getattr(link.library, f"epochd_{name}")
+            link.finish(function(link.open_job(), self._name, *arguments))
+
+    def _save_options(self, step: int | None) -> native.SaveOptions:
+        return native.SaveOptions(
+            size=sizeof(native.SaveOptions),
+            step=native.to_optional_integer(step, "the step"),
+            series=self._name,
+        )
+
+    def _restore(self, options: native.RestoreOptions) -> Checkpoint | None:
+        link, handle = self._link, c_void_p()
+        with link.lock:
+            link.finish(link.library.epochd_restore(link.open_job(), byref(options), byref(handle)))
+            if not handle:
+                return None
+            link.checkpoints.append(checkpoint := Checkpoint(link, handle))
+            return checkpoint
+
+    def _backup(
+        self, epoch: int, options: native.SaveOptions, metrics: Metrics | None, state: bytes | None
+    ) -> Backup:
+        try:
+            add_extras(options, metrics, state)
+        except Invalid as error:
+            return Backup(self._link, epoch, options, error)
+        return Backup(self._link, epoch, options, None)
+
+    def _snapshot(
+        self,
+        epoch: int,
+        options: native.SaveOptions,
+        tensors: Mapping[str, Any],
+        shard: Mapping[str, Any] | None,
+        metrics: Metrics | None,
+        state: bytes | None,
+    ) -> None:
+        from epochd._binding.arrays import Gpu, Tensors
+
+        link = self._link
+        with link.lock:
+            gpu = Gpu(link.gpu_device)
+            try:
+                add_extras(options, metrics, state)
+                main = Tensors(tensors if self.is_chief else {}, gpu=gpu)
+                own = Tensors({} if shard is None else shard, gpu=gpu)
+            except Exception:
+                # Gives up this rank's turn, so that the others hear of it and stay in step.
+                with Backup(link, epoch, options, None):
+                    raise
+            contents = (main.described, main.count, own.described, own.count)
+            if gpu.stream:
+                link.gpu_device, options.cuda = gpu.device, pointer(gpu.stream)
+            link.fence()
+            if options.overlap:
+                link.being_copied = (main, own)
+            link.finish(
+                link.library.epochd_snapshot(link.open_job(), epoch, *contents, byref(options))
+            )
+
+    def _read_standing(self) -> _Standing:
+        """The last one read stays, for after the job is closed."""
+        link = self._link
+        with link.lock:
+            if link.job:
+                resume_at = link.library.epochd_series_resume_at(link.job, self._name)
+                self._standing = _Standing(
+                    link.library.epochd_series_saved_epoch(link.job, self._name),
+                    link.library.epochd_series_saved_id(link.job, self._name) or None,
+                    Position(resume_at.epoch, resume_at.step),
+                    bool(link.library.epochd_finished(link.job)),
+                    link.library.epochd_stage(link.job),
+                )
+            return self._standing
+
+
+class Series(Saver):
+    """A job's checkpoints under one policy. Made by `Job.series`."""
+
+    @property
+    def name(self) -> str:
+        return self._name.decode()
+
+    def __repr__(self) -> str:
+        return f"<epochd.Series {self.name!r}>"

@@ -1,0 +1,1 @@
+"""The binding to libepochd: its declarations for ctypes, the way to call it, and its tensors."""

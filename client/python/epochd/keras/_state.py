@@ -1,0 +1,179 @@
+"""What a backup of a fit holds, and how a fit is brought back to it."""
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any
+
+from epochd._adapter.checks import check_version
+from epochd._api.checkpoint import Checkpoint
+from epochd._series import Position
+from epochd.keras import _identity as identity
+from epochd.keras import _imported as foreign
+from epochd.keras import _random as randomness
+from epochd.keras import _store as store
+from epochd.keras import _variables as variables
+from epochd.keras._base import BACKEND, IS_LEGACY, Model
+from epochd.keras._callbacks import Callback, Callbacks
+from epochd.keras._fit import Fit
+from epochd.keras._iterators import feed_of
+
+# Format 1 is a file that Keras wrote, and the random state as JSON.
+FORMAT_VERSION = 2
+
+Progress = dict[str, Any]
+
+_SHARED, _CALLBACKS, _OWN = "keras-fit", "keras-callbacks", "keras-rank"
+
+
+class State:
+    """Of one fit. Make it once all callbacks have begun, and its stage is known."""
+
+    def __init__(self, fit: Fit) -> None:
+        self.feed = feed_of(fit.model, fit.arguments)
+        if self.feed:
+            self.feed.attach(fit.patch)
+        self._fit = fit
+        self._job = fit.job
+        self._callbacks = Callbacks(fit.others, fit.undo)
+        self._is_at_start = bool(self.feed and self.feed.claim((fit.name, fit.job.stage)))
+
+    @property
+    def _model(self) -> Model:
+        """On JAX, asking a callback for the model brings its variables up to date."""
+        return self._fit.model
+
+    def save(
+        self,
+        epoch: int,
+        step: int | None,
+        metrics: dict[str, float],
+        progress: Progress,
+        but: Callback,
+    ) -> None:
+        """With the state of all callbacks `but` one. `progress` says how far the fit is."""
+        version = json.dumps({"version": FORMAT_VERSION}).encode()
+        with self._job.backup(epoch, step=step, metrics=metrics, state=version) as backup:
+            shared, own = variables.save(self._model, backup.path)
+            own["random"] = randomness.get_states(self._generators())
+            own["data"] = self.feed and self.feed.save()
+            store.write(backup.path / _SHARED, shared | {"progress": progress})
+            store.write(backup.path / _CALLBACKS, self._callbacks.save(but))
+            store.write(backup.shard() / _OWN, own)
+            if self._job.is_chief and (progress["has_ended"] or progress["was_stopped"]):
+                for member in self._fit.members:
+                    member._add_results(backup.path)
+
+    def open(self, saved: Checkpoint) -> Progress:
+        """Gives the `progress` that it was saved with, if any."""
+        self._saved = saved
+        encoded = saved.state(self._job.rank % saved.world_size)
+        self._document = json.loads(encoded) if encoded else {}
+        if self._document:
+            check_version(saved, self._document, FORMAT_VERSION)
+        self._shared, self._own = self._read()
+        return dict(self._shared.get("progress", {}))
+
+    def resume(self, position: Position, *, is_over: bool, replay_data: bool) -> None:
+        """Restores the fit as at the start of that epoch. `skip` does the rest."""
+        if feed := self.feed:
+            if counts := self._shared.get("counts"):
+                found = variables.count(self._model)
+                # An epoch resets its metrics, so only a part of one needs them.
+                lacking = [kind for kind in counts if found[kind] < counts[kind]]
+                is_lacking = "model" in lacking or bool(lacking and position.step)
+                feed.train_once = is_lacking and BACKEND != "jax"
+            may_read_all = (
+                replay_data and self._is_at_start and (not is_over or feed.outlives_fit())
+            )
+            feed.replay(self._own.get("data"), position.epoch, may_read_all=may_read_all)
+            if feed.train_once and position.step:
+                return
+        self._load()
+        if not position.step:
+            self._load_random()
+
+    def skip(self, steps: int, logs: dict[str, Any]) -> Callable[[], None]:
+        """Has the epoch's first steps read their batches, but neither train nor call a callback.
+
+        Keras cannot begin within an epoch. This way its own loop counts the steps, and has `logs`
+        even if none is left. Gives a function that ends it, for an epoch that is shorter.
+        """
+        assert self.feed
+        feed, model, callbacks = self.feed, self._model, self._fit.callbacks
+        train_function, begun = model.train_function, 0
+
+        def on_batch_begin(batch: int, logs: object = None) -> None:
+            nonlocal begun
+            # For one step at a time, so that a fit that raises leaves the model as it was.
+            begun, model.train_function = batch, pass_over
+
+        def pass_over(*arguments: Any) -> Any:  # noqa: ANN401
+            model.train_function = train_function
+            feed.read(arguments[-1])
+            return (logs, arguments[0]) if BACKEND == "jax" else logs
+
+        def on_batch_end(batch: int, logs: object = None) -> None:
+            if max(batch + 1, begun + feed.steps_per_call) >= steps:
+                finish()
+
+        @functools.cache
+        def finish() -> None:
+            del callbacks.on_train_batch_begin, callbacks.on_train_batch_end
+            self._load_again()
+
+        self._fit.patch(callbacks, "on_train_batch_begin", on_batch_begin)
+        self._fit.patch(callbacks, "on_train_batch_end", on_batch_end)
+        return finish
+
+    def _generators(
+        self, saved: randomness.States | None = None
+    ) -> dict[str, randomness.Generator]:
+        # The host's come last: making one of the others may draw from them.
+        of_host = self.feed.generators() if self.feed else randomness.of_host()
+        of_model = randomness.of_model(self._model, saved or ())
+        return of_model | self._callbacks.generators() | of_host
+
+    def _read(self) -> tuple[variables.State, variables.State]:
+        saved, rank = self._saved, self._job.rank
+        if not store.exists(saved.path / _SHARED):
+            return {}, {}
+        own = store.read(saved.shard(rank) / _OWN) if rank < saved.world_size else {}
+        return store.read(saved.path / _SHARED), own
+
+    def _load_again(self) -> None:
+        """Beginning the epoch a second time has reset the metrics, and called the callbacks."""
+        self._shared, self._own = self._read()
+        self._load()
+        self._load_random()
+        if getattr(model := self._model, "_jax_state", None):
+            # Keras goes back to these values if the data ends before the next step.
+            values = model._get_jax_state(**dict.fromkeys(model._jax_state, True))
+            model._jax_state = dict(zip(model._jax_state, values, strict=True))
+
+    def _load(self) -> None:
+        model, saved = self._model, self._saved
+        if not self._shared:
+            foreign.load_weights(model, saved, is_own=bool(self._document))
+            return
+        self._job.identify(identity.of_model(model))
+        self._job.check_identity()
+        variables.load(model, saved.path, self._shared, self._own)
+        self._callbacks.load(store.read(saved.path / _CALLBACKS, make_variables=True))
+
+    def _load_random(self) -> None:
+        """A rank that the backup lacks keeps its own random state, as do all after an import."""
+        if self._document.get("version") == 1 and self._job.rank < self._saved.world_size:
+            foreign.load_random_state(self._model, self._document)
+        states = self._own.get("random", {})
+        for name in self.feed.reproduced() if self.feed else ():
+            states.pop(name, None)
+        randomness.set_states(self._generators(states), states)
+        # They are as large as the model.
+        self._shared = self._own = {}
+
+
+def start_at(model: Model, epoch: int | None) -> None:
+    """Keras 3 never forgets this, so take it back with None. tf-keras follows its data."""
+    if not IS_LEGACY:
+        model._initial_epoch = epoch

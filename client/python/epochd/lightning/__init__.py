@@ -1,0 +1,113 @@
+"""A callback with which Lightning's `fit` resumes by itself.
+
+Trainer(callbacks=[epochd.lightning.BackupAndRestore("resnet")]).fit(model)
+"""
+
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from epochd._adapter import jobs, stages
+from epochd._adapter.checks import signals_of
+from epochd._adapter.failures import MAX_FAILURES, Patience
+from epochd._adapter.jobs import begin_backups
+from epochd._errors import Invalid
+from epochd.lightning._base import Module, Trainer, Wrappers, callbacks_of, classes
+from epochd.lightning._checkpoint_files import follows_logger
+from epochd.lightning._fit import Fit
+from epochd.lightning._identity import data_digest, forget_model, note_tuner
+from epochd.lightning._spawn import Run, lend_runs_to_children
+
+__all__ = ["BackupAndRestore"]
+
+
+def _is_trial(trainer: Trainer) -> bool:
+    """A `Tuner` calls `fit` with a callback that leaves it before training."""
+    finders = callbacks_of(trainer, "LearningRateFinder") + callbacks_of(trainer, "BatchSizeFinder")
+    return bool(trainer.fast_dev_run) or any(finder._early_exit for finder in finders)
+
+
+# A trainer takes only the callbacks of its own package.
+class BackupAndRestore(*classes("Callback")):  # type: ignore[misc]
+    """Backs a fit up to the job of that name, and resumes it.
+
+    `policy` holds arguments of `Job.series`; without it, each epoch is saved. SIGTERM, and a signal
+    in `stop_on`, act as `epochctl stop` does: all ranks save, and `fit` raises `SystemExit(75)`.
+    `max_failures` saves may fail in a row. The other arguments go to `epochd.join`.
+    """
+
+    def __init__(
+        self,
+        job: str,
+        *,
+        policy: Mapping[str, Any] | None = None,
+        stop_on: Iterable[int] = (),
+        max_failures: int = MAX_FAILURES,
+        **join_options: Any,  # noqa: ANN401
+    ) -> None:
+        self._name = job
+        self._signals = signals_of(stop_on)
+        self._policy = dict(policy or {})
+        self._max_failures = max_failures
+        self._join_options = join_options
+        self._fit: Fit | None = None
+        self._undo = contextlib.ExitStack()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as one among the hyperparameters, is in no fit."""
+        return vars(self) | {"_fit": None, "_undo": contextlib.ExitStack()}
+
+    def setup(self, trainer: Trainer, pl_module: Module, stage: str) -> None:
+        self._leave()
+        note_tuner(trainer)
+        # `validate` and a tuner have them choose a directory too.
+        for callback in callbacks_of(trainer, "ModelCheckpoint"):
+            follows_logger(callback)
+        if stage != "fit" or _is_trial(trainer):
+            return
+        if trainer.strategy.restore_checkpoint_after_setup:
+            strategy = type(trainer.strategy).__name__
+            raise Invalid(f"{strategy} shards the model, and this callback needs it whole")
+        place = {"rank": trainer.global_rank, "world_size": trainer.world_size}
+        job = jobs.acquire(self._name, self, **place, **self._join_options)
+        self._undo.callback(jobs.release, self._name, self)
+        begin_backups(job, self._name, self._policy)
+        before = job.stage
+        stages.begin_training(job, [pl_module, *pl_module.parameters()], data_digest(trainer))
+        if job.stage != before:
+            forget_model(trainer)
+        patience = Patience(job, self._max_failures)
+        # A tuner takes the callbacks away while it runs the loops for itself.
+        wrappers = self._undo.enter_context(Wrappers(lambda: self in trainer.callbacks))
+        self._fit = Fit(trainer, self._name, job, patience, self._signals, wrappers)
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Module) -> None:
+        if self._fit:
+            self._fit.start()
+
+    def teardown(self, trainer: Trainer, pl_module: Module, stage: str) -> None:
+        try:
+            if self._fit:
+                self._fit.end()
+        finally:
+            self._leave()
+
+    def on_exception(self, trainer: Trainer, pl_module: Module, exception: BaseException) -> None:
+        self._leave()
+
+    def _leave(self) -> None:
+        self._fit = None
+        self._undo.close()
+
+
+def _runs_of(trainer: Trainer) -> list[Run]:
+    # In the parent, Lightning has not asked the module for its callbacks.
+    own = trainer.lightning_module.configure_callbacks() or []
+    return [
+        Run(callback._name, callback._join_options.get("address"), callback._signals)
+        for callback in (*trainer.callbacks, *(own if isinstance(own, Sequence) else [own]))
+        if isinstance(callback, BackupAndRestore)
+    ]
+
+
+lend_runs_to_children(_runs_of)

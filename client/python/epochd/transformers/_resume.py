@@ -1,0 +1,269 @@
+"""Puts a checkpoint back, a part at each point where the Trainer is ready for it.
+
+Those points come in the order of the methods of `Resume`.
+"""
+
+import contextlib
+import functools
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from epochd._adapter.checks import check_version
+from epochd._api.checkpoint import Checkpoint
+from epochd._errors import Invalid
+from epochd._log import warn
+from epochd._torch_common.random_state import set_random_state
+from epochd._torch_common.schedulers import renew_settings
+from epochd.transformers import _files as files
+from epochd.transformers import _output as output
+from epochd.transformers._data import Pass, has_own_skip
+from epochd.transformers._layers import SavedLayers
+from epochd.transformers._patch import overriding
+from epochd.transformers._progress import (
+    BEST_NAME,
+    DOCUMENT_NAME,
+    FORMAT_VERSION,
+    RANK_NAME,
+    STATE_NAME,
+    Plan,
+    Progress,
+)
+
+
+class Resume:
+    """From what the Trainer's own routines wrote: a checkpoint that the program names."""
+
+    # Whether the job's newest backup is of this very moment.
+    is_backed_up = False
+
+    def __init__(self, progress: Progress, path: Path, state: dict[str, Any]) -> None:
+        self.path = path
+        self.step: int = state["global_step"]
+        self.batch_size: int | None = state.get("train_batch_size")
+        self._progress = progress
+        self._trainer = progress.trainer
+        self._state = state
+        self._random_states = path
+
+    def load_model(self) -> None:
+        self._trainer._load_from_checkpoint(str(self.path))
+
+    def find_place(self, steps_per_epoch: int) -> None:
+        plan = self._progress.plan
+        epoch, steps = divmod(self.step, steps_per_epoch)
+        if plan.batches_per_epoch is None and self._state.get("max_steps"):
+            # Without a length, the Trainer counts each pass as a share of all the planned steps.
+            epoch, share = divmod(self._state.get("epoch") or 0, 1)
+            steps = round(share * self._state["max_steps"])
+        plan.losses_from = self.step
+        self._go_to(int(epoch), steps)
+
+    def load_optimizer(self, natively: Callable[[], None]) -> None:
+        if files.needs_own_routines(self._trainer):
+            natively()
+        else:
+            files.read_foreign_optimizer(self._trainer, self.path)
+
+    def load_state(self) -> None:
+        """The Trainer has just read its own file."""
+        progress, saved = self._progress, self._state.get("stateful_callbacks") or {}
+        progress.callbacks.load_state_dict(saved)
+        if saved.get("TrainerControl", {}).get("args", {}).get("should_training_stop"):
+            progress.plan.has_stopped = progress.callbacks.have_run_out_of_patience()
+
+    def load_losses(self) -> None:
+        """The Trainer's own files have none."""
+
+    def find_best(self) -> contextlib.AbstractContextManager[object]:
+        """Gives a context that lasts to the end of training."""
+        if (best := self._state.get("best_model_checkpoint")) and not Path(best).is_dir():
+            self._trainer.state.best_model_checkpoint = None
+            self._replace_best(Path(best).name)
+        return contextlib.nullcontext()
+
+    def begin_epoch_again(self) -> None:
+        """In mid-epoch, before the callbacks are told."""
+
+    def go_on(self) -> None:
+        """Comes last before anything that the first launch had not yet done."""
+        if self._progress.is_done or not self._progress.data.current.batches:
+            self._load_devices_random_states()
+        elif not has_own_skip(self._trainer):
+            self._progress.data.skip()
+
+    def load_random_state(self) -> None:
+        """When the Trainer would, which in mid-epoch is after it has fetched a step's batches."""
+        self._load_devices_random_states()
+
+    def _load_devices_random_states(self) -> None:
+        type(self._trainer)._load_rng_state(self._trainer, str(self._random_states))
+
+    def _go_to(self, epoch: int, steps: int) -> None:
+        """With the Trainer's own way of skipping batches."""
+        steps = 0 if self._trainer.args.ignore_data_skip else steps
+        self._progress.data.current = Pass(epoch, steps, steps * self._progress.plan.accumulation)
+
+    def _replace_best(self, name: str) -> None:
+        trainer, place = self._trainer, self._progress.output_dir / name
+        if name == f"checkpoint-{self.step}" and trainer.args.should_save and not place.is_dir():
+            output.copy_model(self.path, place)
+        if place.is_dir():
+            trainer.state.best_model_checkpoint = str(place)
+        elif trainer.args.process_index == 0:
+            warn(f"the best model so far was in {name}, which is gone; put it back at {place}")
+
+
+class _ForeignResume(Resume):
+    """From such a checkpoint in the job: an import, or a backup in the first format."""
+
+    def __init__(self, progress: Progress, saved: Checkpoint, state: dict[str, Any]) -> None:
+        super().__init__(progress, saved.path, state)
+        self._finished_epoch = None
+        if not any(saved.path.glob("rng_state*.pth")):
+            self._finished_epoch = saved.epoch if saved.step is None else None
+            self._random_states = saved.shard(self._trainer.args.process_index % saved.world_size)
+
+    def load_model(self) -> None:
+        files.read_foreign_weights(self._trainer, self.path)
+
+    def find_place(self, steps_per_epoch: int) -> None:
+        super().find_place(steps_per_epoch)
+        if self._progress.data.length is None and self._finished_epoch is not None:
+            self._go_to(self._finished_epoch + 1, 0)
+
+
+class _BackupResume(Resume):
+    is_backed_up = True
+
+    def __init__(self, progress: Progress, saved: Checkpoint, state: dict[str, Any]) -> None:
+        super().__init__(progress, saved.path, state)
+        self._document = json.loads((saved.path / DOCUMENT_NAME).read_bytes())
+        check_version(saved, self._document, FORMAT_VERSION)
+        self._is_final = saved.final
+        self._random_states = saved.shard(self._trainer.args.process_index % saved.world_size)
+        self._own = files.load(self._random_states / RANK_NAME, self._trainer.args.device)
+        self._layers = SavedLayers(self._trainer, self._document["layers"])
+        self._can_replay = False
+
+    def load_model(self) -> None:
+        """Otherwise it waits for the optimizer, so that a `Mismatch` leaves it untouched."""
+        if self._document["has_own_routines"]:
+            super().load_model()
+
+    def find_place(self, steps_per_epoch: int) -> None:
+        progress, old = self._progress, Plan(**self._document["plan"])
+        plan, was = progress.plan, Pass(**self._own["data"]["passes"][-1])
+        plan.losses_from, plan.has_stopped = old.losses_from, old.has_stopped
+        # An early return becomes final when the program goes on to train that model further.
+        plan.has_stopped |= self._is_final and self._document["has_returned_early"]
+        if plan.cut == old.cut:
+            plan.surplus_steps = old.surplus_steps
+            is_left_to_trainer = self._trainer.args.ignore_data_skip or has_own_skip(self._trainer)
+            self._can_replay = not (was.batches and is_left_to_trainer)
+            if self._can_replay:
+                progress.data.load_state_dict(self._own["data"])
+            else:
+                self._go_to(was.epoch, was.steps)
+            return
+        if self._trainer.args.process_index == 0 and plan.cut[:3] != old.cut[:3]:
+            warn(
+                f"the backup has batches of {old.batch_size}, {old.accumulation} to a step, on "
+                f"{old.world_size} ranks; with others, training goes on from the nearest step"
+            )
+        samples = was.batches * old.batch_size * old.world_size
+        steps = samples // plan.samples_per_step
+        if plan.batches_per_epoch is None:
+            self._go_to(was.epoch, min(steps, self.step))
+            return
+        if steps >= steps_per_epoch:
+            was.epoch, steps = was.epoch + 1, 0
+        self._go_to(was.epoch, steps)
+        plan.surplus_steps = self.step - was.epoch * steps_per_epoch - progress.data.current.steps
+
+    def load_optimizer(self, natively: Callable[[], None]) -> None:
+        document, read = self._document, functools.partial(files.read, self._trainer, self.path)
+        self._layers.load_optimizer(natively if document["has_own_routines"] else read)
+        # With larger steps, a new schedule might end before the steps already taken.
+        if self._progress.plan.samples_per_step <= Plan(**document["plan"]).samples_per_step:
+            renew_settings(self._trainer.lr_scheduler, document["scheduler_settings"])
+
+    def load_state(self) -> None:
+        vars(self._trainer.state).update(files.load(self.path / STATE_NAME))
+        self._progress.callbacks.load_state_dict(self._own["callbacks"])
+
+    def load_losses(self) -> None:
+        trainer, own = self._trainer, self._own
+        self._progress.loss = own["loss"]
+        trainer._total_loss_scalar = own["logged_loss"]
+        trainer._globalstep_last_logged = own["logged_step"]
+        trainer.current_flos = own["flos"]
+        if own["objective"] is not None:
+            trainer.objective = own["objective"]
+
+    def find_best(self) -> contextlib.AbstractContextManager[object]:
+        trainer, directory = self._trainer, self._progress.output_dir
+        state, copy = trainer.state, self.path / BEST_NAME
+        # A later stage may have put its own checkpoints in the directory.
+        has_ended = self._is_final and self._progress.is_done
+        may_write = trainer.args.should_save and not (
+            has_ended and output.list_checkpoints(directory)
+        )
+        if state.best_model_checkpoint:
+            best = directory / Path(state.best_model_checkpoint).name
+            if may_write and copy.is_dir():
+                output.copy_model(copy, best)
+            if not best.is_dir() and not copy.is_dir():
+                state.best_model_checkpoint = None
+            elif Path(state.best_model_checkpoint) != best:
+                state.best_model_checkpoint = str(best)
+        if may_write:
+            output.put_back_ages(directory, self._document["ages"])
+        ending = contextlib.ExitStack()
+        if has_ended and copy.is_dir():
+            ending.enter_context(overriding(trainer.args, save_total_limit=None))
+            ending.enter_context(overriding(state, best_model_checkpoint=str(copy)))
+        return ending
+
+    def begin_epoch_again(self) -> None:
+        self._layers.begin_epoch_again()
+
+    def go_on(self) -> None:
+        self._layers.put_back()
+        # Again, since callbacks have been told once more that training or the epoch begins.
+        self._progress.callbacks.load_state_dict(self._own["callbacks"])
+        self._progress.evaluations.replay(self._own["evaluations"], self._trainer.eval_dataset)
+        if self._can_replay and not self._progress.is_done:
+            self._progress.data.replay()
+        elif self._can_replay:
+            self._progress.data.put_back_generators()
+        buffers = dict(self._trainer.model.named_buffers())
+        with torch.no_grad():
+            for name in buffers.keys() & self._own["buffers"].keys():
+                buffers[name].copy_(self._own["buffers"][name])
+        self._load_devices_random_states()
+        set_random_state(self._own["random"])
+        if not self._can_replay and self._progress.data.current.batches:
+            self._progress.data.current.first = {}
+            self._progress.data.begin_pass()
+            super().go_on()
+
+    def load_random_state(self) -> None:
+        """After a replay `go_on` has done that, before those batches."""
+        if not self._can_replay:
+            self._load_devices_random_states()
+            set_random_state(self._own["random"])
+
+
+def open_backup(progress: Progress, saved: Checkpoint) -> Resume:
+    if not (state := output.read_state(saved.path)):
+        names = ", ".join(sorted(path.name for path in saved.path.iterdir())[:5]) or "no files"
+        raise Invalid(
+            f"checkpoint {saved.id} is not the Trainer's: it has {names}, and no whole "
+            "trainer_state.json; import a checkpoint-N, or give another job name or fresh=True"
+        )
+    kind = _BackupResume if (saved.path / DOCUMENT_NAME).exists() else _ForeignResume
+    return kind(progress, saved, state)
