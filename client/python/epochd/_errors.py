@@ -1,3 +1,5 @@
+"""The errors that the package raises, one for each status of the library."""
+
 import errno
 
 

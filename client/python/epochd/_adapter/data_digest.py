@@ -23,7 +23,7 @@ def _is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
 
 
-def _marks_of(value: Any, depth: int) -> Iterator[object]:  # noqa: ANN401
+def _features_of(value: Any, depth: int) -> Iterator[object]:  # noqa: ANN401
     if isinstance(fingerprint := getattr(value, "_fingerprint", None), str):
         yield fingerprint  # of a Hugging Face dataset
     elif _is_array(value):
@@ -37,19 +37,19 @@ def _marks_of(value: Any, depth: int) -> Iterator[object]:  # noqa: ANN401
         yield len(items)
         for item in _sampled(items):
             is_plain = isinstance(item, str | int | float)
-            yield from [item] if is_plain else _marks_of(item, depth + 1)
+            yield from [item] if is_plain else _features_of(item, depth + 1)
     elif depth < _MAX_DEPTH and not isinstance(value, type) and not callable(value):
         members = value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
         for name, member in itertools.islice(members.items(), 4 * _SAMPLES):
             if not any(word in str(name) for word in _CHANGING):
-                yield from _marks_of(member, depth + 1)
+                yield from _features_of(member, depth + 1)
 
 
 def digest_of(data: object) -> str | None:
     """From a sample of the arrays and lists that it holds. None if it shows none."""
     try:
-        marks = [*_marks_of(data, 0)]
+        features = [*_features_of(data, 0)]
     except Exception:
         # Such as a sparse array. The data is the program's, and no reason for its fit to fail.
         return None
-    return hashlib.sha256(repr(marks).encode()).hexdigest() if marks else None
+    return hashlib.sha256(repr(features).encode()).hexdigest() if features else None

@@ -15,7 +15,7 @@ from epochd._log import warn
 MAX_FAILURES = 3
 
 
-class Patience:
+class FailureLimit:
     """Turns a failed save into a warning, up to `limit` times with no commit between."""
 
     def __init__(self, saver: Saver, limit: int = MAX_FAILURES) -> None:
@@ -25,13 +25,13 @@ class Patience:
         self._saved_id = saver.saved_id
 
     @contextlib.contextmanager
-    def saving(self) -> Iterator[None]:
+    def tolerate(self) -> Iterator[None]:
         try:
             yield
         except (Fenced, Lost):
             raise
         except Error as error:
-            # A call that returns has only handed over, so it takes a commit to end a run.
+            # A call that returns has only handed over, so only a commit resets the count.
             if (saved_id := self._saver.saved_id) != self._saved_id:
                 self._saved_id, self._failures = saved_id, 0
             self._failures += 1
@@ -41,7 +41,7 @@ class Patience:
 
     def save_or_stop(self, job: Job, hand_over: Callable[[], None]) -> None:
         """Earlier saves may have failed, but the one before a stop must not."""
-        with self.saving():
+        with self.tolerate():
             if not job.should_stop:
                 hand_over()
                 return
@@ -58,12 +58,12 @@ class Patience:
         """
         if not done:
             stages.returned_early.add(name_of(job))
-        back_up_the_end(job, hand_over)
+        back_up_at_end(job, hand_over)
         if done:
-            _try_at_the_end(job.finish)
+            _try_at_end(job.finish)
 
 
-def _try_at_the_end(step: Callable[[], None]) -> None:
+def _try_at_end(step: Callable[[], None]) -> None:
     """A failure is only a warning: raising would cost the program the model that it has trained."""
     try:
         step()
@@ -73,6 +73,6 @@ def _try_at_the_end(step: Callable[[], None]) -> None:
         warn(f"at the end of training: {error}")
 
 
-def back_up_the_end(job: Job, hand_over: Callable[[], None] | None) -> None:
+def back_up_at_end(job: Job, hand_over: Callable[[], None] | None) -> None:
     for step in (job.wait, hand_over, job.wait) if hand_over else (job.wait,):
-        _try_at_the_end(step)
+        _try_at_end(step)

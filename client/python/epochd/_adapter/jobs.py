@@ -41,6 +41,6 @@ def name_of(job: Job) -> str:
         return next(name for name, (joined, _) in _shared.items() if joined is job)
 
 
-def begin_backups(job: Job, name: str, policy: Mapping[str, Any] | None) -> None:
+def begin_backups(job: Job, policy: Mapping[str, Any] | None) -> None:
     # A blank policy would keep that of an earlier launch.
     job.series("backup", **(policy or {"every_epochs": 1}))

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from epochd._adapter.failures import Patience
+from epochd._adapter.failures import FailureLimit
 from epochd._api.backup import usable_metrics
 from epochd._api.job import Job
 from epochd._api.series import Saver
@@ -15,10 +15,10 @@ Logs = Mapping[Any, object]
 class Saving:
     def __init__(self, saver: Saver, max_failures: int, traits: Mapping[str, object]) -> None:
         self._saver = saver
-        self._patience = Patience(saver, max_failures)
+        self._failure_limit = FailureLimit(saver, max_failures)
         self._traits = traits
         # Only the backup has an identity, and job.series("backup") stands for it too.
-        self._job = Job(saver._link) if saver._name == b"backup" else None
+        self._job = Job(saver._connection) if saver._name == b"backup" else None
         self._identified_stage: int | None = None
 
     def identify(self) -> None:
@@ -39,7 +39,7 @@ class Saving:
 
     @contextlib.contextmanager
     def preparing(self, epoch: int, step: int | None) -> Iterator[None]:
-        """An error in the block gives up this rank's turn, so that the others stay in step."""
+        """An error in the block aborts this rank's part, so that the others stay in step."""
         try:
             if self._job and self._job.stage != self._identified_stage:
                 self.identify()
@@ -58,8 +58,8 @@ class Saving:
         *,
         overlap: bool = False,
     ) -> None:
-        with self._patience.saving():
-            ranked = self._saver._link.ranked_metrics
+        with self._failure_limit.tolerate():
+            ranked = self._saver._connection.ranked_metrics
             metrics = usable_metrics(logs, ranked) if isinstance(logs, Mapping) else logs
             self._saver.snapshot(
                 epoch, tensors, shard=shard, step=step, metrics=metrics, overlap=overlap

@@ -1,3 +1,5 @@
+"""A save through files, and the metrics and state that go with any save."""
+
 import contextlib
 import os
 from collections.abc import Collection, Mapping
@@ -7,7 +9,7 @@ from types import TracebackType
 from typing import Any, SupportsFloat
 
 from epochd._binding import native
-from epochd._binding.connection import Link
+from epochd._binding.connection import Connection
 from epochd._errors import Invalid, NoSpace, Unavailable
 
 Metrics = Mapping[str, SupportsFloat]
@@ -60,32 +62,38 @@ class Backup:
     """Kept on the chief, and deleted on every other rank."""
 
     def __init__(
-        self, link: Link, epoch: int, options: native.SaveOptions, trouble: Invalid | None
+        self,
+        connection: Connection,
+        epoch: int,
+        options: native.SaveOptions,
+        deferred_error: Invalid | None,
     ) -> None:
-        self._link = link
+        self._connection = connection
         self._epoch = epoch
         self._options = options
         # Raised after the block, which other ranks may need this one to run.
-        self._trouble = trouble
+        self._deferred_error = deferred_error
         self._handle = c_void_p()
 
     def __enter__(self) -> "Backup":
-        link, handle = self._link, c_void_p()
-        with link.lock:
-            status = link.library.epochd_backup_begin(
-                link.open_job(), self._epoch, byref(self._options), byref(handle)
+        connection, handle = self._connection, c_void_p()
+        with connection.lock:
+            status = connection.library.epochd_backup_begin(
+                connection.open_job(), self._epoch, byref(self._options), byref(handle)
             )
             if status:
-                link.finish(status)
+                connection.check(status)
             self._handle = handle
-            self.path = Path(os.fsdecode(link.library.epochd_backup_path(handle)))
+            self.path = Path(os.fsdecode(connection.library.epochd_backup_path(handle)))
         return self
 
     def shard(self) -> Path:
         """A directory that is kept on every rank."""
-        link, path = self._link, c_char_p()
-        with link.lock:
-            link.finish(link.library.epochd_backup_shard(self._open_handle(), byref(path)))
+        connection, path = self._connection, c_char_p()
+        with connection.lock:
+            connection.check(
+                connection.library.epochd_backup_shard(self._open_handle(), byref(path))
+            )
             return Path(os.fsdecode(path.value or b""))
 
     def __exit__(
@@ -94,29 +102,31 @@ class Backup:
         exception: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        link = self._link
-        with link.lock:
-            if exception is not None and not link.job:
+        connection = self._connection
+        with connection.lock:
+            if exception is not None and not connection.job:
                 return
             handle, self._handle = self._open_handle(), c_void_p()
-            cause = self._trouble if exception is None else exception
+            cause = self._deferred_error if exception is None else exception
             if cause is None:
-                link.finish(link.library.epochd_backup_end(handle))
+                connection.check(connection.library.epochd_backup_end(handle))
             else:
                 self._abort(handle, cause)
-        if exception is None and self._trouble:
-            raise self._trouble
+        if exception is None and self._deferred_error:
+            raise self._deferred_error
 
     def _abort(self, handle: c_void_p, cause: BaseException) -> None:
         errnum = (cause.errno or 0) if isinstance(cause, OSError) else 0
         reason = native.to_reason(f"{type(cause).__name__}: {cause}")
-        error = native.last_error(self._link.library.epochd_backup_abort(handle, errnum, reason))
-        self._link.finish(0)
+        error = native.last_error(
+            self._connection.library.epochd_backup_abort(handle, errnum, reason)
+        )
+        self._connection.check(0)
         if isinstance(error, NoSpace | Unavailable) and isinstance(cause, OSError | RuntimeError):
             raise error from cause
 
     def _open_handle(self) -> c_void_p:
-        self._link.open_job()
+        self._connection.open_job()
         if not self._handle:
             raise Invalid("a backup can only be used inside its with block")
         return self._handle

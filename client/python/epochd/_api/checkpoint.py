@@ -1,3 +1,5 @@
+"""Reading a checkpoint that has been restored."""
+
 from __future__ import annotations
 
 import contextlib
@@ -9,16 +11,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from epochd._binding import native
-from epochd._binding.connection import Link
+from epochd._binding.connection import Connection
 from epochd._errors import Invalid
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-def _close(link: Link, handle: c_void_p) -> None:
-    """Takes the link so that its callback outlives the call."""
-    link.library.epochd_checkpoint_close(handle)
+def _close(connection: Connection, handle: c_void_p) -> None:
+    """Takes the connection so that its callback outlives the call."""
+    connection.library.epochd_checkpoint_close(handle)
 
 
 class Checkpoint:
@@ -42,11 +44,11 @@ class Checkpoint:
     follows_gap: bool
     """From `watch`: a commit between the last one and this is gone."""
 
-    def __init__(self, link: Link, handle: c_void_p) -> None:
-        library = link.library
-        self._link = link
+    def __init__(self, connection: Connection, handle: c_void_p) -> None:
+        library = connection.library
+        self._connection = connection
         self._handle = handle
-        self._close = weakref.finalize(self, _close, link, handle)
+        self._close = weakref.finalize(self, _close, connection, handle)
         self._close.atexit = False
 
         position = library.epochd_checkpoint_position(handle)
@@ -65,14 +67,14 @@ class Checkpoint:
     def shard(self, rank: int | None = None) -> Path:
         """The directory of that rank's shard, or of this worker's own, verified."""
         path = c_char_p()
-        with self._link.lock:
+        with self._connection.lock:
             self._call("shard", native.to_optional_integer(rank, "the rank"), byref(path))
             return Path(os.fsdecode(path.value or b""))
 
     def state(self, rank: int | None = None) -> bytes | None:
         """What that rank, or this worker's, saved as `state`."""
         data, size = c_void_p(), c_size_t()
-        with self._link.lock:
+        with self._connection.lock:
             self._call(
                 "state", native.to_optional_integer(rank, "the rank"), byref(data), byref(size)
             )
@@ -124,9 +126,9 @@ class Checkpoint:
 
     def close(self) -> None:
         """Lets this checkpoint be pruned."""
-        with self._link.lock:
+        with self._connection.lock:
             self._close()
-            self._link.finish(0)
+            self._connection.check(0)
 
     def __enter__(self) -> Checkpoint:
         return self
@@ -138,12 +140,12 @@ class Checkpoint:
         return f"<epochd.Checkpoint {self.id}: epoch {self.epoch}, step {self.step}>"
 
     def _call(self, name: str, *arguments: object) -> None:
-        link = self._link
-        with link.lock:
+        connection = self._connection
+        with connection.lock:
             if not self._close.alive:
                 raise Invalid(f"checkpoint {self.id} is closed; use it before closing it")
-            function = getattr(link.library, f"epochd_checkpoint_{name}")
-            link.finish(function(self._handle, *arguments))
+            function = getattr(connection.library, f"epochd_checkpoint_{name}")
+            connection.check(function(self._handle, *arguments))
 
     @contextlib.contextmanager
     def _open(self, opener: str, *arguments: object) -> Iterator[c_void_p]:
@@ -152,13 +154,13 @@ class Checkpoint:
             self._call(opener, *arguments, byref(file))
             yield file
         finally:
-            self._link.library.epochd_tensors_close(file)
+            self._connection.library.epochd_tensors_close(file)
 
     def _read(self, file: c_void_p, where: Callable[[str], bool]) -> dict[str, NDArray[Any]]:
         from epochd._binding.arrays import allocate
 
         count = c_size_t()
-        listed = self._link.library.epochd_tensors_list(file, byref(count))
+        listed = self._connection.library.epochd_tensors_list(file, byref(count))
         named = {tensor.name.decode(): tensor for tensor in listed[: count.value]}
         arrays = {name: allocate(tensor) for name, tensor in named.items() if where(name)}
         self._fill(file, arrays)
@@ -168,6 +170,8 @@ class Checkpoint:
         from epochd._binding.arrays import Tensors
 
         into = Tensors(tensors, to_fill=True)
-        if status := self._link.library.epochd_tensors_read_into(file, into.described, into.count):
+        if status := self._connection.library.epochd_tensors_read_into(
+            file, into.described, into.count
+        ):
             raise native.last_error(status)
         into.copy_back()

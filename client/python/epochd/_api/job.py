@@ -1,3 +1,5 @@
+"""Joining a job, and the calls that concern the whole of it."""
+
 import os
 from collections.abc import Mapping
 from ctypes import byref, sizeof
@@ -9,7 +11,7 @@ from epochd._api.output import Output
 from epochd._api.run import watch_exit
 from epochd._api.series import Saver, Series
 from epochd._binding import native
-from epochd._binding.connection import Link
+from epochd._binding.connection import Connection
 from epochd._errors import Invalid
 
 _MODES = {None: 0, "min": 1, "max": 2}
@@ -29,28 +31,28 @@ class Job(Saver):
     save that fails in the background is raised by the next of those calls, `wait` or `close`.
     """
 
-    def __init__(self, link: Link) -> None:
-        super().__init__(link, b"backup")
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection, b"backup")
         self._should_stop = False
         self._series: dict[str, Series] = {}
 
     @property
     def finished(self) -> bool:
-        """Whether the job's last act was `finish` or `delete_backup`."""
-        return self._read_standing().finished
+        """Whether the job's last change was `finish` or `delete_backup`."""
+        return self._read_progress().finished
 
     @property
     def stage(self) -> int:
         """How many times this program has called `finish` on a job of this name."""
-        return self._read_standing().stage
+        return self._read_progress().stage
 
     @property
     def should_stop(self) -> bool:
         """True once `should_save` has called for the save before a stop. The same on all ranks."""
-        link = self._link
-        with link.lock:
-            if link.job:
-                self._should_stop = bool(link.library.epochd_should_stop(link.job))
+        connection = self._connection
+        with connection.lock:
+            if connection.job:
+                self._should_stop = bool(connection.library.epochd_should_stop(connection.job))
             return self._should_stop
 
     def series(
@@ -70,7 +72,7 @@ class Job(Saver):
         overhead: float | None = None,
         set_aside_after: int | None = None,
     ) -> Series:
-        """A line of checkpoints with a policy of its own, which outlives the run.
+        """A sequence of checkpoints with a policy of its own, which outlives the run.
 
         With only a name, it has the policy that it last saved under. The name "backup" gives the
         job's own saves a policy. All ranks must give the same.
@@ -95,15 +97,11 @@ class Job(Saver):
             set_aside_after=native.to_count(set_aside_after, "set_aside_after", "no such rule"),
         )
         is_blank = bytes(policy) == bytes(native.Policy(size=policy.size, keep=native.UNSET))
-        link, encoded = self._link, native.to_text(name, "the series' name")
-        with link.lock:
-            link.finish(
-                link.library.epochd_series(
-                    link.open_job(), encoded, None if is_blank else byref(policy)
-                )
-            )
-            link.ranked_metrics.update([metric] if metric else [])
-            return self._series.setdefault(name, Series(link, encoded))
+        connection, encoded = self._connection, native.to_text(name, "the series' name")
+        with connection.lock:
+            connection.call("series", encoded, None if is_blank else byref(policy))
+            connection.ranked_metrics.update([metric] if metric else [])
+            return self._series.setdefault(name, Series(connection, encoded))
 
     def output(
         self,
@@ -118,46 +116,39 @@ class Job(Saver):
         The chief's then replaces what the template names, atomically, and the others' are deleted.
         In the template, `{epoch}` is `epoch + 1`, as in Keras.
         """
-        return Output(self._link, template, epoch, step, metrics)
+        return Output(self._connection, template, epoch, step, metrics)
 
     def wait(self) -> None:
         """Returns when all that was handed over is settled, and raises if any of it failed."""
-        link = self._link
-        with link.lock:
-            link.finish(link.library.epochd_wait(link.open_job()))
+        self._connection.call("wait")
 
     def identify(self, traits: Mapping[str, object]) -> None:
-        """Says what marks this experiment, such as `{"seed": 7}`, adding to what was said before.
+        """Adds traits that identify this experiment, such as `{"seed": 7}`.
 
         The chief's traits are recorded with each backup, as text. Restoring one that has another
         value for any of them raises `Mismatch`.
         """
         if not isinstance(traits, Mapping):
             raise Invalid(f"traits must be a dict of names to values, not {type(traits).__name__}")
-        link = self._link
-        with link.lock:
+        connection = self._connection
+        with connection.lock:
             for name, value in traits.items():
                 texts = (
                     native.to_text(name, "a trait's name"),
                     native.to_text(str(value).replace("\0", r"\0"), "a trait's value"),
                 )
-                link.finish(link.library.epochd_identify(link.open_job(), *texts))
+                connection.call("identify", *texts)
 
     def label_stage(self, label: str) -> None:
         """Says what tells this stage from the others, such as where it writes.
 
         If the program has skipped stages, `restore` then goes to the one that has this label.
         """
-        link = self._link
-        with link.lock:
-            text = native.to_text(label, "the label")
-            link.finish(link.library.epochd_label_stage(link.open_job(), text))
+        self._connection.call("label_stage", native.to_text(label, "the label"))
 
     def check_identity(self) -> None:
         """Compares traits that were given after the restore. All ranks call it."""
-        link = self._link
-        with link.lock:
-            link.finish(link.library.epochd_check_identity(link.open_job()))
+        self._connection.call("check_identity")
 
     def finish(self) -> None:
         """Ends a stage of training, once all ranks have called this.
@@ -165,27 +156,23 @@ class Job(Saver):
         Its last backup becomes its final state. A relaunch restores that, and so trains nothing,
         until the program has exited cleanly. Saves that follow belong to the next stage.
         """
-        link = self._link
-        with link.lock:
-            link.finish(link.library.epochd_finish(link.open_job()))
+        self._connection.call("finish")
         watch_exit()
 
     def delete_backup(self) -> None:
         """Deletes all backups and final states once all ranks have called this. May be repeated."""
-        link = self._link
-        with link.lock:
-            link.finish(link.library.epochd_delete_backup(link.open_job()))
+        self._connection.call("delete_backup")
 
     def close(self) -> None:
         """As `wait`, and then leaves the job, whatever the result. May be repeated."""
-        link = self._link
-        with link.lock:
-            if not link.job or link.is_inherited():
+        connection = self._connection
+        with connection.lock:
+            if not connection.job or connection.is_inherited():
                 return
             try:
                 self.wait()
-                self._remember_standings()
-                link.finish(link.library.epochd_close(link.take_job()))
+                self._remember_progress()
+                connection.check(connection.library.epochd_close(connection.take_job()))
             finally:
                 self._abandon()
 
@@ -207,17 +194,17 @@ class Job(Saver):
         return f"<epochd.Job: rank {self.rank} of {self.world_size}>"
 
     def _abandon(self) -> None:
-        link = self._link
-        with link.lock:
-            self._remember_standings()
-            link.library.epochd_abandon(link.take_job())
-            link.checkpoints.clear()
-            link.being_copied = None
+        connection = self._connection
+        with connection.lock:
+            self._remember_progress()
+            connection.library.epochd_abandon(connection.take_job())
+            connection.checkpoints.clear()
+            connection.being_copied = None
 
-    def _remember_standings(self) -> None:
+    def _remember_progress(self) -> None:
         self._should_stop = self.should_stop
         for saver in (self, *self._series.values()):
-            saver._read_standing()
+            saver._read_progress()
 
 
 def join(
@@ -260,6 +247,6 @@ def join(
     if address is not None:
         options.address = native.to_path(address, "the address")
     encoded_name = native.to_text(name, "the job name")
-    link = Link()
-    link.join(encoded_name, options)
-    return Job(link)
+    connection = Connection()
+    connection.join(encoded_name, options)
+    return Job(connection)

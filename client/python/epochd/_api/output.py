@@ -1,3 +1,5 @@
+"""A file that the chief publishes atomically at the program's own path."""
+
 import numbers
 import os
 from ctypes import byref, c_void_p, sizeof
@@ -5,7 +7,7 @@ from pathlib import Path
 
 from epochd._api.backup import Metrics, to_metrics
 from epochd._binding import native
-from epochd._binding.connection import Link
+from epochd._binding.connection import Connection
 
 
 class Output:
@@ -16,7 +18,7 @@ class Output:
 
     def __init__(
         self,
-        link: Link,
+        connection: Connection,
         template: str | os.PathLike[str],
         epoch: int | None,
         step: int | None,
@@ -30,7 +32,7 @@ class Output:
                 if isinstance(value, numbers.Integral)
             }
         )
-        self._link = link
+        self._connection = connection
         self._template = native.to_path(template, "the template")
         self._options = native.OutputOptions(
             size=sizeof(native.OutputOptions),
@@ -44,19 +46,19 @@ class Output:
         self._handle = c_void_p()
 
     def __enter__(self) -> Path:
-        link = self._link
-        with link.lock:
+        connection = self._connection
+        with connection.lock:
             arguments = (self._template, byref(self._options), byref(self._handle))
-            if status := link.library.epochd_output_begin(link.open_job(), *arguments):
-                link.finish(status)
-            self.target = Path(os.fsdecode(link.library.epochd_output_target(self._handle)))
-            return Path(os.fsdecode(link.library.epochd_output_path(self._handle)))
+            if status := connection.library.epochd_output_begin(connection.open_job(), *arguments):
+                connection.check(status)
+            self.target = Path(os.fsdecode(connection.library.epochd_output_target(self._handle)))
+            return Path(os.fsdecode(connection.library.epochd_output_path(self._handle)))
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        link = self._link
-        with link.lock:
+        connection = self._connection
+        with connection.lock:
             handle, self._handle = self._handle, c_void_p()
             if kind is None:
-                link.finish(link.library.epochd_output_end(handle))
+                connection.check(connection.library.epochd_output_end(handle))
             else:
-                link.library.epochd_output_abort(handle)
+                connection.library.epochd_output_abort(handle)

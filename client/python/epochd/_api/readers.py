@@ -6,7 +6,7 @@ from ctypes import byref, c_int, c_void_p, sizeof
 
 from epochd._api.checkpoint import Checkpoint
 from epochd._binding import native
-from epochd._binding.connection import Link
+from epochd._binding.connection import Connection
 from epochd._log import warn
 
 Address = str | os.PathLike[str] | None
@@ -17,18 +17,18 @@ _last_given: dict[tuple[str, str, Address, bool], Checkpoint | None] = {}
 
 class _Read:
     def __init__(self, name: str, series: str, address: Address) -> None:
-        self._link = Link()
+        self._connection = Connection()
         self._name = native.to_text(name, "the job name")
         self.options = native.ReadOptions(
             size=sizeof(native.ReadOptions),
             series=native.to_text(series, "the series' name"),
             timeout=native.NO_TIMEOUT,
             address=None if address is None else native.to_path(address, "the address"),
-            interrupted=self._link.interrupted,
+            interrupted=self._connection.interrupted,
         )
 
     def call(self, function: str, result: object, *arguments: object) -> int:
-        library = self._link.library
+        library = self._connection.library
         status: int = getattr(library, function)(
             self._name, *arguments, byref(self.options), result
         )
@@ -38,14 +38,14 @@ class _Read:
 
     def exists(self) -> bool:
         answer = c_int()
-        self._link.finish(self.call("epochd_exists", byref(answer)))
+        self._connection.check(self.call("epochd_exists", byref(answer)))
         return bool(answer.value)
 
     def checkpoint(self, function: str, *arguments: object) -> Checkpoint | None:
         handle = c_void_p()
         status = self.call(function, byref(handle), *arguments)
-        checkpoint = Checkpoint(self._link, handle) if handle else None
-        self._link.finish(status)
+        checkpoint = Checkpoint(self._connection, handle) if handle else None
+        self._connection.check(status)
         return checkpoint
 
 

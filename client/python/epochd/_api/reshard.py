@@ -1,4 +1,4 @@
-"""Dealing the shards of a snapshot out to another number of ranks, as parameter servers need."""
+"""Divides the shards of a snapshot among another number of ranks, as parameter servers need."""
 
 from __future__ import annotations
 

@@ -1,3 +1,5 @@
+"""Saving and restoring, which a job and a series do alike."""
+
 import signal
 from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref, c_int, c_int64, c_void_p, pointer, sizeof
@@ -6,12 +8,12 @@ from typing import Any, NamedTuple
 from epochd._api.backup import Backup, Metrics, add_extras
 from epochd._api.checkpoint import Checkpoint
 from epochd._binding import native
-from epochd._binding.connection import Link
+from epochd._binding.connection import Connection
 from epochd._errors import Invalid
 from epochd._series import Position
 
 
-class _Standing(NamedTuple):
+class _Progress(NamedTuple):
     saved_epoch: int
     saved_id: int | None
     resume_at: Position
@@ -26,28 +28,28 @@ class Saver:
     world_size: int
     is_chief: bool
 
-    def __init__(self, link: Link, series: bytes) -> None:
-        self.rank = link.library.epochd_rank(link.job)
-        self.world_size = link.library.epochd_world_size(link.job)
+    def __init__(self, connection: Connection, series: bytes) -> None:
+        self.rank = connection.library.epochd_rank(connection.job)
+        self.world_size = connection.library.epochd_world_size(connection.job)
         self.is_chief = self.rank == 0
-        self._link = link
+        self._connection = connection
         self._name = series
-        self._read_standing()
+        self._read_progress()
 
     @property
     def saved_epoch(self) -> int:
         """That of the restored checkpoint, then of each commit heard of; -1 if nothing is saved."""
-        return self._read_standing().saved_epoch
+        return self._read_progress().saved_epoch
 
     @property
     def saved_id(self) -> int | None:
         """That of the last commit that this worker has heard of since it joined."""
-        return self._read_standing().saved_id
+        return self._read_progress().saved_id
 
     @property
     def resume_at(self) -> Position:
         """Where to go on after the restored checkpoint. The same on all ranks."""
-        return self._read_standing().resume_at
+        return self._read_progress().resume_at
 
     def restore(
         self,
@@ -132,15 +134,13 @@ class Saver:
 
     def fence(self) -> None:
         """Waits until the arrays of a snapshot with `overlap` have been copied."""
-        self._link.fence()
+        self._connection.fence()
 
     def reserve(self, nbytes: int) -> None:
         """Gets the memory for a snapshot of that size ready, in the background."""
-        link = self._link
         if (nbytes := native.to_integer(nbytes, "the size")) < 0:
             raise Invalid(f"the size is {nbytes}; give the bytes of this rank's snapshot")
-        with link.lock:
-            link.finish(link.library.epochd_reserve(link.open_job(), nbytes))
+        self._connection.call("reserve", nbytes)
 
     def should_save(self, epoch: int, step: int | None = None, *, last: bool = False) -> bool:
         """Whether the policy, a request or a stop calls for a save at this finished position.
@@ -172,10 +172,7 @@ class Saver:
             self._call("stop_on_signal", number)
 
     def _call(self, name: str, *arguments: object) -> None:
-        link = self._link
-        with link.lock:
-            function = getattr(link.library, f"epochd_{name}")
-            link.finish(function(link.open_job(), self._name, *arguments))
+        self._connection.call(name, self._name, *arguments)
 
     def _save_options(self, step: int | None) -> native.SaveOptions:
         return native.SaveOptions(
@@ -185,12 +182,12 @@ class Saver:
         )
 
     def _restore(self, options: native.RestoreOptions) -> Checkpoint | None:
-        link, handle = self._link, c_void_p()
-        with link.lock:
-            link.finish(link.library.epochd_restore(link.open_job(), byref(options), byref(handle)))
+        connection, handle = self._connection, c_void_p()
+        with connection.lock:
+            connection.call("restore", byref(options), byref(handle))
             if not handle:
                 return None
-            link.checkpoints.append(checkpoint := Checkpoint(link, handle))
+            connection.checkpoints.append(checkpoint := Checkpoint(connection, handle))
             return checkpoint
 
     def _backup(
@@ -199,8 +196,8 @@ class Saver:
         try:
             add_extras(options, metrics, state)
         except Invalid as error:
-            return Backup(self._link, epoch, options, error)
-        return Backup(self._link, epoch, options, None)
+            return Backup(self._connection, epoch, options, error)
+        return Backup(self._connection, epoch, options, None)
 
     def _snapshot(
         self,
@@ -213,41 +210,39 @@ class Saver:
     ) -> None:
         from epochd._binding.arrays import Gpu, Tensors
 
-        link = self._link
-        with link.lock:
-            gpu = Gpu(link.gpu_device)
+        connection = self._connection
+        with connection.lock:
+            gpu = Gpu(connection.gpu_device)
             try:
                 add_extras(options, metrics, state)
                 main = Tensors(tensors if self.is_chief else {}, gpu=gpu)
                 own = Tensors({} if shard is None else shard, gpu=gpu)
             except Exception:
-                # Gives up this rank's turn, so that the others hear of it and stay in step.
-                with Backup(link, epoch, options, None):
+                # Aborts this rank's part, so that the others hear of it and stay in step.
+                with Backup(connection, epoch, options, None):
                     raise
             contents = (main.described, main.count, own.described, own.count)
             if gpu.stream:
-                link.gpu_device, options.cuda = gpu.device, pointer(gpu.stream)
-            link.fence()
+                connection.gpu_device, options.cuda = gpu.device, pointer(gpu.stream)
+            connection.fence()
             if options.overlap:
-                link.being_copied = (main, own)
-            link.finish(
-                link.library.epochd_snapshot(link.open_job(), epoch, *contents, byref(options))
-            )
+                connection.being_copied = (main, own)
+            connection.call("snapshot", epoch, *contents, byref(options))
 
-    def _read_standing(self) -> _Standing:
+    def _read_progress(self) -> _Progress:
         """The last one read stays, for after the job is closed."""
-        link = self._link
-        with link.lock:
-            if link.job:
-                resume_at = link.library.epochd_series_resume_at(link.job, self._name)
-                self._standing = _Standing(
-                    link.library.epochd_series_saved_epoch(link.job, self._name),
-                    link.library.epochd_series_saved_id(link.job, self._name) or None,
+        connection = self._connection
+        with connection.lock:
+            if connection.job:
+                resume_at = connection.library.epochd_series_resume_at(connection.job, self._name)
+                self._progress = _Progress(
+                    connection.library.epochd_series_saved_epoch(connection.job, self._name),
+                    connection.library.epochd_series_saved_id(connection.job, self._name) or None,
                     Position(resume_at.epoch, resume_at.step),
-                    bool(link.library.epochd_finished(link.job)),
-                    link.library.epochd_stage(link.job),
+                    bool(connection.library.epochd_finished(connection.job)),
+                    connection.library.epochd_stage(connection.job),
                 )
-            return self._standing
+            return self._progress
 
 
 class Series(Saver):

@@ -12,14 +12,14 @@ from epochd._errors import Invalid
 from epochd._log import warn
 
 # A worker is in its job until it closes it or exits, whenever the collector may run.
-_joined: set["Link"] = set()
+_joined: set["Connection"] = set()
 
 
 @atexit.register
 def _fence_all() -> None:
     """The interpreter is about to free arrays that may still be being copied."""
-    for link in list(_joined):
-        link.fence()
+    for connection in list(_joined):
+        connection.fence()
 
 
 def _catch_signals(caught: list[BaseException]) -> Iterator[int]:
@@ -39,14 +39,14 @@ def _catch_signals(caught: list[BaseException]) -> Iterator[int]:
             caught.append(exception)
 
 
-class Link:
+class Connection:
     def __init__(self) -> None:
         self.library = native.library()
         self.job = c_void_p()  # stays NULL for a reader
         # A path taken from one stays valid even if the program drops the object.
         self.checkpoints: list[object] = []
         self.being_copied: object = None  # keeps a snapshot's arrays alive until the fence
-        self.gpu_device: int | None = None  # see _arrays.Gpu
+        self.gpu_device: int | None = None  # see arrays.Gpu
         self.ranked_metrics: set[str] = set()  # by which a series keeps the best
         self._pid = os.getpid()
         self._lock = threading.RLock()
@@ -71,7 +71,7 @@ class Link:
         status = self.library.epochd_join(name, byref(options), byref(self.job))
         if self.job:
             _joined.add(self)
-        self.finish(status)
+        self.check(status)
 
     def take_job(self) -> c_void_p:
         """For the caller to close or abandon."""
@@ -84,14 +84,19 @@ class Link:
             raise Invalid("the job is closed; make this call before closing it")
         return self.job
 
+    def call(self, name: str, *arguments: object) -> None:
+        """Calls `epochd_NAME` on the job."""
+        with self.lock:
+            self.check(getattr(self.library, f"epochd_{name}")(self.open_job(), *arguments))
+
     def fence(self) -> None:
         with self.lock:
             if self.being_copied and self.job and not self.is_inherited():
                 status = self.library.epochd_fence(self.job)
                 self.being_copied = None
-                self.finish(status)
+                self.check(status)
 
-    def finish(self, status: int) -> None:
+    def check(self, status: int) -> None:
         """Ends each call: logs its warnings, and raises its error."""
         error = native.last_error(status) if status else None
         while self.job and (warning := self.library.epochd_next_warning(self.job)):

@@ -25,5 +25,5 @@ def namedtuple_type(name: str, fields: tuple[str, ...]) -> Callable[..., Any]:
     return type(name, (base,), {"__slots__": (), "__reduce__": reduce})
 
 
-def _make_namedtuple(name: str, fields: Sequence[str], values: list[Any]) -> Any:
+def _make_namedtuple(name: str, fields: Sequence[str], values: list[Any]) -> object:
     return namedtuple_type(name, tuple(fields))(*values)

@@ -11,7 +11,7 @@ from epochd._binding.arrays import DTYPE_CODES, dtype_name
 from epochd._nest.codec import Value
 
 
-class Kind(abc.ABC):
+class ArrayKind(abc.ABC):
     """An array's "data" is what goes into the file.
 
     That is the array itself or, where safetensors lacks its dtype, its bytes along one more axis.
@@ -60,7 +60,7 @@ def _numpy_dtype(name: str) -> np.dtype[Any]:
         return np.dtype(name)
 
 
-class NumpyArrays(Kind):
+class NumpyArrays(ArrayKind):
     name = "numpy"
 
     def owns(self, kind: type) -> bool:

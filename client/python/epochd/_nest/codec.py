@@ -2,7 +2,7 @@
 
 None, booleans, strings and ordinary numbers stand for themselves. Every other value is a list of a
 tag and its contents. The types in the tables below are made directly, and any other
-object from its recipe.
+object from its reduction.
 """
 
 import base64

@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 _PROTOCOL = 4
-_HARMLESS = re.compile(
+_SAFE_NAME = re.compile(
     r"(argparse:Namespace|array:\w+|collections:\w+|datetime:\w+|decimal:Decimal|fractions:Fraction"
     r"|functools:partial|_io:(Bytes|String)IO|itertools:(count|cycle|repeat)|logging:getLogger"
     r"|math:\w+|_?operator:(add|sub|mul|truediv|pow|neg|[gl][et]|eq|ne|itemgetter)"
@@ -45,7 +45,7 @@ def _method(owner: object, name: str) -> object:
 MAKERS: dict[str, Callable[..., Any]] = {"new": _new, "method": _method}
 
 
-class Recipe(NamedTuple):
+class Reduction(NamedTuple):
     """As from `__reduce__`. A maker that is text is a key of `Rules.makers`."""
 
     maker: Any
@@ -75,17 +75,17 @@ def name_of(value: object) -> str | None:
 
 class Rules(NamedTuple):
     makers: Mapping[str, Callable[..., Any]] = MAKERS
-    # For the values whose own recipe will not do.
-    recipe_of: Callable[[Any], Recipe | None] = lambda _: None
+    # For the values whose own reduction will not do.
+    reduction_of: Callable[[Any], Reduction | None] = lambda _: None
     # What the program has said that a checkpoint may name and call, and how it says so.
-    vouched: Callable[[], Collection[object]] = tuple
+    trusted: Callable[[], Collection[object]] = tuple
     remedy: str = "keep it out of the state"
 
-    def take_apart(self, value: object) -> Recipe:
-        if recipe := self.recipe_of(value):
-            return recipe
+    def take_apart(self, value: object) -> Reduction:
+        if reduction := self.reduction_of(value):
+            return reduction
         if isinstance(value, enum.Enum):
-            return Recipe(type(value), (value.value,))
+            return Reduction(type(value), (value.value,))
         if isinstance(value, types.FunctionType | type):
             raise TypeError("it has no name to be found by; define it at the top of a module")
         own = copyreg.dispatch_table.get(type(value))
@@ -103,16 +103,16 @@ class Rules(NamedTuple):
         else:
             self.check_call(maker, arguments)
         state, items, pairs = [*rest, None, None, None][:3]
-        return Recipe(maker, arguments, state, items and [*items], pairs and [*pairs])
+        return Reduction(maker, arguments, state, items and [*items], pairs and [*pairs])
 
     def check_name(self, value: object, name: str) -> None:
         is_standard = name.partition(":")[0].partition(".")[0] in sys.stdlib_module_names
-        if is_standard and not _HARMLESS.fullmatch(name) and not self._is_vouched(value):
+        if is_standard and not _SAFE_NAME.fullmatch(name) and not self._is_trusted(value):
             raise TypeError(f"a checkpoint may not name {name}; {self.remedy}")
 
     def check_call(self, maker: object, arguments: tuple[Any, ...]) -> None:
         name = name_of(maker) or repr(maker)
-        if self._is_vouched(maker) or (isinstance(maker, type) and _is_made_by_call(maker, name)):
+        if self._is_trusted(maker) or (isinstance(maker, type) and _is_made_by_call(maker, name)):
             return
         if not _REBUILDER.fullmatch(name):
             raise TypeError(f"a checkpoint may not have {name} called; {self.remedy}")
@@ -122,7 +122,7 @@ class Rules(NamedTuple):
         module, _, inside = name.partition(":")
         package = module.partition(".")[0]
         is_ours = package in sys.modules and package not in sys.stdlib_module_names
-        if (is_ours or _HARMLESS.fullmatch(name)) and "__main__" not in module:
+        if (is_ours or _SAFE_NAME.fullmatch(name)) and "__main__" not in module:
             importlib.import_module(module)
         value = _look_up(sys.modules.get(module), inside)
         if value is None:
@@ -137,8 +137,8 @@ class Rules(NamedTuple):
         self.check_call(maker, arguments)
         return maker(*arguments)
 
-    def _is_vouched(self, value: object) -> bool:
-        return any(value is other for other in self.vouched())
+    def _is_trusted(self, value: object) -> bool:
+        return any(value is other for other in self.trusted())
 
     def _check_passed_on(self, arguments: tuple[Any, ...]) -> None:
         """Some rebuilders call the function that they are given."""
@@ -152,7 +152,7 @@ class Rules(NamedTuple):
 def _is_made_by_call(kind: Any, name: str) -> bool:  # noqa: ANN401
     """A class without a `__reduce__` is made without its `__init__`."""
     has_own = (kind.__reduce__, kind.__reduce_ex__) != (object.__reduce__, object.__reduce_ex__)
-    return has_own or bool(_HARMLESS.fullmatch(name))
+    return has_own or bool(_SAFE_NAME.fullmatch(name))
 
 
 def fill(value: Any, state: Any, items: Any, pairs: Any) -> None:  # noqa: ANN401

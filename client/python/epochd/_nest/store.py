@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from epochd._adapter.checks import check_version
 from epochd._api.checkpoint import Checkpoint
 from epochd._errors import Invalid, Mismatch
-from epochd._nest.array_kinds import Kind
+from epochd._nest.array_kinds import ArrayKind
 from epochd._nest.codec import Atom, Decoder, Encoder, Node, Value, references, refuse
 from epochd._nest.objects import Rules
 
@@ -20,10 +20,10 @@ _OUTLINE = "__epochd_outline__"
 NEWEST_VERSION = 2
 
 
-class Dialect(NamedTuple):
+class SupportedTypes(NamedTuple):
     """The types that one adapter stores."""
 
-    kinds: Sequence[Kind]
+    kinds: Sequence[ArrayKind]
     atoms: Mapping[str, Atom]
     rules: Rules
     # The children of a container of any other type, or None if it is not one.
@@ -36,7 +36,7 @@ def to_document(content: dict[str, Any], version: int = 1) -> NDArray[np.uint8]:
 
 
 @contextlib.contextmanager
-def understanding(saved: Checkpoint) -> Iterator[None]:
+def parsing_metadata(saved: Checkpoint) -> Iterator[None]:
     """Checksums do not show that the program which wrote a document kept to the format."""
     try:
         yield
@@ -60,7 +60,7 @@ def read_document(saved: Checkpoint, rank: int | None, name: str, writer: str) -
     if not found:
         part = "the chief's part" if rank is None else f"the shard of rank {rank}"
         raise Mismatch(f"{part} of checkpoint {saved.id} was not saved by {writer}")
-    with understanding(saved):
+    with parsing_metadata(saved):
         document: dict[str, Any] = json.loads(found[name].tobytes())
         check_version(saved, document, NEWEST_VERSION)
     return document
@@ -70,9 +70,9 @@ class Packed(Encoder):
     """A state, walked. No array is copied."""
 
     def __init__(
-        self, dialect: Dialect, state: Value, parts: Mapping[str, object] | None = None
+        self, supported: SupportedTypes, state: Value, parts: Mapping[str, object] | None = None
     ) -> None:
-        super().__init__(dialect.atoms, dialect.rules, parts or {})
+        super().__init__(supported.atoms, supported.rules, parts or {})
         self.arrays: dict[str, Value] = {}
         # For each of them: kind, dtype, the data's shape, and the other paths that lead to it.
         self.entries: dict[str, list[Any]] = {}
@@ -80,21 +80,21 @@ class Packed(Encoder):
         self.originals: dict[str, Value] = {}
         self.in_objects: set[str] = set()
         self._notes: dict[str, dict[str, Any]] = {}
-        self._dialect = dialect
-        self._kinds: dict[type, Kind | None] = {}
+        self._supported = supported
+        self._kinds: dict[type, ArrayKind | None] = {}
         self._seen: dict[Hashable, str] = {}
         self._root = self.encode(state)
 
     def encode_other(self, value: Value, path: str, depth: int) -> Node:
         if (owned := type(value)) not in self._kinds:
-            owners = (kind for kind in self._dialect.kinds if kind.owns(owned))
+            owners = (kind for kind in self._supported.kinds if kind.owns(owned))
             self._kinds[owned] = next(owners, None)
         if (kind := self._kinds[owned]) and kind.holds(value):
             name = self._add(kind, value, path)
             if self._open_objects:
                 self.in_objects.add(name)
             return ["array", name]
-        if not self._open_objects and (children := self._dialect.children(value)) is not None:
+        if not self._open_objects and (children := self._supported.children(value)) is not None:
             return self.encode(children, path, depth)
         return super().encode_other(value, path, depth)
 
@@ -108,7 +108,7 @@ class Packed(Encoder):
         }
         return self.arrays | {_OUTLINE: to_document(outline, 2 if self.has_objects else 1)}
 
-    def _add(self, kind: Kind, value: Value, path: str) -> str:
+    def _add(self, kind: ArrayKind, value: Value, path: str) -> str:
         try:
             dtype, data, tie = kind.take(value, path)
         except (TypeError, ValueError, RuntimeError) as error:
@@ -130,9 +130,9 @@ class Packed(Encoder):
 
 
 def pack(
-    dialect: Dialect, state: Value, parts: Mapping[str, object] | None = None
+    supported: SupportedTypes, state: Value, parts: Mapping[str, object] | None = None
 ) -> dict[str, Value]:
-    return Packed(dialect, state, parts).tensors()
+    return Packed(supported, state, parts).tensors()
 
 
 class Layout(NamedTuple):
@@ -155,26 +155,26 @@ class Target(NamedTuple):
 class Stored:
     """What `pack` gave, in that rank's shard or, with None, in the chief's part."""
 
-    def __init__(self, dialect: Dialect, saved: Checkpoint, rank: int | None) -> None:
-        self._dialect = dialect
-        self._kinds = {kind.name: kind for kind in dialect.kinds}
+    def __init__(self, supported: SupportedTypes, saved: Checkpoint, rank: int | None) -> None:
+        self._supported = supported
+        self._kinds = {kind.name: kind for kind in supported.kinds}
         self._saved = saved
         self._rank = rank
         self._outline = read_document(saved, rank, _OUTLINE, "a Checkpointer")
 
     def read(self) -> Value:
-        with understanding(self._saved):
+        with parsing_metadata(self._saved):
             return self._read([self._outline["root"]], Target())[0]
 
     def pick(self, keys: Iterable[str], target: Target) -> dict[str, Value]:
         """Reads some items of a dict."""
-        with understanding(self._saved):
+        with parsing_metadata(self._saved):
             nodes = self._nodes_of(keys)
             return dict(zip(nodes, self._read([*nodes.values()], target), strict=True))
 
     def preview(self, keys: Iterable[str]) -> dict[str, Value]:
         """Those of these items that hold no objects, with a `Layout` for each array."""
-        with understanding(self._saved):
+        with parsing_metadata(self._saved):
             decoder = self._decoder(self._layout_of, Target())
             return {
                 key: decoder.decode(node)
@@ -186,7 +186,7 @@ class Stored:
         return Layout(tuple(self._outline["arrays"][name][2]))
 
     def _decoder(self, array: Callable[[str], Value], target: Target) -> Decoder:
-        return Decoder(self._dialect.atoms, self._dialect.rules, array, target.part)
+        return Decoder(self._supported.atoms, self._supported.rules, array, target.part)
 
     def _nodes_of(self, keys: Iterable[str]) -> dict[str, Node]:
         _, children, _, names = self._outline["root"]
@@ -198,7 +198,7 @@ class Stored:
         return {key: nodes[key] for key in keys}
 
     def _read(self, nodes: list[Node], target: Target) -> list[Value]:
-        entries, present = self._outline["arrays"], target.present or Packed(self._dialect, None)
+        entries, present = self._outline["arrays"], target.present or Packed(self._supported, None)
         names = dict.fromkeys(name for name in references(nodes, "array") if name in entries)
         refilled = {name for name in names if self._can_refill(name, present, target)}
         refilled.difference_update(self._outline.get("replaced", ()))
@@ -223,7 +223,7 @@ class Stored:
                 )
         return [*map(self._decoder(arrays.__getitem__, target).decode, nodes)]
 
-    def _kind_of(self, name: str) -> Kind:
+    def _kind_of(self, name: str) -> ArrayKind:
         kind_name = self._outline["arrays"][name][0]
         if not (kind := self._kinds.get(kind_name)):
             raise Mismatch(

@@ -1,4 +1,4 @@
-"""What marks a PyTorch experiment, as traits for `Job.identify`.
+"""What identifies a PyTorch experiment, as traits for `Job.identify`.
 
 Only the traits that both a backup and a launch have are compared, so what cannot be known for
 certain is left out.
@@ -136,7 +136,7 @@ def optimizer_traits(optimizers: Iterable[Any]) -> dict[str, object]:
 def trained_traits(
     model: torch.nn.Module, optimizers: Iterable[Any], stage: object
 ) -> dict[str, object]:
-    """As when this stage was first tried with this model, since training may freeze and thaw."""
+    """As when this stage was first tried with this model, since training may freeze layers."""
     held = {each for one in optimizers for group in one.param_groups for each in group["params"]}
     text = describe_model(
         (plain_name(name), (), "")

@@ -8,10 +8,10 @@ import torch
 
 from epochd._binding.arrays import DTYPE_CODES, check_dense, dtype_name
 from epochd._errors import Invalid
-from epochd._nest.array_kinds import NUMPY_KINDS, Kind
+from epochd._nest.array_kinds import NUMPY_KINDS, ArrayKind
 from epochd._nest.codec import ATOMS, Atom, Value
-from epochd._nest.objects import MAKERS, Recipe, Rules
-from epochd._nest.store import Dialect
+from epochd._nest.objects import MAKERS, Reduction, Rules
+from epochd._nest.store import SupportedTypes
 from epochd._torch_common.devices import device_for
 
 
@@ -31,7 +31,7 @@ def _is_sharded(kind: type) -> bool:
     return any(base.__name__ in ("DTensor", "ShardedTensor") for base in kind.__mro__)
 
 
-class _Tensors(Kind):
+class _Tensors(ArrayKind):
     name = "torch"
 
     def owns(self, kind: type) -> bool:
@@ -91,15 +91,15 @@ class _Tensors(Kind):
         return array.requires_grad_() if "grad" in notes else array
 
 
-def _recipe_of(value: object) -> Recipe | None:
-    """A storage's own recipe is a pickle. Subclasses and quantized tensors lead to one."""
+def _reduction_of(value: object) -> Reduction | None:
+    """A storage's own reduction is a pickle. Subclasses and quantized tensors lead to one."""
     dtype = None
     if isinstance(value, torch.TypedStorage):
         dtype = value.dtype
         value = value._untyped_storage
     if not isinstance(value, torch.UntypedStorage):
         return None
-    return Recipe(
+    return Reduction(
         "storage", (torch.empty(0, dtype=torch.uint8, device=value.device).set_(value), dtype)
     )
 
@@ -116,7 +116,7 @@ def _safe_globals() -> list[object]:
     return [entry[0] if isinstance(entry, tuple) else entry for entry in listed]
 
 
-TORCH = Dialect(
+TORCH = SupportedTypes(
     (_Tensors(), *NUMPY_KINDS),
     ATOMS
     | {
@@ -133,7 +133,7 @@ TORCH = Dialect(
     },
     Rules(
         MAKERS | {"storage": _make_storage},
-        _recipe_of,
+        _reduction_of,
         _safe_globals,
         "if you trust it, give it to torch.serialization.add_safe_globals",
     ),

@@ -6,6 +6,26 @@
 
 They are for tf-keras if TF_USE_LEGACY_KERAS says so, or if it is unset and `tf_keras` has been
 imported already. Otherwise they are for Keras 3.
+
+A fit goes like this:
+
+1. In `on_train_begin` both callbacks register with one `Fit`, which joins the job (`_fit`).
+2. `Run` finds this fit's stage and restores its backup (`_run`, `_stage`). Without one, it imports
+   any that Keras left in `backup_dir` (`_backup_dir`).
+3. It replays the data up to the saved position (`_replay`), loads the variables, the callbacks and
+   the random states, and skips the epoch's finished steps (`_state`).
+4. After each batch and each epoch, it backs up if the job says so. `ModelCheckpoint` publishes its
+   files, and commits a record of the best one (`_checkpoint_records`).
+5. The last backup comes before Keras's own end of training. It becomes the stage's final state,
+   unless a stop flag ended the fit or `delete_checkpoint` is false. `Fit` then leaves the job.
+
+What can fail:
+
+- The backup is of another experiment: `Mismatch`, before any training.
+- A save fails: a warning, up to `max_failures` in a row. `Fenced` and `Lost` always raise, as does
+  the save before a stop, and `ModelCheckpoint` at the end if its last file is not there.
+- Training diverges: a warning, and the backup from before that stays.
+- The fit raises: Keras tells no callback, so the job stays joined until the next fit or the exit.
 """
 
 import math
@@ -35,7 +55,7 @@ from epochd.keras._base import (
 )
 from epochd.keras._callbacks import mode_of
 from epochd.keras._checkpoint_records import Records, escape
-from epochd.keras._fit import Fit, Member, writing
+from epochd.keras._fit import Fit, PublicCallback, writing
 from epochd.keras._run import Run, to_number
 
 if IS_LEGACY:
@@ -55,7 +75,7 @@ _FLAGS = (
 _NEVER = 2**31 - 1
 
 
-class BackupAndRestore(Member):
+class BackupAndRestore(PublicCallback):
     """Backs a fit up in epochd, and resumes it as if it had never been interrupted.
 
     Nothing is written into `backup_dir`. Its absolute path names the job unless `job` does, and a
@@ -124,7 +144,7 @@ class BackupAndRestore(Member):
         run.begin(replay_data=self._replay_data)
 
 
-class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[misc]
+class ModelCheckpoint(PublicCallback, keras.callbacks.ModelCheckpoint):  # type: ignore[misc]
     """As the original, but the chief publishes each file atomically, and the best survives a kill.
 
     With `keep` or `keep_best`, only that many of the last and of the best by `monitor` stay. The
@@ -163,17 +183,17 @@ class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[
         is_fixed = "{" not in self.filepath and "://" not in self.filepath
         self._records = Records(fit, place, owner, path if is_fixed else None, self._max_failures)
         if fit.is_resumed:
-            self._records.recall(is_resumed=True)
+            self._records.restore(is_resumed=True)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         super().on_epoch_begin(epoch, logs)
         # Without a backup, only the epoch shows whether this fit goes on from an earlier launch.
-        if not self._records.is_recalled:
-            self._records.recall(is_resumed=epoch > 0 and not self._job.stage)
+        if not self._records.is_restored:
+            self._records.restore(is_resumed=epoch > 0 and not self._job.stage)
 
     def on_train_end(self, logs: Logs = None) -> None:
         try:
-            with self._records.patience.saving():
+            with self._records.failure_limit.tolerate():
                 self._job.wait()
             # Else the program would count on a file that is not there.
             if self._failure:
@@ -183,10 +203,10 @@ class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[
             raise
 
     def _add_results(self, backup: Path) -> None:
-        self._catch_up()
+        self._apply_record()
         self._records.add_results(self._copies, backup)
 
-    def _owes_a_file(self) -> bool:
+    def _has_unwritten_file(self) -> bool:
         return self._failure is not None
 
     def _save_model(self, epoch: int, batch: int | None, logs: Logs) -> None:
@@ -195,15 +215,15 @@ class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[
             if self.epochs_since_last_save < self.period:
                 return
             self.epochs_since_last_save: int = 0
-        self._catch_up()
+        self._apply_record()
         logs = logs or {}
         target, value = self._fill_in(epoch, batch, logs), to_number(logs.get(self.monitor))
         if self.save_best_only and not self._is_wanted(target, value):
-            self._say(epoch, f"{self.monitor} did not improve from {self.best}")
+            self._print_progress(epoch, f"{self.monitor} did not improve from {self.best}")
             return
         if value is None and self._keep_best and not self.save_best_only:
             warnings.warn(f"keep_best needs a single number in {self.monitor}", stacklevel=2)
-        self._say(epoch, f"saving model to {target}")
+        self._print_progress(epoch, f"saving model to {target}")
         if (paths := self._publish(target)) is None:
             return
         if self.save_best_only and value is not None:
@@ -217,9 +237,9 @@ class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[
         copies = self._copies if self.save_best_only else []
         self._records.write(epoch, record | {"copies": copies, "files": self._entries})
 
-    def _catch_up(self) -> None:
+    def _apply_record(self) -> None:
         """The record is at least as new as what a backup has put into this callback."""
-        record, self._records.recalled = self._records.recalled, {}
+        record, self._records.restored = self._records.restored, {}
         if record:
             self._entries = record["files"]
         if self.save_best_only and record.get("best") is not None:
@@ -228,7 +248,9 @@ class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[
 
     def _is_wanted(self, target: str, value: float | None) -> bool:
         if value is not None:
-            return not math.isnan(value) and (self.best is None or self._beats(value, self.best))
+            return not math.isnan(value) and (
+                self.best is None or self._is_better(value, self.best)
+            )
         warnings.warn(
             f"Can save best model only with {self.monitor} available, as a single number",
             stacklevel=2,
@@ -236,13 +258,13 @@ class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[
         # Keras 3 saves all the same, so that there is a model. It must not replace the best.
         return not IS_LEGACY and target != self._best_target
 
-    def _beats(self, value: float, other: float) -> bool:
+    def _is_better(self, value: float, other: float) -> bool:
         if self.monitor_op is None:
             self._set_monitor_op()
         # By their order, since Keras 3 would compare the two in single precision.
         return bool(self.monitor_op(float(value > other), float(value < other)))
 
-    def _say(self, epoch: int, text: str) -> None:
+    def _print_progress(self, epoch: int, text: str) -> None:
         if self.verbose:
             print(f"\nEpoch {epoch + 1}: {text}")
 
@@ -257,7 +279,7 @@ class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[
 
     def _publish(self, target: str) -> list[Path] | None:
         """Gives the local paths that it has made, or None after a failure that is allowed."""
-        with self._records.patience.saving():
+        with self._records.failure_limit.tolerate():
             try:
                 with writing():
                     paths = self._upload(target) if "://" in target else self._replace(target)
@@ -298,5 +320,5 @@ class ModelCheckpoint(Member, keras.callbacks.ModelCheckpoint):  # type: ignore[
                 rotation.add(self._entries, paths, value),
                 self._keep or 1,
                 self._keep_best,
-                lowest_wins=bool(self._keep_best) and self._beats(0, 1),
+                lowest_wins=bool(self._keep_best) and self._is_better(0, 1),
             )

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from epochd._adapter.checks import check_version
-from epochd._adapter.failures import Patience
+from epochd._adapter.failures import FailureLimit
 from epochd.keras._fit import Fit, writing
 
 Record = dict[str, Any]
@@ -60,8 +60,8 @@ class Records:
     def __init__(
         self, fit: Fit, place: int, owner: Record, fixed: Path | None, max_failures: int
     ) -> None:
-        self.is_recalled = False
-        self.recalled: Record = {}
+        self.is_restored = False
+        self.restored: Record = {}
         self._job = fit.job
         self._backup = fit.backup
         self._owner = owner | {"stage": fit.job.stage}
@@ -69,13 +69,17 @@ class Records:
         self._results = Path(_RESULTS, str(place), owner["name"])
         # Not by its path, which may differ between workers.
         self._series = fit.job.series(f"model-checkpoint-{place}", keep=2)
-        self.patience = Patience(self._series, max_failures)
+        self.failure_limit = FailureLimit(self._series, max_failures)
 
     def write(self, epoch: int, record: Record) -> None:
         """Only the chief's counts. The paths in its "copies" are committed with it."""
         if not self._job.is_chief:
             return
-        with self.patience.saving(), writing(), self._series.backup(epoch, alone=True) as backup:
+        with (
+            self.failure_limit.tolerate(),
+            writing(),
+            self._series.backup(epoch, alone=True) as backup,
+        ):
             document = {"version": FORMAT_VERSION} | self._owner | record
             (backup.path / _RECORD).write_text(json.dumps(document))
             _copy_all(record.get("copies", []), backup.path / _COPIES)
@@ -84,30 +88,34 @@ class Records:
         if self._fixed and paths:
             _copy_all(paths, backup / self._results)
 
-    def recall(self, *, is_resumed: bool) -> None:
+    def restore(self, *, is_resumed: bool) -> None:
         """Reads the newest, and gives the chief this stage's own file back."""
-        self.is_recalled = True
+        self.is_restored = True
         if saved := self._series.restore():
             with saved:
                 record = json.loads((saved.path / _RECORD).read_text())
                 check_version(saved, record, FORMAT_VERSION)
                 is_own = all(record.get(key, value) == value for key, value in self._owner.items())
                 if is_resumed and is_own and "files" in record:
-                    self.recalled = record
-                    self._put_back(saved.path / _COPIES, record.get("copies", []))
+                    self.restored = record
+                    self._restore_files(saved.path / _COPIES, record.get("copies", []))
             if not is_resumed:
                 # It is of another run, and must not come back if this one is resumed.
                 self.write(0, {})
-        if self._backup and self._fixed and not self.recalled.get("copies"):
-            self._put_back(self._backup.path / self._results, [])
+        if self._backup and self._fixed and not self.restored.get("copies"):
+            self._restore_files(self._backup.path / self._results, [])
 
-    def _put_back(self, copies: Path, paths: list[str]) -> None:
+    def _restore_files(self, copies: Path, paths: list[str]) -> None:
         """What is missing, or what another stage may have written over."""
         if not (self._job.is_chief and copies.exists()):
             return
-        has_company = self._job.stage > 0 or (self._backup and self._backup.final)
+        has_other_stages = self._job.stage > 0 or (self._backup and self._backup.final)
         for copy in copies.iterdir():
             path = (self._fixed or Path(paths[0])).with_name(copy.name)
-            if not path.exists() or (self._fixed and has_company and not _is_same(copy, path)):
-                with self.patience.saving(), writing(), self._job.output(escape(str(path))) as new:
+            if not path.exists() or (self._fixed and has_other_stages and not _is_same(copy, path)):
+                with (
+                    self.failure_limit.tolerate(),
+                    writing(),
+                    self._job.output(escape(str(path))) as new,
+                ):
                     _copy(copy, new)

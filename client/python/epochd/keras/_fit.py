@@ -40,7 +40,7 @@ def _find_caller() -> tuple[Any, Mapping[str, Any]]:
     return callbacks, {}
 
 
-class _Watched(list[Callback]):
+class _TrackedCallbacks(list[Callback]):
     """A list of callbacks that sees which of them stops the training."""
 
     def __init__(self, callbacks: list[Callback], model: Model) -> None:
@@ -56,11 +56,11 @@ class _Watched(list[Callback]):
                 self.stopper = callback
 
 
-class Helper(keras.callbacks.Callback):  # type: ignore[misc]
-    """A callback that stands in the list for the length of one fit."""
+class InternalCallback(keras.callbacks.Callback):  # type: ignore[misc]
+    """A callback that stays in the list for the length of one fit."""
 
 
-class Fit(Helper):
+class Fit(InternalCallback):
     """One call of `fit`. It joins once all callbacks have begun, and leaves when all have ended."""
 
     job: Job
@@ -75,7 +75,7 @@ class Fit(Helper):
         self.set_model(model)
         self.callbacks = callbacks
         self.arguments = arguments
-        self.members: list[Member] = []
+        self.members: list[PublicCallback] = []
         self.is_resumed: bool | None = None
         """From a backup. None if no callback makes any."""
         self.backup: Checkpoint | None = None
@@ -84,7 +84,7 @@ class Fit(Helper):
         """Unwound when this is closed."""
 
     @classmethod
-    def enrol(cls, member: Member) -> Fit:
+    def register(cls, member: PublicCallback) -> Fit:
         callbacks, arguments = _find_caller()
         fit = callbacks.callbacks[-1]
         if not isinstance(fit, cls) or member in fit.members:
@@ -96,13 +96,17 @@ class Fit(Helper):
     @property
     def stopper(self) -> Callback:
         """The callback that has set `stop_training`, if one has."""
-        return self._watched.stopper
+        return self._tracked.stopper
 
     def on_train_begin(self, logs: Logs = None) -> None:
         if self.callbacks.callbacks[-1] is not self:  # it was left there by a fit that raised
             return
-        self.others = [each for each in self.callbacks.callbacks if not isinstance(each, Helper)]
-        self._watched = self.callbacks.callbacks = _Watched([*self.others, self], self.model)
+        self.others = [
+            each for each in self.callbacks.callbacks if not isinstance(each, InternalCallback)
+        ]
+        self._tracked = self.callbacks.callbacks = _TrackedCallbacks(
+            [*self.others, self], self.model
+        )
         if IS_LEGACY:
             self.callbacks._should_call_train_batch_hooks |= any(
                 member._backs_up for member in self.members
@@ -121,8 +125,8 @@ class Fit(Helper):
     def on_train_end(self, logs: Logs = None) -> None:
         self.close()
 
-    def surround(self, first: Helper, last: Helper) -> None:
-        self._watched[:] = [first, *self.others, last, self]
+    def surround(self, first: InternalCallback, last: InternalCallback) -> None:
+        self._tracked[:] = [first, *self.others, last, self]
 
     def patch(self, owner: object, name: str, method: Callable[..., Any]) -> None:
         """Stands in for a method of one of Keras's objects, until this is closed."""
@@ -133,7 +137,7 @@ class Fit(Helper):
         # Lets go of the data, and so of the processes that load it.
         self.undo.close()
         self.arguments = {}
-        if self.callbacks.callbacks is self._watched:
+        if self.callbacks.callbacks is self._tracked:
             self.callbacks.callbacks = self.others
         if self._joined.get(self.name) is self:
             del self._joined[self.name]
@@ -145,8 +149,8 @@ class Fit(Helper):
             raise Invalid(f"the callbacks of one fit share a job, but these name {names}")
         if sum(member._backs_up for member in self.members) > 1:
             raise Invalid("a fit has one backup; give it one BackupAndRestore")
-        leader = max(self.members, key=lambda member: (bool(member._job_name), member._backs_up))
-        self.name = leader._job_name or leader._default_job_name
+        naming = max(self.members, key=lambda member: (bool(member._job_name), member._backs_up))
+        self.name = naming._job_name or naming._default_job_name
         # Keras tells no callback that a fit has raised, so the next fit cleans up after it.
         if earlier := self._joined.get(self.name):
             earlier.close()
@@ -166,7 +170,7 @@ def writing() -> Iterator[None]:
         raise WriteFailed(f"Keras could not write its files: {error}") from error
 
 
-class Member(keras.callbacks.Callback):  # type: ignore[misc]
+class PublicCallback(keras.callbacks.Callback):  # type: ignore[misc]
     """The base of both public callbacks."""
 
     _backs_up = False
@@ -188,7 +192,7 @@ class Member(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_train_begin(self, logs: Logs = None) -> None:
         super().on_train_begin(logs)
-        Fit.enrol(self)
+        Fit.register(self)
 
     def _begin(self, fit: Fit) -> None:
         """Called once the job is joined."""
@@ -197,5 +201,5 @@ class Member(keras.callbacks.Callback):  # type: ignore[misc]
     def _add_results(self, backup: Path) -> None:
         """Called on the chief for the last backup of a fit, which may become a final state."""
 
-    def _owes_a_file(self) -> bool:
+    def _has_unwritten_file(self) -> bool:
         return False

@@ -1,4 +1,4 @@
-"""What marks an experiment in Keras, as traits for `Job.identify`."""
+"""What identifies an experiment in Keras, as traits for `Job.identify`."""
 
 import contextlib
 import itertools

@@ -21,7 +21,7 @@ _PATTERNS = (
     *("*.weights.json", "*.keras", "*.h5", "*.hdf5"),
     *(("*.index", "chief/*.index", "variables/*.index") if IS_LEGACY else ()),
 )
-_WAY_ON = "import a checkpoint of this model, or start over with fresh=True"
+_REMEDY = "import a checkpoint of this model, or start over with fresh=True"
 
 
 def _find(saved: Checkpoint) -> Path:
@@ -33,7 +33,7 @@ def _find(saved: Checkpoint) -> Path:
             raise Mismatch(f"checkpoint {saved.id} holds several models, {names}; import one")
     names = sorted(path.name for path in saved.path.iterdir())[:5]
     reader = "tf-keras" if IS_LEGACY else "Keras 3"
-    raise Mismatch(f"checkpoint {saved.id} holds {names}, which {reader} cannot load; {_WAY_ON}")
+    raise Mismatch(f"checkpoint {saved.id} holds {names}, which {reader} cannot load; {_REMEDY}")
 
 
 def _load_tensorflow(model: Model, prefix: str, *, is_own: bool) -> None:
@@ -86,7 +86,7 @@ def load_weights(model: Model, saved: Checkpoint, *, is_own: bool) -> None:
     except (ValueError, KeyError, OSError) as error:
         raise Mismatch(
             f"{path.name} in checkpoint {saved.id} does not load into this model: {error}; "
-            f"{_WAY_ON}"
+            f"{_REMEDY}"
         ) from error
 
 

@@ -29,7 +29,7 @@ class _EpochIteratorFeed(Feed):
         def on_epoch_begin() -> None:
             begin_epoch()
             # Keras opens a pass when the last one ends, and most data shuffles only when read.
-            self._mark("read")
+            self._sync_random_states("read")
 
         patch(source, "_get_iterator", open_pass)
         patch(adapter, "on_epoch_begin", on_epoch_begin)
@@ -47,10 +47,10 @@ class _EpochIteratorFeed(Feed):
 
     def _replay(self, epochs: int) -> None:
         source, adapter = self._source, self._source.data_adapter
-        runs_on = source.steps_per_epoch is not None or self.outlives_fit()
+        spans_epochs = source.steps_per_epoch is not None or self.outlives_fit()
         # A PyDataset's workers would keep what they had read ahead, for the next epoch.
         workers = getattr(adapter, "enqueuer", None)
-        if workers and not runs_on:
+        if workers and not spans_epochs:
             adapter.enqueuer = None
         opened = None
         for _ in range(epochs):
@@ -58,7 +58,7 @@ class _EpochIteratorFeed(Feed):
                 for *_, batches in source._enumerate_iterator():
                     # Without a length, only reading shows where a pass ends.
                     is_needed = not adapter.num_batches or self._passes == self._saved_pass
-                    if runs_on and is_needed and self._may_read_all:
+                    if spans_epochs and is_needed and self._may_read_all:
                         self.read(batches)
                     elif opened != self._passes:
                         opened = self._passes
@@ -77,7 +77,7 @@ class _DataHandlerFeed(Feed):
         source, adapter = self._source, self._source._adapter
         # It tells callbacks the last step of each call.
         self.steps, self.steps_per_call = source.inferred_steps, 1
-        self._runs_on = not adapter.should_recreate_iterator()
+        self._spans_epochs = not adapter.should_recreate_iterator()
         self._epochs = self._enumerate(source.enumerate_epochs())
         patch(source, "enumerate_epochs", lambda: self._epochs)
         patch(source, "steps", functools.partial(self._count_steps, source.steps))
@@ -104,7 +104,7 @@ class _DataHandlerFeed(Feed):
     def _enumerate(self, epochs: _Epochs) -> _Epochs:
         with contextlib.closing(epochs):
             for epoch, self._batches in epochs:
-                if not (self._runs_on and self._passes):
+                if not (self._spans_epochs and self._passes):
                     self._begin_pass()
                 yield epoch, self._batches
 
@@ -115,10 +115,10 @@ class _DataHandlerFeed(Feed):
     def _replay(self, epochs: int) -> None:
         for _, batches in itertools.islice(self._epochs, epochs):
             with self._source.catch_stop_iteration():
-                if self._runs_on and self._may_read_all:
+                if self._spans_epochs and self._may_read_all:
                     for _ in self._source.steps():
                         self.read(batches)
-                elif self.train_once or not self._runs_on:
+                elif self.train_once or not self._spans_epochs:
                     self._take(batches)
 
 

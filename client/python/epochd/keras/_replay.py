@@ -52,7 +52,7 @@ class Feed(abc.ABC):
         # Random states, from before the hooks that drew from them and from the start of this pass.
         self._at_hooks: dict[int, randomness.States] = {}
         self._at_pass: dict[str, randomness.States] = {}
-        self._marked: set[str] = set()
+        self._synced: set[str] = set()
         self._hooks = self._passes = 0
         self._saved_pass: int | None = None
         self._may_read_all = True
@@ -74,7 +74,7 @@ class Feed(abc.ABC):
             "at_pass": self._at_pass,
         }
 
-    def claim(self, stage: object) -> bool:
+    def begin_stage(self, stage: object) -> bool:
         """Whether the data is at its start. It is not if a fit is retried with one generator."""
         if not inspect.isgenerator(self._data):
             return True
@@ -109,17 +109,17 @@ class Feed(abc.ABC):
 
     def _begin_pass(self) -> None:
         self._passes += 1
-        self._marked.clear()
+        self._synced.clear()
         if self._passes > (self._saved_pass or 0):
             self._at_pass.clear()
-        self._mark("open")
+        self._sync_random_states("open")
 
-    def _mark(self, event: str) -> None:
+    def _sync_random_states(self, event: str) -> None:
         """Notes the random states, or in a replay sets them. Once for each event of a pass."""
         key = f"{event} {self._passes}"
-        if key in self._marked:
+        if key in self._synced:
             return
-        self._marked.add(key)
+        self._synced.add(key)
         if key in self._at_pass:
             randomness.set_states(self.generators(), self._at_pass[key])
         elif self._passes >= (self._saved_pass or 0):

@@ -19,7 +19,7 @@ class Entry(TypedDict):
 _DIRECTORY = "directory"
 
 
-def _mark(path: str) -> str | None:
+def _stamp(path: str) -> str | None:
     """Tells a file from one that somebody else has put there since."""
     try:
         status = Path(path).lstat()
@@ -29,8 +29,8 @@ def _mark(path: str) -> str | None:
 
 
 def _remove(entry: Entry) -> None:
-    for path, mark in sorted(entry["marks"].items(), reverse=True):
-        if mark == _DIRECTORY:
+    for path, stamp in sorted(entry["marks"].items(), reverse=True):
+        if stamp == _DIRECTORY:
             # It stays if it holds anything else.
             with contextlib.suppress(OSError):
                 Path(path).rmdir()
@@ -43,17 +43,17 @@ def _remove(entry: Entry) -> None:
 
 def add(entries: list[Entry], paths: Iterable[Path], value: float | None) -> list[Entry]:
     """Appends a save, and forgets the files that it or anyone else has replaced or removed."""
-    marks = {str(path): mark for path in paths if (mark := _mark(str(path)))}
+    stamps = {str(path): stamp for path in paths if (stamp := _stamp(str(path)))}
     left = []
     for entry in entries:
         own = {
-            path: mark
-            for path, mark in entry["marks"].items()
-            if path not in marks and _mark(path) == mark
+            path: stamp
+            for path, stamp in entry["marks"].items()
+            if path not in stamps and _stamp(path) == stamp
         }
         if set(own.values()) - {_DIRECTORY}:
             left.append(Entry(value=entry["value"], marks=own))
-    return [*left, Entry(value=value, marks=marks)]
+    return [*left, Entry(value=value, marks=stamps)]
 
 
 def prune(entries: list[Entry], keep: int, keep_best: int, *, lowest_wins: bool) -> list[Entry]:

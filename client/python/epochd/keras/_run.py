@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from epochd._adapter.checks import warn_of_differences
-from epochd._adapter.failures import Patience
+from epochd._adapter.failures import FailureLimit
 from epochd._adapter.stages import note_weights
 from epochd._api.checkpoint import Checkpoint
 from epochd._log import warn
@@ -27,7 +27,7 @@ from epochd.keras import _variables as variables
 from epochd.keras._backup_dir import Directory
 from epochd.keras._base import Logs, is_tensor, keras, to_numpy
 from epochd.keras._callbacks import can_store
-from epochd.keras._fit import Fit, Helper, writing
+from epochd.keras._fit import Fit, InternalCallback, writing
 from epochd.keras._history import History
 from epochd.keras._state import State, start_at
 
@@ -65,7 +65,7 @@ def _to_stored(logs: Logs) -> dict[str, Any]:
     return {name: value for name, value in plain.items() if can_store((name, value))}
 
 
-class _First(Helper):
+class _First(InternalCallback):
     """Calls a Run before the other callbacks."""
 
     def __init__(self, run: "Run") -> None:
@@ -74,8 +74,8 @@ class _First(Helper):
         self.on_train_end = run.before_train_end
 
 
-class Run(Helper):
-    """Stands after all other callbacks, so that a backup has what they did at its position."""
+class Run(InternalCallback):
+    """Comes after all other callbacks, so that a backup has what they did at its position."""
 
     def __init__(
         self, fit: Fit, max_failures: int, directory: Directory, *, finishes: bool
@@ -89,7 +89,7 @@ class Run(Helper):
         self._job = fit.job
         self._directory = directory
         self._finishes = finishes
-        self._patience = Patience(fit.job, max_failures)
+        self._failure_limit = FailureLimit(fit.job, max_failures)
         self._planned: int = fit.arguments.get("epochs", sys.maxsize)
         self._history = History({})
         self._logs: dict[str, Any] = {}
@@ -110,7 +110,7 @@ class Run(Helper):
         saved = stage.restore(fit, has_stages=self._finishes) or self._directory.import_backup(job)
         self._state = State(fit)
         self._steps = self._state.feed.steps if self._state.feed else None
-        fit.is_resumed = saved is not None and not self._is_overtaken(saved)
+        fit.is_resumed = saved is not None and not self._is_superseded(saved)
         if saved and fit.is_resumed:
             fit.backup = saved
             self._is_followed = saved.final and not had_finished
@@ -138,11 +138,11 @@ class Run(Helper):
         # After the last batch, the backup waits for validation and for the epoch's callbacks.
         if step + 1 >= (self._steps or math.inf):
             return
-        if self._is_due or self._is_told_to_stop():
+        if self._is_due or self._has_stop_flag():
             self._logs = _to_stored(logs)
-            self._back_up(step, is_last=self._is_told_to_stop())
+            self._back_up(step, is_last=self._has_stop_flag())
             self._exit_if_asked()
-        self._is_cut = self._is_told_to_stop()
+        self._is_cut = self._has_stop_flag()
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self._end_skipping()
@@ -153,7 +153,7 @@ class Run(Helper):
         self._logs = _to_stored(logs)
         self._history.add(epoch, self._logs)
         self._has_ended = epoch + 1 >= self._planned or self._has_stopped_early(epoch)
-        is_last = self._has_ended or self._is_told_to_stop()
+        is_last = self._has_ended or self._has_stop_flag()
         if self._job.should_save(epoch, last=self._is_due or is_last):
             self._back_up(None, is_last=is_last)
             if not self._has_ended:
@@ -171,7 +171,7 @@ class Run(Helper):
         # A loop of the program's own may make this call from a finally block.
         has_raised = sys.exc_info()[1] is not self._outer_exception
         if has_raised or self._has_diverged:
-            with self._patience.saving():
+            with self._failure_limit.tolerate():
                 self._job.wait()
         if has_raised:
             return
@@ -183,21 +183,21 @@ class Run(Helper):
             is_done = self._finishes and self._job.saved_epoch < 0
             if is_done:
                 # Takes the job back to the start, so that it misses no backup of what followed.
-                with self._patience.saving():
+                with self._failure_limit.tolerate():
                     self._job.restore()
         else:
-            self._has_ended = self._has_ended or not self._is_told_to_stop()
+            self._has_ended = self._has_ended or not self._has_stop_flag()
             is_done = self._finishes and self._has_ended
             # The data has run out, or the last save has failed.
             if self._has_ended and not self._is_saved:
                 hand_over = functools.partial(self._hand_over, None)
-        self._patience.end_training(self._job, hand_over, done=is_done)
+        self._failure_limit.end_training(self._job, hand_over, done=is_done)
         if self._finishes and self._job.is_chief:
             self._directory.remove_backup()
         if is_done:
             self._directory.mark(is_unfinished=False)
 
-    def _is_overtaken(self, saved: Checkpoint) -> bool:
+    def _is_superseded(self, saved: Checkpoint) -> bool:
         """Whether the program has loaded a later model by itself."""
         given = self._fit.arguments.get("initial_epoch") or 0
         if given <= saved.epoch + (saved.step is None):
@@ -231,11 +231,11 @@ class Run(Helper):
         if epoch < self._planned and self._has_ended and self._state.feed:
             self._state.feed.end()
 
-    def _is_told_to_stop(self) -> bool:
+    def _has_stop_flag(self) -> bool:
         return bool(getattr(self.raw_model, "stop_training", False))
 
     def _has_stopped_early(self, epoch: int) -> bool:
-        return self._is_told_to_stop() and any(
+        return self._has_stop_flag() and any(
             isinstance(each, keras.callbacks.EarlyStopping) and each.stopped_epoch == epoch > 0
             for each in self._fit.others
         )
@@ -257,15 +257,15 @@ class Run(Helper):
                 warn("training has diverged, so the backup from before that stays")
             return
         # A relaunch from the last position would train nothing, and so never write that file.
-        if self._has_ended and any(member._owes_a_file() for member in self._fit.members):
+        if self._has_ended and any(member._has_unwritten_file() for member in self._fit.members):
             return
         if self._job.should_stop:
             # Earlier saves may have failed, but the one before a stop must not.
-            with self._patience.saving():
+            with self._failure_limit.tolerate():
                 self._job.wait()
             self._hand_over(step)
         else:
-            with self._patience.saving():
+            with self._failure_limit.tolerate():
                 self._hand_over(step)
 
     def _hand_over(self, step: int | None) -> None:
@@ -275,10 +275,10 @@ class Run(Helper):
             "logs": self._logs,
             "epochs": self._planned,
             "has_ended": self._has_ended,
-            "was_stopped": self._is_told_to_stop(),
+            "was_stopped": self._has_stop_flag(),
         }
         self._job.identify(identity.of_model(self.model))
-        # A time limit that has struck must count from the start of the next launch.
+        # A time limit that has run out must count from the start of the next launch.
         stopper = None if self._has_ended else self._fit.stopper
         with writing():
             self._state.save(self._epoch, step, _to_metrics(self._logs), progress, stopper)

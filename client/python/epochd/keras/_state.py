@@ -36,7 +36,7 @@ class State:
         self._fit = fit
         self._job = fit.job
         self._callbacks = Callbacks(fit.others, fit.undo)
-        self._is_at_start = bool(self.feed and self.feed.claim((fit.name, fit.job.stage)))
+        self._is_at_start = bool(self.feed and self.feed.begin_stage((fit.name, fit.job.stage)))
 
     @property
     def _model(self) -> Model:
@@ -106,9 +106,9 @@ class State:
         def on_batch_begin(batch: int, logs: object = None) -> None:
             nonlocal begun
             # For one step at a time, so that a fit that raises leaves the model as it was.
-            begun, model.train_function = batch, pass_over
+            begun, model.train_function = batch, skip_step
 
-        def pass_over(*arguments: Any) -> Any:  # noqa: ANN401
+        def skip_step(*arguments: Any) -> Any:  # noqa: ANN401
             model.train_function = train_function
             feed.read(arguments[-1])
             return (logs, arguments[0]) if BACKEND == "jax" else logs

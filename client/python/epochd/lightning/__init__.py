@@ -1,6 +1,27 @@
 """A callback with which Lightning's `fit` resumes by itself.
 
 Trainer(callbacks=[epochd.lightning.BackupAndRestore("resnet")]).fit(model)
+
+A fit goes like this:
+
+1. `setup` joins the job, and wraps methods of Lightning's loops; `_fit` lists them. Under
+   ddp_spawn and ddp_fork, the parent has first passed its run to the chief child (`_spawn`).
+2. When Lightning picks a checkpoint, the job is restored. The backup wins unless `ckpt_path` is
+   further on (`_source`).
+3. After the hooks at the start, the backup is loaded once more (`_backup`), and the loaders are
+   read up to the saved position (`_data`).
+4. After each optimizer step and each epoch, a backup is made if the job says so, and one more when
+   training returns.
+5. `teardown` makes that the stage's final state, unless training returned early, and leaves.
+
+What can fail:
+
+- The backup is of another experiment: `Mismatch`, before any training.
+- The fit could not resume: `Invalid`. That comes in `setup` for a sharded model, and after the
+  first batch for a state that cannot be pickled.
+- A save fails: a warning, up to `max_failures` in a row, and also at the end of training. `Fenced`
+  always raises, as do `Lost` during training and the save before a stop.
+- The fit raises: `on_exception` unwraps the methods and leaves the job. The backup stays.
 """
 
 import contextlib
@@ -9,14 +30,14 @@ from typing import Any
 
 from epochd._adapter import jobs, stages
 from epochd._adapter.checks import signals_of
-from epochd._adapter.failures import MAX_FAILURES, Patience
+from epochd._adapter.failures import MAX_FAILURES, FailureLimit
 from epochd._adapter.jobs import begin_backups
 from epochd._errors import Invalid
 from epochd.lightning._base import Module, Trainer, Wrappers, callbacks_of, classes
 from epochd.lightning._checkpoint_files import follows_logger
 from epochd.lightning._fit import Fit
 from epochd.lightning._identity import data_digest, forget_model, note_tuner
-from epochd.lightning._spawn import Run, lend_runs_to_children
+from epochd.lightning._spawn import Run, pass_runs_to_children
 
 __all__ = ["BackupAndRestore"]
 
@@ -71,15 +92,15 @@ class BackupAndRestore(*classes("Callback")):  # type: ignore[misc]
         place = {"rank": trainer.global_rank, "world_size": trainer.world_size}
         job = jobs.acquire(self._name, self, **place, **self._join_options)
         self._undo.callback(jobs.release, self._name, self)
-        begin_backups(job, self._name, self._policy)
+        begin_backups(job, self._policy)
         before = job.stage
         stages.begin_training(job, [pl_module, *pl_module.parameters()], data_digest(trainer))
         if job.stage != before:
             forget_model(trainer)
-        patience = Patience(job, self._max_failures)
+        failure_limit = FailureLimit(job, self._max_failures)
         # A tuner takes the callbacks away while it runs the loops for itself.
         wrappers = self._undo.enter_context(Wrappers(lambda: self in trainer.callbacks))
-        self._fit = Fit(trainer, self._name, job, patience, self._signals, wrappers)
+        self._fit = Fit(trainer, self._name, job, failure_limit, self._signals, wrappers)
 
     def on_fit_start(self, trainer: Trainer, pl_module: Module) -> None:
         if self._fit:
@@ -110,4 +131,4 @@ def _runs_of(trainer: Trainer) -> list[Run]:
     ]
 
 
-lend_runs_to_children(_runs_of)
+pass_runs_to_children(_runs_of)

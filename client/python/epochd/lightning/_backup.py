@@ -193,11 +193,11 @@ class Resume:
             layers = self._extras["layers"]
             for key in checkpoint.keys() & {"state_dict", "current_model_state"}:
                 _layers.match(trainer.lightning_module, checkpoint[key], layers)
-        self._amend_best(checkpoint["callbacks"])
+        self._update_best_models(checkpoint["callbacks"])
         _restart_clocks(trainer, checkpoint["callbacks"])
         return checkpoint
 
-    def _amend_best(self, states: State) -> None:
+    def _update_best_models(self, states: State) -> None:
         known = [files for files in self._files if files.key in states]
         if self._places is None:
             counts, has_ended = self._extras.get("names_taken", {}), self.point is Point.END
@@ -209,7 +209,7 @@ class Resume:
             }
             self._places = self._trainer.strategy.broadcast(places)
         for files in known:
-            files.amend(states[files.key], *self._places[files.key])
+            files.update_state(states[files.key], *self._places[files.key])
 
 
 def _restart_clocks(trainer: Trainer, states: State) -> None:

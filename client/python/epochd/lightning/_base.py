@@ -26,7 +26,7 @@ State: TypeAlias = dict[str, Any]
 def _import_packages() -> list[ModuleType]:
     """Both, if both are there, since the program may not have imported its own yet."""
     packages = []
-    trouble: Exception = ModuleNotFoundError("No module named 'lightning'", name="lightning")
+    failure: Exception = ModuleNotFoundError("No module named 'lightning'", name="lightning")
     for name in ("lightning.pytorch", "pytorch_lightning"):
         try:
             version = importlib.metadata.version(name.partition(".")[0])
@@ -34,11 +34,11 @@ def _import_packages() -> list[ModuleType]:
         except importlib.metadata.PackageNotFoundError:
             continue
         except Invalid as error:
-            trouble = error
+            failure = error
         else:
             packages.append(importlib.import_module(name))
     if not packages:
-        raise trouble
+        raise failure
     return packages
 
 

@@ -84,19 +84,19 @@ class CheckpointFiles:
             self._note(best, 0)
 
     def resume(self, state: State, directory: Path, count: int, has_ended: bool) -> Place:
-        """On the chief. Chooses the directory, and puts the best file there. For `amend`."""
+        """On the chief. Chooses the directory, and puts the best file there. For `update_state`."""
         callback, old, best = self._callback, state["dirpath"], state["best_model_path"]
         self._is_resumed, self.count = True, count
-        if old != callback.dirpath and self._can_go_on_in(old, has_ended):
+        if old != callback.dirpath and self._can_reuse_directory(old, has_ended):
             callback.dirpath = old
         copy = directory / self._copy_name
         if not copy.exists():
             return callback.dirpath, best, count
         if old != callback.dirpath:
             best = posixpath.join(callback.dirpath, posixpath.relpath(best, old))
-        return callback.dirpath, self._put_back(copy, best), count
+        return callback.dirpath, self._restore_best(copy, best), count
 
-    def amend(self, state: State, dirpath: str, best: str, count: int) -> None:
+    def update_state(self, state: State, dirpath: str, best: str, count: int) -> None:
         """On all ranks. Lightning would forget its scores if the directory had changed."""
         self._is_resumed, self.count = True, count
         self._callback.dirpath = dirpath
@@ -116,7 +116,7 @@ class CheckpointFiles:
             with contextlib.suppress(OSError):
                 files.rm_file(each)
 
-    def _can_go_on_in(self, old: str, has_ended: bool) -> bool:
+    def _can_reuse_directory(self, old: str, has_ended: bool) -> bool:
         """A logger gives each launch a new ROOT/VERSION/checkpoints."""
         roots = {
             posixpath.dirname(posixpath.dirname(path)) for path in (old, self._callback.dirpath)
@@ -126,7 +126,7 @@ class CheckpointFiles:
         files, journal = self._locate_journal(old)
         return bool(files.exists(old if has_ended else journal))
 
-    def _put_back(self, copy: Path, wanted: str) -> str:
+    def _restore_best(self, copy: Path, wanted: str) -> str:
         files, _ = url_to_fs(wanted)
         stem, extension = posixpath.splitext(wanted)
         journal = self._read_journal()

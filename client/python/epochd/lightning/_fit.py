@@ -20,7 +20,7 @@ from collections.abc import Callable
 from typing import Any
 
 from epochd._adapter.checks import warn_of_differences
-from epochd._adapter.failures import Patience, back_up_the_end
+from epochd._adapter.failures import FailureLimit, back_up_at_end
 from epochd._api.job import Job
 from epochd._errors import Error, Invalid, Unavailable
 from epochd.lightning._backup import Point, Resume, Writer
@@ -41,7 +41,7 @@ class Fit:
         trainer: Trainer,
         name: str,
         job: Job,
-        patience: Patience,
+        failure_limit: FailureLimit,
         signals: tuple[int, ...],
         wrappers: Wrappers,
     ) -> None:
@@ -49,7 +49,7 @@ class Fit:
         self._loop = trainer.fit_loop
         self._name = name
         self._job = job
-        self._patience = patience
+        self._failure_limit = failure_limit
         self._signals = signals
         self._order = DataOrder(trainer, wrappers)
         self._files = [
@@ -95,7 +95,7 @@ class Fit:
         """After `on_fit_end`, so that a retry after an error there is still in this stage."""
         if not self._is_done:
             return
-        self._patience.end_training(self._job, None, done=True)
+        self._failure_limit.end_training(self._job, None, done=True)
         forget_model(self._trainer)
         for files in self._files if self._job.is_chief else ():
             files.remove_journal()
@@ -176,14 +176,14 @@ class Fit:
         if lacks_end or resume.lacks_layers():
             self._loop.on_run_start()
         if self._resume:
-            self._go_on_between_epochs(resume)
+            self._resume_between_epochs(resume)
         if lacks_end:
             self._loop.on_run_end()
 
     def _start_training(self, original: Method) -> None:
         original()
         if self._resume and not self._resume.point.is_in_epoch:
-            self._go_on_between_epochs(self._resume)
+            self._resume_between_epochs(self._resume)
         elif self._resume and self._resume.optimizers:
             self._optimizers.arrange(self._resume.optimizers["epoch_layout"])
         self._optimizers.note_epoch()
@@ -230,7 +230,7 @@ class Fit:
         elif is_due:
             self._save(epoch, None, Point.BETWEEN_EPOCHS)
 
-    def _go_on_between_epochs(self, resume: Resume) -> None:
+    def _resume_between_epochs(self, resume: Resume) -> None:
         self._load_again(resume)
         self._order.resume_between_epochs(resume.data)
 
@@ -271,9 +271,9 @@ class Fit:
                 raise Invalid(f"the backup could not be made: {error!r}") from error
 
         if self._returns_early:
-            self._patience.end_training(self._job, hand_over, done=False)
+            self._failure_limit.end_training(self._job, hand_over, done=False)
         else:
-            back_up_the_end(self._job, hand_over)
+            back_up_at_end(self._job, hand_over)
 
     def _is_step_due(self, epoch: int) -> bool:
         """Never between optimizer steps, where a backup would need the gradients."""
@@ -284,7 +284,7 @@ class Fit:
 
     def _save(self, epoch: int, step: int | None, point: Point) -> None:
         try:
-            self._patience.save_or_stop(self._job, lambda: self._write(epoch, step, point))
+            self._failure_limit.save_or_stop(self._job, lambda: self._write(epoch, step, point))
         except SystemExit as stop:
             if not self._is_terminated:
                 raise

@@ -1,4 +1,4 @@
-"""What marks a Lightning experiment, as traits for `Job.identify`."""
+"""What identifies a Lightning experiment, as traits for `Job.identify`."""
 
 import os
 import re

@@ -11,10 +11,10 @@ from epochd.lightning._backup import Resume
 from epochd.lightning._base import State, Trainer
 
 _UNREADABLE = (pickle.UnpicklingError, RuntimeError, EOFError)
-_WAYS_ON = "import a whole checkpoint of this model, or start over with fresh=True"
+_REMEDY = "import a whole checkpoint of this model, or start over with fresh=True"
 
 
-def _reach(checkpoint: State) -> tuple[int, int]:
+def _position_of(checkpoint: State) -> tuple[int, int]:
     """Steps, and then batches, since Lightning does not count a raw optimizer's steps."""
     batches = checkpoint.get("loops", {}).get("fit_loop", {}).get("epoch_loop.batch_progress")
     return checkpoint.get("global_step", 0), batches["total"]["processed"] if batches else 0
@@ -29,20 +29,20 @@ def load_furthest(
 ) -> Resume | None:
     """`load` is Lightning's own way to read a path. Gives `resume` if the fit goes on from it."""
     if named:
-        ours = _reach(resume.read() if resume else _load_imported(trainer, saved, load))
-        verdict = "is no further on"
+        ours = _position_of(resume.read() if resume else _load_imported(trainer, saved, load))
+        reason = "is no further on"
         try:
             load(named)
-            is_further = _reach(trainer._checkpoint_connector._loaded_checkpoint) > ours
+            is_further = _position_of(trainer._checkpoint_connector._loaded_checkpoint) > ours
         except (FileNotFoundError, *_UNREADABLE) as error:
             # It has been rotated away, was on a disk that is lost, or was cut short by the kill.
-            is_further, verdict = False, f"cannot be read: {error}"
+            is_further, reason = False, f"cannot be read: {error}"
         is_further = trainer.strategy.reduce_boolean_decision(is_further, all=True)
         if trainer.is_global_zero:
             warn(
                 f"resuming from {named}, which is further on than the backup"
                 if is_further
-                else f"resuming from the backup, and not from {named}, which {verdict}"
+                else f"resuming from the backup, and not from {named}, which {reason}"
             )
         if is_further:
             return None
@@ -58,12 +58,12 @@ def _load_imported(trainer: Trainer, saved: Checkpoint, load: Callable[[object],
     paths = sorted(saved.path.iterdir())
     if len(paths) != 1 or not paths[0].is_file():
         names = ", ".join(path.name for path in paths[:8]) or "no files"
-        raise Invalid(f"checkpoint {saved.id} holds {names}, and not one .ckpt file; {_WAYS_ON}")
+        raise Invalid(f"checkpoint {saved.id} holds {names}, and not one .ckpt file; {_REMEDY}")
     try:
         load(str(paths[0]))
     except (*_UNREADABLE, LookupError, AttributeError) as error:
         raise Invalid(
-            f"Lightning cannot read {paths[0].name} in checkpoint {saved.id}; {_WAYS_ON}: {error!r}"
+            f"Lightning cannot read {paths[0].name} in checkpoint {saved.id}; {_REMEDY}: {error!r}"
         ) from error
     checkpoint: State = trainer._checkpoint_connector._loaded_checkpoint
     _check_fits(trainer, checkpoint, paths[0])
@@ -72,9 +72,9 @@ def _load_imported(trainer: Trainer, saved: Checkpoint, load: Callable[[object],
 
 def _check_fits(trainer: Trainer, checkpoint: State, path: Path) -> None:
     if missing := sorted({"state_dict", "loops", "optimizer_states"} - checkpoint.keys()):
-        raise Invalid(f"the imported {path.name} has no {' or '.join(missing)}; {_WAYS_ON}")
+        raise Invalid(f"the imported {path.name} has no {' or '.join(missing)}; {_REMEDY}")
     module = trainer.lightning_module
     names = module.state_dict().keys()
     # A strict load makes its own check, after the hooks that may rename the weights.
     if not module.strict_loading and names and not names & checkpoint["state_dict"].keys():
-        raise Invalid(f"no weight in the imported {path.name} has a name of this model; {_WAYS_ON}")
+        raise Invalid(f"no weight in the imported {path.name} has a name of this model; {_REMEDY}")

@@ -1,6 +1,6 @@
 """Fits that run in child processes while the program waits in their parent: ddp_spawn, ddp_fork.
 
-The run is the parent's. It lends its count of stages to the chief child and takes it back, so that
+The run is the parent's. It passes its count of stages to the chief child and takes it back, so that
 only its own exit ends the run. No hook of a callback runs in the parent, so the launcher's class is
 changed; a trainer without one of our callbacks is launched as before.
 """
@@ -28,22 +28,22 @@ class Run:
     signals: tuple[int, ...]
 
 
-class _Loan(NamedTuple):
+class _Transfer(NamedTuple):
     """What passes between the processes, for one run."""
 
     state: RunState
     returned_early: bool
 
 
-def _lend(run: Run, *, returned_early: bool) -> _Loan:
-    return _Loan(detach_run(run.name, address=run.address), returned_early)
+def _detach(run: Run, *, returned_early: bool) -> _Transfer:
+    return _Transfer(detach_run(run.name, address=run.address), returned_early)
 
 
 def _weights_of(trainer: Trainer) -> list[object]:
     return [trainer.lightning_module, *trainer.lightning_module.parameters()]
 
 
-def lend_runs_to_children(runs_of: Callable[[Trainer], list[Run]]) -> None:
+def pass_runs_to_children(runs_of: Callable[[Trainer], list[Run]]) -> None:
     for kind in classes("strategies.launchers.multiprocessing._MultiProcessingLauncher"):
         kind.launch = functools.partialmethod(_launch, kind.launch, runs_of)
 
@@ -60,23 +60,23 @@ def _launch(
     runs = runs_of(trainer) if trainer and trainer.state.fn == "fit" else []
     if not runs:
         return original(launcher, function, *arguments, trainer=trainer, **options)
-    loans = [
-        _lend(run, returned_early=stages.note_weights(run.name, _weights_of(trainer)))
+    transfers = [
+        _detach(run, returned_early=stages.note_weights(run.name, _weights_of(trainer)))
         for run in runs
     ]
-    in_child = functools.partial(_fit_in_child, function, trainer, runs, loans)
+    in_child = functools.partial(_fit_in_child, function, trainer, runs, transfers)
     try:
         with _forwarding({signal.SIGTERM}.union(*(run.signals for run in runs)), launcher):
-            loans = original(launcher, in_child, *arguments, trainer=trainer, **options)
+            transfers = original(launcher, in_child, *arguments, trainer=trainer, **options)
     except ProcessExitedException as error:
         if error.exit_code == os.EX_TEMPFAIL:
             raise SystemExit(os.EX_TEMPFAIL) from None
         raise
     finally:
-        for run, loan in zip(runs, loans, strict=True):
-            attach_run(run.name, loan.state, address=run.address)
+        for run, transfer in zip(runs, transfers, strict=True):
+            attach_run(run.name, transfer.state, address=run.address)
     stages.returned_early.update(
-        run.name for run, loan in zip(runs, loans, strict=True) if loan.returned_early
+        run.name for run, transfer in zip(runs, transfers, strict=True) if transfer.returned_early
     )
     return None
 
@@ -85,25 +85,25 @@ def _fit_in_child(
     function: Callable[..., object],
     trainer: Trainer,
     runs: list[Run],
-    loans: list[_Loan],
+    transfers: list[_Transfer],
     *arguments: object,
     **options: object,
-) -> list[_Loan]:
+) -> list[_Transfer]:
     """A fit returns nothing, so its result can carry the runs back."""
     for number in signal.valid_signals():
         if isinstance(handler := signal.getsignal(number), _Forwarder):
             signal.signal(number, handler.previous)
     is_chief = trainer.node_rank == 0 and os.environ["LOCAL_RANK"] == "0"
-    for run, loan in zip(runs, loans, strict=True):
+    for run, transfer in zip(runs, transfers, strict=True):
         if is_chief:
-            attach_run(run.name, loan.state, address=run.address)
-        if loan.returned_early:
+            attach_run(run.name, transfer.state, address=run.address)
+        if transfer.returned_early:
             stages.note_weights(run.name, _weights_of(trainer))
             stages.returned_early.add(run.name)
     function(*arguments, **options)
     if not is_chief:
-        return loans
-    return [_lend(run, returned_early=run.name in stages.returned_early) for run in runs]
+        return transfers
+    return [_detach(run, returned_early=run.name in stages.returned_early) for run in runs]
 
 
 @dataclasses.dataclass

@@ -8,6 +8,22 @@
     job.finish()
 
 `StorageWriter` and `StorageReader` are for sharded state, through torch.distributed.checkpoint.
+
+A `Checkpointer` goes like this:
+
+1. `restore` identifies the experiment from the parts, and restores the job.
+2. It loads the parts (`_loading`) from a snapshot, or from imported files (`_imported`).
+3. `save` takes each part's state (`_parts`), flattens it to named tensors (`epochd._nest`), and
+   makes a snapshot. With `overlap`, the optimizer's next step waits for the copy (`_overlap`).
+
+What can fail:
+
+- The backup is of another experiment, or a part refuses its state: `Mismatch`, and the parts are
+  put back as they were.
+- The checkpoint is of another number of ranks: a warning, and only the shared parts are loaded.
+- A value cannot be stored: `Invalid`, from the first `restore` or from `save`, which then aborts
+  that save for all ranks.
+- A save fails: a warning, up to `max_failures` in a row. `Fenced` and `Lost` always raise.
 """
 
 from collections.abc import Mapping

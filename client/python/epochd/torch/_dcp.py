@@ -49,9 +49,9 @@ from epochd._nest.store import (
     Stored,
     Target,
     pack,
+    parsing_metadata,
     read_document,
     to_document,
-    understanding,
 )
 from epochd._torch_common.identity import part_traits
 from epochd._torch_common.tensors import TORCH, to_dtype
@@ -129,7 +129,7 @@ class StorageWriter(_NoPath, storage.StorageWriter):
     """Make one, and then `dcp.save(state, storage_writer=writer.at(epoch))` for each save.
 
     A failed snapshot is a warning, up to `max_failures` in a row. `model` and `optimizer` are not
-    saved from here: they mark the experiment, so that another's backup is refused.
+    saved from here: they identify the experiment, so that another's backup is refused.
     """
 
     def __init__(
@@ -237,7 +237,7 @@ class StorageReader(_NoPath, storage.StorageReader):
 
     def read_metadata(self) -> Metadata:
         items: dict[str, TensorStorageMetadata | BytesStorageMetadata] = {}
-        with understanding(self._saved):
+        with parsing_metadata(self._saved):
             index = _read_index(self._saved)
             for name, tensor in index["tensors"].items():
                 chunks = []

@@ -23,15 +23,15 @@ def _stepped_by(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
     return [value for value in values if type(value) in plain and value.layout is torch.strided]
 
 
-class _Watch:
+class _StepObserver:
     """Of one optimizer. A tensor's version counts its changes in place."""
 
     def __init__(self, saver: Saver, optimizer: torch.optim.Optimizer) -> None:
         self._saver = saver
         self._optimizer = optimizer
         self._after_step: list[tuple[torch.Tensor, int]] = []
-        self._restless: set[int] = set()
-        self._has_seen_a_round = False
+        self._unfenced: set[int] = set()
+        self._has_seen_interval = False
         self._has_stepped_since_save = False
         self._was_captured = False
         uncompiled: Any = torch.compiler.disable
@@ -45,13 +45,13 @@ class _Watch:
         may_replay = self._was_captured or any(
             group.get("capturable") for group in self._optimizer.param_groups
         )
-        if may_replay or not (has_stepped and self._has_seen_a_round):
+        if may_replay or not (has_stepped and self._has_seen_interval):
             return []
         self._note_changes()
-        return [tensor for tensor, _ in self._after_step if id(tensor) not in self._restless]
+        return [tensor for tensor, _ in self._after_step if id(tensor) not in self._unfenced]
 
     def _note_changes(self) -> None:
-        self._restless.update(
+        self._unfenced.update(
             id(tensor) for tensor, version in self._after_step if tensor._version != version
         )
 
@@ -59,7 +59,7 @@ class _Watch:
         self._saver.fence()
         if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             self._was_captured |= torch.cuda.is_current_stream_capturing()
-        self._has_seen_a_round |= bool(self._after_step)
+        self._has_seen_interval |= bool(self._after_step)
         self._note_changes()
         self._after_step = []
 
@@ -74,8 +74,8 @@ class Overlap:
         if not optimizers:
             raise Invalid("overlap ends at an optimizer's step; give the optimizer as a part")
         # Only PyTorch's own constructor makes a step run hooks, and some wrappers skip it.
-        self._watches = [
-            _Watch(saver, optimizer)
+        self._observers = [
+            _StepObserver(saver, optimizer)
             for optimizer in optimizers
             if hasattr(optimizer, "_optimizer_step_pre_hooks")
         ]
@@ -83,12 +83,12 @@ class Overlap:
             layer for part in parts if isinstance(part, torch.nn.Module) for layer in part.modules()
         ]
         # An embedding with a max_norm rescales its rows as it looks them up.
-        self._restless = [layer.weight for layer in layers if getattr(layer, "max_norm", None)]
+        self._unfenced = [layer.weight for layer in layers if getattr(layer, "max_norm", None)]
 
     def prepare(self, *packs: dict[str, Any]) -> bool:
         """Whether most bytes are fenced. If so, replaces the rest, such as buffers, with copies."""
-        fenced = {tensor.data_ptr() for watch in self._watches for tensor in watch.fenced()}
-        fenced -= {tensor.data_ptr() for tensor in self._restless if torch.is_tensor(tensor)}
+        fenced = {tensor.data_ptr() for observer in self._observers for tensor in observer.fenced()}
+        fenced -= {tensor.data_ptr() for tensor in self._unfenced if torch.is_tensor(tensor)}
         tensors = [value for pack in packs for value in pack.values() if torch.is_tensor(value)]
         if sum(each.nbytes * (1 if each.data_ptr() in fenced else -1) for each in tensors) <= 0:
             return False

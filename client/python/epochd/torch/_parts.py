@@ -167,5 +167,5 @@ def present_states(parts: Parts) -> dict[str, Value]:
 
 def check_storable(parts: Parts, known: Parts) -> None:
     # Asking a loader for its state starts its first epoch.
-    quiet = {name: part for name, part in parts.items() if not isinstance(part, DataLoader)}
-    Packed(TORCH, present_states(quiet), known)
+    checked = {name: part for name, part in parts.items() if not isinstance(part, DataLoader)}
+    Packed(TORCH, present_states(checked), known)

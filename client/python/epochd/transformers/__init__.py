@@ -6,6 +6,26 @@
 A callback could not do this: it is never shown the trainer, hears of no exception, and is first
 called when the checkpoint to resume from is loaded. So `train` is wrapped, and while it runs, so
 is the loop inside it. By then `model_init` has made the model, and a trial has set the arguments.
+
+A call of `train` goes like this:
+
+1. `_run_loop` joins the job, identifies the experiment, and restores.
+2. The backup wins unless `resume_from_checkpoint` is further on (`_source`).
+3. `Restart` runs the Trainer's loop, and loads each part when the Trainer is ready for it
+   (`_restart`, `_resume`). The loader is read up to the saved position (`_data`).
+4. After each step and each epoch, `Loop` backs up if the job says so, and once more when training
+   ends (`_loop`). `_progress` says what a backup holds.
+5. That becomes the stage's final state, unless training returned early, and the job is left.
+
+What can fail:
+
+- The backup is of another experiment: `Mismatch`, before any training.
+- The trainer could not resume: `Invalid`, for a sharded model, a loop of its own, a loader that
+  cannot skip batches, or a state that cannot be pickled.
+- A save fails: a warning, up to `max_failures` in a row, and also at the end of training. `Fenced`
+  always raises, as do `Lost` during training and the save before a stop.
+- `train` raises: the job is left, and the backup stays, unless Optuna has pruned a trial on one
+  rank.
 """
 
 import contextlib
@@ -23,7 +43,7 @@ from transformers import Trainer
 from epochd._adapter import jobs, stages
 from epochd._adapter.checks import require_release, signals_of
 from epochd._adapter.data_digest import digest_of
-from epochd._adapter.failures import MAX_FAILURES, Patience
+from epochd._adapter.failures import MAX_FAILURES, FailureLimit
 from epochd._api.job import Job
 from epochd._errors import Invalid
 from epochd.transformers._identity import model_and_arguments
@@ -118,12 +138,12 @@ def _run_loop(
         job.series("backup", **(settings.policy or _DEFAULT_POLICY))
         if settings.signals:
             job.stop_on(*settings.signals)
-        patience = Patience(job, settings.max_failures)
+        failure_limit = FailureLimit(job, settings.max_failures)
         if not trainer.args.auto_find_batch_size:
             # An older release has taken that of the checkpoint which the program names.
             batch_size = trainer.args.train_batch_size
         progress = Progress(trainer, output_dir, batch_size)
-        loop = Loop(progress, name, job, patience, bool(settings.policy))
+        loop = Loop(progress, name, job, failure_limit, bool(settings.policy))
         stack.enter_context(loop.following())
         stack.push(lambda kind, *_: _delete_if_pruned(job, kind))
 
@@ -134,7 +154,7 @@ def _run_loop(
             output = Restart(progress, job, loop, resume).run(run, **options)
         else:
             output = run(batch_size, **options)
-        patience.end_training(job, None, done=not progress.has_returned_early)
+        failure_limit.end_training(job, None, done=not progress.has_returned_early)
         return output
 
 

@@ -139,7 +139,7 @@ class Data:
         _set_epoch(self._loader, self.current.epoch)
         if self.current.batches:
             self._replayed = self._replay_current()
-        self.put_back_generators()
+        self.restore_generators()
 
     def skip(self) -> None:
         """As the Trainer does, but in the right epoch, which its older releases forget to set."""
@@ -149,7 +149,7 @@ class Data:
             _set_epoch(shortened, self.current.epoch)
             self._replayed = iter(shortened)
 
-    def put_back_generators(self) -> None:
+    def restore_generators(self) -> None:
         self._generators.set_states(self._resumed_states)
 
     def _is_replay_over(self) -> bool:

@@ -1,4 +1,4 @@
-"""What marks a Trainer's experiment, as traits for `Job.identify`."""
+"""What identifies a Trainer's experiment, as traits for `Job.identify`."""
 
 from transformers import Trainer
 

@@ -38,7 +38,7 @@ class SavedLayers:
     def begin_epoch_again(self) -> None:
         self._trainer.optimizer.param_groups[:] = self._groups[: self._state["groups_before_epoch"]]
 
-    def put_back(self) -> None:
+    def restore(self) -> None:
         self._trainer.optimizer.param_groups[:] = self._groups
         for each, name in name_parameters(self._trainer.model).items():
             each.requires_grad_(self._state["requires_grad"].get(name, each.requires_grad))

@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 import torch
 from transformers import Trainer, TrainingArguments
 
-from epochd._adapter.failures import Patience, back_up_the_end
+from epochd._adapter.failures import FailureLimit, back_up_at_end
 from epochd._api.job import Job
 from epochd._errors import Invalid
 from epochd.transformers._data import Data, check_loader, has_own_skip
@@ -40,13 +40,13 @@ def refuse_own_loop(trainer: Trainer) -> NoReturn:
 
 class Loop:
     def __init__(
-        self, progress: Progress, name: str, job: Job, patience: Patience, has_policy: bool
+        self, progress: Progress, name: str, job: Job, failure_limit: FailureLimit, has_policy: bool
     ) -> None:
         self._progress = progress
         self._trainer = progress.trainer
         self._name = name
         self._job = job
-        self._patience = patience
+        self._failure_limit = failure_limit
         self._has_policy = has_policy
         self._is_due = False
         self._is_in_step = False
@@ -81,10 +81,10 @@ class Loop:
     def identify_optimizer(self) -> None:
         self._job.identify(note_optimizer(self._trainer, (self._name, self._job.stage)))
 
-    def back_up_the_end(self) -> None:
+    def back_up_at_end(self) -> None:
         self._has_ended = True
         self._progress.has_returned_early = not self._progress.is_done
-        back_up_the_end(self._job, self._hand_over)
+        back_up_at_end(self._job, self._hand_over)
 
     def _plan(self, plan: Method, args: TrainingArguments, loader: Any, *rest: object) -> object:  # noqa: ANN401
         if not args.ignore_data_skip and not has_own_skip(self._trainer):
@@ -100,14 +100,14 @@ class Loop:
         self._job.identify(warm_up(self._trainer, planned[-1]))
         return planned
 
-    def _on_train_begin(self, tell: Method, *event: object, **named: object) -> object:
+    def _on_train_begin(self, notify: Method, *event: object, **named: object) -> object:
         self.identify_optimizer()
-        self._progress.check_that_it_can_be_saved()
-        return tell(*event, **named)
+        self._progress.check_can_be_saved()
+        return notify(*event, **named)
 
-    def _on_epoch_begin(self, tell: Method, *event: object, **named: object) -> object:
+    def _on_epoch_begin(self, notify: Method, *event: object, **named: object) -> object:
         self._progress.groups_before_epoch = len(self._trainer.optimizer.param_groups)
-        control = tell(*event, **named)
+        control = notify(*event, **named)
         self._progress.data.begin_pass()
         return control
 
@@ -116,30 +116,30 @@ class Loop:
     ) -> object:
         return fetch(self._progress.data.fetch_from(iterator), *rest, **named)
 
-    def _on_substep_end(self, tell: Method, *event: object, **named: object) -> object:
+    def _on_substep_end(self, notify: Method, *event: object, **named: object) -> object:
         """A step that has begun is finished, since half of one cannot be backed up."""
-        control = tell(*event, **named)
+        control = notify(*event, **named)
         self._is_in_step = True
         self._is_stop_deferred |= control.should_training_stop
         control.should_training_stop = False
         return control
 
-    def _on_step_end(self, tell: Method, *event: object, **named: object) -> object:
+    def _on_step_end(self, notify: Method, *event: object, **named: object) -> object:
         if self._is_ending_step:
             refuse_own_loop(self._trainer)
         self._is_ending_step = True
-        control = tell(*event, **named)
+        control = notify(*event, **named)
         control.should_training_stop |= self._is_stop_deferred
         self._is_in_step = False
         return control
 
-    def _on_save(self, tell: Method, *event: object, **named: object) -> object:
+    def _on_save(self, notify: Method, *event: object, **named: object) -> object:
         self._is_due |= not self._has_policy
-        return tell(*event, **named)
+        return notify(*event, **named)
 
-    def _on_epoch_end(self, tell: Method, *event: object, **named: object) -> object:
+    def _on_epoch_end(self, notify: Method, *event: object, **named: object) -> object:
         self._is_ending_epoch = True
-        return tell(*event, **named)
+        return notify(*event, **named)
 
     def _log_evaluate_and_save(
         self, original: Method, loss: torch.Tensor, *rest: object, **named: object
@@ -164,7 +164,7 @@ class Loop:
         if self._trainer.control.should_training_stop:
             self._is_pass_cut = not progress.is_pass_over
             if self._is_pass_cut and not progress.is_done:
-                self.back_up_the_end()
+                self.back_up_at_end()
             return
         self._is_due |= self._job.should_save(*progress.position)
         # The Trainer cannot resume between an epoch's last step and its end.
@@ -177,7 +177,7 @@ class Loop:
         if not self._is_pass_cut:
             progress.data.end_pass()
         if progress.is_done or self._trainer.control.should_training_stop:
-            self.back_up_the_end()
+            self.back_up_at_end()
             return
         self._is_due |= self._job.should_save(*progress.position)
         if not self._is_in_step:
@@ -186,7 +186,7 @@ class Loop:
     def _save_if_due(self) -> None:
         if self._is_due:
             self._is_due = False
-            self._patience.save_or_stop(self._job, self._hand_over)
+            self._failure_limit.save_or_stop(self._job, self._hand_over)
 
     def _hand_over(self) -> None:
         epoch, step = self._progress.position

@@ -62,12 +62,12 @@ def copy_model(checkpoint: Path, to: Path) -> None:
                 shutil.copyfile(source, copy)
 
 
-def read_ages(directory: Path) -> dict[str, int]:
+def read_mtimes(directory: Path) -> dict[str, int]:
     return {path.name: path.stat().st_mtime_ns for path in list_checkpoints(directory)}
 
 
-def put_back_ages(directory: Path, ages: Mapping[str, int]) -> None:
+def restore_mtimes(directory: Path, mtimes: Mapping[str, int]) -> None:
     """`save_total_limit` goes by these, so a checkpoint that was half deleted looks the newest."""
-    for name, age in read_ages(directory).items():
-        if ages.get(name, age) != age:
-            os.utime(directory / name, ns=(ages[name], ages[name]))
+    for name, mtime in read_mtimes(directory).items():
+        if mtimes.get(name, mtime) != mtime:
+            os.utime(directory / name, ns=(mtimes[name], mtimes[name]))

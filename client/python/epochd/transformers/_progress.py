@@ -58,7 +58,7 @@ class Plan:
         return self.batch_size * self.world_size * self.accumulation
 
     @property
-    def cut(self) -> tuple[int, int, int, int | None]:
+    def batching(self) -> tuple[int, int, int, int | None]:
         return self.batch_size, self.world_size, self.accumulation, self.batches_per_epoch
 
 
@@ -100,7 +100,7 @@ class Progress:
             return current.epoch, max(self.trainer.state.global_step - 1, 0)
         return current.epoch - 1, None
 
-    def check_that_it_can_be_saved(self) -> None:
+    def check_can_be_saved(self) -> None:
         trainer = self.trainer
         extras = [each for each in trainer.model.state_dict().values() if not torch.is_tensor(each)]
         files.check_pickling(extras, "the model's extra state")
@@ -129,7 +129,7 @@ class Progress:
             "has_returned_early": self.has_returned_early,
             "layers": get_layers(trainer, self.groups_before_epoch),
             "scheduler_settings": find_settings(trainer.lr_scheduler),
-            "ages": output.read_ages(self.output_dir),
+            "ages": output.read_mtimes(self.output_dir),
         }
         (backup.path / DOCUMENT_NAME).write_text(json.dumps(document))
 

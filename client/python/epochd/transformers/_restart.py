@@ -24,8 +24,8 @@ class Restart:
         self._loop = loop
         self._resume = resume
         self._epochs = self._steps_per_epoch = self._max_steps = 0
-        self._has_gone_on = False
-        self._owed_loss: torch.Tensor | None = None
+        self._has_finished_loading = False
+        self._pending_loss: torch.Tensor | None = None
         self._until_first_epoch = contextlib.ExitStack()
         self._until_the_end = contextlib.ExitStack()
 
@@ -43,7 +43,7 @@ class Restart:
                 _load_callback_state=self._load_state,
                 _load_rng_state=lambda *_: self._resume.load_random_state(),
                 get_batch_samples=self._fetch,
-                _maybe_log_save_evaluate=self._add_owed_loss,
+                _maybe_log_save_evaluate=self._add_pending_loss,
             ),
             intercepting(
                 self._trainer.callback_handler,
@@ -96,7 +96,7 @@ class Restart:
         epoch, steps = (self._epochs, 0) if progress.is_done else (current.epoch, current.steps)
         state.global_step = epoch * self._steps_per_epoch + steps
 
-    def _on_train_begin(self, tell: Method, *event: object, **named: object) -> object:
+    def _on_train_begin(self, notify: Method, *event: object, **named: object) -> object:
         trainer, progress = self._trainer, self._progress
         trainer.state.global_step = self._resume.step
         trainer._globalstep_last_logged = trainer._initial_global_step = self._resume.step
@@ -107,50 +107,50 @@ class Restart:
             trainer._total_loss_scalar += progress.loss.item()
         else:
             # In older releases the sum is a local variable.
-            self._owed_loss = progress.loss
+            self._pending_loss = progress.loss
         self._until_the_end.enter_context(self._resume.find_best())
-        control = tell(*event, **named)
+        control = notify(*event, **named)
         if progress.is_done:
-            self._go_on()
+            self._finish_loading()
             if not self._resume.is_backed_up:
-                self._loop.back_up_the_end()
+                self._loop.back_up_at_end()
         self._until_first_epoch.enter_context(overriding(trainer.args, eval_on_start=False))
         return control
 
-    def _on_epoch_begin(self, tell: Method, *event: object, **named: object) -> object:
+    def _on_epoch_begin(self, notify: Method, *event: object, **named: object) -> object:
         self._until_first_epoch.close()
         if not self._progress.data.current.batches:
-            self._go_on()
-        elif not self._has_gone_on:
+            self._finish_loading()
+        elif not self._has_finished_loading:
             self._resume.begin_epoch_again()
-        return tell(*event, **named)
+        return notify(*event, **named)
 
     def _fetch(self, fetch: Method, *rest: object, **named: object) -> object:
-        self._go_on()
+        self._finish_loading()
         return fetch(*rest, **named)
 
-    def _add_owed_loss(
+    def _add_pending_loss(
         self, log: Method, loss: torch.Tensor, *rest: object, **named: object
     ) -> object:
-        if self._owed_loss is not None:
-            loss += self._owed_loss.to(loss.device)
-            self._owed_loss = None
+        if self._pending_loss is not None:
+            loss += self._pending_loss.to(loss.device)
+            self._pending_loss = None
         return log(loss, *rest, **named)
 
-    def _on_log(self, tell: Method, *event: Any, **named: Any) -> object:  # noqa: ANN401
+    def _on_log(self, notify: Method, *event: Any, **named: Any) -> object:  # noqa: ANN401
         logs = named.get("logs", event[-1])
         if "train_loss" in logs and "train_runtime" in logs:
             logs["train_loss"] = self._trainer.state.log_history[-1]["train_loss"] = (
                 self._mean_loss()
             )
-        return tell(*event, **named)
+        return notify(*event, **named)
 
-    def _on_train_end(self, tell: Method, *event: object, **named: object) -> object:
+    def _on_train_end(self, notify: Method, *event: object, **named: object) -> object:
         self._until_first_epoch.close()
         self._until_the_end.close()
-        return tell(*event, **named)
+        return notify(*event, **named)
 
-    def _go_on(self) -> None:
-        if not self._has_gone_on:
-            self._has_gone_on = True
-            self._resume.go_on()
+    def _finish_loading(self) -> None:
+        if not self._has_finished_loading:
+            self._has_finished_loading = True
+            self._resume.finish_loading()

@@ -88,7 +88,7 @@ class Resume:
     def begin_epoch_again(self) -> None:
         """In mid-epoch, before the callbacks are told."""
 
-    def go_on(self) -> None:
+    def finish_loading(self) -> None:
         """Comes last before anything that the first launch had not yet done."""
         if self._progress.is_done or not self._progress.data.current.batches:
             self._load_devices_random_states()
@@ -160,7 +160,7 @@ class _BackupResume(Resume):
         plan.losses_from, plan.has_stopped = old.losses_from, old.has_stopped
         # An early return becomes final when the program goes on to train that model further.
         plan.has_stopped |= self._is_final and self._document["has_returned_early"]
-        if plan.cut == old.cut:
+        if plan.batching == old.batching:
             plan.surplus_steps = old.surplus_steps
             is_left_to_trainer = self._trainer.args.ignore_data_skip or has_own_skip(self._trainer)
             self._can_replay = not (was.batches and is_left_to_trainer)
@@ -169,7 +169,7 @@ class _BackupResume(Resume):
             else:
                 self._go_to(was.epoch, was.steps)
             return
-        if self._trainer.args.process_index == 0 and plan.cut[:3] != old.cut[:3]:
+        if self._trainer.args.process_index == 0 and plan.batching[:3] != old.batching[:3]:
             warn(
                 f"the backup has batches of {old.batch_size}, {old.accumulation} to a step, on "
                 f"{old.world_size} ranks; with others, training goes on from the nearest step"
@@ -221,7 +221,7 @@ class _BackupResume(Resume):
             elif Path(state.best_model_checkpoint) != best:
                 state.best_model_checkpoint = str(best)
         if may_write:
-            output.put_back_ages(directory, self._document["ages"])
+            output.restore_mtimes(directory, self._document["ages"])
         ending = contextlib.ExitStack()
         if has_ended and copy.is_dir():
             ending.enter_context(overriding(trainer.args, save_total_limit=None))
@@ -231,15 +231,15 @@ class _BackupResume(Resume):
     def begin_epoch_again(self) -> None:
         self._layers.begin_epoch_again()
 
-    def go_on(self) -> None:
-        self._layers.put_back()
+    def finish_loading(self) -> None:
+        self._layers.restore()
         # Again, since callbacks have been told once more that training or the epoch begins.
         self._progress.callbacks.load_state_dict(self._own["callbacks"])
         self._progress.evaluations.replay(self._own["evaluations"], self._trainer.eval_dataset)
         if self._can_replay and not self._progress.is_done:
             self._progress.data.replay()
         elif self._can_replay:
-            self._progress.data.put_back_generators()
+            self._progress.data.restore_generators()
         buffers = dict(self._trainer.model.named_buffers())
         with torch.no_grad():
             for name in buffers.keys() & self._own["buffers"].keys():
@@ -249,10 +249,10 @@ class _BackupResume(Resume):
         if not self._can_replay and self._progress.data.current.batches:
             self._progress.data.current.first = {}
             self._progress.data.begin_pass()
-            super().go_on()
+            super().finish_loading()
 
     def load_random_state(self) -> None:
-        """After a replay `go_on` has done that, before those batches."""
+        """After a replay `finish_loading` has done that, before those batches."""
         if not self._can_replay:
             self._load_devices_random_states()
             set_random_state(self._own["random"])

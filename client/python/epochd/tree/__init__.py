@@ -8,6 +8,19 @@
     job.finish()
 
 It works without JAX, for trees that have only NumPy's arrays.
+
+A `Checkpointer` goes like this:
+
+1. `restore` reads a snapshot into new arrays, or has Orbax read an import (`_orbax`).
+2. The result gets the containers and the devices of `like` (`_jax`).
+3. `save` flattens the tree to named arrays (`epochd._nest`), and makes a snapshot.
+
+What can fail:
+
+- The saved keys, shapes or dtypes are not those of `like`: `Mismatch`. `like` is never changed.
+- A value cannot be stored: `Invalid`, from the first `restore` or from `save`, which then aborts
+  that save for all ranks.
+- A save fails: a warning, up to `max_failures` in a row. `Fenced` and `Lost` always raise.
 """
 
 from typing import TypeVar, overload
@@ -21,7 +34,7 @@ from epochd._errors import Mismatch
 from epochd._nest.array_kinds import NUMPY_KINDS
 from epochd._nest.codec import ATOMS, Node, Value, is_container, is_namedtuple, join_path
 from epochd._nest.objects import Rules
-from epochd._nest.store import Dialect, Packed, Stored, is_snapshot, pack
+from epochd._nest.store import Packed, Stored, SupportedTypes, is_snapshot, pack
 from epochd.tree._jax import JaxArrays, check_release, open_node, place_like
 from epochd.tree._orbax import is_orbax, read_orbax
 
@@ -29,7 +42,7 @@ __all__ = ["Checkpointer", "load"]
 
 _Tree = TypeVar("_Tree")
 
-_TREES = Dialect(
+_TREES = SupportedTypes(
     (*NUMPY_KINDS, JaxArrays()),
     ATOMS,
     Rules(),
@@ -37,7 +50,7 @@ _TREES = Dialect(
 )
 
 
-class _Trial(Packed):
+class _DryRun(Packed):
     """A walk that refuses what a save would, and leaves the arrays on their devices."""
 
     def encode_other(self, value: Value, path: str, depth: int) -> Node:
@@ -113,7 +126,7 @@ class Checkpointer:
         check_release()
         self._saver = saver
         self._rank = saver.rank
-        # What marks the experiment is the tree's names, shapes and types, which `load` compares.
+        # No traits: `load` compares the tree's names, shapes and types.
         self._saving = Saving(saver, max_failures, {})
 
     @overload
@@ -127,7 +140,7 @@ class Checkpointer:
         """
         if saved := self._saver.restore():
             return load(saved, like)
-        _Trial(_TREES, like)
+        _DryRun(_TREES, like)
         return like
 
     def save(

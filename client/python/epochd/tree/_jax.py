@@ -29,11 +29,11 @@ class JaxArrays(NumpyArrays):
         import jax
 
         if jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
-            plain, flavor = jax.random.key_data(value), str(jax.random.key_impl(value))
+            plain, variant = jax.random.key_data(value), str(jax.random.key_impl(value))
         else:
-            plain, flavor = value, "weak" if value.weak_type else ""
+            plain, variant = value, "weak" if value.weak_type else ""
         dtype, data, _ = super().take(plain, path)
-        return f"{dtype} {flavor}".strip(), data, id(value)
+        return f"{dtype} {variant}".strip(), data, id(value)
 
     def allocate(self, dtype: str, shape: Sequence[int]) -> Value:
         return super().allocate(dtype.partition(" ")[0], shape)
@@ -41,15 +41,15 @@ class JaxArrays(NumpyArrays):
     def finish(self, dtype: str, data: Value) -> Value:
         import jax
 
-        dtype, _, flavor = dtype.partition(" ")
+        dtype, _, variant = dtype.partition(" ")
         plain = super().finish(dtype, data)
         array = jax.device_put(plain)
         if array.dtype != plain.dtype:
             raise Mismatch(f"JAX would narrow a saved array of {dtype}; set jax_enable_x64")
-        if flavor == "weak":
+        if variant == "weak":
             # It decides how the array promotes, and only a Python scalar has it to pass on.
             return jax.numpy.full(array.shape, plain.dtype.type().item()).at[...].set(array)
-        return jax.random.wrap_key_data(array, impl=flavor) if flavor else array
+        return jax.random.wrap_key_data(array, impl=variant) if variant else array
 
 
 def _name_of(key: object) -> str:
