@@ -1,7 +1,6 @@
 """Each Keras in this process, with the callbacks that are bound to it, and a tiny problem."""
 
 import importlib
-import re
 import sys
 
 import h5py
@@ -90,9 +89,9 @@ def bound(request):
         importlib.import_module("keras")
         patch.setenv("TF_USE_LEGACY_KERAS", str(int(request.param == "tf_keras")))
         # A program binds once, on import.
-        for name in [name for name in sys.modules if re.match(r"epochd\._?keras", name)]:
+        for name in [name for name in sys.modules if name.startswith("epochd.keras")]:
             del sys.modules[name]
-            delattr(epochd, name.removeprefix("epochd."))
+        vars(epochd).pop("keras", None)
         yield Kit(request.param)
 
 
