@@ -21,9 +21,10 @@ A fit goes like this:
 
 What can fail:
 
-- The backup is of another experiment: `Mismatch`, before any training.
-- A save fails: a warning, up to `max_failures` in a row. `Fenced` and `Lost` always raise, as does
-  the save before a stop, and `ModelCheckpoint` at the end if its last file is not there.
+- The backup is of another experiment: `Mismatch`, before anything is loaded.
+- A save fails: a warning, up to `max_failures` in a row, and also at the end of training. `Fenced`
+  always raises, as do `Lost` during training and the save before a stop.
+- `ModelCheckpoint`'s last file could not be written: it raises when training ends.
 - Training diverges: a warning, and the backup from before that stays.
 - The fit raises: Keras tells no callback, so the job stays joined until the next fit or the exit.
 """
