@@ -76,9 +76,9 @@ class Cluster:
             *("--failure-timeout", FAILURE_TIMEOUT, *self.flags, *flags),
         )
         self.nodes.append(self._resources.enter_context(node))
-        # Returns once that node's roster has this one, too.
+        # Returns once that node's membership has this one, too.
         for other in self.running():
-            await_condition(lambda other=other: name in self.roster(other))
+            await_condition(lambda other=other: name in self.membership(other))
         return node
 
     def _open_catalog(self, head):
@@ -91,7 +91,7 @@ class Cluster:
     def running(self):
         return [node for node in self.nodes if node.process]
 
-    def roster(self, node=None):
+    def membership(self, node=None):
         return {row["name"]: row for row in (node or self.running()[0]).report("nodes")}
 
     def await_states(self, **states):
@@ -100,7 +100,7 @@ class Cluster:
             await_condition(
                 lambda node=node: all(
                     row["state"] == states.get(name, "up")
-                    for name, row in self.roster(node).items()
+                    for name, row in self.membership(node).items()
                 )
             )
 
@@ -150,8 +150,8 @@ class Cluster:
         pattern = f"users/*/jobs/*/{checkpoint}/{part}"
         return {node: found for node in self.nodes if (found := list(node.state.glob(pattern)))}
 
-    def await_no_litter(self):
-        def is_tidy(node):
+    def await_cleanup(self):
+        def is_clean(node):
             listed = {
                 f"{row['id']:08}-{row['attempt']}"
                 for job in node.report("jobs")
@@ -162,4 +162,4 @@ class Cluster:
             return stored <= listed and not node.temporary() and not node.slots()
 
         for node in self.running():
-            await_condition(lambda node=node: is_tidy(node))
+            await_condition(lambda node=node: is_clean(node))

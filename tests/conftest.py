@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from cluster import Cluster
 from harness import Node, scratch_directory
-from trials import SOAKING
+from repeats import SOAKING
 
 LAUNCHER_PREFIXES = ("SLURM_", "OMPI_", "PMI", "TORCHELASTIC_")
 LAUNCHER_NAMES = {"RANK", "WORLD_SIZE", "TF_CONFIG", "JOB_COMPLETION_INDEX"} | {

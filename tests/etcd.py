@@ -14,7 +14,7 @@ import urllib.request
 
 import pytest
 from cluster import own_address
-from harness import PATIENCE, await_condition, succeed
+from harness import TEST_TIMEOUT, await_condition, succeed
 
 
 def make_certificate(directory, name, *options):
@@ -102,7 +102,7 @@ class Etcd:
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=self._context)
         )
         url = f"{self._scheme}://{self.addresses[member]}/v3/{method}"
-        with opener.open(url, json.dumps(request).encode(), PATIENCE) as reply:
+        with opener.open(url, json.dumps(request).encode(), TEST_TIMEOUT) as reply:
             return json.load(reply)
 
     def leader(self):

@@ -22,7 +22,7 @@ import epochd
 SOURCE = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ["EPOCHD_TEST_BUILD"]).resolve()
 # Never reached unless a test is failing.
-PATIENCE = int(os.environ.get("EPOCHD_TEST_PATIENCE", "60"))
+TEST_TIMEOUT = int(os.environ.get("EPOCHD_TEST_TIMEOUT", "60"))
 
 os.environ["EPOCHD_LIBRARY"] = str(BUILD / ".libs/libepochd.so")
 # TensorFlow would otherwise ask a cloud's metadata host where it is running.
@@ -54,7 +54,7 @@ def run(*command, env=None, **options):
         env=native_environment(**(env or {})),
         capture_output=True,
         text=True,
-        timeout=options.pop("timeout", PATIENCE),
+        timeout=options.pop("timeout", TEST_TIMEOUT),
         check=False,
         **({"stdin": subprocess.DEVNULL} | options),
     )
@@ -68,7 +68,7 @@ def succeed(*command, **options):
 
 
 def await_condition(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TEST_TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.005)
@@ -178,7 +178,7 @@ class Worker:
 
     def result(self):
         """The value of the code's last expression. Raises what it raised."""
-        assert select.select([self.process.stdout], [], [], PATIENCE)[0], "the worker hangs"
+        assert select.select([self.process.stdout], [], [], TEST_TIMEOUT)[0], "the worker hangs"
         result = pickle.load(self.process.stdout)
         if isinstance(result, BaseException):
             raise result
@@ -230,7 +230,7 @@ class Node:
 
     def __exit__(self, *exception):
         self.clear_fault()
-        self.dismiss_workers()
+        self.end_workers()
         if self.process:
             self.stop()
 
@@ -285,7 +285,7 @@ class Node:
     def await_exit(self, expected):
         process, self.process = self.process, None
         try:
-            assert process.wait(PATIENCE) == expected, self.log
+            assert process.wait(TEST_TIMEOUT) == expected, self.log
         finally:
             process.kill()
 
@@ -295,7 +295,7 @@ class Node:
             self.kill()
         shutil.rmtree(self.state, ignore_errors=True)
 
-    def dismiss_workers(self):
+    def end_workers(self):
         """Otherwise they would come back to the next daemon."""
         self._resources.close()
 
@@ -308,7 +308,7 @@ class Node:
         return (self.directory / "log").read_text()
 
     def join(self, name="job", **options):
-        defaults = {"address": self.socket, "timeout": PATIENCE, "copies": 1}
+        defaults = {"address": self.socket, "timeout": TEST_TIMEOUT, "copies": 1}
         job = epochd.join(name, **(defaults | options))
         self._resources.callback(job.__exit__, Exception, Exception(), None)
         return job
@@ -374,7 +374,7 @@ class Node:
     def slots(self):
         return Path(f"/proc/{self.process.pid}/maps").read_text().count("memfd:epochd")
 
-    def await_no_litter(self):
+    def await_cleanup(self):
         """Nothing temporary is left, and the store holds exactly what the catalog lists."""
 
         def listed():

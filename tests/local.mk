@@ -72,6 +72,7 @@ bench: all $(check_LTLIBRARIES) bench_native
 
 .PHONY: check-unit check-system pytest soak-system bench
 
-EXTRA_DIST += tests/cluster.py tests/conftest.py tests/etcd.py tests/harness.py tests/trials.py \
-	tests/foreign.py tests/planting.py tests/records.py tests/wire.py tests/worker.py \
-	tests/requirements.txt tests/requirements-oldest.txt tests/bench tests/frameworks tests/system
+EXTRA_DIST += tests/cluster.py tests/conftest.py tests/etcd.py tests/harness.py tests/repeats.py \
+	tests/bulk_records.py tests/foreign.py tests/known_data.py tests/records.py tests/wire.py \
+	tests/worker.py tests/requirements.txt tests/requirements-oldest.txt \
+	tests/bench tests/frameworks tests/system

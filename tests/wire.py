@@ -4,7 +4,7 @@ import contextlib
 import socket
 import struct
 
-from harness import PATIENCE
+from harness import TEST_TIMEOUT
 
 VARINT, FIXED64, SIZED = 0, 1, 2
 
@@ -73,7 +73,7 @@ def dial(node):
     connection = socket.socket(socket.AF_UNIX)
     # With a time-out, a full queue of callers would be an error and not a wait.
     connection.connect(str(node.socket))
-    connection.settimeout(PATIENCE)
+    connection.settimeout(TEST_TIMEOUT)
     return connection
 
 
@@ -94,7 +94,7 @@ def next_reply(connection):
             return kind, body
 
 
-def last_words(connection):
+def read_until_closed(connection):
     """Gives all that the daemon says before it closes the connection."""
     said = bytearray()
     # The reset comes if it closes with some of our bytes unread.
@@ -104,7 +104,7 @@ def last_words(connection):
     return said
 
 
-def converse(node, data):
+def exchange(node, data):
     with dial(node) as connection:
         connection.sendall(data)
-        return last_words(connection)
+        return read_until_closed(connection)

@@ -8,16 +8,16 @@ import resource
 import time
 from functools import partial
 
+from bulk_records import multiply_checkpoint
 from cluster import Cluster
 from harness import BUILD, Node, await_condition, restore, save, scratch_directory
 from measure import daemon_cpu, in_threads, interleaved, memory_of, report
-from planting import multiply_checkpoint
 
 import epochd
 
 ROUNDS = 3
 TARGET = 15
-# No patrol, scrub or flood of heartbeats falls into another figure.
+# No reconciliation, scrub or flood of heartbeats falls into another figure.
 QUIET = ("--repair-after", "1h", "--scrub-every", "never", "--disk-reserve", 0)
 CALM = (*QUIET, "--failure-timeout", "1min")
 # The shim that injects faults would add to each storage call.
@@ -111,7 +111,7 @@ def checkpoints(scratch, count):
         return meter.figures
 
 
-def patrolled(node):
+def reconciled(node):
     return sum(len(user["jobs"]) for user in node.report("status")["users"])
 
 
@@ -134,9 +134,9 @@ def jobs(scratch, count):
         with meter.step("close"):
             in_threads(16, epochd.Job.close, running)
         node.stop()
-        with meter.step("start, and a patrol of each"):
+        with meter.step("start, and reconciling each"):
             node.start()
-            await_condition(lambda: meter.settle() or patrolled(node) == count)
+            await_condition(lambda: meter.settle() or reconciled(node) == count)
         with meter.step("rebuild"):
             ctl(node, "rebuild")
         with meter.step("delete"):

@@ -5,7 +5,7 @@ import os
 import shutil
 
 import pytest
-from harness import BUILD, PATIENCE, SOURCE, run, succeed
+from harness import BUILD, SOURCE, TEST_TIMEOUT, run, succeed
 
 VERSION = "0.1.0"
 COMMIT = "058720c0d9807c3885fe6e6909bc3c908a1530c6"
@@ -34,7 +34,7 @@ def compile_source():
         ("make", f"-j{os.cpu_count()}", f"--eval={RULE}", "tested"),
     ):
         # The variables that our own make was given are not for this one.
-        succeed(*command, cwd=DIRECTORY, env={"MAKEFLAGS": ""}, timeout=10 * PATIENCE)
+        succeed(*command, cwd=DIRECTORY, env={"MAKEFLAGS": ""}, timeout=10 * TEST_TIMEOUT)
 
 
 def build():

@@ -14,8 +14,8 @@ import urllib.request
 from cluster import own_address
 from harness import (
     BUILD,
-    PATIENCE,
     SOURCE,
+    TEST_TIMEOUT,
     Node,
     await_condition,
     hand_over,
@@ -168,7 +168,7 @@ def fields(path, value):
 
 def metrics(address):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"http://{address}/metrics", timeout=PATIENCE) as response:
+    with opener.open(f"http://{address}/metrics", timeout=TEST_TIMEOUT) as response:
         page = response.read().decode()
     for name, kind in re.findall(r"^# TYPE (\w+) (\w+)", page, re.MULTILINE):
         yield f"{name} {kind}"

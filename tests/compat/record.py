@@ -59,7 +59,7 @@ def record_stores(release, scratch):
     node.flags = ("--archive", archive)
     with node:
         await_condition(lambda: all(row["archived"] for row in node.report("ls", job)))
-        node.await_no_litter()
+        node.await_cleanup()
         node.report("export", job, scratch / "export")
         rows = [json.dumps(row, sort_keys=True) for row in samples.listing(node, job)]
         (release / "listing.txt").write_text("\n".join(rows) + "\n")

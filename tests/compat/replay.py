@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from google.protobuf.message import Message
-from harness import BUILD, PATIENCE, run
+from harness import BUILD, TEST_TIMEOUT, run
 from samples import any_uid, own_uid, releases
 from schema import matching_fields, to_text
 
@@ -101,7 +101,7 @@ def write(release, lines, state):
 class Connection:
     def __init__(self, end):
         self.end = end
-        self.end.settimeout(PATIENCE)
+        self.end.settimeout(TEST_TIMEOUT)
         self.descriptors = []
 
     def send(self, body, descriptors=()):
@@ -274,7 +274,7 @@ class Daemon(Player):
 @contextlib.contextmanager
 def listening(path):
     with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
-        listener.settimeout(PATIENCE)
+        listener.settimeout(TEST_TIMEOUT)
         yield listener
 
 

@@ -137,7 +137,7 @@ def test_a_newer_record_is_refused_untouched(release, scratch, kind):
         with pytest.raises(epochd.Error, match=r"format 99.*upgrade") as refusal:
             node.join(release.program.JOB, timeout=3).restore()
         assert not isinstance(refusal.value, epochd.Lost)
-        node.dismiss_workers()
+        node.end_workers()
         rebuilt = node.ctl("rebuild")
         assert (rebuilt.returncode, "format 99" in rebuilt.stderr) == (1, True), rebuilt.stderr
     for store, records in newer.items():

@@ -5,7 +5,7 @@ import re
 import last_release
 import pytest
 from cluster import Cluster
-from harness import BUILD, PATIENCE, SOURCE, await_condition, outcomes, run_on_all, succeed
+from harness import BUILD, SOURCE, TEST_TIMEOUT, await_condition, outcomes, run_on_all, succeed
 
 import epochd
 
@@ -19,7 +19,7 @@ OLD, NEW = (
 @pytest.fixture
 def failure_timeout():
     """However slow the machine is, an upgrade takes less than this."""
-    return PATIENCE
+    return TEST_TIMEOUT
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_saves_fail_during_a_slow_upgrade_and_work_after_it(old_cluster):
     alpha, beta, gamma = old_cluster
     workers = start_old_job([beta, gamma, alpha])
     upgrade(alpha, beta)
-    await_condition(lambda: old_cluster.roster(beta)["gamma"]["state"] == "down")
+    await_condition(lambda: old_cluster.membership(beta)["gamma"]["state"] == "down")
     with pytest.raises(epochd.PeerLost, match="rank 1 is out of reach"):
         workers[0].run("save(job, 1)")
     await_refusal(beta, f"to {gamma.address}")

@@ -11,8 +11,8 @@ import sys
 import time
 from pathlib import Path
 
-from harness import PATIENCE, await_condition
-from trials import SEED, rounds
+from harness import TEST_TIMEOUT, await_condition
+from repeats import SEED, rounds
 
 
 class Launch:
@@ -65,7 +65,7 @@ class Launcher:
     def __exit__(self, *exception):
         for launch in self._launches:
             launch.kill()
-        self._server.communicate(timeout=PATIENCE)
+        self._server.communicate(timeout=TEST_TIMEOUT)
 
     def ask(self, **request):
         print(json.dumps(request, default=str), file=self._server.stdin, flush=True)

@@ -3,7 +3,7 @@
 import lightning.pytorch as pl
 import pytest
 import torch
-from harness import PATIENCE
+from harness import TEST_TIMEOUT
 from torch import nn
 from torch.utils.data import DataLoader
 
@@ -95,7 +95,7 @@ def fit_and_crash(callback, batch, **options):
 
 
 def backup(node, name="job", **options):
-    return BackupAndRestore(name, address=node.socket, timeout=PATIENCE, copies=1, **options)
+    return BackupAndRestore(name, address=node.socket, timeout=TEST_TIMEOUT, copies=1, **options)
 
 
 def positions(node, name="job"):

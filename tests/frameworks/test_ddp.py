@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import PATIENCE, Node, await_condition, scratch_directory
+from harness import TEST_TIMEOUT, Node, await_condition, scratch_directory
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data import DataLoader
 from torch_ranks import launch, run_example
@@ -73,7 +73,7 @@ def output(node, scratch, unbroken):
     before = shared_memory()
     yield scratch / "final.pt"
     assert weights_in(scratch / "final.pt") == unbroken
-    node.await_no_litter()
+    node.await_cleanup()
     assert set(node.epochs("digits")) == {EPOCHS - 1}
     assert node.report("show", "digits")["state"] == "finished"
     # Another program's may be there for a moment, and its directories for longer.
@@ -133,7 +133,7 @@ def test_torchrun_restarts_a_killed_job_where_it_was(node, output, chance):
         text=True,
     ) as launcher:
         try:
-            printed, _ = launcher.communicate(timeout=len(blows) * PATIENCE)
+            printed, _ = launcher.communicate(timeout=len(blows) * TEST_TIMEOUT)
         finally:
             launcher.terminate()
     assert launcher.returncode == 0

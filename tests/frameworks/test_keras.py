@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from harness import await_condition
-from keras_kit import Crash, bound, kit, weights_of
+from keras_fits import Crash, bound, kit, weights_of
 
 import epochd
 

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from keras_kit import bound, kit, read_weights, written
+from keras_fits import bound, kit, read_weights, written
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*single number")
 

@@ -10,8 +10,8 @@ import subprocess
 import sys
 
 from cluster import Cluster
-from harness import PATIENCE, SOURCE, await_condition
-from keras_kit import QUIET, read_weights
+from harness import SOURCE, TEST_TIMEOUT, await_condition
+from keras_fits import QUIET, read_weights
 
 ENDLESS = 10**6
 
@@ -75,7 +75,7 @@ class Example:
 
     def final_weights(self):
         for process in self._processes:
-            assert process.wait(2 * PATIENCE) == 0
+            assert process.wait(2 * TEST_TIMEOUT) == 0
         return read_weights(self.outputs[0] / f"{self.epochs()[-1]:02}.weights.h5")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from keras_kit import bound, kit, weights_of
+from keras_fits import bound, kit, weights_of
 
 import epochd
 

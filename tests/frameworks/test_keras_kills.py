@@ -6,9 +6,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from keras_kit import QUIET, read_weights
+from keras_fits import QUIET, read_weights
 from launches import Launcher, survive_kills
-from trials import rounds
+from repeats import rounds
 
 SCRIPTS = Path(__file__).with_name("scripts")
 FLAVOURS = ("torch", "jax", "tensorflow", "tf_keras")

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 import pytest
-from keras_kit import bound, kit, read_weights, relaunch, weights_of
+from keras_fits import bound, kit, read_weights, relaunch, weights_of
 
 import epochd
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from keras_kit import Crash, bound, kit, weights_of
+from keras_fits import Crash, bound, kit, weights_of
 
 
 def test_a_callback_gets_its_state_back_and_keeps_its_new_settings(kit):

@@ -10,7 +10,7 @@ import torch
 from harness import SOURCE, Node, await_condition, scratch_directory
 from launches import Launcher, survive_kills
 from lightning_fits import positions, weights_of
-from trials import rounds
+from repeats import rounds
 
 SCRIPT = Path(__file__).with_name("scripts") / "lightning_stages.py"
 KILLED = -signal.SIGKILL

@@ -9,15 +9,15 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-import trainer_parts
+import trainer_helpers
 from harness import await_condition
-from trainer_parts import JUDGED, Crash, Net, crash, every, outcome, positions, weights
+from trainer_helpers import JUDGED, Crash, Net, crash, every, outcome, positions, weights
 from transformers import EarlyStoppingCallback, TrainerCallback, TrainingArguments
 
 import epochd
 from epochd.transformers import attach
 
-make = trainer_parts.make
+make = trainer_helpers.make
 SAVING = {"save_strategy": "steps", "save_steps": 3}
 
 

@@ -7,12 +7,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
-import trainer_parts
-from trainer_parts import JUDGED, ROWS, Net, every, outcome
+import trainer_helpers
+from trainer_helpers import JUDGED, ROWS, Net, every, outcome
 from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, default_data_collator
 from transformers.trainer_callback import ExportableState
 
-make = trainer_parts.make
+make = trainer_helpers.make
 
 
 @pytest.mark.parametrize(

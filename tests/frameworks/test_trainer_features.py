@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import trainer_parts
+import trainer_helpers
 import transformers.integrations
-from trainer_parts import ROWS, Crash, Net, crash, every, outcome, weights
+from trainer_helpers import ROWS, Crash, Net, crash, every, outcome, weights
 from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments, Trainer
 
 import epochd
 
-make = trainer_parts.make
+make = trainer_helpers.make
 
 
 class Odd(Net):

@@ -5,14 +5,14 @@ import math
 
 import pytest
 import torch
-import trainer_parts
+import trainer_helpers
 from test_trainer_exact import SharedShuffle
-from trainer_parts import JUDGED, ROWS, Crash, Net, crash, every, outcome
+from trainer_helpers import JUDGED, ROWS, Crash, Net, crash, every, outcome
 from transformers import EarlyStoppingCallback, MixtralConfig, MixtralForCausalLM, TrainerCallback
 
 import epochd
 
-make = trainer_parts.make
+make = trainer_helpers.make
 
 
 def import_from(node, make, step, **options):

@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-import trainer_parts
-from trainer_parts import Crash, Net, crash, every, weights
+import trainer_helpers
+from trainer_helpers import Crash, Net, crash, every, weights
 from transformers import TrainerCallback
 
 import epochd
 
-make = trainer_parts.make
+make = trainer_helpers.make
 
 
 def freeze(model, _):

@@ -1,12 +1,12 @@
 """What tells a call of `train` from the program's other calls: where it writes, and its data."""
 
 import pytest
-import trainer_parts
-from trainer_parts import ROWS, Crash, crash, every, weights
+import trainer_helpers
+from trainer_helpers import ROWS, Crash, crash, every, weights
 
 import epochd
 
-make = trainer_parts.make
+make = trainer_helpers.make
 
 
 def fold(make, index, backup, events=None):

@@ -8,7 +8,7 @@ import sys
 
 import torch
 import torch.distributed as dist
-from harness import PATIENCE, SOURCE
+from harness import SOURCE, TEST_TIMEOUT
 
 # Not this process, which has threads.
 _context = multiprocessing.get_context("forkserver")
@@ -60,7 +60,7 @@ def launch(placement, function, *arguments):
 
 
 def _receive(pipe):
-    assert pipe.poll(PATIENCE), "a rank hangs"
+    assert pipe.poll(TEST_TIMEOUT), "a rank hangs"
     with contextlib.suppress(EOFError):
         return pipe.recv()
 

@@ -35,7 +35,7 @@ def booted(request):
 def machine(booted):
     """As it was when the packages had just been installed."""
     yield booted
-    booted.dismiss_workers()
+    booted.end_workers()
     print(booted.run("journalctl --unit=epochd --cursor-file=/run/shown"))
     booted.run("""
         systemctl stop epochd.socket epochd.service

@@ -85,7 +85,7 @@ class Machine:
         return self
 
     def __exit__(self, *exception):
-        self.dismiss_workers()
+        self.end_workers()
         self._nspawn.terminate()
         self._nspawn.wait(LONG_PATIENCE)
 
@@ -118,7 +118,7 @@ class Machine:
         self._workers.append(worker)
         return worker
 
-    def dismiss_workers(self):
+    def end_workers(self):
         while self._workers:
             self._workers.pop().kill()
 

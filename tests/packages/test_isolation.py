@@ -115,16 +115,18 @@ def test_links_lead_the_daemon_nowhere(machine, users):
 
     other = machine.worker(users.other)
     other.run("job = epochd.join('job')")
-    plants = (
+    statements = (
         "(path / 'link').symlink_to(target / 'model')",
         "(path / 'link').symlink_to(target)",
         "path.rmdir(); path.symlink_to(target)",
     )
     for target in (theirs, "/var/lib/epochd/outside"):
         other.run(f"target = Path('{target}')")
-        for plant in plants:
+        for statement in statements:
             with pytest.raises(epochd.Invalid, match=r"symbolic link|write inside it"):
-                other.run(f"with job.backup(1) as backup: path = backup.path; {plant}\njob.wait()")
+                other.run(
+                    f"with job.backup(1) as backup: path = backup.path; {statement}\njob.wait()"
+                )
     other.run("saving = job.backup(1); (saving.__enter__().path / 'link').symlink_to(target)")
     other.run("(path.parent / 'stray').symlink_to(target)")
     other.kill()

@@ -5,7 +5,7 @@ import pty
 import select
 import subprocess
 
-from harness import BUILD, PATIENCE, await_condition, native_environment, succeed
+from harness import BUILD, TEST_TIMEOUT, await_condition, native_environment, succeed
 
 
 def environment_for(node, **changes):
@@ -61,12 +61,12 @@ class Tty:
 
     def finish(self):
         await_condition(self._has_ended)
-        return self._process.wait(PATIENCE)
+        return self._process.wait(TEST_TIMEOUT)
 
     def hang_up(self):
         os.close(self._near)
         self._near = None
-        return self._process.wait(PATIENCE)
+        return self._process.wait(TEST_TIMEOUT)
 
 
 class Tmux:

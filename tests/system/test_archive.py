@@ -35,7 +35,7 @@ def test_the_archive_has_its_own_keep_count(archiving, archive):
     found = [(row["epoch"], row["copies"], row["archived"]) for row in archiving.checkpoints()]
     assert found == [(2, 0, True), (3, 0, True), (4, 2, True)]
     await_condition(lambda: in_archive(archive) == [3, 4, 5])
-    archiving.await_no_litter()
+    archiving.await_cleanup()
     assert archiving.nodes[1].ctl("verify", "job").returncode == 0
 
     together(jobs, epochd.Job.restore)[0].reject("NaN")
@@ -241,7 +241,7 @@ def test_damage_in_the_archive_sets_one_job_back_and_stops_no_rebuild(scratch, a
         assert (node.restored(), node.restored(name="other")) == (1, 2)
 
 
-def test_a_job_whose_mark_is_damaged_too_is_lost_and_not_fresh(scratch, archive):
+def test_a_job_whose_index_is_damaged_too_is_lost_and_not_fresh(scratch, archive):
     with Node(scratch, flags=("--archive", archive, "--log-level", "debug")) as node:
         fill_and_wipe(node, "job")
         for path in (*archive.glob("marks/*/*"), *archive.rglob("shard-0.manifest")):

@@ -91,7 +91,7 @@ def test_a_node_without_its_mount_has_an_outage_until_it_is_back(scratch, share,
         assert (archived(alpha), contents(point)) == ([1], {})
         assert len([*share.glob("users/*/jobs/*/00000001-*/*.manifest")]) == 4
         assert alpha.report("jobs")[0]["safety"] == "one-copy"
-        assert "empty directory" in cluster.roster(alpha)["gamma"]["archive_problem"]
+        assert "empty directory" in cluster.membership(alpha)["gamma"]["archive_problem"]
         assert "empty directory" in gamma.ctl("status").stdout
         assert not outage(alpha)
         await_condition(lambda: get(metrics, "/health")[0] == 503)
@@ -231,7 +231,7 @@ def test_a_rebuild_on_a_node_without_the_mount_lifts_no_doubt(scratch, share, po
     with Cluster(scratch, 0) as cluster:
         alpha = cluster.add("--archive", point)
         beta = cluster.add("--archive", share)
-        await_condition(lambda: cluster.roster()["beta"]["awaits_rebuild"])
+        await_condition(lambda: cluster.membership()["beta"]["awaits_rebuild"])
         assert "mount the same on all nodes" in alpha.ctl("rebuild").stderr
         with pytest.raises(epochd.Unavailable, match="another catalog"):
             alpha.join()

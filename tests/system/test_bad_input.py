@@ -6,7 +6,7 @@ import struct
 
 import pytest
 from harness import BUILD, Node, capped_daemon, restore, run, save
-from wire import HELLO, converse, field, frame, message, raw_join
+from wire import HELLO, exchange, field, frame, message, raw_join
 
 import epochd
 
@@ -24,7 +24,7 @@ def job(node):
     yield running
     assert restore(running) == 1
     save(running, 2)
-    node.await_no_litter()
+    node.await_cleanup()
 
 
 @pytest.mark.parametrize(
@@ -44,14 +44,14 @@ def job(node):
     ],
 )
 def test_a_bad_frame_ends_that_connection_alone(node, job, data, complaint):
-    assert complaint in converse(node, data)
+    assert complaint in exchange(node, data)
 
 
 def test_random_frames_harm_nobody(node, job):
     noise = random.Random(0)
     for _ in range(300):
         body = field(noise.randrange(1, 50), noise.randbytes(noise.randrange(12)))
-        assert converse(node, HELLO + frame(body) + frame(b"\xff"))
+        assert exchange(node, HELLO + frame(body) + frame(b"\xff"))
 
 
 @pytest.mark.parametrize("name", ["../x", "/etc/x", ".", "a'; DROP TABLE entries;--", "é" * 512])
@@ -109,7 +109,7 @@ def replace_with_link(path):
 
 
 @pytest.mark.parametrize(
-    ("plant", "complaint"),
+    ("create", "complaint"),
     [
         (lambda path: (path / "x").symlink_to("/etc/passwd"), "symbolic link.*save the data"),
         (lambda path: os.mkfifo(path / "x"), "FIFO.*save the data"),
@@ -118,9 +118,9 @@ def replace_with_link(path):
         (replace_with_link, "write inside it"),
     ],
 )
-def test_what_cannot_be_kept_is_refused(job, plant, complaint):
+def test_what_cannot_be_kept_is_refused(job, create, complaint):
     with pytest.raises(epochd.Invalid, match=complaint), job.backup(2) as backup:
-        plant(backup.path)
+        create(backup.path)
 
 
 def test_a_missing_daemon(scratch):

@@ -40,7 +40,7 @@ def test_a_catalog_that_is_replaced_under_the_daemon_asks_for_a_restart(node, sc
     (scratch / "copy").rename(node.state / "catalog.db")
     with pytest.raises(epochd.Unavailable, match=r"moved or replaced.*restart epochd"):
         save(job, 2)
-    node.dismiss_workers()
+    node.end_workers()
     node.restart()
     assert node.restored() == 1
 

@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 from cluster import Cluster
 from harness import await_condition
-from trials import SEED, SOAKING, rounds
+from repeats import SEED, SOAKING, rounds
 
 pytestmark = pytest.mark.soak
 
 # Each rank is forked from a process that has its imports, and writes down what it is told.
 TRAINER = """
-import itertools, trials
+import itertools, known_data
 
 def train(journal, launch, rank):
     def note(*words):
@@ -26,10 +26,10 @@ def train(journal, launch, rank):
         note("started")
         job = epochd.join("job", rank=rank, world_size=3, launch_id=str(launch), timeout=20)
         note("joined")
-        position = trials.restore_known(job) or (-1, -1)
+        position = known_data.restore_known(job) or (-1, -1)
         note("restored", *position)
         for epoch in itertools.count(position[0] + 1):
-            trials.hand_over_known(job, epoch, launch)
+            known_data.hand_over_known(job, epoch, launch)
             note("handed")
             job.wait()
             note("committed", epoch, launch)
@@ -126,7 +126,7 @@ def at_rest(cluster, training, chance):
         training.go_on(1)
     training.stop()
     cluster.await_states()
-    cluster.await_no_litter()
+    cluster.await_cleanup()
     return [measure(node) for node in cluster]
 
 

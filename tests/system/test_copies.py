@@ -82,7 +82,7 @@ def test_with_no_second_node_the_worker_is_told_and_the_last_safe_checkpoint_sta
         save(lenient, 4)
         save(strict, 0)
         assert cluster.epochs() == [4]
-        cluster.await_no_litter()
+        cluster.await_cleanup()
 
 
 def test_a_node_that_cannot_store_a_copy_is_passed_over(cluster):
@@ -265,14 +265,14 @@ def test_a_node_that_was_down_catches_up_and_revives_nothing(cluster, ending):
     saved = gamma.join().restore()
     assert (saved and saved.epoch) == (2 if ending == "prune" else None)
     assert stale not in gamma.stored()
-    cluster.await_no_litter()
+    cluster.await_cleanup()
 
 
 def test_drain_moves_copies_away_and_keeps_new_ones_off(cluster):
     alpha, beta, gamma = cluster
     cluster.fill([1, 2], keep=None)
     assert alpha.report("drain", "beta") == {"node": "beta", "state": "drained"}
-    assert cluster.roster()["beta"].items() >= {"draining": True, "parts": 0}.items()
+    assert cluster.membership()["beta"].items() >= {"draining": True, "parts": 0}.items()
     await_condition(lambda: not beta.stored())
     beta.restart()
     jobs = cluster.join_all(keep=None)
@@ -285,7 +285,7 @@ def test_drain_moves_copies_away_and_keeps_new_ones_off(cluster):
     assert "needs 2 copies" in alpha.ctl("drain", "gamma").stderr
     assert cluster.restored([alpha, gamma, gamma]) == 3
     alpha.report("drain", "--undo", "gamma")
-    assert not cluster.roster()["gamma"]["draining"]
+    assert not cluster.membership()["gamma"]["draining"]
 
 
 def test_drain_does_not_count_on_a_holder_that_is_down(cluster):
@@ -295,7 +295,7 @@ def test_drain_does_not_count_on_a_holder_that_is_down(cluster):
     # A catalog that is made anew lists the copy that the restore has left.
     alpha.wipe()
     alpha.start()
-    await_condition(lambda: {"beta", "gamma"} <= cluster.roster().keys())
+    await_condition(lambda: {"beta", "gamma"} <= cluster.membership().keys())
     alpha.report("rebuild")
     assert cluster.checkpoints()[0]["copies"] == 2
     gamma.kill()
@@ -349,7 +349,7 @@ def test_nodes_and_jobs_look_the_same_from_every_node(cluster):
     alpha, beta, gamma = cluster
     together(cluster.join_all([alpha, beta]), lambda job: save(job, 1))
     assert gamma.report("show", "job").items() >= {"state": "running", "workers": 2}.items()
-    assert sum(row["parts"] for row in cluster.roster(gamma).values()) == 6
+    assert sum(row["parts"] for row in cluster.membership(gamma).values()) == 6
     gamma.kill()
     cluster.await_states(gamma="down")
     assert f"gamma  down   {gamma.address}" in beta.ctl("nodes").stdout
@@ -385,4 +385,4 @@ def test_a_copy_from_memory_goes_if_the_write_fails(cluster):
     with pytest.raises(epochd.Unavailable, match="on node alpha"):
         job.close()
     assert cluster.epochs() == []
-    cluster.await_no_litter()
+    cluster.await_cleanup()

@@ -30,7 +30,7 @@ def test_a_worker_is_killed_at_each_stage_of_a_save(node, victim, stage, expecte
         survivor.run("job.wait(); save(job, 12)")
     survivor.kill()
     assert node.restored(2) == expected
-    node.await_no_litter()
+    node.await_cleanup()
 
 
 def through_memory(job, epoch):
@@ -62,14 +62,14 @@ def test_the_daemon_is_killed_at_each_storage_call_of_a_save(node, way):
             break
         node.await_exit(-signal.SIGKILL)
         node.clear_fault()
-        node.dismiss_workers()
+        node.end_workers()
         node.start()
         jobs = node.join_all(2, keep=1)
         (restored,) = set(together(jobs, restore_either))
         assert restored == epoch + 1 or (restored == epoch and all(results))
         seen.add(restored - epoch)
         epoch = restored
-        node.await_no_litter()
+        node.await_cleanup()
     node.kill()
     assert results == [None, None]
     assert seen == {0, 1}
@@ -98,7 +98,7 @@ def test_a_graceful_stop_commits_what_was_handed_over(node):
     node.clear_fault()
     together(jobs, epochd.Job.wait)
     node.await_exit(0)
-    node.dismiss_workers()
+    node.end_workers()
     node.start()
     assert node.restored(2) == 5
 
@@ -115,7 +115,7 @@ def test_a_stop_gives_up_on_a_stuck_disk(node):
     with pytest.raises(epochd.Unavailable):
         job.wait()
     node.clear_fault()
-    node.dismiss_workers()
+    node.end_workers()
     node.start()
     assert node.restored() == 4
 
@@ -129,7 +129,7 @@ def test_a_stuck_disk_holds_up_neither_another_job_nor_the_error(node):
     with pytest.raises(epochd.Timeout, match="node alpha to write"):
         job.wait()
     node.clear_fault()
-    node.await_no_litter()
+    node.await_cleanup()
 
 
 def test_slow_pruning_is_progress_and_no_time_out(node):

@@ -64,7 +64,7 @@ def test_with_nothing_usable_a_job_is_lost_and_not_fresh(node):
     for epoch in (3, 4):
         shutil.rmtree(node.path_of(epoch))
     for _ in range(2):
-        node.dismiss_workers()
+        node.end_workers()
         node.restart()
         jobs = node.join_all(2)
         assert_all_fail(on_all(jobs, restore), epochd.Lost, "fresh=True")
@@ -134,7 +134,7 @@ def test_each_storage_call_of_a_save_fails_in_turn(node, errnum, kind):
     assert failures > 20
     node.clear_fault()
     node.restart()
-    node.await_no_litter()
+    node.await_cleanup()
     assert node.ctl("verify", "job").returncode == 0
 
 
@@ -206,7 +206,7 @@ def test_a_store_can_be_copied_elsewhere(node, scratch):
         assert moved.restored(2) == 2
 
 
-def test_a_damaged_key_in_the_roster_is_named(node):
+def test_a_damaged_key_in_the_membership_is_named(node):
     node.stop()
     with contextlib.closing(sqlite3.connect(node.state / "catalog.db")) as catalog, catalog:
         catalog.execute(

@@ -86,7 +86,7 @@ def test_an_exception_in_the_block_aborts_the_save_for_all(node):
         chief.wait()
     together(jobs, lambda job: save(job, 0))
     assert node.epochs() == [0]
-    node.await_no_litter()
+    node.await_cleanup()
 
 
 def test_a_stopped_rank_is_named_by_the_others(node):

@@ -14,10 +14,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from bulk_records import multiply_checkpoint, multiply_node
 from cluster import Cluster, keygen
 from harness import (
     BUILD,
-    PATIENCE,
+    TEST_TIMEOUT,
     Node,
     await_condition,
     capped_daemon,
@@ -27,18 +28,17 @@ from harness import (
     save,
     scratch_directory,
 )
-from planting import multiply_checkpoint, multiply_node
-from trials import SOAKING
+from repeats import SOAKING
 from wire import (
     HELLO,
     Fixed,
     dial,
     field,
     frame,
-    last_words,
     message,
     next_reply,
     raw_join,
+    read_until_closed,
 )
 
 import epochd
@@ -75,7 +75,7 @@ def job(node):
     yield running
     assert restore(running) == node.epochs()[-1]
     save(running, 1000)
-    node.await_no_litter()
+    node.await_cleanup()
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ def test_the_cap_is_real(scratch, keep):
             for _ in range(2900):
                 keep(dial(node)).sendall(struct.pack(">I", 65536) + bytes(65535))
         process, node.process = node.process, None
-        assert process.wait(PATIENCE) != 0
+        assert process.wait(TEST_TIMEOUT) != 0
 
 
 def test_no_memory_is_set_aside_for_a_frame_that_is_too_long(node, job, keep):
@@ -123,7 +123,7 @@ def test_no_memory_is_set_aside_for_a_frame_that_is_too_long(node, job, keep):
     for caller in callers:
         caller.sendall(struct.pack(">I", 2**32 - 1))
     for caller in callers:
-        assert b"4294967295 bytes; the limit is 65536" in last_words(caller)
+        assert b"4294967295 bytes; the limit is 65536" in read_until_closed(caller)
 
 
 def test_the_longest_frame_is_read(node):
@@ -157,7 +157,7 @@ def test_the_daemon_does_not_rely_on_the_library(node, job, join, then, complain
         if then:
             assert next_reply(caller)[0] == JOINED
             caller.sendall(then)
-        assert complaint in last_words(caller)
+        assert complaint in read_until_closed(caller)
 
 
 MOST_METRICS = {f"{number:0128}": number for number in range(256)}
@@ -201,7 +201,7 @@ def sparse(directory, *sizes):
 
 
 @pytest.mark.parametrize(
-    ("plant", "complaint"),
+    ("create", "complaint"),
     [
         (lambda path: nest(path, *"d" * 65), "more than 64 levels deep"),
         (lambda path: nest(path, *["p" * 255] * 8, "q"), "more than 2048 bytes long"),
@@ -211,9 +211,9 @@ def sparse(directory, *sizes):
     ],
     ids=["depth", "path", "all paths", "file", "all files"],
 )
-def test_a_part_past_a_limit_is_refused_and_removed(job, plant, complaint):
+def test_a_part_past_a_limit_is_refused_and_removed(job, create, complaint):
     with pytest.raises(epochd.Invalid, match=complaint), job.backup(2) as backup:
-        plant(backup.path)
+        create(backup.path)
 
 
 @only_in_a_soak
@@ -264,7 +264,7 @@ def test_a_user_who_keeps_connecting_is_slowed_and_then_refused(node, job, keep)
         unanswered.append(keep(dial(node)))
         for caller in select.select(unanswered, [], [], 0)[0]:
             unanswered.remove(caller)
-            if b"limit of 1000 new connections a second" in last_words(caller):
+            if b"limit of 1000 new connections a second" in read_until_closed(caller):
                 return True
         return False
 
@@ -306,7 +306,7 @@ def test_clients_that_never_read_share_one_limit(node, job, keep):
 def test_a_handshake_that_is_never_finished_is_ended(node, job, keep):
     host, port = node.address.rsplit(":", 1)
     local = [keep(dial(node)) for _ in range(400)]
-    remote = [keep(socket.create_connection((host, int(port)), PATIENCE)) for _ in range(200)]
+    remote = [keep(socket.create_connection((host, int(port)), TEST_TIMEOUT)) for _ in range(200)]
     for caller in local[::2]:
         caller.sendall(struct.pack(">I", 65536) + bytes(65535))
     for caller in remote[::2]:
@@ -314,8 +314,8 @@ def test_a_handshake_that_is_never_finished_is_ended(node, job, keep):
         caller.sendall(bytes.fromhex("1603014000 01020000 0303"))
     save(job, 2)
     assert another_user_is_served(node)
-    assert all(b"no hello came within 10000 ms" in last_words(caller) for caller in local)
-    assert all(last_words(caller) == b"" for caller in remote)
+    assert all(b"no hello came within 10000 ms" in read_until_closed(caller) for caller in local)
+    assert all(read_until_closed(caller) == b"" for caller in remote)
 
 
 @only_in_a_soak

@@ -16,8 +16,8 @@ import pytest
 from cluster import Cluster, own_address
 from harness import (
     BUILD,
-    PATIENCE,
     SOURCE,
+    TEST_TIMEOUT,
     Node,
     await_condition,
     flip_a_bit,
@@ -40,7 +40,9 @@ needs_prometheus = pytest.mark.skipif(
 
 
 def get(address, path, method="GET", **options):
-    with contextlib.closing(http.client.HTTPConnection(address, timeout=PATIENCE)) as connection:
+    with contextlib.closing(
+        http.client.HTTPConnection(address, timeout=TEST_TIMEOUT)
+    ) as connection:
         connection.request(method, path, **options)
         response = connection.getresponse()
         return response.status, response.read().decode()
@@ -86,7 +88,7 @@ def node(scratch):
 
 def connect(node, source="127.0.0.1"):
     host, port = node.metrics.split(":")
-    return socket.create_connection((host, int(port)), PATIENCE, (source, 0))
+    return socket.create_connection((host, int(port)), TEST_TIMEOUT, (source, 0))
 
 
 def reply_to(connection, request=b"GET /health HTTP/1.0\r\n\r\n"):
@@ -220,7 +222,7 @@ def test_health_fails_during_a_stop_and_without_a_catalog_and_names_nothing(node
     await_condition(lambda: get(node.metrics, "/health") == (503, "stopping\n"))
     node.clear_fault()
     node.await_exit(0)
-    node.dismiss_workers()
+    node.end_workers()
 
     for file in node.state.glob("catalog*"):
         file.unlink()

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from harness import (
     BUILD,
-    PATIENCE,
     SOURCE,
+    TEST_TIMEOUT,
     await_condition,
     native_environment,
     run,
@@ -68,7 +68,7 @@ def launched(program, node, steps, result):
 def finish(program, node, steps, result):
     """Gives the step at which all ranks started."""
     with launched(program, node, steps, result) as mpirun:
-        output, _ = mpirun.communicate(timeout=PATIENCE)
+        output, _ = mpirun.communicate(timeout=TEST_TIMEOUT)
     assert mpirun.returncode == 0
     starts = dict(re.findall(r"rank (\d+) starts at step (\d+)", output))
     assert sorted(starts) == [str(rank) for rank in range(RANKS)]
@@ -87,19 +87,19 @@ def test_a_killed_and_a_stopped_ring_ends_as_an_unbroken_one(program, node, scra
         await_condition(lambda: saved_step(node) > 0)
         ranks = Path(f"/proc/{mpirun.pid}/task/{mpirun.pid}/children").read_text().split()
         os.kill(int(ranks[-1]), signal.SIGKILL)
-        assert mpirun.wait(PATIENCE) != 0
-    node.await_no_litter()
+        assert mpirun.wait(TEST_TIMEOUT) != 0
+    node.await_cleanup()
     killed_at = saved_step(node)
 
     with launched(program, node, ENDLESS, scratch / "broken") as mpirun:
         await_condition(lambda: saved_step(node) > killed_at)
         mpirun.send_signal(signal.SIGUSR1)
-        assert mpirun.wait(PATIENCE) == os.EX_TEMPFAIL
+        assert mpirun.wait(TEST_TIMEOUT) == os.EX_TEMPFAIL
     start = saved_step(node) + 1
     assert not (scratch / "broken").exists()
 
     assert finish(program, node, start + 50, scratch / "broken") == start
     assert finish(program, node, start + 50, scratch / "unbroken") == 0
     assert (scratch / "broken").read_bytes() == (scratch / "unbroken").read_bytes()
-    node.await_no_litter()
+    node.await_cleanup()
     assert node.report("jobs")[0]["run_ended"]

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from cluster import Cluster
 from etcd import Etcd
-from harness import BUILD, PATIENCE, SOURCE, await_condition, native_environment
+from harness import BUILD, SOURCE, TEST_TIMEOUT, await_condition, native_environment
 
 
 @contextlib.contextmanager
@@ -25,7 +25,7 @@ def launch(cluster, output, *stall_epoch):
 
 def train_to_the_end(cluster, output):
     with launch(cluster, output) as ranks:
-        assert [rank.wait(PATIENCE) for rank in ranks] == [0, 0, 0]
+        assert [rank.wait(TEST_TIMEOUT) for rank in ranks] == [0, 0, 0]
         return ranks[0].stdout.read()
 
 
@@ -46,7 +46,7 @@ def test_a_job_that_loses_each_node_in_turn_ends_with_the_same_weights(scratch, 
                 node.wipe()
             node.start()
             if not etcd and node is cluster.nodes[0]:
-                await_condition(lambda: len(cluster.roster()) == 3)
+                await_condition(lambda: len(cluster.membership()) == 3)
                 node.report("rebuild")
             cluster.await_states()
 

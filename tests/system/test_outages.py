@@ -9,7 +9,7 @@ import pytest
 from cluster import Cluster
 from harness import (
     BUILD,
-    PATIENCE,
+    TEST_TIMEOUT,
     assert_all_fail,
     await_condition,
     hand_over,
@@ -26,9 +26,11 @@ import epochd
 
 
 @pytest.fixture
-def patient(scratch):
+def long_timeout_cluster(scratch):
     """However slow the machine is, a restart takes less than this cluster's failure time-out."""
-    with Cluster(scratch, flags=("--failure-timeout", PATIENCE, "--log-level", "debug")) as cluster:
+    with Cluster(
+        scratch, flags=("--failure-timeout", TEST_TIMEOUT, "--log-level", "debug")
+    ) as cluster:
         yield cluster
 
 
@@ -40,14 +42,14 @@ def test_a_dead_worker_is_named_to_ranks_on_other_nodes(cluster):
     assert_all_fail(results, epochd.PeerLost, f"rank 2 (pid {dead.pid} on node gamma) has died")
 
 
-@pytest.mark.parametrize("fate", ["kill", "suspend"])
+@pytest.mark.parametrize("failure", ["kill", "suspend"])
 @pytest.mark.parametrize("victim", [0, 1])
-def test_a_dead_or_frozen_node_is_named_to_the_others(cluster, fate, victim):
+def test_a_dead_or_frozen_node_is_named_to_the_others(cluster, failure, victim):
     alpha, beta, gamma = cluster
     placement = [beta, gamma, alpha]
     jobs = cluster.join_all(placement)
     together(jobs, lambda job: save(job, 0))
-    getattr(placement[victim], fate)()
+    getattr(placement[victim], failure)()
     del jobs[victim]
     for epoch in (1, 2):
         results = on_all(jobs, lambda job, epoch=epoch: save(job, epoch))
@@ -58,28 +60,28 @@ def test_a_dead_or_frozen_node_is_named_to_the_others(cluster, fate, victim):
 
 @pytest.mark.parametrize("how", ["stop", "kill"])
 @pytest.mark.parametrize("victim", ["catalog", "coordinator", "member"])
-def test_workers_ride_out_a_restart_between_saves(patient, victim, how):
-    alpha, beta, gamma = patient
+def test_workers_ride_out_a_restart_between_saves(long_timeout_cluster, victim, how):
+    alpha, beta, gamma = long_timeout_cluster
     node = {"catalog": alpha, "coordinator": beta, "member": gamma}[victim]
-    jobs = patient.join_all([beta, gamma, alpha, gamma], keep=None)
+    jobs = long_timeout_cluster.join_all([beta, gamma, alpha, gamma], keep=None)
     for epoch in range(3):
         together(jobs, lambda job, epoch=epoch: save(job, epoch))
         getattr(node, how)()
         node.start()
     assert together(jobs, restore) == [2] * 4
-    assert patient.epochs() == [0, 1, 2]
+    assert long_timeout_cluster.epochs() == [0, 1, 2]
     together(jobs, epochd.Job.delete_backup)
     together(jobs, epochd.Job.close)
-    patient.await_no_litter()
+    long_timeout_cluster.await_cleanup()
 
 
 @pytest.mark.parametrize("stage", ["collecting", "writing"])
 @pytest.mark.parametrize("victim", [0, 1])
-def test_a_restart_in_mid_save_fails_that_save_and_no_other(patient, victim, stage):
-    alpha, beta, gamma = patient
+def test_a_restart_in_mid_save_fails_that_save_and_no_other(long_timeout_cluster, victim, stage):
+    alpha, beta, gamma = long_timeout_cluster
     placement = [beta, gamma, alpha]
     node = placement[victim]
-    jobs = patient.join_all(placement, keep=None)
+    jobs = long_timeout_cluster.join_all(placement, keep=None)
     together(jobs, lambda job: save(job, 0))
     early = jobs if stage == "writing" else [jobs[victim]]
     node.set_fault("hold", "sync", f"shard-{victim}/rng")
@@ -93,9 +95,9 @@ def test_a_restart_in_mid_save_fails_that_save_and_no_other(patient, victim, sta
     results = on_all(jobs, lambda job: job.wait() if job in early else save(job, 1))
     assert_all_fail(results, epochd.Error)
     together(jobs, lambda job: save(job, 2))
-    assert patient.epochs() == [0, 2]
+    assert long_timeout_cluster.epochs() == [0, 2]
     assert together(jobs, restore) == [2] * 3
-    patient.await_no_litter()
+    long_timeout_cluster.await_cleanup()
 
 
 def test_a_save_that_begins_during_a_graceful_stop_waits_for_the_next_daemon(node):
@@ -125,10 +127,10 @@ def test_saves_fail_during_a_long_outage_and_work_after_it(cluster):
     assert cluster.epochs() == [3]
 
 
-def test_a_rank_that_waits_in_restore_rides_out_the_coordinators_restart(patient):
-    _, beta, gamma = patient
-    patient.fill([5], [beta, gamma])
-    chief, other = patient.workers([beta, gamma])
+def test_a_rank_that_waits_in_restore_rides_out_the_coordinators_restart(long_timeout_cluster):
+    _, beta, gamma = long_timeout_cluster
+    long_timeout_cluster.fill([5], [beta, gamma])
+    chief, other = long_timeout_cluster.workers([beta, gamma])
     other.start("restore(job)")
     await_condition(lambda: "rank 1 calls restore" in beta.log)
     beta.restart()
@@ -234,7 +236,7 @@ def test_a_chief_that_is_cut_off_is_fenced_by_the_launch_on_the_other_side(switc
     await_condition(lambda: isinstance(outcomes(old_other.delete_backup)[0], epochd.Fenced))
     assert [(row["epoch"], row["attempt"]) for row in cluster.checkpoints()] == [(1, 1), (2, 2)]
     together(new, lambda job: save(job, 3))
-    cluster.await_no_litter()
+    cluster.await_cleanup()
 
 
 @pytest.mark.root

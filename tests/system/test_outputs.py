@@ -164,7 +164,7 @@ def test_what_killed_ranks_left_goes_and_another_jobs_does_not(node, out):
     for worker in workers:
         worker.run(f"job.output('{out}/model').__enter__().write_text('torn')")
         worker.kill()
-    node.await_no_litter()
+    node.await_cleanup()
     with node.join("another").output(out / "theirs") as theirs:
         theirs.touch()
         assert len(tree(out)) == 4

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import Node, await_condition, mounted, on_all, run, together
-from trials import SEED, outcome_of, restore_known, rounds, save_known
+from known_data import outcome_of, restore_known, save_known
+from repeats import SEED, rounds
 
 pytestmark = [pytest.mark.root, pytest.mark.soak]
 
@@ -51,7 +52,7 @@ def test_what_was_committed_survives(scratch, record_property):
             jobs = node.join_all(2, keep=1)
             (restored,) = set(together(jobs, restore_known))
             assert restored in possible
-            node.await_no_litter()
+            node.await_cleanup()
             call = MOST_CALLS * 100 if epoch < 2 else chance.randrange(MOST_CALLS)
             committed = save_until_the_cut(node, disk, jobs, (epoch, 0), call)
             possible = {(epoch, 0)} if committed else {restored, (epoch, 0)}

@@ -64,7 +64,7 @@ def test_files_that_pass_the_quota_are_removed_and_none_of_them_is_committed(scr
                 (files.path / "more/small").mkdir(parents=True)
         assert node.epochs() == []
         save(job, 0)
-        node.await_no_litter()
+        node.await_cleanup()
 
 
 def test_tiny_files_count_for_the_blocks_that_they_take(scratch):
@@ -228,9 +228,9 @@ def test_a_job_does_not_expire_while_its_coordinator_is_out_of_reach(scratch):
         head.flags += EXPIRING
         head.restart()
         await_condition(lambda: head.epochs("abandoned") == [])
-        patrols = head.log.count("expire-after")
+        mentions = head.log.count("expire-after")
         head.fill([0], name="later")
-        await_condition(lambda: head.log.count("expire-after") > patrols)
+        await_condition(lambda: head.log.count("expire-after") > mentions)
         assert head.epochs() == [0]
 
 
@@ -238,7 +238,7 @@ def test_a_job_whose_end_was_not_seen_has_its_full_time(scratch):
     with Node(scratch, flags=EXPIRING) as node:
         save(node.join(), 0)
         node.kill()
-        node.dismiss_workers()
+        node.end_workers()
         node.start()
         await_condition(lambda: node.epochs() == [])
         *_, end = node.report("show", "job")["events"]

@@ -1,4 +1,4 @@
-"""Any file of a store has a bit flipped or is cut short: data, manifests, marks, the catalog."""
+"""Any file of a store has a bit flipped or is cut short: data, manifests, indexes, the catalog."""
 
 import collections
 import os
@@ -7,7 +7,8 @@ import shutil
 
 import pytest
 from harness import flip_a_bit, on_all, together
-from trials import SEED, restore_known, rounds, save_known
+from known_data import restore_known, save_known
+from repeats import SEED, rounds
 
 import epochd
 
@@ -30,7 +31,7 @@ def damage(chance, path):
 def kind_of(path):
     if path.suffix in (".db", ".store", ".manifest"):
         return path.suffix[1:]
-    return "mark" if "marks" in path.parts else "data"
+    return "index" if "marks" in path.parts else "data"
 
 
 def launch(node):
@@ -51,7 +52,7 @@ def test_no_wrong_byte_is_returned_and_no_job_starts_afresh(node, caplog, record
     node.stop()
     sound = node.state.rename(node.directory / "sound")
     files = sorted(path for path in sound.rglob("*") if path.is_file() and path.stat().st_size)
-    kinds = ["data"] * 3 + ["manifest"] * 2 + ["db"] * 3 + ["mark", "store"]
+    kinds = ["data"] * 3 + ["manifest"] * 2 + ["db"] * 3 + ["index", "store"]
 
     tally = collections.Counter()
     for turn in range(rounds(20, 1000)):
@@ -69,6 +70,6 @@ def test_no_wrong_byte_is_returned_and_no_job_starts_afresh(node, caplog, record
         else:
             assert result in ((1, 0), epochd.Unavailable, "no start"), (victim, results)
         tally[f"{kind}: {getattr(result, '__name__', result)}"] += 1
-        node.dismiss_workers()
+        node.end_workers()
         node.wipe()
     record_property("outcomes", sorted(tally.items()))

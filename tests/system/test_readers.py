@@ -4,13 +4,13 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import PATIENCE, await_condition, flip_a_bit, save, together
+from harness import TEST_TIMEOUT, await_condition, flip_a_bit, save, together
 
 import epochd
 
 
 def watch(node, **options):
-    return epochd.watch("job", **({"address": node.socket, "timeout": PATIENCE} | options))
+    return epochd.watch("job", **({"address": node.socket, "timeout": TEST_TIMEOUT} | options))
 
 
 def test_latest_and_exists(node):

@@ -7,7 +7,7 @@ import pytest
 from cluster import Cluster
 from etcd import Etcd
 from harness import Node, assert_all_fail, await_condition, on_all, restore, save, together
-from planting import catalog_of, only_row, put, resealed
+from records import catalog_in, edited_record, only_row, put
 
 import epochd
 
@@ -15,7 +15,7 @@ import epochd
 def await_doubt(cluster, *nodes):
     head = cluster.nodes[0]
     await_condition(
-        lambda: all(cluster.roster(head).get(n.name, {}).get("awaits_rebuild") for n in nodes)
+        lambda: all(cluster.membership(head).get(n.name, {}).get("awaits_rebuild") for n in nodes)
     )
 
 
@@ -36,7 +36,7 @@ def test_with_the_catalogs_host_wiped_nothing_is_lost_and_rebuild_brings_all_bac
         job.restore().reject("NaN")
     with gamma.join("finished") as job:
         job.delete_backup()
-    cluster.await_no_litter()
+    cluster.await_cleanup()
     before = [beta.stored(), gamma.stored()]
 
     alpha.wipe()
@@ -106,7 +106,7 @@ def test_a_readers_copy_stays_once_a_rebuild_has_listed_it(cluster):
         alpha.wipe()
         alpha.start()
         await_doubt(cluster, beta)
-        await_condition(lambda: "gamma" in cluster.roster(alpha))
+        await_condition(lambda: "gamma" in cluster.membership(alpha))
         alpha.report("rebuild")
         assert sorted(cluster.checkpoints()[0]["nodes"]) == ["beta", "gamma"]
         beta.stop()
@@ -240,8 +240,8 @@ def test_a_node_brings_its_own_jobs_along_and_namesakes_are_never_mixed(scratch)
 def test_a_record_that_lists_a_shard_beyond_its_ranks_does_not_stop_a_rebuild(node):
     node.fill([1])
     node.stop()
-    with catalog_of(node) as catalog:
+    with catalog_in(node.state) as catalog:
         key, commit = only_row(catalog, "jobs/*/series/*")
-        put(catalog, [(key, resealed(commit, {2: {6: 0}}))])
+        put(catalog, [(key, edited_record(commit, {2: {6: 0}}))])
     node.start()
     assert [job["checkpoints"] for job in node.report("rebuild")] == [1]

@@ -166,7 +166,7 @@ def test_fresh_starts_over_but_only_once_all_have_joined(node):
         node.join(rank=0, world_size=2, fresh=True, timeout=0.2)
     assert node.epochs() == [3]
     assert node.join(fresh=True).restore() is None
-    node.await_no_litter()
+    node.await_cleanup()
     assert not node.stored()
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from harness import PATIENCE, Node, await_condition, flip_a_bit, restore, save, warnings_in
+from harness import TEST_TIMEOUT, Node, await_condition, flip_a_bit, restore, save, warnings_in
 
 import epochd
 
@@ -53,7 +53,7 @@ class Launch:
         )
 
     def wait(self):
-        output, self.said = self.process.communicate(timeout=PATIENCE)
+        output, self.said = self.process.communicate(timeout=TEST_TIMEOUT)
         self.trained, self.status = output.split(), self.process.returncode
         return self
 
@@ -187,7 +187,7 @@ def test_each_stage_resumes_its_own(node):
     assert launch(node, stages=3).trained == ["2.1", "2.2"]
     assert finals(node) == [2, 2, 2]
     assert len(launch(node, stages=3).trained) == 9
-    node.await_no_litter()
+    node.await_cleanup()
 
 
 @pytest.mark.parametrize("moment, left", [("2", 3), ("2.0", 2)])
@@ -284,7 +284,7 @@ def test_a_final_state_outlives_the_catalog_and_a_node(cluster):
     jobs[0].close()
     first.wipe()
     first.start()
-    await_condition(lambda: len(cluster.roster()) == 3)
+    await_condition(lambda: len(cluster.membership()) == 3)
     first.report("rebuild")
     job = second.join()
     assert restore(job) == 0
@@ -305,7 +305,7 @@ def test_finishing_keeps_what_is_pinned_and_copes_with_many_backups(node):
     job.delete_backup()
     assert [row["series"] for row in node.report("ls", "job")] == ["pinned", "pinned"]
     job.close()
-    node.await_no_litter()
+    node.await_cleanup()
 
 
 def test_an_operator_can_have_a_job_start_over(node):
@@ -331,7 +331,7 @@ def test_keep_finished_runs_from_the_clean_exit(scratch):
         assert finals(node) == [1, 2]
         assert launch(node).trained == []
         await_condition(lambda: not finals(node))
-        node.await_no_litter()
+        node.await_cleanup()
 
 
 @pytest.mark.parametrize("as_snapshot", [False, True])
@@ -341,7 +341,7 @@ def test_a_released_final_state_gives_way_to_a_save_and_no_other_does(scratch, a
         worker.run(f"import numpy, os; job = epochd.join('{name}', copies=1)")
         worker.run("job.snapshot(0, {'w': numpy.ones(3 << 20, 'u1')}); job.finish(); job.close()")
         worker.start(ending)
-        worker.process.wait(PATIENCE)
+        worker.process.wait(TEST_TIMEOUT)
 
     def save_big(job, epoch):
         if as_snapshot:
@@ -395,7 +395,7 @@ for _ in range(2):
     stages.append(found)
 stages""")
         worker.start(ending)
-        worker.process.wait(PATIENCE)
+        worker.process.wait(TEST_TIMEOUT)
         return stages
 
     assert program(KILL) == [(0, False), (1, False)]

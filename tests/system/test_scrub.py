@@ -82,5 +82,5 @@ def test_what_is_pruned_during_a_scrub_goes_and_is_not_taken_for_damage(scratch)
         node.clear_fault()
         hand_over(job, 1)
         job.close()
-        node.await_no_litter()
+        node.await_cleanup()
         assert "damaged" not in node.log

@@ -105,7 +105,7 @@ def test_a_policy_is_remembered_and_keeps_what_a_model_does(node, seed):
         best = sorted((e for e in losses if not math.isnan(losses[e])), key=losses.get)[:keep_best]
         wanted = {e for e in losses if e > epoch - keep or (e + 1) % every == 0} | {*best, *pinned}
         assert kept(node, "s") == sorted(wanted)
-    node.await_no_litter()
+    node.await_cleanup()
 
 
 def test_steps_and_hours_pick_checkpoints_too(node):

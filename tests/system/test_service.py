@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from harness import (
     BUILD,
-    PATIENCE,
+    TEST_TIMEOUT,
     Node,
     await_condition,
     hand_over,
@@ -149,7 +149,7 @@ def test_the_status_names_a_problem(service):
 def test_a_long_start_asks_for_time_and_a_reload_does_not_end_it(service):
     service.fill([0])
     service.stop()
-    (service.state / f"users/{os.geteuid()}/temp/litter").touch()
+    (service.state / f"users/{os.geteuid()}/temp/leftover").touch()
     service.set_fault("hold", "unlink", "temp")
     service.told.messages.clear()
     service.launch()
@@ -181,7 +181,7 @@ def test_a_stop_asks_for_its_time_and_commits_what_was_handed_over(service):
     service.told.await_more("WATCHDOG", 2)
     assert not service.told.values("READY") + service.told.values("RELOADING")
 
-    service.dismiss_workers()
+    service.end_workers()
     service.clear_fault()
     service.await_exit(0)
     service.start()
@@ -224,7 +224,7 @@ def test_a_reload_lifts_a_cap_from_a_save_under_way(service):
     service.reload("save-bandwidth = 1M\n")
     job = service.join()
     # At that rate it would outlast the test's patience.
-    job.snapshot(0, {"w": np.zeros(2 * PATIENCE << 20, np.uint8)})
+    job.snapshot(0, {"w": np.zeros(2 * TEST_TIMEOUT << 20, np.uint8)})
     service.await_status("1 save in flight")
     service.reload("save-bandwidth = off\n")
     await_condition(service.epochs)

@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import PATIENCE, await_condition, hand_over, run_on_all, save, together
+from harness import TEST_TIMEOUT, await_condition, hand_over, run_on_all, save, together
 
 import epochd
 
@@ -19,11 +19,11 @@ import epochd
 def train(job, steps=None, saves=None, barrier=None):
     """Gives the steps that it saved. Ends at a stop, or after that many steps or saves."""
     saved = []
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TEST_TIMEOUT
     for step in range(steps) if steps else itertools.count():
         assert time.monotonic() < deadline
         if barrier:
-            barrier.wait(PATIENCE)
+            barrier.wait(TEST_TIMEOUT)
         if job.should_save(0, step):
             hand_over(job, 0, step=step)
             saved.append(step)
@@ -139,7 +139,7 @@ os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])"""
         worker.run("job.stop_on(9)")
     worker.run("job.close()")
     worker.process.terminate()
-    assert worker.process.wait(PATIENCE) == -signal.SIGTERM
+    assert worker.process.wait(TEST_TIMEOUT) == -signal.SIGTERM
 
 
 def test_a_rank_still_stops_when_another_has_died(node):
@@ -226,7 +226,7 @@ def losing_a_decision(node):
         try:
             yield path
         finally:
-            node.dismiss_workers()
+            node.end_workers()
         assert relaying.result()
 
 

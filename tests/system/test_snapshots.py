@@ -41,7 +41,7 @@ def test_tensors_come_back_through_slots_or_files(scratch, budget):
             saved.read_shard_into(other := {"rank": np.array(-1)}, 1 - rank)
             assert other == {"rank": 1 - rank}
         together(jobs, epochd.Job.close)
-        node.await_no_litter()
+        node.await_cleanup()
 
 
 def test_read_into_fills_all_or_nothing(node):
@@ -104,7 +104,7 @@ def test_a_killed_workers_snapshot_is_committed_and_its_memory_goes(node):
     worker.kill()
     node.clear_fault()
     await_condition(lambda: node.epochs() == [3])
-    node.await_no_litter()
+    node.await_cleanup()
     assert_equal(node.join().restore().tensors(), {"weights": np.arange(100_000)})
 
 

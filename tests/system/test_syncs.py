@@ -3,7 +3,7 @@
 import pytest
 from cluster import Cluster
 from harness import await_condition
-from trials import save_known
+from known_data import save_known
 
 
 def unsynced(node, top):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cluster import Cluster, keygen, own_address
-from harness import BUILD, PATIENCE, restore, run, save
+from harness import BUILD, TEST_TIMEOUT, restore, run, save
 
 import epochd
 
@@ -29,7 +29,7 @@ def over_tcp(node, key, *arguments):
 
 def connect(node):
     host, port = node.address.rsplit(":", 1)
-    return socket.create_connection((host, int(port)), PATIENCE)
+    return socket.create_connection((host, int(port)), TEST_TIMEOUT)
 
 
 def test_a_worker_comes_over_tcp_and_rides_out_a_restart(head, monkeypatch):

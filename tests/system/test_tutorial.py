@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 
-from harness import BUILD, PATIENCE, SOURCE, await_condition, native_environment
+from harness import BUILD, SOURCE, TEST_TIMEOUT, await_condition, native_environment
 
 PAGE = (SOURCE / "docs/tutorial.md").read_text()
 HOME_ON_THE_PAGE = "/home/ada"
@@ -64,7 +64,7 @@ class Shell:
         return output.read_text().replace(str(self.home), HOME_ON_THE_PAGE)
 
     def expect(self, command, expected):
-        deadline = time.monotonic() + (PATIENCE if REPEATABLE.match(command) else 0)
+        deadline = time.monotonic() + (TEST_TIMEOUT if REPEATABLE.match(command) else 0)
         while (printed := comparable(self.run(command))) != comparable(expected):
             if time.monotonic() > deadline:
                 break

@@ -75,7 +75,7 @@ for epoch in range(2):
 (job.restore().path / "locked/model").read_text()
 """)
         assert weights == "weights"
-        node.await_no_litter()
+        node.await_cleanup()
 
 
 def test_a_copy_on_another_node_belongs_to_its_user_alone(cluster):

@@ -7,7 +7,7 @@
 
 enum {
     /* Never reached unless a test is failing. */
-    PATIENCE_SECONDS = 60,
+    TIMEOUT_SECONDS = 60,
     OPEN_DIRECTORIES = 16,
 };
 
@@ -24,7 +24,7 @@ void unit_register(const char *file, const TTest *test, int cases)
     if (!suite)
         suite = suite_create(program_invocation_short_name);
     TCase *group = tcase_create(file);
-    tcase_set_timeout(group, PATIENCE_SECONDS);
+    tcase_set_timeout(group, TIMEOUT_SECONDS);
     tcase_add_checked_fixture(group, enter_own_directory, NULL);
     tcase_add_loop_test(group, test, 0, cases);
     suite_add_tcase(suite, group);

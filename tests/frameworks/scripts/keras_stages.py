@@ -9,7 +9,7 @@ import numpy as np
 
 import epochd.keras
 
-job, *doomed = sys.argv[1:]
+job, *fatal_epochs = sys.argv[1:]
 X = np.random.default_rng(0).normal(size=(8, 3)).astype("float32")
 
 
@@ -24,7 +24,7 @@ def stop(epoch, logs):
 
 
 def kill(epoch, logs):
-    if str(epoch) in doomed:
+    if str(epoch) in fatal_epochs:
         os.kill(os.getpid(), signal.SIGKILL)
 
 

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import epochd
 import epochd.torch
 
-PATIENCE = 2
+TEST_TIMEOUT = 2
 
 name, directory = sys.argv[1], Path(sys.argv[2])
 job = epochd.join(name, copies=1) if name else None
@@ -33,7 +33,7 @@ def train(optimizer, epochs):
         checkpointer.restore()
         start = job.resume_at.epoch
     for epoch in range(start, epochs):
-        if best["waited"] > PATIENCE:
+        if best["waited"] > TEST_TIMEOUT:
             break
         model.train()
         for batch, wanted in loader:

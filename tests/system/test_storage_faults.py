@@ -7,14 +7,15 @@ import random
 import pytest
 from cluster import Cluster
 from harness import Node, on_all, together
-from trials import SEED, restore_known, rounds, save_known
+from known_data import restore_known, save_known
+from repeats import SEED, rounds
 
 import epochd
 
 pytestmark = pytest.mark.soak
 
 FAULTS = (errno.EIO, f"{errno.EIO}+", errno.ENOSPC, f"{errno.ENOSPC}+", "short", "short+")
-# Litter that a fault kept from being removed goes with the next patrol.
+# A file that a fault kept from being removed goes with the next reconciliation.
 FLAGS = ("--repair-after", "500ms")
 
 
@@ -59,7 +60,7 @@ def sweep_saves(nodes, victim, fault, first_epoch, record_property):
 def test_a_commit_and_its_pruning(scratch, fault, epoch, record_property):
     with Node(scratch, flags=FLAGS) as node:
         sweep_saves([node, node], node, fault, epoch, record_property)
-        node.await_no_litter()
+        node.await_cleanup()
 
 
 @pytest.mark.parametrize("side", ["sender", "receiver"])
@@ -70,7 +71,7 @@ def test_a_copy(scratch, fault, side, record_property):
         nodes = [beta, alpha] if side == "sender" else [alpha]
         sweep_saves(nodes, beta, fault, 0, record_property)
         assert [(row["ok"], row["copies"]) for row in alpha.report("verify", "job")] == [(True, 2)]
-        cluster.await_no_litter()
+        cluster.await_cleanup()
 
 
 @pytest.mark.parametrize("fault", FAULTS[:4])
@@ -102,7 +103,7 @@ def test_a_start(scratch, fault, used, record_property):
         if used:
             save_known(node.join(), 0)
         node.kill()
-        node.dismiss_workers()
+        node.end_workers()
         for end_fault in sweep(node, fault, record_property):
             if not used:
                 node.wipe()
@@ -113,6 +114,6 @@ def test_a_start(scratch, fault, used, record_property):
             job = node.join()
             assert restore_known(job) == ((0, 0) if used else None)
             save_known(job, 0)
-            job.backup(2).__enter__().path.joinpath("litter").touch()
+            job.backup(2).__enter__().path.joinpath("leftover").touch()
             node.kill()
-            node.dismiss_workers()
+            node.end_workers()

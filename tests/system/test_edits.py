@@ -128,7 +128,9 @@ def test_a_rebuild_keeps_policies_and_does_not_revive_a_removed_job(cluster):
     alpha.wipe()
     alpha.start()
     gamma.start()
-    await_condition(lambda: sum(row["awaits_rebuild"] for row in cluster.roster().values()) == 2)
+    await_condition(
+        lambda: sum(row["awaits_rebuild"] for row in cluster.membership().values()) == 2
+    )
     assert [row["name"] for row in alpha.report("rebuild")] == ["job"]
     await_condition(lambda: not gamma.stored())
     with beta.join() as job, job.series("s").backup(1):

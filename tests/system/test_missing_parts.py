@@ -8,7 +8,7 @@ from harness import Node, await_condition, flip_a_bit
 
 import epochd
 
-PATROLLING = ("--repair-after", "500ms")
+RECONCILING = ("--repair-after", "500ms")
 
 
 def states(node):
@@ -22,7 +22,7 @@ def save_best(best, epoch, loss):
 
 @pytest.mark.parametrize("victim", [".", "shard-0", ".."])
 def test_a_directory_that_vanishes_is_damage(scratch, victim):
-    with Node(scratch, flags=PATROLLING) as node:
+    with Node(scratch, flags=RECONCILING) as node:
         node.fill([1])
         shutil.rmtree((node.path_of(1) / victim).resolve())
         await_condition(lambda: states(node) == ["damaged"])
@@ -30,7 +30,7 @@ def test_a_directory_that_vanishes_is_damage(scratch, victim):
 
 
 def test_it_is_damage_too_when_it_vanishes_from_all_its_nodes(scratch):
-    with Cluster(scratch, 2, flags=PATROLLING) as cluster:
+    with Cluster(scratch, 2, flags=RECONCILING) as cluster:
         alpha, beta = cluster
         cluster.fill([1])
         assert alpha.report("jobs")[0]["safety"] == "safe"
@@ -52,7 +52,7 @@ def test_a_best_that_has_vanished_gives_up_its_place_at_the_next_save(node):
     job.wait()
     save_best(best, 2, 4)
     job.wait()
-    node.await_no_litter()
+    node.await_cleanup()
     shutil.rmtree(node.path_of(0))
     save_best(best, 3, 2)
     job.wait()

@@ -7,7 +7,7 @@ os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 import pytest
 import torch
-from harness import PATIENCE
+from harness import TEST_TIMEOUT
 from torch import nn
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments, set_seed
 
@@ -95,7 +95,7 @@ class Trainers:
         return trainer
 
     def attach(self, trainer, job="job", **options):
-        attach(trainer, job, address=self._node.socket, timeout=PATIENCE, copies=1, **options)
+        attach(trainer, job, address=self._node.socket, timeout=TEST_TIMEOUT, copies=1, **options)
 
     def crashing(self, backup, step, **options):
         with pytest.raises(Crash):

@@ -1,18 +1,11 @@
-"""For tests that repeat a random fault: how often, and checkpoints of known bytes."""
+"""Checkpoints whose every byte is known, so that a restore can be checked."""
 
-import os
 import random
 
 import numpy as np
 
-SOAKING = bool(os.environ.get("EPOCHD_TEST_SOAK"))
-SEED = int(os.environ.get("EPOCHD_TEST_SEED", "1"))
 # The last has two checksums.
 SIZES = (0, 1, 4096, 5000, 300_000, 300_000, (4 << 20) + 1)
-
-
-def rounds(quick, full):
-    return full if SOAKING else quick
 
 
 def contents(epoch, step, part):
