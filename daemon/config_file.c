@@ -10,7 +10,7 @@
 
 #include "common/scope.h"
 #include "common/text.h"
-#include "daemon/core/memory.h"
+#include "daemon/base/memory.h"
 #include "daemon/setting.h"
 
 #define NO_BREAK_SPACE "\xc2\xa0"

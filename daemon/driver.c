@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
-#include "daemon/core/checksum.h"
+#include "daemon/base/checksum.h"
 #include "daemon/log.h"
 
 enum {

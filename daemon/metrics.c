@@ -48,43 +48,43 @@ static double seconds(int64_t ms)
     return (double)ms / 1000;
 }
 
-static bool is_healthy(const struct figures *figures)
+static bool is_healthy(const struct stats *stats)
 {
-    return !figures->problem.code && !figures->archive_problem.code && !figures->stopping;
+    return !stats->problem.code && !stats->archive_problem.code && !stats->stopping;
 }
 
-static void print_node(FILE *out, const struct figures *figures, bool reload_failed)
+static void print_node(FILE *out, const struct stats *stats, bool reload_failed)
 {
     introduce(out, "build_info", "The daemon's version");
     print_sample(out, "build_info", "{version=\"" PACKAGE_VERSION "\"}", 1);
     const struct plain metrics[] = {
-        {"start_time_seconds", "When the daemon started", seconds(figures->started_ms)},
-        {"healthy", "Whether jobs can start, commit and be archived here", is_healthy(figures)},
+        {"start_time_seconds", "When the daemon started", seconds(stats->started_ms)},
+        {"healthy", "Whether jobs can start, commit and be archived here", is_healthy(stats)},
         {"archive_outage", "1 while this node cannot use the cluster's archive",
-         figures->archive_problem.code != ERROR_NONE},
-        {"state_dir_volatile", "1 if the state directory is in memory", figures->is_volatile},
-        {"archive_volatile", "1 if the archive is in memory", figures->archive_is_volatile},
+         stats->archive_problem.code != ERROR_NONE},
+        {"state_dir_volatile", "1 if the state directory is in memory", stats->is_volatile},
+        {"archive_volatile", "1 if the archive is in memory", stats->archive_is_volatile},
         {"config_last_reload_successful", "0 while a bad file keeps old settings in force",
          !reload_failed},
-        {"connections", "Clients that are connected", figures->connections},
-        {"workers", "Workers that have joined through this node", figures->workers},
-        {"running_jobs", "Jobs with a worker on this node", figures->running_jobs},
+        {"connections", "Clients that are connected", stats->connections},
+        {"workers", "Workers that have joined through this node", stats->workers},
+        {"running_jobs", "Jobs with a worker on this node", stats->running_jobs},
         {"saves_in_flight", "Saves that are handed over and not yet settled",
-         figures->saves_in_flight},
+         stats->saves_in_flight},
         {"snapshot_memory_bytes", "Shared memory that snapshots have",
-         (double)figures->snapshot_bytes},
+         (double)stats->snapshot_bytes},
         {"snapshot_memory_limit_bytes", "The setting snapshot-memory",
-         (double)figures->snapshot_budget_bytes},
+         (double)stats->snapshot_budget_bytes},
         {"disk_free_bytes", "Free space on the state directory's disk",
-         (double)figures->disk_free_bytes},
-        {"disk_size_bytes", "The size of that disk", (double)figures->disk_total_bytes},
+         (double)stats->disk_free_bytes},
+        {"disk_size_bytes", "The size of that disk", (double)stats->disk_total_bytes},
         {"disk_reserve_bytes", "The free space that saves may not use",
-         (double)figures->disk_reserve_bytes},
+         (double)stats->disk_reserve_bytes},
     };
     print_plain(out, metrics, COUNT_OF(metrics));
     introduce(out, "nodes", "Nodes of the cluster, as far as this one knows");
-    print_sample(out, "nodes", "{state=\"up\"}", figures->nodes_up);
-    print_sample(out, "nodes", "{state=\"down\"}", figures->nodes_down);
+    print_sample(out, "nodes", "{state=\"up\"}", stats->nodes_up);
+    print_sample(out, "nodes", "{state=\"down\"}", stats->nodes_down);
 }
 
 static void print_counters(FILE *out, const struct counters *counters)
@@ -119,25 +119,25 @@ static void print_counters(FILE *out, const struct counters *counters)
 }
 
 /* The training that a crash would lose. A job that has just resumed has none at stake. */
-static int64_t unsaved_ms(const struct job_figures *job, int64_t now_ms)
+static int64_t unsaved_ms(const struct job_stats *job, int64_t now_ms)
 {
     int64_t since_ms = job->saved_ms > job->started_ms ? job->saved_ms : job->started_ms;
     return job->running && since_ms >= 0 && now_ms > since_ms ? now_ms - since_ms : 0;
 }
 
-static bool is_short_of_copies(const struct job_figures *job)
+static bool is_short_of_copies(const struct job_stats *job)
 {
     return job->saved_ms && job->copies < job->wanted_copies;
 }
 
-static void print_sums_of_jobs(FILE *out, const struct figures *figures, int64_t now_ms)
+static void print_sums_of_jobs(FILE *out, const struct stats *stats, int64_t now_ms)
 {
     int64_t longest_ms = 0;
     uint32_t short_of_copies = 0;
     uint32_t failing = 0;
     uint32_t stalled = 0;
-    for (size_t i = 0; i < figures->job_count; i++) {
-        const struct job_figures *job = &figures->jobs[i];
+    for (size_t i = 0; i < stats->job_count; i++) {
+        const struct job_stats *job = &stats->jobs[i];
         if (unsaved_ms(job, now_ms) > longest_ms)
             longest_ms = unsaved_ms(job, now_ms);
         short_of_copies += is_short_of_copies(job);
@@ -145,7 +145,7 @@ static void print_sums_of_jobs(FILE *out, const struct figures *figures, int64_t
         stalled += job->stalled_ranks;
     }
     const struct plain metrics[] = {
-        {"jobs", "Jobs that this node coordinates or keeps", (double)figures->job_count},
+        {"jobs", "Jobs that this node coordinates or keeps", (double)stats->job_count},
         {"longest_unsaved_seconds", "The longest that one of them has run since its checkpoint",
          seconds(longest_ms)},
         {"jobs_short_of_copies", "Those whose newest checkpoint has too few copies",
@@ -182,13 +182,13 @@ static void print_rows(FILE *out, struct labelled *rows, size_t count)
 
 static int largest_user_first(const void *left, const void *right)
 {
-    const struct user_figures *a = left;
-    const struct user_figures *b = right;
+    const struct user_stats *a = left;
+    const struct user_stats *b = right;
     return a->disk_bytes != b->disk_bytes ? COMPARE(b->disk_bytes, a->disk_bytes)
                                           : COMPARE(a->uid, b->uid);
 }
 
-static struct labelled row_of_user(const struct user_figures *user)
+static struct labelled row_of_user(const struct user_stats *user)
 {
     return (struct labelled){
         memory_format("{uid=\"%" PRIu32 "\"}", user->uid),
@@ -198,7 +198,7 @@ static struct labelled row_of_user(const struct user_figures *user)
 }
 
 /* A job in trouble is the one whose name will be looked for. */
-static int urgency(const struct job_figures *job)
+static int urgency(const struct job_stats *job)
 {
     bool troubled = is_short_of_copies(job) || job->stalled_ranks || job->failed_saves;
     return 2 * job->running + troubled;
@@ -206,8 +206,8 @@ static int urgency(const struct job_figures *job)
 
 static int most_urgent_job_first(const void *left, const void *right)
 {
-    const struct job_figures *a = left;
-    const struct job_figures *b = right;
+    const struct job_stats *a = left;
+    const struct job_stats *b = right;
     if (urgency(a) != urgency(b))
         return COMPARE(urgency(b), urgency(a));
     return a->uid != b->uid ? COMPARE(a->uid, b->uid) : strcmp(a->name, b->name);
@@ -224,7 +224,7 @@ static char *escape(const char *name)
 }
 
 /* The label `job` is Prometheus's own. */
-static struct labelled row_of_job(const struct job_figures *job, int64_t now_ms)
+static struct labelled row_of_job(const struct job_stats *job, int64_t now_ms)
 {
     scoped_memory char *name = escape(job->name);
     return (struct labelled){
@@ -254,51 +254,51 @@ static size_t choose(FILE *out, const char *name, void *items, size_t count, siz
     return chosen;
 }
 
-static void print_users(FILE *out, const struct figures *figures)
+static void print_users(FILE *out, const struct stats *stats)
 {
-    size_t count = choose(out, "unlabelled_users", figures->users, figures->user_count,
-                          sizeof *figures->users, largest_user_first);
+    size_t count = choose(out, "unlabelled_users", stats->users, stats->user_count,
+                          sizeof *stats->users, largest_user_first);
     struct labelled *rows = memory_zeroed(count, sizeof *rows);
     for (size_t i = 0; i < count; i++)
-        rows[i] = row_of_user(&figures->users[i]);
+        rows[i] = row_of_user(&stats->users[i]);
     print_rows(out, rows, count);
 }
 
-static void print_jobs(FILE *out, const struct figures *figures, int64_t now_ms)
+static void print_jobs(FILE *out, const struct stats *stats, int64_t now_ms)
 {
-    size_t count = choose(out, "unlabelled_jobs", figures->jobs, figures->job_count,
-                          sizeof *figures->jobs, most_urgent_job_first);
+    size_t count = choose(out, "unlabelled_jobs", stats->jobs, stats->job_count,
+                          sizeof *stats->jobs, most_urgent_job_first);
     struct labelled *rows = memory_zeroed(count, sizeof *rows);
     for (size_t i = 0; i < count; i++)
-        rows[i] = row_of_job(&figures->jobs[i], now_ms);
+        rows[i] = row_of_job(&stats->jobs[i], now_ms);
     print_rows(out, rows, count);
 }
 
 void metrics_print(const struct observed *observed, FILE *out)
 {
-    SCOPED(figures_clear) struct figures figures = core_figures(observed->core);
-    core_list_jobs(observed->core, &figures);
+    SCOPED(stats_clear) struct stats stats = core_stats(observed->core);
+    core_list_jobs(observed->core, &stats);
     int64_t now_ms = clock_read_ms(CLOCK_REALTIME);
-    print_node(out, &figures, observed->reload_failed);
-    print_counters(out, &figures.counters);
-    print_sums_of_jobs(out, &figures, now_ms);
+    print_node(out, &stats, observed->reload_failed);
+    print_counters(out, &stats.counters);
+    print_sums_of_jobs(out, &stats, now_ms);
     if (observed->labels >= LABELS_USERS)
-        print_users(out, &figures);
+        print_users(out, &stats);
     if (observed->labels >= LABELS_JOBS)
-        print_jobs(out, &figures, now_ms);
+        print_jobs(out, &stats, now_ms);
 }
 
 /* The problem's own text may name paths and hosts. */
 bool metrics_print_health(const struct observed *observed, FILE *out)
 {
-    SCOPED(figures_clear) struct figures figures = core_figures(observed->core);
-    if (figures.stopping)
+    SCOPED(stats_clear) struct stats stats = core_stats(observed->core);
+    if (stats.stopping)
         fputs("stopping\n", out);
-    else if (figures.problem.code)
+    else if (stats.problem.code)
         fputs("no job can start or commit here; `epochctl status` says why\n", out);
-    else if (figures.archive_problem.code)
+    else if (stats.archive_problem.code)
         fputs("the archive is out of reach here; `epochctl status` says why\n", out);
     else
         fputs("ok\n", out);
-    return is_healthy(&figures);
+    return is_healthy(&stats);
 }

@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "common/scope.h"
-#include "daemon/core/list.h"
+#include "daemon/base/list.h"
 #include "daemon/loop.h"
 #include "daemon/net/listener.h"
 

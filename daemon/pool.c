@@ -6,8 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "daemon/core/list.h"
-#include "daemon/core/memory.h"
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
 
 enum {
     /* Of the threads. The rest are free for others, however slow these are. */

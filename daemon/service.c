@@ -61,21 +61,21 @@ static const char *plural(uint32_t count)
 
 static void describe(const struct service *service, char *text, size_t size)
 {
-    SCOPED(figures_clear) struct figures figures = core_figures(service->core);
-    uint32_t saves = figures.saves_in_flight;
+    SCOPED(stats_clear) struct stats stats = core_stats(service->core);
+    uint32_t saves = stats.saves_in_flight;
     if (service->phase == PHASE_STOPPING)
         text_format(text, size, "Stopping, with %" PRIu32 " save%s in flight", saves,
                     plural(saves));
-    else if (figures.problem.code)
-        text_format(text, size, "No job can start: %s", figures.problem.text);
-    else if (!figures.workers && !saves)
+    else if (stats.problem.code)
+        text_format(text, size, "No job can start: %s", stats.problem.text);
+    else if (!stats.workers && !saves)
         text_copy(text, size, "Idle");
     else
         text_format(text, size,
                     "%" PRIu32 " worker%s of %" PRIu32 " job%s, %" PRIu32 " save%s in flight",
-                    figures.workers, plural(figures.workers), figures.running_jobs,
-                    plural(figures.running_jobs), saves, plural(saves));
-    if (figures.archive_problem.code)
+                    stats.workers, plural(stats.workers), stats.running_jobs,
+                    plural(stats.running_jobs), saves, plural(saves));
+    if (stats.archive_problem.code)
         text_append(text, size, "; the archive is out of reach");
     if (service->reload_failed)
         text_append(text, size, "; the last reload failed");

@@ -1,8 +1,8 @@
-/* What every catalog offers. daemon/core/query.h says what each query must do. */
+/* What every catalog offers. daemon/model/query.h says what each query must do. */
 #pragma once
 
 #include "daemon/config.h"
-#include "daemon/core/query.h"
+#include "daemon/model/query.h"
 #include "daemon/net/calls.h"
 
 #define REMOTE_SCHEME "epochd://"

@@ -234,7 +234,7 @@ void database_answer(sqlite3 *database, struct query *query)
     if (query->catalog && !is_the_catalog(database, query))
         return;
     switch (query->kind) {
-    case QUERY_GET:
+
     case QUERY_WATCH:
         select_rows(database, "SELECT key, value, revision FROM entries WHERE key = ?1", query);
         break;

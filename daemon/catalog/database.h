@@ -3,11 +3,11 @@
 
 #include <sqlite3.h>
 
-#include "daemon/core/query.h"
+#include "daemon/model/query.h"
 
 /* Creates it if it is missing. Refuses one that is damaged or of a newer format, untouched. */
 sqlite3 *database_open(const char *path, struct error *error);
 void database_close(sqlite3 *database);
 
-/* Answers a QUERY_WATCH at once, as a QUERY_GET. */
+/* Answers a QUERY_WATCH at once, without waiting for a change. */
 void database_answer(sqlite3 *database, struct query *query);

@@ -6,7 +6,7 @@
 #include "common/scope.h"
 #include "daemon/catalog/catalog.h"
 #include "daemon/catalog/database.h"
-#include "daemon/core/list.h"
+#include "daemon/base/list.h"
 #include "daemon/loop.h"
 #include "daemon/pool.h"
 

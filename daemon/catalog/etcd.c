@@ -10,7 +10,7 @@
 #include "common/text.h"
 #include "daemon/catalog/catalog.h"
 #include "daemon/catalog/gateway.h"
-#include "daemon/core/list.h"
+#include "daemon/base/list.h"
 #include "daemon/pool.h"
 
 enum {

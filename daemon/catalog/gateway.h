@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "daemon/config.h"
-#include "daemon/core/memory.h"
+#include "daemon/base/memory.h"
 
 #define GATEWAY_READ "kv/range"
 #define GATEWAY_CHANGE "kv/txn"

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "common/scope.h"
-#include "daemon/core/list.h"
+#include "daemon/base/list.h"
 
 struct listings {
     struct catalog catalog;

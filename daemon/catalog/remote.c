@@ -4,8 +4,8 @@
  */
 #include "daemon/catalog/catalog.h"
 #include "daemon/catalog/server.h"
-#include "daemon/core/list.h"
-#include "daemon/core/message.h"
+#include "daemon/base/list.h"
+#include "daemon/model/message.h"
 #include "daemon/loop.h"
 
 enum {

@@ -1,8 +1,8 @@
 #include "daemon/catalog/server.h"
 
 #include "common/scope.h"
-#include "daemon/core/list.h"
-#include "daemon/core/message.h"
+#include "daemon/base/list.h"
+#include "daemon/model/message.h"
 
 struct guest {
     struct list link;

@@ -1,30 +1,44 @@
 /* Routes each event to the parts of the core that it concerns. */
+
+#include "daemon/core/core.h"
+
+#include <stdlib.h>
+
 #include "common/scope.h"
-#include "daemon/core/cluster/archive_watch.h"
-#include "daemon/core/cluster/drain.h"
-#include "daemon/core/cluster/enrolment.h"
-#include "daemon/core/cluster/orphans.h"
-#include "daemon/core/cluster/roster.h"
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/admin/drain.h"
+#include "daemon/core/archive/monitor.h"
+#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/registration.h"
+#include "daemon/core/cluster/rpc.h"
+#include "daemon/core/coordinator/clean_exit.h"
 #include "daemon/core/coordinator/coordinator.h"
-#include "daemon/core/coordinator/exits.h"
-#include "daemon/core/node/final_states.h"
-#include "daemon/core/node/litter.h"
-#include "daemon/core/node/node.h"
-#include "daemon/core/sense.h"
+#include "daemon/core/maintenance/orphans.h"
+#include "daemon/core/node.h"
+#include "daemon/core/replica/final_states.h"
+#include "daemon/core/replica/temp_cleanup.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/state/wall_clock.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
+#include "daemon/model/validate.h"
 
 struct core *core_new(const struct core_settings *settings)
 {
     struct core *core = memory_new(struct core);
     core->settings = *settings;
     core->catalog = settings->catalog_id;
-    core->roster = roster_new();
-    core->enrolment = enrolment_new();
-    core->archive_watch = archive_watch_new();
-    struct list *lists[] = {&core->tasks,    &core->errands,      &core->drains,   &core->sessions,
-                            &core->crews,    &core->holds,        &core->supplies, &core->orders,
-                            &core->shelves,  &core->claims,       &core->attempts, &core->loans,
-                            &core->readings, &core->lookouts,     &core->accounts, &core->litter,
-                            &core->exits,    &core->released_jobs};
+    core->membership = membership_new();
+    core->registration = registration_new();
+    core->archive_monitor = archive_monitor_new();
+    struct list *lists[] = {
+        &core->tasks,      &core->rpcs,           &core->drains,   &core->sessions,
+        &core->groups,     &core->leases,         &core->fetches,  &core->replica_requests,
+        &core->local_jobs, &core->takeovers,      &core->attempts, &core->remote_leases,
+        &core->readers,    &core->record_watches, &core->accounts, &core->leftover,
+        &core->exits,      &core->released_jobs};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     return core;
@@ -34,10 +48,10 @@ void core_free(struct core *core)
 {
     node_free(core);
     final_states_free(core);
-    exits_free(core);
-    roster_free(core->roster);
-    free(core->enrolment);
-    free(core->archive_watch);
+    clean_exits_free(core);
+    membership_free(core->membership);
+    free(core->registration);
+    free(core->archive_monitor);
     free(core->actions);
     free(core);
 }
@@ -45,12 +59,12 @@ void core_free(struct core *core)
 static void receive_peer_message(struct core *core, const struct event *event)
 {
     Pb__Peer *message = pb__peer__unpack(NULL, event->size, event->data);
-    if (!message || sense_find_nonsense(message)) {
+    if (!message || validate_find_invalid(message)) {
         emit_log(core, LOG_WARNING, NULL, "dropped a malformed message from another node");
         message_free(message);
         return;
     }
-    roster_hear(core, event->node);
+    liveness_note_message(core, event->node);
     struct job job;
     job_init(&job, message->uid, message->job);
     if (!coordinator_receive(core, event->node, &job, message))
@@ -60,13 +74,13 @@ static void receive_peer_message(struct core *core, const struct event *event)
 
 static void notice_progress(struct core *core)
 {
-    core->disk_moved = false;
+    core->disk_progressed = false;
     list_each (struct task, task, &core->tasks, link) {
         uint64_t progress = task->progress;
         /* Nothing is queued behind a scrub. */
-        core->disk_moved |= progress != task->seen_progress && task->kind != TASK_SCRUB_PART;
-        if (task->moved && progress != task->seen_progress)
-            *task->moved = true;
+        core->disk_progressed |= progress != task->seen_progress && task->kind != TASK_SCRUB_PART;
+        if (task->progressed && progress != task->seen_progress)
+            *task->progressed = true;
         task->seen_progress = progress;
     }
 }
@@ -75,9 +89,9 @@ static void tick(struct core *core)
 {
     core->ticked_ms = core->now.steady_ms;
     notice_progress(core);
-    roster_tick(core);
-    archive_watch_tick(core);
-    errands_tick(core);
+    membership_tick(core);
+    archive_monitor_tick(core);
+    rpcs_tick(core);
     drains_tick(core);
     orphans_tick(core);
     node_tick(core);
@@ -86,15 +100,15 @@ static void tick(struct core *core)
 
 static void lose_peer(struct core *core, uint64_t node, int64_t silent_ms)
 {
-    roster_lose(core, node, silent_ms);
-    errands_lose_node(core, node);
+    membership_lose(core, node, silent_ms);
+    rpcs_lose_node(core, node);
     node_lose_peer(core, node, silent_ms);
     coordinator_lose_node(core, node, silent_ms);
 }
 
 static bool has_jobs(const struct core *core)
 {
-    return !list_is_empty(&core->crews) || !list_is_empty(&core->claims) ||
+    return !list_is_empty(&core->groups) || !list_is_empty(&core->takeovers) ||
            !list_is_empty(&core->attempts);
 }
 
@@ -104,11 +118,11 @@ static void wind_down(struct core *core)
     if (!core->winding_down)
         emit(core, (struct action){.kind = ACTION_WINDING_DOWN});
     core->winding_down = true;
-    errands_tick(core);
+    rpcs_tick(core);
     list_each (struct task, task, &core->tasks, link)
         task->cancelled = true;
     if (list_is_empty(&core->tasks) && core->queries == 0 && list_is_empty(&core->sessions) &&
-        list_is_empty(&core->supplies) && list_is_empty(&core->errands))
+        list_is_empty(&core->fetches) && list_is_empty(&core->rpcs))
         emit(core, (struct action){.kind = ACTION_STOPPED});
 }
 
@@ -149,8 +163,8 @@ static void handle(struct core *core, const struct event *event)
         lose_peer(core, event->node, event->silent_ms);
         break;
     case EVENT_TASK_DONE:
-        litter_note(core, event->task);
-        archive_watch_note(core, event->task);
+        temp_cleanup_note(core, event->task);
+        archive_monitor_note(core, event->task);
         task_finish(core, event->task);
         break;
     case EVENT_QUERY_DONE:

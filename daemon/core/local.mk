@@ -1,185 +1,100 @@
 # The core links without libuv or SQLite, which keeps it free of I/O.
 noinst_LTLIBRARIES += libcore.la
 libcore_la_SOURCES = \
-	daemon/core/bitset.h \
-	daemon/core/bounds.c \
-	daemon/core/bounds.h \
-	daemon/core/change.c \
-	daemon/core/change.h \
-	daemon/core/checksum.h \
-	daemon/core/choice.c \
-	daemon/core/choice.h \
-	daemon/core/cluster/amend.c \
-	daemon/core/cluster/amend.h \
-	daemon/core/cluster/archive.c \
-	daemon/core/cluster/archive.h \
-	daemon/core/cluster/archive_loss.c \
-	daemon/core/cluster/archive_loss.h \
-	daemon/core/cluster/archive_watch.c \
-	daemon/core/cluster/archive_watch.h \
-	daemon/core/cluster/drain.c \
-	daemon/core/cluster/drain.h \
-	daemon/core/cluster/durability.c \
-	daemon/core/cluster/durability.h \
-	daemon/core/cluster/enrolment.c \
-	daemon/core/cluster/enrolment.h \
-	daemon/core/cluster/errand.c \
-	daemon/core/cluster/errand.h \
-	daemon/core/cluster/orphans.c \
-	daemon/core/cluster/orphans.h \
-	daemon/core/cluster/placement.c \
-	daemon/core/cluster/placement.h \
-	daemon/core/cluster/rebuild.c \
-	daemon/core/cluster/rebuild.h \
-	daemon/core/cluster/repair.c \
-	daemon/core/cluster/repair.h \
-	daemon/core/cluster/roster.c \
-	daemon/core/cluster/roster.h \
-	daemon/core/cluster/salvage.c \
-	daemon/core/cluster/salvage.h \
-	daemon/core/cluster/spread.c \
-	daemon/core/cluster/spread.h \
-	daemon/core/cluster/takeover.c \
-	daemon/core/cluster/takeover.h \
-	daemon/core/coordinator/attempt.c \
-	daemon/core/coordinator/attempt.h \
-	daemon/core/coordinator/ballot.c \
-	daemon/core/coordinator/ballot.h \
-	daemon/core/coordinator/call.c \
-	daemon/core/coordinator/call.h \
-	daemon/core/coordinator/claim.c \
-	daemon/core/coordinator/claim.h \
-	daemon/core/coordinator/coordinator.c \
-	daemon/core/coordinator/coordinator.h \
-	daemon/core/coordinator/coverage.c \
-	daemon/core/coordinator/coverage.h \
-	daemon/core/coordinator/ending.c \
-	daemon/core/coordinator/ending.h \
-	daemon/core/coordinator/exits.c \
-	daemon/core/coordinator/exits.h \
-	daemon/core/coordinator/muster.c \
-	daemon/core/coordinator/muster.h \
-	daemon/core/coordinator/save_request.c \
-	daemon/core/coordinator/save_request.h \
-	daemon/core/coordinator/presence.c \
-	daemon/core/coordinator/presence.h \
-	daemon/core/coordinator/reject.c \
-	daemon/core/coordinator/reject.h \
-	daemon/core/coordinator/relay.c \
-	daemon/core/coordinator/relay.h \
-	daemon/core/coordinator/restore.c \
-	daemon/core/coordinator/restore.h \
-	daemon/core/coordinator/roll.c \
-	daemon/core/coordinator/roll.h \
-	daemon/core/coordinator/save.c \
-	daemon/core/coordinator/save.h \
-	daemon/core/coordinator/tries.c \
-	daemon/core/coordinator/tries.h \
-	daemon/core/coordinator/health.c \
-	daemon/core/coordinator/health.h \
-	daemon/core/coordinator/writing.c \
-	daemon/core/coordinator/writing.h \
-	daemon/core/copies.c \
-	daemon/core/copies.h \
-	daemon/core/core.c \
-	daemon/core/core.h \
-	daemon/core/figures.c \
-	daemon/core/figures.h \
-	daemon/core/history.c \
-	daemon/core/history.h \
-	daemon/core/job_index.c \
-	daemon/core/job_index.h \
-	daemon/core/layout.c \
-	daemon/core/layout.h \
-	daemon/core/ledger.c \
-	daemon/core/ledger.h \
-	daemon/core/list.h \
-	daemon/core/memory.c \
-	daemon/core/memory.h \
-	daemon/core/message.c \
-	daemon/core/message.h \
-	daemon/core/node/account.c \
-	daemon/core/node/account.h \
-	daemon/core/node/audit.c \
-	daemon/core/node/audit.h \
-	daemon/core/node/batch.c \
-	daemon/core/node/batch.h \
-	daemon/core/node/collective.c \
-	daemon/core/node/collective.h \
-	daemon/core/node/crew.c \
-	daemon/core/node/crew.h \
-	daemon/core/node/curation.c \
-	daemon/core/node/curation.h \
-	daemon/core/node/damage.c \
-	daemon/core/node/damage.h \
-	daemon/core/node/deposit.c \
-	daemon/core/node/deposit.h \
-	daemon/core/node/exit_report.c \
-	daemon/core/node/exit_report.h \
-	daemon/core/node/expiry.c \
-	daemon/core/node/expiry.h \
-	daemon/core/node/final_states.c \
-	daemon/core/node/final_states.h \
-	daemon/core/node/gate.c \
-	daemon/core/node/gate.h \
-	daemon/core/node/handover.c \
-	daemon/core/node/handover.h \
-	daemon/core/node/held.c \
-	daemon/core/node/held.h \
-	daemon/core/node/hold.c \
-	daemon/core/node/hold.h \
-	daemon/core/node/inspect.c \
-	daemon/core/node/inspect.h \
-	daemon/core/node/join.c \
-	daemon/core/node/join.h \
-	daemon/core/node/litter.c \
-	daemon/core/node/litter.h \
-	daemon/core/node/loan.c \
-	daemon/core/node/loan.h \
-	daemon/core/node/node.c \
-	daemon/core/node/node.h \
-	daemon/core/node/order.c \
-	daemon/core/node/order.h \
-	daemon/core/node/overview.c \
-	daemon/core/node/overview.h \
-	daemon/core/node/plea.c \
-	daemon/core/node/plea.h \
-	daemon/core/node/reading.c \
-	daemon/core/node/reading.h \
-	daemon/core/node/request.c \
-	daemon/core/node/scrub.c \
-	daemon/core/node/scrub.h \
-	daemon/core/node/session.c \
-	daemon/core/node/session.h \
-	daemon/core/node/shelf.c \
-	daemon/core/node/shelf.h \
-	daemon/core/node/slots.c \
-	daemon/core/node/slots.h \
-	daemon/core/node/status.c \
-	daemon/core/node/status.h \
-	daemon/core/node/supply.c \
-	daemon/core/node/supply.h \
-	daemon/core/node/tidy.c \
-	daemon/core/node/tidy.h \
-	daemon/core/node/upkeep.c \
-	daemon/core/node/upkeep.h \
-	daemon/core/query.c \
-	daemon/core/query.h \
-	daemon/core/retention.c \
-	daemon/core/retention.h \
-	daemon/core/run.c \
-	daemon/core/run.h \
-	daemon/core/run_notice.c \
-	daemon/core/run_notice.h \
-	daemon/core/sense.c \
-	daemon/core/sense.h \
-	daemon/core/state.c \
-	daemon/core/state.h \
-	daemon/core/summary.c \
-	daemon/core/summary.h \
-	daemon/core/task.c \
-	daemon/core/wall_clock.c \
-	daemon/core/wall_clock.h \
-	daemon/core/task.h
+	daemon/base/bitset.h \
+	daemon/base/checksum.h \
+	daemon/base/list.h \
+	daemon/base/memory.c daemon/base/memory.h \
+	daemon/core/admin/drain.c daemon/core/admin/drain.h \
+	daemon/core/admin/edit.c daemon/core/admin/edit.h \
+	daemon/core/admin/list_checkpoints.c daemon/core/admin/list_checkpoints.h \
+	daemon/core/admin/list_jobs.c daemon/core/admin/list_jobs.h \
+	daemon/core/admin/reader.c daemon/core/admin/reader.h \
+	daemon/core/admin/rebuild.c daemon/core/admin/rebuild.h \
+	daemon/core/admin/rebuild_job.c daemon/core/admin/rebuild_job.h \
+	daemon/core/admin/request_save.c daemon/core/admin/request_save.h \
+	daemon/core/admin/selection.c daemon/core/admin/selection.h \
+	daemon/core/admin/status.c daemon/core/admin/status.h \
+	daemon/core/archive/adoption.c daemon/core/archive/adoption.h \
+	daemon/core/archive/monitor.c daemon/core/archive/monitor.h \
+	daemon/core/cluster/durability.c daemon/core/cluster/durability.h \
+	daemon/core/cluster/job_txn.c daemon/core/cluster/job_txn.h \
+	daemon/core/cluster/membership.c daemon/core/cluster/membership.h \
+	daemon/core/cluster/placement.c daemon/core/cluster/placement.h \
+	daemon/core/cluster/registration.c daemon/core/cluster/registration.h \
+	daemon/core/cluster/replicate.c daemon/core/cluster/replicate.h \
+	daemon/core/cluster/rpc.c daemon/core/cluster/rpc.h \
+	daemon/core/cluster/summary.c daemon/core/cluster/summary.h \
+	daemon/core/coordinator/attempt.c daemon/core/coordinator/attempt.h \
+	daemon/core/coordinator/barrier.c daemon/core/coordinator/barrier.h \
+	daemon/core/coordinator/broadcast.c daemon/core/coordinator/broadcast.h \
+	daemon/core/coordinator/clean_exit.c daemon/core/coordinator/clean_exit.h \
+	daemon/core/coordinator/collective.c daemon/core/coordinator/collective.h \
+	daemon/core/coordinator/commit.c daemon/core/coordinator/commit.h \
+	daemon/core/coordinator/coordinator.c daemon/core/coordinator/coordinator.h \
+	daemon/core/coordinator/health.c daemon/core/coordinator/health.h \
+	daemon/core/coordinator/launch_end.c daemon/core/coordinator/launch_end.h \
+	daemon/core/coordinator/presence.c daemon/core/coordinator/presence.h \
+	daemon/core/coordinator/reject.c daemon/core/coordinator/reject.h \
+	daemon/core/coordinator/rendezvous.c daemon/core/coordinator/rendezvous.h \
+	daemon/core/coordinator/restore.c daemon/core/coordinator/restore.h \
+	daemon/core/coordinator/restore_plan.c daemon/core/coordinator/restore_plan.h \
+	daemon/core/coordinator/save.c daemon/core/coordinator/save.h \
+	daemon/core/coordinator/save_agreement.c daemon/core/coordinator/save_agreement.h \
+	daemon/core/coordinator/save_request.c daemon/core/coordinator/save_request.h \
+	daemon/core/coordinator/takeover.c daemon/core/coordinator/takeover.h \
+	daemon/core/core.c daemon/core/core.h \
+	daemon/core/maintenance/archive_loss.c daemon/core/maintenance/archive_loss.h \
+	daemon/core/maintenance/archiver.c daemon/core/maintenance/archiver.h \
+	daemon/core/maintenance/expiry.c daemon/core/maintenance/expiry.h \
+	daemon/core/maintenance/orphans.c daemon/core/maintenance/orphans.h \
+	daemon/core/maintenance/reconcile.c daemon/core/maintenance/reconcile.h \
+	daemon/core/maintenance/repair.c daemon/core/maintenance/repair.h \
+	daemon/core/maintenance/scrub.c daemon/core/maintenance/scrub.h \
+	daemon/core/node.c daemon/core/node.h \
+	daemon/core/replica/account.c daemon/core/replica/account.h \
+	daemon/core/replica/damage.c daemon/core/replica/damage.h \
+	daemon/core/replica/fetch.c daemon/core/replica/fetch.h \
+	daemon/core/replica/final_states.c daemon/core/replica/final_states.h \
+	daemon/core/replica/gc.c daemon/core/replica/gc.h \
+	daemon/core/replica/lease.c daemon/core/replica/lease.h \
+	daemon/core/replica/local_job.c daemon/core/replica/local_job.h \
+	daemon/core/replica/persist.c daemon/core/replica/persist.h \
+	daemon/core/replica/remote_lease.c daemon/core/replica/remote_lease.h \
+	daemon/core/replica/replica_service.c daemon/core/replica/replica_service.h \
+	daemon/core/replica/temp_cleanup.c daemon/core/replica/temp_cleanup.h \
+	daemon/core/request.c \
+	daemon/core/state/job_table.c daemon/core/state/job_table.h \
+	daemon/core/state/state.c daemon/core/state/state.h \
+	daemon/core/state/wall_clock.c daemon/core/state/wall_clock.h \
+	daemon/core/stats.c \
+	daemon/core/worker/admission.c daemon/core/worker/admission.h \
+	daemon/core/worker/checkpoint_access.c daemon/core/worker/checkpoint_access.h \
+	daemon/core/worker/exit_report.c daemon/core/worker/exit_report.h \
+	daemon/core/worker/handover.c daemon/core/worker/handover.h \
+	daemon/core/worker/join.c daemon/core/worker/join.h \
+	daemon/core/worker/local_collective.c daemon/core/worker/local_collective.h \
+	daemon/core/worker/local_group.c daemon/core/worker/local_group.h \
+	daemon/core/worker/local_save.c daemon/core/worker/local_save.h \
+	daemon/core/worker/session.c daemon/core/worker/session.h \
+	daemon/core/worker/slots.c daemon/core/worker/slots.h \
+	daemon/model/candidates.c daemon/model/candidates.h \
+	daemon/model/change.c daemon/model/change.h \
+	daemon/model/copies.c daemon/model/copies.h \
+	daemon/model/crash_loop.c daemon/model/crash_loop.h \
+	daemon/model/disk_limits.c daemon/model/disk_limits.h \
+	daemon/model/event.h \
+	daemon/model/history.c daemon/model/history.h \
+	daemon/model/layout.c daemon/model/layout.h \
+	daemon/model/ledger.c daemon/model/ledger.h \
+	daemon/model/message.c daemon/model/message.h \
+	daemon/model/query.c daemon/model/query.h \
+	daemon/model/retention.c daemon/model/retention.h \
+	daemon/model/run.c daemon/model/run.h \
+	daemon/model/run_notice.c daemon/model/run_notice.h \
+	daemon/model/settings.h \
+	daemon/model/stats.c daemon/model/stats.h \
+	daemon/model/task.c daemon/model/task.h \
+	daemon/model/validate.c daemon/model/validate.h
 nodist_libcore_la_SOURCES = $(daemon_messages)
 libcore_la_LIBADD = libcommon.la $(CORE_LIBS)

@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 
 #include "common/scope.h"
-#include "daemon/core/list.h"
+#include "daemon/base/list.h"
 #include "daemon/loop.h"
 #include "proto/protocol.h"
 

@@ -4,7 +4,7 @@
 #include <uv.h>
 
 #include "common/tls.h"
-#include "daemon/core/memory.h"
+#include "daemon/base/memory.h"
 
 struct connection;
 

@@ -3,8 +3,8 @@
 #include <poll.h>
 
 #include "common/scope.h"
-#include "daemon/core/list.h"
-#include "daemon/core/memory.h"
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
 #include "daemon/log.h"
 #include "daemon/loop.h"
 #include "daemon/net/listener.h"

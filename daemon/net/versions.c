@@ -4,7 +4,7 @@
 #include <search.h>
 #include <string.h>
 
-#include "daemon/core/memory.h"
+#include "daemon/base/memory.h"
 #include "daemon/log.h"
 
 static int compare_lines(const void *a, const void *b)

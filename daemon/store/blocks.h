@@ -1,8 +1,8 @@
 /* A file has a checksum for each block, so that several threads can go through it at once. */
 #pragma once
 
-#include "daemon/core/checksum.h"
-#include "daemon/core/task.h"
+#include "daemon/base/checksum.h"
+#include "daemon/model/task.h"
 
 enum {
     BLOCK_BYTES = 4 * 1024 * 1024

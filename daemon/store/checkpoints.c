@@ -33,7 +33,7 @@ bool place_open(struct place *place, const struct store *store, struct task *tas
     *place = (struct place){store_open_area(store, task->job.uid, LAYOUT_JOBS), -1, -1};
     /* A node can hold copies for a user who has never been on it. */
     if (place->jobs < 0 && errno == ENOENT) {
-        if (!store_admit_user(store, task, error))
+        if (!store_prepare_user(store, task, error))
             return false;
         place->jobs = store_open_area(store, task->job.uid, LAYOUT_JOBS);
     }

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #include "common/scope.h"
-#include "daemon/core/memory.h"
+#include "daemon/base/memory.h"
 
 #define scoped_names SCOPED(names_clear) struct names
 

@@ -33,10 +33,10 @@ bool store_write_identity(const struct store *store, uint64_t catalog, struct er
 static bool check_is_unused(const struct store *store, struct error *error)
 {
     if (faccessat(store->fd, LAYOUT_USERS, F_OK, AT_SYMLINK_NOFOLLOW) < 0 &&
-        faccessat(store->fd, LAYOUT_MARKS, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+        faccessat(store->fd, LAYOUT_INDEXES, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
         return true;
     return fail(error, ERROR_INVALID,
-                "%s has \"" LAYOUT_USERS "\" or \"" LAYOUT_MARKS "\" but no file " IDENTITY_FILE
+                "%s has \"" LAYOUT_USERS "\" or \"" LAYOUT_INDEXES "\" but no file " IDENTITY_FILE
                 "; put that file back, or give epochd a directory of its own",
                 store->path);
 }

@@ -8,11 +8,11 @@
 
 /* One for each kind of task. */
 typedef bool store_operation(const struct store *store, struct task *task, struct error *error);
-store_operation store_bind, store_admit_user, store_map_slot, store_unmap_slot, store_take,
+store_operation store_bind, store_prepare_user, store_map_slot, store_unmap_slot, store_take,
     store_write_part, store_share_image, store_unshare_images, store_verify_part,
-    store_archive_part, store_unarchive_part, store_write_mark, store_remove_checkpoint,
-    store_remove_temp, store_remove_work, store_survey, store_survey_job, store_take_stock,
-    store_scrub_part, store_evict_work, store_measure_disk, store_probe_archive,
+    store_archive_part, store_unarchive_part, store_write_index, store_remove_checkpoint,
+    store_remove_temp, store_remove_work, store_scan, store_scan_job, store_inventory,
+    store_scrub_part, store_purge_work, store_measure_disk, store_probe_archive,
     store_claim_archive;
 
 bool store_exists(const char *path);
@@ -29,7 +29,7 @@ char *store_draft_name(const struct store *store, const char *name);
 
 /* These return a descriptor, or -1 with errno set. `area` is LAYOUT_WORK, _TEMP or _JOBS. */
 int store_open_area(const struct store *store, uint32_t uid, const char *area);
-int store_open_marks(const struct store *store, uint32_t uid);
+int store_open_indexes(const struct store *store, uint32_t uid);
 int store_open_job(const struct store *store, const struct job *job);
 int store_open_checkpoint(const struct store *store, const struct job *job,
                           struct checkpoint_ref ref);
@@ -49,8 +49,8 @@ bool place_open(struct place *place, const struct store *store, struct task *tas
 bool place_sync(const struct place *place, struct error *error);
 void place_close(struct place *place);
 
-/* Gives NULL for a mark that is missing or damaged. */
-bool store_read_mark(const struct store *store, const struct job *job, Pb__Mark **mark,
+/* Gives NULL for a index that is missing or damaged. */
+bool store_read_index(const struct store *store, const struct job *job, Pb__JobIndex **index,
                      struct error *error);
 
 /* Whether the task's reserve would still be free after this many more bytes. */
@@ -59,7 +59,7 @@ bool store_check_reserve(const struct store *store, const struct task *task, uin
 /* What an eviction leaves in the place of a worker's directory. */
 bool store_is_stub(const struct stat *status);
 
-/* Adds those that have a directory in `top`, which is LAYOUT_USERS or _MARKS. */
+/* Adds those that have a directory in `top`, which is LAYOUT_USERS or _INDEXES. */
 bool store_list_users(const struct store *store, const char *top, struct numbers *uids,
                       struct error *error);
 /* Empties the work and temp directories of all users, and lets them in again after a copy. */

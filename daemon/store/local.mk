@@ -11,7 +11,7 @@ store_sources = \
 	daemon/store/internal.h \
 	daemon/store/manifest.c \
 	daemon/store/manifest.h \
-	daemon/store/marks.c \
+	daemon/store/index.c \
 	daemon/store/mounts.c \
 	daemon/store/mounts.h \
 	daemon/store/part.h \
@@ -21,7 +21,7 @@ store_sources = \
 	daemon/store/space.c \
 	daemon/store/store.c \
 	daemon/store/store.h \
-	daemon/store/survey.c \
+	daemon/store/scan.c \
 	daemon/store/take.c \
 	daemon/store/usage.c \
 	daemon/store/usage.h \

@@ -1,7 +1,7 @@
 /* The list of a part's files and their checksums, which lies beside it. */
 #pragma once
 
-#include "daemon/core/task.h"
+#include "daemon/model/task.h"
 
 enum {
     /* Besides its path an entry takes under 64 bytes, and each TiB has 4 MiB of checksums. */

@@ -18,9 +18,9 @@ bool store_check_reserve(const struct store *store, const struct task *task, uin
                          struct error *error)
 {
     struct disk_space space;
-    return !bounds_have_reserve(&task->bounds) ||
+    return !disk_limits_have_reserve(&task->limits) ||
            (measure(store, &space, error) &&
-            bounds_check_reserve(&task->bounds, space, bytes, error));
+            disk_limits_check_reserve(&task->limits, space, bytes, error));
 }
 
 struct tally {
@@ -61,7 +61,7 @@ static uint64_t measure_area(const struct store *store, const struct task *task,
     scoped_fd area = store_open_area(store, uid, name);
     struct tally tally = {.task = task};
     measure_tree(&tally, area, 0);
-    return tally.bytes + (is_excessive(&tally) ? task->bounds.quota_bytes + 1 : 0);
+    return tally.bytes + (is_excessive(&tally) ? task->limits.quota_bytes + 1 : 0);
 }
 
 bool store_measure_disk(const struct store *store, struct task *task, struct error *error)

@@ -89,7 +89,7 @@ static const struct {
     enum lane lane;
 } operations[TASK_KIND_COUNT] = {
     [TASK_BIND] = {store_bind, LANE_QUICK},
-    [TASK_ADMIT_USER] = {store_admit_user, LANE_QUICK},
+    [TASK_PREPARE_USER] = {store_prepare_user, LANE_QUICK},
     [TASK_MAP_SLOT] = {store_map_slot, LANE_QUICK},
     [TASK_UNMAP_SLOT] = {store_unmap_slot, LANE_BULK},
     [TASK_TAKE] = {store_take, LANE_QUICK},
@@ -99,26 +99,31 @@ static const struct {
     [TASK_VERIFY_PART] = {store_verify_part, LANE_BULK},
     [TASK_SCRUB_PART] = {store_scrub_part, LANE_DRAIN},
     [TASK_FETCH_PART] = {NULL, LANE_NETWORK},
-    [TASK_ARCHIVE_PART] = {store_archive_part, LANE_ARCHIVE},
-    [TASK_UNARCHIVE_PART] = {store_unarchive_part, LANE_ARCHIVE},
-    [TASK_WRITE_MARK] = {store_write_mark, LANE_QUICK},
+    [TASK_ARCHIVE_UPLOAD] = {store_archive_part, LANE_ARCHIVE},
+    [TASK_ARCHIVE_DOWNLOAD] = {store_unarchive_part, LANE_ARCHIVE},
+    [TASK_WRITE_INDEX] = {store_write_index, LANE_QUICK},
     [TASK_REMOVE_CHECKPOINT] = {store_remove_checkpoint, LANE_BULK},
     [TASK_REMOVE_TEMP] = {store_remove_temp, LANE_BULK},
     [TASK_REMOVE_WORK] = {store_remove_work, LANE_QUICK},
-    [TASK_EVICT_WORK] = {store_evict_work, LANE_BULK},
-    [TASK_SURVEY_STORE] = {store_survey, LANE_QUICK},
-    [TASK_SURVEY_JOB] = {store_survey_job, LANE_QUICK},
-    [TASK_TAKE_STOCK] = {store_take_stock, LANE_BULK},
+    [TASK_PURGE_WORK] = {store_purge_work, LANE_BULK},
+    [TASK_SCAN_STORE] = {store_scan, LANE_QUICK},
+    [TASK_SCAN_JOB] = {store_scan_job, LANE_QUICK},
+    [TASK_INVENTORY] = {store_inventory, LANE_BULK},
     [TASK_MEASURE_DISK] = {store_measure_disk, LANE_QUICK},
     /* One at a time, and not behind the copies, which would look like an outage. */
-    [TASK_PROBE_ARCHIVE] = {store_probe_archive, LANE_QUICK},
-    [TASK_CLAIM_ARCHIVE] = {store_claim_archive, LANE_QUICK},
+    [TASK_ARCHIVE_PROBE] = {store_probe_archive, LANE_QUICK},
+    [TASK_ARCHIVE_CLAIM] = {store_claim_archive, LANE_QUICK},
+    [TASK_ARCHIVE_VERIFY] = {store_verify_part, LANE_ARCHIVE},
+    [TASK_ARCHIVE_WRITE_INDEX] = {store_write_index, LANE_ARCHIVE},
+    [TASK_ARCHIVE_REMOVE] = {store_remove_checkpoint, LANE_ARCHIVE},
+    [TASK_ARCHIVE_SCAN_JOB] = {store_scan_job, LANE_ARCHIVE},
+    [TASK_ARCHIVE_INVENTORY] = {store_inventory, LANE_ARCHIVE},
 };
 
 static bool perform(const struct store *store, struct task *task, struct error *error)
 {
     store_operation *operation = operations[task->kind].perform;
-    if (!task->in_archive)
+    if (task->kind < TASK_ARCHIVE_VERIFY)
         return operation(store, task, error);
     scoped_store archive;
     return store_open_archive(store, task, &archive, error) && operation(&archive, task, error);
@@ -134,5 +139,5 @@ enum lane store_lane(const struct task *task)
 {
     if (task->kind == TASK_MEASURE_DISK && task->disk.scope != WALK_NOTHING)
         return LANE_BULK;
-    return task->in_archive ? LANE_ARCHIVE : operations[task->kind].lane;
+    return operations[task->kind].lane;
 }

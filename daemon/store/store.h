@@ -1,7 +1,7 @@
 /* The checkpoints on this node's disk, and its snapshot memory. Decides nothing. */
 #pragma once
 
-#include "daemon/core/task.h"
+#include "daemon/model/task.h"
 #include "daemon/throttle.h"
 
 struct store {

@@ -91,7 +91,7 @@ static bool take_file(const struct taking *taking, const struct walk_entry *entr
 static bool check_quota(const struct task *task, struct error *error)
 {
     uint64_t main_bytes = task->take.main.discard ? 0 : task->take.main.disk_bytes;
-    return bounds_check_quota(&task->bounds, task->job.uid, task->take.waiting_bytes,
+    return disk_limits_check_quota(&task->limits, task->job.uid, task->take.waiting_bytes,
                               main_bytes + task->take.shard.disk_bytes, error);
 }
 

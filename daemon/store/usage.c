@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "daemon/core/job_index.h"
+#include "daemon/core/state/job_table.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
 
@@ -30,7 +30,7 @@ struct stored_job {
 struct usage {
     pthread_mutex_t mutex;
     struct list jobs;
-    struct job_index by_job;
+    struct job_table by_job;
     uint64_t serial;
 };
 
@@ -57,7 +57,7 @@ struct usage *usage_new(void)
 
 static void free_job(struct usage *usage, struct stored_job *job)
 {
-    job_index_remove(&usage->by_job, &job->job, &job->in_index);
+    job_table_remove(&usage->by_job, &job->job, &job->in_index);
     list_remove(&job->link);
     free(job->parts);
     free(job);
@@ -87,7 +87,7 @@ uint64_t usage_of_manifest(const Pb__Manifest *manifest)
 
 static struct stored_job *find_job(const struct usage *usage, const struct job *job)
 {
-    const struct list *jobs = job_index_find(&usage->by_job, job);
+    const struct list *jobs = job_table_find(&usage->by_job, job);
     return list_first(jobs, struct stored_job, in_index);
 }
 
@@ -126,7 +126,7 @@ static void put_part(struct usage *usage, const struct job *of, struct stored_pa
         job = memory_new(struct stored_job);
         job->job = *of;
         list_append(&usage->jobs, &job->link);
-        job_index_add(&usage->by_job, of, &job->in_index);
+        job_table_add(&usage->by_job, of, &job->in_index);
     }
     part.serial = ++usage->serial;
     job->bytes += part.bytes - (known ? known->bytes : 0);
@@ -198,8 +198,8 @@ bool usage_add_part(const struct store *store, const struct task *task, uint64_t
     if (!store->usage)
         return true;
     scoped_usage usage = lock(store);
-    uint64_t used_bytes = task->bounds.quota_bytes ? sum_up(usage, task->job.uid) : 0;
-    if (!bounds_check_quota(&task->bounds, task->job.uid, used_bytes, bytes, error))
+    uint64_t used_bytes = task->limits.quota_bytes ? sum_up(usage, task->job.uid) : 0;
+    if (!disk_limits_check_quota(&task->limits, task->job.uid, used_bytes, bytes, error))
         return false;
     put_part(usage, &task->job, part_of(task, bytes));
     return true;
@@ -252,27 +252,27 @@ static void count_stored(const struct store *store, const struct job *job, struc
 }
 
 static void drop_unseen(const struct store *store, const struct job *of,
-                        const struct survey *survey, uint64_t serial)
+                        const struct scan *scan, uint64_t serial)
 {
     scoped_usage usage = lock(store);
     struct stored_job *job = find_job(usage, of);
     if (!job)
         return;
     for (size_t i = 0; i < job->count; i++)
-        if (job->parts[i].serial <= serial && !survey_find(survey, job->parts[i].ref))
+        if (job->parts[i].serial <= serial && !scan_find(scan, job->parts[i].ref))
             drop(job, &job->parts[i]);
     sweep_dropped(usage, job);
 }
 
-void usage_reconcile(const struct store *store, const struct job *job, const struct survey *survey,
+void usage_reconcile(const struct store *store, const struct job *job, const struct scan *scan,
                      uint64_t serial)
 {
     if (!store->usage)
         return;
-    drop_unseen(store, job, survey, serial);
-    for (size_t i = 0; i < survey->count; i++) {
-        for (size_t j = 0; j < survey->found[i].parts.count; j++) {
-            struct stored_part part = {survey->found[i].ref, survey->found[i].parts.items[j]};
+    drop_unseen(store, job, scan, serial);
+    for (size_t i = 0; i < scan->count; i++) {
+        for (size_t j = 0; j < scan->found[i].parts.count; j++) {
+            struct stored_part part = {scan->found[i].ref, scan->found[i].parts.items[j]};
             if (!is_counted(store, job, &part))
                 count_stored(store, job, part);
         }

@@ -21,10 +21,10 @@ void usage_drop_part(const struct store *store, const struct task *task);
 void usage_drop_checkpoint(const struct store *store, const struct job *job,
                            struct checkpoint_ref ref);
 
-/* Take this before a survey with parts, and give it to usage_reconcile() afterwards. */
+/* Take this before a scan with parts, and give it to usage_reconcile() afterwards. */
 uint64_t usage_serial(const struct store *store);
 /* Counts what an earlier daemon stored, and drops what someone else has removed. */
-void usage_reconcile(const struct store *store, const struct job *job, const struct survey *survey,
+void usage_reconcile(const struct store *store, const struct job *job, const struct scan *scan,
                      uint64_t serial);
 
 void usage_list(const struct store *store, struct disk_use *use);

@@ -49,10 +49,10 @@ static bool let_in(int directory, uid_t uid)
            fchmod(directory, FS_PRIVATE_DIR) == 0;
 }
 
-bool store_admit_user(const struct store *store, struct task *task, struct error *error)
+bool store_prepare_user(const struct store *store, struct task *task, struct error *error)
 {
     uint32_t uid = task->job.uid;
-    bool again = task->kind == TASK_ADMIT_USER && task->admit.again;
+    bool again = task->kind == TASK_PREPARE_USER && task->prepare.again;
     scoped_fd work = again ? store_open_area(store, uid, LAYOUT_WORK) : -1;
     if (work >= 0)
         return true;

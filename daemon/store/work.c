@@ -53,7 +53,7 @@ static bool replace_with_stub(struct task *task, int work, int temp, const char 
            fs_remove_tree_stepwise(temp, evicted, &task->progress);
 }
 
-bool store_evict_work(const struct store *store, struct task *task, struct error *error)
+bool store_purge_work(const struct store *store, struct task *task, struct error *error)
 {
     scoped_fd work = store_open_area(store, task->job.uid, LAYOUT_WORK);
     scoped_fd temp = store_open_area(store, task->job.uid, LAYOUT_TEMP);

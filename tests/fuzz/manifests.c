@@ -90,10 +90,10 @@ static void use_part(const struct store *store, const struct task *fetched)
     fuzz_trace("verified: %s", task.error.text);
     expect(!task.error.code);
 
-    struct task stock = {TASK_TAKE_STOCK};
+    struct task stock = {TASK_INVENTORY};
     store_perform(store, &stock);
     expect(!stock.error.code);
-    messages_free(stock.stock.items, stock.stock.count);
+    messages_free(stock.inventory.items, stock.inventory.count);
 }
 
 static void serve(struct transfers *transfers, const Pb__Fetch *fetch)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/tls.h"
-#include "daemon/core/memory.h"
+#include "daemon/base/memory.h"
 
 struct playback {
     struct blob input;

@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include "daemon/core/checksum.h"
+#include "daemon/base/checksum.h"
 #include "daemon/store/fs.h"
 #include "tests/fuzz/play.h"
 #include "tests/fuzz/twist.h"
@@ -45,7 +45,7 @@ static void forge_file(const char *path, unsigned seed)
     scoped_fd here = open(".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     scoped_blob sealed;
     expect(fs_read_file(here, path, SIZE_MAX, &sealed));
-    forge(strstr(path, "/marks/") ? &pb__mark__descriptor : &pb__manifest__descriptor, &sealed,
+    forge(strstr(path, "/marks/") ? &pb__job_index__descriptor : &pb__manifest__descriptor, &sealed,
           seed);
     fuzz_write_file(path, sealed.data, sealed.size);
 }

@@ -1,7 +1,7 @@
 /* For a target whose input is a message of input.proto, which is then mutated field by field. */
 #pragma once
 
-#include "daemon/core/message.h"
+#include "daemon/model/message.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/input.pb-c.h"
 

@@ -1,7 +1,7 @@
 /* A catalog in memory. All zeros is an empty one. */
 #pragma once
 
-#include "daemon/core/query.h"
+#include "daemon/model/query.h"
 
 struct table {
     struct row *rows; /* sorted */

@@ -100,7 +100,7 @@ static void run_answers(uv_loop_t *loop)
     struct calls *calls = calls_new(loop, &(struct key){0}, TIMEOUT_MS);
     struct catalog *remote = catalog_open_remote(loop, "", calls, TIMEOUT_MS);
     int unanswered = 0;
-    for (enum query_kind kind = QUERY_GET; kind <= QUERY_SWAP; kind++, unanswered++) {
+    for (enum query_kind kind = QUERY_LIST; kind <= QUERY_SWAP; kind++, unanswered++) {
         struct query *query = query_new(kind, 0, memory_copy_text("key"));
         query->answered = answered;
         query->context = &unanswered;

@@ -1,7 +1,7 @@
 /* Changes that leave a message well-formed, and so reach the code behind the decoder. */
 #pragma once
 
-#include "daemon/core/message.h"
+#include "daemon/model/message.h"
 
 /*
  * Changes one field of a packed message, at any depth, and gives it packed. The same seed makes the

@@ -1,6 +1,6 @@
 #include "tests/sim/agenda.h"
 
-#include "daemon/core/memory.h"
+#include "daemon/base/memory.h"
 
 enum {
     AWAIT_SLICE_MS = 100

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "common/scope.h"
-#include "daemon/core/copies.h"
-#include "daemon/core/run.h"
+#include "daemon/model/copies.h"
+#include "daemon/model/run.h"
 #include "tests/sim/holdings.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"

@@ -1,4 +1,4 @@
-/* One catalog for all nodes, reached over a network that may fail. See daemon/core/query.h. */
+/* One catalog for all nodes, reached over a network that may fail. See daemon/model/query.h. */
 #pragma once
 
 #include "tests/sim/host.h"

@@ -1,6 +1,6 @@
 #include "tests/sim/chance.h"
 
-#include "daemon/core/checksum.h"
+#include "daemon/base/checksum.h"
 
 static struct {
     uint64_t seed, draws;

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "common/scope.h"
-#include "daemon/core/copies.h"
-#include "daemon/core/run.h"
+#include "daemon/model/copies.h"
+#include "daemon/model/run.h"
 #include "tests/sim/agenda.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
@@ -45,7 +45,7 @@ void changes_check_commit(const struct swap *swap, const struct saved *saved)
     const struct story *story = swap->story;
     const struct launch *launch = saved->launch;
     uint64_t id = saved->ref.id;
-    /* A rebuild counts a whole one that is newer than every mark. */
+    /* A rebuild counts a whole one that is newer than every index. */
     bool is_current =
         story->awaits_rebuild ||
         (is_writer(swap, launch) && saved->ref.attempt == story->ledger.record->attempt);
@@ -147,7 +147,7 @@ void changes_check_release(const struct swap *swap, const struct saved *saved, b
         tally(SEEN_RELEASE);
         return;
     }
-    /* A pinned one moves to another series, and a rebuild may go by a mark from before the exit. */
+    /* A pinned one moves to another series, and a rebuild may go by a index from before the exit. */
     require(!commit_is_resumable(saved->record) || swap->story->awaits_rebuild,
             "one answer: checkpoint %" PRIu64 " is of a run that has ended, and counts again",
             saved->ref.id);
@@ -184,8 +184,8 @@ static bool is_expiry(const struct swap *swap, const struct saved *saved,
     if (saved->record->pruned || saved->record->pinned || (commit && !commit->pruned) ||
         !is_abandoned(swap))
         return false;
-    SCOPED(lineup_clear)
-    struct lineup left = ledger_lineup(&swap->after, saved->record->checkpoint->series);
+    SCOPED(commit_list_clear)
+    struct commit_list left = ledger_series(&swap->after, saved->record->checkpoint->series);
     return left.count > 0;
 }
 

@@ -49,7 +49,7 @@ bool disk_has_job(const struct disk *disk, size_t job)
     list_each (struct directory, directory, &disk->directories, link)
         if (directory->job == job)
             return true;
-    return disk->marks[job] != NULL;
+    return disk->indexes[job] != NULL;
 }
 
 struct directory *disk_find(const struct disk *disk, size_t job, struct checkpoint_ref ref)

@@ -61,7 +61,7 @@ struct disk {
     bool given_up;     /* the catalog has at some time had its node as gone */
     Pb__NodeMode mode; /* as the catalog has it */
     struct list directories, removed, scraps;
-    Pb__Mark *marks[MOST_JOBS];
+    Pb__JobIndex *indexes[MOST_JOBS];
 };
 
 /* Disks are never freed. */

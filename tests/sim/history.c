@@ -115,7 +115,7 @@ static void see_job_change(const struct daemon *daemon, struct story *story, boo
     for (size_t i = 0; i < swap.after.count; i++) {
         const Pb__CommitRecord *commit = swap.after.commits[i];
         struct saved *saved = story_find(story, checkpoint_ref_of(commit->checkpoint));
-        /* No mark may tell yet of the last pruning, and to undo that does no harm. */
+        /* No index may tell yet of the last pruning, and to undo that does no harm. */
         if (saved && story->awaits_rebuild)
             saved->listed |= saved->was_pruned;
         require(!saved || saved->listed, "one answer: checkpoint %" PRIu64 " is back from the dead",
@@ -147,15 +147,15 @@ static void see_job_change(const struct daemon *daemon, struct story *story, boo
     story->awaits_rebuild = false;
 }
 
-static void see_roster_change(const struct query *swap)
+static void see_membership_change(const struct query *swap)
 {
     for (size_t i = 0; i < swap->edit_count; i++) {
         if (!text_after("cluster/nodes/", swap->edits[i].key))
             continue;
         Pb__NodeRecord *record = memory_require(
             message_unseal(&pb__node_record__descriptor, swap->edits[i].value, &(struct error){0}));
-        require(!*record->doubt || catalog_was_lost,
-                "progress: node %s doubts a sound catalog: it %s", record->name, record->doubt);
+        require(!*record->rebuild_reason || catalog_was_lost,
+                "progress: node %s doubts a sound catalog: it %s", record->name, record->rebuild_reason);
         struct disk *disk = disk_of_node(record->node);
         disk->mode = record->mode;
         disk->given_up |= record->mode == PB__NODE_MODE__GONE;
@@ -187,7 +187,7 @@ void history_see_swap(const struct daemon *daemon, const struct query *swap, boo
     }
     if (swap->error.code)
         return;
-    see_roster_change(swap);
+    see_membership_change(swap);
     history_see_damage();
 }
 

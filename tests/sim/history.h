@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "daemon/core/ledger.h"
+#include "daemon/model/ledger.h"
 #include "tests/sim/disk.h"
 #include "tests/sim/host.h"
 #include "tests/sim/launch.h"

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "common/scope.h"
-#include "daemon/core/copies.h"
+#include "daemon/model/copies.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
 

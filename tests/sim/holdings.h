@@ -6,7 +6,7 @@
 void holdings_check_commit(const struct saved *saved);
 /* `commit` is about to become its record. */
 void holdings_check_change(const struct saved *saved, const Pb__CommitRecord *commit);
-/* False of an edition that the archive has given up. */
+/* False of an generation that the archive has given up. */
 bool holdings_is_current(const struct saved *saved, const struct disk *disk,
                          const struct directory *directory);
 void holdings_check_removal(const struct saved *saved, const struct disk *disk);

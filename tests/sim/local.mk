@@ -40,8 +40,8 @@ simulate_SOURCES = \
 	tests/sim/store.c \
 	tests/sim/store.h \
 	tests/sim/storm.c \
-	tests/sim/survey.c \
-	tests/sim/survey.h \
+	tests/sim/scan.c \
+	tests/sim/scan.h \
 	tests/sim/tally.c \
 	tests/sim/tally.h \
 	tests/sim/trace.c \

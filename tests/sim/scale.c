@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "daemon/core/cluster/roster.h"
+#include "daemon/core/cluster/membership.h"
 #include "tests/sim/agenda.h"
 #include "tests/sim/catalog.h"
 #include "tests/sim/history.h"
@@ -18,28 +18,28 @@ enum {
     PATIENCE_MS = 60 * 1000,
 };
 
-static void execute(struct query *swap, struct roster *roster)
+static void execute(struct query *swap, struct membership *membership)
 {
     catalog_execute(swap);
     require(!swap->error.code, "%s", swap->error.text);
-    roster->bell = swap->revision;
+    membership->bell = swap->revision;
     query_free(swap);
 }
 
 /* The cluster starts again: new nodes enrol one by one, which takes too long with so many. */
 static void enrol_all(void)
 {
-    struct roster roster = {.catalog = CATALOG_ID};
-    execute(roster_create(CATALOG_ID), &roster);
-    execute(roster_open(&roster), &roster);
+    struct membership membership = {.catalog = CATALOG_ID};
+    execute(membership_create(CATALOG_ID), &membership);
+    execute(membership_open(&membership), &membership);
     for (size_t i = 0; i < plan.host_count; i++) {
         struct host *host = host_at(i);
         host->disk->catalog = CATALOG_ID;
-        struct query *swap = roster_change(&roster);
-        roster_put(swap, &(Pb__NodeRecord)MESSAGE(
+        struct query *swap = membership_change(&membership);
+        membership_put(swap, &(Pb__NodeRecord)MESSAGE(
                              node_record, .format = RECORD_FORMAT, .node = host->disk->node,
-                             .name = host->name, .address = host->name, .domain = "", .doubt = ""));
-        execute(swap, &roster);
+                             .name = host->name, .address = host->name, .domain = "", .rebuild_reason = ""));
+        execute(swap, &membership);
     }
 }
 

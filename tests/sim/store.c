@@ -13,7 +13,7 @@
 #include "tests/sim/history.h"
 #include "tests/sim/links.h"
 #include "tests/sim/slots.h"
-#include "tests/sim/survey.h"
+#include "tests/sim/scan.h"
 #include "tests/sim/trace.h"
 
 struct chore {
@@ -190,11 +190,11 @@ static void unarchive_part(struct chore *chore)
         tally(SEEN_UNARCHIVING);
 }
 
-static void write_mark(struct chore *chore)
+static void write_index(struct chore *chore)
 {
-    Pb__Mark **mark = &chore->disk->marks[job_of(chore)];
-    message_free(*mark);
-    *mark = message_copy(chore->task->mark);
+    Pb__JobIndex **index = &chore->disk->indexes[job_of(chore)];
+    message_free(*index);
+    *index = message_copy(chore->task->index);
 }
 
 static struct directory *doomed_directory(const struct chore *chore)
@@ -218,14 +218,14 @@ static void remove_scraps(struct chore *chore)
                        chore->task->kind == TASK_REMOVE_TEMP);
 }
 
-static void evict_work(struct chore *chore)
+static void purge_work(struct chore *chore)
 {
     disk_remove_scraps(chore->disk, "", false);
 }
 
-static void survey(struct chore *chore)
+static void scan(struct chore *chore)
 {
-    survey_perform(chore->disk, chore->task);
+    scan_perform(chore->disk, chore->task);
 }
 
 /* What is left of a task that fails, or whose daemon dies under it. */
@@ -258,7 +258,7 @@ static const struct operation {
     void (*botch)(struct chore *chore); /* NULL if it cannot fail */
 } operations[TASK_KIND_COUNT] = {
     [TASK_BIND] = {"bind", bind, do_nothing},
-    [TASK_ADMIT_USER] = {"admit user", do_nothing, do_nothing},
+    [TASK_PREPARE_USER] = {"admit user", do_nothing, do_nothing},
     [TASK_MAP_SLOT] = {"map slot", use_slot, do_nothing},
     [TASK_UNMAP_SLOT] = {"unmap slot", use_slot, NULL},
     [TASK_SHARE_IMAGE] = {"share", use_slot, NULL},
@@ -268,26 +268,31 @@ static const struct operation {
     [TASK_VERIFY_PART] = {"verify", verify_part, do_nothing},
     [TASK_SCRUB_PART] = {"scrub", scrub_part, do_nothing},
     [TASK_FETCH_PART] = {"fetch", fetch_part, botch_copy},
-    [TASK_ARCHIVE_PART] = {"archive", archive_part, botch_copy},
-    [TASK_UNARCHIVE_PART] = {"unarchive", unarchive_part, botch_copy},
-    [TASK_WRITE_MARK] = {"write mark", write_mark, do_nothing},
+    [TASK_ARCHIVE_UPLOAD] = {"archive", archive_part, botch_copy},
+    [TASK_ARCHIVE_DOWNLOAD] = {"unarchive", unarchive_part, botch_copy},
+    [TASK_WRITE_INDEX] = {"write mark", write_index, do_nothing},
     [TASK_REMOVE_CHECKPOINT] = {"remove", remove_checkpoint, botch_removal},
     [TASK_REMOVE_TEMP] = {"remove temp", remove_scraps, botch_scraps},
     [TASK_REMOVE_WORK] = {"remove work", remove_scraps, botch_scraps},
-    [TASK_EVICT_WORK] = {"evict work", evict_work, do_nothing},
-    [TASK_SURVEY_STORE] = {"survey store", survey, botch_start},
-    [TASK_SURVEY_JOB] = {"survey job", survey, do_nothing},
-    [TASK_TAKE_STOCK] = {"take stock", survey, do_nothing},
-    [TASK_MEASURE_DISK] = {"measure disk", survey, do_nothing},
-    [TASK_PROBE_ARCHIVE] = {"probe archive", probe_archive, do_nothing},
-    [TASK_CLAIM_ARCHIVE] = {"claim archive", claim_archive, do_nothing},
+    [TASK_PURGE_WORK] = {"evict work", purge_work, do_nothing},
+    [TASK_SCAN_STORE] = {"survey store", scan, botch_start},
+    [TASK_SCAN_JOB] = {"survey job", scan, do_nothing},
+    [TASK_INVENTORY] = {"take stock", scan, do_nothing},
+    [TASK_MEASURE_DISK] = {"measure disk", scan, do_nothing},
+    [TASK_ARCHIVE_PROBE] = {"probe archive", probe_archive, do_nothing},
+    [TASK_ARCHIVE_CLAIM] = {"claim archive", claim_archive, do_nothing},
+    [TASK_ARCHIVE_VERIFY] = {"verify", verify_part, do_nothing},
+    [TASK_ARCHIVE_WRITE_INDEX] = {"write index", write_index, do_nothing},
+    [TASK_ARCHIVE_REMOVE] = {"remove", remove_checkpoint, botch_removal},
+    [TASK_ARCHIVE_SCAN_JOB] = {"scan job", scan, do_nothing},
+    [TASK_ARCHIVE_INVENTORY] = {"inventory", scan, do_nothing},
 };
 
 static bool is_on_a_part(const struct task *task)
 {
     enum task_kind kind = task->kind;
     return kind == TASK_WRITE_PART || kind == TASK_VERIFY_PART || kind == TASK_SCRUB_PART ||
-           kind == TASK_FETCH_PART || kind == TASK_ARCHIVE_PART || kind == TASK_UNARCHIVE_PART;
+           kind == TASK_FETCH_PART || kind == TASK_ARCHIVE_UPLOAD || kind == TASK_ARCHIVE_DOWNLOAD || kind == TASK_ARCHIVE_VERIFY;
 }
 
 static void trace_chore(const struct chore *chore, const char *stage)
@@ -296,7 +301,7 @@ static void trace_chore(const struct chore *chore, const char *stage)
     struct checkpoint_ref ref = {0};
     if (is_on_a_part(task))
         ref = checkpoint_ref_of(task->part.commit->checkpoint);
-    else if (task->kind == TASK_REMOVE_CHECKPOINT)
+    else if (task->kind == TASK_REMOVE_CHECKPOINT || task->kind == TASK_ARCHIVE_REMOVE)
         ref = task->ref;
     bool named = ref.id && trace_is_printed();
     trace(chore->daemon->host->name, "%s: %s on %s, %s %s %s %s", stage,
@@ -315,11 +320,11 @@ static void report(void *subject)
     trace_chore(chore, "hears");
     struct part *part = is_on_a_part(task) ? find_part(chore, chore->disk) : NULL;
     if (part && !task->error.code) {
-        part->synced |= task->kind != TASK_VERIFY_PART && task->kind != TASK_SCRUB_PART;
+        part->synced |= task->kind != TASK_VERIFY_PART && task->kind != TASK_SCRUB_PART && task->kind != TASK_ARCHIVE_VERIFY;
         part->verified_ms = now_ms();
     }
     list_remove(&chore->in_daemon);
-    if (task->kind != TASK_MEASURE_DISK && task->kind != TASK_PROBE_ARCHIVE)
+    if (task->kind != TASK_MEASURE_DISK && task->kind != TASK_ARCHIVE_PROBE)
         faults_notice_activity(chore->daemon->host);
     daemon_feed(chore->daemon, &(struct event){.kind = EVENT_TASK_DONE, .task = task});
 }
@@ -354,7 +359,7 @@ static void perform(void *subject)
 
 static bool share_a_draft(const struct task *a, const struct task *b)
 {
-    return a->kind == TASK_ARCHIVE_PART && b->kind == a->kind && job_equal(&a->job, &b->job) &&
+    return a->kind == TASK_ARCHIVE_UPLOAD && b->kind == a->kind && job_equal(&a->job, &b->job) &&
            a->part.number == b->part.number &&
            checkpoint_ref_equal(checkpoint_ref_of_copy(a->part.commit, true),
                                 checkpoint_ref_of_copy(b->part.commit, true));
@@ -363,7 +368,7 @@ static bool share_a_draft(const struct task *a, const struct task *b)
 void store_submit(struct daemon *daemon, struct task *task)
 {
     require(operations[task->kind].name, "the simulation does not know task kind %d", task->kind);
-    bool archived = task->in_archive || task->kind == TASK_ARCHIVE_PART;
+    bool archived = task_uses_archive(task) && task->kind != TASK_ARCHIVE_DOWNLOAD;
     list_each (struct chore, other, &daemon->chores, in_daemon)
         require(!share_a_draft(task, other->task),
                 "whole or absent: %s copies a part to the archive twice at once",

@@ -156,7 +156,7 @@ static void try_rebuild(struct story *story)
     launch_start(launch, 0);
     agenda_run_until(now_ms() + chance_between(0, 3 * plan.step_ms));
     if (chance_one_in(2)) {
-        /* No mark tells of that commit. */
+        /* No index tells of that commit. */
         for (size_t count = story->saved_count;
              story->saved_count == count && !launch_is_over(launch);)
             agenda_run_until(now_ms() + 1);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-#include "daemon/core/memory.h"
+#include "daemon/base/memory.h"
 
 static const char *const names[OCCASION_COUNT] = {
     [FAULT_KILLED_WORKER] = "killed workers",

@@ -1,7 +1,7 @@
 /* The record of a run: always hashed, and printed on request. */
 #pragma once
 
-#include "daemon/core/message.h"
+#include "daemon/model/message.h"
 
 void trace_begin(uint64_t seed, bool printed);
 bool trace_is_printed(void);

@@ -9,7 +9,7 @@
 enum {
     VISIT_EVERY_MS = 1200,
     WAIT_MS = 2000,
-    /* In failure time-outs: more than the daemon allows an errand. */
+    /* In failure time-outs: more than the daemon allows an rpc. */
     PATIENCE = 15,
 };
 
@@ -123,9 +123,9 @@ static void look(struct visitor *visitor)
         PB__REQUEST__BODY_LIST_JOBS, PB__REQUEST__BODY_LIST_CHECKPOINTS,
         PB__REQUEST__BODY_DESCRIBE_JOBS, PB__REQUEST__BODY_LIST_USAGE};
     if (client->host->daemon) {
-        struct figures figures = core_figures(client->host->daemon->core);
-        core_list_jobs(client->host->daemon->core, &figures);
-        figures_clear(&figures);
+        struct stats stats = core_stats(client->host->daemon->core);
+        core_list_jobs(client->host->daemon->core, &stats);
+        stats_clear(&stats);
     }
     if (chance_one_in(6))
         client_call(client, REQUEST(STATUS, status, EMPTY_MESSAGE), PB__REPLY__BODY_STATUS, go);

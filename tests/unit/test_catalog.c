@@ -1,5 +1,5 @@
 /*
- * The contract of daemon/core/query.h, for the catalog in the settings file $EPOCHD_TEST_CONFIG.
+ * The contract of daemon/model/query.h, for the catalog in the settings file $EPOCHD_TEST_CONFIG.
  * It must have an identity. Each test keeps to keys of its own.
  */
 #include "common/scope.h"
@@ -223,14 +223,14 @@ TEST(a_long_list_of_any_bytes_comes_back_whole)
 TEST(a_query_for_another_catalog_is_refused)
 {
     open_catalog();
-    scoped_query identity = await(submit(query_new(QUERY_GET, 0, memory_copy_text(IDENTITY_KEY))));
+    scoped_query identity = await(submit(query_new(QUERY_LIST, 0, memory_copy_text(IDENTITY_KEY))));
     char digits[32] = "";
     memcpy(digits, identity->rows[0].value.data, identity->rows[0].value.size);
     struct query *own = new_put("job", REVISION_NONE, "1");
     own->catalog = strtoull(digits, NULL, 10);
     int64_t revision = apply(own);
 
-    for (enum query_kind kind = QUERY_GET; kind <= QUERY_SWAP; kind++) {
+    for (enum query_kind kind = QUERY_LIST; kind <= QUERY_SWAP; kind++) {
         scoped_query foreign = new_put("job", revision, "2");
         foreign->kind = kind;
         foreign->catalog = 2;

@@ -1,8 +1,9 @@
 /* The limits that a system test could reach only by the clock, or at great cost. */
 #include "common/scope.h"
 #include "daemon/catalog/listings.h"
-#include "daemon/core/ledger.h"
-#include "daemon/core/node/shelf.h"
+#include "daemon/core/core.h"
+#include "daemon/core/replica/local_job.h"
+#include "daemon/model/ledger.h"
 #include "daemon/net/pace.h"
 #include "daemon/store/blocks.h"
 #include "daemon/store/manifest.h"
@@ -134,13 +135,13 @@ TEST(a_user_at_the_limit_of_jobs_can_add_none_and_others_can)
     for (int i = 0; i < LIMIT_JOBS; i++) {
         scoped_memory char *name = memory_format("%d", i);
         job_init(&job, 1, name);
-        shelf_open(core, &job);
+        local_job_open(core, &job);
     }
-    assert_succeeds(shelves_have_room(core, &job, &error));
+    assert_succeeds(local_jobs_have_room(core, &job, &error));
     job_init(&job, 1, "one more");
-    assert_fails(shelves_have_room(core, &job, &error), ERROR_NO_SPACE, "limit of 10000 jobs");
+    assert_fails(local_jobs_have_room(core, &job, &error), ERROR_NO_SPACE, "limit of 10000 jobs");
     job_init(&job, 2, "one more");
-    assert_succeeds(shelves_have_room(core, &job, &error));
+    assert_succeeds(local_jobs_have_room(core, &job, &error));
     core_free(core);
 }
 

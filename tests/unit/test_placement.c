@@ -1,6 +1,8 @@
 #include "common/scope.h"
+#include "daemon/core/cluster/membership.h"
 #include "daemon/core/cluster/placement.h"
-#include "daemon/core/coordinator/relay.h"
+#include "daemon/core/coordinator/broadcast.h"
+#include "daemon/core/core.h"
 #include "tests/unit/unit.h"
 
 enum {
@@ -8,17 +10,18 @@ enum {
 };
 
 /* Node N + 1 is in the domain that the Nth letter names, or in none for a dot. */
-static struct core *core_with_roster(const char *domains)
+static struct core *core_with_membership(const char *domains)
 {
     struct core *core = core_new(&(struct core_settings){.node_name = "", .address = ""});
     struct action action;
-    roster_begin(core);
+    membership_begin(core);
     ck_assert(core_next_action(core, &action));
     for (size_t i = 0; domains[i]; i++) {
         scoped_memory char *name = memory_format("n%02zu", i);
         Pb__NodeRecord record = MESSAGE(
             node_record, .format = RECORD_FORMAT, .node = i + 1, .name = name, .address = "",
-            .domain = (char[]){(char)(domains[i] == '.' ? 0 : domains[i]), 0}, .doubt = "");
+            .domain = (char[]){(char)(domains[i] == '.' ? 0 : domains[i]), 0},
+            .rebuild_reason = "");
         query_add_row(action.query, (struct row){memory_format("cluster/nodes/%zu", i + 1),
                                                  message_seal(&record)});
     }
@@ -38,7 +41,7 @@ static const struct {
 TEST_EACH(copies_go_evenly_to_other_nodes_and_domains, COUNT_OF(clusters))
 {
     const char *domains = clusters[_i].domains;
-    struct core *core = core_with_roster(domains);
+    struct core *core = core_with_membership(domains);
     size_t received[MOST_NODES] = {0};
     for (uint64_t origin = 1; origin <= strlen(domains); origin++) {
         for (size_t turn = 0; turn < clusters[_i].parts_per_node; turn++) {
@@ -61,9 +64,9 @@ TEST_EACH(copies_go_evenly_to_other_nodes_and_domains, COUNT_OF(clusters))
 
 TEST(a_second_copy_in_the_same_domain_is_better_than_none)
 {
-    struct core *core = core_with_roster("aab");
+    struct core *core = core_with_membership("aab");
     struct nodes holders = {(uint64_t[]){1}, 1};
-    roster_find(core, 3)->down = true;
+    membership_find(core, 3)->down = true;
     ck_assert_uint_eq(placement_choose(core, 1, 0, &holders, &(struct nodes){0}), 2);
     ck_assert_uint_eq(placement_choose(core, 1, 0, &holders, &(struct nodes){(uint64_t[]){2}, 1}),
                       0);
@@ -72,28 +75,28 @@ TEST(a_second_copy_in_the_same_domain_is_better_than_none)
 
 TEST(the_chiefs_part_reaches_all_with_two_sends_from_each)
 {
-    struct core *core = core_with_roster("");
+    struct core *core = core_with_membership("");
     struct member members[MOST_NODES];
     for (size_t i = 0; i < MOST_NODES; i++)
         members[i] = (struct member){.node = i + 1};
     Pb__Holding holding = MESSAGE(holding, .node = 7, .n_parts = 1, .parts = &(uint32_t){0});
     Pb__CommitRecord commit =
         MESSAGE(commit_record, .n_holdings = 1, .holdings = &(Pb__Holding *){&holding});
-    SCOPED(relay_clear) struct relay relay = {0};
-    relay_begin(&relay, core, &(struct attempt){.members = members, .member_count = MOST_NODES},
-                &commit);
+    SCOPED(broadcast_clear) struct broadcast broadcast = {0};
+    broadcast_begin(&broadcast, core,
+                    &(struct attempt){.members = members, .member_count = MOST_NODES}, &commit);
 
     size_t sends[MOST_NODES + 1] = {0};
     SCOPED(nodes_clear) struct nodes served = {0};
     for (int round = 0; round < 6; round++) {
         size_t member;
         uint64_t source;
-        while (relay_next(&relay, &member, &source)) {
+        while (broadcast_next(&broadcast, &member, &source)) {
             ck_assert_uint_le(++sends[source], 2);
             nodes_add(&served, members[member].node);
         }
         for (size_t i = 0; i < served.count; i++)
-            relay_add_source(&relay, served.items[i]);
+            broadcast_add_source(&broadcast, served.items[i]);
     }
     ck_assert_uint_eq(served.count, MOST_NODES);
     core_free(core);

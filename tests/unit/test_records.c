@@ -1,5 +1,5 @@
 #include "common/scope.h"
-#include "daemon/core/ledger.h"
+#include "daemon/model/ledger.h"
 #include "proto/protocol.h"
 #include "tests/unit/unit.h"
 
@@ -92,7 +92,7 @@ TEST(only_our_own_names_are_taken_for_checkpoints)
     struct checkpoint_ref ref;
     ck_assert(layout_parse_checkpoint("00000012-3", &ref) && ref.id == 12 && ref.attempt == 3);
     ck_assert(layout_parse_checkpoint("00000012-3.2", &ref) && ref.attempt == 3 &&
-              ref.edition == 2);
+              ref.generation == 2);
     const char *const others[] = {
         "", "12-3", "00000012", "00000012-3.bak", "00000012-03", "00000012-3.0"};
     for (size_t i = 0; i < COUNT_OF(others); i++)

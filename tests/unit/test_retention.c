@@ -2,7 +2,7 @@
 
 #include "common/scope.h"
 #include "common/text.h"
-#include "daemon/core/retention.h"
+#include "daemon/model/retention.h"
 #include "tests/unit/unit.h"
 
 enum {
@@ -47,7 +47,7 @@ TEST_EACH(only_good_checkpoints_fill_a_rules_places, COUNT_OF(prunings))
 {
     char found[MOST];
     static struct saved saved[MOST];
-    SCOPED(lineup_clear) struct lineup series = {0};
+    SCOPED(commit_list_clear) struct commit_list series = {0};
     text_copy(found, sizeof found, prunings[_i].before);
     for (size_t i = 0; found[i]; i++) {
         init_saved(&saved[i], i);
@@ -61,7 +61,7 @@ TEST_EACH(only_good_checkpoints_fill_a_rules_places, COUNT_OF(prunings))
     }
     Pb__Policy policy = MESSAGE(policy, .keep = prunings[_i].keep,
                                 .keep_best = prunings[_i].keep_best, .metric = "loss");
-    SCOPED(lineup_clear) struct lineup pruned = retention_prune(&series, &policy);
+    SCOPED(commit_list_clear) struct commit_list pruned = retention_prune(&series, &policy);
     for (size_t i = 0; i < pruned.count; i++)
         found[pruned.commits[i]->checkpoint->id] = '.';
     ck_assert_str_eq(found, prunings[_i].after);
@@ -172,11 +172,11 @@ static void run_history(unsigned short seed)
     bool gone[MOST] = {false};
     while (history.count < MOST) {
         save_next(&history, dice);
-        SCOPED(lineup_clear) struct lineup left = {0};
+        SCOPED(commit_list_clear) struct commit_list left = {0};
         for (size_t i = 0; i < history.count; i++)
             if (!gone[i])
                 array_append(left.commits, left.count, &history.saved[i].commit);
-        SCOPED(lineup_clear) struct lineup pruned = retention_prune(&left, &history.policy);
+        SCOPED(commit_list_clear) struct commit_list pruned = retention_prune(&left, &history.policy);
         for (size_t i = 0; i < pruned.count; i++)
             gone[pruned.commits[i]->checkpoint->id] = true;
         for (size_t i = 0; i < history.count; i++)

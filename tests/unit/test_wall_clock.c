@@ -1,4 +1,4 @@
-#include "daemon/core/wall_clock.h"
+#include "daemon/core/state/wall_clock.h"
 #include "tests/unit/unit.h"
 
 #define HOUR_MS (INT64_C(60) * 60 * 1000)

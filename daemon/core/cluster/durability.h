@@ -4,15 +4,18 @@
  */
 #pragma once
 
-#include "daemon/core/cluster/roster.h"
-#include "daemon/core/ledger.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 
 size_t durability_count(const struct core *core, const struct nodes *nodes);
 /* Of the nodes that take copies. */
-size_t durability_count_takers(const struct core *core);
+size_t durability_count_eligible(const struct core *core);
 
 /* Takes out of `pruned` the series' newest good checkpoint among those with most durable copies. */
-void durability_spare(const struct core *core, const struct lineup *series, struct lineup *pruned);
+void durability_spare(const struct core *core, const struct commit_list *series,
+                      struct commit_list *pruned);
 
 /* What to tell a job that starts, and wants that many copies, or NULL. */
 const char *durability_notice(const struct core *core, uint32_t copies, bool has_saved);

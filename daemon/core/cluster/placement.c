@@ -5,12 +5,13 @@
 
 #include "common/scope.h"
 #include "daemon/core/cluster/durability.h"
+#include "daemon/core/cluster/membership.h"
 
 static bool shares_domain(const struct core *core, const struct peer *peer,
                           const struct nodes *holders)
 {
     for (size_t i = 0; i < holders->count && *peer->record->domain; i++) {
-        const struct peer *holder = roster_find(core, holders->items[i]);
+        const struct peer *holder = membership_find(core, holders->items[i]);
         /* A copy in memory keeps no disk of its domain from getting one. */
         if (holder && (!holder->record->is_volatile || peer->record->is_volatile) &&
             strcmp(holder->record->domain, peer->record->domain) == 0)
@@ -22,16 +23,16 @@ static bool shares_domain(const struct core *core, const struct peer *peer,
 uint64_t placement_choose(const struct core *core, uint64_t origin, uint64_t turn,
                           const struct nodes *holders, const struct nodes *refusers)
 {
-    const struct roster *roster = core->roster;
-    const struct peer *from = roster_find(core, origin);
-    size_t start = from ? from->index : 0;
+    const struct membership *membership = core->membership;
+    const struct peer *from = membership_find(core, origin);
+    size_t start = from ? from->place_on_ring : 0;
 
     SCOPED(nodes_clear) struct nodes best = {0};
     unsigned least_drawback = UINT_MAX;
-    for (size_t step = 1; step <= roster->count; step++) {
-        const struct peer *peer = roster->ring[(start + step) % roster->count];
+    for (size_t step = 1; step <= membership->count; step++) {
+        const struct peer *peer = membership->ring[(start + step) % membership->count];
         uint64_t node = peer->record->node;
-        if (!roster_takes_copies(peer) || nodes_contain(holders, node) ||
+        if (!membership_takes_copies(peer) || nodes_contain(holders, node) ||
             nodes_contain(refusers, node))
             continue;
         unsigned drawback = 2U * !!peer->record->is_volatile + shares_domain(core, peer, holders);
@@ -51,5 +52,5 @@ uint64_t placement_next(const struct core *core, uint64_t turn, uint32_t wanted,
     if (durability_count(core, holders) >= wanted)
         return 0;
     uint64_t node = placement_choose(core, core->settings.node, turn, holders, refusers);
-    return holders->count < wanted || !roster_is_volatile(core, node) ? node : 0;
+    return holders->count < wanted || !membership_is_volatile(core, node) ? node : 0;
 }

@@ -1,7 +1,8 @@
 /* Which node gets the next copy of a part. */
 #pragma once
 
-#include "daemon/core/cluster/roster.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/state/state.h"
 
 /*
  * Returns a node that takes copies and is neither one of `holders` nor of `refusers`, or 0. If

@@ -1,18 +1,23 @@
 #include "daemon/core/coordinator/attempt.h"
 
+#include <assert.h>
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "common/scope.h"
-#include "daemon/core/cluster/enrolment.h"
-#include "daemon/core/coordinator/ballot.h"
-#include "daemon/core/coordinator/call.h"
-#include "daemon/core/coordinator/ending.h"
+#include "daemon/core/cluster/registration.h"
+#include "daemon/core/coordinator/barrier.h"
+#include "daemon/core/coordinator/collective.h"
+#include "daemon/core/coordinator/commit.h"
+#include "daemon/core/coordinator/launch_end.h"
 #include "daemon/core/coordinator/reject.h"
-#include "daemon/core/coordinator/roll.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/core/coordinator/save_agreement.h"
 #include "daemon/core/coordinator/save_request.h"
-#include "daemon/core/coordinator/writing.h"
-#include "daemon/core/node/shelf.h"
+#include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/job_table.h"
+#include "daemon/model/query.h"
 #include "proto/protocol.h"
 
 enum {
@@ -35,7 +40,7 @@ void attempt_move(struct core *core, struct attempt *attempt, enum attempt_state
 }
 
 struct attempt *attempt_new(struct core *core, const struct job *job, struct ledger *ledger,
-                            const Pb__Join *terms)
+                            const Pb__Join *join)
 {
     struct attempt *attempt = memory_new(struct attempt);
     attempt->job = *job;
@@ -43,21 +48,21 @@ struct attempt *attempt_new(struct core *core, const struct job *job, struct led
     *ledger = (struct ledger){0};
     attempt->number = attempt->ledger.record->attempt;
     attempt->last_id = attempt->ledger.record->last_id;
-    attempt->terms = message_copy(terms);
-    attempt->ranks = memory_zeroed(terms->world_size, sizeof(struct rank));
-    attempt->joined = roll_make(terms->world_size);
+    attempt->join = message_copy(join);
+    attempt->ranks = memory_zeroed(join->world_size, sizeof(struct rank));
+    attempt->joined = barrier_make(join->world_size);
     list_init(&attempt->saves);
     list_init(&attempt->failed_saves);
     list_init(&attempt->rejections);
     list_init(&attempt->save_requests);
     list_append(&core->attempts, &attempt->in_core);
-    job_index_add(&core->attempts_by_job, job, &attempt->in_job);
+    job_table_add(&core->attempts_by_job, job, &attempt->in_job);
     return attempt;
 }
 
 static void free_attempt(struct core *core, struct attempt *attempt)
 {
-    ending_record(core, attempt);
+    launch_end_record(core, attempt);
     save_requests_conclude(core, attempt);
     for (size_t i = 0; i < attempt->failure_count; i++)
         message_free(attempt->failures[i]);
@@ -67,17 +72,17 @@ static void free_attempt(struct core *core, struct attempt *attempt)
     free(attempt->members);
     free(attempt->fresh_notice);
     free(attempt->ranks);
-    roll_clear(&attempt->joined);
+    barrier_clear(&attempt->joined);
     ledger_clear(&attempt->ledger);
-    message_free(attempt->terms);
+    message_free(attempt->join);
     list_remove(&attempt->in_core);
-    job_index_remove(&core->attempts_by_job, &attempt->job, &attempt->in_job);
+    job_table_remove(&core->attempts_by_job, &attempt->job, &attempt->in_job);
     free(attempt);
 }
 
 struct attempt *attempt_find(struct core *core, const struct job *job, uint64_t number)
 {
-    const struct list *attempts = job_index_find(&core->attempts_by_job, job);
+    const struct list *attempts = job_table_find(&core->attempts_by_job, job);
     list_each (struct attempt, attempt, attempts, in_job)
         if (attempt->number == number)
             return attempt;
@@ -87,18 +92,18 @@ struct attempt *attempt_find(struct core *core, const struct job *job, uint64_t 
 void attempt_advance(struct core *core, struct attempt *attempt)
 {
     rejections_advance(core, attempt);
-    writing_advance(core, attempt);
+    commit_advance(core, attempt);
     call_advance(core, attempt);
-    ballot_advance(core, attempt);
-    if (attempt->recorder || !list_is_empty(&attempt->saves) || attempt->call)
+    save_agreement_advance(core, attempt);
+    if (attempt->txn || !list_is_empty(&attempt->saves) || attempt->call)
         return;
 
     if (attempt->state == ATTEMPT_YIELDING) {
         attempt_move(core, attempt, ATTEMPT_FENCED);
-        ending_record(core, attempt);
+        launch_end_record(core, attempt);
     }
     if (attempt->state == ATTEMPT_FAILED ||
-        attempt->gone + attempt->away == attempt->terms->world_size ||
+        attempt->gone + attempt->away == attempt->join->world_size ||
         (core->stopping && attempt->ranks[0].presence > PB__PRESENCE__STATE__SILENT))
         free_attempt(core, attempt);
 }
@@ -120,20 +125,20 @@ void attempt_announce(struct core *core, const struct attempt *attempt, struct n
 {
     for (size_t i = 0; i < attempt->member_count; i++)
         nodes_add(others, attempt->members[i].node);
-    shelf_announce(core, &attempt->job, &attempt->ledger, others);
+    announce_index(core, &attempt->job, &attempt->ledger, others);
 }
 
 uint32_t attempt_copies(const struct attempt *attempt)
 {
-    return attempt->terms->copies ? attempt->terms->copies : DEFAULT_COPIES;
+    return attempt->join->copies ? attempt->join->copies : DEFAULT_COPIES;
 }
 
 size_t attempt_member_index(const struct attempt *attempt, uint64_t node)
 {
-    size_t index = 0;
-    while (index < attempt->member_count && attempt->members[index].node != node)
-        index++;
-    return index;
+    size_t member = 0;
+    while (member < attempt->member_count && attempt->members[member].node != node)
+        member++;
+    return member;
 }
 
 bool attempt_has_rank(const struct attempt *attempt, uint32_t rank)
@@ -149,15 +154,15 @@ bool attempt_is_superseded(const struct attempt *attempt)
 bool attempt_accepts_save(const struct attempt *attempt, const Pb__SaveKey *key,
                           struct error *error)
 {
-    Pb__Standing standing = STANDING(attempt);
-    message_to_error(standing_refusal(&standing, key), error);
+    Pb__SaveRefusals save_refusals = SAVE_REFUSALS(attempt);
+    message_to_error(save_refusal_for(&save_refusals, key), error);
     return !error->code;
 }
 
-void attempt_publish_standing(struct core *core, const struct attempt *attempt)
+void attempt_publish_save_refusals(struct core *core, const struct attempt *attempt)
 {
-    Pb__Standing standing = STANDING(attempt);
-    attempt_broadcast(core, attempt, PEER(STANDING, standing, &standing));
+    Pb__SaveRefusals save_refusals = SAVE_REFUSALS(attempt);
+    attempt_broadcast(core, attempt, PEER(SAVE_REFUSALS, save_refusals, &save_refusals));
 }
 
 void attempt_refuse_saves(struct core *core, struct attempt *attempt, const struct error *refusal)
@@ -165,7 +170,7 @@ void attempt_refuse_saves(struct core *core, struct attempt *attempt, const stru
     if (attempt_is_superseded(attempt))
         return;
     attempt->refusal = refusal ? *refusal : (struct error){0};
-    attempt_publish_standing(core, attempt);
+    attempt_publish_save_refusals(core, attempt);
 }
 
 static void set_unrestored_error(struct error *error)
@@ -221,9 +226,9 @@ static void finish_recording(struct core *core, struct attempt *attempt, struct 
 {
     if (error->code == ERROR_FENCED)
         attempt_set_fenced_error(attempt, error);
-    const struct recorder *recorder = attempt->recorder;
-    attempt->recorder = NULL;
-    recorder->done(core, attempt, error, in_doubt);
+    const struct txn *txn = attempt->txn;
+    attempt->txn = NULL;
+    txn->done(core, attempt, error, in_doubt);
 
     bool active = attempt->state == ATTEMPT_RUNNING || attempt->state == ATTEMPT_YIELDING;
     if (error->code == ERROR_FENCED && active)
@@ -256,7 +261,7 @@ static void swap(struct core *core, struct attempt *attempt)
 {
     struct change change;
     change_begin(&change, &attempt->job, &attempt->ledger);
-    attempt->recorder->describe(core, attempt, &change);
+    attempt->txn->describe(core, attempt, &change);
     emit_query(core, change_finish(&change), swapped, attempt);
 }
 
@@ -266,8 +271,8 @@ static bool check_is_current(struct core *core, const struct attempt *attempt,
 {
     const Pb__JobRecord *own = attempt->ledger.record;
     if (!record || (record->sequence < own->sequence && !record->rebuilt)) {
-        enrolment_doubt(core);
-        enrolment_trust(core, error);
+        registration_doubt(core);
+        registration_trust(core, error);
         return false;
     }
     return (record->attempt == attempt->number && !record->closed &&
@@ -288,7 +293,7 @@ static void reloaded(struct core *core, struct query *query)
     }
     ledger_clear(&attempt->ledger);
     attempt->ledger = ledger;
-    if (attempt->recorder->describe)
+    if (attempt->txn->describe)
         swap(core, attempt);
     else
         finish_recording(core, attempt, &error, false);
@@ -299,11 +304,11 @@ static void reload(struct core *core, struct attempt *attempt)
     emit_query(core, ledger_query(attempt->ledger.catalog, &attempt->job), reloaded, attempt);
 }
 
-void attempt_record(struct core *core, struct attempt *attempt, const struct recorder *recorder)
+void attempt_txn_run(struct core *core, struct attempt *attempt, const struct txn *txn)
 {
-    assert(!attempt->recorder);
-    attempt->recorder = recorder;
-    if (recorder->describe)
+    assert(!attempt->txn);
+    attempt->txn = txn;
+    if (txn->describe)
         swap(core, attempt);
     else
         reload(core, attempt);

@@ -4,9 +4,15 @@
  */
 #pragma once
 
-#include "daemon/core/bitset.h"
-#include "daemon/core/change.h"
-#include "daemon/core/state.h"
+#include "daemon/base/bitset.h"
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/change.h"
+#include "daemon/model/event.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 
 enum attempt_state {
     ATTEMPT_FORMING,
@@ -22,13 +28,13 @@ struct rank {
     uint32_t member, pid;
     int64_t timeout_ms;
     bool stalled;
-    int64_t since_ms; /* of its stall, or of a presence other than HEARD */
+    int64_t since_ms; /* of its stall, or of a presence other than ALIVE */
     uint64_t next_save;
 };
 
 static inline bool rank_is_stalled(const struct rank *rank)
 {
-    return rank->stalled && rank->presence == PB__PRESENCE__STATE__HEARD;
+    return rank->stalled && rank->presence == PB__PRESENCE__STATE__ALIVE;
 }
 
 /* A node that has ranks of the attempt. The first is the chief's. */
@@ -39,15 +45,17 @@ struct member {
 };
 
 /* Who has arrived somewhere, among the ranks or the members, and how long the others may take. */
-struct roll {
+struct barrier {
     struct bitset present;
     int64_t since_ms, timeout_ms;
 };
 
 struct attempt;
+struct call;
+struct agreement;
 
 /* One change to the catalog: what it is, and what follows from it. */
-struct recorder {
+struct txn {
     /* Is called again if another change comes first. With NULL, the ledger is only read again. */
     void (*describe)(struct core *core, struct attempt *attempt, struct change *change);
     /* `in_doubt`: it failed, but may have taken effect. */
@@ -60,29 +68,29 @@ struct attempt {
     struct job job;
     uint64_t number;
     enum attempt_state state;
-    Pb__Join *terms; /* the chief's */
+    Pb__Join *join; /* the chief's */
 
     struct ledger ledger;
-    const struct recorder *recorder; /* of the change in flight */
-    bool in_doubt;                   /* the ledger may be behind the catalog */
+    const struct txn *txn; /* of the change in flight */
+    bool in_doubt;         /* the ledger may be behind the catalog */
 
     struct rank *ranks;
     struct member *members;
     size_t member_count;
-    struct roll joined;
+    struct barrier joined;
     uint32_t gone, away;
     struct error disagreement; /* dooms a forming attempt */
 
-    struct error refusal, shortage; /* see Standing in peer.proto */
-    uint64_t shortage_from;
+    struct error refusal, missing_rank; /* see Standing in peer.proto */
+    uint64_t missing_from;
     bool short_of_copies, has_told_volatile;
     bool must_restore;         /* the backup, before any save */
     bool has_unrestored_stage; /* the same for backups alone, after a stage has finished */
     bool needs_more_changes;   /* for the fresh start or the finish under way */
     bool has_told_start;       /* whether it resumes or starts over */
     char *fresh_notice;
-    bool moved; /* since the last tick */
-    int64_t disk_moved_ms;
+    bool progressed; /* since the last tick */
+    int64_t disk_progressed_ms;
 
     struct list saves, failed_saves;
     uint64_t next_save, last_id, saves_begun;
@@ -90,7 +98,7 @@ struct attempt {
     struct call *call;
     uint64_t round;
     struct list rejections, save_requests;
-    struct ballot *ballot;
+    struct agreement *agreement;
 
     /* For operators. */
     uint32_t failing;          /* saves, since the last commit */
@@ -111,7 +119,7 @@ struct attempt {
 
 /* Takes over the ledger, whose record names the new attempt. */
 struct attempt *attempt_new(struct core *core, const struct job *job, struct ledger *ledger,
-                            const Pb__Join *terms);
+                            const Pb__Join *join);
 struct attempt *attempt_find(struct core *core, const struct job *job, uint64_t number);
 void attempt_move(struct core *core, struct attempt *attempt, enum attempt_state state);
 /* May free the attempt. */
@@ -120,7 +128,7 @@ void attempt_advance(struct core *core, struct attempt *attempt);
 void attempt_send(struct core *core, const struct attempt *attempt, uint64_t node,
                   Pb__Peer *message);
 void attempt_broadcast(struct core *core, const struct attempt *attempt, Pb__Peer *message);
-/* Sends the job's mark to all members and holders, and to `others`, which it adds them to. */
+/* Sends the job's index to all members and holders, and to `others`, which it adds them to. */
 void attempt_announce(struct core *core, const struct attempt *attempt, struct nodes *others);
 /* Returns member_count for a node that is no member. */
 size_t attempt_member_index(const struct attempt *attempt, uint64_t node);
@@ -129,10 +137,10 @@ uint32_t attempt_copies(const struct attempt *attempt);
 bool attempt_is_superseded(const struct attempt *attempt);
 
 /* An initializer. */
-#define STANDING(attempt)                                                                          \
-    MESSAGE(standing, .refusal = WIRE_ERROR(&(attempt)->refusal),                                  \
-            .shortage = WIRE_ERROR(&(attempt)->shortage),                                          \
-            .shortage_from = (attempt)->shortage_from)
+#define SAVE_REFUSALS(attempt)                                                                     \
+    MESSAGE(save_refusals, .refusal = WIRE_ERROR(&(attempt)->refusal),                             \
+            .missing_rank = WIRE_ERROR(&(attempt)->missing_rank),                                  \
+            .missing_from = (attempt)->missing_from)
 
 /* As PEER(), for a Reply that a node passes on to its workers. */
 #define NOTICE(KIND, field, body)                                                                  \
@@ -143,14 +151,14 @@ bool attempt_is_superseded(const struct attempt *attempt);
 bool attempt_accepts_save(const struct attempt *attempt, const Pb__SaveKey *key,
                           struct error *error);
 bool attempt_accepts_series(const struct attempt *attempt, const char *series, struct error *error);
-void attempt_publish_standing(struct core *core, const struct attempt *attempt);
+void attempt_publish_save_refusals(struct core *core, const struct attempt *attempt);
 /* NULL allows saves again. Neither has any effect once the attempt is superseded. */
 void attempt_refuse_saves(struct core *core, struct attempt *attempt, const struct error *refusal);
 /* Refuses saves until the backup is restored, or allows them again. */
 void attempt_demand_restore(struct core *core, struct attempt *attempt, bool demanded);
 
 /* Only while no other change is in flight. `done` is never called before this returns. */
-void attempt_record(struct core *core, struct attempt *attempt, const struct recorder *recorder);
+void attempt_txn_run(struct core *core, struct attempt *attempt, const struct txn *txn);
 /* Moves to ATTEMPT_YIELDING or ATTEMPT_FENCED, and fails what can no longer succeed. */
 void attempt_supersede(struct core *core, struct attempt *attempt, enum attempt_state state);
 void attempt_set_fenced_error(const struct attempt *attempt, struct error *error);

@@ -1,17 +1,20 @@
 #include "daemon/core/coordinator/coordinator.h"
 
-#include "daemon/core/cluster/errand.h"
-#include "daemon/core/coordinator/ballot.h"
-#include "daemon/core/coordinator/call.h"
-#include "daemon/core/coordinator/claim.h"
-#include "daemon/core/coordinator/exits.h"
+#include "daemon/base/list.h"
+#include "daemon/core/cluster/rpc.h"
+#include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/coordinator/clean_exit.h"
+#include "daemon/core/coordinator/collective.h"
+#include "daemon/core/coordinator/commit.h"
 #include "daemon/core/coordinator/health.h"
-#include "daemon/core/coordinator/muster.h"
 #include "daemon/core/coordinator/presence.h"
 #include "daemon/core/coordinator/reject.h"
+#include "daemon/core/coordinator/rendezvous.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/core/coordinator/save_agreement.h"
 #include "daemon/core/coordinator/save_request.h"
-#include "daemon/core/coordinator/writing.h"
+#include "daemon/core/coordinator/takeover.h"
+#include "daemon/core/state/job_table.h"
 
 /* What goes on while a job is stuck must not keep its workers' waits from ending. */
 static bool is_progress(Pb__Peer__BodyCase kind)
@@ -31,50 +34,50 @@ static void deliver(struct core *core, struct attempt *attempt, uint64_t sender,
         saves_offer(core, attempt, sender, message->offer);
         break;
     case PB__PEER__BODY_VOTE:
-        writing_vote(core, attempt, sender, message->vote);
+        commit_vote(core, attempt, sender, message->vote);
         break;
     case PB__PEER__BODY_CALL:
         call_arrive(core, attempt, message->call);
         break;
-    case PB__PEER__BODY_CHECKED:
-        call_checked(core, attempt, sender, message->checked);
+    case PB__PEER__BODY_RESTORE_CHECK_RESULT:
+        call_checked(core, attempt, sender, message->restore_check_result);
         break;
     case PB__PEER__BODY_REJECTION:
         rejections_add(attempt, sender, message->rejection);
         break;
     case PB__PEER__BODY_PROPOSAL:
-        ballot_proposal(core, attempt, sender, message->proposal);
+        save_agreement_propose(core, attempt, sender, message->proposal);
         break;
     case PB__PEER__BODY_PROMISE:
-        ballot_promise(core, attempt, message->promise);
+        save_agreement_promise(core, attempt, message->promise);
         break;
     default:
-        attempt->disk_moved_ms = core->now.steady_ms;
+        attempt->disk_progressed_ms = core->now.steady_ms;
         break;
     }
-    attempt->moved |= is_progress(message->body_case);
+    attempt->progressed |= is_progress(message->body_case);
     attempt_advance(core, attempt);
 }
 
 static struct attempt *find_launch(struct core *core, const struct job *job, uint64_t launch)
 {
-    const struct list *attempts = job_index_find(&core->attempts_by_job, job);
+    const struct list *attempts = job_table_find(&core->attempts_by_job, job);
     list_each (struct attempt, attempt, attempts, in_job)
         if (attempt->ledger.record->launch == launch)
             return attempt;
     return NULL;
 }
 
-static void enlist(struct core *core, struct attempt *attempt, uint64_t sender,
-                   const struct job *job, const Pb__Enlist *enlist)
+static void join_request(struct core *core, struct attempt *attempt, uint64_t sender,
+                         const struct job *job, const Pb__JoinRequest *join_request)
 {
-    const Pb__Join *join = enlist->join;
+    const Pb__Join *join = join_request->join;
     if (join->resume)
         attempt = find_launch(core, job, join->resume->launch);
     if (join->rank != 0 || (join->resume && attempt))
-        muster_enlist(core, attempt, sender, job, enlist);
+        rendezvous_join_request(core, attempt, sender, job, join_request);
     else if (sender == core->settings.node)
-        claim_begin(core, job, enlist->session, enlist);
+        takeover_begin(core, job, join_request->session, join_request);
 }
 
 /* A daemon that is stopping ends its attempt with the chief, and others may still hand over. */
@@ -85,8 +88,9 @@ static void refuse_offer(struct core *core, uint64_t sender, const struct job *j
     error_set(&error, ERROR_PEER_LOST,
               "the save at %s failed: epochd on node %s, where the chief runs, is stopping",
               position_describe(message->offer->position).text, core->settings.node_name);
-    Pb__Settle settle = MESSAGE(settle, .key = message->offer->key, .failure = WIRE_ERROR(&error));
-    emit_to_peer(core, sender, job, message->attempt, PEER(SETTLE, settle, &settle));
+    Pb__SaveEnd save_end =
+        MESSAGE(save_end, .key = message->offer->key, .failure = WIRE_ERROR(&error));
+    emit_to_peer(core, sender, job, message->attempt, PEER(SAVE_END, save_end, &save_end));
 }
 
 bool coordinator_receive(struct core *core, uint64_t sender, const struct job *job,
@@ -94,34 +98,34 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
 {
     struct attempt *attempt = attempt_find(core, job, message->attempt);
     switch (message->body_case) {
-    case PB__PEER__BODY_ENLIST:
-        enlist(core, attempt, sender, job, message->enlist);
+    case PB__PEER__BODY_JOIN_REQUEST:
+        join_request(core, attempt, sender, job, message->join_request);
         return true;
-    case PB__PEER__BODY_CENSUS:
-        health_report(core, attempt, (struct asker){sender, message->errand});
+    case PB__PEER__BODY_ATTEMPT_STATUS:
+        health_report(core, attempt, (struct rpc_caller){sender, message->rpc});
         return true;
     case PB__PEER__BODY_SAVE_REQUEST:
-        save_requests_add(core, attempt, (struct asker){sender, message->errand},
+        save_requests_add(core, attempt, (struct rpc_caller){sender, message->rpc},
                           message->save_request);
         return true;
     case PB__PEER__BODY_EXIT:
-        exits_add(core, job, (struct asker){sender, message->errand}, message->exit);
+        clean_exits_add(core, job, (struct rpc_caller){sender, message->rpc}, message->exit);
         return true;
-    case PB__PEER__BODY_SEIZE:
+    case PB__PEER__BODY_CLOSE_JOB:
         if (sender == core->settings.node)
-            claim_begin(core, job, message->seize->session, NULL);
+            takeover_begin(core, job, message->close_job->session, NULL);
         return true;
     case PB__PEER__BODY_YIELD:
-        muster_yield(core, attempt, sender, job, message);
+        rendezvous_yield(core, attempt, sender, job, message);
         return true;
     case PB__PEER__BODY_YIELD_ANSWER:
-        claim_answered(core, message->attempt, message->yield_answer);
+        takeover_answered(core, message->attempt, message->yield_answer);
         return true;
     case PB__PEER__BODY_PRESENCE:
     case PB__PEER__BODY_OFFER:
     case PB__PEER__BODY_VOTE:
     case PB__PEER__BODY_CALL:
-    case PB__PEER__BODY_CHECKED:
+    case PB__PEER__BODY_RESTORE_CHECK_RESULT:
     case PB__PEER__BODY_REJECTION:
     case PB__PEER__BODY_WORKING:
     case PB__PEER__BODY_PROPOSAL:
@@ -138,17 +142,17 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
 
 void coordinator_tick(struct core *core)
 {
-    claims_tick(core);
-    exits_tick(core);
+    takeovers_tick(core);
+    clean_exits_tick(core);
     list_each (struct attempt, attempt, &core->attempts, in_core) {
-        if (attempt->moved)
+        if (attempt->progressed)
             attempt_broadcast(core, attempt, PEER(PROGRESS, progress, EMPTY_MESSAGE));
-        attempt->moved = false;
+        attempt->progressed = false;
         /* The catalog was rebuilt, and no attempt outlives that. */
         if (attempt->ledger.catalog != core->catalog && attempt->state == ATTEMPT_RUNNING &&
-            !attempt->recorder)
+            !attempt->txn)
             attempt_supersede(core, attempt, ATTEMPT_FENCED);
-        muster_tick(core, attempt);
+        rendezvous_tick(core, attempt);
         if (!core->stopping)
             presence_publish_absence(core, attempt);
         saves_tick(core, attempt);
@@ -160,7 +164,7 @@ void coordinator_tick(struct core *core)
 
 void coordinator_lose_node(struct core *core, uint64_t node, int64_t silent_ms)
 {
-    claims_lose_node(core, node);
+    takeovers_lose_node(core, node);
     list_each (struct attempt, attempt, &core->attempts, in_core) {
         presence_lose_node(core, attempt, node, core->now.steady_ms - silent_ms);
         attempt_advance(core, attempt);
@@ -169,6 +173,6 @@ void coordinator_lose_node(struct core *core, uint64_t node, int64_t silent_ms)
 
 bool coordinator_is_active(struct core *core, const struct job *job)
 {
-    return !list_is_empty(job_index_find(&core->attempts_by_job, job)) ||
-           claim_is_under_way(core, job);
+    return !list_is_empty(job_table_find(&core->attempts_by_job, job)) ||
+           takeover_is_under_way(core, job);
 }

@@ -2,8 +2,11 @@
 
 #include <string.h>
 
-#include "daemon/core/coordinator/call.h"
+#include "daemon/base/bitset.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/coordinator/collective.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/model/message.h"
 
 void health_note_failure(struct core *core, struct attempt *attempt, const struct error *error)
 {
@@ -21,15 +24,15 @@ void health_note_failure(struct core *core, struct attempt *attempt, const struc
 uint32_t health_count_stalled(const struct attempt *attempt)
 {
     uint32_t count = 0;
-    for (uint32_t i = 0; i < attempt->terms->world_size; i++)
+    for (uint32_t i = 0; i < attempt->join->world_size; i++)
         count += rank_is_stalled(&attempt->ranks[i]);
     return count;
 }
 
 /* Those that have reached the step that others are awaited for, or NULL. */
-static const struct roll *find_wait(const struct attempt *attempt, char **step)
+static const struct barrier *find_wait(const struct attempt *attempt, char **step)
 {
-    const struct roll *saving = saves_find_wait(attempt);
+    const struct barrier *saving = saves_find_wait(attempt);
     *step = saving ? "save" : "join";
     if (attempt->state == ATTEMPT_FORMING)
         return &attempt->joined;
@@ -37,7 +40,7 @@ static const struct roll *find_wait(const struct attempt *attempt, char **step)
 }
 
 static Pb__RankRow describe_rank(const struct core *core, const struct attempt *attempt,
-                                 const struct roll *wait, uint32_t number)
+                                 const struct barrier *wait, uint32_t number)
 {
     static char *const states[] = {"absent", "working", "silent", "away", "left", "died"};
     const struct rank *rank = &attempt->ranks[number];
@@ -46,53 +49,56 @@ static Pb__RankRow describe_rank(const struct core *core, const struct attempt *
         rank_row, .rank = number, .state = stalled ? "stalled" : states[rank->presence],
         .awaited = wait && !bitset_has(&wait->present, number),
         .node = rank->pid ? attempt->members[rank->member].name : NULL, .has_pid = rank->pid != 0,
-        .pid = rank->pid, .has_lasted_ms = stalled || rank->presence > PB__PRESENCE__STATE__HEARD,
+        .pid = rank->pid, .has_lasted_ms = stalled || rank->presence > PB__PRESENCE__STATE__ALIVE,
         .lasted_ms = core->now.steady_ms - rank->since_ms);
 }
 
 static void list_ranks(const struct core *core, const struct attempt *attempt,
-                       const struct roll *wait, bool troubled, Pb__Census *census)
+                       const struct barrier *wait, bool troubled, Pb__AttemptStatus *attempt_status)
 {
-    for (uint32_t i = 0; i < attempt->terms->world_size && census->n_ranks < LIMIT_RANK_ROWS; i++) {
+    for (uint32_t i = 0; i < attempt->join->world_size && attempt_status->n_ranks < LIMIT_RANK_ROWS;
+         i++) {
         Pb__RankRow row = describe_rank(core, attempt, wait, i);
         if ((row.awaited || row.has_lasted_ms) == troubled)
-            array_append(census->ranks, census->n_ranks, message_copy(&row));
+            array_append(attempt_status->ranks, attempt_status->n_ranks, message_copy(&row));
     }
 }
 
-static Pb__Wait describe_wait(const struct core *core, const struct roll *roll, char *step)
+static Pb__Wait describe_wait(const struct core *core, const struct barrier *barrier, char *step)
 {
-    Pb__Wait wait = MESSAGE(wait, .step = step, .waited_ms = core->now.steady_ms - roll->since_ms,
-                            .ranks = (uint32_t)(roll->present.capacity - roll->present.count));
-    while (bitset_has(&roll->present, wait.first_rank))
+    Pb__Wait wait =
+        MESSAGE(wait, .step = step, .waited_ms = core->now.steady_ms - barrier->since_ms,
+                .ranks = (uint32_t)(barrier->present.capacity - barrier->present.count));
+    while (bitset_has(&barrier->present, wait.first_rank))
         wait.first_rank++;
     return wait;
 }
 
-void health_report(struct core *core, const struct attempt *attempt, struct asker asker)
+void health_report(struct core *core, const struct attempt *attempt, struct rpc_caller rpc_caller)
 {
     if (!attempt) {
-        errand_finish(core, asker, NULL);
+        rpc_finish(core, rpc_caller, NULL);
         return;
     }
     char *step;
-    const struct roll *roll = find_wait(attempt, &step);
-    Pb__Wait wait = roll ? describe_wait(core, roll, step) : (Pb__Wait)PB__WAIT__INIT;
+    const struct barrier *barrier = find_wait(attempt, &step);
+    Pb__Wait wait = barrier ? describe_wait(core, barrier, step) : (Pb__Wait)PB__WAIT__INIT;
     Pb__JobHealth health =
         MESSAGE(job_health, .stalled_ranks = health_count_stalled(attempt),
                 .failed_saves = attempt->failing,
                 .last_failure = attempt->failing ? WIRE_ERROR(&attempt->last_failure) : NULL,
-                .wait = roll ? &wait : NULL);
-    for (uint32_t i = 0; i < attempt->terms->world_size; i++)
-        health.missing_ranks += attempt->ranks[i].presence != PB__PRESENCE__STATE__HEARD &&
+                .wait = barrier ? &wait : NULL);
+    for (uint32_t i = 0; i < attempt->join->world_size; i++)
+        health.missing_ranks += attempt->ranks[i].presence != PB__PRESENCE__STATE__ALIVE &&
                                 attempt->ranks[i].presence != PB__PRESENCE__STATE__LEFT;
 
-    Pb__Census census = MESSAGE(
-        census, .forming = attempt->state == ATTEMPT_FORMING, .health = &health,
+    Pb__AttemptStatus attempt_status = MESSAGE(
+        attempt_status, .forming = attempt->state == ATTEMPT_FORMING, .health = &health,
         .workers = (uint32_t)attempt->joined.present.count - attempt->gone - attempt->away,
         .n_failures = attempt->failure_count, .failures = (Pb__EventRow **)attempt->failures);
-    list_ranks(core, attempt, roll, true, &census);
-    list_ranks(core, attempt, roll, false, &census);
-    errand_report(core, asker, &(Pb__Report)MESSAGE(report, .census = &census));
-    messages_free(census.ranks, census.n_ranks);
+    list_ranks(core, attempt, barrier, true, &attempt_status);
+    list_ranks(core, attempt, barrier, false, &attempt_status);
+    rpc_reply(core, rpc_caller,
+              &(Pb__RpcReply)MESSAGE(rpc_reply, .attempt_status = &attempt_status));
+    messages_free(attempt_status.ranks, attempt_status.n_ranks);
 }

@@ -1,11 +1,12 @@
 /* What a coordinator tells operators of an attempt. Nothing is decided on it. */
 #pragma once
 
-#include "daemon/core/cluster/errand.h"
+#include "daemon/core/cluster/rpc.h"
 #include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/state/state.h"
 
 /* Of a save or a collective call. */
 void health_note_failure(struct core *core, struct attempt *attempt, const struct error *error);
 uint32_t health_count_stalled(const struct attempt *attempt);
 /* `attempt` may be NULL. */
-void health_report(struct core *core, const struct attempt *attempt, struct asker asker);
+void health_report(struct core *core, const struct attempt *attempt, struct rpc_caller rpc_caller);

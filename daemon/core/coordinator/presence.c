@@ -1,9 +1,10 @@
 #include "daemon/core/coordinator/presence.h"
 
-#include "daemon/core/coordinator/call.h"
-#include "daemon/core/coordinator/ending.h"
-#include "daemon/core/coordinator/muster.h"
-#include "daemon/core/coordinator/roll.h"
+#include "daemon/base/bitset.h"
+#include "daemon/core/coordinator/barrier.h"
+#include "daemon/core/coordinator/collective.h"
+#include "daemon/core/coordinator/launch_end.h"
+#include "daemon/core/coordinator/rendezvous.h"
 #include "daemon/core/coordinator/save.h"
 
 /* Returns whether the attempt was still forming, and so has failed. */
@@ -11,7 +12,7 @@ static bool fail_if_forming(struct core *core, struct attempt *attempt, const st
 {
     if (attempt->state != ATTEMPT_FORMING)
         return false;
-    muster_fail(core, attempt, attempt->disagreement.code ? &attempt->disagreement : error);
+    rendezvous_fail(core, attempt, attempt->disagreement.code ? &attempt->disagreement : error);
     return true;
 }
 
@@ -29,14 +30,14 @@ static void depart(struct core *core, struct attempt *attempt, uint32_t rank)
     }
     if (fail_if_forming(core, attempt, &error))
         return;
-    ending_note_trouble(attempt);
+    launch_end_note_trouble(attempt);
 
     /* What it handed over before it went can still be committed. */
     uint64_t first_missed = attempt->ranks[rank].next_save;
-    if (attempt->gone == 1 || first_missed < attempt->shortage_from) {
-        attempt->shortage = error;
-        attempt->shortage_from = first_missed;
-        attempt_publish_standing(core, attempt);
+    if (attempt->gone == 1 || first_missed < attempt->missing_from) {
+        attempt->missing_rank = error;
+        attempt->missing_from = first_missed;
+        attempt_publish_save_refusals(core, attempt);
         saves_fail_refused(core, attempt);
     }
     call_fail(core, attempt, &error);
@@ -92,11 +93,11 @@ void presence_publish_absence(struct core *core, struct attempt *attempt)
         return;
     struct error absence = {0};
     ranks_may_come_back(core, attempt, &(struct bitset){0}, &absence);
-    if (absence.code == attempt->shortage.code)
+    if (absence.code == attempt->missing_rank.code)
         return;
-    attempt->shortage = absence;
-    attempt->shortage_from = 0;
-    attempt_publish_standing(core, attempt);
+    attempt->missing_rank = absence;
+    attempt->missing_from = 0;
+    attempt_publish_save_refusals(core, attempt);
 }
 
 void presence_lose_node(struct core *core, struct attempt *attempt, uint64_t node, int64_t since_ms)
@@ -105,9 +106,9 @@ void presence_lose_node(struct core *core, struct attempt *attempt, uint64_t nod
     if (member == attempt->member_count || attempt->members[member].lost)
         return;
     attempt->members[member].lost = true;
-    for (uint32_t i = 0; i < attempt->terms->world_size; i++) {
+    for (uint32_t i = 0; i < attempt->join->world_size; i++) {
         struct rank *rank = &attempt->ranks[i];
-        if (rank->member == member && (rank->presence == PB__PRESENCE__STATE__HEARD ||
+        if (rank->member == member && (rank->presence == PB__PRESENCE__STATE__ALIVE ||
                                        rank->presence == PB__PRESENCE__STATE__SILENT))
             go_away(attempt, rank, since_ms);
     }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/message.h"
 
 void presence_set(struct core *core, struct attempt *attempt, const Pb__Presence *presence);
 /* Has the nodes refuse saves while a rank is overdue, and no longer. */

@@ -1,9 +1,14 @@
 #include "daemon/core/coordinator/reject.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
 #include "daemon/core/coordinator/save.h"
-#include "daemon/core/run.h"
+#include "daemon/model/change.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/run.h"
 
 struct rejection {
     struct list link;
@@ -68,9 +73,9 @@ static void rejected(struct core *core, struct attempt *attempt, const struct er
 
 void rejections_advance(struct core *core, struct attempt *attempt)
 {
-    static const struct recorder recorder = {describe_rejection, rejected};
+    static const struct txn txn = {describe_rejection, rejected};
     list_each (struct rejection, rejection, &attempt->rejections, link) {
-        if (attempt->recorder)
+        if (attempt->txn)
             return;
         const Pb__CommitRecord *commit =
             ledger_find(&attempt->ledger, rejection->message->reject->id);
@@ -79,6 +84,6 @@ void rejections_advance(struct core *core, struct attempt *attempt)
         else if (commit && commit->condition == PB__CONDITION__REJECTED)
             answer(core, attempt, rejection, NULL); /* another rank was quicker */
         else
-            attempt_record(core, attempt, &recorder);
+            attempt_txn_run(core, attempt, &txn);
     }
 }

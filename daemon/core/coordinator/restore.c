@@ -7,17 +7,23 @@
 #include "daemon/core/coordinator/restore.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/scope.h"
-#include "daemon/core/choice.h"
-#include "daemon/core/coordinator/call.h"
-#include "daemon/core/coordinator/coverage.h"
-#include "daemon/core/coordinator/relay.h"
-#include "daemon/core/coordinator/roll.h"
-#include "daemon/core/coordinator/tries.h"
-#include "daemon/core/run.h"
-#include "daemon/core/run_notice.h"
+#include "daemon/base/bitset.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/coordinator/barrier.h"
+#include "daemon/core/coordinator/broadcast.h"
+#include "daemon/core/coordinator/collective.h"
+#include "daemon/core/coordinator/restore_plan.h"
+#include "daemon/model/candidates.h"
+#include "daemon/model/change.h"
+#include "daemon/model/crash_loop.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/run.h"
+#include "daemon/model/run_notice.h"
 #include "proto/protocol.h"
 
 struct restore {
@@ -36,11 +42,11 @@ struct restore {
     Pb__Condition checked_condition; /* as it was recorded when the checks began */
     uint64_t serial;                 /* of the checks whose answers count */
     int64_t checked_revision;        /* of the ledger, when the nodes were told where to fetch */
-    bool copies_moved;
-    struct relay relay;
+    bool copies_progressed;
+    struct broadcast broadcast;
     struct error flaw; /* of the candidate: damage, unless it is fruitless */
     bool fruitless;
-    struct roll checkers;
+    struct barrier checkers;
 };
 
 struct restore *restore_new(const Pb__Choice *choice)
@@ -52,10 +58,10 @@ struct restore *restore_new(const Pb__Choice *choice)
 
 void restore_free(struct restore *restore)
 {
-    coverage_free(restore->wanted, restore->member_count);
-    coverage_free(restore->plan, restore->planned_members);
-    roll_clear(&restore->checkers);
-    relay_clear(&restore->relay);
+    restore_plan_free(restore->wanted, restore->member_count);
+    restore_plan_free(restore->plan, restore->planned_members);
+    barrier_clear(&restore->checkers);
+    broadcast_clear(&restore->broadcast);
     candidates_clear(&restore->candidates);
     message_free(restore->choice);
     message_free(restore->chief);
@@ -141,10 +147,10 @@ static void plan_checks(const struct core *core, struct attempt *attempt,
     restore->checks_all =
         !restore->names_shards || (commit->condition == PB__CONDITION__DAMAGED && !is_named);
     restore->checked_condition = commit->condition;
-    coverage_free(restore->plan, restore->planned_members);
+    restore_plan_free(restore->plan, restore->planned_members);
     restore->planned_members = attempt->member_count;
-    restore->plan = coverage_plan(core, attempt, commit, restore->wanted, restore->member_count,
-                                  restore->checks_all);
+    restore->plan = restore_plan_make(core, attempt, commit, restore->wanted, restore->member_count,
+                                      restore->checks_all);
 }
 
 static void send_check(struct core *core, struct attempt *attempt, size_t member,
@@ -153,10 +159,11 @@ static void send_check(struct core *core, struct attempt *attempt, size_t member
     const struct restore *restore = attempt->call->restore;
     struct numbers parts =
         member < restore->planned_members ? restore->plan[member] : (struct numbers){0};
-    Pb__Check check =
-        MESSAGE(check, .round = attempt->round, .serial = restore->serial, .commit = commit,
+    Pb__RestoreCheck check =
+        MESSAGE(restore_check, .round = attempt->round, .serial = restore->serial, .commit = commit,
                 .n_parts = parts.count, .parts = parts.items, .chief_source = chief_source);
-    attempt_send(core, attempt, attempt->members[member].node, PEER(CHECK, check, &check));
+    attempt_send(core, attempt, attempt->members[member].node,
+                 PEER(RESTORE_CHECK, restore_check, &check));
 }
 
 static void send_checks(struct core *core, struct attempt *attempt)
@@ -165,7 +172,7 @@ static void send_checks(struct core *core, struct attempt *attempt)
     Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
     size_t member;
     uint64_t source;
-    while (commit && relay_next(&restore->relay, &member, &source))
+    while (commit && broadcast_next(&restore->broadcast, &member, &source))
         send_check(core, attempt, member, commit, source);
 }
 
@@ -185,7 +192,7 @@ static bool check_candidate(const struct attempt *attempt, const Pb__CommitRecor
 
     /* The join has seen only the newest's, and that only in the first stage. */
     const char *saved = commit->checkpoint->fingerprint;
-    const char *own = attempt->terms->fingerprint;
+    const char *own = attempt->join->fingerprint;
     if (fingerprints_conflict(saved, own))
         return fail(error, ERROR_MISMATCH,
                     "checkpoint %" PRIu64 " has the fingerprint \"%s\", not \"%s\"; to use it all "
@@ -225,16 +232,16 @@ static void try_next_candidate(struct core *core, struct attempt *attempt)
     restore->candidate = commit->checkpoint->id;
     restore->serial++;
     restore->checked_revision = attempt->ledger.revision;
-    restore->copies_moved = false;
-    restore->fruitless = !tries_remain(attempt->ledger.record, commit,
-                                       allowed_tries(restore, commit), &restore->flaw);
+    restore->copies_progressed = false;
+    restore->fruitless = !crash_loop_allows(attempt->ledger.record, commit,
+                                            allowed_tries(restore, commit), &restore->flaw);
     call_move(core, attempt, restore->fruitless ? CALL_DECIDED : CALL_CHECKING);
     if (restore->fruitless)
         return;
-    roll_clear(&restore->checkers);
-    restore->checkers = roll_of_members(core, attempt, &attempt->call->ranks);
+    barrier_clear(&restore->checkers);
+    restore->checkers = barrier_of_members(core, attempt, &attempt->call->ranks);
     plan_checks(core, attempt, commit);
-    relay_begin(&restore->relay, core, attempt, commit);
+    broadcast_begin(&restore->broadcast, core, attempt, commit);
     send_checks(core, attempt);
 }
 
@@ -269,15 +276,15 @@ static Pb__Condition verdict_on(const struct restore *restore, const Pb__CommitR
 static bool is_a_new_try(const struct attempt *attempt, const Pb__CommitRecord *commit)
 {
     return !attempt->call->restore->flaw.code && allowed_tries(attempt->call->restore, commit) &&
-           !tries_include_launch(attempt->ledger.record, commit);
+           !crash_loop_counts_launch(attempt->ledger.record, commit);
 }
 
 void restore_checked(struct core *core, struct attempt *attempt, uint64_t sender,
-                     const Pb__Checked *checked)
+                     const Pb__RestoreCheckResult *checked)
 {
     struct restore *restore = attempt->call->restore;
     if (checked->serial != restore->serial ||
-        !roll_add_member(core, &restore->checkers, attempt, sender))
+        !barrier_add_member(core, &restore->checkers, attempt, sender))
         return;
 
     message_to_error(checked->failure, &restore->flaw);
@@ -288,7 +295,7 @@ void restore_checked(struct core *core, struct attempt *attempt, uint64_t sender
         return;
     }
     if (!restore->flaw.code && !bitset_is_full(&restore->checkers.present)) {
-        relay_add_source(&restore->relay, sender);
+        broadcast_add_source(&restore->broadcast, sender);
         send_checks(core, attempt);
         return;
     }
@@ -306,9 +313,9 @@ static void describe_verdict(struct core *core, struct attempt *attempt, struct 
     (void)core;
     struct restore *restore = attempt->call->restore;
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
-    restore->copies_moved = restore->flaw.code && !restore->fruitless &&
-                            attempt->ledger.revision != restore->checked_revision;
-    if (!commit || restore->copies_moved)
+    restore->copies_progressed = restore->flaw.code && !restore->fruitless &&
+                                 attempt->ledger.revision != restore->checked_revision;
+    if (!commit || restore->copies_progressed)
         return;
     if (restore->fruitless)
         change_make_final(change);
@@ -316,7 +323,7 @@ static void describe_verdict(struct core *core, struct attempt *attempt, struct 
         change_set_condition(change, commit, verdict_on(restore, commit),
                              restore->flaw.code ? restore->flaw.text : "");
     if (is_a_new_try(attempt, commit))
-        tries_add_launch(change, commit);
+        crash_loop_add_launch(change, commit);
 }
 
 /* The note is a nicety: a full disk must not stand between a job and its checkpoint. */
@@ -326,7 +333,7 @@ static void verdict_recorded(struct core *core, struct attempt *attempt, const s
     (void)in_doubt;
     if (error->code == ERROR_FENCED) {
         call_end_in_failure(core, attempt, error);
-    } else if (attempt->call->restore->copies_moved) {
+    } else if (attempt->call->restore->copies_progressed) {
         /* The part may only have been looked for in the wrong place. */
         attempt->call->restore->candidates.next--;
         try_next_candidate(core, attempt);
@@ -354,7 +361,7 @@ static void beginning_recorded(struct core *core, struct attempt *attempt,
 
 static void begin_stage(struct core *core, struct attempt *attempt)
 {
-    static const struct recorder beginning = {describe_beginning, beginning_recorded};
+    static const struct txn beginning = {describe_beginning, beginning_recorded};
     const struct restore *restore = attempt->call->restore;
     if (restore->stage == 0 || !restore->chief->has_label) {
         end_with_nothing(core, attempt);
@@ -362,7 +369,7 @@ static void begin_stage(struct core *core, struct attempt *attempt)
     }
     call_move(core, attempt, CALL_DECIDED);
     call_move(core, attempt, CALL_RECORDING);
-    attempt_record(core, attempt, &beginning);
+    attempt_txn_run(core, attempt, &beginning);
 }
 
 static void ledger_read(struct core *core, struct attempt *attempt, const struct error *error,
@@ -388,20 +395,20 @@ static void ledger_read(struct core *core, struct attempt *attempt, const struct
 
 void restore_begin(struct core *core, struct attempt *attempt)
 {
-    static const struct recorder reading = {NULL, ledger_read};
+    static const struct txn reading = {NULL, ledger_read};
     call_move(core, attempt, CALL_READING);
-    attempt_record(core, attempt, &reading);
+    attempt_txn_run(core, attempt, &reading);
 }
 
 void restore_record_verdict(struct core *core, struct attempt *attempt)
 {
-    static const struct recorder verdict = {describe_verdict, verdict_recorded};
-    attempt_record(core, attempt, &verdict);
+    static const struct txn verdict = {describe_verdict, verdict_recorded};
+    attempt_txn_run(core, attempt, &verdict);
 }
 
 bool restore_awaits_checks(const struct core *core, const struct attempt *attempt,
                            struct error *error)
 {
-    return roll_awaits_members(core, &attempt->call->restore->checkers, attempt,
-                               "verify a checkpoint", error);
+    return barrier_awaits_members(core, &attempt->call->restore->checkers, attempt,
+                                  "verify a checkpoint", error);
 }

@@ -5,10 +5,14 @@
 #include "daemon/core/coordinator/save.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/memory.h"
+#include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/health.h"
 #include "daemon/core/coordinator/save_request.h"
+#include "daemon/model/layout.h"
 #include "proto/protocol.h"
 
 enum {
@@ -40,19 +44,19 @@ static void free_save(struct save *save)
     messages_free(save->commit.holdings, save->commit.n_holdings);
     copies_clear(&save->copies);
     bitset_clear(&save->parts);
-    roll_clear(&save->ranks);
-    roll_clear(&save->voters);
+    barrier_clear(&save->ranks);
+    barrier_clear(&save->voters);
     message_free(save->first);
     message_free(save->chief);
     list_remove(&save->link);
     free(save);
 }
 
-void save_settle(struct core *core, struct attempt *attempt, struct save *save, Pb__Settle *message)
+void save_end(struct core *core, struct attempt *attempt, struct save *save, Pb__SaveEnd *message)
 {
     message->key = save->first->key;
-    attempt_broadcast(core, attempt, PEER(SETTLE, settle, message));
-    save_requests_settle(core, attempt, save->first->series, save->serial, message);
+    attempt_broadcast(core, attempt, PEER(SAVE_END, save_end, message));
+    save_requests_note_end(core, attempt, save->first->series, save->serial, message);
     free_save(save);
 }
 
@@ -91,8 +95,8 @@ void save_fail(struct core *core, struct attempt *attempt, struct save *save,
     health_note_failure(core, attempt, &error);
     if (save->state == SAVE_COLLECTING && !save->first->key->alone)
         remember_failure(attempt, save->first->key->number, &error);
-    Pb__Settle message = MESSAGE(settle, .failure = WIRE_ERROR(&error), .in_doubt = in_doubt);
-    save_settle(core, attempt, save, &message);
+    Pb__SaveEnd message = MESSAGE(save_end, .failure = WIRE_ERROR(&error), .in_doubt = in_doubt);
+    save_end(core, attempt, save, &message);
 }
 
 void saves_fail_refused(struct core *core, struct attempt *attempt)
@@ -107,7 +111,7 @@ void saves_fail_refused(struct core *core, struct attempt *attempt)
 
 static bool has_offer_of(const struct attempt *attempt, const struct save *save, size_t member)
 {
-    for (uint32_t rank = 0; rank < attempt->terms->world_size; rank++)
+    for (uint32_t rank = 0; rank < attempt->join->world_size; rank++)
         if (attempt->ranks[rank].member == member && bitset_has(&save->ranks.present, rank))
             return true;
     return false;
@@ -159,8 +163,8 @@ static void answer_latecomer(struct core *core, struct attempt *attempt, uint64_
     list_each (struct failed_save, failed, &attempt->failed_saves, link)
         if (failed->number == offer->key->number)
             error = failed->error;
-    Pb__Settle message = MESSAGE(settle, .key = offer->key, .failure = WIRE_ERROR(&error));
-    attempt_send(core, attempt, sender, PEER(SETTLE, settle, &message));
+    Pb__SaveEnd message = MESSAGE(save_end, .key = offer->key, .failure = WIRE_ERROR(&error));
+    attempt_send(core, attempt, sender, PEER(SAVE_END, save_end, &message));
 }
 
 /* Returns NULL for a save that is over. */
@@ -181,8 +185,8 @@ static struct save *open_save(const struct core *core, struct attempt *attempt,
     save->begun_ms = core->now.steady_ms;
     save->first = message_copy(offer);
     save->all_snapshots = true;
-    save->ranks = roll_make(attempt->terms->world_size);
-    save->parts = bitset_make(part_of_shard(attempt->terms->world_size));
+    save->ranks = barrier_make(attempt->join->world_size);
+    save->parts = bitset_make(part_of_shard(attempt->join->world_size));
     bitset_add(&save->parts, CHIEF_PART);
     list_append(&attempt->saves, &save->link);
     return save;
@@ -223,7 +227,7 @@ void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
         answer_latecomer(core, attempt, sender, offer);
         return;
     }
-    if (!roll_add_rank(core, &save->ranks, attempt, offer->rank))
+    if (!barrier_add_rank(core, &save->ranks, attempt, offer->rank))
         return;
 
     struct error error;
@@ -243,7 +247,7 @@ void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
         save_move(core, attempt, save, SAVE_QUEUED);
 }
 
-const struct roll *saves_find_wait(const struct attempt *attempt)
+const struct barrier *saves_find_wait(const struct attempt *attempt)
 {
     list_each (struct save, save, &attempt->saves, link)
         if (save->state == SAVE_COLLECTING)
@@ -255,9 +259,9 @@ static bool is_on_time(const struct core *core, const struct attempt *attempt,
                        const struct save *save, struct error *error)
 {
     if (save->state == SAVE_COLLECTING)
-        return roll_awaits_ranks(core, &save->ranks, attempt, "hand over", error);
+        return barrier_awaits_ranks(core, &save->ranks, attempt, "hand over", error);
     if (save->state == SAVE_WRITING)
-        return roll_awaits_members(core, &save->voters, attempt, "write it to disk", error);
+        return barrier_awaits_members(core, &save->voters, attempt, "write it to disk", error);
     return true;
 }
 

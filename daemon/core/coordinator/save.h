@@ -1,9 +1,12 @@
 /* The saves of an attempt that are not yet settled, and the ranks' offers that make them up. */
 #pragma once
 
+#include "daemon/base/bitset.h"
+#include "daemon/base/list.h"
 #include "daemon/core/coordinator/attempt.h"
-#include "daemon/core/coordinator/roll.h"
-#include "daemon/core/copies.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/copies.h"
+#include "daemon/model/message.h"
 
 enum save_state {
     SAVE_COLLECTING,
@@ -20,7 +23,7 @@ struct save {
     int64_t begun_ms;
     Pb__Offer *first, *chief;
     bool all_snapshots;
-    struct roll ranks, voters;
+    struct barrier ranks, voters;
 
     struct bitset parts;
 
@@ -33,8 +36,7 @@ struct save {
 void save_move(struct core *core, struct attempt *attempt, struct save *save,
                enum save_state state);
 /* Both tell all members, and free the save. */
-void save_settle(struct core *core, struct attempt *attempt, struct save *save,
-                 Pb__Settle *message);
+void save_end(struct core *core, struct attempt *attempt, struct save *save, Pb__SaveEnd *message);
 void save_fail(struct core *core, struct attempt *attempt, struct save *save,
                const struct error *cause, bool in_doubt);
 
@@ -42,7 +44,7 @@ void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
                  const Pb__Offer *offer);
 void saves_tick(struct core *core, struct attempt *attempt);
 /* Those that have offered the oldest save that lacks a rank, or NULL. */
-const struct roll *saves_find_wait(const struct attempt *attempt);
+const struct barrier *saves_find_wait(const struct attempt *attempt);
 
 /* Fails the saves that still lack a rank, and that the attempt's standing now refuses. */
 void saves_fail_refused(struct core *core, struct attempt *attempt);

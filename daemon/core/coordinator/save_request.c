@@ -2,13 +2,17 @@
 #include "daemon/core/coordinator/save_request.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/coordinator/save.h"
 #include "proto/protocol.h"
 
 struct save_request {
     struct list link;
-    struct asker asker;
+    struct rpc_caller rpc_caller;
     Pb__SaveRequest *given;
     char *series;
     uint64_t saves_before;
@@ -16,7 +20,7 @@ struct save_request {
     Pb__Commit *commit;
 };
 
-void save_requests_add(struct core *core, struct attempt *attempt, struct asker asker,
+void save_requests_add(struct core *core, struct attempt *attempt, struct rpc_caller rpc_caller,
                        const Pb__SaveRequest *given)
 {
     if (!attempt || attempt->state != ATTEMPT_RUNNING || attempt->gone ||
@@ -24,11 +28,11 @@ void save_requests_add(struct core *core, struct attempt *attempt, struct asker 
         struct error error;
         error_set(&error, ERROR_UNAVAILABLE,
                   "this job is not running with all its ranks; see `epochctl jobs`");
-        errand_finish(core, asker, &error);
+        rpc_finish(core, rpc_caller, &error);
         return;
     }
     struct save_request *save_request = memory_new(struct save_request);
-    *save_request = (struct save_request){.asker = asker,
+    *save_request = (struct save_request){.rpc_caller = rpc_caller,
                                           .given = message_copy(given),
                                           .saves_before = attempt->saves_begun,
                                           .since_ms = core->now.steady_ms};
@@ -46,26 +50,27 @@ void save_requests_add(struct core *core, struct attempt *attempt, struct asker 
 
 static void answer(struct core *core, struct save_request *save_request, Pb__Error *failure)
 {
-    errand_report(core, save_request->asker,
-                  &(Pb__Report)MESSAGE(report, .commit = save_request->commit, .failure = failure));
+    rpc_reply(
+        core, save_request->rpc_caller,
+        &(Pb__RpcReply)MESSAGE(rpc_reply, .commit = save_request->commit, .failure = failure));
     list_remove(&save_request->link);
     message_free(save_request->given);
     message_free(save_request->commit);
     free(save_request);
 }
 
-void save_requests_settle(struct core *core, struct attempt *attempt, const char *series,
-                          uint64_t serial, const Pb__Settle *settle)
+void save_requests_note_end(struct core *core, struct attempt *attempt, const char *series,
+                            uint64_t serial, const Pb__SaveEnd *save_end)
 {
     list_each (struct save_request, save_request, &attempt->save_requests, link) {
         if (serial <= save_request->saves_before || strcmp(series, save_request->series) != 0)
             continue;
-        if (settle->commit) {
+        if (save_end->commit) {
             message_free(save_request->commit);
-            save_request->commit = message_copy(settle->commit);
+            save_request->commit = message_copy(save_end->commit);
         }
-        if (settle->failure || (settle->commit && !save_request->given->stop))
-            answer(core, save_request, settle->failure);
+        if (save_end->failure || (save_end->commit && !save_request->given->stop))
+            answer(core, save_request, save_end->failure);
     }
 }
 
@@ -73,7 +78,8 @@ void save_requests_tick(struct core *core, struct attempt *attempt)
 {
     list_each (struct save_request, save_request, &attempt->save_requests, link) {
         if (core->now.steady_ms - save_request->since_ms < save_request->given->wait_ms) {
-            errand_report(core, save_request->asker, &(Pb__Report)MESSAGE(report, .more = true));
+            rpc_reply(core, save_request->rpc_caller,
+                      &(Pb__RpcReply)MESSAGE(rpc_reply, .more = true));
             continue;
         }
         struct error error;

@@ -1,15 +1,17 @@
 /* Operators who have asked the attempt to save, or to save and stop, and wait for that. */
 #pragma once
 
-#include "daemon/core/cluster/errand.h"
+#include "daemon/core/cluster/rpc.h"
 #include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/message.h"
 
 /* `attempt` is NULL if it is over. */
-void save_requests_add(struct core *core, struct attempt *attempt, struct asker asker,
+void save_requests_add(struct core *core, struct attempt *attempt, struct rpc_caller rpc_caller,
                        const Pb__SaveRequest *given);
 /* `serial` is the save's place among those that the attempt has begun. */
-void save_requests_settle(struct core *core, struct attempt *attempt, const char *series,
-                          uint64_t serial, const Pb__Settle *settle);
+void save_requests_note_end(struct core *core, struct attempt *attempt, const char *series,
+                            uint64_t serial, const Pb__SaveEnd *save_end);
 void save_requests_tick(struct core *core, struct attempt *attempt);
 /* The attempt is at its end. */
 void save_requests_conclude(struct core *core, struct attempt *attempt);

@@ -1,0 +1,173 @@
+#include "daemon/core/admin/drain.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/scope.h"
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/admin/selection.h"
+#include "daemon/core/cluster/durability.h"
+#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/rpc.h"
+#include "daemon/model/copies.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
+#include "daemon/model/query.h"
+
+enum {
+    /* With no checkpoint moved for this long, something stands in the way. */
+    PATIENCE_MS = 30 * 60 * 1000,
+};
+
+struct drain {
+    struct list in_core;
+    struct session *session;
+    uint64_t node;
+    Pb__NodeMode mode;
+    bool busy, probed;
+    uint64_t parts_left, most_parts;
+    int64_t progressed_ms, counted_ms;
+};
+
+static void finish(struct core *core, struct drain *drain, const struct error *error)
+{
+    session_finish(core, drain->session, error);
+    session_unref(core, drain->session);
+    list_remove(&drain->in_core);
+    free(drain);
+}
+
+static bool count_job(const struct core *core, const struct drain *drain,
+                      const struct ledger *ledger, uint64_t *parts, struct error *error)
+{
+    size_t all = membership_count_eligible(core);
+    size_t eligible =
+        membership_is_volatile(core, drain->node) ? all : durability_count_eligible(core);
+    for (size_t i = 0; i < ledger->count; i++) {
+        const Pb__CommitRecord *commit = ledger->commits[i];
+        const Pb__Holding *holding = commit_holding(commit, drain->node);
+        if (!holding || commit->condition != PB__CONDITION__GOOD)
+            continue;
+        *parts += holding->n_parts;
+        if (commit->copies > eligible)
+            return fail(error, ERROR_UNAVAILABLE,
+                        "job \"%s\" needs %" PRIu32 " copies, and the number of other nodes up is "
+                        "%zu%s; the node keeps its copies, and is draining until --undo",
+                        ledger->record->name, commit->copies, eligible,
+                        eligible < all ? ", without those that store in memory" : "");
+    }
+    return true;
+}
+
+static void counted(struct core *core, struct query *query)
+{
+    struct drain *drain = query->owner;
+    struct error *error = &query->error;
+    SCOPED(ledger_clear) struct ledger ledger = {0};
+    uint64_t parts = 0;
+    for (size_t next = 0; next < query->row_count && !error->code;)
+        if (ledger_load_next(&ledger, query, &next, error))
+            count_job(core, drain, &ledger, &parts, error);
+
+    if (parts != drain->parts_left)
+        drain->progressed_ms = core->now.steady_ms;
+    if (!error->code && core->now.steady_ms - drain->progressed_ms >= PATIENCE_MS)
+        error_set(error, ERROR_TIMEOUT,
+                  "%" PRIu64 " parts are not moving; see the logs of the nodes that hold them",
+                  parts);
+    drain->parts_left = parts;
+    drain->most_parts = parts > drain->most_parts ? parts : drain->most_parts;
+    session_show_progress(core, drain->session, drain->most_parts - parts, drain->most_parts);
+    drain->counted_ms = core->now.steady_ms;
+    drain->busy = false;
+    if (error->code || parts == 0)
+        finish(core, drain, error);
+}
+
+static void swapped(struct core *core, struct query *query)
+{
+    struct drain *drain = query->owner;
+    drain->busy = false;
+    if (query->error.code && query->error.code != ERROR_FENCED)
+        finish(core, drain, &query->error);
+}
+
+static void probed(struct core *core, void *owner, uint64_t node, const Pb__RpcReply *reply,
+                   const struct error *error)
+{
+    (void)error;
+    struct drain *drain = owner;
+    drain->busy = false;
+    drain->probed = true;
+    if (!reply)
+        return;
+    struct error refusal;
+    error_set(&refusal, ERROR_BUSY, "node %s is up; drain it and stop it before forgetting it",
+              membership_name(core, node));
+    finish(core, drain, &refusal);
+}
+
+static void advance(struct core *core, struct drain *drain)
+{
+    const struct peer *peer = membership_find(core, drain->node);
+    drain->busy = true;
+    if (drain->mode == PB__NODE_MODE__GONE && !drain->probed) {
+        rpc_send(core, drain->node, NULL, PEER(PROBE, probe, EMPTY_MESSAGE),
+                 &(struct rpc_handler){.done = probed, .owner = drain});
+    } else if (membership_is_gone(core, drain->node) && drain->mode != PB__NODE_MODE__GONE) {
+        struct error error;
+        error_set(&error, ERROR_UNAVAILABLE, "node %s was replaced or forgotten meanwhile",
+                  membership_name(core, drain->node));
+        finish(core, drain, &error);
+    } else if (peer && peer->record->mode != drain->mode && !drain->counted_ms) {
+        Pb__NodeRecord record = *peer->record;
+        record.mode = drain->mode;
+        struct query *swap = membership_change(core->membership);
+        membership_put(swap, &record);
+        emit_query(core, swap, swapped, drain);
+    } else if (membership_mode(core, drain->node) == PB__NODE_MODE__DRAINING) {
+        emit_query(core, ledger_query_all(core->catalog, NULL), counted, drain);
+    } else {
+        struct error error = {0};
+        if (drain->mode == PB__NODE_MODE__DRAINING)
+            error_set(&error, ERROR_UNAVAILABLE, "the drain was undone before it had finished");
+        finish(core, drain, &error);
+    }
+}
+
+void drain_begin(struct core *core, struct session *session)
+{
+    if (!selection_require_administrator(core, session))
+        return;
+    const Pb__Drain *request = session->request->drain;
+    for (size_t i = 0; i < core->membership->count; i++) {
+        const Pb__NodeRecord *record = core->membership->ring[i]->record;
+        if (record->mode == PB__NODE_MODE__GONE || strcmp(record->name, request->node) != 0)
+            continue;
+        struct drain *drain = memory_new(struct drain);
+        *drain = (struct drain){.session = session_ref(session),
+                                .node = record->node,
+                                .mode = request->mode,
+                                .progressed_ms = core->now.steady_ms};
+        list_append(&core->drains, &drain->in_core);
+        advance(core, drain);
+        return;
+    }
+    struct error error;
+    error_set(&error, ERROR_INVALID,
+              "there is no node \"%s\"; `epochctl nodes` shows those there are", request->node);
+    session_finish(core, session, &error);
+}
+
+void drains_tick(struct core *core)
+{
+    list_each (struct drain, drain, &core->drains, in_core) {
+        drain->session->progressed = true;
+        if (!drain->busy && drain->session->state == SESSION_CLOSED)
+            finish(core, drain, NULL);
+        else if (!drain->busy && core->now.steady_ms - drain->counted_ms >= IDLE_TICK_MS)
+            advance(core, drain);
+    }
+}

@@ -1,0 +1,151 @@
+#include "daemon/core/admin/list_jobs.h"
+
+#include <stdlib.h>
+
+#include "common/scope.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/admin/selection.h"
+#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/rpc.h"
+#include "daemon/core/cluster/summary.h"
+#include "daemon/model/history.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
+#include "daemon/model/query.h"
+#include "daemon/model/run.h"
+
+struct overview {
+    struct core *core;
+    struct session *session;
+    size_t pending;
+    struct entry {
+        struct overview *overview;
+        struct ledger ledger;
+        Pb__AttemptStatus *attempt_status; /* NULL unless it is running */
+        bool answered;                     /* by its coordinator */
+    } * entries;
+    size_t count;
+};
+
+static void send_event(void *context, Pb__EventRow *event)
+{
+    const struct overview *overview = context;
+    session_send(overview->core, overview->session, REPLY(EVENT_ROW, event_row, event));
+}
+
+static bool may_be_running(const struct core *core, const Pb__JobRecord *record)
+{
+    return history_lacks_ending(record) && !record_was_finished_by(record, record->launch) &&
+           !membership_is_gone(core, record->coordinator);
+}
+
+static void send_rows(struct core *core, struct overview *overview, const struct entry *entry)
+{
+    struct session *session = overview->session;
+    const Pb__AttemptStatus *attempt_status = entry->attempt_status
+                                                  ? entry->attempt_status
+                                                  : &(Pb__AttemptStatus)PB__ATTEMPT_STATUS__INIT;
+    Pb__JobRow row = summary_row(core, &entry->ledger);
+    row.has_run_ended = true;
+    row.run_ended = run_has_ended(&entry->ledger);
+    if (entry->attempt_status) {
+        row.state = attempt_status->forming ? "starting" : "running";
+        row.workers = attempt_status->workers;
+        row.health = attempt_status->health;
+    } else if (!entry->answered && may_be_running(core, entry->ledger.record)) {
+        row.state = "unknown";
+    }
+    session_send(core, session, REPLY(JOB_ROW, job_row, &row));
+    if (!session_is_serving(session, PB__REQUEST__BODY_DESCRIBE_JOBS))
+        return;
+    for (size_t i = 0; i < attempt_status->n_ranks; i++)
+        session_send(core, session, REPLY(RANK_ROW, rank_row, attempt_status->ranks[i]));
+    history_visit(entry->ledger.record, attempt_status->failures, attempt_status->n_failures,
+                  send_event, overview);
+}
+
+static void count_down(struct core *core, struct overview *overview, const struct error *error)
+{
+    if (--overview->pending > 0)
+        return;
+    for (struct entry *entry = overview->entries; overview->count-- > 0; entry++) {
+        send_rows(core, overview, entry);
+        ledger_clear(&entry->ledger);
+        message_free(entry->attempt_status);
+    }
+    session_finish(core, overview->session, error);
+    session_unref(core, overview->session);
+    free(overview->entries);
+    free(overview);
+}
+
+/* A node that does not answer is then down in the membership. */
+static void answered(struct core *core, void *owner, uint64_t node, const Pb__RpcReply *reply,
+                     const struct error *error)
+{
+    (void)error;
+    struct entry *entry = owner;
+    entry->answered |= reply && node == entry->ledger.record->coordinator;
+    if (reply && reply->attempt_status && reply->attempt_status->workers && !entry->attempt_status)
+        entry->attempt_status = message_copy(reply->attempt_status);
+    count_down(core, entry->overview, NULL);
+}
+
+/* A node that is known to be down could keep the operator waiting, and is being probed anyway. */
+static void ask(struct core *core, struct entry *entry, uint64_t node, Pb__Peer *question)
+{
+    if (!node || membership_is_down(core, node))
+        return;
+    const Pb__JobRecord *record = entry->ledger.record;
+    struct job job;
+    job_init(&job, record->uid, record->name);
+    question->attempt = record->attempt;
+    entry->overview->pending++;
+    rpc_send(core, node, &job, question, &(struct rpc_handler){.done = answered, .owner = entry});
+}
+
+static void ask_about(struct core *core, struct entry *entry, struct nodes *probed)
+{
+    ask(core, entry, entry->ledger.record->coordinator,
+        PEER(ATTEMPT_STATUS, attempt_status, EMPTY_MESSAGE));
+    const Pb__CommitRecord *newest = summary_newest(&entry->ledger);
+    for (size_t i = 0; newest && i < newest->n_holdings; i++) {
+        uint64_t holder = newest->holdings[i]->node;
+        if (!nodes_contain(probed, holder))
+            ask(core, entry, holder, PEER(PROBE, probe, EMPTY_MESSAGE));
+        nodes_add(probed, holder);
+    }
+}
+
+static void listed(struct core *core, struct query *query)
+{
+    struct overview *overview = memory_new(struct overview);
+    *overview = (struct overview){.core = core, .session = query->owner, .pending = 1};
+    for (size_t next = 0; next < query->row_count;) {
+        struct entry entry = {.overview = overview};
+        struct error error;
+        if (!ledger_load_next(&entry.ledger, query, &next, &error))
+            session_warn(core, overview->session, error.text);
+        else if (entry.ledger.record->removed)
+            ledger_clear(&entry.ledger);
+        else
+            array_append(overview->entries, overview->count, entry);
+    }
+    SCOPED(nodes_clear) struct nodes probed = {0};
+    for (size_t i = 0; i < overview->count; i++)
+        ask_about(core, &overview->entries[i], &probed);
+    count_down(core, overview, &query->error);
+}
+
+void list_jobs_begin(struct core *core, struct session *session)
+{
+    if (!selection_choose_job(core, session))
+        return;
+    struct query *query =
+        selection_of(session->request)->job
+            ? ledger_query(core->catalog, &session->job)
+            : ledger_query_all(core->catalog,
+                               selection_is_of_everyone(core, session) ? NULL : &session->job.uid);
+    emit_query(core, query, listed, session_ref(session));
+}

@@ -1,7 +1,0 @@
-/* An operator changes a node's mode. A drain then waits until the keepers have emptied the node. */
-#pragma once
-
-#include "daemon/core/node/session.h"
-
-void drain_begin(struct core *core, struct session *session);
-void drains_tick(struct core *core);

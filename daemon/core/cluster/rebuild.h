@@ -1,6 +1,0 @@
-/* Remakes the catalog from the nodes and the archive. It may be run at any time, and again. */
-#pragma once
-
-#include "daemon/core/node/session.h"
-
-void rebuild_begin(struct core *core, struct session *session);

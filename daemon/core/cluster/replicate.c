@@ -1,0 +1,180 @@
+/* In rounds: each gives every node one order, and the next makes up for those that failed. */
+#include "daemon/core/cluster/replicate.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/scope.h"
+#include "daemon/base/checksum.h"
+#include "daemon/core/cluster/durability.h"
+#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/placement.h"
+#include "daemon/core/cluster/rpc.h"
+
+struct replication {
+    struct job job;
+    Pb__CommitRecord *commit;
+    struct numbers parts;
+    bool *progressed;
+    replication_done *done;
+    void *owner;
+
+    Pb__CommitRecord plan; /* only its holdings: what each node was told to fetch in this round */
+    size_t pending;
+    struct nodes refusers;
+    struct error refusal; /* the last */
+    struct replication_result result;
+};
+
+static bool is_known_to_be_up(const struct core *core, uint64_t node)
+{
+    const struct peer *peer = membership_find(core, node);
+    return node == core->settings.node || (peer && peer->heard && !peer->down);
+}
+
+/* A draining node deletes its copy on the strength of the others, so then we take no chances. */
+struct nodes replicate_sound_holders(const struct core *core, const struct copies *copies,
+                                     uint32_t part)
+{
+    struct copies of_part = copies_of_part(copies, part);
+    bool draining = false;
+    for (size_t i = 0; i < of_part.count; i++)
+        draining |= membership_mode(core, of_part.items[i].node) == PB__NODE_MODE__DRAINING;
+
+    struct nodes holders = {0};
+    for (size_t i = 0; i < of_part.count; i++) {
+        uint64_t node = of_part.items[i].node;
+        if (membership_mode(core, node) == PB__NODE_MODE__ACTIVE &&
+            (draining ? is_known_to_be_up(core, node) : !membership_is_lost(core, node)))
+            nodes_add(&holders, node);
+    }
+    return holders;
+}
+
+struct copies replicate_drop_spares(const struct core *core, const struct copies *copies,
+                                    uint32_t wanted)
+{
+    struct copies kept = {0};
+    for (size_t i = 0; i < copies->count; i++) {
+        const struct copy *copy = &copies->items[i];
+        Pb__NodeMode mode = membership_mode(core, copy->node);
+        SCOPED(nodes_clear) struct nodes sound = replicate_sound_holders(core, copies, copy->part);
+        /* A node that was forgotten by mistake may come back with the only copy. */
+        size_t enough = mode == PB__NODE_MODE__GONE ? 1 : wanted;
+        size_t others =
+            membership_is_volatile(core, copy->node) ? sound.count : durability_count(core, &sound);
+        if (mode == PB__NODE_MODE__ACTIVE || others < enough)
+            copies_add(&kept, copy->node, &copy->part, 1);
+    }
+    return kept;
+}
+
+static void begin_round(struct core *core, struct replication *replication);
+
+static void reported(struct core *core, void *owner, uint64_t node, const Pb__RpcReply *reply,
+                     const struct error *error)
+{
+    (void)reply;
+    struct replication *replication = owner;
+    const Pb__Holding *ordered = commit_holding(&replication->plan, node);
+    if (error->code) {
+        nodes_add(&replication->refusers, node);
+        replication->refusal = *error;
+    } else {
+        copies_add(&replication->result.copies, node, ordered->parts, ordered->n_parts);
+        replication->result.added += ordered->n_parts;
+    }
+    if (--replication->pending > 0)
+        return;
+    messages_free(replication->plan.holdings, replication->plan.n_holdings);
+    copies_sort(&replication->result.copies);
+    begin_round(core, replication);
+}
+
+/* Returns whether every part would then have enough. */
+static bool plan_round(const struct core *core, const struct replication *replication,
+                       struct copies *plan)
+{
+    /* Damage at the source, or a daemon that is ending, would fail on every other node too. */
+    bool hopeless = replication->refusal.code == ERROR_LOST || core->winding_down;
+    uint32_t first_turn =
+        (uint32_t)XXH3_64bits(replication->job.name, strlen(replication->job.name));
+    bool enough = true;
+    for (size_t i = 0; i < replication->parts.count; i++) {
+        uint32_t part = replication->parts.items[i];
+        SCOPED(nodes_clear)
+        struct nodes holders = replicate_sound_holders(core, &replication->result.copies, part);
+        while (!hopeless) {
+            uint64_t node = placement_next(core, first_turn + i, replication->commit->copies,
+                                           &holders, &replication->refusers);
+            if (!node)
+                break;
+            nodes_add(&holders, node);
+            copies_add(plan, node, &part, 1);
+        }
+        enough &= holders.count >= replication->commit->copies;
+    }
+    return enough;
+}
+
+static void finish(struct core *core, struct replication *replication, bool enough)
+{
+    struct replication_result *result = &replication->result;
+    const struct error *refusal = &replication->refusal;
+    if (!enough && refusal->code)
+        error_set(&result->shortfall,
+                  refusal->code == ERROR_NO_SPACE ? ERROR_NO_SPACE : ERROR_UNAVAILABLE,
+                  "cannot make %" PRIu32 " copies: %s", replication->commit->copies, refusal->text);
+    else if (!enough)
+        error_set(&result->shortfall, ERROR_UNAVAILABLE,
+                  "cannot make %" PRIu32 " copies: too few nodes are up; see `epochctl nodes`",
+                  replication->commit->copies);
+    replication->done(core, replication->owner, result);
+
+    copies_clear(&result->copies);
+    nodes_clear(&result->asked);
+    nodes_clear(&replication->refusers);
+    numbers_clear(&replication->parts);
+    message_free(replication->commit);
+    free(replication);
+}
+
+static void begin_round(struct core *core, struct replication *replication)
+{
+    SCOPED(copies_clear) struct copies plan = {0};
+    bool enough = plan_round(core, replication, &plan);
+    if (plan.count == 0) {
+        finish(core, replication, enough);
+        return;
+    }
+    copies_put_in(&plan, &replication->plan);
+    replication->pending = replication->plan.n_holdings;
+    for (size_t i = 0; i < replication->plan.n_holdings; i++) {
+        const Pb__Holding *wanted = replication->plan.holdings[i];
+        Pb__ReplicaRequest order = MESSAGE(
+            replica_request, .kind = PB__REPLICA_REQUEST__KIND__STORE,
+            .commit = replication->commit, .n_parts = wanted->n_parts, .parts = wanted->parts);
+        nodes_add(&replication->result.asked, wanted->node);
+        rpc_send(
+            core, wanted->node, &replication->job, PEER(REPLICA_REQUEST, replica_request, &order),
+            &(struct rpc_handler){
+                .done = reported, .owner = replication, .progressed = replication->progressed});
+    }
+}
+
+void replicate_begin(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
+                     const struct numbers *parts, bool *progressed, replication_done *done,
+                     void *owner)
+{
+    struct replication *replication = memory_new(struct replication);
+    replication->job = *job;
+    replication->commit = message_copy(commit);
+    for (size_t i = 0; i < parts->count; i++)
+        numbers_add(&replication->parts, parts->items[i]);
+    replication->progressed = progressed;
+    replication->done = done;
+    replication->owner = owner;
+    replication->result.copies = copies_of(commit);
+    begin_round(core, replication);
+}

@@ -1,0 +1,115 @@
+#include "daemon/core/cluster/rpc.h"
+
+#include <stdlib.h>
+
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/archive/monitor.h"
+#include "daemon/core/cluster/membership.h"
+
+enum {
+    /* In failure time-outs. A node that answers pings but reports nothing has a stuck disk. */
+    PATIENCE = 12
+};
+
+struct rpc {
+    struct list in_core;
+    uint64_t id, node;
+    int64_t heard_ms;
+    struct rpc_handler owner;
+};
+
+void rpc_send(struct core *core, uint64_t node, const struct job *job, Pb__Peer *message,
+              const struct rpc_handler *owner)
+{
+    message->has_rpc = true;
+    message->rpc = core_new_id(core);
+    emit_to_peer(core, node, job, message->attempt, message);
+    if (!owner)
+        return;
+    struct rpc *rpc = memory_new(struct rpc);
+    *rpc = (struct rpc){
+        .id = message->rpc, .node = node, .heard_ms = core->now.steady_ms, .owner = *owner};
+    list_append(&core->rpcs, &rpc->in_core);
+}
+
+static void end(struct core *core, struct rpc *rpc, const Pb__RpcReply *reply,
+                const struct error *error)
+{
+    list_remove(&rpc->in_core);
+    rpc->owner.done(core, rpc->owner.owner, rpc->node, reply, error);
+    free(rpc);
+}
+
+void rpcs_receive_reply(struct core *core, uint64_t sender, const Pb__Peer *message)
+{
+    const Pb__RpcReply *reply = message->rpc_reply;
+    list_each (struct rpc, rpc, &core->rpcs, in_core) {
+        if (rpc->id != message->rpc || rpc->node != sender)
+            continue;
+        rpc->heard_ms = core->now.steady_ms;
+        if (rpc->owner.progressed)
+            *rpc->owner.progressed = true;
+        struct error error;
+        message_to_error(reply->failure, &error);
+        if (!reply->more)
+            end(core, rpc, reply, &error);
+        else if (rpc->owner.more)
+            rpc->owner.more(rpc->owner.owner, sender, reply);
+        return;
+    }
+}
+
+/* Their owners may send new rpcs at once, which must not be cut off with them. */
+static void end_all(struct core *core, struct list *aborted, const char *why)
+{
+    list_each (struct rpc, rpc, aborted, in_core) {
+        struct error error;
+        error_set(&error, ERROR_UNAVAILABLE, "node %s %s", membership_name(core, rpc->node), why);
+        end(core, rpc, NULL, &error);
+    }
+}
+
+static void move_to(struct list *aborted, struct rpc *rpc)
+{
+    list_remove(&rpc->in_core);
+    list_append(aborted, &rpc->in_core);
+}
+
+void rpcs_lose_node(struct core *core, uint64_t node)
+{
+    struct list aborted;
+    list_init(&aborted);
+    list_each (struct rpc, rpc, &core->rpcs, in_core)
+        if (rpc->node == node)
+            move_to(&aborted, rpc);
+    end_all(core, &aborted, "is out of reach");
+}
+
+void rpcs_tick(struct core *core)
+{
+    struct list aborted;
+    list_init(&aborted);
+    int64_t overdue_ms = core->now.steady_ms - PATIENCE * core->settings.failure_timeout_ms;
+    list_each (struct rpc, rpc, &core->rpcs, in_core)
+        if (core->winding_down || rpc->heard_ms < overdue_ms)
+            move_to(&aborted, rpc);
+    end_all(core, &aborted, "did not finish in time");
+}
+
+void rpc_reply(struct core *core, struct rpc_caller rpc_caller, Pb__RpcReply *reply)
+{
+    Pb__Peer *message = PEER(RPC_REPLY, rpc_reply, reply);
+    message->has_rpc = true;
+    message->rpc = rpc_caller.rpc;
+    emit_to_peer(core, rpc_caller.node, NULL, 0, message);
+}
+
+void rpc_finish(struct core *core, struct rpc_caller rpc_caller, const struct error *error)
+{
+    struct error outage = {0};
+    archive_check(core, &outage);
+    rpc_reply(core, rpc_caller,
+              &(Pb__RpcReply)MESSAGE(rpc_reply, .failure = WIRE_ERROR(error),
+                                     .archive_problem = WIRE_ERROR(&outage)));
+}

@@ -1,0 +1,32 @@
+/* A request to any node, this one too, which ends with its last report or with a failure. */
+#pragma once
+
+#include "daemon/core/state/state.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+
+struct rpc_handler {
+    /* Never called before rpc_send() returns. `reply` is NULL if the rpc was cut off. */
+    void (*done)(struct core *core, void *owner, uint64_t node, const Pb__RpcReply *reply,
+                 const struct error *error);
+    /* For each report but the last; may be NULL. */
+    void (*more)(void *owner, uint64_t node, const Pb__RpcReply *reply);
+    void *owner;
+    bool *progressed; /* is set by each report; may be NULL */
+};
+
+/* `job` and `owner` may be NULL. */
+void rpc_send(struct core *core, uint64_t node, const struct job *job, Pb__Peer *message,
+              const struct rpc_handler *owner);
+void rpcs_receive_reply(struct core *core, uint64_t sender, const Pb__Peer *message);
+void rpcs_lose_node(struct core *core, uint64_t node);
+void rpcs_tick(struct core *core);
+
+/* The other side: where to send reports. */
+struct rpc_caller {
+    uint64_t node, rpc;
+};
+
+void rpc_reply(struct core *core, struct rpc_caller rpc_caller, Pb__RpcReply *reply);
+/* `error` may be NULL. */
+void rpc_finish(struct core *core, struct rpc_caller rpc_caller, const struct error *error);

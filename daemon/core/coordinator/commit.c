@@ -1,0 +1,202 @@
+/*
+ * Saves take their turns in the order in which the chief offered them: one at a time is written, by
+ * all its nodes at once. When each has voted, one swap commits it and prunes what it replaces.
+ */
+#include "daemon/core/coordinator/commit.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/scope.h"
+#include "daemon/base/bitset.h"
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/cluster/durability.h"
+#include "daemon/core/coordinator/barrier.h"
+#include "daemon/core/coordinator/save.h"
+#include "daemon/model/change.h"
+#include "daemon/model/copies.h"
+#include "daemon/model/history.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/retention.h"
+#include "proto/protocol.h"
+
+/* Only saves that the chief has offered have a place in the order. */
+static struct save *first_in_order(struct attempt *attempt)
+{
+    list_each (struct save, save, &attempt->saves, link)
+        if (save->chief)
+            return save;
+    return NULL;
+}
+
+static void begin_writing(struct core *core, struct attempt *attempt, struct save *save)
+{
+    const Pb__Offer *chief = save->chief;
+    save_move(core, attempt, save, SAVE_WRITING);
+    save->checkpoint = (Pb__Checkpoint)MESSAGE(
+        checkpoint, .id = ++attempt->last_id, .attempt = attempt->number, .series = chief->series,
+        .position = chief->position, .n_metrics = chief->n_metrics, .metrics = chief->metrics,
+        .world_size = attempt->join->world_size, .created_ms = core->now.unix_ms,
+        .fingerprint = attempt->join->fingerprint, .has_steps = chief->has_steps,
+        .steps = chief->steps);
+    save->commit = (Pb__CommitRecord)MESSAGE(
+        commit_record, .format = RECORD_FORMAT, .checkpoint = &save->checkpoint, .reason = "",
+        .parts = {(save->parts.capacity + 7) / 8, save->parts.bits},
+        .copies = attempt_copies(attempt), .has_stage = chief->stage > 0, .stage = chief->stage,
+        .n_identity = chief->n_identity, .identity = chief->identity, .has_label = chief->has_label,
+        .label = chief->label);
+    save->voters = barrier_of_members(core, attempt, &save->ranks);
+
+    Pb__Write write =
+        MESSAGE(write, .key = chief->key, .commit = &save->commit,
+                .chief_files = chief->chief_files, .strict = attempt->join->copies != 0);
+    for (size_t i = 0; i < attempt->member_count; i++) {
+        if (i == 0 || (!chief->key->alone && !attempt->members[i].lost))
+            attempt_send(core, attempt, attempt->members[i].node, PEER(WRITE, write, &write));
+        else
+            bitset_add(&save->voters.present, i);
+    }
+}
+
+void commit_vote(struct core *core, struct attempt *attempt, uint64_t sender, const Pb__Vote *vote)
+{
+    struct save *save = first_in_order(attempt);
+    if (!save || save->state != SAVE_WRITING || save->checkpoint.id != vote->id ||
+        !barrier_add_member(core, &save->voters, attempt, sender))
+        return;
+    struct error error;
+    message_to_error(vote->failure, &error);
+    if (error.code) {
+        save_fail(core, attempt, save, &error, false);
+        return;
+    }
+
+    if (vote->shortfall)
+        message_to_error(vote->shortfall, &save->shortfall);
+    copies_add_holdings(&save->copies, vote->holdings, vote->n_holdings);
+    save->commit.bytes += vote->bytes;
+    if (!bitset_is_full(&save->voters.present))
+        return;
+    copies_put_in(&save->copies, &save->commit);
+    /* Whatever has gone wrong on the way, nothing is committed with a part that nobody holds. */
+    if (commit_fewest_copies(&save->commit) > 0) {
+        save_move(core, attempt, save, SAVE_WRITTEN);
+        return;
+    }
+    error_set(&error, ERROR_UNAVAILABLE, "a part that was handed over is gone");
+    save_fail(core, attempt, save, &error, false);
+}
+
+static void describe_commit(struct core *core, struct attempt *attempt, struct change *change)
+{
+    struct save *save = first_in_order(attempt);
+    history_add_commit(change, &save->checkpoint, core->now.unix_ms);
+    Pb__Series *series = change_series(change, save->checkpoint.series);
+    save->commit.previous = series->last_id;
+    series->last_id = save->checkpoint.id;
+    series->tries = 0;
+    if (save->chief->policy)
+        series->policy = save->chief->policy;
+    change_make_final(change);
+    change_put(change, &save->commit);
+    change->record.last_id = save->checkpoint.id;
+    /* An import into another series says nothing about the training. */
+    bool is_backup = commit_is_in(&save->commit, BACKUP_SERIES);
+    if (!attempt->join->importing || is_backup) {
+        /* The next launch joins with the first stage's. */
+        change->record.fingerprint = save->commit.stage ? "" : save->checkpoint.fingerprint;
+        change->record.finished = false;
+    }
+
+    SCOPED(commit_list_clear)
+    struct commit_list all = is_backup
+                                 ? ledger_stage(&attempt->ledger, BACKUP_SERIES, save->commit.stage)
+                                 : ledger_series(&attempt->ledger, series->name);
+    array_append(all.commits, all.count, &save->commit);
+    SCOPED(commit_list_clear) struct commit_list old = retention_prune(&all, save->chief->policy);
+    durability_spare(core, &all, &old);
+    for (size_t i = 0; i < old.count && change_has_room(change); i++)
+        change_prune(change, old.commits[i]);
+}
+
+static void committed(struct core *core, struct attempt *attempt, const struct error *error,
+                      bool in_doubt)
+{
+    struct save *save = first_in_order(attempt);
+    if (error->code) {
+        save_fail(core, attempt, save, error, in_doubt);
+        return;
+    }
+    core->counters.commits++;
+    core->counters.commit_ms += (uint64_t)(core->now.steady_ms - save->begun_ms);
+    attempt->failing = 0;
+    attempt->last_failure.code = ERROR_NONE;
+    const Pb__Checkpoint *checkpoint = &save->checkpoint;
+    attempt_log(core, LOG_INFO, attempt,
+                "committed checkpoint %" PRIu64 " at %s, %" PRIu64 " bytes, to the series \"%s\"",
+                checkpoint->id, position_describe(checkpoint->position).text, save->commit.bytes,
+                checkpoint->series);
+    Pb__Commit commit = MESSAGE(commit, .id = checkpoint->id, .position = checkpoint->position,
+                                .series = checkpoint->series);
+    Pb__SaveEnd message = MESSAGE(save_end, .commit = &commit);
+    if (save->shortfall.code && !attempt->short_of_copies) {
+        error_set(&save->shortfall, save->shortfall.code,
+                  "checkpoints have one copy for now, and the last with two is kept: %s",
+                  save->shortfall.text);
+        message.warning = save->shortfall.text;
+        attempt_log(core, LOG_WARNING, attempt, "%s", message.warning);
+    }
+    if (!message.warning && !attempt->has_told_volatile &&
+        durability_is_short(core, &save->commit)) {
+        message.warning = "some copies of this job's checkpoints are in memory (tmpfs or ramfs), "
+                          "and go with a reboot; the last that has most on disks is kept";
+        attempt->has_told_volatile = true;
+    }
+    attempt->short_of_copies = save->shortfall.code != ERROR_NONE;
+    save_end(core, attempt, save, &message);
+}
+
+/* A backup snapshot that is still waiting for the disk is of no use once a newer one is whole. */
+static void replace_outrun_snapshots(struct core *core, struct attempt *attempt)
+{
+    struct save *older = NULL;
+    list_each (struct save, save, &attempt->saves, link) {
+        if (!save->chief || strcmp(save->chief->series, BACKUP_SERIES) != 0)
+            continue;
+        bool replaceable = save->state == SAVE_QUEUED && save->all_snapshots &&
+                           !retention_has_long_term_rule(save->chief->policy);
+        if (older && replaceable && older->chief->key->alone == save->chief->key->alone) {
+            attempt_log(core, LOG_INFO, attempt,
+                        "the disk is behind: a newer snapshot replaces that at %s",
+                        position_describe(older->chief->position).text);
+            core->counters.replaced_saves++;
+            save_end(core, attempt, older, &(Pb__SaveEnd)PB__SAVE_END__INIT);
+        }
+        older = replaceable ? save : NULL;
+    }
+}
+
+/* Fails those whose turn has come and that the job has no room for, before they are written. */
+static struct save *first_with_room(struct core *core, struct attempt *attempt)
+{
+    struct save *save;
+    struct error error;
+    while ((save = first_in_order(attempt)) && save->state == SAVE_QUEUED &&
+           !ledger_has_room(&attempt->ledger, save->chief->series, &error))
+        save_fail(core, attempt, save, &error, false);
+    return save;
+}
+
+void commit_advance(struct core *core, struct attempt *attempt)
+{
+    static const struct txn commit = {describe_commit, committed};
+    replace_outrun_snapshots(core, attempt);
+    struct save *save = first_with_room(core, attempt);
+    if (save && save->state == SAVE_QUEUED) {
+        begin_writing(core, attempt, save);
+    } else if (save && save->state == SAVE_WRITTEN && !attempt->txn) {
+        save_move(core, attempt, save, SAVE_RECORDING);
+        attempt_txn_run(core, attempt, &commit);
+    }
+}

@@ -1,0 +1,220 @@
+/*
+ * Read the ledger; ask the coordinator of the current attempt to yield; read again, since it may
+ * have committed more; swap in the next attempt number. Asking is a courtesy, which spares a live
+ * launch and lets a dead one's last save finish. Safety rests on the swap alone, so a coordinator
+ * that does not answer is passed over, and a swap that loses a race starts again from the top.
+ */
+#include "daemon/core/coordinator/takeover.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/coordinator/rendezvous.h"
+#include "daemon/core/replica/local_job.h"
+#include "daemon/model/change.h"
+#include "daemon/model/history.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/query.h"
+#include "daemon/model/run.h"
+
+struct takeover {
+    struct list in_core;
+    uint64_t id;
+    struct job job;
+    uint64_t session;
+    Pb__JoinRequest *chief;
+    struct ledger ledger;
+    uint64_t yielded; /* the last attempt that was asked, and gave way */
+    bool asking, unanswered;
+    int64_t heard_ms, asked_ms;
+};
+
+static void read_ledger(struct core *core, struct takeover *takeover);
+
+static void free_takeover(struct takeover *takeover)
+{
+    list_remove(&takeover->in_core);
+    ledger_clear(&takeover->ledger);
+    message_free(takeover->chief);
+    free(takeover);
+}
+
+static void answer_and_free(struct core *core, struct takeover *takeover, const struct error *error)
+{
+    Pb__Answer answer = MESSAGE(answer, .session = takeover->session, .failure = WIRE_ERROR(error));
+    emit_to_peer(core, core->settings.node, &takeover->job, 0, PEER(ANSWER, answer, &answer));
+    free_takeover(takeover);
+}
+
+static void swapped(struct core *core, struct query *query)
+{
+    struct takeover *takeover = query->owner;
+    if (query->error.code == ERROR_FENCED) {
+        read_ledger(core, takeover);
+    } else if (query->error.code) {
+        answer_and_free(core, takeover, &query->error);
+    } else if (takeover->chief) {
+        ledger_apply(&takeover->ledger, &takeover->job, query);
+        rendezvous_begin(
+            core, attempt_new(core, &takeover->job, &takeover->ledger, takeover->chief->join),
+            takeover->chief);
+        free_takeover(takeover);
+    } else {
+        answer_and_free(core, takeover, NULL);
+    }
+}
+
+static void swap(struct core *core, struct takeover *takeover)
+{
+    struct change change;
+    change_begin(&change, &takeover->job, &takeover->ledger);
+    if (history_lacks_ending(&change.record) && !(takeover->chief && takeover->chief->join->resume))
+        history_guess_ending(&change, takeover->unanswered, core->now.unix_ms);
+    change.record.attempt++;
+    change.record.closed = !takeover->chief;
+    change.record.coordinator = core->settings.node;
+    change.record.coordinator_name = (char *)core->settings.node_name;
+    if (!takeover->chief) {
+        change.record.launch = 0;
+    } else if (!takeover->chief->join->resume) {
+        change.record.launch = core_new_id(core);
+        change.record.removed = false;
+        change.record.world_size = takeover->chief->join->world_size;
+        change.record.started_ms = core->now.unix_ms;
+        history_add_launch(&change, core->now.unix_ms);
+        run_add_launch(&change, takeover->chief->join);
+    }
+    emit_query(core, change_finish(&change), swapped, takeover);
+}
+
+static void ask_to_yield(struct core *core, struct takeover *takeover)
+{
+    const Pb__JobRecord *record = takeover->ledger.record;
+    Pb__Yield yield =
+        MESSAGE(yield, .takeover = takeover->id,
+                .launch_id = takeover->chief ? takeover->chief->join->launch_id : "",
+                .allocation = takeover->chief ? takeover->chief->join->allocation : NULL);
+    emit_to_peer(core, record->coordinator, &takeover->job, record->attempt,
+                 PEER(YIELD, yield, &yield));
+}
+
+/* A job that has checkpoints is never refused for its user's number of jobs. */
+static bool may_takeover(const struct core *core, const struct takeover *takeover,
+                         struct error *error)
+{
+    if (!takeover->chief)
+        return ledger_exists(&takeover->ledger, &takeover->job, error);
+    const Pb__Join *join = takeover->chief->join;
+    return record_accepts(takeover->ledger.record, join, error) &&
+           (takeover->ledger.count || join->resume ||
+            local_jobs_have_room(core, &takeover->job, error));
+}
+
+static bool must_ask(const struct takeover *takeover)
+{
+    const Pb__JobRecord *record = takeover->ledger.record;
+    return record && record->coordinator && !record->closed && record->attempt != takeover->yielded;
+}
+
+static void ledger_read(struct core *core, struct query *query)
+{
+    struct takeover *takeover = query->owner;
+    struct error error;
+    if (!ledger_load(&takeover->ledger, query, &error) || !may_takeover(core, takeover, &error)) {
+        answer_and_free(core, takeover, &error);
+    } else if (must_ask(takeover)) {
+        takeover->asking = true;
+        takeover->heard_ms = takeover->asked_ms = core->now.steady_ms;
+        ask_to_yield(core, takeover);
+    } else {
+        swap(core, takeover);
+    }
+}
+
+static void read_ledger(struct core *core, struct takeover *takeover)
+{
+    emit_query(core, ledger_query(core->catalog, &takeover->job), ledger_read, takeover);
+}
+
+void takeover_begin(struct core *core, const struct job *job, uint64_t session,
+                    const Pb__JoinRequest *chief)
+{
+    /* The session is about to be told so. */
+    if (core->stopping)
+        return;
+    struct takeover *takeover = memory_new(struct takeover);
+    takeover->id = ++core->last_serial;
+    takeover->job = *job;
+    takeover->session = session;
+    takeover->chief = chief ? message_copy(chief) : NULL;
+    list_append(&core->takeovers, &takeover->in_core);
+    read_ledger(core, takeover);
+}
+
+static void take_over(struct core *core, struct takeover *takeover, bool answered)
+{
+    takeover->unanswered = !answered;
+    takeover->asking = false;
+    takeover->yielded = takeover->ledger.record->attempt;
+    read_ledger(core, takeover);
+}
+
+void takeover_answered(struct core *core, uint64_t attempt, const Pb__YieldAnswer *answer)
+{
+    list_each (struct takeover, takeover, &core->takeovers, in_core) {
+        if (takeover->id != answer->takeover || !takeover->asking ||
+            takeover->ledger.record->attempt != attempt)
+            continue;
+        struct error error;
+        message_to_error(answer->failure, &error);
+        takeover->heard_ms = core->now.steady_ms;
+        if (error.code)
+            answer_and_free(core, takeover, &error);
+        else if (!answer->finishing)
+            take_over(core, takeover, true);
+    }
+}
+
+static void tick(struct core *core, struct takeover *takeover)
+{
+    const Pb__JobRecord *record = takeover->ledger.record;
+    int64_t now_ms = core->now.steady_ms;
+    if (now_ms - takeover->heard_ms >= core->settings.failure_timeout_ms) {
+        take_over(core, takeover, false);
+    } else if (takeover->chief &&
+               now_ms - takeover->asked_ms >= takeover->chief->join->timeout_ms) {
+        struct error error;
+        error_set(&error, ERROR_TIMEOUT,
+                  "waited %g s for attempt %" PRIu64 " on node %s to commit what it was handed",
+                  (double)takeover->chief->join->timeout_ms / 1000, record->attempt,
+                  record->coordinator_name);
+        answer_and_free(core, takeover, &error);
+    } else {
+        ask_to_yield(core, takeover);
+    }
+}
+
+bool takeover_is_under_way(const struct core *core, const struct job *job)
+{
+    list_each (struct takeover, takeover, &core->takeovers, in_core)
+        if (job_equal(&takeover->job, job))
+            return true;
+    return false;
+}
+
+void takeovers_lose_node(struct core *core, uint64_t node)
+{
+    list_each (struct takeover, takeover, &core->takeovers, in_core)
+        if (takeover->asking && takeover->ledger.record->coordinator == node)
+            take_over(core, takeover, false);
+}
+
+void takeovers_tick(struct core *core)
+{
+    list_each (struct takeover, takeover, &core->takeovers, in_core)
+        if (takeover->asking)
+            tick(core, takeover);
+}

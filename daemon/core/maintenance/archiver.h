@@ -1,0 +1,12 @@
+/* Keeps each series' newest checkpoints, and its treasures, in the archive. */
+#pragma once
+
+#include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/ledger.h"
+
+void archiver_review(struct core *core, struct local_job *local_job, const struct ledger *ledger);
+/* For the other nodes: true once after an outage here, which may have failed the maintainer's pass.
+ */
+bool archiver_needs_maintainer(const struct core *core, struct local_job *local_job,
+                               const struct ledger *ledger);

@@ -1,0 +1,66 @@
+/* Whenever a node has gone, the first active one on the ring looks through the catalog. */
+#include "daemon/core/maintenance/orphans.h"
+
+#include "common/scope.h"
+#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/registration.h"
+#include "daemon/core/cluster/summary.h"
+#include "daemon/core/replica/local_job.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/query.h"
+
+bool orphans_exist(const struct core *core, const struct ledger *ledger)
+{
+    for (size_t i = 0; i < ledger->count; i++) {
+        const Pb__CommitRecord *commit = ledger->commits[i];
+        if (commit->archival == PB__ARCHIVAL__ARCHIVED && !commit->pruned &&
+            summary_extant_copies(core, commit) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void listed(struct core *core, struct query *query)
+{
+    struct membership *membership = core->membership;
+    membership->search.busy = false;
+    if (query->error.code) {
+        membership->search.gone = 0;
+        membership->search.retry_at_ms = core->now.steady_ms + core->settings.failure_timeout_ms;
+        return;
+    }
+    SCOPED(ledger_clear) struct ledger ledger = {0};
+    for (size_t next = 0; next < query->row_count;) {
+        if (!ledger_load_next(&ledger, query, &next, &(struct error){0}) ||
+            !orphans_exist(core, &ledger))
+            continue;
+        struct job job;
+        job_init(&job, ledger.record->uid, ledger.record->name);
+        local_job_reconcile_soon(core, &job);
+    }
+}
+
+static bool is_first_active(const struct core *core)
+{
+    for (size_t i = 0; i < core->membership->count; i++)
+        if (core->membership->ring[i]->record->mode == PB__NODE_MODE__ACTIVE)
+            return core->membership->ring[i]->record->node == core->settings.node;
+    return false;
+}
+
+void orphans_tick(struct core *core)
+{
+    struct membership *membership = core->membership;
+    if (!core->settings.has_archive || core->stopping || membership->search.busy ||
+        core->now.steady_ms < membership->search.retry_at_ms || !is_first_active(core))
+        return;
+    size_t gone = 0;
+    for (size_t i = 0; i < membership->count; i++)
+        gone += membership->ring[i]->record->mode == PB__NODE_MODE__GONE;
+    if (gone == membership->search.gone ||
+        registration_trust(core, &(struct error){0}) != TRUST_GIVEN)
+        return;
+    membership->search.gone = gone;
+    membership->search.busy = true;
+    emit_query(core, ledger_query_all(core->catalog, NULL), listed, NULL);
+}

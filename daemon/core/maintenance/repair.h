@@ -1,0 +1,10 @@
+/* Remakes the copies that a job's checkpoints lack, and moves those on draining nodes. */
+#pragma once
+
+#include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/ledger.h"
+
+bool repair_is_due(const struct core *core, const struct ledger *ledger);
+/* Takes on the newest checkpoints that can be helped, and then has the local job patrolled. */
+void repair_review(struct core *core, struct local_job *local_job, const struct ledger *ledger);

@@ -1,6 +1,0 @@
-/* Passes the clean exit of a worker's process on to the node that coordinated its launch. */
-#pragma once
-
-#include "daemon/core/node/session.h"
-
-void exit_report_begin(struct core *core, struct session *session);

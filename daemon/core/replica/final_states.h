@@ -1,0 +1,25 @@
+/* The final states of a run that has ended go after keep-finished, or when a save needs the room.
+ */
+#pragma once
+
+#include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+
+/* What a save adds to the disk, and to its user's quota. */
+struct room {
+    uint64_t disk_bytes, quota_bytes;
+};
+
+/* For each patrol. */
+void final_states_review(struct core *core, const struct job *job, const struct ledger *ledger,
+                         bool is_maintainer);
+/* Whether this node holds any that could go. */
+bool final_states_can_give_way(const struct core *core);
+/* Deletes them, oldest first, until the job has that room. Calls back, perhaps at once. */
+void final_states_give_way(struct core *core, const struct job *job, struct room room,
+                           local_job_ready *ready, void *owner);
+/* The worker's own writes have failed, and nobody knows how much more they needed. */
+void final_states_give_way_all(struct core *core, const struct job *job);
+void final_states_free(struct core *core);

@@ -1,0 +1,110 @@
+/*
+ * The index is stored first and the files are removed second, so that a rebuild never looks for
+ * what has gone. A index that is out of date is harmless: all that is newer than it is left alone.
+ */
+#include "daemon/core/replica/gc.h"
+
+#include <stdlib.h>
+
+#include "daemon/base/memory.h"
+#include "daemon/core/archive/monitor.h"
+#include "daemon/core/replica/lease.h"
+#include "daemon/model/ledger.h"
+
+struct gc {
+    struct job job;
+    Pb__JobIndex *index;
+    bool in_archive;
+    struct archive_id archive;
+    bool *progressed;
+    struct scan scan;
+    size_t pending;
+    struct error error;
+    gc_done *done;
+    void *owner;
+};
+
+bool record_may_yet_commit(const Pb__JobRecord *record, struct checkpoint_ref ref)
+{
+    return ref.attempt > record->attempt ||
+           (ref.attempt == record->attempt && ref.id > record->last_id && !record->closed);
+}
+
+static struct task *start(struct core *core, struct gc *gc, enum task_kind kind, task_done *done)
+{
+    struct task *task = emit_task(core, kind, &gc->job, done, gc);
+
+    task->archive = gc->archive;
+    task->progressed = gc->progressed;
+    gc->pending++;
+    return task;
+}
+
+static void count_down(struct core *core, struct task *task)
+{
+    struct gc *gc = task->owner;
+    if (task->error.code)
+        gc->error = task->error;
+    if (--gc->pending > 0)
+        return;
+    gc->done(core, gc->owner, &(struct gc_result){&gc->error, gc->index, &gc->scan});
+    scan_clear(&gc->scan);
+    message_free(gc->index);
+    free(gc);
+}
+
+static void remove_unwanted(struct core *core, struct gc *gc)
+{
+    for (size_t i = 0; i < gc->scan.count; i++) {
+        struct checkpoint_ref ref = gc->scan.found[i].ref;
+        const Pb__IndexEntry *kept = index_find(gc->index, ref);
+        bool wanted;
+        if (!kept)
+            wanted = record_may_yet_commit(gc->index->record, ref);
+        else if (gc->in_archive)
+            wanted = ref.generation >= kept->generation;
+        else
+            wanted = !kept->pruned;
+        if (!wanted && (gc->in_archive || !lease_defers_removal(core, &gc->job, ref)))
+            start(core, gc, gc->in_archive ? TASK_ARCHIVE_REMOVE : TASK_REMOVE_CHECKPOINT,
+                  count_down)
+                ->ref = ref;
+    }
+}
+
+/* Even if that failed: a full disk must not keep us from making room. */
+static void marked(struct core *core, struct task *task)
+{
+    remove_unwanted(core, task->owner);
+    count_down(core, task);
+}
+
+static void scanned(struct core *core, struct task *task)
+{
+    struct gc *gc = task->owner;
+    const Pb__JobIndex *index = gc->index;
+    gc->scan = task->scan;
+    task->scan = (struct scan){0};
+    const struct scan *scan = &gc->scan;
+    uint64_t known = scan->index_catalog == index->catalog ? scan->index_sequence : 0;
+    if (!task->error.code && index->record->sequence > known)
+        start(core, gc, gc->in_archive ? TASK_ARCHIVE_WRITE_INDEX : TASK_WRITE_INDEX, marked)
+            ->index = index;
+    else if (!task->error.code && index->record->sequence == known)
+        remove_unwanted(core, gc);
+    count_down(core, task);
+}
+
+void gc_begin(struct core *core, const struct job *job, Pb__JobIndex *index, bool in_archive,
+              bool *progressed, gc_done *done, void *owner)
+{
+    struct gc *gc = memory_new(struct gc);
+    *gc = (struct gc){.job = *job,
+                      .index = index,
+                      .in_archive = in_archive,
+                      .archive = archive_recorded_id(core),
+                      .progressed = progressed,
+                      .done = done,
+                      .owner = owner};
+    start(core, gc, in_archive ? TASK_ARCHIVE_SCAN_JOB : TASK_SCAN_JOB, scanned);
+}

@@ -1,0 +1,21 @@
+/* Brings what this node, or the archive, has of a job in line with a index. */
+#pragma once
+
+#include "daemon/core/state/state.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
+
+struct gc_result {
+    const struct error *error;
+    const Pb__JobIndex *index;
+    const struct scan *scan; /* without parts, from before any removal; whole unless it failed */
+};
+
+typedef void gc_done(struct core *core, void *owner, const struct gc_result *result);
+
+/* Takes over the index. Only one may run for a job and a place at a time. */
+void gc_begin(struct core *core, const struct job *job, Pb__JobIndex *index, bool in_archive,
+              bool *progressed, gc_done *done, void *owner);
+
+bool record_may_yet_commit(const Pb__JobRecord *record, struct checkpoint_ref ref);

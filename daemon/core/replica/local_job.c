@@ -1,0 +1,323 @@
+/*
+ * A patrol lists the directories first and reads the catalog second, so whatever was committed when
+ * a directory was seen is in the ledger. A index that is ahead of the ledger shows that the catalog
+ * is an old copy, and then nothing is removed.
+ */
+#include "daemon/core/replica/local_job.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/scope.h"
+#include "common/text.h"
+#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/registration.h"
+#include "daemon/core/coordinator/coordinator.h"
+#include "daemon/core/maintenance/reconcile.h"
+#include "daemon/core/replica/gc.h"
+#include "daemon/core/state/job_table.h"
+#include "daemon/model/query.h"
+
+#define LONG_AGO_MS INT64_MIN
+
+enum {
+    BACKGROUND_RECONCILES = 4
+};
+
+struct waiter {
+    struct list link;
+    bool *progressed;
+    local_job_ready *ready;
+    void *owner;
+};
+
+struct local_job *local_job_find(const struct core *core, const struct job *job)
+{
+    const struct list *local_jobs = job_table_find(&core->local_jobs_by_job, job);
+    return list_first(local_jobs, struct local_job, in_job);
+}
+
+struct local_job *local_job_open(struct core *core, const struct job *job)
+{
+    struct local_job *local_job = local_job_find(core, job);
+    if (local_job) {
+        if (job->name[0])
+            local_job->job = *job;
+        local_job->vacant = false;
+        return local_job;
+    }
+    local_job = memory_new(struct local_job);
+    local_job->job = *job;
+    local_job->reconciled_ms = core->now.steady_ms;
+    list_init(&local_job->waiters);
+    list_append(&core->local_jobs, &local_job->in_core);
+    job_table_add(&core->local_jobs_by_job, job, &local_job->in_job);
+    core->local_job_count++;
+    return local_job;
+}
+
+/* One with no name awaits its first patrol since the start, and may well be vacant. */
+bool local_jobs_have_room(const struct core *core, const struct job *job, struct error *error)
+{
+    if (core->local_job_count < LIMIT_JOBS)
+        return true;
+    size_t others = 0;
+    list_each (struct local_job, local_job, &core->local_jobs, in_core)
+        others += local_job->job.uid == job->uid && local_job->job.name[0] &&
+                  !job_equal(&local_job->job, job);
+    return others < LIMIT_JOBS ||
+           fail(error, ERROR_NO_SPACE,
+                "uid %" PRIu32 " is at its limit of %d jobs on node %s; remove some with `epochctl "
+                "rm`",
+                job->uid, LIMIT_JOBS, core->settings.node_name);
+}
+
+static void set_busy(struct core *core, struct local_job *local_job, bool busy)
+{
+    core->busy_local_jobs += (size_t)busy - local_job->busy;
+    local_job->busy = busy;
+}
+
+static bool is_due(const struct core *core, const struct local_job *local_job)
+{
+    return local_job->reconciled_ms <= core->now.steady_ms - core->settings.tuning.repair_after_ms;
+}
+
+static void make_due(struct core *core, struct local_job *local_job)
+{
+    if (local_job->reconciled_ms == LONG_AGO_MS)
+        return;
+    local_job->reconciled_ms = LONG_AGO_MS;
+    list_remove(&local_job->in_core);
+    list_prepend(&core->local_jobs, &local_job->in_core);
+}
+
+static void advance(struct core *core, struct local_job *local_job);
+static void start_due_reconciles(struct core *core);
+
+/*
+ * A job that saves often must not prune much in favour of a best checkpoint that has vanished, so
+ * that is not left to the next patrol. Indexes do not say who holds what, but the last scan does.
+ */
+static void notice_vanished(struct core *core, struct local_job *local_job,
+                            const struct gc_result *result)
+{
+    for (size_t i = 0; i < local_job->stored_count; i++) {
+        const Pb__IndexEntry *kept = index_find(result->index, local_job->stored[i]);
+        if (kept && !kept->pruned && !scan_find(result->scan, local_job->stored[i]))
+            local_job->wants_reconcile |= !core->stopping;
+    }
+    free(local_job->stored);
+    local_job->stored_count = result->scan->count;
+    local_job->stored = memory_zeroed(local_job->stored_count, sizeof *local_job->stored);
+    for (size_t i = 0; i < local_job->stored_count; i++)
+        local_job->stored[i] = result->scan->found[i].ref;
+}
+
+static void tidied(struct core *core, void *owner, const struct gc_result *result)
+{
+    struct local_job *local_job = owner;
+    if (result->error->code)
+        emit_log(core, LOG_WARNING, &local_job->job, "%s", result->error->text);
+    else
+        notice_vanished(core, local_job, result);
+    set_busy(core, local_job, false);
+    advance(core, local_job);
+    start_due_reconciles(core);
+}
+
+static void tidy(struct core *core, struct local_job *local_job, Pb__JobIndex *index)
+{
+    registration_note_job(core);
+    set_busy(core, local_job, true);
+    gc_begin(core, &local_job->job, index, false, &local_job->progressed, tidied, local_job);
+}
+
+static void end_reconcile(struct core *core, struct local_job *local_job, const struct error *error)
+{
+    if (error->code && !local_job->trouble.code && !core->stopping)
+        emit_log(core, LOG_WARNING, &local_job->job, "%s", error->text);
+    local_job->trouble = *error;
+    scan_clear(&local_job->scan);
+    set_busy(core, local_job, false);
+}
+
+static bool check_ledger(struct core *core, const struct local_job *local_job,
+                         const struct ledger *ledger, struct error *error)
+{
+    if (local_job->scan.index_sequence > (ledger->record ? ledger->record->sequence : 0))
+        registration_doubt(core);
+    return registration_trust(core, error) == TRUST_GIVEN;
+}
+
+static void ledger_read(struct core *core, struct query *query)
+{
+    struct local_job *local_job = query->owner;
+    SCOPED(ledger_clear) struct ledger ledger = {0};
+    struct error error = {0};
+    bool sound =
+        ledger_load(&ledger, query, &error) && check_ledger(core, local_job, &ledger, &error);
+    if (sound && ledger.record) {
+        text_copy(local_job->job.name, sizeof local_job->job.name, ledger.record->name);
+        local_job->vacant &= !reconcile_review(core, local_job, &ledger);
+    }
+    local_job->vacant &= sound && local_job->scan.count == 0;
+    end_reconcile(core, local_job, &error);
+    if (sound && ledger.record)
+        tidy(core, local_job, ledger_index(&ledger));
+    else
+        advance(core, local_job);
+}
+
+static void scanned(struct core *core, struct task *task)
+{
+    struct local_job *local_job = task->owner;
+    local_job->scan = task->scan;
+    task->scan = (struct scan){0};
+    if (!task->error.code) {
+        emit_query(core, ledger_query(core->catalog, &local_job->job), ledger_read, local_job);
+        return;
+    }
+    local_job->vacant = false;
+    end_reconcile(core, local_job, &task->error);
+    advance(core, local_job);
+}
+
+static void reconcile(struct core *core, struct local_job *local_job)
+{
+    local_job->wants_reconcile = false;
+    set_busy(core, local_job, true);
+    /* Until the patrol, or anything that happens meanwhile, shows otherwise. */
+    local_job->vacant = true;
+    local_job->reconciled_ms = core->now.steady_ms;
+    list_remove(&local_job->in_core);
+    list_append(&core->local_jobs, &local_job->in_core);
+    emit_task(core, TASK_SCAN_JOB, &local_job->job, scanned, local_job)->scan.with_parts = true;
+}
+
+static void advance(struct core *core, struct local_job *local_job)
+{
+    while (!local_job->busy) {
+        struct waiter *waiter = list_first(&local_job->waiters, struct waiter, link);
+        if (local_job->news) {
+            tidy(core, local_job, local_job->news);
+            local_job->news = NULL;
+        } else if (local_job->wants_reconcile) {
+            reconcile(core, local_job);
+        } else if (waiter) {
+            list_remove(&waiter->link);
+            waiter->ready(core, waiter->owner, &local_job->trouble);
+            free(waiter);
+        } else {
+            return;
+        }
+    }
+}
+
+void local_job_apply_index(struct core *core, const struct job *job, const Pb__JobIndex *index)
+{
+    if (index->catalog != core->catalog)
+        return;
+    struct local_job *local_job = local_job_open(core, job);
+    if (!local_job->news || local_job->news->record->sequence < index->record->sequence) {
+        message_free(local_job->news);
+        local_job->news = message_copy(index);
+    }
+    bool coordinates = index->record->coordinator == core->settings.node;
+    bool is_running = coordinates && coordinator_is_active(core, job);
+    if ((coordinates && core->settings.has_archive) || (local_job->summary.attempt && !is_running))
+        make_due(core, local_job);
+    advance(core, local_job);
+}
+
+void local_job_reconcile(struct core *core, const struct job *job)
+{
+    struct local_job *local_job = local_job_open(core, job);
+    local_job->wants_reconcile = true;
+    advance(core, local_job);
+}
+
+void local_job_await(struct core *core, const struct job *job, bool *progressed,
+                     local_job_ready *ready, void *owner)
+{
+    struct local_job *local_job = local_job_open(core, job);
+    struct waiter *waiter = memory_new(struct waiter);
+    *waiter = (struct waiter){.progressed = progressed, .ready = ready, .owner = owner};
+    list_append(&local_job->waiters, &waiter->link);
+    advance(core, local_job);
+}
+
+void local_job_reconcile_soon(struct core *core, const struct job *job)
+{
+    make_due(core, local_job_open(core, job));
+}
+
+void local_jobs_reconcile_soon(struct core *core)
+{
+    list_each (struct local_job, local_job, &core->local_jobs, in_core)
+        local_job->reconciled_ms = LONG_AGO_MS;
+}
+
+static void tell_those_up(struct core *core, const struct job *job, const struct nodes *nodes,
+                          Pb__Peer *message)
+{
+    for (size_t i = 0; i < nodes->count; i++)
+        if (!membership_is_down(core, nodes->items[i]))
+            emit_to_peer(core, nodes->items[i], job, 0, message);
+}
+
+void announce_reconcile(struct core *core, const struct job *job, const struct nodes *nodes)
+{
+    tell_those_up(core, job, nodes, PEER(RECONCILE, reconcile, EMPTY_MESSAGE));
+}
+
+void announce_index(struct core *core, const struct job *job, const struct ledger *ledger,
+                    struct nodes *others)
+{
+    Pb__JobIndex *index = ledger_index(ledger);
+    ledger_add_holders(ledger, others);
+    tell_those_up(core, job, others, PEER(INDEX, index, index));
+    message_free(index);
+}
+
+static void start_due_reconciles(struct core *core)
+{
+    struct error ignored;
+    if (core->stopping || registration_trust(core, &ignored) != TRUST_GIVEN)
+        return;
+    list_each (struct local_job, local_job, &core->local_jobs, in_core) {
+        if (core->busy_local_jobs >= BACKGROUND_RECONCILES || !is_due(core, local_job))
+            return;
+        if (!local_job->busy)
+            reconcile(core, local_job);
+    }
+}
+
+static void free_local_job(struct core *core, struct local_job *local_job)
+{
+    job_table_remove(&core->local_jobs_by_job, &local_job->job, &local_job->in_job);
+    core->local_job_count--;
+    list_remove(&local_job->in_core);
+    summary_clear(&local_job->summary);
+    free(local_job->stored);
+    free(local_job);
+}
+
+void local_jobs_tick(struct core *core)
+{
+    list_each (struct local_job, local_job, &core->local_jobs, in_core) {
+        list_each (struct waiter, waiter, &local_job->waiters, link)
+            *waiter->progressed |= local_job->progressed;
+        local_job->progressed = false;
+        if (local_job->vacant && !local_job->busy && !local_job->repairing &&
+            !local_job->archiving && !local_job->eviction)
+            free_local_job(core, local_job);
+    }
+    start_due_reconciles(core);
+}
+
+void local_jobs_free(struct core *core)
+{
+    list_each (struct local_job, local_job, &core->local_jobs, in_core)
+        free_local_job(core, local_job);
+}

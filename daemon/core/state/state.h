@@ -1,0 +1,111 @@
+/* The state of a core, and the ways in which its parts emit actions. Private to daemon/core. */
+#pragma once
+
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/state/job_table.h"
+#include "daemon/core/state/wall_clock.h"
+#include "daemon/model/disk_limits.h"
+#include "daemon/model/event.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/query.h"
+#include "daemon/model/settings.h"
+#include "daemon/model/stats.h"
+#include "daemon/model/task.h"
+
+enum {
+    /* How finely deadlines are kept. */
+    TICK_MS = 200,
+    IDLE_TICK_MS = 1000,
+};
+
+struct membership;
+struct session;
+
+struct core {
+    struct core_settings settings;
+    struct moment now, started;
+    struct wall_clock wall_clock;
+    int64_t ticked_ms;
+    uint32_t last_serial;
+    bool stopping, winding_down;
+    bool disk_progressed; /* some task made progress before this tick */
+    struct counters counters;
+
+    struct action *actions;
+    size_t action_count, actions_taken;
+    struct list tasks; /* in flight */
+    size_t queries;    /* in flight */
+
+    /* As a member of the cluster. */
+    uint64_t catalog; /* the identity of the one that the store belongs to */
+    struct membership *membership;
+    struct registration *registration;
+    struct archive_monitor *archive_monitor;
+    struct list rpcs, drains;
+
+    /* As a node. */
+    struct session **by_connection;
+    size_t connection_capacity, connection_count;
+    struct list sessions, groups, leases, remote_leases, readers, record_watches, fetches,
+        replica_requests, local_jobs;
+    struct list accounts, leftover, released_jobs;
+    struct job_table groups_by_job, leases_by_job, local_jobs_by_job, attempts_by_job,
+        released_by_job;
+    size_t local_job_count, busy_local_jobs;
+    uint64_t snapshot_bytes;
+    struct disk_space disk; /* as last measured */
+    int64_t measure_at_ms;
+    struct scrub *scrub; /* under way, or NULL */
+
+    /* As a coordinator. */
+    struct list takeovers, attempts, exits;
+};
+
+/* Not 0, and never given before, on any node. */
+uint64_t core_new_id(struct core *core);
+
+void emit(struct core *core, struct action action);
+
+/* `job` may be NULL. */
+PRINTF_LIKE(4)
+void emit_log(struct core *core, int priority, const struct job *job, const char *format, ...);
+/* The same, where more is known than the job, which this fills in. */
+PRINTF_LIKE(5)
+void emit_log_about(struct core *core, int priority, const struct job *job, struct subject subject,
+                    const char *format, ...);
+
+/* An initializer: `PEER(VOTE, vote, &vote)`. emit_to_peer() fills in the rest. */
+#define PEER(KIND, field, body)                                                                    \
+    (&(Pb__Peer)MESSAGE(peer, .body_case = PB__PEER__BODY_##KIND, .field = (body)))
+/* `job` may be NULL. */
+void emit_to_peer(struct core *core, uint64_t node, const struct job *job, uint64_t attempt,
+                  Pb__Peer *message);
+
+typedef void task_done(struct core *core, struct task *task);
+/*
+ * Emits a task, to be filled in before this step ends. It is freed after `done` has seen it.
+ * Without `done`, a failure is logged. `job` may be NULL.
+ */
+struct task *emit_task(struct core *core, enum task_kind kind, const struct job *job,
+                       task_done *done, void *owner);
+void task_finish(struct core *core, struct task *task);
+/* For clean-up, whose failure stops nothing. */
+void task_log_failure(struct core *core, struct task *task);
+
+typedef void query_done(struct core *core, struct query *query);
+void emit_query(struct core *core, struct query *query, query_done *done, void *owner);
+void query_finish(struct core *core, struct query *query);
+
+/* One row of a table of legal state changes, indexed by state. */
+struct state_rule {
+    const char *name;
+    unsigned next; /* a union of STATE() */
+};
+
+#define STATE(state) (1U << (state))
+
+/* Asserts that the change is legal, traces it, and returns `to`. */
+unsigned state_move(struct core *core, const struct job *job, const struct state_rule *rules,
+                    unsigned from, unsigned to);

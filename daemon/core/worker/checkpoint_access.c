@@ -1,0 +1,124 @@
+#include "daemon/core/worker/checkpoint_access.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "common/scope.h"
+#include "daemon/base/bitset.h"
+#include "daemon/model/copies.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/query.h"
+
+/* The caller frees the path. */
+static Pb__Shard locate_shard(const struct core *core, const struct lease *lease, uint32_t rank)
+{
+    uint32_t part = part_of_shard(rank);
+    return (Pb__Shard)MESSAGE(shard, .path = lease_part_path(core, lease, part),
+                              .empty = !commit_has_part(lease->commit, part));
+}
+
+void checkpoint_give(struct core *core, struct session *session, struct lease *lease,
+                     Pb__Restored *restored)
+{
+    Pb__Shard shard = PB__SHARD__INIT;
+    if (lease) {
+        session_leases_add(core, session, lease);
+        if (lease->mended)
+            session_warn(core, session, lease->mended);
+        restored->checkpoint = lease->commit->checkpoint;
+        restored->has_stage = lease->commit->has_stage;
+        restored->stage = lease->commit->stage;
+        restored->path = lease_part_path(core, lease, CHIEF_PART);
+    }
+    if (lease && session->state == SESSION_WORKING &&
+        bitset_has(&lease->verified, part_of_shard(session->rank))) {
+        shard = locate_shard(core, lease, session->rank);
+        restored->own_shard = &shard;
+    }
+    session_reply(core, session, REPLY(RESTORED, restored, restored));
+    free(restored->path);
+    free(shard.path);
+}
+
+static void shard_verified(struct core *core, void *owner, struct lease *lease,
+                           const struct error *error)
+{
+    struct session *session = owner;
+    if (error->code) {
+        struct error named;
+        error_set(&named, error->code, "cannot use checkpoint %" PRIu64 ": %s%s",
+                  lease->commit->checkpoint->id, error->text,
+                  session->state == SESSION_WORKING ? "; reject it to move to the one before" : "");
+        emit_log(core, LOG_ERR, &session->job, "%s", named.text);
+        session_finish(core, session, &named);
+    } else {
+        Pb__Shard shard = locate_shard(core, lease, session->request->open_shard->rank);
+        session_reply(core, session, REPLY(SHARD, shard, &shard));
+        free(shard.path);
+    }
+    session_unref(core, session);
+}
+
+static void open_shard(struct core *core, struct session *session, lease_verified *done);
+
+static void ledger_read(struct core *core, struct query *query)
+{
+    struct session *session = query->owner;
+    struct lease *lease = session_leases_find(session, session->request->open_shard->id);
+    SCOPED(ledger_clear) struct ledger ledger = {0};
+    struct error ignored;
+    const Pb__CommitRecord *commit = lease && ledger_load(&ledger, query, &ignored)
+                                         ? ledger_find(&ledger, lease->commit->checkpoint->id)
+                                         : NULL;
+    if (commit && commit->checkpoint->attempt == lease->commit->checkpoint->attempt) {
+        message_free(lease->commit);
+        lease->commit = message_copy(commit);
+    }
+    open_shard(core, session, shard_verified);
+    session_unref(core, session);
+}
+
+/* Its copies may have moved since the restore. */
+static void shard_tried(struct core *core, void *session, struct lease *lease,
+                        const struct error *error)
+{
+    if (error->code)
+        emit_query(core, ledger_query(core->catalog, &lease->job), ledger_read, session);
+    else
+        shard_verified(core, session, lease, error);
+}
+
+static bool check_shard(const struct lease *lease, const Pb__OpenShard *open, struct error *error)
+{
+    if (!lease)
+        return fail(error, ERROR_INVALID,
+                    "checkpoint %" PRIu64
+                    " is no longer held; open its shards before the next save or read",
+                    open->id);
+    return checkpoint_has_shard(lease->commit->checkpoint, open->rank, error);
+}
+
+static void open_shard(struct core *core, struct session *session, lease_verified *done)
+{
+    const Pb__OpenShard *open = session->request->open_shard;
+    struct lease *lease = session_leases_find(session, open->id);
+    struct error error;
+    if (!check_shard(lease, open, &error)) {
+        session_finish(core, session, &error);
+        return;
+    }
+    uint32_t part = part_of_shard(open->rank);
+    lease_verify(core, lease, &part, 1, &session->progressed, done, session_ref(session));
+}
+
+void checkpoint_open_shard(struct core *core, struct session *session)
+{
+    open_shard(core, session, shard_tried);
+}
+
+void checkpoint_release(struct core *core, struct session *session)
+{
+    session_leases_release(core, session, session->request->release->id);
+    session_finish(core, session, NULL);
+}

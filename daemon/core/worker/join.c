@@ -1,0 +1,266 @@
+#include "daemon/core/worker/join.h"
+
+#include "common/scope.h"
+#include "daemon/base/list.h"
+#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/registration.h"
+#include "daemon/core/node.h"
+#include "daemon/core/replica/account.h"
+#include "daemon/core/replica/local_job.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/query.h"
+#include "daemon/model/task.h"
+
+enum {
+    /* The same attempt can give another answer later: a silent rank may wake. */
+    ASK_AGAIN_MS = 1000
+};
+
+static bool is_searching(const struct core *core, const struct session *session)
+{
+    return session->state == SESSION_JOINING ||
+           (session->state == SESSION_WORKING && !session->group && !core->stopping);
+}
+
+/* This ends a first search. A later one is tried again, unless the launch has been superseded. */
+static void stumble(struct core *core, struct session *session, const struct error *error)
+{
+    if (session->state != SESSION_WORKING) {
+        session_end(core, session, error);
+        return;
+    }
+    session->search.busy = false;
+    session->search.lapse = *error;
+    node_retry_requests(core);
+}
+
+static void join_request(struct core *core, struct session *session, uint64_t node,
+                         uint64_t attempt)
+{
+    Pb__JoinRequest join_request =
+        MESSAGE(join_request, .session = session->id, .join = session->join, .pid = session->pid,
+                .node_name = (char *)core->settings.node_name);
+    session->search.asked = node;
+    emit_to_peer(core, node, &session->job, attempt,
+                 PEER(JOIN_REQUEST, join_request, &join_request));
+}
+
+static void watch_job(struct core *core, struct session *session);
+
+static bool follow_record(struct core *core, struct session *session, const struct query *query,
+                          struct error *error)
+{
+    *error = query->error;
+    if (error->code)
+        return false;
+    session->search.revision = query_found_revision(query);
+    Pb__JobRecord *record = query->row_count ? ledger_read_record(&query->rows[0], error) : NULL;
+    /* Checked here too, because a chief that is refused starts no attempt to tell the others. */
+    bool accepted = !error->code && record_accepts(record, session->join, error);
+    if (accepted && record && record->coordinator)
+        join_request(core, session, record->coordinator, record->attempt);
+    else if (accepted)
+        watch_job(core, session);
+    message_free(record);
+    return accepted;
+}
+
+static void job_seen(struct core *core, struct query *query)
+{
+    struct session *session = query->owner;
+    struct error error;
+    if (is_searching(core, session) && !follow_record(core, session, query, &error))
+        stumble(core, session, &error);
+    session_unref(core, session);
+}
+
+static void watch_job(struct core *core, struct session *session)
+{
+    if (!is_searching(core, session))
+        return;
+    struct query *query = ledger_watch_record(core->catalog, &session->job);
+    query->revision = session->search.revision;
+    query->wait_ms = ASK_AGAIN_MS;
+    emit_query(core, query, job_seen, session_ref(session));
+}
+
+static void reconciled(struct core *core, void *owner, const struct error *error)
+{
+    struct session *session = owner;
+    if (is_searching(core, session)) {
+        if (error->code)
+            stumble(core, session, error);
+        else if (session->rank == 0)
+            join_request(core, session, core->settings.node, 0);
+        else
+            watch_job(core, session);
+    }
+    session_unref(core, session);
+}
+
+/* The patrol catches a catalog that has forgotten this job, before that can start it afresh. */
+static void search(struct core *core, struct session *session)
+{
+    session->search.busy = true;
+    session->search.revision = REVISION_UNSEEN;
+    local_job_reconcile(core, &session->job);
+    local_job_await(core, &session->job, &session->progressed, reconciled, session_ref(session));
+}
+
+static void start_working(struct core *core, struct session *session, Pb__Joined *joined)
+{
+    scoped_memory char *prefix =
+        layout_work_prefix(core->settings.state_dir, session->uid, session->token.text);
+    joined->work_prefix = prefix;
+    session_move(core, session, SESSION_WORKING);
+    session_reply(core, session, REPLY(JOINED, joined, joined));
+}
+
+static void resume(struct core *core, struct session *session)
+{
+    struct error why;
+    error_set(&why, ERROR_UNAVAILABLE,
+              "epochd on node %s has restarted, and seeks the job's others",
+              core->settings.node_name);
+    session->next_save = session->join->resume->next_save;
+    session->presence = PB__PRESENCE__STATE__ALIVE;
+    start_working(core, session, &(Pb__Joined)PB__JOINED__INIT);
+    session->search = (struct search){.lapse = why, .since_ms = core->now.steady_ms};
+}
+
+static void user_admitted(struct core *core, struct task *task)
+{
+    struct session *session = task->owner;
+    session->account->admitted = !task->error.code;
+    if (task->error.code)
+        session_end(core, session, &task->error);
+    else if (session->state == SESSION_JOINING && session->join->resume)
+        resume(core, session);
+    else if (session->state == SESSION_JOINING)
+        search(core, session);
+    session_unref(core, session);
+}
+
+void join_begin(struct core *core, struct session *session)
+{
+    session->join = message_copy(session->request->join);
+    job_init(&session->job, session->uid, session->join->job);
+    session->rank = session->join->rank;
+    session_move(core, session, SESSION_JOINING);
+    struct error error;
+    if (session_check_is_served(core, session, &error))
+        emit_task(core, TASK_PREPARE_USER, &session->job, user_admitted, session_ref(session))
+            ->prepare.again = session->account->admitted;
+    else
+        session_end(core, session, &error);
+}
+
+/* A call that was under way is made again, unless its round has ended without this rank. */
+static void come_back(struct core *core, struct session *session, const Pb__Answer *answer)
+{
+    struct local_group *group = session->group;
+    Pb__Presence presence = session_describe_presence(core, session);
+    presence.has_next_save = true;
+    presence.next_save = session->next_save;
+    local_group_send(core, group, PEER(PRESENCE, presence, &presence));
+    group->round = answer->round;
+    if (session->in_call && session->call_attempt == group->attempt &&
+        session->call_round != group->round)
+        session_finish(core, session, &session->search.lapse);
+    session->in_call = false;
+    node_retry_requests(core);
+}
+
+static void admitted(struct core *core, struct session *session, uint64_t coordinator,
+                     const Pb__Peer *message)
+{
+    session->group = local_group_open(core, &session->job, message->attempt, coordinator);
+    list_append(&session->group->sessions, &session->in_group);
+    if (session->state == SESSION_WORKING) {
+        come_back(core, session, message->answer);
+    } else {
+        session_move(core, session, SESSION_ADMITTED);
+        session->presence = PB__PRESENCE__STATE__ALIVE;
+    }
+}
+
+void join_answered(struct core *core, struct session *session, uint64_t coordinator,
+                   const Pb__Peer *message)
+{
+    struct error error;
+    message_to_error(message->answer->failure, &error);
+    session->search.asked = 0;
+    if (error.code) {
+        stumble(core, session, &error);
+    } else if (message->answer->later) {
+        error_set(&session->search.lapse, ERROR_PEER_LOST,
+                  "the chief has not come back to node %s; if it has died, launch the job again",
+                  membership_name(core, coordinator));
+        watch_job(core, session);
+    } else if (session->state == SESSION_LEAVING) {
+        join_withdraw(core, coordinator, &session->job, message);
+    } else {
+        admitted(core, session, coordinator, message);
+    }
+}
+
+void join_lose_node(struct core *core, struct session *session, uint64_t node)
+{
+    if (session->search.asked != node)
+        return;
+    session->search.asked = 0;
+    local_group_describe_loss(core, node, &session->search.lapse);
+    watch_job(core, session);
+}
+
+void join_withdraw(struct core *core, uint64_t coordinator, const struct job *job,
+                   const Pb__Peer *message)
+{
+    Pb__Presence presence = MESSAGE(presence, .rank = message->answer->admitted_rank,
+                                    .state = PB__PRESENCE__STATE__DIED);
+    emit_to_peer(core, coordinator, job, message->attempt, PEER(PRESENCE, presence, &presence));
+}
+
+void join_started(struct core *core, struct local_group *group, const Pb__Started *started)
+{
+    struct error error;
+    message_to_error(started->failure, &error);
+    list_each (struct session, session, &group->sessions, in_group) {
+        if (session->state != SESSION_ADMITTED)
+            continue;
+        if (error.code) {
+            session_end(core, session, &error);
+            continue;
+        }
+        if (started->warning && session->rank == 0)
+            session_warn(core, session, started->warning);
+        if (started->notice && session->rank == 0)
+            session_warn(core, session, started->notice);
+        session->join->resume = message_copy(started->resume);
+        start_working(
+            core, session,
+            &(Pb__Joined)MESSAGE(joined, .attempt = group->attempt, .finished = started->finished,
+                                 .n_series = started->n_series, .series = started->series,
+                                 .resume = started->resume, .has_stage = started->has_stage,
+                                 .stage = started->stage));
+    }
+}
+
+bool join_tick(struct core *core, struct session *session, struct error *error)
+{
+    if (!is_searching(core, session))
+        return true;
+    if (session->state == SESSION_WORKING) {
+        if (!session->search.busy && session->search.lapse.code != ERROR_FENCED &&
+            registration_trust(core, &session->search.lapse) == TRUST_GIVEN)
+            search(core, session);
+        return true;
+    }
+    int64_t timeout_ms = session->join->timeout_ms;
+    if (session->rank == 0 || core->now.steady_ms - session->asked_ms < timeout_ms)
+        return true;
+    return fail(error, ERROR_TIMEOUT,
+                "waited %g s for rank 0, the chief, to join; check that it was started, with the "
+                "same job name, launch id and catalog, and that its own join did not fail",
+                (double)timeout_ms / 1000);
+}

@@ -1,0 +1,33 @@
+/* What this node's ranks have handed over for one save, from then until the save is settled. */
+#pragma once
+
+#include "daemon/base/memory.h"
+#include "daemon/core/coordinator/save.h"
+#include "daemon/core/replica/persist.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/local_group.h"
+#include "daemon/core/worker/session.h"
+#include "daemon/model/message.h"
+
+struct offer {
+    struct session *session;
+    uint64_t ticket;
+    struct source main, shard;
+    struct slot *slot;
+    struct names discarded_files;
+};
+
+/* Takes over what `offer` owns, and fills in its session and ticket. */
+void local_save_add(struct core *core, struct session *session, const Pb__SaveKey *key,
+                    const struct offer *offer);
+void local_save_write(struct core *core, struct local_group *group, const Pb__Write *write);
+void local_save_end(struct core *core, struct local_group *group, const Pb__SaveEnd *save_end);
+/* Fails the saves that the coordinator can no longer settle. */
+void local_saves_abandon(struct core *core, struct local_group *group, const struct error *why);
+
+/* On this node, for all of a user's jobs. */
+bool local_saves_are_in_flight(const struct core *core, uint32_t uid);
+/* Of the directories that they have taken. */
+uint64_t local_saves_taken_bytes(const struct core *core, uint32_t uid);
+
+uint32_t local_save_hash_file_name(const char *path);

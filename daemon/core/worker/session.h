@@ -1,0 +1,122 @@
+/*
+ * One client connection. A session serves one request at a time, and outlives its connection for as
+ * long as tasks, queries or handed-over saves refer to it.
+ */
+#pragma once
+
+#include "daemon/base/list.h"
+#include "daemon/core/replica/account.h"
+#include "daemon/core/replica/lease.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/local_group.h"
+#include "daemon/model/event.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+
+enum session_state {
+    SESSION_GREETING,
+    SESSION_UNJOINED, /* an operator, a reader, or a worker that has yet to ask to join */
+    SESSION_JOINING,  /* looks for the attempt of its launch */
+    SESSION_ADMITTED,
+    SESSION_WORKING,
+    SESSION_LEAVING,
+    SESSION_CLOSED,
+};
+
+struct slot {
+    void *memory; /* NULL if this index is unused */
+    uint64_t bytes;
+    bool busy;
+};
+
+/* For an attempt to belong to. */
+struct search {
+    bool busy;
+    uint64_t asked;     /* the node whose answer is awaited, or 0 */
+    int64_t revision;   /* of the job's record, when last seen */
+    struct error lapse; /* why a worker is adrift */
+    int64_t since_ms;
+};
+
+struct session {
+    struct list in_core;
+    uint64_t id; /* never used twice, unlike the connection */
+    uint32_t connection, uid, pid;
+    struct caller caller;
+    struct account *account;
+    enum session_state state;
+    unsigned refs;
+    Pb__Request *request; /* the one being served */
+    bool waiting;         /* for the catalog or for a coordinator, before it can be served */
+    bool progressed;      /* disk work for the request has progressed */
+    int64_t heard_ms, asked_ms;
+    struct job job;
+    struct lease *leases[LIMIT_HOLDS_PER_WORKER];
+    size_t lease_count;
+
+    /* The rest is for workers. */
+    struct layout_name token; /* starts the names of its directories */
+    uint32_t rank;
+    Pb__Join *join;
+    struct search search;
+    struct local_group *group; /* NULL while it is adrift */
+    struct list in_group;
+    Pb__Presence__State presence;
+    uint64_t calls; /* as of its last heartbeat */
+    int64_t active_ms;
+    bool stalled;
+    bool in_call;      /* the coordinator has yet to end its collective call */
+    bool handing_over; /* the coordinator has yet to hear of its hand-over */
+    bool warned_of_strays;
+    uint64_t call_attempt, call_round;
+    uint64_t last_ticket, next_save, next_lone_save;
+    unsigned saves_in_flight;
+    struct slot slots[LIMIT_SLOTS_PER_WORKER];
+};
+
+/* Only sessions that are still connected are found. */
+struct session *session_at(struct core *core, uint32_t connection);
+struct session *session_find(struct core *core, uint64_t id);
+
+struct session *session_ref(struct session *session);
+void session_unref(struct core *core, struct session *session);
+void session_move(struct core *core, struct session *session, enum session_state state);
+bool session_is_serving(const struct session *session, Pb__Request__BodyCase kind);
+
+bool uid_is_administrator(const struct core *core, uint32_t uid);
+bool session_is_administrator(const struct core *core, const struct session *session);
+/* For a holder of the cluster key. */
+void session_act_as(struct core *core, struct session *session, uint32_t uid);
+/* Whether this daemon can store files for the owner of session->job. */
+bool session_check_is_served(const struct core *core, const struct session *session,
+                             struct error *error);
+
+/* An initializer: `REPLY(JOINED, joined, &joined)`. */
+#define REPLY(KIND, field, body)                                                                   \
+    (&(Pb__Reply)MESSAGE(reply, .body_case = PB__REPLY__BODY_##KIND, .field = (body)))
+
+#define PROGRESS_NOTICE REPLY(PROGRESS, progress, &(Pb__Progress)MESSAGE(progress))
+
+/* Rows and notices. All sending is harmless once the session is closed. */
+void session_send(struct core *core, struct session *session, const Pb__Reply *message);
+void session_warn(struct core *core, struct session *session, const char *text);
+void session_show_progress(struct core *core, struct session *session, uint64_t done,
+                           uint64_t total);
+
+/* These end the request, and free it. */
+void session_reply(struct core *core, struct session *session, const Pb__Reply *reply);
+void session_reply_with_fd(struct core *core, struct session *session, const Pb__Reply *reply,
+                           int fd);
+/* Replies `failure`, or `done` if that is NULL. */
+void session_finish_with(struct core *core, struct session *session, Pb__Error *failure);
+void session_finish(struct core *core, struct session *session, const struct error *error);
+
+/* Says why, and closes. The session may be freed. */
+void session_end(struct core *core, struct session *session, const struct error *error);
+
+void session_note_request(struct core *core, struct session *session, const Pb__Request *request);
+Pb__Presence session_describe_presence(const struct core *core, const struct session *session);
+void session_leave(struct core *core, struct session *session);
+/* Call when a hand-over has been passed on. Completes a departure that had to wait for it. */
+void session_handed_over(struct core *core, struct session *session);
+void session_tick(struct core *core, struct session *session);

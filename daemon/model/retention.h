@@ -1,0 +1,28 @@
+/* Which checkpoints of a series its policy wants. Lineups given here are oldest first. */
+#pragma once
+
+#include "daemon/base/bitset.h"
+#include "daemon/base/memory.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
+
+enum {
+    KEEP_ALL = 0
+};
+
+/*
+ * Those that go, oldest first, given that the last of the series has just been committed.
+ *
+ * The newest `keep` good ones stay. Damaged and rejected ones do not count towards that; up to
+ * `keep` of them stay for inspection, until `keep` good ones are newer. Treasures stay, and so do
+ * one that is being archived, and the newest that has all its copies.
+ */
+struct commit_list retention_prune(const struct commit_list *series, const Pb__Policy *policy);
+
+/* The places of those that stay at any age: pinned, final, best, milestones, another model's. */
+struct bitset retention_long_term(const struct commit_list *series, const Pb__Policy *policy);
+/* Whether a checkpoint may turn out to be one by the policy alone. */
+bool retention_has_long_term_rule(const Pb__Policy *policy);
+
+/* The places of those whose metric is a number, best first. Of two equals, the older wins. */
+struct numbers retention_rank(const struct commit_list *series, const Pb__Policy *policy);

@@ -1,0 +1,38 @@
+/* What the core is told of its node and its configuration. */
+#pragma once
+
+/* What one user may take of this node. 0 is no bound. */
+struct quota {
+    uint64_t disk_bytes, snapshot_bytes, connections;
+};
+
+/* The settings that may change while the core runs. */
+struct tuning {
+    uint64_t snapshot_budget_bytes;
+    struct quota quota;
+    uint64_t reserve_bytes, reserve_percent; /* of the disk; their sum stays free */
+    uint32_t archive_keep;
+    int64_t repair_after_ms;
+    int64_t stall_after_ms, expire_after_ms, scrub_every_ms; /* 0 for never */
+    int64_t keep_finished_ms;
+};
+
+/* The strings must outlive the core. */
+struct core_settings {
+    uint64_t node;       /* the store's identity: a node that is wiped is a different node */
+    uint64_t catalog_id; /* of the catalog that the store belongs to, or 0 */
+    uint64_t seed;       /* for ids that must differ from all others */
+    const char *node_name;
+    const char *address, *domain; /* may be empty */
+    const char *release;
+    const char *catalog;
+    const char *state_dir;
+    uint64_t state_inode;
+    uint32_t uid, pid;
+    bool serves_all_users;
+    size_t max_connections;
+    int64_t failure_timeout_ms; /* a rank or a node that is silent for this long has failed */
+    bool has_archive;
+    bool is_volatile; /* the state directory is in memory */
+    struct tuning tuning;
+};

@@ -1,0 +1,10 @@
+/*
+ * What the code assumes of records and peer messages, beyond their schemas. Each rule looks at one
+ * message alone, so whatever is put together from sound parts is sound.
+ */
+#pragma once
+
+#include "daemon/model/message.h"
+
+/* The first message within this one that breaks its rule, or NULL. */
+const ProtobufCMessage *validate_find_invalid(const void *message);
