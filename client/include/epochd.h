@@ -115,7 +115,7 @@ void epochd_abandon(epochd_job *job);
 int64_t epochd_rank(const epochd_job *job);
 int64_t epochd_world_size(const epochd_job *job);
 int epochd_is_chief(const epochd_job *job);
-/* That of the restored checkpoint, and then of each commit heard of; -1 if nothing is saved. */
+/* That of the restored checkpoint, and then of each commit reported; -1 if nothing is saved. */
 int64_t epochd_saved_epoch(epochd_job *job);
 /* Where to go on after the restored checkpoint; the same on all ranks. Always has a step. */
 epochd_position epochd_resume_at(epochd_job *job);
@@ -212,7 +212,7 @@ epochd_status epochd_series(epochd_job *job, const char *series, const epochd_po
 /* As epochd_saved_epoch() and epochd_resume_at(), which are those of "backup". */
 int64_t epochd_series_saved_epoch(epochd_job *job, const char *series);
 epochd_position epochd_series_resume_at(epochd_job *job, const char *series);
-/* That of the series' last commit that this worker has heard of since it joined, or 0. */
+/* That of the series' last commit that was reported to this worker since it joined, or 0. */
 uint64_t epochd_series_saved_id(epochd_job *job, const char *series);
 
 /* Saving -------------------------------------------------------------------------------------- */
