@@ -20,6 +20,7 @@ check_PROGRAMS += $(unit_tests) test_catalog bench_native
 
 test_daemon_SOURCES = $(unit_support) \
 	tests/unit/test_limits.c \
+	tests/unit/test_map.c \
 	tests/unit/test_placement.c \
 	tests/unit/test_fs.c \
 	tests/unit/test_records.c \

@@ -83,23 +83,3 @@ void numbers_clear(struct numbers *numbers)
     free(numbers->items);
     *numbers = (struct numbers){0};
 }
-
-bool nodes_contain(const struct nodes *nodes, uint64_t node)
-{
-    for (size_t i = 0; i < nodes->count; i++)
-        if (nodes->items[i] == node)
-            return true;
-    return false;
-}
-
-void nodes_add(struct nodes *nodes, uint64_t node)
-{
-    if (!nodes_contain(nodes, node))
-        array_append(nodes->items, nodes->count, node);
-}
-
-void nodes_clear(struct nodes *nodes)
-{
-    free(nodes->items);
-    *nodes = (struct nodes){0};
-}

@@ -56,13 +56,3 @@ void numbers_add(struct numbers *numbers, uint32_t number);
 void numbers_sort(struct numbers *numbers);
 bool numbers_sorted_contain(const uint32_t *items, size_t count, uint32_t number);
 void numbers_clear(struct numbers *numbers);
-
-/* A set of nodes, in the order in which they were added. */
-struct nodes {
-    uint64_t *items;
-    size_t count;
-};
-
-bool nodes_contain(const struct nodes *nodes, uint64_t node);
-void nodes_add(struct nodes *nodes, uint64_t node);
-void nodes_clear(struct nodes *nodes);

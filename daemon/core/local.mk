@@ -4,7 +4,9 @@ libcore_la_SOURCES = \
 	daemon/base/bitset.h \
 	daemon/base/checksum.h \
 	daemon/base/list.h \
+	daemon/base/map.c daemon/base/map.h \
 	daemon/base/memory.c daemon/base/memory.h \
+	daemon/base/nodes.c daemon/base/nodes.h \
 	daemon/core/admin/drain.c daemon/core/admin/drain.h \
 	daemon/core/admin/edit.c daemon/core/admin/edit.h \
 	daemon/core/admin/list_checkpoints.c daemon/core/admin/list_checkpoints.h \
@@ -64,7 +66,6 @@ libcore_la_SOURCES = \
 	daemon/core/replica/replica_service.c daemon/core/replica/replica_service.h \
 	daemon/core/replica/temp_cleanup.c daemon/core/replica/temp_cleanup.h \
 	daemon/core/request.c \
-	daemon/core/state/job_table.c daemon/core/state/job_table.h \
 	daemon/core/state/state.c daemon/core/state/state.h \
 	daemon/core/state/wall_clock.c daemon/core/state/wall_clock.h \
 	daemon/core/stats.c \
@@ -85,6 +86,7 @@ libcore_la_SOURCES = \
 	daemon/model/disk_limits.c daemon/model/disk_limits.h \
 	daemon/model/event.h \
 	daemon/model/history.c daemon/model/history.h \
+	daemon/model/job_table.c daemon/model/job_table.h \
 	daemon/model/layout.c daemon/model/layout.h \
 	daemon/model/ledger.c daemon/model/ledger.h \
 	daemon/model/message.c daemon/model/message.h \

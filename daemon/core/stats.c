@@ -11,11 +11,11 @@
 #include "daemon/core/core.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/local_job.h"
-#include "daemon/core/state/job_table.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/local_group.h"
 #include "daemon/core/worker/session.h"
 #include "daemon/model/disk_limits.h"
+#include "daemon/model/job_table.h"
 #include "daemon/model/layout.h"
 
 static void count_workers(const struct core *core, struct stats *stats)

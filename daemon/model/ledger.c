@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/scope.h"
+#include "daemon/base/memory.h"
 #include "proto/protocol.h"
 
 #define JOB_PREFIX "jobs/%" PRIu32 "/%s/"

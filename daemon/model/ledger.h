@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 #include "daemon/model/query.h"

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "daemon/core/state/job_table.h"
+#include "daemon/model/job_table.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
 
@@ -251,8 +251,8 @@ static void count_stored(const struct store *store, const struct job *job, struc
         put_part(usage, job_equal(&named, job) ? &named : job, part);
 }
 
-static void drop_unseen(const struct store *store, const struct job *of,
-                        const struct scan *scan, uint64_t serial)
+static void drop_unseen(const struct store *store, const struct job *of, const struct scan *scan,
+                        uint64_t serial)
 {
     scoped_usage usage = lock(store);
     struct stored_job *job = find_job(usage, of);

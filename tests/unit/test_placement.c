@@ -1,4 +1,5 @@
 #include "common/scope.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/membership.h"
 #include "daemon/core/cluster/placement.h"
 #include "daemon/core/coordinator/broadcast.h"

@@ -10,6 +10,7 @@
 
 #include "common/scope.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/admin/selection.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/replica/local_job.h"

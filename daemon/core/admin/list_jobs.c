@@ -4,6 +4,7 @@
 
 #include "common/scope.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/admin/selection.h"
 #include "daemon/core/cluster/membership.h"
 #include "daemon/core/cluster/rpc.h"

@@ -12,6 +12,7 @@
 
 #include "common/scope.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/admin/rebuild_job.h"
 #include "daemon/core/admin/selection.h"
 #include "daemon/core/archive/adoption.h"

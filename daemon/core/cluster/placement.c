@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/scope.h"
+#include "daemon/base/memory.h"
 #include "daemon/core/cluster/durability.h"
 #include "daemon/core/cluster/membership.h"
 
@@ -27,7 +28,8 @@ uint64_t placement_choose(const struct core *core, uint64_t origin, uint64_t tur
     const struct peer *from = membership_find(core, origin);
     size_t start = from ? from->place_on_ring : 0;
 
-    SCOPED(nodes_clear) struct nodes best = {0};
+    scoped_memory uint64_t *best = memory_zeroed(membership->count, sizeof *best);
+    size_t count = 0;
     unsigned least_drawback = UINT_MAX;
     for (size_t step = 1; step <= membership->count; step++) {
         const struct peer *peer = membership->ring[(start + step) % membership->count];
@@ -38,12 +40,12 @@ uint64_t placement_choose(const struct core *core, uint64_t origin, uint64_t tur
         unsigned drawback = 2U * !!peer->record->is_volatile + shares_domain(core, peer, holders);
         if (drawback < least_drawback) {
             least_drawback = drawback;
-            nodes_clear(&best);
+            count = 0;
         }
         if (drawback == least_drawback)
-            array_append(best.items, best.count, node);
+            best[count++] = node;
     }
-    return best.count ? best.items[turn % best.count] : 0;
+    return count ? best[turn % count] : 0;
 }
 
 uint64_t placement_next(const struct core *core, uint64_t turn, uint32_t wanted,

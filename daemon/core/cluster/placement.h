@@ -1,7 +1,7 @@
 /* Which node gets the next copy of a part. */
 #pragma once
 
-#include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/state/state.h"
 
 /*

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/scope.h"
+#include "daemon/base/memory.h"
 #include "daemon/core/cluster/registration.h"
 #include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/collective.h"
@@ -16,7 +17,7 @@
 #include "daemon/core/coordinator/save_agreement.h"
 #include "daemon/core/coordinator/save_request.h"
 #include "daemon/core/replica/local_job.h"
-#include "daemon/core/state/job_table.h"
+#include "daemon/model/job_table.h"
 #include "daemon/model/query.h"
 #include "proto/protocol.h"
 

@@ -6,7 +6,7 @@
 
 #include "daemon/base/bitset.h"
 #include "daemon/base/list.h"
-#include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/event.h"

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/message.h"

@@ -10,6 +10,7 @@
 #include "daemon/base/bitset.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/replica/local_job.h"
 #include "daemon/model/change.h"

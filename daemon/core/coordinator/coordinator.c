@@ -14,7 +14,7 @@
 #include "daemon/core/coordinator/save_agreement.h"
 #include "daemon/core/coordinator/save_request.h"
 #include "daemon/core/coordinator/takeover.h"
-#include "daemon/core/state/job_table.h"
+#include "daemon/model/job_table.h"
 
 /* What goes on while a job is stuck must not keep its workers' waits from ending. */
 static bool is_progress(Pb__Peer__BodyCase kind)

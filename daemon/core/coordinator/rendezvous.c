@@ -6,6 +6,7 @@
 #include "common/scope.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/durability.h"
 #include "daemon/core/cluster/membership.h"
 #include "daemon/core/coordinator/barrier.h"

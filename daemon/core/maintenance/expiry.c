@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/cluster/membership.h"
 #include "daemon/core/coordinator/coordinator.h"

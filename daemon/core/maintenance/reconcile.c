@@ -10,6 +10,7 @@
 #include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/cluster/membership.h"
 #include "daemon/core/cluster/summary.h"

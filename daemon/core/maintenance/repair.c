@@ -11,6 +11,7 @@
 
 #include "common/scope.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/archive/monitor.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/cluster/membership.h"

@@ -5,6 +5,7 @@
 
 #include "common/scope.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/cluster/summary.h"
 #include "daemon/core/replica/local_job.h"

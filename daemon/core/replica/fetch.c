@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/archive/monitor.h"
 #include "daemon/core/cluster/membership.h"
 #include "daemon/core/cluster/rpc.h"

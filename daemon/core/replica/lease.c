@@ -4,11 +4,12 @@
 #include <string.h>
 
 #include "common/scope.h"
+#include "daemon/base/memory.h"
 #include "daemon/core/replica/damage.h"
 #include "daemon/core/replica/fetch.h"
 #include "daemon/core/replica/remote_lease.h"
-#include "daemon/core/state/job_table.h"
 #include "daemon/model/copies.h"
+#include "daemon/model/job_table.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/task.h"
 

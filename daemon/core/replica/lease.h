@@ -3,7 +3,7 @@
 
 #include "daemon/base/bitset.h"
 #include "daemon/base/list.h"
-#include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/session.h"
 #include "daemon/model/layout.h"

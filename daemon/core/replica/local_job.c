@@ -10,12 +10,13 @@
 
 #include "common/scope.h"
 #include "common/text.h"
+#include "daemon/base/memory.h"
 #include "daemon/core/cluster/membership.h"
 #include "daemon/core/cluster/registration.h"
 #include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/maintenance/reconcile.h"
 #include "daemon/core/replica/gc.h"
-#include "daemon/core/state/job_table.h"
+#include "daemon/model/job_table.h"
 #include "daemon/model/query.h"
 
 #define LONG_AGO_MS INT64_MIN

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "daemon/base/list.h"
-#include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/summary.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/layout.h"

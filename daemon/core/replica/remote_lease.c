@@ -4,6 +4,7 @@
 
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/membership.h"
 
 struct loan {
@@ -22,7 +23,7 @@ size_t remote_leases_acquire(struct core *core, struct lease *lease,
         uint64_t node = lease->commit->holdings[i]->node;
         if (node == core->settings.node || membership_is_down(core, node))
             continue;
-        array_append(lease->lenders.items, lease->lenders.count, node);
+        nodes_add(&lease->lenders, node);
         rpc_send(core, node, &lease->job, PEER(LEASE_REQUEST, lease_request, &loan), owner);
     }
     return lease->lenders.count;

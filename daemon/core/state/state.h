@@ -3,10 +3,10 @@
 
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
-#include "daemon/core/state/job_table.h"
 #include "daemon/core/state/wall_clock.h"
 #include "daemon/model/disk_limits.h"
 #include "daemon/model/event.h"
+#include "daemon/model/job_table.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 #include "daemon/model/query.h"

@@ -4,9 +4,9 @@
 
 #include "daemon/base/memory.h"
 #include "daemon/core/cluster/membership.h"
-#include "daemon/core/state/job_table.h"
 #include "daemon/core/worker/admission.h"
 #include "daemon/core/worker/local_save.h"
+#include "daemon/model/job_table.h"
 
 struct local_group *local_group_open(struct core *core, const struct job *job, uint64_t attempt,
                                      uint64_t coordinator)

@@ -1,12 +1,13 @@
 /* Finds the things of one job without a look at those of all the others. */
 #pragma once
 
-#include "daemon/model/layout.h"
 #include "daemon/base/list.h"
+#include "daemon/base/map.h"
+#include "daemon/model/layout.h"
 
 /* All zeros is an empty one, and an empty one needs no freeing. */
 struct job_table {
-    void *root;
+    struct multimap links;
 };
 
 void job_table_add(struct job_table *table, const struct job *job, struct list *link);
