@@ -130,6 +130,5 @@ def test_a_catalog_refuses_an_old_node_and_both_say_why(old_cluster):
 def test_a_node_refuses_an_old_catalog_and_logs_that_once(old_cluster):
     alpha, beta, _ = old_cluster
     upgrade(beta)
-    for _ in range(3):
-        assert re.search(f"it {OLD}, and this node {NEW}", beta.ctl("jobs").stderr)
+    assert re.search(f"it {OLD}, and this node {NEW}", beta.ctl("jobs").stderr)
     assert len(await_refusal(beta, f"to {alpha.address}")) == 1

@@ -11,7 +11,7 @@ import harness
 from harness import SOURCE, Worker, await_condition, run
 
 # Never reached unless a test is failing. Building and downloading take minutes on a busy machine.
-LONG_PATIENCE = 900
+LONG_TIMEOUT = 900
 
 UIDS = {"root": 0, "alice": 2001, "bob": 2002, "carol": 2003}
 CONFIG = "/etc/epochd/epochd.conf"
@@ -20,7 +20,7 @@ TOOLS = ("systemd-sysv", "dbus", "libpam-systemd", "man-db", "python3-numpy")
 
 
 def succeed(*command, **options):
-    return harness.succeed(*command, timeout=LONG_PATIENCE, **options)
+    return harness.succeed(*command, timeout=LONG_TIMEOUT, **options)
 
 
 def nspawn(root):
@@ -87,7 +87,7 @@ class Machine:
     def __exit__(self, *exception):
         self.end_workers()
         self._nspawn.terminate()
-        self._nspawn.wait(LONG_PATIENCE)
+        self._nspawn.wait(LONG_TIMEOUT)
 
     def _find_init(self):
         assert self._nspawn.poll() is None, "the machine did not boot"
