@@ -5,7 +5,7 @@
 
 #include "common/clock.h"
 #include "daemon/base/checksum.h"
-#include "daemon/log.h"
+#include "daemon/io/log.h"
 
 enum {
     THREADS_PER_POOL = 32,
@@ -15,7 +15,7 @@ enum {
 
 static const char *const lane_names[LANE_COUNT] = {
     [LANE_QUICK] = "epochd-quick",   [LANE_BULK] = "epochd-bulk",
-    [LANE_DRAIN] = "epochd-drain",   [LANE_ARCHIVE] = "epochd-archive",
+    [LANE_SAVE] = "epochd-save",   [LANE_ARCHIVE] = "epochd-archive",
     [LANE_NETWORK] = "epochd-fetch",
 };
 
@@ -56,7 +56,7 @@ static void perform(struct driver *driver, const struct action *action)
         driver_give_up(action->text);
         break;
     case ACTION_WINDING_DOWN:
-        network_stop_listening(driver->network);
+        driver->on_winding_down(driver->owner);
         driver->catalog->interrupt(driver->catalog);
         break;
     case ACTION_STOPPED:
@@ -155,8 +155,8 @@ void driver_start(struct driver *driver, uv_loop_t *loop)
     for (size_t i = 0; i < LANE_COUNT; i++) {
         driver->pools[i] =
             pool_open(loop, lane_names[i], THREADS_PER_POOL, run_task, task_finished, driver);
-        if (i >= LANE_DRAIN)
-            pool_give_way(driver->pools[i]);
+        if (i >= LANE_SAVE)
+            pool_lower_priority(driver->pools[i]);
     }
     uv_timer_init(loop, &driver->wake);
     uv_check_init(loop, &driver->tick);

@@ -1,8 +1,10 @@
 /* Runs the core: gives it events and the time, and performs its actions. */
 #pragma once
 
-#include "daemon/network.h"
-#include "daemon/pool.h"
+#include "daemon/catalog/catalog.h"
+#include "daemon/core/core.h"
+#include "daemon/net/network.h"
+#include "daemon/io/pool.h"
 
 struct driver {
     /* Set by its owner, before driver_start(). */
@@ -12,6 +14,7 @@ struct driver {
     struct clients *clients;
     struct network *network;
     void (*on_ready)(void *owner);
+    void (*on_winding_down)(void *owner);
     void *owner;
 
     bool finished; /* the core has stopped */

@@ -13,22 +13,22 @@ libdaemon_la_SOURCES = \
 	daemon/catalog/remote.c \
 	daemon/catalog/server.c \
 	daemon/catalog/server.h \
-	daemon/config.c \
-	daemon/config.h \
-	daemon/config_file.c \
+	daemon/config/config.c \
+	daemon/config/config.h \
+	daemon/config/file.c \
 	daemon/driver.c \
 	daemon/driver.h \
-	daemon/lock.c \
-	daemon/lock.h \
-	daemon/log.c \
-	daemon/log.h \
-	daemon/loop.h \
-	daemon/metrics.c \
-	daemon/metrics.h \
-	daemon/monitor.c \
-	daemon/monitor.h \
-	daemon/net/calls.c \
-	daemon/net/calls.h \
+	daemon/io/lock.c \
+	daemon/io/lock.h \
+	daemon/io/log.c \
+	daemon/io/log.h \
+	daemon/io/loop.h \
+	daemon/monitor/metrics.c \
+	daemon/monitor/metrics.h \
+	daemon/monitor/monitor.c \
+	daemon/monitor/monitor.h \
+	daemon/net/connector.c \
+	daemon/net/connector.h \
 	daemon/net/clients.c \
 	daemon/net/clients.h \
 	daemon/net/connection.c \
@@ -37,8 +37,8 @@ libdaemon_la_SOURCES = \
 	daemon/net/links.h \
 	daemon/net/listener.c \
 	daemon/net/listener.h \
-	daemon/net/pace.c \
-	daemon/net/pace.h \
+	daemon/net/rate_limit.c \
+	daemon/net/rate_limit.h \
 	daemon/net/port.c \
 	daemon/net/port.h \
 	daemon/net/stream.c \
@@ -47,22 +47,22 @@ libdaemon_la_SOURCES = \
 	daemon/net/transfer.h \
 	daemon/net/versions.c \
 	daemon/net/versions.h \
-	daemon/network.c \
-	daemon/network.h \
-	daemon/pool.c \
-	daemon/pool.h \
-	daemon/quantity.c \
-	daemon/quantity.h \
-	daemon/reload.c \
-	daemon/reload.h \
+	daemon/net/network.c \
+	daemon/net/network.h \
+	daemon/io/pool.c \
+	daemon/io/pool.h \
+	daemon/config/quantity.c \
+	daemon/config/quantity.h \
+	daemon/config/reload.c \
+	daemon/config/reload.h \
 	daemon/runtime.c \
 	daemon/runtime.h \
-	daemon/service.c \
-	daemon/service.h \
-	daemon/setting.c \
-	daemon/setting.h \
-	daemon/throttle.c \
-	daemon/throttle.h \
+	daemon/monitor/service.c \
+	daemon/monitor/service.h \
+	daemon/config/setting.c \
+	daemon/config/setting.h \
+	daemon/io/throttle.c \
+	daemon/io/throttle.h \
 	$(store_sources)
 libdaemon_la_LIBADD = libcore.la $(DAEMON_LIBS)
 

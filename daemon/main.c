@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "common/text.h"
-#include "daemon/log.h"
+#include "daemon/io/log.h"
 #include "daemon/runtime.h"
-#include "daemon/setting.h"
+#include "daemon/config/setting.h"
 
 enum {
     EXIT_USAGE = 2

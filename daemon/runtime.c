@@ -5,12 +5,14 @@
 
 #include "common/scope.h"
 #include "daemon/catalog/listings.h"
+#include "daemon/catalog/open.h"
+#include "daemon/catalog/server.h"
 #include "daemon/driver.h"
-#include "daemon/log.h"
-#include "daemon/monitor.h"
+#include "daemon/io/log.h"
+#include "daemon/monitor/monitor.h"
 #include "daemon/net/listener.h"
-#include "daemon/reload.h"
-#include "daemon/service.h"
+#include "daemon/config/reload.h"
+#include "daemon/monitor/service.h"
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
@@ -27,10 +29,11 @@ struct runtime {
         STORE_OPEN,
         STORE_REFUSED,
     } opening;
-    struct throttle drain_throttle, scrub_throttle;
+    struct throttle save_throttle, scrub_throttle;
 
     struct driver driver;
     struct network network;
+    struct server *server; /* of the catalog; NULL once it is winding down */
     struct listener *listener; /* NULL once it is stopping */
     struct monitor *monitor;   /* or NULL */
     struct observed observed;
@@ -56,6 +59,21 @@ static void become_ready(void *context)
               PACKAGE_VERSION, runtime->config->node, listener_path(runtime->listener),
               runtime->store.path);
     service_tell_ready(runtime->service);
+}
+
+static void serve_catalog(void *context, int fd, struct tls *tls)
+{
+    const struct runtime *runtime = context;
+    server_add(runtime->server, fd, tls);
+}
+
+static void stop_serving_nodes(void *context)
+{
+    struct runtime *runtime = context;
+    network_stop_listening(&runtime->network);
+    if (runtime->server)
+        server_free(runtime->server);
+    runtime->server = NULL;
 }
 
 static void stop_now(uv_timer_t *timer)
@@ -101,10 +119,16 @@ static struct tuning tuning_of(const struct config *config)
 static void tune_outside_the_core(struct runtime *runtime)
 {
     const struct config *config = runtime->config;
-    throttle_set(&runtime->drain_throttle, config->save_bandwidth);
+    throttle_set(&runtime->save_throttle, config->save_bandwidth);
     throttle_set(&runtime->scrub_throttle, config->scrub_bandwidth);
     transfers_set_bandwidth(runtime->network.transfers, config->copy_bandwidth);
     runtime->observed.labels = (enum labels)config->metrics_labels;
+}
+
+static void reloading(void *context)
+{
+    const struct runtime *runtime = context;
+    service_tell_reloading(runtime->service);
 }
 
 static void reloaded(void *context, bool succeeded)
@@ -114,6 +138,7 @@ static void reloaded(void *context, bool succeeded)
     runtime->observed.reload_failed = !succeeded;
     tune_outside_the_core(runtime);
     driver_feed(&runtime->driver, &(struct event){.kind = EVENT_RETUNE, .tuning = &tuning});
+    service_tell_reloaded(runtime->service, succeeded);
 }
 
 static size_t allow_connections(void)
@@ -157,14 +182,14 @@ static void serve(struct runtime *runtime)
 {
     uv_loop_t *loop = &runtime->loop;
     struct driver *driver = &runtime->driver;
-    runtime->store.drain_throttle = &runtime->drain_throttle;
+    runtime->store.save_throttle = &runtime->save_throttle;
     runtime->store.scrub_throttle = &runtime->scrub_throttle;
     tune_outside_the_core(runtime);
     runtime->observed.core = driver->core = new_core(runtime);
     service_watch(runtime->service, driver->core);
 
     struct reload *reload =
-        reload_open(loop, runtime->config, runtime->flags, runtime->service, reloaded, runtime);
+        reload_open(loop, runtime->config, runtime->flags, reloading, reloaded, runtime);
     uv_timer_init(loop, &runtime->stop_timer);
     for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(loop, &runtime->signals[i]);
@@ -185,14 +210,16 @@ static void serve(struct runtime *runtime)
     core_free(driver->core);
 }
 
-static bool open_doors(struct runtime *runtime, struct error *error)
+static bool open_listeners(struct runtime *runtime, struct error *error)
 {
     const struct config *config = runtime->config;
     uv_loop_t *loop = &runtime->loop;
+    runtime->server = server_new(loop, catalog_is_embedded(config) ? runtime->driver.catalog : NULL,
+                                 config->node, (int64_t)config->failure_timeout_ms);
     runtime->listener =
         listener_open_unix(loop, config->socket, config_was_given(config, config->socket), error);
     if (!runtime->listener ||
-        !network_listen(&runtime->network, loop, config, runtime->driver.catalog, error))
+        !network_listen(&runtime->network, loop, config, serve_catalog, runtime, error))
         return false;
     if (*config->metrics)
         runtime->monitor = monitor_open(loop, config->metrics, &runtime->observed, error);
@@ -206,19 +233,21 @@ static bool open_and_serve(struct runtime *runtime, struct error *error)
     struct driver *driver = &runtime->driver;
     if (!network_open(network, loop, runtime->config, &runtime->store, driver_feed, driver, error))
         return false;
-    struct catalog *catalog = catalog_open(loop, runtime->config, network->calls, error);
+    struct catalog *catalog = catalog_open(loop, runtime->config, network->connector, error);
     *driver = (struct driver){.store = &runtime->store,
-                              .catalog = listings_take_turns(catalog),
+                              .catalog = listings_limit(catalog),
                               .clients = clients_new(loop, driver_feed, driver),
                               .network = network,
                               .on_ready = become_ready,
+.on_winding_down = stop_serving_nodes,
                               .owner = runtime};
-    bool opened = driver->catalog && open_doors(runtime, error);
+    bool opened = driver->catalog && open_listeners(runtime, error);
     if (opened)
         serve(runtime);
     monitor_close(runtime->monitor);
     listener_close(runtime->listener);
     clients_free(driver->clients);
+    stop_serving_nodes(runtime);
     network_close(network);
     if (driver->catalog)
         driver->catalog->close(driver->catalog);
@@ -239,7 +268,7 @@ static void store_opened(void *context, void *opened)
     runtime->opening = *(bool *)opened ? STORE_OPEN : STORE_REFUSED;
 }
 
-/* After a crash there may be much to remove, and meanwhile the loop has systemd to keep patient. */
+/* After a crash there may be much to remove, and meanwhile the loop asks systemd for time. */
 static bool open_store(struct runtime *runtime)
 {
     bool opened;

@@ -1,7 +1,7 @@
 /* The daemon's life: opens its parts, runs the loop, and closes them. */
 #pragma once
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 /*
  * Returns once SIGTERM or SIGINT has stopped the daemon, or if it cannot start. SIGHUP loads the

@@ -3,12 +3,13 @@
  * is run again when a swap changes its key or its time is up. Since answers come back in order too,
  * a watch is always parked before any swap that it did not see is answered.
  */
+#include "daemon/catalog/embedded.h"
+
 #include "common/scope.h"
-#include "daemon/catalog/catalog.h"
 #include "daemon/catalog/database.h"
 #include "daemon/base/list.h"
-#include "daemon/loop.h"
-#include "daemon/pool.h"
+#include "daemon/io/loop.h"
+#include "daemon/io/pool.h"
 
 struct embedded {
     struct catalog catalog;

@@ -3,15 +3,17 @@
  * moment, in pages; a compaction in between starts it again. Reads are not transactions, because
  * etcd 3.4 refuses those once it is full, and a job must still be able to restore.
  */
+#include "daemon/catalog/etcd.h"
+
 #include <openssl/evp.h>
 #include <string.h>
 
 #include "common/scope.h"
 #include "common/text.h"
-#include "daemon/catalog/catalog.h"
 #include "daemon/catalog/gateway.h"
 #include "daemon/base/list.h"
-#include "daemon/pool.h"
+#include "daemon/config/catalog_name.h"
+#include "daemon/io/pool.h"
 
 enum {
     PAGE_ROWS = 256,
@@ -245,7 +247,7 @@ static void close_etcd(struct catalog *catalog)
 struct catalog *catalog_open_etcd(uv_loop_t *loop, const struct config *config, struct error *error)
 {
     struct names endpoints = {0};
-    const char *prefix = gateway_split(text_after(ETCD_SCHEME, config->catalog), &endpoints, error);
+    const char *prefix = catalog_split_etcd(text_after(ETCD_SCHEME, config->catalog), &endpoints, error);
     if (!prefix) {
         names_clear(&endpoints);
         return NULL;

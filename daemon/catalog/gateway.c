@@ -7,17 +7,14 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "common/address.h"
 #include "common/clock.h"
 #include "common/scope.h"
 #include "common/text.h"
 
-#define DEFAULT_PREFIX "/epochd"
-
 enum {
     RETRY_PAUSE_MS = 100,
     /* In failure time-outs: long enough for an election. */
-    PATIENCE = 2,
+    RETRY_TIMEOUTS = 2,
 
     HTTP_OK = 200,
     HTTP_NOT_FOUND = 404,
@@ -52,20 +49,6 @@ struct exchange {
     long status; /* HTTP's, or 0 */
     char problem[CURL_ERROR_SIZE];
 };
-
-const char *gateway_split(const char *text, struct names *endpoints, struct error *error)
-{
-    const char *prefix = strchrnul(text, '/');
-    scoped_memory char *list = memory_require(strndup(text, (size_t)(prefix - text)));
-    for (char *rest = list, *item; (item = strsep(&rest, ","));) {
-        item += strspn(item, " ");
-        if (!address_split(item, &(struct endpoint){0}, error))
-            return NULL;
-        item[strcspn(item, " ")] = '\0';
-        names_add(endpoints, item);
-    }
-    return prefix[strspn(prefix, "/")] ? prefix : DEFAULT_PREFIX;
-}
 
 struct gateway *gateway_new(const struct config *config, struct names endpoints)
 {
@@ -205,7 +188,7 @@ static json_t *post(struct gateway *gateway, struct exchange *exchange)
 }
 
 /* Returns whether another member might do better. */
-static bool judge(const struct exchange *exchange, const json_t *body, struct gateway_reply *reply,
+static bool is_worth_retrying(const struct exchange *exchange, const json_t *body, struct gateway_reply *reply,
                   struct error *error)
 {
     const char *message = json_string_value(json_object_get(body, "message"));
@@ -246,7 +229,7 @@ struct gateway_reply gateway_call(struct gateway *gateway, const char *method, j
     scoped_memory char *text = print(request);
     size_t count = gateway->endpoints.count;
     int64_t timeout_ms = (int64_t)gateway->config->failure_timeout_ms;
-    int64_t deadline_ms = clock_steady_ms() + PATIENCE * timeout_ms;
+    int64_t deadline_ms = clock_steady_ms() + RETRY_TIMEOUTS * timeout_ms;
     struct gateway_reply reply = {0};
     for (size_t tries = 1, member = gateway->current;; tries++, member = (member + 1) % count) {
         struct exchange exchange = {gateway->endpoints.items[member], method, text, timeout_ms};
@@ -257,7 +240,7 @@ struct gateway_reply gateway_call(struct gateway *gateway, const char *method, j
             error->code = ERROR_NONE;
             return reply;
         }
-        if (!judge(&exchange, body, &reply, error))
+        if (!is_worth_retrying(&exchange, body, &reply, error))
             return reply;
         bool tried_all = tries % count == 0;
         if (is_interrupted_within(gateway, tried_all ? RETRY_PAUSE_MS : 0) ||

@@ -3,16 +3,13 @@
 
 #include <jansson.h>
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "daemon/base/memory.h"
 
 #define GATEWAY_READ "kv/range"
 #define GATEWAY_CHANGE "kv/txn"
 
 struct gateway;
-
-/* Reads HOST:PORT,...[/PREFIX], and returns the prefix, or NULL. Clear `endpoints` even then. */
-const char *gateway_split(const char *text, struct names *endpoints, struct error *error);
 
 /* Takes over the endpoints. */
 struct gateway *gateway_new(const struct config *config, struct names endpoints);

@@ -3,26 +3,27 @@
 #include <string.h>
 
 #include "common/scope.h"
-#include "daemon/base/list.h"
+#include "daemon/base/map.h"
 
 struct listings {
     struct catalog catalog;
     struct catalog *inner;
-    struct list lines;
+    struct list queues;
+    struct map by_scope;
     bool interrupted;
 };
 
 /* It exists while any of its listings is at the catalog. */
-struct line {
+struct queue {
     struct list link, waiting;
     struct listings *listings;
     char *scope;
     size_t at_catalog;
 };
 
-struct turn {
+struct listing {
     struct list link;
-    struct line *line;
+    struct queue *queue;
     struct query *query;
     void (*answered)(void *context, struct query *query);
     void *context;
@@ -37,44 +38,46 @@ static char *scope_of(const char *key)
     return memory_require(strndup(key, length));
 }
 
-static struct line *open_line(struct listings *listings, const char *key)
+static struct queue *open_queue(struct listings *listings, const char *key)
 {
     scoped_memory char *scope = scope_of(key);
-    list_each (struct line, line, &listings->lines, link)
-        if (strcmp(line->scope, scope) == 0)
-            return line;
-    struct line *line = memory_new(struct line);
-    *line = (struct line){.listings = listings, .scope = memory_copy_text(scope)};
-    list_init(&line->waiting);
-    list_append(&listings->lines, &line->link);
-    return line;
+    struct queue *queue = map_get(&listings->by_scope, scope, strlen(scope));
+    if (queue)
+        return queue;
+    queue = memory_new(struct queue);
+    *queue = (struct queue){.listings = listings, .scope = memory_copy_text(scope)};
+    list_init(&queue->waiting);
+    list_append(&listings->queues, &queue->link);
+    map_put(&listings->by_scope, scope, strlen(scope), queue);
+    return queue;
 }
 
-static void let_through(struct line *line, bool all)
+static void submit_waiting(struct queue *queue, bool all)
 {
-    struct catalog *inner = line->listings->inner;
-    list_each (struct turn, turn, &line->waiting, link) {
-        if (!all && line->at_catalog >= LIMIT_LISTINGS)
+    struct catalog *inner = queue->listings->inner;
+    list_each (struct listing, listing, &queue->waiting, link) {
+        if (!all && queue->at_catalog >= LIMIT_LISTINGS)
             return;
-        list_remove(&turn->link);
-        line->at_catalog++;
-        inner->submit(inner, turn->query);
+        list_remove(&listing->link);
+        queue->at_catalog++;
+        inner->submit(inner, listing->query);
     }
 }
 
 static void answered(void *context, struct query *query)
 {
-    scoped_memory struct turn *turn = context;
-    struct line *line = turn->line;
-    line->at_catalog--;
+    scoped_memory struct listing *listing = context;
+    struct queue *queue = listing->queue;
+    queue->at_catalog--;
     /* If the catalog is out of reach, they must not wait for one time-out after another. */
-    let_through(line, query->error.code != ERROR_NONE);
-    if (line->at_catalog == 0) {
-        list_remove(&line->link);
-        free(line->scope);
-        free(line);
+    submit_waiting(queue, query->error.code != ERROR_NONE);
+    if (queue->at_catalog == 0) {
+        list_remove(&queue->link);
+        map_remove(&queue->listings->by_scope, queue->scope, strlen(queue->scope));
+        free(queue->scope);
+        free(queue);
     }
-    turn->answered(turn->context, query);
+    listing->answered(listing->context, query);
 }
 
 static void submit(struct catalog *catalog, struct query *query)
@@ -84,44 +87,44 @@ static void submit(struct catalog *catalog, struct query *query)
         listings->inner->submit(listings->inner, query);
         return;
     }
-    struct line *line = open_line(listings, query->key);
-    struct turn *turn = memory_new(struct turn);
-    *turn = (struct turn){
-        .line = line, .query = query, .answered = query->answered, .context = query->context};
+    struct queue *queue = open_queue(listings, query->key);
+    struct listing *listing = memory_new(struct listing);
+    *listing = (struct listing){
+        .queue = queue, .query = query, .answered = query->answered, .context = query->context};
     query->answered = answered;
-    query->context = turn;
-    list_append(&line->waiting, &turn->link);
-    let_through(line, false);
+    query->context = listing;
+    list_append(&queue->waiting, &listing->link);
+    submit_waiting(queue, false);
 }
 
-static void stop_holding_back(struct listings *listings)
+static void submit_all(struct listings *listings)
 {
     listings->interrupted = true;
-    list_each (struct line, line, &listings->lines, link)
-        let_through(line, true);
+    list_each (struct queue, queue, &listings->queues, link)
+        submit_waiting(queue, true);
 }
 
 static void interrupt(struct catalog *catalog)
 {
     struct listings *listings = container_of(catalog, struct listings, catalog);
-    stop_holding_back(listings);
+    submit_all(listings);
     listings->inner->interrupt(listings->inner);
 }
 
 static void close_listings(struct catalog *catalog)
 {
     struct listings *listings = container_of(catalog, struct listings, catalog);
-    stop_holding_back(listings);
+    submit_all(listings);
     listings->inner->close(listings->inner);
     free(listings);
 }
 
-struct catalog *listings_take_turns(struct catalog *catalog)
+struct catalog *listings_limit(struct catalog *catalog)
 {
     if (!catalog)
         return NULL;
     struct listings *listings = memory_new(struct listings);
     *listings = (struct listings){.catalog = {submit, interrupt, close_listings}, .inner = catalog};
-    list_init(&listings->lines);
+    list_init(&listings->queues);
     return &listings->catalog;
 }

@@ -7,4 +7,4 @@
 #include "daemon/catalog/catalog.h"
 
 /* The same catalog, which this takes over. Gives NULL for NULL. */
-struct catalog *listings_take_turns(struct catalog *catalog);
+struct catalog *listings_limit(struct catalog *catalog);

@@ -4,7 +4,7 @@
 #include "daemon/base/list.h"
 #include "daemon/model/message.h"
 
-struct guest {
+struct peer {
     struct list link;
     struct server *server;
     struct connection *connection; /* NULL once it has gone */
@@ -12,8 +12,8 @@ struct guest {
     struct error refusal; /* the answer to each query, if its version is not ours */
 };
 
-struct visit {
-    struct guest *guest;
+struct request {
+    struct peer *peer;
     uint64_t id;
 };
 
@@ -22,7 +22,7 @@ struct server {
     struct catalog *catalog;
     const char *node_name;
     int64_t timeout_ms;
-    struct list guests;
+    struct list peers;
 };
 
 struct server *server_new(uv_loop_t *loop, struct catalog *catalog, const char *node_name,
@@ -30,25 +30,25 @@ struct server *server_new(uv_loop_t *loop, struct catalog *catalog, const char *
 {
     struct server *server = memory_new(struct server);
     *server = (struct server){loop, catalog, node_name, timeout_ms};
-    list_init(&server->guests);
+    list_init(&server->peers);
     return server;
 }
 
-static void hang_up(void *owner, int64_t silent_ms)
+static void disconnect(void *owner, int64_t silent_ms)
 {
     (void)silent_ms;
-    struct guest *guest = owner;
-    connection_close(guest->connection);
-    guest->connection = NULL;
-    list_remove(&guest->link);
-    if (guest->queries == 0)
-        free(guest);
+    struct peer *peer = owner;
+    connection_close(peer->connection);
+    peer->connection = NULL;
+    list_remove(&peer->link);
+    if (peer->queries == 0)
+        free(peer);
 }
 
 void server_free(struct server *server)
 {
-    list_each (struct guest, guest, &server->guests, link)
-        hang_up(guest, 0);
+    list_each (struct peer, peer, &server->peers, link)
+        disconnect(peer, 0);
     free(server);
 }
 
@@ -68,14 +68,14 @@ static void send_answer(struct connection *connection, uint64_t id, const struct
 
 static void answered(void *context, struct query *query)
 {
-    struct visit *visit = context;
-    struct guest *guest = visit->guest;
-    if (guest->connection)
-        send_answer(guest->connection, visit->id, query);
-    if (--guest->queries == 0 && !guest->connection)
-        free(guest);
+    struct request *request = context;
+    struct peer *peer = request->peer;
+    if (peer->connection)
+        send_answer(peer->connection, request->id, query);
+    if (--peer->queries == 0 && !peer->connection)
+        free(peer);
     query_free(query);
-    free(visit);
+    free(request);
 }
 
 static bool is_valid(const Pb__Query *message)
@@ -88,7 +88,7 @@ static bool is_valid(const Pb__Query *message)
     return true;
 }
 
-static void serve(struct guest *guest, const Pb__Query *message)
+static void serve(struct peer *peer, const Pb__Query *message)
 {
     struct query *query =
         query_new(message->kind, message->catalog, memory_copy_text(message->key));
@@ -100,10 +100,10 @@ static void serve(struct guest *guest, const Pb__Query *message)
         query_add_edit(query, (struct edit){edit->kind, memory_copy_text(edit->key), value});
     }
     query->answered = answered;
-    query->context = memory_copy(&(struct visit){guest, message->id}, sizeof(struct visit));
-    guest->queries++;
+    query->context = memory_copy(&(struct request){peer, message->id}, sizeof(struct request));
+    peer->queries++;
 
-    struct catalog *catalog = guest->server->catalog;
+    struct catalog *catalog = peer->server->catalog;
     if (catalog) {
         catalog->submit(catalog, query);
         return;
@@ -116,14 +116,14 @@ static void serve(struct guest *guest, const Pb__Query *message)
 
 static void on_frame(void *owner, const uint8_t *data, size_t size)
 {
-    struct guest *guest = owner;
+    struct peer *peer = owner;
     Pb__Query *message = pb__query__unpack(NULL, size, data);
-    if (message && guest->refusal.code)
-        send_answer(guest->connection, message->id, &(struct query){.error = guest->refusal});
+    if (message && peer->refusal.code)
+        send_answer(peer->connection, message->id, &(struct query){.error = peer->refusal});
     else if (is_valid(message))
-        serve(guest, message);
+        serve(peer, message);
     else
-        hang_up(guest, 0);
+        disconnect(peer, 0);
     message_free(message);
 }
 
@@ -132,13 +132,13 @@ void server_add(struct server *server, int fd, struct tls *tls)
     static const struct connection_kind kind = {.frame_bytes = LIMIT_PEER_FRAME_BYTES,
                                                 .backlog_bytes = LIMIT_CATALOG_BACKLOG_BYTES,
                                                 .on_frame = on_frame,
-                                                .on_end = hang_up};
-    struct guest *guest = memory_new(struct guest);
-    guest->server = server;
-    /* Worded for the caller, who shows it. If we hung up, it would only call again. */
+                                                .on_end = disconnect};
+    struct peer *peer = memory_new(struct peer);
+    peer->server = server;
+    /* Worded for the caller, who shows it. If we disconnected, it would only connect again. */
     scoped_memory char *own_name = memory_format("the catalog's node %s", server->node_name);
-    tls_check_versions(tls, "this node", own_name, &guest->refusal);
-    guest->connection = connection_new(server->loop, fd, tls, &kind, guest);
-    connection_keep_alive(guest->connection, server->timeout_ms);
-    list_append(&server->guests, &guest->link);
+    tls_check_versions(tls, "this node", own_name, &peer->refusal);
+    peer->connection = connection_new(server->loop, fd, tls, &kind, peer);
+    connection_keep_alive(peer->connection, server->timeout_ms);
+    list_append(&server->peers, &peer->link);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/catalog/catalog.h"
+#include "daemon/net/connection.h"
 
 struct server;
 
@@ -10,5 +11,5 @@ struct server *server_new(uv_loop_t *loop, struct catalog *catalog, const char *
                           int64_t timeout_ms);
 /* Takes over the socket and its TLS. */
 void server_add(struct server *server, int fd, struct tls *tls);
-/* Hangs up on all. Their queries are dropped as they are answered. */
+/* Disconnects all nodes. Their queries are dropped as they are answered. */
 void server_free(struct server *server);

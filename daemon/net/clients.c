@@ -3,27 +3,28 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "daemon/log.h"
-#include "daemon/net/pace.h"
+#include "daemon/base/map.h"
+#include "daemon/io/log.h"
+#include "daemon/net/rate_limit.h"
 
 enum {
     /* A flood must not fill the log. */
-    COMPLAINT_INTERVAL_MS = 60 * 1000
+    WARNING_INTERVAL_MS = 60 * 1000
 };
 
 /* It outlasts its clients, so that connecting again gains nothing. */
 struct user {
-    struct list link;
+    struct list in_idle;
     uint32_t uid;
     size_t clients, backlog_bytes;
-    struct user_pace pace;
+    struct user_rate_limit rate_limit;
     uint64_t quiet_until_ms;
 };
 
 struct client {
     struct clients *all;
     struct user *user;
-    struct allowance allowance;
+    struct token_bucket bucket;
     uint32_t number; /* its descriptor */
     struct connection *connection;
 };
@@ -34,20 +35,22 @@ struct clients {
     void *context;
     struct client **by_number;
     size_t capacity;
-    struct list users;
+    struct map users;
+    struct list idle_users; /* with no clients, oldest first */
 };
 
 struct clients *clients_new(uv_loop_t *loop, event_handler *handle, void *context)
 {
     struct clients *clients = memory_new(struct clients);
     *clients = (struct clients){.loop = loop, .handle = handle, .context = context};
-    list_init(&clients->users);
+    list_init(&clients->idle_users);
     return clients;
 }
 
-static void free_user(struct user *user)
+static void free_user(struct clients *clients, struct user *user)
 {
-    list_remove(&user->link);
+    map_remove_number(&clients->users, user->uid);
+    list_remove(&user->in_idle);
     free(user);
 }
 
@@ -56,33 +59,40 @@ void clients_free(struct clients *clients)
     for (uint32_t number = 0; number < clients->capacity; number++)
         if (clients->by_number[number])
             clients_close(clients, number);
-    list_each (struct user, user, &clients->users, link)
-        free_user(user);
+    list_each (struct user, user, &clients->idle_users, in_idle)
+        free_user(clients, user);
     free(clients->by_number);
     free(clients);
 }
 
-/* On the way, it forgets those that have left nothing to remember. */
+static void forget_idle_users(struct clients *clients)
+{
+    list_each (struct user, user, &clients->idle_users, in_idle) {
+        if (!rate_limit_is_idle(&user->rate_limit, uv_now(clients->loop)))
+            return;
+        free_user(clients, user);
+    }
+}
+
 static struct user *open_user(struct clients *clients, uint32_t uid)
 {
-    list_each (struct user, user, &clients->users, link) {
-        if (user->uid == uid)
-            return user;
-        if (user->clients == 0 && pace_is_whole(&user->pace, uv_now(clients->loop)))
-            free_user(user);
-    }
-    struct user *user = memory_new(struct user);
+    struct user *user = map_get_number(&clients->users, uid);
+    if (user)
+        return user;
+    forget_idle_users(clients);
+    user = memory_new(struct user);
     user->uid = uid;
-    list_append(&clients->users, &user->link);
+    list_init(&user->in_idle);
+    map_put_number(&clients->users, uid, user);
     return user;
 }
 
-static void complain(const struct client *client, int limit, const char *what)
+static void warn(const struct client *client, int limit, const char *what)
 {
     uint64_t now_ms = uv_now(client->all->loop);
     if (now_ms < client->user->quiet_until_ms)
         return;
-    client->user->quiet_until_ms = now_ms + COMPLAINT_INTERVAL_MS;
+    client->user->quiet_until_ms = now_ms + WARNING_INTERVAL_MS;
     log_write(LOG_WARNING, "uid %" PRIu32 " is at its limit of %d %s", client->user->uid, limit,
               what);
 }
@@ -97,10 +107,10 @@ static void on_frame(void *owner, const uint8_t *data, size_t size)
 {
     struct client *client = owner;
     uint64_t wait_ms =
-        pace_request_ms(&client->user->pace, &client->allowance, uv_now(client->all->loop));
+        rate_limit_request_ms(&client->user->rate_limit, &client->bucket, uv_now(client->all->loop));
     if (wait_ms) {
-        complain(client, LIMIT_USER_REQUEST_RATE, "requests a second, and is slowed");
-        connection_rest(client->connection, wait_ms);
+        warn(client, LIMIT_USER_REQUEST_RATE, "requests a second, and is slowed");
+        connection_pause(client->connection, wait_ms);
     }
     report(client, (struct event){.kind = EVENT_FRAME, .data = data, .size = size});
 }
@@ -151,16 +161,17 @@ void clients_add(struct clients *clients, int fd, struct tls *tls)
                               .number = (uint32_t)fd,
                               .connection = connection_new(clients->loop, fd, tls, &kind, client)};
     user->clients++;
+    list_remove(&user->in_idle);
     connection_share_backlog(client->connection, &user->backlog_bytes);
     while (clients->capacity <= client->number)
         array_append(clients->by_number, clients->capacity, NULL);
     clients->by_number[fd] = client;
 
     uint64_t wait_ms;
-    caller.is_too_hasty = !pace_connection(&user->pace, uv_now(clients->loop), &wait_ms);
+    caller.is_too_hasty = !rate_limit_connection(&user->rate_limit, uv_now(clients->loop), &wait_ms);
     if (wait_ms) {
-        complain(client, LIMIT_CONNECT_RATE, "new connections a second, and is slowed");
-        connection_rest(client->connection, wait_ms);
+        warn(client, LIMIT_CONNECT_RATE, "new connections a second, and is slowed");
+        connection_pause(client->connection, wait_ms);
     }
     report(client, (struct event){.kind = EVENT_CONNECTED, .caller = caller});
 }
@@ -169,7 +180,7 @@ void clients_send(struct clients *clients, uint32_t number, struct blob message,
 {
     const struct client *client = clients->by_number[number];
     if (client->user->backlog_bytes > LIMIT_BACKLOG_BYTES - LIMIT_FRAME_BYTES)
-        complain(client, LIMIT_BACKLOG_BYTES,
+        warn(client, LIMIT_BACKLOG_BYTES,
                  "bytes of unread replies; clients that are far behind are dropped");
     connection_send(client->connection, message, attached_fd);
 }
@@ -178,7 +189,8 @@ void clients_close(struct clients *clients, uint32_t number)
 {
     struct client *client = clients->by_number[number];
     connection_close(client->connection);
-    client->user->clients--;
+    if (--client->user->clients == 0)
+        list_append(&clients->idle_users, &client->user->in_idle);
     free(client);
     clients->by_number[number] = NULL;
 }

@@ -1,7 +1,7 @@
 /* The connections of workers and operators, by the numbers that the core knows them by. */
 #pragma once
 
-#include "daemon/core/core.h"
+#include "daemon/model/event.h"
 #include "daemon/net/connection.h"
 
 /* May send and close. */

@@ -10,7 +10,7 @@
 
 #include "common/scope.h"
 #include "daemon/base/list.h"
-#include "daemon/loop.h"
+#include "daemon/io/loop.h"
 #include "proto/protocol.h"
 
 enum {
@@ -28,7 +28,7 @@ struct outgoing {
 
 struct connection {
     uv_poll_t poll;
-    uv_timer_t timer; /* for its next beat, or the end of its rest */
+    uv_timer_t timer; /* for its next heartbeat, or the end of its pause */
     int open_handles;
     const struct connection_kind *kind;
     void *owner;
@@ -37,7 +37,7 @@ struct connection {
     int watched_events;
     int64_t timeout_ms; /* 0 if it is not kept alive */
     uint64_t heard_ms;
-    bool resting;
+    bool paused_by_owner;
 
     uint8_t header[FRAME_HEADER_BYTES];
     struct blob body;
@@ -45,7 +45,7 @@ struct connection {
 
     struct list queue;
     size_t queued_bytes;
-    bool mute;
+    bool cannot_send;
     size_t *shared_bytes; /* or NULL */
 };
 
@@ -64,7 +64,7 @@ static void give_up_sending(struct connection *connection)
     list_each (struct outgoing, outgoing, &connection->queue, link)
         dequeue(connection, outgoing);
     shutdown(connection->fd, SHUT_RDWR);
-    connection->mute = true;
+    connection->cannot_send = true;
 }
 
 static ssize_t send_some(const struct connection *connection, struct outgoing *outgoing)
@@ -177,7 +177,7 @@ static bool read_frame(struct connection *connection)
 
 static void read_frames(struct connection *connection)
 {
-    for (int count = 1; !connection->resting && read_frame(connection); count++)
+    for (int count = 1; !connection->paused_by_owner && read_frame(connection); count++)
         if (count >= FRAMES_PER_TURN && !(connection->tls && tls_has_pending(connection->tls)))
             return;
 }
@@ -186,9 +186,9 @@ static void on_ready(uv_poll_t *poll, int status, int events);
 
 static void watch(struct connection *connection)
 {
-    bool paused = connection->resting ||
+    bool is_paused = connection->paused_by_owner ||
                   (connection->kind->throttles && connection->queued_bytes >= READ_PAUSE_BYTES);
-    int events = (paused ? 0 : UV_READABLE) | (connection->queued_bytes > 0 ? UV_WRITABLE : 0);
+    int events = (is_paused ? 0 : UV_READABLE) | (connection->queued_bytes > 0 ? UV_WRITABLE : 0);
     if (events != connection->watched_events)
         uv_poll_start(&connection->poll, events, on_ready);
     connection->watched_events = events;
@@ -240,7 +240,7 @@ static bool is_too_far_behind(const struct connection *connection)
 void connection_send(struct connection *connection, struct blob message, int attached_fd)
 {
     /* After a write that was given up, OpenSSL takes another for a bug, and stops reading too. */
-    if (connection->mute) {
+    if (connection->cannot_send) {
         free(message.data);
         scope_close(&attached_fd);
         return;
@@ -273,21 +273,21 @@ void connection_share_backlog(struct connection *connection, size_t *shared_byte
 }
 
 /* It reads at once, since what TLS has already taken from the socket would wake no poll. */
-static void end_rest(uv_timer_t *timer)
+static void end_pause(uv_timer_t *timer)
 {
     struct connection *connection = timer->data;
-    connection->resting = false;
+    connection->paused_by_owner = false;
     on_ready(&connection->poll, 0, connection->queued_bytes < READ_PAUSE_BYTES ? UV_READABLE : 0);
 }
 
-void connection_rest(struct connection *connection, uint64_t ms)
+void connection_pause(struct connection *connection, uint64_t ms)
 {
-    connection->resting = true;
-    uv_timer_start(&connection->timer, end_rest, ms, 0);
+    connection->paused_by_owner = true;
+    uv_timer_start(&connection->timer, end_pause, ms, 0);
     watch(connection);
 }
 
-static void beat(uv_timer_t *timer)
+static void send_heartbeat(uv_timer_t *timer)
 {
     struct connection *connection = timer->data;
     /* Timers run before polling, so after a stall of our own the input may just be waiting. */
@@ -303,11 +303,11 @@ static void beat(uv_timer_t *timer)
     if (connection->queued_bytes == 0)
         connection_send(connection, (struct blob){0}, -1);
     int64_t interval_ms = connection->timeout_ms / BEATS_PER_TIMEOUT;
-    uv_timer_start(timer, beat, (uint64_t)(left_ms < interval_ms ? left_ms : interval_ms), 0);
+    uv_timer_start(timer, send_heartbeat, (uint64_t)(left_ms < interval_ms ? left_ms : interval_ms), 0);
 }
 
 void connection_keep_alive(struct connection *connection, int64_t timeout_ms)
 {
     connection->timeout_ms = timeout_ms;
-    uv_timer_start(&connection->timer, beat, (uint64_t)timeout_ms / BEATS_PER_TIMEOUT, 0);
+    uv_timer_start(&connection->timer, send_heartbeat, (uint64_t)timeout_ms / BEATS_PER_TIMEOUT, 0);
 }

@@ -26,7 +26,7 @@ struct connection *connection_new(uv_loop_t *loop, int fd, struct tls *tls,
 /* Sends empty frames, expects them, and ends the connection after that long without input. */
 void connection_keep_alive(struct connection *connection, int64_t timeout_ms);
 /* Reads nothing more for that long. Not for one that is kept alive. */
-void connection_rest(struct connection *connection, uint64_t ms);
+void connection_pause(struct connection *connection, uint64_t ms);
 /* Keeps what it has yet to send in a sum with others, to which the limit then applies. */
 void connection_share_backlog(struct connection *connection, size_t *shared_bytes);
 

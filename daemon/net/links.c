@@ -1,17 +1,18 @@
 /*
- * Either node may call the other, and if both do at once there are two connections. Each node then
- * sends on the one that it had first. When any of them ends, the node closes them all, so the other
+ * Either node may connect to the other, and if both do at once the link has two channels. Each node
+ * then sends on the one that it had first. When any of them ends, the node closes them all, so the other
  * side learns of the loss too, and both know that messages may be missing.
  */
 #include "daemon/net/links.h"
 
-#include "daemon/log.h"
+#include "daemon/base/map.h"
+#include "daemon/io/log.h"
 
-/* A connection, or a call that is to become one. */
-struct line {
+/* A connection, or an attempt to make one. */
+struct channel {
     struct list in_all, in_link;
     struct links *links;
-    /* NULL until the caller has said who it is, and for a call that is no longer needed. */
+    /* NULL until the caller has said who it is, and for an attempt that is no longer needed. */
     struct link *link;
     struct connection *connection;
     struct blob *unsent;
@@ -19,190 +20,197 @@ struct line {
 };
 
 struct link {
-    struct list in_all, lines;
+    struct list channels;
     uint64_t node;
 };
 
 struct links {
     uv_loop_t *loop;
-    struct calls *calls;
+    struct connector *connector;
     uint64_t own_node;
     int64_t timeout_ms;
     event_handler *handle;
     void *context;
-    struct list links, lines;
+    struct map by_node; /* of links, each of which has a channel */
+    struct list channels;
 };
 
-struct links *links_new(uv_loop_t *loop, struct calls *calls, uint64_t own_node, int64_t timeout_ms,
+struct links *links_new(uv_loop_t *loop, struct connector *connector, uint64_t own_node, int64_t timeout_ms,
                         event_handler *handle, void *context)
 {
     struct links *links = memory_new(struct links);
-    *links = (struct links){loop, calls, own_node, timeout_ms, handle, context};
-    list_init(&links->links);
-    list_init(&links->lines);
+    *links = (struct links){loop, connector, own_node, timeout_ms, handle, context};
+    list_init(&links->channels);
     return links;
 }
 
-static struct line *new_line(struct links *links)
+static struct channel *new_channel(struct links *links)
 {
-    struct line *line = memory_new(struct line);
-    line->links = links;
-    list_init(&line->in_link);
-    list_append(&links->lines, &line->in_all);
-    return line;
+    struct channel *channel = memory_new(struct channel);
+    channel->links = links;
+    list_init(&channel->in_link);
+    list_append(&links->channels, &channel->in_all);
+    return channel;
 }
 
-static void free_line(struct line *line)
+static void free_channel(struct channel *channel)
 {
-    if (line->connection)
-        connection_close(line->connection);
-    for (size_t i = 0; i < line->unsent_count; i++)
-        free(line->unsent[i].data);
-    free(line->unsent);
-    list_remove(&line->in_all);
-    list_remove(&line->in_link);
-    free(line);
+    if (channel->connection)
+        connection_close(channel->connection);
+    for (size_t i = 0; i < channel->unsent_count; i++)
+        free(channel->unsent[i].data);
+    free(channel->unsent);
+    list_remove(&channel->in_all);
+    list_remove(&channel->in_link);
+    free(channel);
+}
+
+static void free_link(struct links *links, struct link *link)
+{
+    map_remove_number(&links->by_node, link->node);
+    free(link);
 }
 
 void links_free(struct links *links)
 {
-    list_each (struct line, line, &links->lines, in_all)
-        free_line(line);
-    list_each (struct link, link, &links->links, in_all)
-        free(link);
+    list_each (struct channel, channel, &links->channels, in_all) {
+        struct link *link = channel->link;
+        free_channel(channel);
+        if (link && list_is_empty(&link->channels))
+            free_link(links, link);
+    }
     free(links);
 }
 
 static struct link *open_link(struct links *links, uint64_t node)
 {
-    list_each (struct link, link, &links->links, in_all)
-        if (link->node == node)
-            return link;
-    struct link *link = memory_new(struct link);
+    struct link *link = map_get_number(&links->by_node, node);
+    if (link)
+        return link;
+    link = memory_new(struct link);
     link->node = node;
-    list_init(&link->lines);
-    list_append(&links->links, &link->in_all);
+    list_init(&link->channels);
+    map_put_number(&links->by_node, node, link);
     return link;
 }
 
-static void attach(struct line *line, struct link *link)
+static void attach(struct channel *channel, struct link *link)
 {
-    line->link = link;
-    list_append(&link->lines, &line->in_link);
+    channel->link = link;
+    list_append(&link->channels, &channel->in_link);
 }
 
-static void detach(struct line *line)
+static void detach(struct channel *channel)
 {
-    line->link = NULL;
-    list_remove(&line->in_link);
+    channel->link = NULL;
+    list_remove(&channel->in_link);
 }
 
-static void lose(void *owner, int64_t silent_ms)
+static void on_channel_lost(void *owner, int64_t silent_ms)
 {
-    struct line *failed = owner;
+    struct channel *failed = owner;
     struct links *links = failed->links;
     struct link *link = failed->link;
-    free_line(failed);
+    free_channel(failed);
     if (!link)
         return;
-    list_each (struct line, line, &link->lines, in_link) {
-        detach(line);
-        if (line->connection)
-            free_line(line);
+    list_each (struct channel, channel, &link->channels, in_link) {
+        detach(channel);
+        if (channel->connection)
+            free_channel(channel);
     }
     struct event event = {.kind = EVENT_PEER_LOST, .node = link->node, .silent_ms = silent_ms};
-    list_remove(&link->in_all);
-    free(link);
+    free_link(links, link);
     links->handle(links->context, &event);
 }
 
-static void send_unsent(struct line *from, struct connection *connection)
+static void send_unsent(struct channel *from, struct connection *connection)
 {
     for (size_t i = 0; i < from->unsent_count; i++)
         connection_send(connection, from->unsent[i], -1);
     from->unsent_count = 0;
 }
 
-/* A call of our own that is still under way may date from before the node came back. */
-static void accept_line(struct line *line, struct link *link)
+/* An attempt of our own that is still under way may date from before the node came back. */
+static void accept_channel(struct channel *channel, struct link *link)
 {
-    struct line *first = list_first(&link->lines, struct line, in_link);
+    struct channel *first = list_first(&link->channels, struct channel, in_link);
     if (first && !first->connection) {
-        send_unsent(first, line->connection);
+        send_unsent(first, channel->connection);
         detach(first);
     }
-    attach(line, link);
+    attach(channel, link);
 }
 
 /* The caller may be looking for a node that had this address before. */
-static void read_hello(struct line *line, const uint8_t *data, size_t size)
+static void read_hello(struct channel *channel, const uint8_t *data, size_t size)
 {
-    struct links *links = line->links;
+    struct links *links = channel->links;
     Pb__LinkHello *hello = pb__link_hello__unpack(NULL, size, data);
     if (hello && hello->receiver == links->own_node && hello->sender != links->own_node)
-        accept_line(line, open_link(links, hello->sender));
+        accept_channel(channel, open_link(links, hello->sender));
     else
-        free_line(line);
+        free_channel(channel);
     message_free(hello);
 }
 
 static void on_frame(void *owner, const uint8_t *data, size_t size)
 {
-    struct line *line = owner;
-    if (!line->link) {
-        read_hello(line, data, size);
+    struct channel *channel = owner;
+    if (!channel->link) {
+        read_hello(channel, data, size);
         return;
     }
-    line->links->handle(line->links->context, &(struct event){.kind = EVENT_PEER_MESSAGE,
-                                                              .node = line->link->node,
+    channel->links->handle(channel->links->context, &(struct event){.kind = EVENT_PEER_MESSAGE,
+                                                              .node = channel->link->node,
                                                               .data = data,
                                                               .size = size});
 }
 
-static void connect_line(struct line *line, int fd, struct tls *tls)
+static void connect_channel(struct channel *channel, int fd, struct tls *tls)
 {
     static const struct connection_kind kind = {.frame_bytes = LIMIT_PEER_FRAME_BYTES,
                                                 .backlog_bytes = LIMIT_LINK_BACKLOG_BYTES,
                                                 .on_frame = on_frame,
-                                                .on_end = lose};
-    line->connection = connection_new(line->links->loop, fd, tls, &kind, line);
-    connection_keep_alive(line->connection, line->links->timeout_ms);
+                                                .on_end = on_channel_lost};
+    channel->connection = connection_new(channel->links->loop, fd, tls, &kind, channel);
+    connection_keep_alive(channel->connection, channel->links->timeout_ms);
 }
 
 void links_add(struct links *links, int fd, struct tls *tls)
 {
-    connect_line(new_line(links), fd, tls);
+    connect_channel(new_channel(links), fd, tls);
 }
 
-static void called(void *owner, int fd, struct tls *tls, const struct error *error)
+static void connected(void *owner, int fd, struct tls *tls, const struct error *error)
 {
-    struct line *line = owner;
+    struct channel *channel = owner;
     if (tls)
-        connect_line(line, fd, tls);
+        connect_channel(channel, fd, tls);
     else
-        log_write(error->code == ERROR_DENIED ? LOG_WARNING : LOG_DEBUG, "cannot call a node: %s",
+        log_write(error->code == ERROR_DENIED ? LOG_WARNING : LOG_DEBUG, "cannot connect to a node: %s",
                   error->text);
-    if (!tls || !line->link) {
-        lose(line, 0);
+    if (!tls || !channel->link) {
+        on_channel_lost(channel, 0);
         return;
     }
     Pb__LinkHello hello =
-        MESSAGE(link_hello, .sender = line->links->own_node, .receiver = line->link->node);
-    connection_send(line->connection, message_pack(&hello), -1);
-    send_unsent(line, line->connection);
+        MESSAGE(link_hello, .sender = channel->links->own_node, .receiver = channel->link->node);
+    connection_send(channel->connection, message_pack(&hello), -1);
+    send_unsent(channel, channel->connection);
 }
 
 void links_send(struct links *links, uint64_t node, const char *address, struct blob message)
 {
     struct link *link = open_link(links, node);
-    struct line *line = list_first(&link->lines, struct line, in_link);
-    if (!line) {
-        line = new_line(links);
-        attach(line, link);
-        calls_make(links->calls, address ? address : "", TLS_LINK, called, line);
+    struct channel *channel = list_first(&link->channels, struct channel, in_link);
+    if (!channel) {
+        channel = new_channel(links);
+        attach(channel, link);
+        connector_connect(links->connector, address ? address : "", TLS_LINK, connected, channel);
     }
-    if (line->connection)
-        connection_send(line->connection, message, -1);
+    if (channel->connection)
+        connection_send(channel->connection, message, -1);
     else
-        array_append(line->unsent, line->unsent_count, message);
+        array_append(channel->unsent, channel->unsent_count, message);
 }

@@ -12,10 +12,10 @@
 #include <systemd/sd-daemon.h>
 
 #include "common/address.h"
-#include "daemon/lock.h"
-#include "daemon/log.h"
-#include "daemon/loop.h"
-#include "daemon/store/fs.h"
+#include "daemon/io/lock.h"
+#include "daemon/io/log.h"
+#include "daemon/io/loop.h"
+#include "daemon/io/fs.h"
 
 enum {
     ACCEPTS_PER_TURN = 64,
@@ -85,7 +85,7 @@ static struct listener *listen_at(uv_loop_t *loop, const struct sockaddr *addres
     return listener_new(loop, scope_take_fd(&fd));
 }
 
-/* Asks with the wrong type of socket, since a real call would make systemd start its service. */
+/* Asks with the wrong type of socket, since a real connection would make systemd start its service. */
 static bool is_held(const struct sockaddr_un *address)
 {
     scoped_fd fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -94,7 +94,7 @@ static bool is_held(const struct sockaddr_un *address)
 }
 
 /* Returns the lock, or -1. */
-static int clear_the_way(const struct sockaddr_un *address, struct error *error)
+static int lock_and_remove_stale(const struct sockaddr_un *address, struct error *error)
 {
     const char *path = address->sun_path;
     scoped_memory char *copy = memory_copy_text(path);
@@ -127,7 +127,7 @@ static int clear_the_way(const struct sockaddr_un *address, struct error *error)
 static struct listener *make_unix(uv_loop_t *loop, const char *path, struct error *error)
 {
     struct sockaddr_un address;
-    scoped_fd lock = address_from_path(&address, path, error) ? clear_the_way(&address, error) : -1;
+    scoped_fd lock = address_from_path(&address, path, error) ? lock_and_remove_stale(&address, error) : -1;
     if (lock < 0)
         return NULL;
     struct listener *listener = listen_at(loop, (struct sockaddr *)&address, sizeof address);
@@ -184,7 +184,7 @@ static bool add(struct listener **all, struct listener *one_more)
     return one_more != NULL;
 }
 
-struct listener *listener_open_unix(uv_loop_t *loop, const char *path, bool insists,
+struct listener *listener_open_unix(uv_loop_t *loop, const char *path, bool is_required,
                                     struct error *error)
 {
     int passed = sd_listen_fds(false);
@@ -196,7 +196,7 @@ struct listener *listener_open_unix(uv_loop_t *loop, const char *path, bool insi
     for (int i = passed - 1; i >= 0; i--)
         if (!add(&all, adopt(loop, SD_LISTEN_FDS_START + i, error)))
             return NULL;
-    if (!all || (insists && !serves(all, path)))
+    if (!all || (is_required && !serves(all, path)))
         add(&all, make_unix(loop, path, error));
     return all;
 }

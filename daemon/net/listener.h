@@ -11,10 +11,10 @@ struct listener;
 typedef void listener_accepted(void *context, int fd);
 
 /*
- * On the sockets that systemd has passed, and at `path` if there are none or the caller insists.
+ * On the sockets that systemd has passed, and at `path` if there are none or `is_required`.
  * Refuses a path that another program listens on. Call it once.
  */
-struct listener *listener_open_unix(uv_loop_t *loop, const char *path, bool insists,
+struct listener *listener_open_unix(uv_loop_t *loop, const char *path, bool is_required,
                                     struct error *error);
 /* Of its first Unix socket. */
 const char *listener_path(const struct listener *listener);

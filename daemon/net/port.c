@@ -5,14 +5,14 @@
 #include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
-#include "daemon/log.h"
-#include "daemon/loop.h"
+#include "daemon/io/log.h"
+#include "daemon/io/loop.h"
 #include "daemon/net/listener.h"
 #include "daemon/net/versions.h"
 
 enum {
     /* Strangers must not be able to fill the log. */
-    COMPLAINT_INTERVAL_MS = 10 * 1000,
+    WARNING_INTERVAL_MS = 10 * 1000,
     SWEEP_INTERVAL_MS = 1000,
 };
 
@@ -65,12 +65,12 @@ static struct host calling_host(int fd)
     return host;
 }
 
-static void complain(struct port *port, int fd, const struct error *error)
+static void warn(struct port *port, int fd, const struct error *error)
 {
     uint64_t now_ms = uv_now(port->sweep.loop);
     if (error->code != ERROR_DENIED || now_ms < port->quiet_until_ms)
         return;
-    port->quiet_until_ms = now_ms + COMPLAINT_INTERVAL_MS;
+    port->quiet_until_ms = now_ms + WARNING_INTERVAL_MS;
     log_write(LOG_WARNING, "refused a connection from %s: %s", calling_host(fd).text, error->text);
 }
 
@@ -99,7 +99,7 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     } else if (awaited == 0) {
         admit(port, handshake);
     } else {
-        complain(port, handshake->fd, &error);
+        warn(port, handshake->fd, &error);
         drop(handshake);
     }
 }

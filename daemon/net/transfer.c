@@ -7,10 +7,10 @@
 
 #include <inttypes.h>
 
-#include "daemon/log.h"
+#include "daemon/io/log.h"
 #include "daemon/net/stream.h"
-#include "daemon/pool.h"
-#include "daemon/store/images.h"
+#include "daemon/io/pool.h"
+#include "daemon/store/shared_snapshots.h"
 #include "proto/protocol.h"
 
 #define FAILURE_BIT (UINT32_C(1) << 31)
@@ -19,7 +19,7 @@
 enum {
     SENDING_THREADS = 64,
     /* In failure time-outs. A dead node is noticed sooner, by its link; this is for a busy disk. */
-    PATIENCE = 12,
+    TIMEOUTS_PER_WAIT = 12,
 };
 
 struct transfers {
@@ -116,10 +116,10 @@ static bool send_source(struct transfers *transfers, struct stream *stream,
 static bool send_from_memory_or_disk(struct transfers *transfers, struct stream *stream,
                                      const struct task *task, struct error *error)
 {
-    struct image_reader image;
-    if (image_reader_open(&image, transfers->store->images, task)) {
-        bool sent = send_source(transfers, stream, &image.source, error);
-        part_source_clear(&image.source);
+    struct snapshot_reader snapshot;
+    if (snapshot_reader_open(&snapshot, transfers->store->snapshots, task)) {
+        bool sent = send_source(transfers, stream, &snapshot.source, error);
+        part_source_clear(&snapshot.source);
         return sent;
     }
     scoped_reader reader;
@@ -165,7 +165,7 @@ static void served(void *context, void *stream)
 void transfers_serve(struct transfers *transfers, int fd, struct tls *tls)
 {
     tls_prepare_for_bulk(tls, true);
-    struct stream stream = {fd, tls, PATIENCE * transfers->timeout_ms, &transfers->closing};
+    struct stream stream = {fd, tls, TIMEOUTS_PER_WAIT * transfers->timeout_ms, &transfers->closing};
     pool_submit(transfers->pool, memory_copy(&stream, sizeof stream));
 }
 
@@ -191,7 +191,7 @@ static bool fetch(const struct transfers *transfers, struct task *task, struct e
     scoped_stream stream = {-1, NULL, transfers->timeout_ms, &task->cancelled};
     if (!stream_dial(&stream, task->part.address, transfers->key, TLS_TRANSFER, error))
         return false;
-    stream.timeout_ms *= PATIENCE;
+    stream.timeout_ms *= TIMEOUTS_PER_WAIT;
     tls_prepare_for_bulk(stream.tls, false);
     Pb__CommitRecord commit = *task->part.commit;
     commit.n_holdings = 0;
@@ -222,7 +222,7 @@ struct transfers *transfers_new(uv_loop_t *loop, const struct store *store, cons
     transfers->key = key;
     transfers->timeout_ms = timeout_ms;
     transfers->pool = pool_open(loop, "epochd-send", SENDING_THREADS, serve, served, transfers);
-    pool_give_way(transfers->pool);
+    pool_lower_priority(transfers->pool);
     return transfers;
 }
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "daemon/base/memory.h"
-#include "daemon/log.h"
+#include "daemon/io/log.h"
 
 static int compare_lines(const void *a, const void *b)
 {

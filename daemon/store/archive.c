@@ -10,7 +10,7 @@
 
 #include "common/text.h"
 #include "daemon/store/internal.h"
-#include "daemon/store/mounts.h"
+#include "daemon/io/mounts.h"
 
 #define LABELS_DIRECTORY "epochd.labels"
 

@@ -1,7 +1,7 @@
 /* Shared by the files of the store. An archive is a store too, which no user may enter. */
 #pragma once
 
-#include "daemon/store/fs.h"
+#include "daemon/io/fs.h"
 #include "daemon/store/store.h"
 
 #define scoped_store SCOPED(store_close) struct store
@@ -9,7 +9,7 @@
 /* One for each kind of task. */
 typedef bool store_operation(const struct store *store, struct task *task, struct error *error);
 store_operation store_bind, store_prepare_user, store_map_slot, store_unmap_slot, store_take,
-    store_write_part, store_share_image, store_unshare_images, store_verify_part,
+    store_write_part, store_share_snapshot, store_unshare_snapshots, store_verify_part,
     store_archive_part, store_unarchive_part, store_write_index, store_remove_checkpoint,
     store_remove_temp, store_remove_work, store_scan, store_scan_job, store_inventory,
     store_scrub_part, store_purge_work, store_measure_disk, store_probe_archive,

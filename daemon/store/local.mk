@@ -1,19 +1,19 @@
 store_sources = \
 	daemon/store/archive.c \
-	daemon/store/blocks.c \
-	daemon/store/blocks.h \
+	daemon/files/blocks.c \
+	daemon/files/blocks.h \
 	daemon/store/checkpoints.c \
-	daemon/store/fs.c \
-	daemon/store/fs.h \
+	daemon/io/fs.c \
+	daemon/io/fs.h \
 	daemon/store/identity.c \
-	daemon/store/images.c \
-	daemon/store/images.h \
+	daemon/store/shared_snapshots.c \
+	daemon/store/shared_snapshots.h \
 	daemon/store/internal.h \
-	daemon/store/manifest.c \
-	daemon/store/manifest.h \
+	daemon/files/manifest.c \
+	daemon/files/manifest.h \
 	daemon/store/index.c \
-	daemon/store/mounts.c \
-	daemon/store/mounts.h \
+	daemon/io/mounts.c \
+	daemon/io/mounts.h \
 	daemon/store/part.h \
 	daemon/store/read.c \
 	daemon/store/receive.c \

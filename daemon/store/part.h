@@ -1,12 +1,12 @@
 /* Reading a stored part, and storing a copy of one. The task names the part. */
 #pragma once
 
-#include "daemon/store/fs.h"
-#include "daemon/store/manifest.h"
+#include "daemon/io/fs.h"
+#include "daemon/files/manifest.h"
 #include "daemon/store/store.h"
 
 enum {
-    IMAGE_MODE = 0444,
+    SNAPSHOT_MODE = 0444,
     /* Small enough to be hashed from the cache that it was read into. */
     PART_CHUNK_BYTES = 256 * 1024,
 };

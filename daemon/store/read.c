@@ -7,7 +7,7 @@
 
 #include "common/io.h"
 #include "common/parallel.h"
-#include "daemon/store/blocks.h"
+#include "daemon/files/blocks.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "daemon/store/blocks.h"
+#include "daemon/files/blocks.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
 #include "daemon/store/usage.h"

@@ -29,8 +29,8 @@ static bool list_jobs(const struct store *store, struct job **jobs, size_t *coun
     for (size_t i = 0; i < uids.count; i++) {
         scoped_fd stored = store_open_area(store, uids.items[i], LAYOUT_JOBS);
         bool listed = add_jobs(stored, uids.items[i], jobs, count);
-        scoped_fd marked = listed ? store_open_indexes(store, uids.items[i]) : -1;
-        if (!listed || !add_jobs(marked, uids.items[i], jobs, count))
+        scoped_fd indexed = listed ? store_open_indexes(store, uids.items[i]) : -1;
+        if (!listed || !add_jobs(indexed, uids.items[i], jobs, count))
             return fail_errno(error, "cannot list the jobs of uid %" PRIu32 " in %s", uids.items[i],
                               store->path);
     }
@@ -125,13 +125,13 @@ static bool is_in_its_place(const Pb__Manifest *manifest, const struct job *job,
            protobuf_c_message_get_packed_size(&manifest->commit->base) <= LIMIT_FRAME_BYTES;
 }
 
-static void add_part(Pb__Inventory *inventory, Pb__StoredCheckpoint **stock, uint32_t generation,
+static void add_part(Pb__Inventory *inventory, Pb__StoredCheckpoint **stored, uint32_t generation,
                      const Pb__Manifest *manifest)
 {
-    if (!*stock) {
-        *stock = message_copy(&(Pb__StoredCheckpoint)MESSAGE(stored_checkpoint, .commit = manifest->commit,
+    if (!*stored) {
+        *stored = message_copy(&(Pb__StoredCheckpoint)MESSAGE(stored_checkpoint, .commit = manifest->commit,
                                                   .has_generation = generation > 0, .generation = generation));
-        array_append(inventory->checkpoints, inventory->n_checkpoints, *stock);
+        array_append(inventory->checkpoints, inventory->n_checkpoints, *stored);
     }
     if (!*inventory->job) {
         free(inventory->job);
@@ -140,8 +140,8 @@ static void add_part(Pb__Inventory *inventory, Pb__StoredCheckpoint **stock, uin
     uint64_t bytes = 0;
     for (size_t i = 0; i < manifest->n_entries; i++)
         bytes += manifest->entries[i]->bytes;
-    array_append((*stock)->parts, (*stock)->n_parts, manifest->part);
-    array_append((*stock)->bytes, (*stock)->n_bytes, bytes);
+    array_append((*stored)->parts, (*stored)->n_parts, manifest->part);
+    array_append((*stored)->bytes, (*stored)->n_bytes, bytes);
 }
 
 static bool is_damage(void)
@@ -151,12 +151,12 @@ static bool is_damage(void)
 }
 
 /* A manifest that is damaged, or has just been pruned, is passed over, but not a newer one. */
-static bool add_stock(const struct store *store, const struct job *job,
+static bool add_checkpoint(const struct store *store, const struct job *job,
                       const struct found_checkpoint *found, Pb__Inventory *inventory,
                       struct error *error)
 {
     scoped_fd directory = store_open_checkpoint(store, job, found->ref);
-    Pb__StoredCheckpoint *stock = NULL;
+    Pb__StoredCheckpoint *stored = NULL;
     for (size_t i = 0; directory >= 0 && i < found->parts.count; i++) {
         uint32_t part = found->parts.items[i];
         SCOPED(part_source_clear) struct part_source read = {0};
@@ -167,7 +167,7 @@ static bool add_stock(const struct store *store, const struct job *job,
             return fail(error, error->code, "cannot use a manifest of %s: %s", job->key.text,
                         error->text);
         if (read.manifest && is_in_its_place(read.manifest, job, found->ref, part))
-            add_part(inventory, &stock, found->ref.generation, read.manifest);
+            add_part(inventory, &stored, found->ref.generation, read.manifest);
     }
     return directory >= 0 || is_damage() ||
            fail_errno(error, "cannot open a checkpoint of %s", job->key.text);
@@ -186,7 +186,7 @@ static bool add_inventory(const struct store *store, struct task *task, const st
     SCOPED(scan_clear) struct scan scan = {.with_parts = true};
     bool sound = list_checkpoints(store, job, &scan, error);
     for (size_t i = 0; sound && i < scan.count; i++, task->progress++)
-        sound = add_stock(store, job, &scan.found[i], inventory, error);
+        sound = add_checkpoint(store, job, &scan.found[i], inventory, error);
     if (*inventory->job)
         array_append(task->inventory.items, task->inventory.count, inventory);
     else

@@ -4,11 +4,11 @@
 
 #include "common/rules.h"
 #include "common/text.h"
-#include "daemon/lock.h"
-#include "daemon/log.h"
-#include "daemon/store/images.h"
+#include "daemon/io/lock.h"
+#include "daemon/io/log.h"
+#include "daemon/store/shared_snapshots.h"
 #include "daemon/store/internal.h"
-#include "daemon/store/mounts.h"
+#include "daemon/io/mounts.h"
 #include "daemon/store/usage.h"
 
 #define LOCK_FILE "epochd.lock"
@@ -59,7 +59,7 @@ bool store_open(struct store *store, const char *path, const char *archive_path,
     *store = (struct store){.fd = -1,
                             .lock_fd = -1,
                             .serves_all_users = can_serve_all_users(),
-                            .images = images_new(),
+                            .snapshots = shared_snapshots_new(),
                             .usage = usage_new(),
                             .archive_path = archive_path};
     if (!open_directory(store, path, error) || !store_identify(store, error) ||
@@ -76,9 +76,9 @@ void store_close(struct store *store)
 {
     scope_close(&store->fd);
     scope_close(&store->lock_fd);
-    images_free(store->images);
+    shared_snapshots_free(store->snapshots);
     usage_free(store->usage);
-    store->images = NULL;
+    store->snapshots = NULL;
     store->usage = NULL;
     free(store->path);
     store->path = NULL;
@@ -93,11 +93,11 @@ static const struct {
     [TASK_MAP_SLOT] = {store_map_slot, LANE_QUICK},
     [TASK_UNMAP_SLOT] = {store_unmap_slot, LANE_BULK},
     [TASK_TAKE] = {store_take, LANE_QUICK},
-    [TASK_WRITE_PART] = {store_write_part, LANE_DRAIN},
-    [TASK_SHARE_IMAGE] = {store_share_image, LANE_DRAIN},
-    [TASK_UNSHARE_IMAGES] = {store_unshare_images, LANE_QUICK},
+    [TASK_WRITE_PART] = {store_write_part, LANE_SAVE},
+    [TASK_SHARE_IMAGE] = {store_share_snapshot, LANE_SAVE},
+    [TASK_UNSHARE_IMAGES] = {store_unshare_snapshots, LANE_QUICK},
     [TASK_VERIFY_PART] = {store_verify_part, LANE_BULK},
-    [TASK_SCRUB_PART] = {store_scrub_part, LANE_DRAIN},
+    [TASK_SCRUB_PART] = {store_scrub_part, LANE_SAVE},
     [TASK_FETCH_PART] = {NULL, LANE_NETWORK},
     [TASK_ARCHIVE_UPLOAD] = {store_archive_part, LANE_ARCHIVE},
     [TASK_ARCHIVE_DOWNLOAD] = {store_unarchive_part, LANE_ARCHIVE},

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/model/task.h"
-#include "daemon/throttle.h"
+#include "daemon/io/throttle.h"
 
 struct store {
     char *path; /* absolute, with no link in it */
@@ -11,10 +11,10 @@ struct store {
     uint64_t catalog; /* that it belonged to when it was opened, or 0 */
     bool serves_all_users, is_archive;
     bool is_volatile;      /* it is on tmpfs or ramfs */
-    struct images *images; /* NULL in an archive, as is the next */
+    struct shared_snapshots *snapshots; /* NULL in an archive, as is the next */
     struct usage *usage;
     const char *archive_path;                         /* or NULL */
-    struct throttle *drain_throttle, *scrub_throttle; /* or NULL */
+    struct throttle *save_throttle, *scrub_throttle; /* or NULL */
 };
 
 /*
@@ -34,7 +34,7 @@ enum lane {
     LANE_QUICK,
     LANE_BULK, /* takes longer the larger the checkpoint is */
     /* From here on, they give way to the training. */
-    LANE_DRAIN,
+    LANE_SAVE,
     LANE_ARCHIVE,
     LANE_NETWORK,
     LANE_COUNT,

@@ -1,7 +1,7 @@
 /* A walk through a worker's directory that meets only its user's directories and regular files. */
 #pragma once
 
-#include "daemon/store/fs.h"
+#include "daemon/io/fs.h"
 
 struct walk_entry {
     int dir;

@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/store/blocks.h"
-#include "daemon/store/images.h"
+#include "daemon/files/blocks.h"
+#include "daemon/store/shared_snapshots.h"
 #include "daemon/store/internal.h"
 #include "daemon/store/part.h"
 #include "daemon/store/usage.h"
@@ -17,7 +17,7 @@
 
 enum {
     /* One hashes while the others wait for the disk. */
-    DRAIN_THREADS = 3
+    SAVE_THREADS = 3
 };
 
 struct writer {
@@ -29,7 +29,7 @@ struct writer {
 
     int fd; /* of the file in hand */
     const char *path;
-    struct blob known_sums; /* of an image that was hashed to be shared */
+    struct blob known_sums; /* of a snapshot that was hashed to be shared */
 };
 
 static void add_entry(struct writer *writer, const char *path, mode_t mode, uint64_t bytes,
@@ -100,7 +100,7 @@ static bool write_taken(const struct store *store, struct writer *writer, const 
            walk(writer->directory, part, geteuid(), sync_entry, writer, error);
 }
 
-static bool drain_block(void *context, const struct block *block, struct error *error)
+static bool save_block(void *context, const struct block *block, struct error *error)
 {
     const struct writer *writer = context;
     throttle_pass(writer->throttle, block->size, &writer->task->progress);
@@ -110,20 +110,20 @@ static bool drain_block(void *context, const struct block *block, struct error *
     return block_write(block, writer->fd, data) || fail_errno(error, "cannot write " SNAPSHOT_FILE);
 }
 
-static bool write_image(const struct store *store, struct writer *writer, const char *part,
+static bool write_snapshot(const struct store *store, struct writer *writer, const char *part,
                         struct error *error)
 {
-    images_find_sums(store->images, writer->task, &writer->known_sums);
+    shared_snapshots_find_sums(store->snapshots, writer->task, &writer->known_sums);
     uint64_t size = writer->task->part.bytes;
     scoped_fd directory = fs_ensure_dir(writer->directory, part, FS_PUBLIC_DIR);
-    scoped_fd fd = writer->fd = fs_create_file(directory, SNAPSHOT_FILE, IMAGE_MODE);
+    scoped_fd fd = writer->fd = fs_create_file(directory, SNAPSHOT_FILE, SNAPSHOT_MODE);
     writer->path = SNAPSHOT_FILE;
     if (fd < 0 || !fs_make_room(fd, slot_align(size)))
         return fail_errno(error, "cannot write " SNAPSHOT_FILE);
     /* Again, since other saves may have been making room at the same time. */
     return store_check_reserve(store, writer->task, 0, error) &&
-           add_file(writer, IMAGE_MODE,
-                    (struct pass){.bytes = size, .threads = DRAIN_THREADS, .work = drain_block},
+           add_file(writer, SNAPSHOT_MODE,
+                    (struct pass){.bytes = size, .threads = SAVE_THREADS, .work = save_block},
                     error) &&
            ((ftruncate(fd, (off_t)size) == 0 && fsync(fd) == 0 && fsync(directory) == 0) ||
             fail_errno(error, "cannot sync " SNAPSHOT_FILE));
@@ -143,12 +143,12 @@ static bool write_contents(const struct store *store, struct task *task, int dir
 {
     struct writer writer = {
         .task = task,
-        .throttle = store->drain_throttle,
+        .throttle = store->save_throttle,
         .directory = directory,
         .manifest = manifest_of(task),
     };
     struct layout_name part = layout_part(task->part.number);
-    bool written = (task->part.image ? write_image(store, &writer, part.text, error)
+    bool written = (task->part.image ? write_snapshot(store, &writer, part.text, error)
                                      : write_taken(store, &writer, part.text, error)) &&
                    write_manifest(&writer, error);
     task->part.bytes = writer.bytes;

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "common/scope.h"
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The caller frees it. */

@@ -5,18 +5,11 @@
 #include <string.h>
 
 #include "common/scope.h"
-#include "daemon/catalog/catalog.h"
+#include "daemon/catalog/etcd.h"
 #include "daemon/catalog/gateway.h"
 #include "tests/fuzz/fuzz.h"
 
 static char *answers;
-
-const char *gateway_split(const char *text, struct names *endpoints, struct error *error)
-{
-    (void)endpoints;
-    (void)error;
-    return text;
-}
 
 struct gateway *gateway_new(const struct config *config, struct names endpoints)
 {

@@ -5,9 +5,9 @@
 #include <ftw.h>
 #include <string.h>
 
-#include "daemon/log.h"
+#include "daemon/io/log.h"
 #include "daemon/net/transfer.h"
-#include "daemon/store/blocks.h"
+#include "daemon/files/blocks.h"
 #include "daemon/store/part.h"
 #include "proto/protocol.h"
 #include "tests/fuzz/playback.h"

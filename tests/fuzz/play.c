@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "daemon/store/fs.h"
+#include "daemon/io/fs.h"
 #include "proto/protocol.h"
 
 enum {

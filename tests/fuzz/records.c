@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "daemon/base/checksum.h"
-#include "daemon/store/fs.h"
+#include "daemon/io/fs.h"
 #include "tests/fuzz/play.h"
 #include "tests/fuzz/twist.h"
 

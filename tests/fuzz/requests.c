@@ -4,7 +4,7 @@
  */
 #include <pb_decode.h>
 
-#include "daemon/store/fs.h"
+#include "daemon/io/fs.h"
 #include "proto/wire.pb.h"
 #include "tests/fuzz/play.h"
 #include "tests/fuzz/twist.h"

@@ -5,8 +5,9 @@
 #include <string.h>
 
 #include "common/scope.h"
+#include "daemon/catalog/remote.h"
 #include "daemon/catalog/server.h"
-#include "daemon/log.h"
+#include "daemon/io/log.h"
 #include "daemon/net/links.h"
 #include "tests/fuzz/playback.h"
 #include "tests/fuzz/structured.h"
@@ -97,8 +98,8 @@ static void answered(void *unanswered, struct query *query)
 
 static void run_answers(uv_loop_t *loop)
 {
-    struct calls *calls = calls_new(loop, &(struct key){0}, TIMEOUT_MS);
-    struct catalog *remote = catalog_open_remote(loop, "", calls, TIMEOUT_MS);
+    struct connector *connector = connector_new(loop, &(struct key){0}, TIMEOUT_MS);
+    struct catalog *remote = catalog_open_remote(loop, "", connector, TIMEOUT_MS);
     int unanswered = 0;
     for (enum query_kind kind = QUERY_LIST; kind <= QUERY_SWAP; kind++, unanswered++) {
         struct query *query = query_new(kind, 0, memory_copy_text("key"));
@@ -110,7 +111,7 @@ static void run_answers(uv_loop_t *loop)
     remote->interrupt(remote);
     uv_run(loop, UV_RUN_NOWAIT);
     expect(unanswered == 0);
-    calls_free(calls);
+    connector_free(connector);
     remote->close(remote);
 }
 

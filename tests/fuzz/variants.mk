@@ -15,7 +15,7 @@ $(variant)/%.o: %.c | $(BUILT_SOURCES)
 		-c -o $@ $<
 
 # The way through these depends on the timing of threads, and would make each run different.
-fuzz/daemon/pool.o fuzz/daemon/store/blocks.o: \
+fuzz/daemon/io/pool.o fuzz/daemon/files/blocks.o: \
 	EPOCHD_CFLAGS += -fno-sanitize-coverage=inline-8bit-counters,pc-table
 
 -include $(shell find $(variant) -name '*.d' 2>/dev/null)

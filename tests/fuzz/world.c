@@ -4,7 +4,7 @@
 #include <sanitizer/lsan_interface.h>
 #include <string.h>
 
-#include "daemon/store/images.h"
+#include "daemon/store/shared_snapshots.h"
 #include "tests/fuzz/fuzz.h"
 
 #define ARCHIVE "archive"
@@ -206,10 +206,10 @@ static bool fetch(const struct host *host, const struct host *holder, struct tas
 {
     if (!holder)
         return fail(error, ERROR_UNAVAILABLE, "it is out of reach");
-    struct image_reader image;
-    if (image_reader_open(&image, holder->store.images, task)) {
-        bool stored = part_receive(&host->store, task, &image.source, error);
-        part_source_clear(&image.source);
+    struct snapshot_reader snapshot;
+    if (snapshot_reader_open(&snapshot, holder->store.snapshots, task)) {
+        bool stored = part_receive(&host->store, task, &snapshot.source, error);
+        part_source_clear(&snapshot.source);
         return stored;
     }
     scoped_reader reader;

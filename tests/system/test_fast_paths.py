@@ -135,7 +135,7 @@ def test_a_small_save_passes_another_jobs_many_parts_which_give_way(node):
     node.clear_fault()
     threads = Path(f"/proc/{node.process.pid}/task").iterdir()
     draining = [
-        int(task.name) for task in threads if (task / "comm").read_text() == "epochd-drain\n"
+        int(task.name) for task in threads if (task / "comm").read_text() == "epochd-save\n"
     ]
     assert max(os.getpriority(os.PRIO_PROCESS, tid) for tid in draining) > os.nice(0)
 

@@ -344,7 +344,7 @@ def test_a_passed_socket_of_no_use_is_refused(scratch, kind):
 def test_one_users_many_jobs_leave_threads_for_another_user(node):
     def writers():
         threads = Path(f"/proc/{node.process.pid}/task").glob("*/comm")
-        return [name.read_text() for name in threads].count("epochd-drain\n")
+        return [name.read_text() for name in threads].count("epochd-save\n")
 
     jobs = [node.join(f"crowd-{number}") for number in range(32)]
     node.set_fault("jam", "sync", "crowd-")

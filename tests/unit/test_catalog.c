@@ -4,7 +4,7 @@
  */
 #include "common/scope.h"
 #include "common/text.h"
-#include "daemon/catalog/catalog.h"
+#include "daemon/catalog/open.h"
 #include "tests/unit/unit.h"
 
 #define scoped_query SCOPED(free_query) struct query *
@@ -12,7 +12,7 @@
 static uv_loop_t loop;
 static struct config config;
 static struct key key;
-static struct calls *calls;
+static struct connector *connector;
 static struct catalog *catalog;
 static char prefix[32];
 
@@ -35,14 +35,14 @@ static void open_catalog(void)
     assert_succeeds(config_read_file(&config, getenv("EPOCHD_TEST_CONFIG"), &error));
     assert_succeeds(!*config.key_file || key_read(config.key_file, &key, &error));
     text_format(prefix, sizeof prefix, "test/%d/", getpid());
-    calls = calls_new(&loop, &key, (int64_t)config.failure_timeout_ms);
-    catalog = catalog_open(&loop, &config, calls, &error);
+    connector = connector_new(&loop, &key, (int64_t)config.failure_timeout_ms);
+    catalog = catalog_open(&loop, &config, connector, &error);
     assert_succeeds(catalog);
 }
 
 static void close_catalog(void)
 {
-    calls_free(calls);
+    connector_free(connector);
     catalog->close(catalog);
     uv_run(&loop, UV_RUN_DEFAULT);
     ck_assert(uv_loop_close(&loop) == 0);

@@ -1,6 +1,6 @@
 #include <sys/resource.h>
 
-#include "daemon/store/fs.h"
+#include "daemon/io/fs.h"
 #include "tests/unit/unit.h"
 
 static int open_here(void)

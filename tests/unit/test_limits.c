@@ -4,9 +4,9 @@
 #include "daemon/core/core.h"
 #include "daemon/core/replica/local_job.h"
 #include "daemon/model/ledger.h"
-#include "daemon/net/pace.h"
-#include "daemon/store/blocks.h"
-#include "daemon/store/manifest.h"
+#include "daemon/net/rate_limit.h"
+#include "daemon/files/blocks.h"
+#include "daemon/files/manifest.h"
 #include "proto/protocol.h"
 #include "tests/unit/unit.h"
 
@@ -16,26 +16,26 @@ enum {
 };
 
 /* Gives how many requests get through in this millisecond. */
-static unsigned flood(struct user_pace *user, struct allowance *own, uint64_t *free_at_ms,
+static unsigned flood(struct user_rate_limit *user, struct token_bucket *own, uint64_t *free_at_ms,
                       uint64_t now_ms)
 {
     unsigned count = 0;
     for (; *free_at_ms <= now_ms; count++)
-        *free_at_ms = now_ms + pace_request_ms(user, own, now_ms);
+        *free_at_ms = now_ms + rate_limit_request_ms(user, own, now_ms);
     return count;
 }
 
 TEST(a_flood_is_held_to_its_rate_and_delays_no_heartbeat_of_the_same_user)
 {
-    struct user_pace user = {0};
-    struct allowance flooder = {0};
-    struct allowance worker = {0};
+    struct user_rate_limit user = {0};
+    struct token_bucket flooder = {0};
+    struct token_bucket worker = {0};
     uint64_t free_at_ms = 0;
     unsigned count = 0;
     for (uint64_t now_ms = START_MS; now_ms < START_MS + SECONDS * 1000; now_ms++) {
         count += flood(&user, &flooder, &free_at_ms, now_ms);
         if (now_ms % 100 == 0)
-            ck_assert_uint_eq(pace_request_ms(&user, &worker, now_ms), 0);
+            ck_assert_uint_eq(rate_limit_request_ms(&user, &worker, now_ms), 0);
     }
     ck_assert_uint_ge(count, SECONDS * LIMIT_USER_REQUEST_RATE);
     ck_assert_uint_le(count, (SECONDS + 1) * (LIMIT_USER_REQUEST_RATE + LIMIT_OWN_REQUEST_RATE));
@@ -43,18 +43,18 @@ TEST(a_flood_is_held_to_its_rate_and_delays_no_heartbeat_of_the_same_user)
 
 TEST(connections_past_the_burst_wait_in_order_and_then_are_refused_at_no_cost)
 {
-    struct user_pace user = {0};
+    struct user_rate_limit user = {0};
     uint64_t wait_ms;
     for (int i = 0; i < LIMIT_CONNECT_BURST; i++)
-        ck_assert(pace_connection(&user, START_MS, &wait_ms) && wait_ms == 0);
+        ck_assert(rate_limit_connection(&user, START_MS, &wait_ms) && wait_ms == 0);
     for (uint64_t turn = 1; turn <= LIMIT_CONNECT_RATE * LIMIT_CONNECT_WAIT_MS / 1000; turn++)
-        ck_assert(pace_connection(&user, START_MS, &wait_ms) &&
+        ck_assert(rate_limit_connection(&user, START_MS, &wait_ms) &&
                   wait_ms == turn * 1000 / LIMIT_CONNECT_RATE);
     for (int i = 0; i < LIMIT_CONNECT_BURST; i++)
-        ck_assert(!pace_connection(&user, START_MS, &wait_ms));
-    ck_assert(pace_connection(&user, START_MS + 1, &wait_ms));
-    ck_assert(!pace_is_whole(&user, START_MS + LIMIT_CONNECT_WAIT_MS));
-    ck_assert(pace_is_whole(&user, START_MS + SECONDS * 1000));
+        ck_assert(!rate_limit_connection(&user, START_MS, &wait_ms));
+    ck_assert(rate_limit_connection(&user, START_MS + 1, &wait_ms));
+    ck_assert(!rate_limit_is_idle(&user, START_MS + LIMIT_CONNECT_WAIT_MS));
+    ck_assert(rate_limit_is_idle(&user, START_MS + SECONDS * 1000));
 }
 
 static struct query *submitted[4 * LIMIT_LISTINGS];
@@ -95,7 +95,7 @@ static void answer(size_t index, enum error_code code)
 TEST(one_users_listings_take_turns_and_all_else_passes_them)
 {
     struct catalog inner = {note_submitted, leave_open, leave_open};
-    struct catalog *catalog = listings_take_turns(&inner);
+    struct catalog *catalog = listings_limit(&inner);
     struct query *listings[2 * LIMIT_LISTINGS];
     for (size_t i = 0; i < COUNT_OF(listings); i++)
         listings[i] = ask(catalog, QUERY_LIST, i % 2 ? "jobs/1/" : "jobs/1/key/");

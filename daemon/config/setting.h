@@ -1,0 +1,44 @@
+/* The table of settings, and their values as text. */
+#pragma once
+
+#include "daemon/config/config.h"
+
+/* A name that is NULL ends a table. */
+struct choice {
+    const char *name;
+    uint64_t value;
+};
+
+struct setting {
+    const char *name, *placeholder, *help;
+    size_t offset, size;
+    enum {
+        SETTING_TEXT,
+        SETTING_PATH,
+        SETTING_COUNT,
+        SETTING_SIZE,
+        SETTING_SHARE,
+        SETTING_TIME,
+        SETTING_LONG_TIME,
+        SETTING_CHOICE,
+    } kind;
+    bool reloads;         /* a running daemon can change it */
+    const char *off;      /* how it is printed when it is off, if it can be */
+    uint64_t least, most; /* unless it is off; 0 for no bound */
+    const struct choice *choices;
+    bool (*check)(const char *text, struct error *error); /* may be NULL */
+};
+
+extern const struct setting settings[SETTINGS];
+
+/* In any letter case, and with _ for -. The error suggests the nearest key. */
+const struct setting *setting_find(const char *key, struct error *error);
+
+bool setting_is_text(const struct setting *setting);
+bool setting_parse(const struct setting *setting, const char *value, struct config *config,
+                   struct error *error);
+/* What setting_parse() takes for the same value, or "" if none is set. The caller frees it. */
+char *setting_format(const struct setting *setting, const struct config *config);
+
+/* Returns whether the two had different values. `to` keeps its own unless the setting reloads. */
+bool setting_reload(const struct setting *setting, struct config *to, const struct config *from);
