@@ -1,11 +1,26 @@
 #include "daemon/driver.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <syslog.h>
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "daemon/archive/archive.h"
 #include "daemon/base/checksum.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/core.h"
 #include "daemon/io/log.h"
+#include "daemon/io/pool.h"
+#include "daemon/lane.h"
+#include "daemon/model/event.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/query.h"
+#include "daemon/model/task.h"
+#include "daemon/net/clients.h"
+#include "daemon/net/links.h"
+#include "daemon/net/transfer.h"
+#include "daemon/store/perform.h"
 
 enum {
     THREADS_PER_POOL = 32,
@@ -14,9 +29,8 @@ enum {
 };
 
 static const char *const lane_names[LANE_COUNT] = {
-    [LANE_QUICK] = "epochd-quick",   [LANE_BULK] = "epochd-bulk",
-    [LANE_SAVE] = "epochd-save",   [LANE_ARCHIVE] = "epochd-archive",
-    [LANE_NETWORK] = "epochd-fetch",
+    [LANE_QUICK] = "epochd-quick",     [LANE_BULK] = "epochd-bulk",     [LANE_SAVE] = "epochd-save",
+    [LANE_ARCHIVE] = "epochd-archive", [LANE_NETWORK] = "epochd-fetch",
 };
 
 static void send_to_peer(struct driver *driver, const struct action *action)
@@ -43,7 +57,7 @@ static void submit(const struct driver *driver, struct task *task)
 {
     const struct job *job = &task->job;
     uint64_t number = XXH3_64bits_withSeed(job->key.text, strlen(job->key.text), job->uid) | 1;
-    pool_submit_for(driver->pools[store_lane(task)], task, job->uid, number);
+    pool_submit_for(driver->pools[lane_of(task)], task, job->uid, number);
 }
 
 static void perform(struct driver *driver, const struct action *action)
@@ -141,6 +155,8 @@ static void run_task(void *context, void *item)
     struct task *task = item;
     if (task->kind == TASK_FETCH_PART)
         transfers_fetch(driver->network->transfers, task);
+    else if (task_is_on_archive(task))
+        archive_perform(driver->archive, task);
     else
         store_perform(driver->store, task);
 }

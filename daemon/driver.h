@@ -1,15 +1,20 @@
 /* Runs the core: gives it events and the time, and performs its actions. */
 #pragma once
 
+#include "daemon/archive/backend.h"
+#include "daemon/base/memory.h"
 #include "daemon/catalog/catalog.h"
-#include "daemon/core/core.h"
+#include "daemon/core/state/state.h"
+#include "daemon/lane.h"
+#include "daemon/model/event.h"
 #include "daemon/net/network.h"
-#include "daemon/io/pool.h"
+#include "daemon/store/store.h"
 
 struct driver {
     /* Set by its owner, before driver_start(). */
     struct core *core;
     const struct store *store;
+    const struct archive *archive;
     struct catalog *catalog;
     struct clients *clients;
     struct network *network;

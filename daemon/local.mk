@@ -1,68 +1,44 @@
 noinst_LTLIBRARIES += libdaemon.la
 libdaemon_la_SOURCES = \
-	daemon/catalog/catalog.c \
 	daemon/catalog/catalog.h \
-	daemon/catalog/database.c \
-	daemon/catalog/database.h \
-	daemon/catalog/embedded.c \
-	daemon/catalog/etcd.c \
-	daemon/catalog/gateway.c \
-	daemon/catalog/gateway.h \
-	daemon/catalog/listings.c \
-	daemon/catalog/listings.h \
-	daemon/catalog/remote.c \
-	daemon/catalog/server.c \
-	daemon/catalog/server.h \
-	daemon/config/config.c \
+	daemon/catalog/database.c daemon/catalog/database.h \
+	daemon/catalog/embedded.c daemon/catalog/embedded.h \
+	daemon/catalog/etcd.c daemon/catalog/etcd.h \
+	daemon/catalog/gateway.c daemon/catalog/gateway.h \
+	daemon/catalog/listings.c daemon/catalog/listings.h \
+	daemon/catalog/open.c daemon/catalog/open.h \
+	daemon/catalog/remote.c daemon/catalog/remote.h \
+	daemon/catalog/server.c daemon/catalog/server.h \
+	daemon/config/catalog_name.c daemon/config/catalog_name.h \
 	daemon/config/config.h \
-	daemon/config/file.c \
-	daemon/driver.c \
-	daemon/driver.h \
-	daemon/io/lock.c \
-	daemon/io/lock.h \
-	daemon/io/log.c \
-	daemon/io/log.h \
+	daemon/config/file.c daemon/config/file.h \
+	daemon/config/load.c daemon/config/load.h \
+	daemon/config/quantity.c daemon/config/quantity.h \
+	daemon/config/reload.c daemon/config/reload.h \
+	daemon/config/setting.c daemon/config/setting.h \
+	daemon/config/systemd.c daemon/config/systemd.h \
+	daemon/driver.c daemon/driver.h \
+	daemon/io/lock.c daemon/io/lock.h \
+	daemon/io/log.c daemon/io/log.h \
 	daemon/io/loop.h \
-	daemon/monitor/metrics.c \
-	daemon/monitor/metrics.h \
-	daemon/monitor/monitor.c \
-	daemon/monitor/monitor.h \
-	daemon/net/connector.c \
-	daemon/net/connector.h \
-	daemon/net/clients.c \
-	daemon/net/clients.h \
-	daemon/net/connection.c \
-	daemon/net/connection.h \
-	daemon/net/links.c \
-	daemon/net/links.h \
-	daemon/net/listener.c \
-	daemon/net/listener.h \
-	daemon/net/rate_limit.c \
-	daemon/net/rate_limit.h \
-	daemon/net/port.c \
-	daemon/net/port.h \
-	daemon/net/stream.c \
-	daemon/net/stream.h \
-	daemon/net/transfer.c \
-	daemon/net/transfer.h \
-	daemon/net/versions.c \
-	daemon/net/versions.h \
-	daemon/net/network.c \
-	daemon/net/network.h \
-	daemon/io/pool.c \
-	daemon/io/pool.h \
-	daemon/config/quantity.c \
-	daemon/config/quantity.h \
-	daemon/config/reload.c \
-	daemon/config/reload.h \
-	daemon/runtime.c \
-	daemon/runtime.h \
-	daemon/monitor/service.c \
-	daemon/monitor/service.h \
-	daemon/config/setting.c \
-	daemon/config/setting.h \
-	daemon/io/throttle.c \
-	daemon/io/throttle.h \
+	daemon/io/pool.c daemon/io/pool.h \
+	daemon/io/throttle.c daemon/io/throttle.h \
+	daemon/lane.c daemon/lane.h \
+	daemon/monitor/metrics.c daemon/monitor/metrics.h \
+	daemon/monitor/monitor.c daemon/monitor/monitor.h \
+	daemon/monitor/service.c daemon/monitor/service.h \
+	daemon/net/clients.c daemon/net/clients.h \
+	daemon/net/connection.c daemon/net/connection.h \
+	daemon/net/connector.c daemon/net/connector.h \
+	daemon/net/links.c daemon/net/links.h \
+	daemon/net/listener.c daemon/net/listener.h \
+	daemon/net/network.c daemon/net/network.h \
+	daemon/net/port.c daemon/net/port.h \
+	daemon/net/rate_limit.c daemon/net/rate_limit.h \
+	daemon/net/stream.c daemon/net/stream.h \
+	daemon/net/transfer.c daemon/net/transfer.h \
+	daemon/net/versions.c daemon/net/versions.h \
+	daemon/runtime.c daemon/runtime.h \
 	$(store_sources)
 libdaemon_la_LIBADD = libcore.la $(DAEMON_LIBS)
 

@@ -4,12 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <syslog.h>
 #include <unistd.h>
 
+#include "common/error.h"
 #include "common/text.h"
+#include "daemon/config/config.h"
+#include "daemon/config/file.h"
+#include "daemon/config/load.h"
+#include "daemon/config/setting.h"
 #include "daemon/io/log.h"
 #include "daemon/runtime.h"
-#include "daemon/config/setting.h"
 
 enum {
     EXIT_USAGE = 2

@@ -2,17 +2,36 @@
 
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
+#include "daemon/archive/archive.h"
+#include "daemon/archive/backend.h"
+#include "daemon/catalog/catalog.h"
 #include "daemon/catalog/listings.h"
 #include "daemon/catalog/open.h"
 #include "daemon/catalog/server.h"
+#include "daemon/config/config.h"
+#include "daemon/config/load.h"
+#include "daemon/config/reload.h"
+#include "daemon/core/core.h"
+#include "daemon/core/state/state.h"
 #include "daemon/driver.h"
 #include "daemon/io/log.h"
+#include "daemon/io/pool.h"
+#include "daemon/io/throttle.h"
+#include "daemon/model/event.h"
+#include "daemon/model/settings.h"
+#include "daemon/monitor/metrics.h"
 #include "daemon/monitor/monitor.h"
-#include "daemon/net/listener.h"
-#include "daemon/config/reload.h"
 #include "daemon/monitor/service.h"
+#include "daemon/net/clients.h"
+#include "daemon/net/listener.h"
+#include "daemon/net/network.h"
+#include "daemon/net/transfer.h"
+#include "daemon/store/open.h"
+#include "daemon/store/store.h"
 
 static const int stop_signals[] = {SIGTERM, SIGINT};
 
@@ -24,6 +43,7 @@ struct runtime {
     struct service *service;
 
     struct store store;
+    struct archive archive;
     enum {
         STORE_OPENING,
         STORE_OPEN,
@@ -33,7 +53,7 @@ struct runtime {
 
     struct driver driver;
     struct network network;
-    struct server *server; /* of the catalog; NULL once it is winding down */
+    struct server *server;     /* of the catalog; NULL once it is winding down */
     struct listener *listener; /* NULL once it is stopping */
     struct monitor *monitor;   /* or NULL */
     struct observed observed;
@@ -235,11 +255,12 @@ static bool open_and_serve(struct runtime *runtime, struct error *error)
         return false;
     struct catalog *catalog = catalog_open(loop, runtime->config, network->connector, error);
     *driver = (struct driver){.store = &runtime->store,
+                              .archive = &runtime->archive,
                               .catalog = listings_limit(catalog),
                               .clients = clients_new(loop, driver_feed, driver),
                               .network = network,
                               .on_ready = become_ready,
-.on_winding_down = stop_serving_nodes,
+                              .on_winding_down = stop_serving_nodes,
                               .owner = runtime};
     bool opened = driver->catalog && open_listeners(runtime, error);
     if (opened)
@@ -258,8 +279,7 @@ static void open_store_on_thread(void *context, void *opened)
 {
     struct runtime *runtime = context;
     const struct config *config = runtime->config;
-    *(bool *)opened = store_open(&runtime->store, config->state_dir,
-                                 *config->archive ? config->archive : NULL, runtime->error);
+    *(bool *)opened = store_open(&runtime->store, config->state_dir, runtime->error);
 }
 
 static void store_opened(void *context, void *opened)
@@ -289,6 +309,7 @@ bool runtime_run(struct config *config, const struct config_flags *flags, struct
         error_set_system(error, -result, "cannot make an event loop");
         return false;
     }
+    archive_init(&runtime.archive, config->archive, &runtime.store);
     runtime.service = service_open(&runtime.loop);
     bool served = open_store(&runtime) && open_and_serve(&runtime, error);
     service_close(runtime.service);

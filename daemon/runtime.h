@@ -1,6 +1,7 @@
 /* The daemon's life: opens its parts, runs the loop, and closes them. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/config/config.h"
 
 /*

@@ -3,10 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/checksum.h"
+#include "daemon/base/memory.h"
+
+#define HASH_FUNCTION(key, size, hash) ((hash) = (unsigned)XXH3_64bits(key, size))
 #define uthash_fatal(message) abort() /* out of memory */
 #include <uthash.h>
-
-#include "daemon/base/memory.h"
 
 struct map_entry {
     UT_hash_handle hh;

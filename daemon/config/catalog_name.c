@@ -4,8 +4,10 @@
 #include <strings.h>
 
 #include "common/address.h"
+#include "common/error.h"
 #include "common/scope.h"
 #include "common/text.h"
+#include "daemon/base/memory.h"
 
 #define DEFAULT_PREFIX "/epochd"
 
@@ -37,4 +39,3 @@ bool catalog_check_name(const char *name, struct error *error)
                 "HOST:PORT or " ETCD_SCHEME "HOST:PORT,...",
                 name);
 }
-

@@ -1,11 +1,11 @@
-/* Settings: defaults, then the file, then flags. Each flag is also a key of the file. */
+/* The daemon's settings. Each flag is also a key of the file. */
 #pragma once
 
 #include <limits.h>
 #include <stdint.h>
 #include <stdio.h>
 
-#include "common/error.h"
+#include "proto/limits.h"
 
 enum {
     SETTINGS = 31,
@@ -57,19 +57,3 @@ struct config_flags {
     const char *file;
     const char *values[SETTINGS];
 };
-
-/* Takes the steps below, and applies the flags before the last. Blocks. */
-bool config_load(struct config *config, const struct config_flags *flags, struct error *error);
-
-void config_set_defaults(struct config *config);
-bool config_read_file(struct config *config, const char *path, struct error *error);
-/* Derives what was left out, and checks that the settings fit together. */
-bool config_complete(struct config *config, struct error *error);
-
-/* Whether the file or a flag set this field of the config. */
-bool config_was_given(const struct config *config, const void *field);
-/* In the syntax of the file. */
-void config_print(const struct config *config, FILE *out);
-
-/* How many clients the hard limit on open files leaves room for. */
-size_t config_connection_limit(void);

@@ -4,13 +4,19 @@
  * Only Debian's inih can be told to take lines over 200 bytes, or to leave a ; within quotes. So it
  * gets as much of a line as fits, and the value is taken from the whole one.
  */
+#include "daemon/config/file.h"
+
+#include <errno.h>
 #include <ini.h>
+#include <limits.h>
 #include <string.h>
 #include <strings.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "common/text.h"
 #include "daemon/base/memory.h"
+#include "daemon/config/config.h"
 #include "daemon/config/setting.h"
 
 #define NO_BREAK_SPACE "\xc2\xa0"

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/error.h"
 #include "common/text.h"
 
 #define DIGITS "0123456789"

@@ -5,13 +5,17 @@
 #include "daemon/config/reload.h"
 
 #include <sys/stat.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
+#include "daemon/config/config.h"
+#include "daemon/config/load.h"
+#include "daemon/config/setting.h"
 #include "daemon/io/log.h"
 #include "daemon/io/loop.h"
 #include "daemon/io/pool.h"
-#include "daemon/config/setting.h"
 
 struct reload {
     uv_signal_t signal;

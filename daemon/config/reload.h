@@ -1,6 +1,7 @@
 /* SIGHUP: reads the settings again, and changes those that a running daemon can. */
 #pragma once
 
+#include <stdbool.h>
 #include <uv.h>
 
 #include "daemon/config/config.h"

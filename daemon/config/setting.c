@@ -6,12 +6,16 @@
 #include <syslog.h>
 
 #include "common/address.h"
+#include "common/error.h"
 #include "common/rules.h"
 #include "common/scope.h"
 #include "common/suggest.h"
 #include "common/text.h"
+#include "daemon/base/memory.h"
 #include "daemon/config/catalog_name.h"
+#include "daemon/config/config.h"
 #include "daemon/config/quantity.h"
+#include "proto/limits.h"
 
 enum {
     /* A few ticks of the core. */

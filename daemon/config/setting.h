@@ -1,6 +1,7 @@
 /* The table of settings, and their values as text. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/config/config.h"
 
 /* A name that is NULL ends a table. */

@@ -1,27 +1,37 @@
 /* Routes each event to the parts of the core that it concerns. */
-
 #include "daemon/core/core.h"
 
 #include <stdlib.h>
+#include <syslog.h>
 
 #include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/admin/drain.h"
+#include "daemon/core/admin/node_stats.h"
 #include "daemon/core/archive/monitor.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/liveness.h"
+#include "daemon/core/cluster/membership_sync.h"
 #include "daemon/core/cluster/registration.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/coordinator/clean_exit.h"
 #include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/maintenance/orphans.h"
+#include "daemon/core/maintenance/reconcile.h"
 #include "daemon/core/node.h"
 #include "daemon/core/replica/final_states.h"
+#include "daemon/core/replica/local_job.h"
 #include "daemon/core/replica/temp_cleanup.h"
+#include "daemon/core/request.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/state/wall_clock.h"
+#include "daemon/core/worker/lifecycle.h"
+#include "daemon/model/event.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/membership.h"
 #include "daemon/model/message.h"
+#include "daemon/model/settings.h"
+#include "daemon/model/stats.h"
 #include "daemon/model/task.h"
 #include "daemon/model/validate.h"
 
@@ -30,15 +40,16 @@ struct core *core_new(const struct core_settings *settings)
     struct core *core = memory_new(struct core);
     core->settings = *settings;
     core->catalog = settings->catalog_id;
+    core->reconcile = reconcile_begin;
     core->membership = membership_new();
     core->registration = registration_new();
     core->archive_monitor = archive_monitor_new();
     struct list *lists[] = {
-        &core->tasks,      &core->rpcs,           &core->drains,   &core->sessions,
-        &core->groups,     &core->leases,         &core->fetches,  &core->replica_requests,
-        &core->local_jobs, &core->takeovers,      &core->attempts, &core->remote_leases,
-        &core->readers,    &core->record_watches, &core->accounts, &core->leftover,
-        &core->exits,      &core->released_jobs};
+        &core->tasks,      &core->rpcs,           &core->drains,     &core->sessions,
+        &core->groups,     &core->leases,         &core->fetches,    &core->replica_requests,
+        &core->local_jobs, &core->takeovers,      &core->attempts,   &core->remote_leases,
+        &core->readers,    &core->record_watches, &core->accounts,   &core->leftovers,
+        &core->exits,      &core->released_jobs,  &core->inventories};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     return core;
@@ -89,7 +100,8 @@ static void tick(struct core *core)
 {
     core->ticked_ms = core->now.steady_ms;
     notice_progress(core);
-    membership_tick(core);
+    liveness_tick(core);
+    membership_sync_advance(core);
     archive_monitor_tick(core);
     rpcs_tick(core);
     drains_tick(core);
@@ -100,7 +112,7 @@ static void tick(struct core *core)
 
 static void lose_peer(struct core *core, uint64_t node, int64_t silent_ms)
 {
-    membership_lose(core, node, silent_ms);
+    liveness_note_loss(core, node, silent_ms);
     rpcs_lose_node(core, node);
     node_lose_peer(core, node, silent_ms);
     coordinator_lose_node(core, node, silent_ms);
@@ -112,7 +124,8 @@ static bool has_jobs(const struct core *core)
            !list_is_empty(&core->attempts);
 }
 
-/* Once the workers are served, work in the background is cut short: a patrol takes it up again. */
+/* Once the workers are served, work in the background is cut short: a reconcile takes it up again.
+ */
 static void wind_down(struct core *core)
 {
     if (!core->winding_down)
@@ -145,16 +158,16 @@ static void handle(struct core *core, const struct event *event)
         core->settings.tuning = *event->tuning;
         break;
     case EVENT_CONNECTED:
-        node_connect(core, event->connection, event->caller);
+        session_open(core, event->connection, event->caller);
         break;
     case EVENT_FRAME:
-        node_read_frame(core, event->connection, event->data, event->size);
+        request_read_frame(core, event->connection, event->data, event->size);
         break;
     case EVENT_OVERSIZED_FRAME:
-        node_refuse_frame(core, event->connection, event->size);
+        request_refuse_frame(core, event->connection, event->size);
         break;
     case EVENT_DISCONNECTED:
-        node_disconnect(core, event->connection);
+        session_disconnect(core, event->connection);
         break;
     case EVENT_PEER_MESSAGE:
         receive_peer_message(core, event);
@@ -173,14 +186,51 @@ static void handle(struct core *core, const struct event *event)
     }
 }
 
+static void do_due_work(struct core *core)
+{
+    while (core->due.membership_sync || core->due.reconcile_all || core->due.request_retry) {
+        if (core->due.membership_sync) {
+            core->due.membership_sync = false;
+            membership_sync_advance(core);
+        } else if (core->due.reconcile_all) {
+            core->due.reconcile_all = false;
+            local_jobs_reconcile_soon(core);
+        } else {
+            core->due.request_retry = false;
+            requests_retry(core);
+        }
+    }
+}
+
 int64_t core_step(struct core *core, const struct event *event, struct moment now)
 {
     core->now = now;
     wall_clock_advance(&core->wall_clock, now);
     handle(core, event);
+    do_due_work(core);
     if (core->stopping && !has_jobs(core))
         wind_down(core);
     bool idle = !*core->settings.address && list_is_empty(&core->sessions) && !has_jobs(core) &&
                 list_is_empty(&core->tasks) && !core->stopping;
     return core->ticked_ms + (idle ? IDLE_TICK_MS : TICK_MS);
+}
+
+bool core_next_action(struct core *core, struct action *action)
+{
+    if (core->actions_taken == core->action_count) {
+        core->actions_taken = core->action_count = 0;
+        return false;
+    }
+    *action = core->actions[core->actions_taken++];
+    return true;
+}
+
+struct stats core_stats(const struct core *core)
+{
+    return node_stats(core);
+}
+
+void core_list_jobs(const struct core *core, struct stats *stats)
+{
+    node_stats_add_jobs(core, stats);
 }

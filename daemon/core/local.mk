@@ -11,6 +11,8 @@ libcore_la_SOURCES = \
 	daemon/core/admin/edit.c daemon/core/admin/edit.h \
 	daemon/core/admin/list_checkpoints.c daemon/core/admin/list_checkpoints.h \
 	daemon/core/admin/list_jobs.c daemon/core/admin/list_jobs.h \
+	daemon/core/admin/list_nodes.c daemon/core/admin/list_nodes.h \
+	daemon/core/admin/node_stats.c daemon/core/admin/node_stats.h \
 	daemon/core/admin/reader.c daemon/core/admin/reader.h \
 	daemon/core/admin/rebuild.c daemon/core/admin/rebuild.h \
 	daemon/core/admin/rebuild_job.c daemon/core/admin/rebuild_job.h \
@@ -19,15 +21,20 @@ libcore_la_SOURCES = \
 	daemon/core/admin/status.c daemon/core/admin/status.h \
 	daemon/core/archive/adoption.c daemon/core/archive/adoption.h \
 	daemon/core/archive/monitor.c daemon/core/archive/monitor.h \
+	daemon/core/cluster/announce.c daemon/core/cluster/announce.h \
 	daemon/core/cluster/durability.c daemon/core/cluster/durability.h \
 	daemon/core/cluster/job_txn.c daemon/core/cluster/job_txn.h \
-	daemon/core/cluster/membership.c daemon/core/cluster/membership.h \
+	daemon/core/cluster/liveness.c daemon/core/cluster/liveness.h \
+	daemon/core/cluster/membership_sync.c daemon/core/cluster/membership_sync.h \
+	daemon/core/cluster/peers.c daemon/core/cluster/peers.h \
 	daemon/core/cluster/placement.c daemon/core/cluster/placement.h \
 	daemon/core/cluster/registration.c daemon/core/cluster/registration.h \
 	daemon/core/cluster/replicate.c daemon/core/cluster/replicate.h \
 	daemon/core/cluster/rpc.c daemon/core/cluster/rpc.h \
 	daemon/core/cluster/summary.c daemon/core/cluster/summary.h \
+	daemon/core/coordinator/advance.c daemon/core/coordinator/advance.h \
 	daemon/core/coordinator/attempt.c daemon/core/coordinator/attempt.h \
+	daemon/core/coordinator/attempt_txn.c daemon/core/coordinator/attempt_txn.h \
 	daemon/core/coordinator/barrier.c daemon/core/coordinator/barrier.h \
 	daemon/core/coordinator/broadcast.c daemon/core/coordinator/broadcast.h \
 	daemon/core/coordinator/clean_exit.c daemon/core/coordinator/clean_exit.h \
@@ -59,24 +66,32 @@ libcore_la_SOURCES = \
 	daemon/core/replica/fetch.c daemon/core/replica/fetch.h \
 	daemon/core/replica/final_states.c daemon/core/replica/final_states.h \
 	daemon/core/replica/gc.c daemon/core/replica/gc.h \
+	daemon/core/replica/inventory.c daemon/core/replica/inventory.h \
 	daemon/core/replica/lease.c daemon/core/replica/lease.h \
 	daemon/core/replica/local_job.c daemon/core/replica/local_job.h \
 	daemon/core/replica/persist.c daemon/core/replica/persist.h \
 	daemon/core/replica/remote_lease.c daemon/core/replica/remote_lease.h \
 	daemon/core/replica/replica_service.c daemon/core/replica/replica_service.h \
+	daemon/core/replica/slot.c daemon/core/replica/slot.h \
 	daemon/core/replica/temp_cleanup.c daemon/core/replica/temp_cleanup.h \
-	daemon/core/request.c \
+	daemon/core/replica/verify.c daemon/core/replica/verify.h \
+	daemon/core/request.c daemon/core/request.h \
+	daemon/core/request_check.c daemon/core/request_check.h \
+	daemon/core/state/fanout.c daemon/core/state/fanout.h \
+	daemon/core/state/read_ledger.c daemon/core/state/read_ledger.h \
 	daemon/core/state/state.c daemon/core/state/state.h \
 	daemon/core/state/wall_clock.c daemon/core/state/wall_clock.h \
-	daemon/core/stats.c \
 	daemon/core/worker/admission.c daemon/core/worker/admission.h \
 	daemon/core/worker/checkpoint_access.c daemon/core/worker/checkpoint_access.h \
+	daemon/core/worker/coordinator_link.c daemon/core/worker/coordinator_link.h \
 	daemon/core/worker/exit_report.c daemon/core/worker/exit_report.h \
 	daemon/core/worker/handover.c daemon/core/worker/handover.h \
 	daemon/core/worker/join.c daemon/core/worker/join.h \
+	daemon/core/worker/lifecycle.c daemon/core/worker/lifecycle.h \
 	daemon/core/worker/local_collective.c daemon/core/worker/local_collective.h \
 	daemon/core/worker/local_group.c daemon/core/worker/local_group.h \
 	daemon/core/worker/local_save.c daemon/core/worker/local_save.h \
+	daemon/core/worker/quota.c daemon/core/worker/quota.h \
 	daemon/core/worker/session.c daemon/core/worker/session.h \
 	daemon/core/worker/slots.c daemon/core/worker/slots.h \
 	daemon/model/candidates.c daemon/model/candidates.h \
@@ -89,6 +104,7 @@ libcore_la_SOURCES = \
 	daemon/model/job_table.c daemon/model/job_table.h \
 	daemon/model/layout.c daemon/model/layout.h \
 	daemon/model/ledger.c daemon/model/ledger.h \
+	daemon/model/membership.c daemon/model/membership.h \
 	daemon/model/message.c daemon/model/message.h \
 	daemon/model/query.c daemon/model/query.h \
 	daemon/model/retention.c daemon/model/retention.h \

@@ -6,22 +6,29 @@
 #include "daemon/base/memory.h"
 #include "daemon/core/admin/edit.h"
 #include "daemon/core/admin/reader.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/membership_sync.h"
 #include "daemon/core/cluster/registration.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/maintenance/scrub.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/fetch.h"
+#include "daemon/core/replica/inventory.h"
 #include "daemon/core/replica/lease.h"
 #include "daemon/core/replica/local_job.h"
 #include "daemon/core/replica/remote_lease.h"
 #include "daemon/core/replica/replica_service.h"
 #include "daemon/core/replica/temp_cleanup.h"
+#include "daemon/core/request.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/coordinator_link.h"
 #include "daemon/core/worker/join.h"
-#include "daemon/core/worker/local_collective.h"
+#include "daemon/core/worker/lifecycle.h"
 #include "daemon/core/worker/local_group.h"
-#include "daemon/core/worker/local_save.h"
+#include "daemon/core/worker/quota.h"
 #include "daemon/core/worker/session.h"
+#include "daemon/model/event.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
 #include "daemon/model/task.h"
 
 static void store_scanned(struct core *core, struct task *task)
@@ -36,12 +43,12 @@ static void store_scanned(struct core *core, struct task *task)
         local_job_reconcile_soon(core, &task->jobs.items[i]);
     if (task->jobs.count)
         registration_note_job(core);
-    membership_begin(core);
+    membership_sync_begin(core);
 }
 
 void node_recover(struct core *core)
 {
-    accounts_tick(core);
+    quota_tick(core);
     emit_task(core, TASK_SCAN_STORE, NULL, store_scanned, NULL);
 }
 
@@ -58,16 +65,19 @@ void node_tick(struct core *core)
 {
     fetches_tick(core);
     replica_requests_tick(core);
-    node_retry_requests(core);
+    inventories_tick(core);
+    requests_retry(core);
     list_each (struct session, session, &core->sessions, in_core)
         session_tick(core, session);
+    list_each (struct session, session, &core->sessions, in_core)
+        join_tick(core, session);
     list_each (struct local_group, group, &core->groups, in_core)
         local_group_tick(core, group);
     readers_tick(core);
     local_jobs_tick(core);
     scrub_tick(core);
     temp_cleanup_tick(core);
-    accounts_tick(core);
+    quota_tick(core);
 }
 
 void node_lose_peer(struct core *core, uint64_t node, int64_t silent_ms)
@@ -76,9 +86,7 @@ void node_lose_peer(struct core *core, uint64_t node, int64_t silent_ms)
     remote_leases_lose_node(core, node);
     list_each (struct session, session, &core->sessions, in_core)
         join_lose_node(core, session, node);
-    list_each (struct local_group, group, &core->groups, in_core)
-        if (group->coordinator == node && !group->lost)
-            local_group_lose_coordinator(core, group, silent_ms);
+    coordinator_link_lose(core, node, silent_ms);
 }
 
 static void receive_answer(struct core *core, uint64_t sender, const struct job *job,
@@ -92,7 +100,7 @@ static void receive_answer(struct core *core, uint64_t sender, const struct job 
     } else if (session->search.asked == sender) {
         join_answered(core, session, sender, message);
     } else if (session->state == SESSION_UNJOINED) {
-        /* A Seize is only ever sent to this node's own coordinator. */
+        /* A CloseJob is only ever sent to this node's own coordinator. */
         if (sender == core->settings.node)
             job_edit_closed(core, session, answer);
     } else if (session_is_serving(session, PB__REQUEST__BODY_REJECT)) {
@@ -100,42 +108,10 @@ static void receive_answer(struct core *core, uint64_t sender, const struct job 
     }
 }
 
-static void deliver_to_group(struct core *core, struct local_group *group, const Pb__Peer *message)
-{
-    switch (message->body_case) {
-    case PB__PEER__BODY_STARTED:
-        join_started(core, group, message->started);
-        break;
-    case PB__PEER__BODY_SAVE_REFUSALS:
-        local_group_set_save_refusals(group, message->save_refusals);
-        break;
-    case PB__PEER__BODY_WRITE:
-        local_save_write(core, group, message->write);
-        break;
-    case PB__PEER__BODY_SAVE_END:
-        local_save_end(core, group, message->save_end);
-        break;
-    case PB__PEER__BODY_RESTORE_CHECK:
-        local_collective_check(core, group, message->restore_check);
-        break;
-    case PB__PEER__BODY_OUTCOME:
-        local_collective_outcome(core, group, message->outcome);
-        break;
-    case PB__PEER__BODY_PROGRESS:
-        local_group_show_progress(core, group);
-        break;
-    case PB__PEER__BODY_NOTICE:
-        local_group_notify(core, group, message->notice);
-        break;
-    default:
-        break;
-    }
-}
-
 void node_receive(struct core *core, uint64_t sender, const struct job *job,
                   const Pb__Peer *message)
 {
-    struct rpc_caller rpc_caller = {sender, message->rpc};
+    struct rpc_caller caller = {sender, message->rpc};
     switch (message->body_case) {
     case PB__PEER__BODY_ANSWER:
         receive_answer(core, sender, job, message);
@@ -150,31 +126,27 @@ void node_receive(struct core *core, uint64_t sender, const struct job *job,
         local_job_reconcile_soon(core, job);
         break;
     case PB__PEER__BODY_LEASE_REQUEST:
-        remote_lease_grant(core, rpc_caller, job, message->lease_request);
+        remote_lease_grant(core, caller, job, message->lease_request);
         break;
     case PB__PEER__BODY_LEASE_RELEASE:
         remote_lease_end(core, sender, message->lease_release);
         break;
     case PB__PEER__BODY_PROBE:
-        rpc_finish(core, rpc_caller, NULL);
+        rpc_finish(core, caller, NULL);
         break;
     case PB__PEER__BODY_REPLICA_REQUEST:
-        replica_request_serve(core, rpc_caller, job, message->replica_request);
+        replica_request_serve(core, caller, job, message->replica_request);
         break;
     case PB__PEER__BODY_INVENTORY_REQUEST:
-        replica_inventory(core, rpc_caller, message->inventory_request->of_archive);
+        inventory_serve(core, caller, message->inventory_request->of_archive);
         break;
     case PB__PEER__BODY_ADOPT:
-        registration_adopt(core, rpc_caller, message->adopt);
+        registration_adopt(core, caller, message->adopt);
         break;
     case PB__PEER__BODY_RPC_REPLY:
         rpcs_receive_reply(core, sender, message);
         break;
-    default: {
-        /* Even with all its workers gone, a node has files to remove and votes to refuse. */
-        struct local_group *group = local_group_open(core, job, message->attempt, sender);
-        deliver_to_group(core, group, message);
-        local_group_unref(core, group);
-    }
+    default:
+        coordinator_link_receive(core, sender, job, message);
     }
 }

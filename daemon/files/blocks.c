@@ -3,10 +3,16 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "common/error.h"
 #include "common/io.h"
 #include "common/mapping.h"
 #include "common/parallel.h"
-#include "daemon/store/part.h"
+#include "common/scope.h"
+#include "daemon/base/checksum.h"
+#include "daemon/base/memory.h"
+#include "daemon/files/manifest.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
 #include "proto/protocol.h"
 
 struct passing {

@@ -1,17 +1,16 @@
 /* A file has a checksum for each block, so that several threads can go through it at once. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/base/checksum.h"
+#include "daemon/base/memory.h"
+#include "daemon/model/message.h"
 #include "daemon/model/task.h"
 
 enum {
-    BLOCK_BYTES = 4 * 1024 * 1024
+    /* Small enough to be hashed from the cache that it was read into. */
+    PART_CHUNK_BYTES = 256 * 1024
 };
-
-static inline uint64_t blocks_count(uint64_t bytes)
-{
-    return bytes / BLOCK_BYTES + (bytes % BLOCK_BYTES != 0);
-}
 
 struct block {
     uint64_t offset;

@@ -1,10 +1,16 @@
 #include "daemon/files/manifest.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
-#include "daemon/files/blocks.h"
+#include "common/error.h"
+#include "daemon/base/checksum.h"
+#include "daemon/base/memory.h"
 #include "daemon/io/fs.h"
-#include "proto/protocol.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
+#include "proto/limits.h"
 
 Pb__Manifest manifest_of(const struct task *task)
 {

@@ -1,13 +1,28 @@
 /* The list of a part's files and their checksums, which lies beside it. */
 #pragma once
 
+#include <sys/stat.h>
+
+#include "common/error.h"
+#include "daemon/base/memory.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
 #include "daemon/model/task.h"
+#include "proto/limits.h"
 
 enum {
+    /* Each has a checksum of its own. */
+    BLOCK_BYTES = 4 * 1024 * 1024,
+    SNAPSHOT_MODE = 0444,
     /* Besides its path an entry takes under 64 bytes, and each TiB has 4 MiB of checksums. */
     PART_MANIFEST_BYTES = LIMIT_PART_TEBIBYTES * 4 * 1024 * 1024 + LIMIT_PART_ALL_PATHS_BYTES +
                           64 * LIMIT_PART_ENTRIES + LIMIT_FRAME_BYTES,
 };
+
+static inline uint64_t blocks_count(uint64_t bytes)
+{
+    return bytes / BLOCK_BYTES + (bytes % BLOCK_BYTES != 0);
+}
 
 /* With no entries. Both borrow what they are given. `sums` is NULL for a directory. */
 Pb__Manifest manifest_of(const struct task *task);

@@ -7,7 +7,7 @@
 struct candidates {
     uint64_t *ids; /* not commits, since the ledger may be read again meanwhile */
     size_t count, next;
-    char skipped[LIMIT_TEXT_BYTES]; /* which were passed over, and why */
+    char skipped[LIMIT_TEXT_BYTES]; /* which were skipped, and why */
 };
 
 /*
@@ -18,7 +18,7 @@ bool candidates_list(struct candidates *candidates, const struct ledger *ledger,
                      const Pb__Choice *choice, const Pb__Policy *policy, struct error *error);
 void candidates_clear(struct candidates *candidates);
 
-/* Passes over rejected ones. Returns NULL at the end. */
+/* Skips rejected ones. Returns NULL at the end. */
 Pb__CommitRecord *candidates_next(struct candidates *candidates, const struct ledger *ledger);
 /* `verdict` completes "checkpoint 4 at epoch 3 ...". */
 void candidates_note_skipped(struct candidates *candidates, const Pb__Checkpoint *checkpoint,

@@ -35,7 +35,7 @@ struct caller {
         CALLER_CLUSTER_KEY, /* an administrator, who may act as any user */
     } kind;
     uint32_t uid, pid;
-    bool is_too_hasty; /* its user is far past LIMIT_CONNECT_RATE */
+    bool is_over_rate; /* its user is far past LIMIT_CONNECT_RATE */
 };
 
 struct event {

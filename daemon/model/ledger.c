@@ -4,8 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/query.h"
+#include "proto/limits.h"
 #include "proto/protocol.h"
 
 #define JOB_PREFIX "jobs/%" PRIu32 "/%s/"
@@ -167,6 +173,13 @@ void ledger_clear(struct ledger *ledger)
     *ledger = (struct ledger){0};
 }
 
+void ledger_take(struct ledger *to, struct ledger *from)
+{
+    ledger_clear(to);
+    *to = *from;
+    *from = (struct ledger){0};
+}
+
 bool ledger_exists(const struct ledger *ledger, const struct job *job, struct error *error)
 {
     if (ledger->record && !ledger->record->removed)
@@ -263,7 +276,7 @@ static int compare_nodes(const void *left, const void *right)
     return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
-/* nodes_add() would take the square of their number, on each node at each patrol. */
+/* nodes_add() would take the square of their number, on each node at each reconcile. */
 static void add_holders(const Pb__CommitRecord *commit, struct nodes *nodes)
 {
     size_t count = nodes->count;
@@ -393,4 +406,10 @@ bool record_accepts(const Pb__JobRecord *record, const Pb__Join *join, struct er
                 "join with fresh=True or under another name; to adopt them, join with no "
                 "fingerprint and save once",
                 record->fingerprint, join->fingerprint);
+}
+
+bool record_may_yet_commit(const Pb__JobRecord *record, struct checkpoint_ref ref)
+{
+    return ref.attempt > record->attempt ||
+           (ref.attempt == record->attempt && ref.id > record->last_id && !record->closed);
 }

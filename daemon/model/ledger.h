@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/base/nodes.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
@@ -53,6 +54,8 @@ bool ledger_check_formats(const struct query *query, struct error *error);
 int64_t ledger_revision(const struct query *query);
 Pb__JobRecord *ledger_read_record(const struct row *row, struct error *error);
 void ledger_clear(struct ledger *ledger);
+/* Replaces `to`, and leaves `from` empty. */
+void ledger_take(struct ledger *to, struct ledger *from);
 
 bool ledger_exists(const struct ledger *ledger, const struct job *job, struct error *error);
 /* For one more checkpoint in that series. */
@@ -81,6 +84,8 @@ void ledger_apply(struct ledger *ledger, const struct job *job, const struct que
 /* Gives a blank, with no name, for one that the record does not know. `record` may be NULL. */
 const Pb__Series *record_series(const Pb__JobRecord *record, const char *name);
 bool record_was_finished_by(const Pb__JobRecord *record, uint64_t launch);
+/* Whether a checkpoint that the record does not list could still be committed. */
+bool record_may_yet_commit(const Pb__JobRecord *record, struct checkpoint_ref ref);
 /* An empty one goes with any. */
 bool fingerprints_conflict(const char *a, const char *b);
 /* Whether this launch may build on the job's checkpoints. `record` may be NULL. */

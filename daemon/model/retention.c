@@ -59,7 +59,7 @@ struct numbers retention_rank(const struct commit_list *series, const Pb__Policy
 
 /*
  * Offers a checkpoint to a rule, and returns whether it fills the place that the rule has for it.
- * A damaged one stays, since it may be mended or be of use in part, but it leaves the place open.
+ * A damaged one stays, since it may be repaired or be of use in part, but it leaves the place open.
  */
 static bool offer(const struct commit_list *series, size_t place, struct bitset *kept)
 {

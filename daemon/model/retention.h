@@ -1,4 +1,4 @@
-/* Which checkpoints of a series its policy wants. Lineups given here are oldest first. */
+/* Which checkpoints of a series its policy wants. Lists given here are oldest first. */
 #pragma once
 
 #include "daemon/base/bitset.h"
@@ -14,8 +14,8 @@ enum {
  * Those that go, oldest first, given that the last of the series has just been committed.
  *
  * The newest `keep` good ones stay. Damaged and rejected ones do not count towards that; up to
- * `keep` of them stay for inspection, until `keep` good ones are newer. Treasures stay, and so do
- * one that is being archived, and the newest that has all its copies.
+ * `keep` of them stay for inspection, until `keep` good ones are newer. Long-term ones stay, and so
+ * do one that is being archived, and the newest that has all its copies.
  */
 struct commit_list retention_prune(const struct commit_list *series, const Pb__Policy *policy);
 

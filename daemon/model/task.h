@@ -22,8 +22,8 @@ enum task_kind {
     TASK_UNMAP_SLOT,        /* slot */
     TASK_TAKE,              /* take: move a worker's directories out of its reach, and check them */
     TASK_WRITE_PART,        /* part: store it, hashed and synced */
-    TASK_SHARE_IMAGE,       /* part: hash its image, and serve fetches from that */
-    TASK_UNSHARE_IMAGES,    /* ref */
+    TASK_SHARE_SNAPSHOT,    /* part: hash its snapshot, and serve fetches from that */
+    TASK_UNSHARE_SNAPSHOTS, /* ref */
     TASK_VERIFY_PART,       /* part */
     TASK_SCRUB_PART,        /* part: the same, slowly, and from the disk and not its cache */
     TASK_FETCH_PART,        /* part: store a verified copy from the holder, in place of any other */
@@ -73,7 +73,7 @@ struct scan {
     bool with_parts;                /* in */
     struct found_checkpoint *found; /* sorted */
     size_t count;
-    uint64_t index_catalog, index_sequence; /* 0 without a index */
+    uint64_t index_catalog, index_sequence; /* 0 without an index */
 };
 
 /* All zeros is an empty directory. */
@@ -111,9 +111,9 @@ struct task {
             const Pb__CommitRecord *commit;
             uint32_t number;
             struct layout_name taken; /* the source of a write, unless it is `image` */
-            const void *image;        /* at a multiple of SLOT_ALIGNMENT */
+            const void *snapshot;     /* at a multiple of SLOT_ALIGNMENT */
             uint64_t bytes;  /* in, what the source of a write takes; out, what was handled */
-            bool ends_scrub; /* of its checkpoint, which is stamped if this part is sound too */
+            bool ends_scrub; /* of its checkpoint, which is stamped if this part is intact too */
             uint64_t holder; /* the source of a fetch */
             char address[LIMIT_ADDRESS_BYTES + 1];
         } part;

@@ -2,6 +2,7 @@
 
 #include "common/rules.h"
 #include "common/scope.h"
+#include "proto/peer.pb-c.h"
 #include "proto/protocol.h"
 
 static bool are_parts(const uint32_t *parts, size_t count)

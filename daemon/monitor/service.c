@@ -1,6 +1,6 @@
 /*
  * Everything here runs on the loop. So a loop that is stuck starves the watchdog, and a disk that
- * is stuck does not: a restart would not mend it, and would lose what was handed over.
+ * is stuck does not: a restart would not repair it, and would lose what was handed over.
  */
 #include "daemon/monitor/service.h"
 
@@ -12,8 +12,13 @@
 #include "common/clock.h"
 #include "common/scope.h"
 #include "common/text.h"
+#include "daemon/base/memory.h"
 #include "daemon/config/systemd.h"
+#include "daemon/core/core.h"
+#include "daemon/core/state/state.h"
 #include "daemon/io/loop.h"
+#include "daemon/model/stats.h"
+#include "proto/limits.h"
 
 enum {
     LONGEST_HEARTBEAT_MS = 1000,

@@ -3,7 +3,7 @@
 
 #include <uv.h>
 
-#include "daemon/core/core.h"
+#include "daemon/core/state/state.h"
 
 struct service;
 

@@ -106,8 +106,8 @@ static void report(const struct client *client, struct event event)
 static void on_frame(void *owner, const uint8_t *data, size_t size)
 {
     struct client *client = owner;
-    uint64_t wait_ms =
-        rate_limit_request_ms(&client->user->rate_limit, &client->bucket, uv_now(client->all->loop));
+    uint64_t wait_ms = rate_limit_request_ms(&client->user->rate_limit, &client->bucket,
+                                             uv_now(client->all->loop));
     if (wait_ms) {
         warn(client, LIMIT_USER_REQUEST_RATE, "requests a second, and is slowed");
         connection_pause(client->connection, wait_ms);
@@ -168,7 +168,8 @@ void clients_add(struct clients *clients, int fd, struct tls *tls)
     clients->by_number[fd] = client;
 
     uint64_t wait_ms;
-    caller.is_too_hasty = !rate_limit_connection(&user->rate_limit, uv_now(clients->loop), &wait_ms);
+    caller.is_over_rate =
+        !rate_limit_connection(&user->rate_limit, uv_now(clients->loop), &wait_ms);
     if (wait_ms) {
         warn(client, LIMIT_CONNECT_RATE, "new connections a second, and is slowed");
         connection_pause(client->connection, wait_ms);
@@ -181,7 +182,7 @@ void clients_send(struct clients *clients, uint32_t number, struct blob message,
     const struct client *client = clients->by_number[number];
     if (client->user->backlog_bytes > LIMIT_BACKLOG_BYTES - LIMIT_FRAME_BYTES)
         warn(client, LIMIT_BACKLOG_BYTES,
-                 "bytes of unread replies; clients that are far behind are dropped");
+             "bytes of unread replies; clients that are far behind are dropped");
     connection_send(client->connection, message, attached_fd);
 }
 

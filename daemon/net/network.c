@@ -2,6 +2,17 @@
 
 #include <unistd.h>
 
+#include "common/error.h"
+#include "common/key.h"
+#include "common/tls.h"
+#include "daemon/config/config.h"
+#include "daemon/net/clients.h"
+#include "daemon/net/connector.h"
+#include "daemon/net/links.h"
+#include "daemon/net/port.h"
+#include "daemon/net/transfer.h"
+#include "daemon/store/store.h"
+
 bool network_open(struct network *network, uv_loop_t *loop, const struct config *config,
                   const struct store *store, event_handler *handle, void *context,
                   struct error *error)

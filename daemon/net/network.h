@@ -1,10 +1,12 @@
 /* All that this node does over TCP. Without a key there is none of it. */
 #pragma once
 
+#include "common/error.h"
+#include "common/key.h"
 #include "daemon/config/config.h"
-#include "daemon/net/links.h"
+#include "daemon/net/clients.h"
 #include "daemon/net/port.h"
-#include "daemon/net/transfer.h"
+#include "daemon/store/store.h"
 
 struct network {
     struct key key;

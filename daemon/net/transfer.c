@@ -6,11 +6,31 @@
 #include "daemon/net/transfer.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <syslog.h>
 
+#include "common/error.h"
+#include "common/key.h"
+#include "common/scope.h"
+#include "common/tls.h"
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
+#include "daemon/files/blocks.h"
+#include "daemon/files/manifest.h"
+#include "daemon/files/source.h"
 #include "daemon/io/log.h"
-#include "daemon/net/stream.h"
 #include "daemon/io/pool.h"
+#include "daemon/io/throttle.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
+#include "daemon/net/stream.h"
+#include "daemon/store/read.h"
+#include "daemon/store/receive.h"
 #include "daemon/store/shared_snapshots.h"
+#include "daemon/store/store.h"
+#include "proto/limits.h"
 #include "proto/protocol.h"
 
 #define FAILURE_BIT (UINT32_C(1) << 31)
@@ -165,7 +185,8 @@ static void served(void *context, void *stream)
 void transfers_serve(struct transfers *transfers, int fd, struct tls *tls)
 {
     tls_prepare_for_bulk(tls, true);
-    struct stream stream = {fd, tls, TIMEOUTS_PER_WAIT * transfers->timeout_ms, &transfers->closing};
+    struct stream stream = {fd, tls, TIMEOUTS_PER_WAIT * transfers->timeout_ms,
+                            &transfers->closing};
     pool_submit(transfers->pool, memory_copy(&stream, sizeof stream));
 }
 

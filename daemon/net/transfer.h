@@ -4,6 +4,7 @@
 #include <uv.h>
 
 #include "common/tls.h"
+#include "daemon/model/task.h"
 #include "daemon/store/store.h"
 
 struct transfers;

@@ -1,31 +1,24 @@
-/* Whole checkpoint directories: making, finding and removing them. */
-#include <inttypes.h>
+#include "daemon/store/checkpoints.h"
 
-#include "daemon/store/internal.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/scope.h"
+#include "daemon/io/fs.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/task.h"
+#include "daemon/store/directories.h"
+#include "daemon/store/store.h"
 #include "daemon/store/usage.h"
+#include "daemon/store/users.h"
 
 enum {
     /* A job's directory is removed with its last checkpoint, perhaps just as we enter it. */
     DIRECTORY_TRIES = 8
 };
-
-int store_open_job(const struct store *store, const struct job *job)
-{
-    scoped_fd jobs = store_open_area(store, job->uid, LAYOUT_JOBS);
-    return fs_open_dir(jobs, job->key.text);
-}
-
-int store_open_checkpoint(const struct store *store, const struct job *job,
-                          struct checkpoint_ref ref)
-{
-    scoped_fd job_dir = store_open_job(store, job);
-    return fs_open_dir(job_dir, layout_checkpoint(ref).text);
-}
-
-bool store_is_absent(void)
-{
-    return errno == ENOENT || errno == ENOTDIR || errno == ELOOP;
-}
 
 bool place_open(struct place *place, const struct store *store, struct task *task,
                 struct error *error)

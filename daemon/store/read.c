@@ -3,13 +3,29 @@
  * or of descriptors does not. Nor does an error from an archive, which may show new names late,
  * unless the name is missing from a checkpoint that is recorded as damaged already.
  */
-#include <inttypes.h>
+#include "daemon/store/read.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "common/error.h"
 #include "common/io.h"
 #include "common/parallel.h"
+#include "common/scope.h"
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
 #include "daemon/files/blocks.h"
-#include "daemon/store/internal.h"
-#include "daemon/store/part.h"
+#include "daemon/files/manifest.h"
+#include "daemon/files/source.h"
+#include "daemon/io/fs.h"
+#include "daemon/io/throttle.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
+#include "daemon/store/directories.h"
+#include "daemon/store/store.h"
 
 static bool unreadable(const struct part_reader *reader, const char *what, struct error *error)
 {
@@ -21,32 +37,6 @@ static bool unreadable(const struct part_reader *reader, const char *what, struc
                                   : is_absent || is_wrong || errnum == EIO || errnum == EUCLEAN)
         error->code = ERROR_LOST;
     return false;
-}
-
-bool part_source_unseal(struct part_source *source, const struct task *task, struct error *error)
-{
-    struct layout_name name = layout_manifest(task->part.number);
-    const Pb__Manifest *manifest = source->manifest =
-        manifest_unseal(source->sealed_manifest, error);
-    if (!manifest)
-        return fail(error, error->code, "cannot use %s: %s", name.text, error->text);
-    const Pb__Checkpoint *wanted = task->part.commit->checkpoint;
-    bool is_in_place =
-        manifest_is_of(manifest, &task->job, checkpoint_ref_of(wanted), task->part.number);
-    /* A rebuild that finds no manifest records no time, and cannot say which parts there are. */
-    if (is_in_place && !wanted->created_ms && task_uses_archive(task))
-        return fail(
-            error, ERROR_UNAVAILABLE,
-            "the last rebuild did not find it, and it is there now; run `epochctl rebuild` again");
-    if (!is_in_place || manifest->commit->checkpoint->created_ms != wanted->created_ms)
-        return fail(error, ERROR_LOST, "%s belongs to another part or checkpoint", name.text);
-    return true;
-}
-
-void part_source_clear(struct part_source *source)
-{
-    free(source->sealed_manifest.data);
-    message_free(source->manifest);
 }
 
 static char *path_of(const struct part_reader *reader, const Pb__Entry *entry)
@@ -132,7 +122,7 @@ static bool scrub_block(void *context, const struct block *block, struct error *
     int fd = checking->reader->fd;
     throttle_pass(checking->reader->store->scrub_throttle, block->size, &checking->task->progress);
     if (checking->task->cancelled)
-        return fail(error, ERROR_UNAVAILABLE, "the scrub was broken off");
+        return fail(error, ERROR_UNAVAILABLE, "the scrub was cancelled");
     posix_fadvise(fd, (off_t)block->offset, (off_t)block->size, POSIX_FADV_DONTNEED);
     bool hashed = hash_block(context, block, error);
     posix_fadvise(fd, (off_t)block->offset, (off_t)block->size, POSIX_FADV_DONTNEED);

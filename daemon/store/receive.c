@@ -2,13 +2,30 @@
  * A copy is made beside its place, where only the daemon can enter. It is opened to its user and
  * renamed into place once every file has matched its checksum and is synced.
  */
+#include "daemon/store/receive.h"
+
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include "common/error.h"
+#include "common/scope.h"
 #include "common/text.h"
+#include "daemon/base/checksum.h"
 #include "daemon/files/blocks.h"
-#include "daemon/store/internal.h"
-#include "daemon/store/part.h"
+#include "daemon/files/manifest.h"
+#include "daemon/files/source.h"
+#include "daemon/io/fs.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
+#include "daemon/store/checkpoints.h"
+#include "daemon/store/directories.h"
+#include "daemon/store/read.h"
+#include "daemon/store/space.h"
+#include "daemon/store/store.h"
 #include "daemon/store/usage.h"
 #include "proto/protocol.h"
 
@@ -32,7 +49,7 @@ struct filling {
 
 static bool is_wanted(const struct task *task, struct error *error)
 {
-    return !task->cancelled || fail(error, ERROR_UNAVAILABLE, "the copy was broken off");
+    return !task->cancelled || fail(error, ERROR_UNAVAILABLE, "the copy was cancelled");
 }
 
 static bool receive_block(void *context, const struct block *block, struct error *error)
@@ -173,26 +190,4 @@ bool part_receive(const struct store *store, struct task *task, struct part_sour
     fs_remove_tree(place.directory, incoming);
     usage_drop_part(store, task);
     return false;
-}
-
-static bool copy_part(const struct store *from, const struct store *to, struct task *task,
-                      struct error *error)
-{
-    scoped_reader reader;
-    return part_reader_open(&reader, from, task, error) &&
-           part_receive(to, task, &reader.source, error);
-}
-
-bool store_archive_part(const struct store *store, struct task *task, struct error *error)
-{
-    scoped_store archive;
-    return store_open_archive(store, task, &archive, error) &&
-           copy_part(store, &archive, task, error);
-}
-
-bool store_unarchive_part(const struct store *store, struct task *task, struct error *error)
-{
-    scoped_store archive;
-    return store_open_archive(store, task, &archive, error) &&
-           copy_part(&archive, store, task, error);
 }

@@ -1,10 +1,26 @@
-/* Finding out what a store holds. */
-#include <inttypes.h>
+#include "daemon/store/scan.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "common/error.h"
 #include "common/rules.h"
-#include "daemon/store/internal.h"
-#include "daemon/store/part.h"
+#include "common/scope.h"
+#include "daemon/base/memory.h"
+#include "daemon/files/manifest.h"
+#include "daemon/files/source.h"
+#include "daemon/io/fs.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
+#include "daemon/store/directories.h"
+#include "daemon/store/index.h"
+#include "daemon/store/store.h"
 #include "daemon/store/usage.h"
+#include "proto/limits.h"
 
 static bool add_jobs(int directory, uint32_t uid, struct job **jobs, size_t *count)
 {
@@ -81,8 +97,8 @@ static bool list_parts(int job_dir, const char *name, struct found_checkpoint *f
     return true;
 }
 
-static bool list_checkpoints(const struct store *store, const struct job *job,
-                             struct scan *scan, struct error *error)
+static bool list_checkpoints(const struct store *store, const struct job *job, struct scan *scan,
+                             struct error *error)
 {
     scoped_fd job_dir = store_open_job(store, job);
     scoped_names names = {0};
@@ -129,8 +145,9 @@ static void add_part(Pb__Inventory *inventory, Pb__StoredCheckpoint **stored, ui
                      const Pb__Manifest *manifest)
 {
     if (!*stored) {
-        *stored = message_copy(&(Pb__StoredCheckpoint)MESSAGE(stored_checkpoint, .commit = manifest->commit,
-                                                  .has_generation = generation > 0, .generation = generation));
+        *stored = message_copy(&(Pb__StoredCheckpoint)MESSAGE(
+            stored_checkpoint, .commit = manifest->commit, .has_generation = generation > 0,
+            .generation = generation));
         array_append(inventory->checkpoints, inventory->n_checkpoints, *stored);
     }
     if (!*inventory->job) {
@@ -150,10 +167,10 @@ static bool is_damage(void)
            errno == EUCLEAN;
 }
 
-/* A manifest that is damaged, or has just been pruned, is passed over, but not a newer one. */
+/* A manifest that is damaged, or has just been pruned, is skipped, but not a newer one. */
 static bool add_checkpoint(const struct store *store, const struct job *job,
-                      const struct found_checkpoint *found, Pb__Inventory *inventory,
-                      struct error *error)
+                           const struct found_checkpoint *found, Pb__Inventory *inventory,
+                           struct error *error)
 {
     scoped_fd directory = store_open_checkpoint(store, job, found->ref);
     Pb__StoredCheckpoint *stored = NULL;
@@ -179,8 +196,8 @@ static bool add_inventory(const struct store *store, struct task *task, const st
     Pb__JobIndex *index;
     if (!store_read_index(store, job, &index, error))
         return false;
-    Pb__Inventory *inventory = message_copy(
-        &(Pb__Inventory)MESSAGE(inventory, .uid = job->uid, .job = index ? index->record->name : ""));
+    Pb__Inventory *inventory = message_copy(&(Pb__Inventory)MESSAGE(
+        inventory, .uid = job->uid, .job = index ? index->record->name : ""));
     inventory->index = index;
 
     SCOPED(scan_clear) struct scan scan = {.with_parts = true};

@@ -2,11 +2,21 @@
 #include "daemon/store/shared_snapshots.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "common/error.h"
 #include "common/parallel.h"
+#include "daemon/base/checksum.h"
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
 #include "daemon/files/blocks.h"
-#include "daemon/store/internal.h"
+#include "daemon/files/manifest.h"
+#include "daemon/files/source.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
+#include "daemon/store/store.h"
 #include "proto/protocol.h"
 
 struct shared_snapshot {
@@ -37,13 +47,15 @@ void shared_snapshots_free(struct shared_snapshots *snapshots)
     free(snapshots);
 }
 
-static bool is_of(const struct shared_snapshot *snapshot, const struct job *job, struct checkpoint_ref ref)
+static bool is_of(const struct shared_snapshot *snapshot, const struct job *job,
+                  struct checkpoint_ref ref)
 {
     return checkpoint_ref_equal(snapshot->ref, ref) && job_equal(&snapshot->job, job);
 }
 
 /* Unlock it afterwards, whatever it finds. */
-static const struct shared_snapshot *lock_and_find(struct shared_snapshots *snapshots, const struct task *task)
+static const struct shared_snapshot *lock_and_find(struct shared_snapshots *snapshots,
+                                                   const struct task *task)
 {
     pthread_rwlock_rdlock(&snapshots->lock);
     list_each (struct shared_snapshot, snapshot, &snapshots->shared, link)
@@ -67,7 +79,7 @@ static Pb__Manifest *describe(struct task *task, struct error *error)
                                .bytes = task->part.bytes,
                                .threads = task->part.bytes > BLOCK_BYTES ? parallel_cpus() : 1,
                                .work = hash_block,
-                               .context = (void *)task->part.image},
+                               .context = (void *)task->part.snapshot},
                 &sums, error);
     Pb__Manifest manifest = manifest_of(task);
     Pb__Entry entry = manifest_entry_of(SNAPSHOT_FILE, SNAPSHOT_MODE, task->part.bytes, &sums);
@@ -82,10 +94,10 @@ bool store_share_snapshot(const struct store *store, struct task *task, struct e
 {
     struct shared_snapshot *snapshot = memory_new(struct shared_snapshot);
     *snapshot = (struct shared_snapshot){.job = task->job,
-                            .ref = checkpoint_ref_of(task->part.commit->checkpoint),
-                            .part = task->part.number,
-                            .memory = task->part.image,
-                            .manifest = describe(task, error)};
+                                         .ref = checkpoint_ref_of(task->part.commit->checkpoint),
+                                         .part = task->part.number,
+                                         .memory = task->part.snapshot,
+                                         .manifest = describe(task, error)};
     pthread_rwlock_wrlock(&store->snapshots->lock);
     list_append(&store->snapshots->shared, &snapshot->link);
     pthread_rwlock_unlock(&store->snapshots->lock);
@@ -107,7 +119,8 @@ bool store_unshare_snapshots(const struct store *store, struct task *task, struc
     return true;
 }
 
-void shared_snapshots_find_sums(struct shared_snapshots *snapshots, const struct task *task, struct blob *sums)
+void shared_snapshots_find_sums(struct shared_snapshots *snapshots, const struct task *task,
+                                struct blob *sums)
 {
     const struct shared_snapshot *snapshot = lock_and_find(snapshots, task);
     if (snapshot) {
@@ -129,7 +142,8 @@ static bool read_chunk(struct part_source *source, const Pb__Entry *entry, uint6
     return found || fail(error, ERROR_UNAVAILABLE, "its save has ended");
 }
 
-bool snapshot_reader_open(struct snapshot_reader *reader, struct shared_snapshots *snapshots, const struct task *task)
+bool snapshot_reader_open(struct snapshot_reader *reader, struct shared_snapshots *snapshots,
+                          const struct task *task)
 {
     const struct shared_snapshot *snapshot = lock_and_find(snapshots, task);
     if (snapshot)

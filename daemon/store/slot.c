@@ -2,10 +2,17 @@
  * A slot is a sealed memfd: it has no name to leak, does not count against /dev/shm, and cannot be
  * truncated under the daemon. The worker touches its pages first, and so its cgroup pays for them.
  */
-#include <sys/mman.h>
+#include "daemon/store/slot.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/error.h"
 #include "common/mapping.h"
-#include "daemon/store/internal.h"
+#include "common/scope.h"
+#include "daemon/model/task.h"
+#include "daemon/store/store.h"
 
 bool store_map_slot(const struct store *store, struct task *task, struct error *error)
 {

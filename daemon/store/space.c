@@ -1,8 +1,20 @@
-/* Free space, and what workers are writing, which nothing but a walk can tell. */
+#include "daemon/store/space.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 
-#include "daemon/store/internal.h"
+#include "common/error.h"
+#include "common/scope.h"
+#include "daemon/base/memory.h"
+#include "daemon/io/fs.h"
+#include "daemon/model/disk_limits.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/task.h"
+#include "daemon/store/directories.h"
+#include "daemon/store/store.h"
 #include "daemon/store/usage.h"
+#include "proto/limits.h"
 
 static bool measure(const struct store *store, struct disk_space *space, struct error *error)
 {
@@ -35,7 +47,7 @@ static bool is_excessive(const struct tally *tally)
     return tally->entries > LIMIT_UNSAVED_ENTRIES;
 }
 
-/* Whatever cannot be read is passed over: its owner is changing it. */
+/* Whatever cannot be read is skipped: its owner is changing it. */
 static void measure_tree(struct tally *tally, int directory, unsigned depth)
 {
     scoped_names names = {0};

@@ -4,9 +4,24 @@
  * could still change, through another link or an open descriptor, is replaced by a copy. Nothing is
  * synced here, since the worker is waiting. On failure the core has both places removed.
  */
-#include <stdio.h>
+#include "daemon/store/take.h"
 
-#include "daemon/store/internal.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/scope.h"
+#include "daemon/base/memory.h"
+#include "daemon/io/fs.h"
+#include "daemon/model/disk_limits.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/task.h"
+#include "daemon/store/directories.h"
+#include "daemon/store/space.h"
+#include "daemon/store/store.h"
 #include "daemon/store/usage.h"
 #include "daemon/store/walk.h"
 
@@ -92,7 +107,7 @@ static bool check_quota(const struct task *task, struct error *error)
 {
     uint64_t main_bytes = task->take.main.discard ? 0 : task->take.main.disk_bytes;
     return disk_limits_check_quota(&task->limits, task->job.uid, task->take.waiting_bytes,
-                              main_bytes + task->take.shard.disk_bytes, error);
+                                   main_bytes + task->take.shard.disk_bytes, error);
 }
 
 static bool take_entry(void *context, const struct walk_entry *entry, struct error *error)

@@ -1,12 +1,25 @@
-/* Kept in memory alone: patrols fill it in from the manifests after a start. */
+/* Kept in memory alone: reconciles fill it in from the manifests after a start. */
 #include "daemon/store/usage.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "common/error.h"
+#include "common/scope.h"
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
+#include "daemon/files/manifest.h"
+#include "daemon/files/source.h"
+#include "daemon/model/disk_limits.h"
 #include "daemon/model/job_table.h"
-#include "daemon/store/internal.h"
-#include "daemon/store/part.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
+#include "daemon/store/directories.h"
+#include "daemon/store/store.h"
 
 enum {
     DISK_BLOCK_BYTES = 4096
@@ -241,7 +254,7 @@ static void count_stored(const struct store *store, const struct job *job, struc
     read.manifest = manifest_unseal(read.sealed_manifest, &(struct error){0});
     if (!read.manifest)
         return;
-    /* A patrol knows only the job's key, and the manifest has its name. */
+    /* A reconcile knows only the job's key, and the manifest has its name. */
     struct job named;
     job_init(&named, job->uid, read.manifest->job);
     part.bytes = usage_of_manifest(read.manifest);

@@ -1,6 +1,11 @@
 /* How much of the disk each stored part takes, so that a save can be refused before it starts. */
 #pragma once
 
+#include "common/error.h"
+#include "daemon/model/disk_limits.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
 #include "daemon/store/store.h"
 
 struct usage *usage_new(void);

@@ -2,21 +2,23 @@
  * Each user has a directory that only they can enter, and that belongs to the daemon, as does all
  * in it but `work`. So a user can read their checkpoints, and can neither change nor hide them.
  */
-#include <endian.h>
+#include "daemon/store/users.h"
+
+#include <errno.h>
 #include <inttypes.h>
-#include <linux/posix_acl.h>
-#include <linux/posix_acl_xattr.h>
-#include <sys/xattr.h>
+#include <sys/acl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include "common/text.h"
-#include "daemon/store/internal.h"
-
-int store_open_area(const struct store *store, uint32_t uid, const char *area)
-{
-    scoped_fd users = fs_open_dir(store->fd, LAYOUT_USERS);
-    scoped_fd user = fs_open_dir(users, layout_user(uid).text);
-    return fs_open_dir(user, area);
-}
+#include "common/error.h"
+#include "common/scope.h"
+#include "daemon/base/memory.h"
+#include "daemon/io/fs.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/task.h"
+#include "daemon/store/directories.h"
+#include "daemon/store/store.h"
+#include "daemon/store/work.h"
 
 static bool make_area(int user, const char *area, mode_t mode, uid_t owner)
 {
@@ -24,28 +26,19 @@ static bool make_area(int user, const char *area, mode_t mode, uid_t owner)
     return fd >= 0 && fs_give_to(fd, owner);
 }
 
-static struct posix_acl_xattr_entry acl_entry(uint16_t tag, uint16_t rights, uint32_t id)
-{
-    return (struct posix_acl_xattr_entry){htole16(tag), htole16(rights), htole32(id)};
-}
-
 /* On a file system without access lists, the only way to let a user in is to give it to them. */
 static bool let_in(int directory, uid_t uid)
 {
-    uint32_t nobody = (uint32_t)ACL_UNDEFINED_ID;
-    const struct {
-        struct posix_acl_xattr_header header;
-        struct posix_acl_xattr_entry entries[5];
-    } acl = {{htole32(POSIX_ACL_XATTR_VERSION)},
-             {acl_entry(ACL_USER_OBJ, ACL_READ | ACL_WRITE | ACL_EXECUTE, nobody),
-              acl_entry(ACL_USER, ACL_READ | ACL_EXECUTE, uid), acl_entry(ACL_GROUP_OBJ, 0, nobody),
-              acl_entry(ACL_MASK, ACL_READ | ACL_EXECUTE, nobody),
-              acl_entry(ACL_OTHER, 0, nobody)}};
     if (uid == geteuid())
         return true;
-    if (fsetxattr(directory, "system.posix_acl_access", &acl, sizeof acl, 0) == 0)
+    scoped_memory char *text = memory_format("u::rwx,u:%u:r-x,g::---,m::r-x,o::---", uid);
+    acl_t acl = memory_require(acl_from_text(text));
+    int errnum = acl_set_fd(directory, acl) < 0 ? errno : 0;
+    acl_free(acl);
+    errno = errnum;
+    if (!errnum)
         return fs_give_to(directory, geteuid());
-    return errno == EOPNOTSUPP && fs_give_to(directory, uid) &&
+    return errnum == EOPNOTSUPP && fs_give_to(directory, uid) &&
            fchmod(directory, FS_PRIVATE_DIR) == 0;
 }
 
@@ -65,21 +58,6 @@ bool store_prepare_user(const struct store *store, struct task *task, struct err
     if (!made || fsync(user) < 0 || fsync(users) < 0 || fsync(store->fd) < 0)
         return fail_errno(error, "cannot make the directories of uid %" PRIu32 " in %s", uid,
                           store->path);
-    return true;
-}
-
-bool store_list_users(const struct store *store, const char *top, struct numbers *uids,
-                      struct error *error)
-{
-    scoped_fd users = fs_open_dir(store->fd, top);
-    scoped_names names = {0};
-    if (!fs_list(users, SIZE_MAX, &names))
-        return errno == ENOENT || fail_errno(error, "cannot list %s/%s", store->path, top);
-    for (size_t i = 0; i < names.count; i++) {
-        uint64_t uid;
-        if (text_to_number(names.items[i], UINT32_MAX, &uid))
-            numbers_add(uids, (uint32_t)uid);
-    }
     return true;
 }
 

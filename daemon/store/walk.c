@@ -1,6 +1,14 @@
 #include "daemon/store/walk.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
+
+#include "common/error.h"
+#include "common/scope.h"
+#include "daemon/base/memory.h"
+#include "daemon/io/fs.h"
+#include "proto/limits.h"
 
 struct walker {
     uid_t uid;

@@ -1,7 +1,9 @@
 /* A walk through a worker's directory that meets only its user's directories and regular files. */
 #pragma once
 
-#include "daemon/io/fs.h"
+#include <sys/stat.h>
+
+#include "common/error.h"
 
 struct walk_entry {
     int dir;

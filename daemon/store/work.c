@@ -1,9 +1,20 @@
-/* Removing what workers have written, and what will never be stored. */
+#include "daemon/store/work.h"
+
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
-#include "daemon/store/internal.h"
+#include "common/error.h"
+#include "common/scope.h"
+#include "daemon/io/fs.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/task.h"
+#include "daemon/store/directories.h"
+#include "daemon/store/store.h"
+#include "proto/limits.h"
 
 static bool remove_from_area(const struct store *store, struct task *task, const char *area,
                              struct error *error)
@@ -33,11 +44,6 @@ bool store_remove_temp(const struct store *store, struct task *task, struct erro
 {
     bool work_removed = remove_from_area(store, task, LAYOUT_WORK, error);
     return remove_from_area(store, task, LAYOUT_TEMP, error) && work_removed;
-}
-
-bool store_is_stub(const struct stat *status)
-{
-    return status->st_mode == S_IFREG && status->st_size == 0 && status->st_uid == geteuid();
 }
 
 /* In one step, so that a hand-over finds either all of the directory or the stub. */

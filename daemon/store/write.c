@@ -4,13 +4,30 @@
  * fsync, fails the part and is never tried again: the kernel reports a lost write only once. The
  * core then has the whole checkpoint removed.
  */
-#include <stdio.h>
-#include <string.h>
+#include "daemon/store/write.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/scope.h"
+#include "daemon/base/checksum.h"
+#include "daemon/base/memory.h"
 #include "daemon/files/blocks.h"
+#include "daemon/files/manifest.h"
+#include "daemon/io/fs.h"
+#include "daemon/io/throttle.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
+#include "daemon/store/checkpoints.h"
+#include "daemon/store/directories.h"
 #include "daemon/store/shared_snapshots.h"
-#include "daemon/store/internal.h"
-#include "daemon/store/part.h"
+#include "daemon/store/space.h"
+#include "daemon/store/store.h"
 #include "daemon/store/usage.h"
 #include "daemon/store/walk.h"
 #include "proto/protocol.h"
@@ -104,14 +121,14 @@ static bool save_block(void *context, const struct block *block, struct error *e
 {
     const struct writer *writer = context;
     throttle_pass(writer->throttle, block->size, &writer->task->progress);
-    const uint8_t *data = (const uint8_t *)writer->task->part.image + block->offset;
+    const uint8_t *data = (const uint8_t *)writer->task->part.snapshot + block->offset;
     const checksum *known = (const checksum *)writer->known_sums.data;
     *block->sum = known ? known[block->offset / BLOCK_BYTES] : checksum_of(data, block->size);
     return block_write(block, writer->fd, data) || fail_errno(error, "cannot write " SNAPSHOT_FILE);
 }
 
 static bool write_snapshot(const struct store *store, struct writer *writer, const char *part,
-                        struct error *error)
+                           struct error *error)
 {
     shared_snapshots_find_sums(store->snapshots, writer->task, &writer->known_sums);
     uint64_t size = writer->task->part.bytes;
@@ -148,8 +165,8 @@ static bool write_contents(const struct store *store, struct task *task, int dir
         .manifest = manifest_of(task),
     };
     struct layout_name part = layout_part(task->part.number);
-    bool written = (task->part.image ? write_snapshot(store, &writer, part.text, error)
-                                     : write_taken(store, &writer, part.text, error)) &&
+    bool written = (task->part.snapshot ? write_snapshot(store, &writer, part.text, error)
+                                        : write_taken(store, &writer, part.text, error)) &&
                    write_manifest(&writer, error);
     task->part.bytes = writer.bytes;
     for (size_t i = 0; i < writer.manifest.n_entries; i++)
@@ -164,7 +181,7 @@ bool store_write_part(const struct store *store, struct task *task, struct error
     uint64_t bytes = usage_of_file(task->part.bytes);
     scoped_place place;
     return (place_open(&place, store, task, error) &&
-            store_check_reserve(store, task, task->part.image ? bytes : 0, error) &&
+            store_check_reserve(store, task, task->part.snapshot ? bytes : 0, error) &&
             usage_add_part(store, task, bytes, error) &&
             write_contents(store, task, place.directory, error) && place_sync(&place, error)) ||
            fail(error, error->code, "part %s in %s: %s", layout_part(task->part.number).text,

@@ -2,7 +2,8 @@
 #include <string.h>
 
 #include "common/scope.h"
-#include "daemon/config/config.h"
+#include "daemon/config/file.h"
+#include "daemon/config/load.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The caller frees it. */

@@ -1,8 +1,9 @@
 /* Any bytes as a key file and as a store's own file. What is read is the same once rewritten. */
+#include <fcntl.h>
 #include <string.h>
 
 #include "common/key.h"
-#include "daemon/store/internal.h"
+#include "daemon/store/identity.h"
 #include "tests/fuzz/fuzz.h"
 
 static void read_key(const char *data, size_t size)

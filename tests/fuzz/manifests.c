@@ -5,10 +5,15 @@
 #include <ftw.h>
 #include <string.h>
 
+#include "daemon/files/blocks.h"
+#include "daemon/files/manifest.h"
+#include "daemon/io/fs.h"
 #include "daemon/io/log.h"
 #include "daemon/net/transfer.h"
-#include "daemon/files/blocks.h"
-#include "daemon/store/part.h"
+#include "daemon/store/open.h"
+#include "daemon/store/perform.h"
+#include "daemon/store/read.h"
+#include "daemon/store/receive.h"
 #include "proto/protocol.h"
 #include "tests/fuzz/playback.h"
 #include "tests/fuzz/structured.h"
@@ -90,10 +95,10 @@ static void use_part(const struct store *store, const struct task *fetched)
     fuzz_trace("verified: %s", task.error.text);
     expect(!task.error.code);
 
-    struct task stock = {TASK_INVENTORY};
-    store_perform(store, &stock);
-    expect(!stock.error.code);
-    messages_free(stock.inventory.items, stock.inventory.count);
+    struct task inventory = {TASK_INVENTORY};
+    store_perform(store, &inventory);
+    expect(!inventory.error.code);
+    messages_free(inventory.inventory.items, inventory.inventory.count);
 }
 
 static void serve(struct transfers *transfers, const Pb__Fetch *fetch)
@@ -117,7 +122,7 @@ void fuzz_run_message(void *input)
     expect(mkdir("store", FS_PRIVATE_DIR) == 0);
     fuzz_write_file("store/epochd.store", IDENTITY, strlen(IDENTITY));
     SCOPED(store_close) struct store store;
-    expect(store_open(&store, "store", NULL, &(struct error){0}));
+    expect(store_open(&store, "store", &(struct error){0}));
     struct transfers *transfers =
         transfers_new(uv_default_loop(), &store, &(struct key){0}, TIMEOUT_MS);
 

@@ -90,7 +90,7 @@ static void prepare(const struct world *world, struct client *client, Pb__Reques
     if (resume && resume->launch == 0)
         resume->launch = world->launch;
     if (request->body_case == PB__REQUEST__BODY_PROMISE && request->promise->poll_id == 0)
-        request->promise->poll_id = client->ballot;
+        request->promise->poll_id = client->poll;
     if (request->body_case == PB__REQUEST__BODY_LEAVE) {
         free(client->work_prefix);
         client->work_prefix = NULL;

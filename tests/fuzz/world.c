@@ -4,6 +4,10 @@
 #include <sanitizer/lsan_interface.h>
 #include <string.h>
 
+#include "daemon/store/open.h"
+#include "daemon/store/perform.h"
+#include "daemon/store/read.h"
+#include "daemon/store/receive.h"
 #include "daemon/store/shared_snapshots.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -71,7 +75,7 @@ static void send_to_client(struct world *world, const struct action *action)
         client->work_prefix = memory_copy_text(reply->joined->work_prefix);
         world->launch = reply->joined->resume ? reply->joined->resume->launch : world->launch;
     } else if (reply->body_case == PB__REPLY__BODY_POLL) {
-        client->ballot = reply->poll->poll_id;
+        client->poll = reply->poll->poll_id;
     }
     if (world->on_reply)
         world->on_reply(action->message, reply);
@@ -162,7 +166,8 @@ static void start(struct world *world, struct host *host)
     struct error error;
     const char *name = host->name;
     *host = (struct host){name};
-    expect(store_open(&host->store, name, world->has_archive ? ARCHIVE : NULL, &error));
+    expect(store_open(&host->store, name, &error));
+    archive_init(&host->archive, world->has_archive ? ARCHIVE : "", &host->store);
     host->core = core_new(&(struct core_settings){
         .node = host->store.node,
         .catalog_id = host->store.catalog,
@@ -219,7 +224,9 @@ static bool fetch(const struct host *host, const struct host *holder, struct tas
 
 static void run_task(struct world *world, const struct host *host, struct task *task)
 {
-    if (task->kind != TASK_FETCH_PART)
+    if (task_is_on_archive(task))
+        archive_perform(&host->archive, task);
+    else if (task->kind != TASK_FETCH_PART)
         store_perform(&host->store, task);
     else if (fetch(host, find_host(world, task->part.holder), task, &task->error))
         task->error.code = ERROR_NONE;

@@ -1,6 +1,7 @@
 /* Real cores and real stores, in the scratch directory, on one thread and a clock of their own. */
 #pragma once
 
+#include "daemon/archive/archive.h"
 #include "daemon/core/core.h"
 #include "daemon/store/store.h"
 #include "tests/fuzz/table.h"
@@ -13,6 +14,7 @@ enum {
 struct host {
     const char *name; /* also of its state directory */
     struct store store;
+    struct archive archive;
     struct core *core; /* NULL while it is not running */
     bool ready, stopping, winding_down, stopped;
 };
@@ -21,7 +23,7 @@ struct host {
 struct client {
     bool connected;
     char *work_prefix;
-    uint64_t ticket, ballot;
+    uint64_t ticket, poll;
 };
 
 struct world {

@@ -26,19 +26,19 @@ static bool has_stood_since(const struct saved *saved, const char *series, int64
            saved->changed_ms < since_ms;
 }
 
-static const struct saved *find_backup(const struct story *story, int64_t since_ms)
+static const struct saved *find_backup(const struct job_model *job_model, int64_t since_ms)
 {
-    for (size_t i = 0; i < story->saved_count; i++)
-        if (has_stood_since(story->saved[i], RESUMABLE, since_ms))
-            return story->saved[i];
+    for (size_t i = 0; i < job_model->saved_count; i++)
+        if (has_stood_since(job_model->saved[i], RESUMABLE, since_ms))
+            return job_model->saved[i];
     return NULL;
 }
 
 void answers_see_joined(struct worker *worker, const Pb__Joined *joined)
 {
     struct launch *launch = worker->launch;
-    struct story *story = launch->story;
-    const struct saved *backup = find_backup(story, launch->began_ms);
+    struct job_model *job_model = launch->job_model;
+    const struct saved *backup = find_backup(job_model, launch->began_ms);
     require(!backup || !(launch->fresh || (joined->finished && is_in(backup, BACKUP_SERIES))),
             "no silent fresh start: %s is told that there is no backup", worker->client.name);
     require(!launch->token || launch->token == joined->resume->launch,
@@ -46,8 +46,8 @@ void answers_see_joined(struct worker *worker, const Pb__Joined *joined)
     launch->token = joined->resume->launch;
     launch->attempt = joined->attempt;
     launch->must_restore |= backup && launch->skips_restore;
-    if (joined->attempt > story->newest_joined)
-        story->newest_joined = joined->attempt;
+    if (joined->attempt > job_model->newest_joined)
+        job_model->newest_joined = joined->attempt;
 }
 
 void answers_see_save_result(struct worker *worker, const Pb__SaveResult *settled)
@@ -74,7 +74,7 @@ void answers_see_save_result(struct worker *worker, const Pb__SaveResult *settle
 
 void answers_see_deleted(const struct worker *worker)
 {
-    require(!find_backup(worker->launch->story, worker->client.asked_ms),
+    require(!find_backup(worker->launch->job_model, worker->client.asked_ms),
             "no lost error: %s is told that the backup is deleted, and it is not",
             worker->client.name);
 }
@@ -91,10 +91,10 @@ void answers_see_error(const struct worker *worker, enum error_code code)
         tally(SEEN_TIMEOUT);
 }
 
-struct saved *answers_see_checkpoint(const struct client *client, const struct story *story,
+struct saved *answers_see_checkpoint(const struct client *client, const struct job_model *job_model,
                                      const Pb__Checkpoint *checkpoint)
 {
-    struct saved *saved = story_find(story, checkpoint_ref_of(checkpoint));
+    struct saved *saved = job_model_find(job_model, checkpoint_ref_of(checkpoint));
     require(saved, "whole or absent: %s sees checkpoint %" PRIu64 ", which is not committed",
             client->name, checkpoint->id);
     return saved;
@@ -105,7 +105,7 @@ static void check_path(const struct client *client, const struct saved *saved, u
                        const char *path, int64_t since_ms)
 {
     scoped_memory char *directory =
-        layout_checkpoint_path("", &saved->launch->story->job, saved->ref);
+        layout_checkpoint_path("", &saved->launch->job_model->job, saved->ref);
     scoped_memory char *expected = memory_format("%s/%s", directory, layout_part(number).text);
     require(strcmp(path, expected) == 0, "one answer: %s is sent to %s", client->name, path);
     if (client_is_served(client))
@@ -128,7 +128,7 @@ void answers_see_shard(const struct client *client, const struct saved *saved, u
 {
     require(failure_of(reply) != ERROR_LOST || saved->destroyed || !saved->listed ||
                 saved->record->pruned,
-            "one answer: %s is told that a sound shard is lost", client->name);
+            "one answer: %s is told that an intact shard is lost", client->name);
     if (!failure_of(reply))
         check_shard(client, saved, rank, reply->shard, 1);
 }
@@ -148,33 +148,33 @@ struct passed {
 
 /*
  * Of all that have stood since the client asked, only those that are rejected or destroyed may be
- * passed over. Returns whether a destroyed one was.
+ * skipped. Returns whether a destroyed one was.
  */
-static bool check_passed_over(const struct client *client, const struct story *story,
+static bool check_passed_over(const struct client *client, const struct job_model *job_model,
                               struct passed passed)
 {
     bool passed_damage = false;
-    for (size_t i = 0; i < story->saved_count; i++) {
-        const struct saved *saved = story->saved[i];
+    for (size_t i = 0; i < job_model->saved_count; i++) {
+        const struct saved *saved = job_model->saved[i];
         if (saved->ref.id <= passed.above || saved->ref.id >= passed.below ||
             !has_stood_since(saved, passed.series, client->asked_ms) ||
             saved->record->condition == PB__CONDITION__REJECTED ||
             (passed.sets_aside && saved->was_tried))
             continue;
         require(saved->destroyed,
-                "no silent fresh start: checkpoint %" PRIu64 " is sound, and %s does not get it",
+                "no silent fresh start: checkpoint %" PRIu64 " is intact, and %s does not get it",
                 saved->ref.id, client->name);
         passed_damage = true;
     }
     return passed_damage;
 }
 
-static struct saved *check_given(const struct client *client, const struct story *story,
+static struct saved *check_given(const struct client *client, const struct job_model *job_model,
                                  const Pb__Restored *restored)
 {
     if (!restored->checkpoint)
         return NULL;
-    struct saved *saved = answers_see_checkpoint(client, story, restored->checkpoint);
+    struct saved *saved = answers_see_checkpoint(client, job_model, restored->checkpoint);
     require(saved->changed_ms >= client->asked_ms ||
                 (saved->listed && saved->record->condition != PB__CONDITION__REJECTED),
             "one answer: %s gets checkpoint %" PRIu64 ", which was rejected or deleted",
@@ -183,18 +183,19 @@ static struct saved *check_given(const struct client *client, const struct story
     return saved;
 }
 
-struct saved *answers_see_read(const struct client *client, const struct story *story,
+struct saved *answers_see_read(const struct client *client, const struct job_model *job_model,
                                const Pb__Choice *choice, const Pb__Reply *reply)
 {
     if (failure_of(reply) && failure_of(reply) != ERROR_LOST)
         return NULL;
-    struct saved *saved = failure_of(reply) ? NULL : check_given(client, story, reply->restored);
+    struct saved *saved =
+        failure_of(reply) ? NULL : check_given(client, job_model, reply->restored);
     if (choice->which_case == PB__CHOICE__WHICH_AFTER)
         check_passed_over(
-            client, story,
+            client, job_model,
             (struct passed){choice->series, choice->after, saved ? saved->ref.id : UINT64_MAX});
     else if (choice->which_case == PB__CHOICE__WHICH__NOT_SET)
-        check_passed_over(client, story,
+        check_passed_over(client, job_model,
                           (struct passed){choice->series, saved ? saved->ref.id : 0, UINT64_MAX});
     if (saved)
         tally(SEEN_READ);
@@ -223,23 +224,23 @@ static void check_own_shard(const struct worker *worker, const struct saved *sav
 struct saved *answers_see_restored(struct worker *worker, const Pb__Reply *reply)
 {
     const struct client *client = &worker->client;
-    struct story *story = worker->launch->story;
+    struct job_model *job_model = worker->launch->job_model;
     struct passed newer = {RESUMABLE, 0, UINT64_MAX,
                            worker->launch->backup_policy.set_aside_after > 0};
     if (failure_of(reply) == ERROR_UNAVAILABLE)
         tally(SEEN_UNAVAILABLE);
-    story->is_lost = failure_of(reply) == ERROR_LOST;
-    if (story->is_lost) {
-        check_passed_over(client, story, newer);
+    job_model->is_lost = failure_of(reply) == ERROR_LOST;
+    if (job_model->is_lost) {
+        check_passed_over(client, job_model, newer);
         tally(SEEN_LOST);
     }
     if (failure_of(reply))
         return NULL;
 
-    struct saved *saved = check_given(client, story, reply->restored);
+    struct saved *saved = check_given(client, job_model, reply->restored);
     check_one_answer(worker, saved ? saved->ref.id : 0);
     if (!saved) {
-        require(!find_backup(story, client->asked_ms),
+        require(!find_backup(job_model, client->asked_ms),
                 "no silent fresh start: %s is told that nothing is saved", client->name);
         return NULL;
     }
@@ -247,7 +248,7 @@ struct saved *answers_see_restored(struct worker *worker, const Pb__Reply *reply
             "one answer: %s resumes a run that has ended", client->name);
     check_own_shard(worker, saved, reply->restored->own_shard);
     newer.above = saved->ref.id;
-    if (check_passed_over(client, story, newer)) {
+    if (check_passed_over(client, job_model, newer)) {
         require(worker->was_warned, "one answer: %s falls back, and is not told", client->name);
         tally(SEEN_FALLBACK);
     }

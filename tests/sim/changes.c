@@ -15,7 +15,7 @@
 /* Whether the job was that launch's, and this daemon's, until the swap. */
 static bool is_writer(const struct swap *swap, const struct launch *launch)
 {
-    const Pb__JobRecord *record = swap->story->ledger.record;
+    const Pb__JobRecord *record = swap->job_model->ledger.record;
     return record && !record->closed && record->launch == launch->token &&
            record->coordinator == swap->daemon->disk->node;
 }
@@ -42,20 +42,21 @@ static void check_handed_over(const struct saved *saved)
 
 void changes_check_commit(const struct swap *swap, const struct saved *saved)
 {
-    const struct story *story = swap->story;
+    const struct job_model *job_model = swap->job_model;
     const struct launch *launch = saved->launch;
     uint64_t id = saved->ref.id;
     /* A rebuild counts a whole one that is newer than every index. */
     bool is_current =
-        story->awaits_rebuild ||
-        (is_writer(swap, launch) && saved->ref.attempt == story->ledger.record->attempt);
-    require(is_current && saved->ref.attempt >= story->newest_joined,
+        job_model->awaits_rebuild ||
+        (is_writer(swap, launch) && saved->ref.attempt == job_model->ledger.record->attempt);
+    require(is_current && saved->ref.attempt >= job_model->newest_joined,
             "one writer: attempt %" PRIu64 " is superseded, and commits checkpoint %" PRIu64,
             saved->ref.attempt, id);
     require(!launch->must_restore,
             "no silent fresh start: checkpoint %" PRIu64 " is saved over an unrestored backup", id);
     check_handed_over(saved);
-    const struct saved *last = story->saved_count ? story->saved[story->saved_count - 1] : NULL;
+    const struct saved *last =
+        job_model->saved_count ? job_model->saved[job_model->saved_count - 1] : NULL;
     require(!last || (last->ref.id < id && (last->launch != launch || last->step < saved->step)),
             "one answer: checkpoint %" PRIu64 " is committed out of order", id);
 }
@@ -93,11 +94,11 @@ static void check_pruning(const struct swap *swap, const Pb__CommitRecord *prune
 /* A fresh launch deletes the backup before any of its ranks has learnt the launch's token. */
 static bool may_delete_backup(const struct swap *swap)
 {
-    const struct story *story = swap->story;
-    const Pb__JobRecord *record = story->ledger.record;
+    const struct job_model *job_model = swap->job_model;
+    const Pb__JobRecord *record = job_model->ledger.record;
     bool is_fresh = false;
-    for (size_t i = 0; i < story->launch_count; i++) {
-        const struct launch *launch = story->launches[i];
+    for (size_t i = 0; i < job_model->launch_count; i++) {
+        const struct launch *launch = job_model->launches[i];
         if (launch->token && launch->token == record->launch)
             return is_writer(swap, launch) && launch->deleters == launch->world_size;
         is_fresh |= launch->fresh && !launch->token &&
@@ -108,28 +109,28 @@ static bool may_delete_backup(const struct swap *swap)
 
 static bool is_closed_to_launches(const struct swap *swap)
 {
-    const Pb__JobRecord *record = swap->story->ledger.record;
+    const Pb__JobRecord *record = swap->job_model->ledger.record;
     return record && record->closed && record->launch == 0;
 }
 
-static const struct launch *find_launch(const struct story *story, uint64_t token)
+static const struct launch *find_launch(const struct job_model *job_model, uint64_t token)
 {
-    for (size_t i = 0; i < story->launch_count; i++)
-        if (token && story->launches[i]->token == token)
-            return story->launches[i];
+    for (size_t i = 0; i < job_model->launch_count; i++)
+        if (token && job_model->launches[i]->token == token)
+            return job_model->launches[i];
     return NULL;
 }
 
 static bool has_exited_cleanly(const struct swap *swap)
 {
-    const struct launch *launch = find_launch(swap->story, swap->after.record->finished_launch);
+    const struct launch *launch = find_launch(swap->job_model, swap->after.record->finished_launch);
     return launch && launch->clean_exits == launch->world_size;
 }
 
 /* The end of a stage, or of its program, drops states, but never the newest good one. */
 static bool is_outdone_by_final_state(const struct swap *swap, const struct saved *saved)
 {
-    const struct launch *launch = find_launch(swap->story, swap->after.record->launch);
+    const struct launch *launch = find_launch(swap->job_model, swap->after.record->launch);
     bool finishes = launch && is_writer(swap, launch) && launch->finishers == launch->world_size;
     const Pb__CommitRecord *final = ledger_newest_good(&swap->after, FINAL_SERIES);
     return (finishes || has_exited_cleanly(swap)) &&
@@ -147,8 +148,9 @@ void changes_check_release(const struct swap *swap, const struct saved *saved, b
         tally(SEEN_RELEASE);
         return;
     }
-    /* A pinned one moves to another series, and a rebuild may go by a index from before the exit. */
-    require(!commit_is_resumable(saved->record) || swap->story->awaits_rebuild,
+    /* A pinned one moves to another series, and a rebuild may go by an index from before the exit.
+     */
+    require(!commit_is_resumable(saved->record) || swap->job_model->awaits_rebuild,
             "one answer: checkpoint %" PRIu64 " is of a run that has ended, and counts again",
             saved->ref.id);
 }
@@ -157,7 +159,7 @@ static void check_deletion(const struct swap *swap, const struct saved *saved)
 {
     const Pb__CommitRecord *record = saved->record;
     bool allowed = saved->may_be_removed || record->pruned || saved->is_released ||
-                   (swap->story->purges && is_closed_to_launches(swap)) ||
+                   (swap->job_model->purges && is_closed_to_launches(swap)) ||
                    (commit_is_resumable(record) &&
                     (may_delete_backup(swap) || is_outdone_by_final_state(swap, saved)));
     require(allowed && !record->pinned,
@@ -169,10 +171,10 @@ static void check_deletion(const struct swap *swap, const struct saved *saved)
 /* Whether nothing has been committed, or launched, for that long. */
 static bool is_abandoned(const struct swap *swap)
 {
-    const struct story *story = swap->story;
+    const struct job_model *job_model = swap->job_model;
     int64_t active_ms =
-        later_of(story->ledger.record->started_ms,
-                 story->saved[story->saved_count - 1]->record->checkpoint->created_ms);
+        later_of(job_model->ledger.record->started_ms,
+                 job_model->saved[job_model->saved_count - 1]->record->checkpoint->created_ms);
     return plan.tuning.expire_after_ms &&
            host_clock_ms(swap->daemon->host) - active_ms >= plan.tuning.expire_after_ms;
 }
@@ -191,9 +193,9 @@ static bool is_expiry(const struct swap *swap, const struct saved *saved,
 
 static bool may_reject(const struct swap *swap, const struct saved *saved)
 {
-    const struct story *story = swap->story;
-    for (size_t i = 0; i < story->launch_count; i++) {
-        const struct launch *launch = story->launches[i];
+    const struct job_model *job_model = swap->job_model;
+    for (size_t i = 0; i < job_model->launch_count; i++) {
+        const struct launch *launch = job_model->launches[i];
         if (is_writer(swap, launch))
             return launch->rejected == saved ||
                    (launch->backup_policy.set_aside_after && saved->was_tried);
@@ -203,7 +205,7 @@ static bool may_reject(const struct swap *swap, const struct saved *saved)
 
 static void check_condition(const struct swap *swap, const struct saved *saved, Pb__Condition now)
 {
-    bool rolled_back = swap->story->rollbacks && is_closed_to_launches(swap);
+    bool rolled_back = swap->job_model->rollbacks && is_closed_to_launches(swap);
     if (now == PB__CONDITION__REJECTED) {
         require(rolled_back || may_reject(swap, saved),
                 "one writer: checkpoint %" PRIu64 " is rejected, and nobody who may has asked",
@@ -214,7 +216,7 @@ static void check_condition(const struct swap *swap, const struct saved *saved, 
                 saved->ref.id);
     } else if (now == PB__CONDITION__DAMAGED) {
         require(saved->destroyed,
-                "one answer: checkpoint %" PRIu64 " is taken for damaged, and has sound copies",
+                "one answer: checkpoint %" PRIu64 " is taken for damaged, and has intact copies",
                 saved->ref.id);
     }
 }
@@ -223,18 +225,18 @@ void changes_check(const struct swap *swap, const struct saved *saved,
                    const Pb__CommitRecord *commit)
 {
     const Pb__CommitRecord *before = saved->record;
-    require(commit || !swap->story->awaits_rebuild,
+    require(commit || !swap->job_model->awaits_rebuild,
             "no silent fresh start: a rebuild leaves out checkpoint %" PRIu64, saved->ref.id);
-    if (swap->committed && !swap->story->awaits_rebuild &&
+    if (swap->committed && !swap->job_model->awaits_rebuild &&
         (!commit || commit->pruned != before->pruned)) {
         check_pruning(swap, before);
-    } else if (!swap->story->awaits_rebuild && is_expiry(swap, saved, commit)) {
+    } else if (!swap->job_model->awaits_rebuild && is_expiry(swap, saved, commit)) {
         tally(SEEN_EXPIRY);
     } else if (!commit) {
         check_deletion(swap, saved);
     } else {
         require((commit->pruned == before->pruned ||
-                 (swap->story->awaits_rebuild && saved->was_pruned)) &&
+                 (swap->job_model->awaits_rebuild && saved->was_pruned)) &&
                     checkpoint_ref_equal(checkpoint_ref_of(commit->checkpoint), saved->ref),
                 "whole or absent: checkpoint %" PRIu64 " is replaced", saved->ref.id);
         if (commit->condition != before->condition)

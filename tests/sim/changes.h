@@ -3,10 +3,10 @@
 
 #include "tests/sim/history.h"
 
-/* One that has just taken effect. The story does not show it yet. */
+/* One that has just taken effect. The model does not show it yet. */
 struct swap {
     const struct daemon *daemon;
-    struct story *story;
+    struct job_model *job_model;
     struct ledger after;
     const struct saved *committed; /* by this swap, or NULL */
     bool archives;                 /* it records that one has reached the archive */

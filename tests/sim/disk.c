@@ -27,7 +27,7 @@ struct disk *disk_new(const char *name)
     disk->node = (1 + (uint64_t)chance_below(UINT16_MAX)) << INDEX_BITS | disks.count;
     list_init(&disk->directories);
     list_init(&disk->removed);
-    list_init(&disk->scraps);
+    list_init(&disk->temp_dirs);
     array_append(disks.all, disks.count, disk);
     return disk;
 }
@@ -180,33 +180,33 @@ struct part *disk_any_part(const struct disk *disk)
     return chosen;
 }
 
-void disk_add_scrap(struct disk *disk, struct layout_name name, struct content content)
+void disk_add_temp_dir(struct disk *disk, struct layout_name name, struct content content)
 {
-    struct scrap *scrap = memory_new(struct scrap);
-    *scrap = (struct scrap){.name = name, .content = content};
-    list_append(&disk->scraps, &scrap->link);
+    struct temp_dir *temp_dir = memory_new(struct temp_dir);
+    *temp_dir = (struct temp_dir){.name = name, .content = content};
+    list_append(&disk->temp_dirs, &temp_dir->link);
 }
 
-struct scrap *disk_find_scrap(const struct disk *disk, const char *name)
+struct temp_dir *disk_find_temp_dir(const struct disk *disk, const char *name)
 {
-    list_each (struct scrap, scrap, &disk->scraps, link)
-        if (strcmp(scrap->name.text, name) == 0)
-            return scrap;
+    list_each (struct temp_dir, temp_dir, &disk->temp_dirs, link)
+        if (strcmp(temp_dir->name.text, name) == 0)
+            return temp_dir;
     return NULL;
 }
 
-void disk_remove_scraps(struct disk *disk, const char *prefix, bool taken_too)
+void disk_remove_temp_dirs(struct disk *disk, const char *prefix, bool taken_too)
 {
-    list_each (struct scrap, scrap, &disk->scraps, link) {
-        if (text_after(prefix, scrap->name.text) && (taken_too || !scrap->taken)) {
-            list_remove(&scrap->link);
-            free(scrap);
+    list_each (struct temp_dir, temp_dir, &disk->temp_dirs, link) {
+        if (text_after(prefix, temp_dir->name.text) && (taken_too || !temp_dir->taken)) {
+            list_remove(&temp_dir->link);
+            free(temp_dir);
         }
     }
 }
 
-void disk_jam_scraps(struct disk *disk, const char *prefix)
+void disk_jam_temp_dirs(struct disk *disk, const char *prefix)
 {
-    list_each (struct scrap, scrap, &disk->scraps, link)
-        scrap->stuck |= text_after(prefix, scrap->name.text) != NULL;
+    list_each (struct temp_dir, temp_dir, &disk->temp_dirs, link)
+        temp_dir->stuck |= text_after(prefix, temp_dir->name.text) != NULL;
 }

@@ -28,7 +28,7 @@ struct part {
     bool synced;
     bool replaces; /* a synced part, which a power cut may bring back */
     enum part_state replaced_state;
-    int64_t verified_ms; /* when the core last heard that it is sound */
+    int64_t verified_ms; /* when the core last heard that it is intact */
 };
 
 /* Of one checkpoint. */
@@ -44,7 +44,7 @@ struct directory {
 };
 
 /* A worker's directory. */
-struct scrap {
+struct temp_dir {
     struct list link;
     struct layout_name name;
     struct content content;
@@ -60,7 +60,7 @@ struct disk {
     bool wiped;        /* and so replaced by another */
     bool given_up;     /* the catalog has at some time had its node as gone */
     Pb__NodeMode mode; /* as the catalog has it */
-    struct list directories, removed, scraps;
+    struct list directories, removed, temp_dirs;
     Pb__JobIndex *indexes[MOST_JOBS];
 };
 
@@ -86,10 +86,10 @@ void disk_remove(struct disk *disk, struct directory *directory);
 void disk_sync_parts(struct disk *disk);
 /* Undoes any of what is not synced. */
 void disk_lose_power(struct disk *disk);
-/* NULL if it has none that is sound. */
+/* NULL if it has none that is intact. */
 struct part *disk_any_part(const struct disk *disk);
 
-void disk_add_scrap(struct disk *disk, struct layout_name name, struct content content);
-struct scrap *disk_find_scrap(const struct disk *disk, const char *name);
-void disk_remove_scraps(struct disk *disk, const char *prefix, bool taken_too);
-void disk_jam_scraps(struct disk *disk, const char *prefix);
+void disk_add_temp_dir(struct disk *disk, struct layout_name name, struct content content);
+struct temp_dir *disk_find_temp_dir(const struct disk *disk, const char *name);
+void disk_remove_temp_dirs(struct disk *disk, const char *prefix, bool taken_too);
+void disk_jam_temp_dirs(struct disk *disk, const char *prefix);

@@ -60,7 +60,7 @@ int64_t fault_delay(enum occasion fault)
 
 static struct launch *any_launch(void)
 {
-    return story_last_launch(story_at(chance_below(plan.job_count)));
+    return job_model_last_launch(job_model_at(chance_below(plan.job_count)));
 }
 
 /* Of a job's last launch, and on that host if it can be. NULL if it has ended. */
@@ -122,10 +122,10 @@ static void freeze_until(struct host *host, int64_t until_ms)
     block_all(host, until_ms);
 }
 
-static void launch_again(void *story)
+static void launch_again(void *job_model)
 {
     if (now_ms() < storm.until_ms)
-        launch_any(story);
+        launch_any(job_model);
 }
 
 /* It wakes after the next has begun. If its coordinator slept too, that has not heard of it. */
@@ -145,7 +145,7 @@ static bool make_launch_stale(struct host *host)
         freeze_until(coordinator, until_ms);
     }
     agenda_add(now_ms() + chance_between(0, 2 * plan.failure_timeout_ms), NULL, launch_again,
-               launch->story);
+               launch->job_model);
     return true;
 }
 
@@ -153,7 +153,7 @@ static bool launch_rival(struct host *host)
 {
     struct client *worker = any_worker(host);
     if (worker)
-        launch_any(worker_of(worker)->launch->story);
+        launch_any(worker_of(worker)->launch->job_model);
     return worker;
 }
 
@@ -275,7 +275,7 @@ static bool (*const strikes[SUDDEN_FAULT_COUNT])(struct host *host) = {
     [FAULT_KILLED_LAUNCH] = kill_launch,
     [FAULT_SUSPENDED_WORKER] = suspend_worker,
     [FAULT_STALE_LAUNCH] = make_launch_stale,
-    [FAULT_RIVAL_LAUNCH] = launch_rival,
+    [FAULT_SECOND_LAUNCH] = launch_rival,
     [FAULT_DROPPED_CONNECTION] = drop_connection,
     [FAULT_CRASH] = crash,
     [FAULT_POWER_CUT] = cut_power,

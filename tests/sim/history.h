@@ -16,7 +16,7 @@ struct saved {
     uint32_t step;
     Pb__CommitRecord *record; /* as the catalog has it, or last had it */
     bool listed, was_pruned;
-    bool destroyed; /* faults have, at some time, left a part without a sound copy */
+    bool destroyed; /* faults have, at some time, left a part without an intact copy */
     int64_t committed_ms;
     int64_t changed_ms;  /* when it was last rejected, brought back, moved, released or deleted */
     bool is_released;    /* a final state whose program has exited cleanly */
@@ -24,7 +24,7 @@ struct saved {
     bool may_be_removed; /* an operator has asked for that */
 };
 
-struct story {
+struct job_model {
     size_t index;
     struct job job;
     struct launch **launches;
@@ -41,11 +41,11 @@ struct story {
 };
 
 void history_begin(void);
-struct story *story_at(size_t index);
-struct story *story_of(const struct job *job);
+struct job_model *job_model_at(size_t index);
+struct job_model *job_model_of(const struct job *job);
 /* These return NULL if there is none. */
-struct launch *story_last_launch(const struct story *story);
-struct saved *story_find(const struct story *story, struct checkpoint_ref ref);
+struct launch *job_model_last_launch(const struct job_model *job_model);
+struct saved *job_model_find(const struct job_model *job_model, struct checkpoint_ref ref);
 
 /* The catalog has made this swap, or refused it. */
 void history_see_swap(const struct daemon *daemon, const struct query *swap, bool in_doubt);

@@ -29,7 +29,7 @@ bool holdings_is_current(const struct saved *saved, const struct disk *disk,
 static const struct part *find_part(const struct saved *saved, const struct disk *disk,
                                     uint32_t number)
 {
-    return disk_find_part(disk, saved->launch->story->index, ref_on(saved, disk), number);
+    return disk_find_part(disk, saved->launch->job_model->index, ref_on(saved, disk), number);
 }
 
 /* For each part, how many of its holders pass the filter. The caller frees the array. */
@@ -87,7 +87,7 @@ void holdings_check_commit(const struct saved *saved)
 static bool is_in_service(const struct saved *saved, const struct disk *disk, uint32_t part)
 {
     const struct part *found = find_part(saved, disk, part);
-    return !disk->given_up && !(saved->launch->story->awaits_rebuild &&
+    return !disk->given_up && !(saved->launch->job_model->awaits_rebuild &&
                                 (disk->wiped || found->state == PART_VANISHED));
 }
 
@@ -137,7 +137,7 @@ void holdings_check_removal(const struct saved *saved, const struct disk *disk)
             saved->ref.id, disk->name);
 }
 
-static bool is_sound(const struct saved *saved, const struct disk *disk, uint32_t number)
+static bool is_intact(const struct saved *saved, const struct disk *disk, uint32_t number)
 {
     const struct part *part = find_part(saved, disk, number);
     return !disk->wiped && part && part->state == PART_SOUND;
@@ -145,12 +145,12 @@ static bool is_sound(const struct saved *saved, const struct disk *disk, uint32_
 
 static bool is_sound_and_active(const struct saved *saved, const struct disk *disk, uint32_t part)
 {
-    return disk->mode == PB__NODE_MODE__ACTIVE && is_sound(saved, disk, part);
+    return disk->mode == PB__NODE_MODE__ACTIVE && is_intact(saved, disk, part);
 }
 
 static bool is_sound_in_service(const struct saved *saved, const struct disk *disk, uint32_t part)
 {
-    return !disk->given_up && is_sound(saved, disk, part);
+    return !disk->given_up && is_intact(saved, disk, part);
 }
 
 static bool is_sound_and_durable(const struct saved *saved, const struct disk *disk, uint32_t part)
@@ -175,7 +175,7 @@ bool holdings_are_whole(const struct saved *saved)
     bool archived = saved->record->archival == PB__ARCHIVAL__ARCHIVED;
     for (uint32_t part = 0; part <= saved->launch->world_size; part++)
         if (is_of(saved, part) && !holders[part] &&
-            !(archived && is_sound(saved, disk_archive(), part)))
+            !(archived && is_intact(saved, disk_archive(), part)))
             return false;
     return true;
 }

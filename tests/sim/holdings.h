@@ -14,7 +14,8 @@ void holdings_check_removal(const struct saved *saved, const struct disk *disk);
 const struct part *holdings_check_part(const struct saved *saved, const struct disk *disk,
                                        uint32_t number);
 
-/* Of the part that has the fewest. Only sound ones count, on nodes that are there and active. */
+/* Of the part that has the fewest. Only intact ones count, on nodes that are there and active. */
 uint32_t holdings_count_copies(const struct saved *saved, bool only_durable);
-/* Whether each part has a sound copy where the catalog says, on a node that was never given up. */
+/* Whether each part has an intact copy where the catalog says, on a node that was never given up.
+ */
 bool holdings_are_whole(const struct saved *saved);

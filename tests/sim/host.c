@@ -189,10 +189,10 @@ void host_start(struct host *host)
     *daemon = (struct daemon){.host = host, .disk = host->disk, .alive = true};
     list_append(&cluster.daemons, &daemon->in_all);
     list_init(&daemon->ends);
-    list_init(&daemon->chores);
-    list_init(&daemon->images);
+    list_init(&daemon->disk_ops);
+    list_init(&daemon->shared_parts);
     host->is_off = false;
-    disk_remove_scraps(host->disk, "", true);
+    disk_remove_temp_dirs(host->disk, "", true);
 
     const char *rack = host->index % 2 ? "odd" : "even";
     daemon->core = core_new(&(struct core_settings){

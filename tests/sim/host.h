@@ -26,9 +26,9 @@ struct daemon {
 
     struct blob *loopback;
     size_t loopback_count;
-    struct list ends;   /* of links */
-    struct list chores; /* tasks in flight */
-    struct list images; /* that it shares */
+    struct list ends;         /* of links */
+    struct list disk_ops;     /* tasks in flight */
+    struct list shared_parts; /* that it shares */
     struct socket **sockets;
     size_t socket_count, mapped_slots;
 };

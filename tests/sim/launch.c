@@ -14,12 +14,12 @@ enum {
 
 static int64_t supervised_until_ms;
 
-struct launch *launch_new(struct story *story, uint32_t world_size, uint32_t step_count)
+struct launch *launch_new(struct job_model *job_model, uint32_t world_size, uint32_t step_count)
 {
     struct launch *launch = memory_new(struct launch);
     *launch = (struct launch){
-        .serial = story->launch_count,
-        .story = story,
+        .serial = job_model->launch_count,
+        .job_model = job_model,
         .began_ms = now_ms(),
         .world_size = world_size,
         .shard_every = 1,
@@ -31,7 +31,7 @@ struct launch *launch_new(struct story *story, uint32_t world_size, uint32_t ste
     };
     for (size_t i = 0; i < step_count; i++)
         launch->steps[i] = (struct step){.series = BACKUP_SERIES, .saves = true};
-    array_append(story->launches, story->launch_count, launch);
+    array_append(job_model->launches, job_model->launch_count, launch);
     return launch;
 }
 
@@ -57,12 +57,12 @@ static void draw_steps(struct launch *launch)
     }
 }
 
-void launch_any(struct story *story)
+void launch_any(struct job_model *job_model)
 {
-    const struct launch *last = story_last_launch(story);
+    const struct launch *last = job_model_last_launch(job_model);
     uint32_t world_size =
         last && !chance_one_in(3) ? last->world_size : 1 + chance_below(MOST_RANKS);
-    struct launch *launch = launch_new(story, world_size, 1 + chance_below(MOST_STEPS));
+    struct launch *launch = launch_new(job_model, world_size, 1 + chance_below(MOST_STEPS));
     launch->shard_every = chance_one_in(2) ? 1 : chance_below(3);
     if (chance_one_in(3))
         launch->least_copies = launch->copies =
@@ -71,7 +71,7 @@ void launch_any(struct story *story)
     launch->backup_policy.set_aside_after =
         last ? last->backup_policy.set_aside_after : chance_one_in(8);
     launch->names_shards = chance_one_in(8);
-    launch->fresh = chance_one_in(story->is_lost ? 2 : 20);
+    launch->fresh = chance_one_in(job_model->is_lost ? 2 : 20);
     launch->skips_restore = chance_one_in(launch->fresh ? 2 : 30);
     launch->rejects = chance_one_in(10);
     launch->votes = chance_one_in(5);
@@ -121,22 +121,22 @@ const struct worker *launch_casualty(const struct launch *launch)
 /* Sometimes it fails to kill what is left of a launch. */
 static void supervise(void *subject)
 {
-    struct story *story = subject;
+    struct job_model *job_model = subject;
     if (now_ms() >= supervised_until_ms)
         return;
-    struct launch *launch = story_last_launch(story);
+    struct launch *launch = job_model_last_launch(job_model);
     if (!launch || launch_is_over(launch)) {
-        launch_any(story);
+        launch_any(job_model);
     } else if (launch_casualty(launch) && chance_one_in(2)) {
         if (!chance_one_in(4))
             launch_kill(launch);
-        launch_any(story);
+        launch_any(job_model);
     }
-    agenda_add(now_ms() + chance_between(1, 2 * SUPERVISE_EVERY_MS), NULL, supervise, story);
+    agenda_add(now_ms() + chance_between(1, 2 * SUPERVISE_EVERY_MS), NULL, supervise, job_model);
 }
 
-void launch_supervise(struct story *story, int64_t until_ms)
+void launch_supervise(struct job_model *job_model, int64_t until_ms)
 {
     supervised_until_ms = until_ms;
-    agenda_add(now_ms(), NULL, supervise, story);
+    agenda_add(now_ms(), NULL, supervise, job_model);
 }

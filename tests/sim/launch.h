@@ -22,7 +22,7 @@ struct step {
 
 struct launch {
     size_t serial; /* within its job */
-    struct story *story;
+    struct job_model *job_model;
     int64_t began_ms;
     uint32_t world_size;
     uint32_t shard_every; /* rank R has a shard if this divides R; none has if it is 0 */
@@ -50,11 +50,11 @@ struct launch {
 };
 
 /* A program that does nothing unusual, for the caller to alter and then start. */
-struct launch *launch_new(struct story *story, uint32_t world_size, uint32_t step_count);
+struct launch *launch_new(struct job_model *job_model, uint32_t world_size, uint32_t step_count);
 /* With 0, each rank goes to any node. */
 void launch_start(struct launch *launch, uint32_t ranks_per_host);
 /* Starts a program that is drawn by chance. */
-void launch_any(struct story *story);
+void launch_any(struct job_model *job_model);
 void launch_kill(struct launch *launch);
 
 bool launch_has_part(const struct launch *launch, uint32_t part);
@@ -64,4 +64,4 @@ bool launch_is_over(const struct launch *launch);
 const struct worker *launch_casualty(const struct launch *launch);
 
 /* Acts as torchrun or Slurm would, and launches the job again and again until that time. */
-void launch_supervise(struct story *story, int64_t until_ms);
+void launch_supervise(struct job_model *job_model, int64_t until_ms);

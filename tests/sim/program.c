@@ -32,7 +32,7 @@ static void report_exit(struct client *client, const Pb__Reply *reply)
         client_end(client);
         return;
     }
-    Pb__Exit exit = MESSAGE(exit, .job = launch->story->job.name, .launch = launch->token,
+    Pb__Exit exit = MESSAGE(exit, .job = launch->job_model->job.name, .launch = launch->token,
                             .rank = worker->rank, .world_size = launch->world_size);
     launch->clean_exits++;
     client_call(client, REQUEST(EXIT, exit, &exit), PB__REPLY__BODY_DONE, exited);
@@ -175,11 +175,11 @@ static void write_files(struct worker *worker)
     struct disk *disk = worker->client.host->disk;
     const char *session = worker->session.text;
     if (client_is_served(&worker->client)) {
-        disk_add_scrap(disk, layout_work_dir(session, worker->step + 1, MAIN_DIR_SUFFIX),
-                       content_of(worker, false));
+        disk_add_temp_dir(disk, layout_work_dir(session, worker->step + 1, MAIN_DIR_SUFFIX),
+                          content_of(worker, false));
         if (has_shard(worker))
-            disk_add_scrap(disk, layout_work_dir(session, worker->step + 1, SHARD_DIR_SUFFIX),
-                           content_of(worker, true));
+            disk_add_temp_dir(disk, layout_work_dir(session, worker->step + 1, SHARD_DIR_SUFFIX),
+                              content_of(worker, true));
     }
     worker_go_on(worker, chance_between(0, WRITING_MS), hand_over_files);
 }
@@ -267,7 +267,7 @@ static void shard_opened(struct client *client, const Pb__Reply *reply)
     struct worker *worker = worker_of(client);
     if (worker->held)
         answers_see_shard(client, worker->held, worker->held->launch->world_size - 1, reply);
-    worker->launch->story->is_lost |= failure_of(reply) == ERROR_LOST;
+    worker->launch->job_model->is_lost |= failure_of(reply) == ERROR_LOST;
     if (worker_survives(worker, failure_of(reply)))
         train(worker);
 }

@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "daemon/core/cluster/membership.h"
+#include "daemon/model/membership.h"
 #include "tests/sim/agenda.h"
 #include "tests/sim/catalog.h"
 #include "tests/sim/history.h"
@@ -22,11 +22,11 @@ static void execute(struct query *swap, struct membership *membership)
 {
     catalog_execute(swap);
     require(!swap->error.code, "%s", swap->error.text);
-    membership->bell = swap->revision;
+    membership->version = swap->revision;
     query_free(swap);
 }
 
-/* The cluster starts again: new nodes enrol one by one, which takes too long with so many. */
+/* The cluster starts again: new nodes register one by one, which takes too long with so many. */
 static void enrol_all(void)
 {
     struct membership membership = {.catalog = CATALOG_ID};
@@ -36,9 +36,10 @@ static void enrol_all(void)
         struct host *host = host_at(i);
         host->disk->catalog = CATALOG_ID;
         struct query *swap = membership_change(&membership);
-        membership_put(swap, &(Pb__NodeRecord)MESSAGE(
-                             node_record, .format = RECORD_FORMAT, .node = host->disk->node,
-                             .name = host->name, .address = host->name, .domain = "", .rebuild_reason = ""));
+        membership_put(swap, &(Pb__NodeRecord)MESSAGE(node_record, .format = RECORD_FORMAT,
+                                                      .node = host->disk->node, .name = host->name,
+                                                      .address = host->name, .domain = "",
+                                                      .rebuild_reason = ""));
         execute(swap, &membership);
     }
 }
@@ -53,15 +54,15 @@ static bool all_are_ready(void)
 
 static bool launch_has_ended(void)
 {
-    return launch_is_over(story_last_launch(story_at(0)));
+    return launch_is_over(job_model_last_launch(job_model_at(0)));
 }
 
 static size_t awaited_commits;
 
 static bool has_committed(void)
 {
-    return story_at(0)->saved_count >= awaited_commits ||
-           launch_casualty(story_last_launch(story_at(0)));
+    return job_model_at(0)->saved_count >= awaited_commits ||
+           launch_casualty(job_model_last_launch(job_model_at(0)));
 }
 
 /* Until all that follows from the commit is over, and before the next save begins. */
@@ -75,7 +76,7 @@ static void await_commit(size_t count)
 static void await_end(void)
 {
     require(agenda_await(launch_has_ended, PATIENCE_MS), "no hang: a launch does not end");
-    const struct worker *casualty = launch_casualty(story_last_launch(story_at(0)));
+    const struct worker *casualty = launch_casualty(job_model_last_launch(job_model_at(0)));
     require(!casualty, "progress: %s fails with %s", casualty->client.name,
             error_code_name(casualty->error));
 }
@@ -102,7 +103,7 @@ static struct cost account(const char *phase)
 static void start_launch(uint32_t steps)
 {
     struct launch *launch =
-        launch_new(story_at(0), (uint32_t)plan.host_count * RANKS_PER_NODE, steps);
+        launch_new(job_model_at(0), (uint32_t)plan.host_count * RANKS_PER_NODE, steps);
     launch->least_copies = 2;
     launch_start(launch, RANKS_PER_NODE);
 }

@@ -9,7 +9,8 @@ static void scan_store(const struct disk *disk, struct task *task)
 {
     for (size_t i = 0; i < plan.job_count; i++) {
         struct job job;
-        if (disk_has_job(disk, i) && job_init_from_key(&job, USER_UID, story_at(i)->job.key.text))
+        if (disk_has_job(disk, i) &&
+            job_init_from_key(&job, USER_UID, job_model_at(i)->job.key.text))
             array_append(task->jobs.items, task->jobs.count, job);
     }
 }
@@ -35,8 +36,9 @@ static void scan_job(const struct disk *disk, size_t job, struct scan *scan)
 
 static Pb__Inventory *make_inventory(const struct disk *disk, size_t job)
 {
-    Pb__Inventory *inventory = message_copy(&(Pb__Inventory)MESSAGE(
-        inventory, .uid = USER_UID, .job = story_at(job)->job.name, .index = disk->indexes[job]));
+    Pb__Inventory *inventory = message_copy(
+        &(Pb__Inventory)MESSAGE(inventory, .uid = USER_UID, .job = job_model_at(job)->job.name,
+                                .index = disk->indexes[job]));
     struct scan scan = {.with_parts = true};
     scan_job(disk, job, &scan);
     for (size_t i = 0; i < scan.count; i++) {
@@ -64,11 +66,11 @@ static void measure(const struct disk *disk, struct disk_use *use)
         if (bytes)
             array_append(
                 use->jobs, use->job_count,
-                ((struct job_use){USER_UID, memory_copy_text(story_at(i)->job.name), bytes}));
+                ((struct job_use){USER_UID, memory_copy_text(job_model_at(i)->job.name), bytes}));
     }
     struct unsaved_use unsaved = {.uid = USER_UID};
-    list_each (struct scrap, scrap, &disk->scraps, link)
-        *(scrap->taken ? &unsaved.taken_bytes : &unsaved.writing_bytes) += PART_BYTES;
+    list_each (struct temp_dir, temp_dir, &disk->temp_dirs, link)
+        *(temp_dir->taken ? &unsaved.taken_bytes : &unsaved.writing_bytes) += PART_BYTES;
     if (use->scope != WALK_NOTHING)
         array_append(use->unsaved, use->unsaved_count, unsaved);
 }
@@ -78,7 +80,7 @@ void scan_perform(const struct disk *disk, struct task *task)
     if (task->kind == TASK_SCAN_STORE) {
         scan_store(disk, task);
     } else if (task->kind == TASK_SCAN_JOB || task->kind == TASK_ARCHIVE_SCAN_JOB) {
-        scan_job(disk, story_of(&task->job)->index, &task->scan);
+        scan_job(disk, job_model_of(&task->job)->index, &task->scan);
     } else if (task->kind == TASK_MEASURE_DISK) {
         measure(disk, &task->disk);
     } else {

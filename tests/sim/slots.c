@@ -9,9 +9,9 @@ enum {
     SLOT_BYTES = SLOT_ALIGNMENT + sizeof(struct content)
 };
 
-struct image {
+struct shared_part {
     struct list in_daemon;
-    const struct story *story;
+    const struct job_model *job_model;
     struct checkpoint_ref ref;
     uint32_t part;
     const void *memory;
@@ -45,20 +45,21 @@ static void unmap(struct daemon *daemon, const struct task *task)
 
 static void share(struct daemon *daemon, const struct task *task)
 {
-    struct image *image = memory_new(struct image);
-    *image = (struct image){.story = story_of(&task->job),
-                            .ref = checkpoint_ref_of(task->part.commit->checkpoint),
-                            .part = task->part.number,
-                            .memory = task->part.image};
-    list_append(&daemon->images, &image->in_daemon);
+    struct shared_part *shared_part = memory_new(struct shared_part);
+    *shared_part = (struct shared_part){.job_model = job_model_of(&task->job),
+                                        .ref = checkpoint_ref_of(task->part.commit->checkpoint),
+                                        .part = task->part.number,
+                                        .memory = task->part.snapshot};
+    list_append(&daemon->shared_parts, &shared_part->in_daemon);
 }
 
 static void unshare(struct daemon *daemon, const struct task *task)
 {
-    list_each (struct image, image, &daemon->images, in_daemon) {
-        if (image->story == story_of(&task->job) && checkpoint_ref_equal(image->ref, task->ref)) {
-            list_remove(&image->in_daemon);
-            free(image);
+    list_each (struct shared_part, shared_part, &daemon->shared_parts, in_daemon) {
+        if (shared_part->job_model == job_model_of(&task->job) &&
+            checkpoint_ref_equal(shared_part->ref, task->ref)) {
+            list_remove(&shared_part->in_daemon);
+            free(shared_part);
         }
     }
 }
@@ -69,7 +70,7 @@ void slots_perform(struct daemon *daemon, struct task *task)
         map(daemon, task);
     else if (task->kind == TASK_UNMAP_SLOT)
         unmap(daemon, task);
-    else if (task->kind == TASK_SHARE_IMAGE)
+    else if (task->kind == TASK_SHARE_SNAPSHOT)
         share(daemon, task);
     else
         unshare(daemon, task);
@@ -78,10 +79,12 @@ void slots_perform(struct daemon *daemon, struct task *task)
 bool slots_read_shared(const struct daemon *holder, const struct task *fetch,
                        struct content *content)
 {
-    list_each (struct image, image, &holder->images, in_daemon) {
-        if (image->story == story_of(&fetch->job) && image->part == fetch->part.number &&
-            checkpoint_ref_equal(image->ref, checkpoint_ref_of(fetch->part.commit->checkpoint))) {
-            memcpy(content, image->memory, sizeof *content);
+    list_each (struct shared_part, shared_part, &holder->shared_parts, in_daemon) {
+        if (shared_part->job_model == job_model_of(&fetch->job) &&
+            shared_part->part == fetch->part.number &&
+            checkpoint_ref_equal(shared_part->ref,
+                                 checkpoint_ref_of(fetch->part.commit->checkpoint))) {
+            memcpy(content, shared_part->memory, sizeof *content);
             return true;
         }
     }

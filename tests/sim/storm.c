@@ -75,8 +75,8 @@ static uint32_t possible_copies(uint32_t wanted, bool only_durable)
 static const struct saved *find_short_of_copies(void)
 {
     for (size_t i = 0; i < plan.job_count; i++) {
-        for (size_t j = 0; j < story_at(i)->saved_count; j++) {
-            const struct saved *saved = story_at(i)->saved[j];
+        for (size_t j = 0; j < job_model_at(i)->saved_count; j++) {
+            const struct saved *saved = job_model_at(i)->saved[j];
             const Pb__CommitRecord *record = saved->record;
             if (saved->listed && !saved->destroyed && !record->pruned &&
                 record->condition == PB__CONDITION__GOOD &&
@@ -93,21 +93,21 @@ static bool all_have_their_copies(void)
     return !find_short_of_copies();
 }
 
-/* Patrols read no files, so it takes a verify to find what is corrupt. */
+/* Reconciles read no files, so it takes a verify to find what is corrupt. */
 static void await_copies(void)
 {
     trace("scenario", "the copies must come back");
     for (size_t i = 0; i < plan.job_count && !all_have_their_copies(); i++)
-        visitor_verify(story_at(i));
+        visitor_verify(job_model_at(i));
     await_clients();
     require(agenda_await(all_have_their_copies, PATIENCE_MS),
             "progress: checkpoint %" PRIu64 " does not regain its copies",
             find_short_of_copies()->ref.id);
 }
 
-static const struct worker *run_plain_launch(struct story *story, bool fresh)
+static const struct worker *run_plain_launch(struct job_model *job_model, bool fresh)
 {
-    struct launch *launch = launch_new(story, 1 + chance_below(MOST_RANKS), 1);
+    struct launch *launch = launch_new(job_model, 1 + chance_below(MOST_RANKS), 1);
     launch->fresh = fresh;
     launch->least_copies = possible_copies(2, false) ? possible_copies(2, false) : 1;
     launch_start(launch, 0);
@@ -117,21 +117,21 @@ static const struct worker *run_plain_launch(struct story *story, bool fresh)
     return casualty;
 }
 
-static void check_progress(struct story *story)
+static void check_progress(struct job_model *job_model)
 {
     trace("scenario", "a launch must succeed");
-    const struct worker *casualty = run_plain_launch(story, false);
-    if (casualty && story->is_lost)
-        casualty = run_plain_launch(story, true);
+    const struct worker *casualty = run_plain_launch(job_model, false);
+    if (casualty && job_model->is_lost)
+        casualty = run_plain_launch(job_model, true);
     require(!casualty, "progress: %s fails with %s, though all is well", casualty->client.name,
             error_code_name(casualty->error));
 }
 
 /* What all have handed over outlives them, a daemon that is stopped, and the next launch. */
-static void try_short_grace(struct story *story)
+static void try_short_grace(struct job_model *job_model)
 {
     trace("scenario", "a save must outlive its workers");
-    struct launch *launch = launch_new(story, 1 + chance_below(MOST_RANKS), 1);
+    struct launch *launch = launch_new(job_model, 1 + chance_below(MOST_RANKS), 1);
     launch->has_short_grace = true;
     launch->steps[0].snapshot = chance_one_in(2);
     launch_start(launch, 0);
@@ -143,22 +143,22 @@ static void try_short_grace(struct story *story)
         await_calm();
     }
     agenda_run_until(now_ms() + plan.message_ms);
-    check_progress(story);
+    check_progress(job_model);
     require(launch->steps[0].saved, "no lost error: a save that all had handed over is dropped");
     tally(SEEN_SHORT_GRACE);
 }
 
 /* Nothing may start afresh before the rebuild, nor be lost or revived by it. */
-static void try_rebuild(struct story *story)
+static void try_rebuild(struct job_model *job_model)
 {
     trace("scenario", "a lost catalog must be rebuilt");
-    struct launch *launch = launch_new(story, 1 + chance_below(MOST_RANKS), 3);
+    struct launch *launch = launch_new(job_model, 1 + chance_below(MOST_RANKS), 3);
     launch_start(launch, 0);
     agenda_run_until(now_ms() + chance_between(0, 3 * plan.step_ms));
     if (chance_one_in(2)) {
         /* No index tells of that commit. */
-        for (size_t count = story->saved_count;
-             story->saved_count == count && !launch_is_over(launch);)
+        for (size_t count = job_model->saved_count;
+             job_model->saved_count == count && !launch_is_over(launch);)
             agenda_run_until(now_ms() + 1);
         host_crash(launch->workers[0]->client.host, 0);
     }
@@ -166,24 +166,24 @@ static void try_rebuild(struct story *story)
     catalog_lose();
     agenda_run_until(now_ms() + chance_between(1, 2) * plan.failure_timeout_ms);
     if (chance_one_in(2))
-        launch_start(launch_new(story, 1 + chance_below(MOST_RANKS), 1), 0);
+        launch_start(launch_new(job_model, 1 + chance_below(MOST_RANKS), 1), 0);
     agenda_run_until(now_ms() + plan.failure_timeout_ms);
     bool succeeded = false;
     visitor_rebuild(&succeeded);
     await_calm();
-    require(succeeded && !story->awaits_rebuild, "progress: a rebuild fails");
-    check_progress(story);
+    require(succeeded && !job_model->awaits_rebuild, "progress: a rebuild fails");
+    check_progress(job_model);
     tally(SEEN_REBUILD);
 }
 
 static const char *find_litter_on(const struct disk *disk)
 {
     static struct layout_name name;
-    list_each (struct scrap, scrap, &disk->scraps, link)
-        if (!scrap->stuck)
-            return scrap->name.text;
+    list_each (struct temp_dir, temp_dir, &disk->temp_dirs, link)
+        if (!temp_dir->stuck)
+            return temp_dir->name.text;
     list_each (struct directory, directory, &disk->directories, link) {
-        const struct saved *saved = story_find(story_at(directory->job), directory->ref);
+        const struct saved *saved = job_model_find(job_model_at(directory->job), directory->ref);
         if (!saved || !saved->listed || (saved->record->pruned && disk != disk_archive()) ||
             !holdings_is_current(saved, disk, directory)) {
             name = layout_checkpoint(directory->ref);
@@ -250,7 +250,7 @@ void scenario_storm(void)
     faults_begin(until_ms);
     visitors_begin(until_ms);
     for (size_t i = 0; i < plan.job_count; i++)
-        launch_supervise(story_at(i), until_ms);
+        launch_supervise(job_model_at(i), until_ms);
     agenda_run_until(until_ms);
     agenda_run_until(faults_over_ms());
 
@@ -259,11 +259,11 @@ void scenario_storm(void)
     relent();
     await_copies();
     for (size_t i = 0; i < plan.job_count; i++)
-        check_progress(story_at(i));
+        check_progress(job_model_at(i));
     if (chance_one_in(8))
-        try_short_grace(story_at(0));
+        try_short_grace(job_model_at(0));
     if (chance_one_in(8))
-        try_rebuild(story_at(0));
+        try_rebuild(job_model_at(0));
     await_tidiness();
     scenario_stop_all();
 }

@@ -16,13 +16,13 @@ enum {
 struct visitor {
     struct client client;
     void (*ask)(struct visitor *visitor);
-    struct story *story;
+    struct job_model *job_model;
     Pb__Selection selection;
     Pb__Choice choice;
     const struct saved *held;
     uint32_t shard;
     bool *succeeded;         /* may be NULL */
-    unsigned *open_requests; /* the story's count of those like this one, or NULL */
+    unsigned *open_requests; /* the model's count of those like this one, or NULL */
 };
 
 static struct visitor *visitor_of(struct client *client)
@@ -67,7 +67,7 @@ static void open_shard(void *subject)
 static void was_given(struct client *client, const Pb__Reply *reply)
 {
     struct visitor *reader = visitor_of(client);
-    reader->held = answers_see_read(client, reader->story, &reader->choice, reply);
+    reader->held = answers_see_read(client, reader->job_model, &reader->choice, reply);
     if (reader->held)
         agenda_add(now_ms() + chance_between(0, WAIT_MS), NULL, open_shard, reader);
     else
@@ -75,16 +75,16 @@ static void was_given(struct client *client, const Pb__Reply *reply)
 }
 
 /* One of the last few, or NULL. */
-static struct saved *any_saved(const struct story *story)
+static struct saved *any_saved(const struct job_model *job_model)
 {
     size_t back = 1 + chance_below(3);
-    return back <= story->saved_count ? story->saved[story->saved_count - back] : NULL;
+    return back <= job_model->saved_count ? job_model->saved[job_model->saved_count - back] : NULL;
 }
 
 static void read_checkpoint(struct visitor *reader)
 {
     Pb__Choice *choice = &reader->choice;
-    const struct saved *saved = any_saved(reader->story);
+    const struct saved *saved = any_saved(reader->job_model);
     *choice = (Pb__Choice)MESSAGE(choice, .series = chance_one_in(4) ? BEST_SERIES : BACKUP_SERIES);
     if (saved && chance_one_in(2)) {
         choice->which_case = chance_one_in(4) ? PB__CHOICE__WHICH_ID : PB__CHOICE__WHICH_AFTER;
@@ -110,7 +110,7 @@ static void ask_about_job(struct visitor *visitor, Pb__Request__BodyCase kind)
 
 static struct saved *select_any_saved(struct visitor *visitor)
 {
-    struct saved *saved = any_saved(visitor->story);
+    struct saved *saved = any_saved(visitor->job_model);
     visitor->selection.has_id = true;
     visitor->selection.id = saved ? saved->ref.id : UINT32_MAX;
     return saved;
@@ -157,14 +157,14 @@ static void remove_one(struct visitor *visitor)
 
 static void purge(struct visitor *visitor)
 {
-    ++*(visitor->open_requests = &visitor->story->purges);
+    ++*(visitor->open_requests = &visitor->job_model->purges);
     ask_about_job(visitor, chance_one_in(3) ? PB__REQUEST__BODY_REMOVE : PB__REQUEST__BODY_PURGE);
 }
 
 static void roll_back(struct visitor *visitor)
 {
     select_any_saved(visitor);
-    ++*(visitor->open_requests = &visitor->story->rollbacks);
+    ++*(visitor->open_requests = &visitor->job_model->rollbacks);
     ask_about_job(visitor, PB__REQUEST__BODY_ROLL_BACK);
 }
 
@@ -198,7 +198,7 @@ static void rebuild(struct visitor *visitor)
 static void hear(struct client *client, const Pb__Reply *notice)
 {
     if (notice->body_case == PB__REPLY__BODY_CHECKPOINT_ROW)
-        answers_see_checkpoint(client, visitor_of(client)->story,
+        answers_see_checkpoint(client, visitor_of(client)->job_model,
                                notice->checkpoint_row->checkpoint);
 }
 
@@ -210,7 +210,8 @@ static void greeted(struct client *client, const Pb__Reply *reply)
         visitor_of(client)->ask(visitor_of(client));
 }
 
-static struct visitor *send_visitor(struct story *story, void (*ask)(struct visitor *visitor))
+static struct visitor *send_visitor(struct job_model *job_model,
+                                    void (*ask)(struct visitor *visitor))
 {
     static unsigned serial;
     struct visitor *visitor = memory_new(struct visitor);
@@ -219,8 +220,9 @@ static struct visitor *send_visitor(struct story *story, void (*ask)(struct visi
                    .timeout_ms = PATIENCE * plan.failure_timeout_ms,
                    .hear = hear},
         .ask = ask,
-        .story = story,
-        .selection = MESSAGE(selection, .has_uid = true, .uid = USER_UID, .job = story->job.name),
+        .job_model = job_model,
+        .selection =
+            MESSAGE(selection, .has_uid = true, .uid = USER_UID, .job = job_model->job.name),
     };
     text_format(visitor->client.name, sizeof visitor->client.name, "visitor%u", ++serial);
     client_begin(&visitor->client);
@@ -228,14 +230,14 @@ static struct visitor *send_visitor(struct story *story, void (*ask)(struct visi
     return visitor;
 }
 
-void visitor_verify(struct story *story)
+void visitor_verify(struct job_model *job_model)
 {
-    send_visitor(story, verify);
+    send_visitor(job_model, verify);
 }
 
 void visitor_rebuild(bool *succeeded)
 {
-    send_visitor(story_at(0), rebuild)->succeeded = succeeded;
+    send_visitor(job_model_at(0), rebuild)->succeeded = succeeded;
 }
 
 static struct kind {
@@ -250,7 +252,7 @@ static void visit(void *subject)
     const struct kind *kind = subject;
     if (now_ms() >= kind->until_ms)
         return;
-    struct visitor *visitor = send_visitor(story_at(chance_below(plan.job_count)), kind->ask);
+    struct visitor *visitor = send_visitor(job_model_at(chance_below(plan.job_count)), kind->ask);
     if (chance_one_in(8))
         agenda_add(now_ms() + chance_between(0, 100), NULL, interrupt, &visitor->client);
     agenda_add(now_ms() + chance_between(0, 2 * VISIT_EVERY_MS), NULL, visit, subject);

@@ -49,12 +49,13 @@ static void take_save_point(struct worker *worker, const Pb__SavePoint *save_poi
     struct voter *voter = &worker->voter;
     struct launch *launch = worker->launch;
     require(save_point->check > voter->turns || voter->has_broken_promise,
-            "one answer: %s is cued for a turn that it has passed", worker->client.name);
+            "one answer: %s is told to save at a turn that it has passed", worker->client.name);
     require(save_point->serial == voter->last.serial + 1, "one answer: %s has missed a save point",
             worker->client.name);
     require(save_point->serial != launch->save_point_serial ||
                 save_point->check == launch->save_point_turn,
-            "one answer: %s is cued for another turn than another rank", worker->client.name);
+            "one answer: %s is told to save at another turn than another rank",
+            worker->client.name);
     if (save_point->serial > launch->save_point_serial) {
         launch->save_point_serial = save_point->serial;
         launch->save_point_turn = save_point->check;

@@ -71,7 +71,7 @@ void worker_join(struct worker *worker, client_then *then)
     char launch_id[24];
     text_format(launch_id, sizeof launch_id, "%zu", launch->serial);
     Pb__Join join =
-        MESSAGE(join, .job = launch->story->job.name, .rank = worker->rank,
+        MESSAGE(join, .job = launch->job_model->job.name, .rank = worker->rank,
                 .world_size = launch->world_size, .copies = launch->copies, .fingerprint = "",
                 .launch_id = launch_id, .fresh = launch->fresh, .timeout_ms = plan.job_timeout_ms,
                 .resume = worker->joined ? &worker->resume : NULL);
@@ -183,7 +183,7 @@ struct worker *worker_start(struct launch *launch, uint32_t rank, struct host *h
         .rank = rank,
     };
     text_format(worker->client.name, sizeof worker->client.name, "%s%zu.%u",
-                launch->story->job.name, launch->serial, rank);
+                launch->job_model->job.name, launch->serial, rank);
     client_begin(&worker->client);
     worker_go_on(worker, chance_between(0, SKEW_MS), program_begin);
     agenda_add(now_ms() + SKEW_MS, &worker->client.awake_ms, beat, worker);

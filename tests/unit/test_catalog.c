@@ -5,6 +5,8 @@
 #include "common/scope.h"
 #include "common/text.h"
 #include "daemon/catalog/open.h"
+#include "daemon/config/file.h"
+#include "daemon/config/load.h"
 #include "tests/unit/unit.h"
 
 #define scoped_query SCOPED(free_query) struct query *

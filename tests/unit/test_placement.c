@@ -1,9 +1,9 @@
 #include "common/scope.h"
 #include "daemon/base/nodes.h"
-#include "daemon/core/cluster/membership.h"
 #include "daemon/core/cluster/placement.h"
 #include "daemon/core/coordinator/broadcast.h"
 #include "daemon/core/core.h"
+#include "daemon/model/membership.h"
 #include "tests/unit/unit.h"
 
 enum {
@@ -14,20 +14,18 @@ enum {
 static struct core *core_with_membership(const char *domains)
 {
     struct core *core = core_new(&(struct core_settings){.node_name = "", .address = ""});
-    struct action action;
-    membership_begin(core);
-    ck_assert(core_next_action(core, &action));
+    struct query *query = membership_query();
     for (size_t i = 0; domains[i]; i++) {
         scoped_memory char *name = memory_format("n%02zu", i);
         Pb__NodeRecord record = MESSAGE(
             node_record, .format = RECORD_FORMAT, .node = i + 1, .name = name, .address = "",
             .domain = (char[]){(char)(domains[i] == '.' ? 0 : domains[i]), 0},
             .rebuild_reason = "");
-        query_add_row(action.query, (struct row){memory_format("cluster/nodes/%zu", i + 1),
-                                                 message_seal(&record)});
+        query_add_row(
+            query, (struct row){memory_format("cluster/nodes/%zu", i + 1), message_seal(&record)});
     }
-    core->stopping = true; /* so that it asks for nothing more */
-    query_finish(core, action.query);
+    ck_assert(membership_load(core->membership, query, &(struct error){0}));
+    query_free(query);
     return core;
 }
 
@@ -67,7 +65,7 @@ TEST(a_second_copy_in_the_same_domain_is_better_than_none)
 {
     struct core *core = core_with_membership("aab");
     struct nodes holders = {(uint64_t[]){1}, 1};
-    membership_find(core, 3)->down = true;
+    membership_find(core->membership, 3)->down = true;
     ck_assert_uint_eq(placement_choose(core, 1, 0, &holders, &(struct nodes){0}), 2);
     ck_assert_uint_eq(placement_choose(core, 1, 0, &holders, &(struct nodes){(uint64_t[]){2}, 1}),
                       0);
@@ -77,9 +75,12 @@ TEST(a_second_copy_in_the_same_domain_is_better_than_none)
 TEST(the_chiefs_part_reaches_all_with_two_sends_from_each)
 {
     struct core *core = core_with_membership("");
-    struct member members[MOST_NODES];
-    for (size_t i = 0; i < MOST_NODES; i++)
-        members[i] = (struct member){.node = i + 1};
+    struct member storage[MOST_NODES];
+    struct member *members[MOST_NODES];
+    for (size_t i = 0; i < MOST_NODES; i++) {
+        storage[i] = (struct member){.index = i, .node = i + 1};
+        members[i] = &storage[i];
+    }
     Pb__Holding holding = MESSAGE(holding, .node = 7, .n_parts = 1, .parts = &(uint32_t){0});
     Pb__CommitRecord commit =
         MESSAGE(commit_record, .n_holdings = 1, .holdings = &(Pb__Holding *){&holding});
@@ -94,7 +95,7 @@ TEST(the_chiefs_part_reaches_all_with_two_sends_from_each)
         uint64_t source;
         while (broadcast_next(&broadcast, &member, &source)) {
             ck_assert_uint_le(++sends[source], 2);
-            nodes_add(&served, members[member].node);
+            nodes_add(&served, members[member]->node);
         }
         for (size_t i = 0; i < served.count; i++)
             broadcast_add_source(&broadcast, served.items[i]);

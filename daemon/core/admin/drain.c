@@ -4,21 +4,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/admin/selection.h"
 #include "daemon/core/cluster/durability.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/rpc.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/session.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/membership.h"
 #include "daemon/model/message.h"
 #include "daemon/model/query.h"
 
 enum {
     /* With no checkpoint moved for this long, something stands in the way. */
-    PATIENCE_MS = 30 * 60 * 1000,
+    STALL_LIMIT_MS = 30 * 60 * 1000,
 };
 
 struct drain {
@@ -42,9 +46,8 @@ static void finish(struct core *core, struct drain *drain, const struct error *e
 static bool count_job(const struct core *core, const struct drain *drain,
                       const struct ledger *ledger, uint64_t *parts, struct error *error)
 {
-    size_t all = membership_count_eligible(core);
-    size_t eligible =
-        membership_is_volatile(core, drain->node) ? all : durability_count_eligible(core);
+    size_t all = peers_count_eligible(core);
+    size_t eligible = peer_is_volatile(core, drain->node) ? all : durability_count_eligible(core);
     for (size_t i = 0; i < ledger->count; i++) {
         const Pb__CommitRecord *commit = ledger->commits[i];
         const Pb__Holding *holding = commit_holding(commit, drain->node);
@@ -73,7 +76,7 @@ static void counted(struct core *core, struct query *query)
 
     if (parts != drain->parts_left)
         drain->progressed_ms = core->now.steady_ms;
-    if (!error->code && core->now.steady_ms - drain->progressed_ms >= PATIENCE_MS)
+    if (!error->code && core->now.steady_ms - drain->progressed_ms >= STALL_LIMIT_MS)
         error_set(error, ERROR_TIMEOUT,
                   "%" PRIu64 " parts are not moving; see the logs of the nodes that hold them",
                   parts);
@@ -105,21 +108,21 @@ static void probed(struct core *core, void *owner, uint64_t node, const Pb__RpcR
         return;
     struct error refusal;
     error_set(&refusal, ERROR_BUSY, "node %s is up; drain it and stop it before forgetting it",
-              membership_name(core, node));
+              peer_name(core, node));
     finish(core, drain, &refusal);
 }
 
 static void advance(struct core *core, struct drain *drain)
 {
-    const struct peer *peer = membership_find(core, drain->node);
+    const struct peer *peer = membership_find(core->membership, drain->node);
     drain->busy = true;
     if (drain->mode == PB__NODE_MODE__GONE && !drain->probed) {
         rpc_send(core, drain->node, NULL, PEER(PROBE, probe, EMPTY_MESSAGE),
                  &(struct rpc_handler){.done = probed, .owner = drain});
-    } else if (membership_is_gone(core, drain->node) && drain->mode != PB__NODE_MODE__GONE) {
+    } else if (peer_is_gone(core, drain->node) && drain->mode != PB__NODE_MODE__GONE) {
         struct error error;
         error_set(&error, ERROR_UNAVAILABLE, "node %s was replaced or forgotten meanwhile",
-                  membership_name(core, drain->node));
+                  peer_name(core, drain->node));
         finish(core, drain, &error);
     } else if (peer && peer->record->mode != drain->mode && !drain->counted_ms) {
         Pb__NodeRecord record = *peer->record;
@@ -127,7 +130,7 @@ static void advance(struct core *core, struct drain *drain)
         struct query *swap = membership_change(core->membership);
         membership_put(swap, &record);
         emit_query(core, swap, swapped, drain);
-    } else if (membership_mode(core, drain->node) == PB__NODE_MODE__DRAINING) {
+    } else if (peer_mode(core, drain->node) == PB__NODE_MODE__DRAINING) {
         emit_query(core, ledger_query_all(core->catalog, NULL), counted, drain);
     } else {
         struct error error = {0};

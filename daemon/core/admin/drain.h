@@ -1,4 +1,5 @@
-/* An operator changes a node's mode. A drain then waits until the keepers have emptied the node. */
+/* An operator changes a node's mode. A drain then waits until the maintainers have emptied the
+ * node. */
 #pragma once
 
 #include "daemon/core/state/state.h"

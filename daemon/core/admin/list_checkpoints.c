@@ -2,26 +2,34 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/admin/selection.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/cluster/summary.h"
+#include "daemon/core/state/fanout.h"
+#include "daemon/core/state/read_ledger.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/session.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
-#include "daemon/model/query.h"
+#include "daemon/model/message.h"
 #include "daemon/model/settings.h"
 #include "daemon/model/task.h"
+#include "proto/limits.h"
 
 /* Checkpoints are verified one at a time, each on all its holders at once. */
-struct audit {
+struct listing {
     struct session *session;
     struct ledger ledger;
     Pb__Error **problems; /* for each commit */
-    size_t next, pending;
+    size_t next;
+    struct fanout checks; /* of that one */
     uint64_t done_bytes, total_bytes;
 };
 
@@ -44,13 +52,13 @@ void list_checkpoints_send_row(struct core *core, struct session *session,
     row.has_volatile_copies = row.volatile_copies > 0;
     for (size_t i = 0; i < commit->n_holdings; i++) {
         uint64_t node = commit->holdings[i]->node;
-        if (membership_is_gone(core, node))
+        if (peer_is_gone(core, node))
             continue;
         if (row.n_nodes == LIMIT_NODES_PER_ROW) {
             session_send(core, session, REPLY(CHECKPOINT_ROW, checkpoint_row, &row));
             row.n_nodes = 0;
         }
-        nodes[row.n_nodes++] = (char *)membership_name(core, node);
+        nodes[row.n_nodes++] = (char *)peer_name(core, node);
     }
     session_send(core, session, REPLY(CHECKPOINT_ROW, checkpoint_row, &row));
 }
@@ -64,78 +72,68 @@ static bool is_selected(const struct session *session, const Pb__CommitRecord *c
            commit_is_in(commit, selection->series);
 }
 
-static void finish(struct core *core, struct audit *audit, const struct error *error)
+static void finish(struct core *core, struct listing *listing, const struct error *error)
 {
-    session_finish(core, audit->session, error);
-    session_unref(core, audit->session);
-    if (audit->problems)
-        messages_free(audit->problems, audit->ledger.count);
-    ledger_clear(&audit->ledger);
-    free(audit);
+    session_finish(core, listing->session, error);
+    session_unref(core, listing->session);
+    if (listing->problems)
+        messages_free(listing->problems, listing->ledger.count);
+    ledger_clear(&listing->ledger);
+    free(listing);
 }
 
 /* A checkpoint that was pruned while it was being read is not a damaged one. */
-static void ledger_read_again(struct core *core, struct query *query)
+static void ledger_read_again(struct core *core, void *owner, struct ledger *now,
+                              const struct error *error)
 {
-    struct audit *audit = query->owner;
-    SCOPED(ledger_clear) struct ledger now = {0};
-    struct error error = {0};
-    ledger_load(&now, query, &error);
-    for (size_t i = 0; i < audit->ledger.count; i++) {
-        const Pb__CommitRecord *commit = audit->ledger.commits[i];
-        const Pb__CommitRecord *still = ledger_find(&now, commit->checkpoint->id);
-        if (!still || still->pruned != commit->pruned || !is_selected(audit->session, commit))
+    struct listing *listing = owner;
+    for (size_t i = 0; i < listing->ledger.count; i++) {
+        const Pb__CommitRecord *commit = listing->ledger.commits[i];
+        const Pb__CommitRecord *still = ledger_find(now, commit->checkpoint->id);
+        if (!still || still->pruned != commit->pruned || !is_selected(listing->session, commit))
             continue;
-        if (audit->problems[i])
-            emit_log(core, LOG_ERR, &audit->session->job,
+        if (listing->problems[i])
+            emit_log(core, LOG_ERR, &listing->session->job,
                      "checkpoint %" PRIu64 " fails verification: %s", commit->checkpoint->id,
-                     audit->problems[i]->text);
-        list_checkpoints_send_row(core, audit->session, commit, audit->problems[i]);
+                     listing->problems[i]->text);
+        list_checkpoints_send_row(core, listing->session, commit, listing->problems[i]);
     }
-    finish(core, audit, &error);
+    finish(core, listing, error);
 }
 
-static void verify_next(struct core *core, struct audit *audit);
+static void verify_next(struct core *core, struct listing *listing);
 
-static void note_problem(struct audit *audit, const struct error *error)
+static void verified(struct core *core, void *owner, const struct error *error)
 {
-    if (error->code && !audit->problems[audit->next])
-        audit->problems[audit->next] = message_copy(WIRE_ERROR(error));
+    struct listing *listing = owner;
+    if (error->code)
+        listing->problems[listing->next] = message_copy(WIRE_ERROR(error));
+    listing->done_bytes += listing->ledger.commits[listing->next++]->bytes;
+    verify_next(core, listing);
 }
 
-static void verified(struct core *core, void *owner, uint64_t node, const Pb__RpcReply *reply,
-                     const struct error *error)
+static void request_check(struct core *core, struct listing *listing, Pb__ReplicaRequest__Kind kind,
+                          const Pb__Holding *holding)
 {
-    (void)node;
-    (void)reply;
-    struct audit *audit = owner;
-    note_problem(audit, error);
-    if (--audit->pending > 0)
-        return;
-    audit->done_bytes += audit->ledger.commits[audit->next++]->bytes;
-    verify_next(core, audit);
-}
-
-static void order(struct core *core, struct audit *audit, Pb__ReplicaRequest__Kind kind,
-                  const Pb__Holding *holding)
-{
-    Pb__ReplicaRequest order =
-        MESSAGE(replica_request, .kind = kind, .commit = audit->ledger.commits[audit->next],
+    Pb__ReplicaRequest request =
+        MESSAGE(replica_request, .kind = kind, .commit = listing->ledger.commits[listing->next],
                 .n_parts = holding->n_parts, .parts = holding->parts);
-    audit->pending++;
-    rpc_send(core, holding->node, &audit->session->job,
-             PEER(REPLICA_REQUEST, replica_request, &order),
-             &(struct rpc_handler){
-                 .done = verified, .owner = audit, .progressed = &audit->session->progressed});
+
+    rpc_send(core, holding->node, &listing->session->job,
+             PEER(REPLICA_REQUEST, replica_request, &request),
+             &(struct rpc_handler){.done = rpc_finish_fanout,
+                                   .owner = fanout_add(&listing->checks),
+                                   .progressed = &listing->session->progressed});
 }
 
 /* The archive is only read for what no node has, since it may be slow. */
-static void verify(struct core *core, struct audit *audit, const Pb__CommitRecord *commit)
+static void verify(struct core *core, struct listing *listing, const Pb__CommitRecord *commit)
 {
+    fanout_begin(&listing->checks, verified, listing);
     SCOPED(copies_clear) struct copies extant = {0};
     for (size_t i = 0; i < commit->n_holdings; i++) {
-        if (!membership_is_gone(core, commit->holdings[i]->node)) {
-            order(core, audit, PB__REPLICA_REQUEST__KIND__VERIFY, commit->holdings[i]);
+        if (!peer_is_gone(core, commit->holdings[i]->node)) {
+            request_check(core, listing, PB__REPLICA_REQUEST__KIND__VERIFY, commit->holdings[i]);
             copies_add_holdings(&extant, &commit->holdings[i], 1);
         }
     }
@@ -148,26 +146,26 @@ static void verify(struct core *core, struct audit *audit, const Pb__CommitRecor
 
     struct error error = {0};
     if (unheld.count && commit->archival == PB__ARCHIVAL__ARCHIVED)
-        order(core, audit, PB__REPLICA_REQUEST__KIND__VERIFY_ARCHIVED,
-              &(Pb__Holding)MESSAGE(holding, .node = core->settings.node, .n_parts = unheld.count,
-                                    .parts = unheld.items));
+        request_check(core, listing, PB__REPLICA_REQUEST__KIND__VERIFY_ARCHIVED,
+                      &(Pb__Holding)MESSAGE(holding, .node = core->settings.node,
+                                            .n_parts = unheld.count, .parts = unheld.items));
     else if (unheld.count)
         error_set(&error, ERROR_LOST, "no node holds %s", layout_part(unheld.items[0]).text);
-    note_problem(audit, &error);
+    fanout_finish(core, &listing->checks, &error);
 }
 
-static void verify_next(struct core *core, struct audit *audit)
+static void verify_next(struct core *core, struct listing *listing)
 {
-    struct session *session = audit->session;
-    for (; audit->next < audit->ledger.count && session->state != SESSION_CLOSED; audit->next++) {
-        if (is_selected(session, audit->ledger.commits[audit->next]))
-            verify(core, audit, audit->ledger.commits[audit->next]);
-        if (audit->pending) {
-            session_show_progress(core, session, audit->done_bytes, audit->total_bytes);
+    struct session *session = listing->session;
+    for (; listing->next < listing->ledger.count && session->state != SESSION_CLOSED;
+         listing->next++) {
+        if (is_selected(session, listing->ledger.commits[listing->next])) {
+            session_show_progress(core, session, listing->done_bytes, listing->total_bytes);
+            verify(core, listing, listing->ledger.commits[listing->next]);
             return;
         }
     }
-    emit_query(core, ledger_query(core->catalog, &session->job), ledger_read_again, audit);
+    read_ledger(core, core->catalog, &session->job, ledger_read_again, listing);
 }
 
 static bool check_found(const struct session *session, const struct ledger *ledger,
@@ -178,25 +176,27 @@ static bool check_found(const struct session *session, const struct ledger *ledg
            (!selection->has_id || ledger_require(ledger, selection->id, error));
 }
 
-static void ledger_read(struct core *core, struct query *query)
+static void ledger_read(struct core *core, void *owner, struct ledger *read,
+                        const struct error *error)
 {
-    struct audit *audit = query->owner;
-    struct session *session = audit->session;
-    struct ledger *ledger = &audit->ledger;
-    struct error error;
-    if (!ledger_load(ledger, query, &error) || !check_found(session, ledger, &error)) {
-        finish(core, audit, &error);
+    struct listing *listing = owner;
+    struct session *session = listing->session;
+    struct ledger *ledger = &listing->ledger;
+    struct error failure = *error;
+    ledger_take(ledger, read);
+    if (failure.code || !check_found(session, ledger, &failure)) {
+        finish(core, listing, &failure);
     } else if (session_is_serving(session, PB__REQUEST__BODY_VERIFY)) {
-        audit->problems = memory_zeroed(ledger->count, sizeof(Pb__Error *));
+        listing->problems = memory_zeroed(ledger->count, sizeof(Pb__Error *));
         for (size_t i = 0; i < ledger->count; i++)
             if (is_selected(session, ledger->commits[i]))
-                audit->total_bytes += ledger->commits[i]->bytes;
-        verify_next(core, audit);
+                listing->total_bytes += ledger->commits[i]->bytes;
+        verify_next(core, listing);
     } else {
         for (size_t i = 0; i < ledger->count; i++)
             if (is_selected(session, ledger->commits[i]))
                 list_checkpoints_send_row(core, session, ledger->commits[i], NULL);
-        finish(core, audit, NULL);
+        finish(core, listing, NULL);
     }
 }
 
@@ -204,7 +204,7 @@ void list_checkpoints_begin(struct core *core, struct session *session)
 {
     if (!selection_choose_job(core, session))
         return;
-    struct audit *audit = memory_new(struct audit);
-    audit->session = session_ref(session);
-    emit_query(core, ledger_query(core->catalog, &session->job), ledger_read, audit);
+    struct listing *listing = memory_new(struct listing);
+    listing->session = session_ref(session);
+    read_ledger(core, core->catalog, &session->job, ledger_read, listing);
 }

@@ -2,13 +2,17 @@
 
 #include <stdlib.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
 #include "daemon/core/admin/selection.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/cluster/summary.h"
+#include "daemon/core/state/fanout.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/session.h"
 #include "daemon/model/history.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
@@ -19,7 +23,7 @@
 struct overview {
     struct core *core;
     struct session *session;
-    size_t pending;
+    struct fanout questions;
     struct entry {
         struct overview *overview;
         struct ledger ledger;
@@ -38,7 +42,7 @@ static void send_event(void *context, Pb__EventRow *event)
 static bool may_be_running(const struct core *core, const Pb__JobRecord *record)
 {
     return history_lacks_ending(record) && !record_was_finished_by(record, record->launch) &&
-           !membership_is_gone(core, record->coordinator);
+           !peer_is_gone(core, record->coordinator);
 }
 
 static void send_rows(struct core *core, struct overview *overview, const struct entry *entry)
@@ -66,10 +70,9 @@ static void send_rows(struct core *core, struct overview *overview, const struct
                   send_event, overview);
 }
 
-static void count_down(struct core *core, struct overview *overview, const struct error *error)
+static void finish(struct core *core, void *owner, const struct error *error)
 {
-    if (--overview->pending > 0)
-        return;
+    struct overview *overview = owner;
     for (struct entry *entry = overview->entries; overview->count-- > 0; entry++) {
         send_rows(core, overview, entry);
         ledger_clear(&entry->ledger);
@@ -90,19 +93,19 @@ static void answered(struct core *core, void *owner, uint64_t node, const Pb__Rp
     entry->answered |= reply && node == entry->ledger.record->coordinator;
     if (reply && reply->attempt_status && reply->attempt_status->workers && !entry->attempt_status)
         entry->attempt_status = message_copy(reply->attempt_status);
-    count_down(core, entry->overview, NULL);
+    fanout_finish(core, &entry->overview->questions, NULL);
 }
 
 /* A node that is known to be down could keep the operator waiting, and is being probed anyway. */
 static void ask(struct core *core, struct entry *entry, uint64_t node, Pb__Peer *question)
 {
-    if (!node || membership_is_down(core, node))
+    if (!node || peer_is_down(core, node))
         return;
     const Pb__JobRecord *record = entry->ledger.record;
     struct job job;
     job_init(&job, record->uid, record->name);
     question->attempt = record->attempt;
-    entry->overview->pending++;
+    fanout_add(&entry->overview->questions);
     rpc_send(core, node, &job, question, &(struct rpc_handler){.done = answered, .owner = entry});
 }
 
@@ -122,7 +125,8 @@ static void ask_about(struct core *core, struct entry *entry, struct nodes *prob
 static void listed(struct core *core, struct query *query)
 {
     struct overview *overview = memory_new(struct overview);
-    *overview = (struct overview){.core = core, .session = query->owner, .pending = 1};
+    *overview = (struct overview){.core = core, .session = query->owner};
+    fanout_begin(&overview->questions, finish, overview);
     for (size_t next = 0; next < query->row_count;) {
         struct entry entry = {.overview = overview};
         struct error error;
@@ -136,7 +140,7 @@ static void listed(struct core *core, struct query *query)
     SCOPED(nodes_clear) struct nodes probed = {0};
     for (size_t i = 0; i < overview->count; i++)
         ask_about(core, &overview->entries[i], &probed);
-    count_down(core, overview, &query->error);
+    fanout_finish(core, &overview->questions, &query->error);
 }
 
 void list_jobs_begin(struct core *core, struct session *session)

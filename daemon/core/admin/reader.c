@@ -1,5 +1,5 @@
 /*
- * Read the ledger and pick a checkpoint; hold it, here and on its holders; read the ledger again,
+ * Read the ledger and pick a checkpoint; lease it, here and on its holders; read the ledger again,
  * since only one that is still listed now is sure to be whole; verify or fetch the chief's part.
  * With nothing to pick, wait for the job's record to change. One watch serves all readers of a job.
  */
@@ -8,16 +8,21 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/admin/list_checkpoints.h"
 #include "daemon/core/admin/selection.h"
-#include "daemon/core/cluster/rpc.h"
+#include "daemon/core/replica/inventory.h"
 #include "daemon/core/replica/lease.h"
 #include "daemon/core/replica/remote_lease.h"
-#include "daemon/core/replica/replica_service.h"
+#include "daemon/core/replica/verify.h"
+#include "daemon/core/state/fanout.h"
+#include "daemon/core/state/read_ledger.h"
+#include "daemon/core/state/state.h"
 #include "daemon/core/worker/checkpoint_access.h"
+#include "daemon/core/worker/session.h"
 #include "daemon/model/candidates.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
@@ -38,7 +43,7 @@ struct reader {
     struct ledger ledger; /* empty while it waits */
     struct candidates candidates;
     struct lease *lease;
-    size_t pending;
+    struct fanout leasing;
     bool waiting;
     int64_t seen_revision;
 };
@@ -52,7 +57,7 @@ struct record_watch {
 static void start(struct core *core, struct reader *reader);
 static void try_next(struct core *core, struct reader *reader);
 
-static void let_go(struct core *core, struct reader *reader)
+static void release(struct core *core, struct reader *reader)
 {
     if (reader->lease)
         lease_unref(core, reader->lease);
@@ -61,7 +66,7 @@ static void let_go(struct core *core, struct reader *reader)
 
 static void free_reader(struct core *core, struct reader *reader)
 {
-    let_go(core, reader);
+    release(core, reader);
     session_unref(core, reader->session);
     candidates_clear(&reader->candidates);
     ledger_clear(&reader->ledger);
@@ -94,7 +99,7 @@ static void give(struct core *core, struct reader *reader, const Pb__CommitRecor
                 .ended = ended, .checkpoint = commit ? commit->checkpoint : NULL);
     struct error note = {0};
     if (reader->candidates.skipped[0])
-        error_set(&note, ERROR_NONE, "passed over: %s", reader->candidates.skipped);
+        error_set(&note, ERROR_NONE, "skipped: %s", reader->candidates.skipped);
     else if (restored.gap)
         error_set(&note, ERROR_NONE,
                   "the checkpoints after %" PRIu64 ", up to %" PRIu64
@@ -192,15 +197,16 @@ static void verified(struct core *core, void *owner, struct lease *lease, const 
     }
 }
 
-static void ledger_read_again(struct core *core, struct query *query)
+static void ledger_read_again(struct core *core, void *owner, struct ledger *ledger,
+                              const struct error *error)
 {
-    struct reader *reader = query->owner;
+    struct reader *reader = owner;
     struct lease *lease = reader->lease;
-    struct error error;
-    if (!ledger_load(&reader->ledger, query, &error)) {
-        refuse(core, reader, &error);
+    if (error->code) {
+        refuse(core, reader, error);
         return;
     }
+    ledger_take(&reader->ledger, ledger);
     const Pb__CommitRecord *now = ledger_find(&reader->ledger, lease->commit->checkpoint->id);
     if (now && message_equal(now, lease->commit))
         lease_verify(core, lease, &(uint32_t){CHIEF_PART}, 1, &reader->session->progressed,
@@ -209,21 +215,12 @@ static void ledger_read_again(struct core *core, struct query *query)
         start(core, reader);
 }
 
-static void count_down(struct core *core, struct reader *reader)
+/* A node that has not granted its lease has only its copies to lose us. */
+static void leased(struct core *core, void *owner, const struct error *error)
 {
-    if (--reader->pending == 0)
-        emit_query(core, ledger_query(core->catalog, &reader->session->job), ledger_read_again,
-                   reader);
-}
-
-/* A node that does not answer has only its copies to lose us. */
-static void lent(struct core *core, void *reader, uint64_t node, const Pb__RpcReply *reply,
-                 const struct error *error)
-{
-    (void)node;
-    (void)reply;
     (void)error;
-    count_down(core, reader);
+    struct reader *reader = owner;
+    read_ledger(core, core->catalog, &reader->session->job, ledger_read_again, reader);
 }
 
 /* Files that were here before may be a repair's, which the catalog has yet to show. */
@@ -233,26 +230,26 @@ static void scanned(struct core *core, struct task *task)
     struct checkpoint_ref ref = checkpoint_ref_of(reader->lease->commit->checkpoint);
     if (task->error.code || scan_find(&task->scan, ref))
         reader->lease->remove_on_release = false;
-    count_down(core, reader);
+    fanout_finish(core, &reader->leasing, NULL);
 }
 
-static void secure(struct core *core, struct reader *reader, const Pb__CommitRecord *commit)
+static void acquire(struct core *core, struct reader *reader, const Pb__CommitRecord *commit)
 {
     struct lease *lease = reader->lease = lease_new(core, &reader->session->job, commit);
-    reader->pending = 1 + remote_leases_acquire(
-                              core, lease, &(struct rpc_handler){.done = lent, .owner = reader});
-    /* What is fetched for this reader alone goes with it. An order to keep it takes that back. */
+    fanout_begin(&reader->leasing, leased, reader);
+    remote_leases_acquire(core, lease, &reader->leasing);
+    /* What is fetched for this reader alone goes with it. A request to store it takes that back. */
     lease->remove_on_release = !commit_holding(commit, core->settings.node) &&
-                               lease_is_alone(core, lease) && !replica_inventory_is_running(core);
+                               lease_is_alone(core, lease) && !inventory_is_running(core);
     if (lease->remove_on_release)
         emit_task(core, TASK_SCAN_JOB, &lease->job, scanned, reader);
     else
-        count_down(core, reader);
+        fanout_finish(core, &reader->leasing, NULL);
 }
 
 static void try_next(struct core *core, struct reader *reader)
 {
-    let_go(core, reader);
+    release(core, reader);
     const Pb__CommitRecord *commit = candidates_next(&reader->candidates, &reader->ledger);
     while (commit && reader->request->peek && commit->condition != PB__CONDITION__GOOD) {
         candidates_note_skipped(&reader->candidates, commit->checkpoint, "is damaged",
@@ -265,28 +262,29 @@ static void try_next(struct core *core, struct reader *reader)
         list_checkpoints_send_row(core, reader->session, commit, NULL);
         give(core, reader, commit, false);
     } else {
-        secure(core, reader, commit);
+        acquire(core, reader, commit);
     }
 }
 
-static void ledger_read(struct core *core, struct query *query)
+static void ledger_read(struct core *core, void *owner, struct ledger *ledger,
+                        const struct error *error)
 {
-    struct reader *reader = query->owner;
+    struct reader *reader = owner;
     const Pb__Choice *choice = reader->request->choice;
-    struct ledger *ledger = &reader->ledger;
-    struct error error;
-    if (ledger_load(ledger, query, &error) &&
-        candidates_list(&reader->candidates, ledger, choice,
-                        record_series(ledger->record, choice->series)->policy, &error))
+    struct error failure = *error;
+    ledger_take(&reader->ledger, ledger);
+    if (!failure.code &&
+        candidates_list(&reader->candidates, &reader->ledger, choice,
+                        record_series(reader->ledger.record, choice->series)->policy, &failure))
         try_next(core, reader);
     else
-        refuse(core, reader, &error);
+        refuse(core, reader, &failure);
 }
 
 static void start(struct core *core, struct reader *reader)
 {
     reader->waiting = false;
-    emit_query(core, ledger_query(core->catalog, &reader->session->job), ledger_read, reader);
+    read_ledger(core, core->catalog, &reader->session->job, ledger_read, reader);
 }
 
 void reader_begin(struct core *core, struct session *session)

@@ -1,15 +1,26 @@
 /*
- * Takes stock of every node; rewrites each job that the catalog has wrong; and only then has the
- * archive and the nodes adopt the catalog, which ends their doubts. A job that is written in
- * several swaps has its full count from the first, so until the last it reads as damaged, never as
- * shorter.
+ * A rebuild, on the node that the operator has asked:
+ *
+ * 1. Probe the archive, and note the catalog's newest revision.
+ * 2. Ask every node, and the archive, for an inventory.
+ * 3. For each job that they or the catalog know, have rebuild_job.c work out its ledger, and write
+ *    what the catalog has wrong. That fences a launch whose record was rewritten.
+ * 4. Claim the archive, if it is still the one that was probed.
+ * 5. Have every node adopt the catalog. Until then no job starts, and nothing is pruned.
+ *
+ * It fails at step 2 if a node is down, since what that alone holds would be recorded as lost. A
+ * swap that loses a race starts its job again. Any other failure ends the rebuild, which can then
+ * be run again: a job that takes several swaps has its full count from the first, so until the last
+ * it reads as damaged, and never as shorter.
  */
 #include "daemon/core/admin/rebuild.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
@@ -17,9 +28,11 @@
 #include "daemon/core/admin/selection.h"
 #include "daemon/core/archive/adoption.h"
 #include "daemon/core/archive/monitor.h"
-#include "daemon/core/cluster/membership.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/cluster/summary.h"
+#include "daemon/core/state/fanout.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/session.h"
 #include "daemon/model/change.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
@@ -34,16 +47,16 @@ enum {
 struct rebuild {
     struct session *session;
     uint64_t catalog;
-    int64_t since_revision; /* the newest of any job, before the stocktaking */
-    size_t pending;
+    int64_t since_revision; /* the newest of any job, before the inventory */
+    struct fanout requests;
     struct error error;
     struct adoption adoption;
     struct nodes scanned;
-    struct evidence *evidence; /* by job, once all is in */
+    struct store_report *reports; /* by job, once all is in */
     size_t count;
 
     /* The job in hand. */
-    size_t first, beyond;
+    size_t first, end;
     struct job job;
     struct ledger listed;
     struct rebuilt_job rebuilt_job;
@@ -59,32 +72,30 @@ static void finish(struct core *core, struct rebuild *rebuild)
     session_finish(core, rebuild->session, &rebuild->error);
     session_unref(core, rebuild->session);
     for (size_t i = 0; i < rebuild->count; i++)
-        message_free(rebuild->evidence[i].inventory);
-    free(rebuild->evidence);
+        message_free(rebuild->reports[i].inventory);
+    free(rebuild->reports);
     nodes_clear(&rebuild->scanned);
     ledger_clear(&rebuild->listed);
     ledger_clear(&rebuild->rebuilt_job.ledger);
     free(rebuild);
 }
 
-static void adopted(struct core *core, void *owner, uint64_t node, const Pb__RpcReply *reply,
-                    const struct error *error)
+static void adopted(struct core *core, void *owner, const struct error *error)
 {
-    (void)node;
-    (void)reply;
     struct rebuild *rebuild = owner;
     if (error->code)
         error_set(&rebuild->error, error->code, "%s; run the rebuild again", error->text);
-    if (--rebuild->pending == 0)
-        finish(core, rebuild);
+    finish(core, rebuild);
 }
 
 static void have_nodes_adopt(struct core *core, struct rebuild *rebuild)
 {
-    rebuild->pending = rebuild->scanned.count;
+    fanout_begin(&rebuild->requests, adopted, rebuild);
     for (size_t i = 0; i < rebuild->scanned.count; i++)
         rpc_send(core, rebuild->scanned.items[i], NULL, PEER(ADOPT, adopt, rebuild->catalog),
-                 &(struct rpc_handler){.done = adopted, .owner = rebuild});
+                 &(struct rpc_handler){.done = rpc_finish_fanout,
+                                       .owner = fanout_add(&rebuild->requests)});
+    fanout_finish(core, &rebuild->requests, NULL);
 }
 
 static void taken_over(struct core *core, void *owner, const struct error *error)
@@ -168,7 +179,7 @@ static void write_more(struct core *core, struct rebuild *rebuild)
     }
     query_free(change.query);
     report_job(core, rebuild);
-    rebuild->first = rebuild->beyond;
+    rebuild->first = rebuild->end;
     next_job(core, rebuild);
 }
 
@@ -184,9 +195,9 @@ static void ledger_read(struct core *core, struct query *query)
     rebuild->listed.revision = ledger_revision(query);
     rebuild->error = query->error;
     if (rebuild->error.code || !ledger_check_formats(query, &rebuild->error) ||
-        !rebuild_job(core, &rebuild->job, &rebuild->listed, &rebuild->evidence[rebuild->first],
-                     rebuild->beyond - rebuild->first, rebuild->since_revision,
-                     &rebuild->rebuilt_job, &rebuild->error)) {
+        !rebuild_job(core, &rebuild->job, &rebuild->listed, &rebuild->reports[rebuild->first],
+                     rebuild->end - rebuild->first, rebuild->since_revision, &rebuild->rebuilt_job,
+                     &rebuild->error)) {
         finish(core, rebuild);
         return;
     }
@@ -197,8 +208,8 @@ static void ledger_read(struct core *core, struct query *query)
 
 static int compare_jobs(const void *left, const void *right)
 {
-    const Pb__Inventory *a = ((const struct evidence *)left)->inventory;
-    const Pb__Inventory *b = ((const struct evidence *)right)->inventory;
+    const Pb__Inventory *a = ((const struct store_report *)left)->inventory;
+    const Pb__Inventory *b = ((const struct store_report *)right)->inventory;
     return a->uid != b->uid ? COMPARE(a->uid, b->uid) : strcmp(a->job, b->job);
 }
 
@@ -210,10 +221,10 @@ static void next_job(struct core *core, struct rebuild *rebuild)
         return;
     }
     session_show_progress(core, rebuild->session, rebuild->first, rebuild->count);
-    const struct evidence *first = &rebuild->evidence[rebuild->first];
-    while (rebuild->beyond < rebuild->count &&
-           compare_jobs(first, &rebuild->evidence[rebuild->beyond]) == 0)
-        rebuild->beyond++;
+    const struct store_report *first = &rebuild->reports[rebuild->first];
+    while (rebuild->end < rebuild->count &&
+           compare_jobs(first, &rebuild->reports[rebuild->end]) == 0)
+        rebuild->end++;
     job_init(&rebuild->job, first->inventory->uid, first->inventory->job);
     emit_query(core, ledger_query(rebuild->catalog, &rebuild->job), ledger_read, rebuild);
 }
@@ -222,8 +233,8 @@ static void add_from_node(void *owner, uint64_t node, const Pb__RpcReply *reply)
 {
     struct rebuild *rebuild = owner;
     if (reply->inventory)
-        array_append(rebuild->evidence, rebuild->count,
-                     ((struct evidence){node, message_copy(reply->inventory)}));
+        array_append(rebuild->reports, rebuild->count,
+                     ((struct store_report){node, message_copy(reply->inventory)}));
 }
 
 static void add_from_archive(void *owner, uint64_t node, const Pb__RpcReply *reply)
@@ -239,7 +250,7 @@ static bool misses_archive(const struct core *core, const struct rebuild *rebuil
         rebuild->adoption.accepts_new)
         return false;
     for (size_t i = 0; i < rebuild->count; i++) {
-        const Pb__JobIndex *index = rebuild->evidence[i].inventory->index;
+        const Pb__JobIndex *index = rebuild->reports[i].inventory->index;
         for (size_t j = 0; index && j < index->n_entries; j++)
             if (index->entries[j]->archival == PB__ARCHIVAL__ARCHIVED)
                 return true;
@@ -247,7 +258,7 @@ static bool misses_archive(const struct core *core, const struct rebuild *rebuil
     return false;
 }
 
-/* Its doubt would be lifted, with the jobs in there still unknown. */
+/* It would trust the catalog again, with the jobs in there still unknown. */
 static bool has_other_archive(const struct rebuild *rebuild, const Pb__RpcReply *reply)
 {
     uint64_t owner = rebuild->adoption.found.catalog;
@@ -256,7 +267,7 @@ static bool has_other_archive(const struct rebuild *rebuild, const Pb__RpcReply 
 }
 
 /* Without a node that is only down, what it alone holds would be recorded as lost. */
-static void stock_taken(struct core *core, void *owner, uint64_t node, const Pb__RpcReply *reply,
+static void inventoried(struct core *core, void *owner, uint64_t node, const Pb__RpcReply *reply,
                         const struct error *error)
 {
     struct rebuild *rebuild = owner;
@@ -271,8 +282,13 @@ static void stock_taken(struct core *core, void *owner, uint64_t node, const Pb_
     else
         error_set(&rebuild->error, error->code,
                   "%s; bring it back, or give it up with `epochctl drain --forget`", error->text);
-    if (--rebuild->pending > 0)
-        return;
+    fanout_finish(core, &rebuild->requests, NULL);
+}
+
+static void all_inventoried(struct core *core, void *owner, const struct error *error)
+{
+    (void)error;
+    struct rebuild *rebuild = owner;
     if (!rebuild->error.code && misses_archive(core, rebuild))
         archive_fail_empty(core, &rebuild->error);
     if (rebuild->error.code) {
@@ -280,17 +296,17 @@ static void stock_taken(struct core *core, void *owner, uint64_t node, const Pb_
         return;
     }
     if (rebuild->count)
-        qsort(rebuild->evidence, rebuild->count, sizeof(struct evidence), compare_jobs);
+        qsort(rebuild->reports, rebuild->count, sizeof(struct store_report), compare_jobs);
     next_job(core, rebuild);
 }
 
-static void ask_for_stock(struct core *core, struct rebuild *rebuild, uint64_t node,
-                          bool of_archive)
+static void request_inventory(struct core *core, struct rebuild *rebuild, uint64_t node,
+                              bool of_archive)
 {
     Pb__InventoryRequest inventory_request = MESSAGE(inventory_request, .of_archive = of_archive);
-    rebuild->pending++;
+    fanout_add(&rebuild->requests);
     rpc_send(core, node, NULL, PEER(INVENTORY_REQUEST, inventory_request, &inventory_request),
-             &(struct rpc_handler){.done = stock_taken,
+             &(struct rpc_handler){.done = inventoried,
                                    .more = of_archive ? add_from_archive : add_from_node,
                                    .owner = rebuild,
                                    .progressed = &rebuild->session->progressed});
@@ -327,14 +343,16 @@ static void jobs_listed(struct core *core, struct query *query)
     if (rebuild->adoption.is_a_change)
         add_listed_jobs(core, rebuild, query);
 
-    ask_for_stock(core, rebuild, core->settings.node, false);
+    fanout_begin(&rebuild->requests, all_inventoried, rebuild);
+    request_inventory(core, rebuild, core->settings.node, false);
     if (rebuild->adoption.found.catalog)
-        ask_for_stock(core, rebuild, core->settings.node, true);
+        request_inventory(core, rebuild, core->settings.node, true);
     for (size_t i = 0; i < core->membership->count; i++) {
         const Pb__NodeRecord *record = core->membership->ring[i]->record;
         if (record->mode != PB__NODE_MODE__GONE && record->node != core->settings.node)
-            ask_for_stock(core, rebuild, record->node, false);
+            request_inventory(core, rebuild, record->node, false);
     }
+    fanout_finish(core, &rebuild->requests, NULL);
 }
 
 static void archive_inspected(struct core *core, void *owner, const struct error *error)

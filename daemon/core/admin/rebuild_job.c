@@ -10,37 +10,43 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "common/text.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/memory.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/summary.h"
-#include "daemon/core/replica/gc.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 #include "daemon/model/task.h"
+#include "proto/limits.h"
 
 #define NOT_FOUND "a rebuild found no copy of some part"
 
 /* What is known of the job. The catalog's own index is that of `listed`. */
-struct file {
+struct findings {
     const struct core *core;
     const struct job *job;
     const struct ledger *listed;
     Pb__JobIndex *own_index;
-    const struct evidence *evidence;
+    const struct store_report *reports;
     size_t count;
-    bool has_changed; /* in the catalog, since the stocktaking began */
+    bool has_changed; /* in the catalog, since the inventory began */
     bool archive_is_new;
     const Pb__JobIndex *chosen; /* NULL if there is none at all */
 };
 
-static const Pb__JobIndex *newest_index(const struct file *file, uint64_t origin)
+static const Pb__JobIndex *newest_index(const struct findings *findings, uint64_t origin)
 {
     const Pb__JobIndex *newest =
-        file->own_index && file->own_index->record->origin == origin ? file->own_index : NULL;
-    for (size_t i = 0; i < file->count; i++) {
-        const Pb__JobIndex *index = file->evidence[i].inventory->index;
+        findings->own_index && findings->own_index->record->origin == origin ? findings->own_index
+                                                                             : NULL;
+    for (size_t i = 0; i < findings->count; i++) {
+        const Pb__JobIndex *index = findings->reports[i].inventory->index;
         if (index && index->record->origin == origin &&
             (!newest || index->record->sequence > newest->record->sequence))
             newest = index;
@@ -48,131 +54,133 @@ static const Pb__JobIndex *newest_index(const struct file *file, uint64_t origin
     return newest;
 }
 
-/* Of the job that the store's files belong to: without a index of its own, the catalog's. */
-static const Pb__JobIndex *newest_index_for(const struct file *file,
-                                            const struct evidence *evidence)
+/* Of the job that the store's files belong to: without an index of its own, the catalog's. */
+static const Pb__JobIndex *newest_index_for(const struct findings *findings,
+                                            const struct store_report *report)
 {
     const Pb__JobIndex *index =
-        evidence->inventory->index ? evidence->inventory->index : file->own_index;
-    return index ? newest_index(file, index->record->origin) : NULL;
+        report->inventory->index ? report->inventory->index : findings->own_index;
+    return index ? newest_index(findings, index->record->origin) : NULL;
 }
 
-static bool holds_data(const struct file *file, const struct evidence *evidence)
+static bool holds_data(const struct findings *findings, const struct store_report *report)
 {
-    const Pb__JobIndex *index = newest_index_for(file, evidence);
-    return index && index->n_entries > 0 && evidence->inventory->n_checkpoints > 0;
+    const Pb__JobIndex *index = newest_index_for(findings, report);
+    return index && index->n_entries > 0 && report->inventory->n_checkpoints > 0;
 }
 
-static void list_places(const struct file *file, const Pb__JobIndex *of, char *text, size_t size)
+static void list_places(const struct findings *findings, const Pb__JobIndex *of, char *text,
+                        size_t size)
 {
-    for (size_t i = 0; i < file->count; i++) {
-        const struct evidence *evidence = &file->evidence[i];
-        if (holds_data(file, evidence) && newest_index_for(file, evidence) == of)
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct store_report *report = &findings->reports[i];
+        if (holds_data(findings, report) && newest_index_for(findings, report) == of)
             text_append(text, size, "%s%s", *text ? ", " : "",
-                        evidence->node ? membership_name(file->core, evidence->node)
-                                       : "the archive");
+                        report->node ? peer_name(findings->core, report->node) : "the archive");
     }
 }
 
-static bool fail_on_namesakes(const struct file *file, const Pb__JobIndex *other,
-                              struct error *error)
+static bool fail_on_name_clash(const struct findings *findings, const Pb__JobIndex *other,
+                               struct error *error)
 {
     char places[2][2 * LIMIT_NAME_BYTES] = {"", ""};
-    list_places(file, file->chosen, places[0], sizeof places[0]);
-    list_places(file, other, places[1], sizeof places[1]);
+    list_places(findings, findings->chosen, places[0], sizeof places[0]);
+    list_places(findings, other, places[1], sizeof places[1]);
     return fail(
         error, ERROR_MISMATCH,
         "uid %" PRIu32
         " has two different jobs named \"%s\": one at %s on %s, and one at %s on %s; "
         "where you do not want it, move " LAYOUT_USERS "/%" PRIu32 "/" LAYOUT_JOBS "/%s away",
-        file->job->uid, file->job->name,
-        position_describe(file->chosen->entries[file->chosen->n_entries - 1]->position).text,
+        findings->job->uid, findings->job->name,
+        position_describe(findings->chosen->entries[findings->chosen->n_entries - 1]->position)
+            .text,
         places[0], position_describe(other->entries[other->n_entries - 1]->position).text,
-        places[1], file->job->uid, file->job->key.text);
+        places[1], findings->job->uid, findings->job->key.text);
 }
 
 /* Two catalogs may each have had a job of this name. One with nothing to lose gives way. */
-static bool choose_index(struct file *file, struct error *error)
+static bool choose_index(struct findings *findings, struct error *error)
 {
     bool has_data = false;
-    if (file->own_index)
-        file->chosen = newest_index(file, file->own_index->record->origin);
-    for (size_t i = 0; i < file->count; i++) {
-        const struct evidence *evidence = &file->evidence[i];
-        const Pb__JobIndex *newest = newest_index_for(file, evidence);
-        bool leases = holds_data(file, evidence);
-        if (leases && has_data && newest != file->chosen)
-            return fail_on_namesakes(file, newest, error);
-        if (leases || !file->chosen)
-            file->chosen = newest;
-        has_data |= leases;
+    if (findings->own_index)
+        findings->chosen = newest_index(findings, findings->own_index->record->origin);
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct store_report *report = &findings->reports[i];
+        const Pb__JobIndex *newest = newest_index_for(findings, report);
+        bool has_own_data = holds_data(findings, report);
+        if (has_own_data && has_data && newest != findings->chosen)
+            return fail_on_name_clash(findings, newest, error);
+        if (has_own_data || !findings->chosen)
+            findings->chosen = newest;
+        has_data |= has_own_data;
     }
     return true;
 }
 
-static int compare_stock(const void *key, const void *item)
+static int compare_stored(const void *key, const void *item)
 {
-    const Pb__StoredCheckpoint *stock = *(Pb__StoredCheckpoint *const *)item;
-    struct checkpoint_ref ref = checkpoint_ref_of(stock->commit->checkpoint);
-    ref.generation = stock->generation;
+    const Pb__StoredCheckpoint *stored = *(Pb__StoredCheckpoint *const *)item;
+    struct checkpoint_ref ref = checkpoint_ref_of(stored->commit->checkpoint);
+    ref.generation = stored->generation;
     return checkpoint_ref_compare(key, &ref);
 }
 
-static const Pb__StoredCheckpoint *
-find_stock(const struct file *file, const struct evidence *evidence, struct checkpoint_ref ref)
+static const Pb__StoredCheckpoint *find_stored(const struct findings *findings,
+                                               const struct store_report *report,
+                                               struct checkpoint_ref ref)
 {
-    const Pb__Inventory *inventory = evidence->inventory;
-    if (evidence->node)
+    const Pb__Inventory *inventory = report->inventory;
+    if (report->node)
         ref.generation = 0;
     if (inventory->n_checkpoints == 0 ||
-        (inventory->index && inventory->index->record->origin != file->chosen->record->origin))
+        (inventory->index && inventory->index->record->origin != findings->chosen->record->origin))
         return NULL;
     Pb__StoredCheckpoint **place = bsearch(&ref, inventory->checkpoints, inventory->n_checkpoints,
-                                           sizeof(Pb__StoredCheckpoint *), compare_stock);
+                                           sizeof(Pb__StoredCheckpoint *), compare_stored);
     return place ? *place : NULL;
 }
 
 /* All that was found of one checkpoint. */
-struct find {
+struct found_parts {
     const Pb__CommitRecord *commit; /* from any manifest */
     struct copies copies;
     uint64_t bytes;
     bool archived, is_in_archive; /* all of it, and any of it */
 };
 
-static struct find gather(const struct file *file, struct checkpoint_ref ref)
+static struct found_parts gather(const struct findings *findings, struct checkpoint_ref ref)
 {
-    struct find find = {0};
+    struct found_parts found = {0};
     SCOPED(bitset_clear) struct bitset measured = bitset_make(part_of_shard(LIMIT_WORLD_SIZE));
-    for (size_t i = 0; i < file->count; i++) {
-        const struct evidence *evidence = &file->evidence[i];
-        const Pb__StoredCheckpoint *stock = find_stock(file, evidence, ref);
-        if (!stock)
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct store_report *report = &findings->reports[i];
+        const Pb__StoredCheckpoint *stored = find_stored(findings, report, ref);
+        if (!stored)
             continue;
-        find.commit = stock->commit;
-        for (size_t j = 0; j < stock->n_parts; j++)
-            find.bytes += bitset_add(&measured, stock->parts[j]) ? stock->bytes[j] : 0;
-        SCOPED(numbers_clear) struct numbers parts = commit_parts(stock->commit);
-        if (evidence->node)
-            copies_add(&find.copies, evidence->node, stock->parts, stock->n_parts);
+        found.commit = stored->commit;
+        for (size_t j = 0; j < stored->n_parts; j++)
+            found.bytes += bitset_add(&measured, stored->parts[j]) ? stored->bytes[j] : 0;
+        SCOPED(numbers_clear) struct numbers parts = commit_parts(stored->commit);
+        if (report->node)
+            copies_add(&found.copies, report->node, stored->parts, stored->n_parts);
         else
-            find.archived = stock->n_parts == parts.count;
-        find.is_in_archive |= !evidence->node;
+            found.archived = stored->n_parts == parts.count;
+        found.is_in_archive |= !report->node;
     }
-    return find;
+    return found;
 }
 
 /* Gives the commit its holdings, for messages_free(), and says whether it is whole. */
-static bool place(Pb__CommitRecord *commit, struct find *find)
+static bool place(Pb__CommitRecord *commit, struct found_parts *found)
 {
-    copies_add_holdings(&find->copies, commit->holdings, commit->n_holdings);
-    copies_sort(&find->copies);
-    copies_put_in(commit->pruned ? &(struct copies){0} : &find->copies, commit);
-    copies_clear(&find->copies);
-    commit->bytes = commit->bytes > find->bytes ? commit->bytes : find->bytes;
-    if (find->archived)
+    copies_add_holdings(&found->copies, commit->holdings, commit->n_holdings);
+    copies_sort(&found->copies);
+    copies_put_in(commit->pruned ? &(struct copies){0} : &found->copies, commit);
+    copies_clear(&found->copies);
+    commit->bytes = commit->bytes > found->bytes ? commit->bytes : found->bytes;
+    if (found->archived)
         commit->archival = PB__ARCHIVAL__ARCHIVED;
-    return find->archived || commit_fewest_copies(commit) > 0;
+    return found->archived || commit_fewest_copies(commit) > 0;
 }
 
 /* Whether the record, by itself, has a place for every part. */
@@ -182,73 +190,76 @@ static bool is_placed(const struct core *core, const Pb__CommitRecord *commit)
 }
 
 /*
- * The stock was taken before the ledger was read, while copies came and went. So where the catalog
- * has lost nothing, it knows better. So it does if a copy that was found may have been shed since.
+ * The stored was taken before the ledger was read, while copies came and went. So where the catalog
+ * has lost nothing, it knows better. So it does if a copy that was found may have been evicted
+ * since.
  */
-static bool stands(const struct file *file, const Pb__CommitRecord *listed)
+static bool keeps_listed(const struct findings *findings, const Pb__CommitRecord *listed)
 {
-    bool is_sound = !file->listed->record->rebuilt && listed->condition != PB__CONDITION__DAMAGED &&
-                    is_placed(file->core, listed);
-    return file->chosen == file->own_index &&
-           (is_sound || (file->has_changed && listed->evictions));
+    bool is_intact = !findings->listed->record->rebuilt &&
+                     listed->condition != PB__CONDITION__DAMAGED &&
+                     is_placed(findings->core, listed);
+    return findings->chosen == findings->own_index &&
+           (is_intact || (findings->has_changed && listed->evictions));
 }
 
 /* Its generation stays, since nothing of that name is being removed from the new archive. */
-static void leave_old_archive(const struct file *file, Pb__CommitRecord *commit)
+static void leave_old_archive(const struct findings *findings, Pb__CommitRecord *commit)
 {
-    if (!file->archive_is_new || commit->archival != PB__ARCHIVAL__ARCHIVED)
+    if (!findings->archive_is_new || commit->archival != PB__ARCHIVAL__ARCHIVED)
         return;
-    struct find find = gather(file, checkpoint_ref_of_copy(commit, true));
-    copies_clear(&find.copies);
-    if (find.archived || (find.is_in_archive && commit->condition != PB__CONDITION__GOOD))
+    struct found_parts found = gather(findings, checkpoint_ref_of_copy(commit, true));
+    copies_clear(&found.copies);
+    if (found.archived || (found.is_in_archive && commit->condition != PB__CONDITION__GOOD))
         return;
     commit->archival = PB__ARCHIVAL__UNARCHIVED;
     commit->pruned = false;
-    if (commit->condition == PB__CONDITION__GOOD && !is_placed(file->core, commit)) {
+    if (commit->condition == PB__CONDITION__GOOD && !is_placed(findings->core, commit)) {
         commit->condition = PB__CONDITION__DAMAGED;
         free(commit->reason);
         commit->reason = memory_copy_text(NOT_FOUND);
     }
 }
 
-static void rebuild_entry(const struct file *file, const Pb__IndexEntry *kept,
+static void rebuild_entry(const struct findings *findings, const Pb__IndexEntry *entry,
                           struct ledger *ledger)
 {
-    struct checkpoint_ref ref = {kept->id, kept->attempt, kept->generation};
-    /* A namesake's checkpoints have the same numbers. */
-    bool is_listed_job =
-        file->own_index && file->own_index->record->origin == file->chosen->record->origin;
-    const Pb__CommitRecord *listed = is_listed_job ? ledger_find(file->listed, kept->id) : NULL;
-    if (listed && stands(file, listed)) {
+    struct checkpoint_ref ref = {entry->id, entry->attempt, entry->generation};
+    /* The checkpoints of another job of this name have the same numbers. */
+    bool is_listed_job = findings->own_index &&
+                         findings->own_index->record->origin == findings->chosen->record->origin;
+    const Pb__CommitRecord *listed =
+        is_listed_job ? ledger_find(findings->listed, entry->id) : NULL;
+    if (listed && keeps_listed(findings, listed)) {
         array_append(ledger->commits, ledger->count, message_copy(listed));
         return;
     }
-    struct find find = gather(file, ref);
+    struct found_parts found = gather(findings, ref);
     bool is_known =
         listed && listed->checkpoint->attempt == ref.attempt && listed->checkpoint->created_ms != 0;
     Pb__Checkpoint unknown =
-        MESSAGE(checkpoint, .id = ref.id, .attempt = ref.attempt, .position = kept->position,
+        MESSAGE(checkpoint, .id = ref.id, .attempt = ref.attempt, .position = entry->position,
                 .world_size = ledger->record->world_size, .fingerprint = "");
     Pb__CommitRecord commit =
         MESSAGE(commit_record, .format = RECORD_FORMAT, .checkpoint = &unknown,
                 .parts = {1, &(uint8_t){1U << CHIEF_PART}}, .copies = 1);
-    if (is_known || find.commit)
-        commit = is_known ? *listed : *find.commit;
+    if (is_known || found.commit)
+        commit = is_known ? *listed : *found.commit;
     Pb__Checkpoint checkpoint = *commit.checkpoint;
-    checkpoint.series = kept->series;
+    checkpoint.series = entry->series;
     commit.checkpoint = &checkpoint;
-    commit.pinned = kept->pinned;
-    commit.previous = kept->previous;
-    commit.condition = kept->condition;
-    commit.reason = kept->reason;
-    commit.archival = kept->archival;
-    commit.has_generation = kept->has_generation;
-    commit.generation = kept->generation;
-    commit.pruned = kept->pruned;
-    commit.has_stage = kept->has_stage;
-    commit.stage = kept->stage;
+    commit.pinned = entry->pinned;
+    commit.previous = entry->previous;
+    commit.condition = entry->condition;
+    commit.reason = entry->reason;
+    commit.archival = entry->archival;
+    commit.has_generation = entry->has_generation;
+    commit.generation = entry->generation;
+    commit.pruned = entry->pruned;
+    commit.has_stage = entry->has_stage;
+    commit.stage = entry->stage;
 
-    bool whole = place(&commit, &find);
+    bool whole = place(&commit, &found);
     if (!whole && commit.condition == PB__CONDITION__GOOD) {
         commit.condition = PB__CONDITION__DAMAGED;
         commit.reason = NOT_FOUND;
@@ -268,7 +279,7 @@ static int compare_refs(const void *left, const void *right)
     return a->id != b->id ? COMPARE(a->id, b->id) : COMPARE(b->attempt, a->attempt);
 }
 
-static bool is_unheard_of(const Pb__JobRecord *record, struct checkpoint_ref ref)
+static bool is_newer_than_index(const Pb__JobRecord *record, struct checkpoint_ref ref)
 {
     return ref.id > record->last_id && record_may_yet_commit(record, ref) &&
            (ref.attempt > record->attempt || !record->finished);
@@ -290,12 +301,12 @@ static void note_in_series(Pb__JobRecord *record, Pb__CommitRecord *commit)
     }
 }
 
-static void rebuild_unindexed(const struct file *file, struct ledger *ledger)
+static void rebuild_unindexed(const struct findings *findings, struct ledger *ledger)
 {
     scoped_memory struct checkpoint_ref *refs = NULL;
     size_t count = 0;
-    for (size_t i = 0; i < file->count; i++) {
-        const Pb__Inventory *inventory = file->evidence[i].inventory;
+    for (size_t i = 0; i < findings->count; i++) {
+        const Pb__Inventory *inventory = findings->reports[i].inventory;
         for (size_t j = 0; j < inventory->n_checkpoints; j++)
             array_append(refs, count,
                          checkpoint_ref_of(inventory->checkpoints[j]->commit->checkpoint));
@@ -306,19 +317,20 @@ static void rebuild_unindexed(const struct file *file, struct ledger *ledger)
     Pb__JobRecord *record = ledger->record;
     for (size_t i = 0; i < count; i++) {
         record->attempt = refs[i].attempt > record->attempt ? refs[i].attempt : record->attempt;
-        if (!is_unheard_of(file->chosen->record, refs[i]) || ledger_find(ledger, refs[i].id))
+        if (!is_newer_than_index(findings->chosen->record, refs[i]) ||
+            ledger_find(ledger, refs[i].id))
             continue;
-        struct find find = gather(file, refs[i]);
-        if (!find.commit)
+        struct found_parts found = gather(findings, refs[i]);
+        if (!found.commit)
             continue;
-        Pb__CommitRecord commit = *find.commit;
+        Pb__CommitRecord commit = *found.commit;
         /* Only what was committed goes to the archive, so there a part is enough to know of it. */
-        bool whole = place(&commit, &find);
+        bool whole = place(&commit, &found);
         if (!whole) {
             commit.condition = PB__CONDITION__DAMAGED;
             commit.reason = NOT_FOUND;
         }
-        if (whole || find.is_in_archive) {
+        if (whole || found.is_in_archive) {
             array_append(ledger->commits, ledger->count, message_copy(&commit));
             record->last_id = refs[i].id > record->last_id ? refs[i].id : record->last_id;
             record->finished = record->removed = false;
@@ -331,56 +343,56 @@ static void rebuild_unindexed(const struct file *file, struct ledger *ledger)
 }
 
 /* No index may be ahead of the record, and no directory may have a name that is given out again. */
-static void outrank(Pb__JobRecord *record, const Pb__JobIndex *index)
+static void raise_counters(Pb__JobRecord *record, const Pb__JobIndex *index)
 {
     if (!index)
         return;
     const Pb__JobRecord *other = index->record;
-    /* A namesake's has to be behind, so that it is replaced. */
+    /* That of another job of this name has to be behind, so that it is replaced. */
     uint64_t least = other->sequence + (other->origin != record->origin);
     record->sequence = least > record->sequence ? least : record->sequence;
     record->attempt = other->attempt > record->attempt ? other->attempt : record->attempt;
 }
 
 bool rebuild_job(const struct core *core, const struct job *job, const struct ledger *listed,
-                 const struct evidence *evidence, size_t count, int64_t since_revision,
+                 const struct store_report *reports, size_t count, int64_t since_revision,
                  struct rebuilt_job *rebuilt_job, struct error *error)
 {
     Pb__JobRecord blank = MESSAGE(job_record, .format = RECORD_FORMAT, .uid = job->uid,
                                   .name = (char *)job->name, .coordinator_name = "", .sequence = 1,
                                   .fingerprint = "", .origin = core->membership->catalog);
     Pb__JobIndex no_index = MESSAGE(job_index, .record = &blank);
-    struct file file = {.core = core,
-                        .job = job,
-                        .listed = listed,
-                        .own_index = listed->record ? ledger_index(listed) : NULL,
-                        .evidence = evidence,
-                        .count = count,
-                        .archive_is_new = rebuilt_job->archive_is_new,
-                        .has_changed = listed->revision > since_revision};
-    bool sound = choose_index(&file, error);
-    if (!file.chosen)
-        file.chosen = &no_index;
+    struct findings findings = {.core = core,
+                                .job = job,
+                                .listed = listed,
+                                .own_index = listed->record ? ledger_index(listed) : NULL,
+                                .reports = reports,
+                                .count = count,
+                                .archive_is_new = rebuilt_job->archive_is_new,
+                                .has_changed = listed->revision > since_revision};
+    bool chosen = choose_index(&findings, error);
+    if (!findings.chosen)
+        findings.chosen = &no_index;
 
     struct ledger *ledger = &rebuilt_job->ledger;
-    *ledger = (struct ledger){.record = message_copy(file.chosen->record)};
-    outrank(ledger->record, file.own_index);
+    *ledger = (struct ledger){.record = message_copy(findings.chosen->record)};
+    raise_counters(ledger->record, findings.own_index);
     for (size_t i = 0; i < count; i++)
-        outrank(ledger->record, evidence[i].inventory->index);
-    rebuilt_job->replaces =
-        file.chosen != file.own_index || ledger->record->sequence != listed->record->sequence;
+        raise_counters(ledger->record, reports[i].inventory->index);
+    rebuilt_job->replaces = findings.chosen != findings.own_index ||
+                            ledger->record->sequence != listed->record->sequence;
 
-    for (size_t i = 0; sound && i < file.chosen->n_entries; i++) {
-        rebuild_entry(&file, file.chosen->entries[i], ledger);
-        leave_old_archive(&file, ledger->commits[i]);
+    for (size_t i = 0; chosen && i < findings.chosen->n_entries; i++) {
+        rebuild_entry(&findings, findings.chosen->entries[i], ledger);
+        leave_old_archive(&findings, ledger->commits[i]);
     }
     if (rebuilt_job->replaces) {
-        rebuild_unindexed(&file, ledger);
+        rebuild_unindexed(&findings, ledger);
         ledger->record->coordinator = ledger->record->launch = 0;
         ledger->record->closed = false;
         ledger->record->rebuilt = true;
     }
     ledger->record->commit_count = (uint32_t)ledger->count;
-    message_free(file.own_index);
-    return sound;
+    message_free(findings.own_index);
+    return chosen;
 }

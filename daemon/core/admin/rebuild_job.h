@@ -1,12 +1,13 @@
 /* Works out one job's ledger from what the nodes, the archive and the catalog have of it. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
 
-struct evidence {
+struct store_report {
     uint64_t node; /* 0 for the archive */
     Pb__Inventory *inventory;
 };
@@ -18,9 +19,9 @@ struct rebuilt_job {
 };
 
 /*
- * `listed` is empty if the catalog lacks the job or cannot read it. All the evidence was gathered
+ * `listed` is empty if the catalog lacks the job or cannot read it. All the reports were gathered
  * after the catalog had `since_revision`. Clear the ledger afterwards.
  */
 bool rebuild_job(const struct core *core, const struct job *job, const struct ledger *listed,
-                 const struct evidence *evidence, size_t count, int64_t since_revision,
+                 const struct store_report *reports, size_t count, int64_t since_revision,
                  struct rebuilt_job *rebuilt_job, struct error *error);

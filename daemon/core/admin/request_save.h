@@ -1,4 +1,4 @@
-/* Takes an operator's save_request to the job's coordinator, and brings the answer back. */
+/* Takes an operator's request to the job's coordinator, and brings the answer back. */
 #pragma once
 
 #include "daemon/core/state/state.h"

@@ -12,5 +12,3 @@ bool selection_choose_job(struct core *core, struct session *session);
 bool selection_require_administrator(struct core *core, struct session *session);
 /* Whether a listing is to cover all users. */
 bool selection_is_of_everyone(const struct core *core, const struct session *session);
-
-void list_nodes_begin(struct core *core, struct session *session);

@@ -2,9 +2,11 @@
 
 #include "common/scope.h"
 #include "daemon/base/list.h"
+#include "daemon/core/admin/node_stats.h"
 #include "daemon/core/admin/selection.h"
-#include "daemon/core/core.h"
 #include "daemon/core/replica/account.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/session.h"
 #include "daemon/model/disk_limits.h"
 #include "daemon/model/message.h"
 #include "daemon/model/settings.h"
@@ -15,7 +17,7 @@ static void send_status(struct core *core, struct task *task)
 {
     struct session *session = task->owner;
     accounts_update(core, task);
-    SCOPED(stats_clear) struct stats stats = core_stats(core);
+    SCOPED(stats_clear) struct stats stats = node_stats(core);
     Pb__Status status = MESSAGE(
         status, .pid = core->settings.pid,
         .uptime_ms = core->now.steady_ms - core->started.steady_ms,

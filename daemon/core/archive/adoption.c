@@ -1,8 +1,11 @@
 #include "daemon/core/archive/adoption.h"
 
+#include "common/error.h"
 #include "daemon/core/archive/monitor.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/membership.h"
 #include "daemon/model/query.h"
+#include "daemon/model/task.h"
 
 static void judge(struct core *core, struct adoption *adoption)
 {

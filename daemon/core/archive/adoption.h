@@ -1,6 +1,7 @@
 /* How a rebuild makes what is at this node's archive path the catalog's archive. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/task.h"
 

@@ -6,7 +6,7 @@
  *   this catalog's, unlabelled  an outage                   label it, and record that
  *   this catalog's, labelled    an outage                   record the label
  *   an empty directory          an outage                   make it an archive
- *   another catalog's           a doubt, since its jobs would start afresh; see registration.c
+ *   another catalog's           a rebuild, or its jobs would start afresh; see registration.c
  *
  * Release 0.1.0 had no labels. If its catalog lists anything as archived, the label 0 is recorded:
  * then an empty directory is an outage, and the first archive of this catalog gets the label.
@@ -14,13 +14,16 @@
 #include "daemon/core/archive/monitor.h"
 
 #include <string.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
-#include "daemon/core/cluster/membership.h"
-#include "daemon/core/node.h"
-#include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/membership.h"
+#include "daemon/model/query.h"
+#include "daemon/model/task.h"
 
 #define MOVE_ADVICE "or move to what is there with `epochctl rebuild --new-archive`"
 
@@ -35,12 +38,12 @@ struct archive_monitor {
     int64_t begun_ms, next_ms;
 
     /* The last look. It holds only while the catalog records the label that it was made for. */
-    bool has_looked;
-    int64_t looked_ms;
+    bool has_probed;
+    int64_t probed_ms;
     uint64_t sought_label;
     struct archive_id found;
     bool is_volatile;
-    struct error trouble;
+    struct error error;
 
     /* Of a catalog that records no archive. */
     enum {
@@ -68,8 +71,8 @@ struct archive_id archive_recorded_id(const struct core *core)
 
 static bool is_current(const struct core *core)
 {
-    const struct archive_monitor *watch = core->archive_monitor;
-    return watch->has_looked && watch->sought_label == core->membership->archive_label;
+    const struct archive_monitor *monitor = core->archive_monitor;
+    return monitor->has_probed && monitor->sought_label == core->membership->archive_label;
 }
 
 bool archive_is_foreign(const struct core *core)
@@ -78,7 +81,7 @@ bool archive_is_foreign(const struct core *core)
     return owner && owner != core->membership->catalog;
 }
 
-bool archive_is_volatile(const struct core *core)
+bool archive_is_in_memory(const struct core *core)
 {
     return core->archive_monitor->is_volatile;
 }
@@ -112,17 +115,18 @@ bool archive_check_found(const struct core *core, struct archive_id found, struc
 
 bool archive_check(const struct core *core, struct error *error)
 {
-    const struct archive_monitor *watch = core->archive_monitor;
-    if (watch->task && core->now.steady_ms - watch->begun_ms >= core->settings.failure_timeout_ms)
+    const struct archive_monitor *monitor = core->archive_monitor;
+    if (monitor->task &&
+        core->now.steady_ms - monitor->begun_ms >= core->settings.failure_timeout_ms)
         return fail(error, ERROR_UNAVAILABLE, "the archive does not answer on node %s",
                     core->settings.node_name);
-    if (watch->trouble.code)
-        return fail(error, ERROR_UNAVAILABLE, "%s", watch->trouble.text);
+    if (monitor->error.code)
+        return fail(error, ERROR_UNAVAILABLE, "%s", monitor->error.text);
     if (core->membership->catalog && archive_is_foreign(core))
         return fail(error, ERROR_MISMATCH, "the archive of node %s belongs to another catalog",
                     core->settings.node_name);
     return (core->settings.has_archive && !is_current(core)) ||
-           archive_check_found(core, watch->found, error);
+           archive_check_found(core, monitor->found, error);
 }
 
 bool archive_is_ready(const struct core *core)
@@ -138,63 +142,63 @@ uint64_t archive_recoveries(const struct core *core)
 
 static void notice_change(struct core *core)
 {
-    struct archive_monitor *watch = core->archive_monitor;
+    struct archive_monitor *monitor = core->archive_monitor;
     bool ready = archive_is_ready(core);
     struct error outage;
-    if (!archive_check(core, &outage) && strcmp(outage.text, watch->logged.text) != 0) {
+    if (!archive_check(core, &outage) && strcmp(outage.text, monitor->logged.text) != 0) {
         emit_log(core, LOG_ERR, NULL, "%s", outage.text);
-        watch->logged = outage;
+        monitor->logged = outage;
     }
-    if (ready && !watch->was_ready) {
-        if (watch->logged.code)
+    if (ready && !monitor->was_ready) {
+        if (monitor->logged.code)
             emit_log(core, LOG_NOTICE, NULL, "the archive is back");
-        watch->logged = (struct error){0};
-        watch->recoveries++;
-        local_jobs_reconcile_soon(core);
+        monitor->logged = (struct error){0};
+        monitor->recoveries++;
+        core->due.reconcile_all = true;
     }
-    watch->was_ready = ready;
+    monitor->was_ready = ready;
 }
 
-static void looked(struct core *core, struct task *task)
+static void probed(struct core *core, struct task *task)
 {
-    struct archive_monitor *watch = core->archive_monitor;
-    watch->task = NULL;
-    if (!watch->is_task_outdated) {
+    struct archive_monitor *monitor = core->archive_monitor;
+    monitor->task = NULL;
+    if (!monitor->is_task_outdated) {
         bool is_probe = task->kind == TASK_ARCHIVE_PROBE;
-        watch->has_looked = true;
-        watch->looked_ms = watch->begun_ms;
-        watch->sought_label = task->archive.label;
-        watch->trouble = task->error;
-        watch->found = is_probe ? task->probe.found : task->claim;
+        monitor->has_probed = true;
+        monitor->probed_ms = monitor->begun_ms;
+        monitor->sought_label = task->archive.label;
+        monitor->error = task->error;
+        monitor->found = is_probe ? task->probe.found : task->claim;
         if (task->error.code)
-            watch->found = (struct archive_id){0};
+            monitor->found = (struct archive_id){0};
         else if (is_probe)
-            watch->is_volatile = task->probe.is_volatile;
-        watch->next_ms = core->now.steady_ms + core->settings.failure_timeout_ms;
+            monitor->is_volatile = task->probe.is_volatile;
+        monitor->next_ms = core->now.steady_ms + core->settings.failure_timeout_ms;
         if (!archive_is_ready(core) && core->settings.failure_timeout_ms > IDLE_TICK_MS)
-            watch->next_ms = core->now.steady_ms + IDLE_TICK_MS;
+            monitor->next_ms = core->now.steady_ms + IDLE_TICK_MS;
     }
     archive_monitor_tick(core);
-    membership_advance(core);
-    node_retry_requests(core);
+    core->due.membership_sync = true;
+    core->due.request_retry = true;
 }
 
 static struct task *begin(struct core *core, enum task_kind kind)
 {
-    struct archive_monitor *watch = core->archive_monitor;
-    watch->is_task_outdated = false;
-    watch->begun_ms = core->now.steady_ms;
-    watch->task = emit_task(core, kind, NULL, looked, NULL);
-    watch->task->archive = archive_recorded_id(core);
-    return watch->task;
+    struct archive_monitor *monitor = core->archive_monitor;
+    monitor->is_task_outdated = false;
+    monitor->begun_ms = core->now.steady_ms;
+    monitor->task = emit_task(core, kind, NULL, probed, NULL);
+    monitor->task->archive = archive_recorded_id(core);
+    return monitor->task;
 }
 
 void archive_monitor_tick(struct core *core)
 {
-    const struct archive_monitor *watch = core->archive_monitor;
+    const struct archive_monitor *monitor = core->archive_monitor;
     notice_change(core);
-    if (core->settings.has_archive && !watch->task && !core->stopping &&
-        (!is_current(core) || core->now.steady_ms >= watch->next_ms))
+    if (core->settings.has_archive && !monitor->task && !core->stopping &&
+        (!is_current(core) || core->now.steady_ms >= monitor->next_ms))
         begin(core, TASK_ARCHIVE_PROBE);
 }
 
@@ -206,41 +210,41 @@ void archive_monitor_note(struct core *core, const struct task *task)
 
 void archive_monitor_reset(struct core *core)
 {
-    struct archive_monitor *watch = core->archive_monitor;
-    watch->is_task_outdated = true;
-    watch->has_looked = false;
-    watch->found = (struct archive_id){0};
-    watch->past = PAST_UNKNOWN;
+    struct archive_monitor *monitor = core->archive_monitor;
+    monitor->is_task_outdated = true;
+    monitor->has_probed = false;
+    monitor->found = (struct archive_id){0};
+    monitor->past = PAST_UNKNOWN;
     archive_monitor_tick(core);
 }
 
 bool archive_monitor_refresh(struct core *core, int64_t since_ms)
 {
-    struct archive_monitor *watch = core->archive_monitor;
+    struct archive_monitor *monitor = core->archive_monitor;
     if (!core->settings.has_archive || core->stopping ||
-        (watch->has_looked && watch->looked_ms >= since_ms))
+        (monitor->has_probed && monitor->probed_ms >= since_ms))
         return true;
-    if (!watch->task)
+    if (!monitor->task)
         begin(core, TASK_ARCHIVE_PROBE);
-    return core->now.steady_ms - watch->begun_ms >= REFRESH_MS;
+    return core->now.steady_ms - monitor->begun_ms >= REFRESH_MS;
 }
 
 static void jobs_listed(struct core *core, struct query *query)
 {
-    struct archive_monitor *watch = core->archive_monitor;
-    if (watch->past != PAST_AWAITED)
+    struct archive_monitor *monitor = core->archive_monitor;
+    if (monitor->past != PAST_AWAITED)
         return;
     bool answered = !query->error.code && query->catalog == core->catalog;
-    watch->past = answered ? PAST_UNARCHIVED : PAST_UNKNOWN;
-    watch->retry_at_ms = core->now.steady_ms + (answered ? 0 : IDLE_TICK_MS);
+    monitor->past = answered ? PAST_UNARCHIVED : PAST_UNKNOWN;
+    monitor->retry_at_ms = core->now.steady_ms + (answered ? 0 : IDLE_TICK_MS);
     SCOPED(ledger_clear) struct ledger ledger = {0};
     for (size_t next = 0; answered && next < query->row_count;) {
         ledger_load_next(&ledger, query, &next, &(struct error){0});
         for (size_t i = 0; i < ledger.count; i++)
             if (ledger.commits[i]->archival == PB__ARCHIVAL__ARCHIVED)
-                watch->past = PAST_ARCHIVED;
+                monitor->past = PAST_ARCHIVED;
     }
-    membership_advance(core);
+    core->due.membership_sync = true;
 }
 
 static void claim(struct core *core)
@@ -252,25 +256,25 @@ static void claim(struct core *core)
 
 struct query *archive_monitor_advance(struct core *core, bool may_begin)
 {
-    struct archive_monitor *watch = core->archive_monitor;
+    struct archive_monitor *monitor = core->archive_monitor;
     const struct membership *membership = core->membership;
     archive_monitor_tick(core);
     if (membership->archive_label || !is_current(core) || core->catalog != membership->catalog)
         return NULL;
-    bool is_ours = watch->found.catalog == membership->catalog;
-    if (is_ours && watch->found.label)
-        return membership_record_archive(membership, &watch->found.label);
+    bool is_ours = monitor->found.catalog == membership->catalog;
+    if (is_ours && monitor->found.label)
+        return membership_record_archive(membership, &monitor->found.label);
     if (!is_ours && !membership->has_archive) {
-        if (watch->past == PAST_ARCHIVED)
+        if (monitor->past == PAST_ARCHIVED)
             return membership_record_archive(membership, &(uint64_t){0});
-        if (watch->past == PAST_UNKNOWN && core->now.steady_ms >= watch->retry_at_ms) {
-            watch->past = PAST_AWAITED;
+        if (monitor->past == PAST_UNKNOWN && core->now.steady_ms >= monitor->retry_at_ms) {
+            monitor->past = PAST_AWAITED;
             emit_query(core, ledger_query_all(core->catalog, NULL), jobs_listed, NULL);
         }
     }
     bool is_new =
-        !membership->has_archive && watch->past == PAST_UNARCHIVED && !watch->found.catalog;
-    if ((is_ours || (is_new && may_begin)) && !watch->trouble.code && !watch->task)
+        !membership->has_archive && monitor->past == PAST_UNARCHIVED && !monitor->found.catalog;
+    if ((is_ours || (is_new && may_begin)) && !monitor->error.code && !monitor->task)
         claim(core);
     return NULL;
 }

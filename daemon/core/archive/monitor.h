@@ -1,6 +1,7 @@
 /* Whether this node can reach the catalog's archive, and how a catalog comes to have one. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/query.h"
 #include "daemon/model/task.h"
@@ -30,7 +31,7 @@ bool archive_is_ready(const struct core *core);
 uint64_t archive_recoveries(const struct core *core);
 /* Whether what this node has belongs to another catalog. */
 bool archive_is_foreign(const struct core *core);
-bool archive_is_volatile(const struct core *core);
+bool archive_is_in_memory(const struct core *core);
 
 /* For a task that is to use the archive. */
 struct archive_id archive_recorded_id(const struct core *core);

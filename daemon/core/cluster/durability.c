@@ -1,8 +1,13 @@
 #include "daemon/core/cluster/durability.h"
 
+#include "daemon/base/nodes.h"
 #include "daemon/core/archive/monitor.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/summary.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/membership.h"
+#include "daemon/model/message.h"
 
 #define ONLY_IN_MEMORY                                                                             \
     "the state directory is in memory (tmpfs or ramfs), so this job's checkpoints go with a "      \
@@ -12,7 +17,7 @@ size_t durability_count(const struct core *core, const struct nodes *nodes)
 {
     size_t count = 0;
     for (size_t i = 0; i < nodes->count; i++)
-        count += !membership_is_volatile(core, nodes->items[i]);
+        count += !peer_is_volatile(core, nodes->items[i]);
     return count;
 }
 
@@ -21,7 +26,7 @@ size_t durability_count_eligible(const struct core *core)
     size_t count = 0;
     for (size_t i = 0; i < core->membership->count; i++) {
         const struct peer *peer = core->membership->ring[i];
-        count += membership_takes_copies(peer) && !peer->record->is_volatile;
+        count += peer_takes_copies(peer) && !peer->record->is_volatile;
     }
     return count;
 }
@@ -63,7 +68,7 @@ void durability_spare(const struct core *core, const struct commit_list *series,
 const char *durability_notice(const struct core *core, uint32_t copies, bool has_saved)
 {
     size_t durable = durability_count_eligible(core);
-    bool has_durable_archive = archive_is_ready(core) && !archive_is_volatile(core);
+    bool has_durable_archive = archive_is_ready(core) && !archive_is_in_memory(core);
     if (durable == 0 && has_volatile_nodes(core->membership)) {
         if (has_durable_archive)
             return "the state directory is in memory (tmpfs or ramfs), so a checkpoint outlives a "
@@ -72,12 +77,12 @@ const char *durability_notice(const struct core *core, uint32_t copies, bool has
                          : ONLY_IN_MEMORY ". This job starts afresh: whatever it saved before the "
                                           "last reboot or unmount is gone";
     }
-    if (durable < copies && durable < membership_count_eligible(core))
+    if (durable < copies && durable < peers_count_eligible(core))
         return "too few nodes have their state directory on a disk, so some copies of this job's "
                "checkpoints are in memory (tmpfs or ramfs), and go with a reboot";
-    return archive_is_volatile(core) ? "the archive is in memory (tmpfs or ramfs), so it "
-                                       "does not count as a safe copy"
-                                     : NULL;
+    return archive_is_in_memory(core) ? "the archive is in memory (tmpfs or ramfs), so it "
+                                        "does not count as a safe copy"
+                                      : NULL;
 }
 
 bool durability_is_short(const struct core *core, const Pb__CommitRecord *commit)

@@ -1,67 +1,69 @@
 #include "daemon/core/cluster/job_txn.h"
 
 #include <stdlib.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/state/read_ledger.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/change.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
 #include "daemon/model/query.h"
 
 struct running_txn {
     struct job job;
     struct ledger ledger;
-    const struct job_txn *job_txn;
+    const struct job_txn *steps;
     void *owner;
 };
 
-static void ledger_read(struct core *core, struct query *query);
-
-static void finish(struct core *core, struct running_txn *running_txn, const struct error *error)
+static void finish(struct core *core, struct running_txn *txn, const struct error *error)
 {
     if (error->code && error->code != ERROR_INVALID)
-        emit_log(core, LOG_WARNING, &running_txn->job, "%s", error->text);
-    running_txn->job_txn->done(core, running_txn->owner, error->code ? NULL : &running_txn->ledger,
-                               error);
-    ledger_clear(&running_txn->ledger);
-    free(running_txn);
+        emit_log(core, LOG_WARNING, &txn->job, "%s", error->text);
+    txn->steps->done(core, txn->owner, error->code ? NULL : &txn->ledger, error);
+    ledger_clear(&txn->ledger);
+    free(txn);
 }
 
-static void read_ledger(struct core *core, struct running_txn *running_txn)
-{
-    emit_query(core, ledger_query(core->catalog, &running_txn->job), ledger_read, running_txn);
-}
+static ledger_done ledger_read;
 
 static void swapped(struct core *core, struct query *query)
 {
-    struct running_txn *running_txn = query->owner;
+    struct running_txn *txn = query->owner;
     if (query->error.code == ERROR_FENCED) {
-        read_ledger(core, running_txn);
+        read_ledger(core, core->catalog, &txn->job, ledger_read, txn);
         return;
     }
     if (!query->error.code)
-        ledger_apply(&running_txn->ledger, &running_txn->job, query);
-    finish(core, running_txn, &query->error);
+        ledger_apply(&txn->ledger, &txn->job, query);
+    finish(core, txn, &query->error);
 }
 
-static void ledger_read(struct core *core, struct query *query)
+static void ledger_read(struct core *core, void *owner, struct ledger *ledger,
+                        const struct error *error)
 {
-    struct running_txn *running_txn = query->owner;
-    struct error error = {0};
-    if (ledger_load(&running_txn->ledger, query, &error) &&
-        ledger_exists(&running_txn->ledger, &running_txn->job, &error)) {
+    struct running_txn *txn = owner;
+    struct error failure = *error;
+    ledger_take(&txn->ledger, ledger);
+    if (!failure.code && ledger_exists(&txn->ledger, &txn->job, &failure)) {
         struct change change;
-        change_begin(&change, &running_txn->job, &running_txn->ledger);
-        if (running_txn->job_txn->describe(core, running_txn->owner, &change)) {
-            emit_query(core, change_finish(&change), swapped, running_txn);
+        change_begin(&change, &txn->job, &txn->ledger);
+        if (txn->steps->describe(core, txn->owner, &change)) {
+            emit_query(core, change_finish(&change), swapped, txn);
             return;
         }
         query_free(change.query);
     }
-    finish(core, running_txn, &error);
+    finish(core, txn, &failure);
 }
 
 void job_txn_run(struct core *core, const struct job *job, const struct job_txn *job_txn,
                  void *owner)
 {
-    struct running_txn *running_txn = memory_new(struct running_txn);
-    *running_txn = (struct running_txn){.job = *job, .job_txn = job_txn, .owner = owner};
-    read_ledger(core, running_txn);
+    struct running_txn *txn = memory_new(struct running_txn);
+    *txn = (struct running_txn){.job = *job, .steps = job_txn, .owner = owner};
+    read_ledger(core, core->catalog, job, ledger_read, txn);
 }

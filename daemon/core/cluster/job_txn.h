@@ -1,6 +1,7 @@
 /* A change to a job by someone other than its coordinator, which fences nobody. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/layout.h"

@@ -5,14 +5,17 @@
 
 #include "common/scope.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/durability.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/peers.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/membership.h"
 
 static bool shares_domain(const struct core *core, const struct peer *peer,
                           const struct nodes *holders)
 {
     for (size_t i = 0; i < holders->count && *peer->record->domain; i++) {
-        const struct peer *holder = membership_find(core, holders->items[i]);
+        const struct peer *holder = membership_find(core->membership, holders->items[i]);
         /* A copy in memory keeps no disk of its domain from getting one. */
         if (holder && (!holder->record->is_volatile || peer->record->is_volatile) &&
             strcmp(holder->record->domain, peer->record->domain) == 0)
@@ -25,7 +28,7 @@ uint64_t placement_choose(const struct core *core, uint64_t origin, uint64_t tur
                           const struct nodes *holders, const struct nodes *refusers)
 {
     const struct membership *membership = core->membership;
-    const struct peer *from = membership_find(core, origin);
+    const struct peer *from = membership_find(core->membership, origin);
     size_t start = from ? from->place_on_ring : 0;
 
     scoped_memory uint64_t *best = memory_zeroed(membership->count, sizeof *best);
@@ -34,7 +37,7 @@ uint64_t placement_choose(const struct core *core, uint64_t origin, uint64_t tur
     for (size_t step = 1; step <= membership->count; step++) {
         const struct peer *peer = membership->ring[(start + step) % membership->count];
         uint64_t node = peer->record->node;
-        if (!membership_takes_copies(peer) || nodes_contain(holders, node) ||
+        if (!peer_takes_copies(peer) || nodes_contain(holders, node) ||
             nodes_contain(refusers, node))
             continue;
         unsigned drawback = 2U * !!peer->record->is_volatile + shares_domain(core, peer, holders);
@@ -54,5 +57,5 @@ uint64_t placement_next(const struct core *core, uint64_t turn, uint32_t wanted,
     if (durability_count(core, holders) >= wanted)
         return 0;
     uint64_t node = placement_choose(core, core->settings.node, turn, holders, refusers);
-    return holders->count < wanted || !membership_is_volatile(core, node) ? node : 0;
+    return holders->count < wanted || !peer_is_volatile(core, node) ? node : 0;
 }

@@ -1,6 +1,7 @@
 /* This node's place in the membership, and whether it can believe the catalog. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/query.h"
@@ -26,6 +27,6 @@ enum trust registration_trust(const struct core *core, struct error *error);
 /* Until the store knows of a job, it follows any catalog. */
 void registration_note_job(struct core *core);
 /* The catalog has forgotten something that this node knows, and must wait for a rebuild. */
-void registration_doubt(struct core *core);
+void registration_require_rebuild(struct core *core);
 /* Serves the rpc with which a rebuild ends. */
-void registration_adopt(struct core *core, struct rpc_caller rpc_caller, uint64_t catalog);
+void registration_adopt(struct core *core, struct rpc_caller caller, uint64_t catalog);

@@ -1,16 +1,25 @@
-/* In rounds: each gives every node one order, and the next makes up for those that failed. */
+/* In rounds: each gives every node one request, and the next makes up for those that failed. */
 #include "daemon/core/cluster/replicate.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/checksum.h"
+#include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/durability.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/placement.h"
 #include "daemon/core/cluster/rpc.h"
+#include "daemon/core/state/fanout.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/copies.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/membership.h"
+#include "daemon/model/message.h"
 
 struct replication {
     struct job job;
@@ -21,7 +30,7 @@ struct replication {
     void *owner;
 
     Pb__CommitRecord plan; /* only its holdings: what each node was told to fetch in this round */
-    size_t pending;
+    struct fanout round;
     struct nodes refusers;
     struct error refusal; /* the last */
     struct replication_result result;
@@ -29,24 +38,24 @@ struct replication {
 
 static bool is_known_to_be_up(const struct core *core, uint64_t node)
 {
-    const struct peer *peer = membership_find(core, node);
+    const struct peer *peer = membership_find(core->membership, node);
     return node == core->settings.node || (peer && peer->heard && !peer->down);
 }
 
 /* A draining node deletes its copy on the strength of the others, so then we take no chances. */
-struct nodes replicate_sound_holders(const struct core *core, const struct copies *copies,
-                                     uint32_t part)
+struct nodes replicate_counted_holders(const struct core *core, const struct copies *copies,
+                                       uint32_t part)
 {
     struct copies of_part = copies_of_part(copies, part);
     bool draining = false;
     for (size_t i = 0; i < of_part.count; i++)
-        draining |= membership_mode(core, of_part.items[i].node) == PB__NODE_MODE__DRAINING;
+        draining |= peer_mode(core, of_part.items[i].node) == PB__NODE_MODE__DRAINING;
 
     struct nodes holders = {0};
     for (size_t i = 0; i < of_part.count; i++) {
         uint64_t node = of_part.items[i].node;
-        if (membership_mode(core, node) == PB__NODE_MODE__ACTIVE &&
-            (draining ? is_known_to_be_up(core, node) : !membership_is_lost(core, node)))
+        if (peer_mode(core, node) == PB__NODE_MODE__ACTIVE &&
+            (draining ? is_known_to_be_up(core, node) : !peer_is_lost(core, node)))
             nodes_add(&holders, node);
     }
     return holders;
@@ -58,12 +67,13 @@ struct copies replicate_drop_spares(const struct core *core, const struct copies
     struct copies kept = {0};
     for (size_t i = 0; i < copies->count; i++) {
         const struct copy *copy = &copies->items[i];
-        Pb__NodeMode mode = membership_mode(core, copy->node);
-        SCOPED(nodes_clear) struct nodes sound = replicate_sound_holders(core, copies, copy->part);
+        Pb__NodeMode mode = peer_mode(core, copy->node);
+        SCOPED(nodes_clear)
+        struct nodes sound = replicate_counted_holders(core, copies, copy->part);
         /* A node that was forgotten by mistake may come back with the only copy. */
         size_t enough = mode == PB__NODE_MODE__GONE ? 1 : wanted;
         size_t others =
-            membership_is_volatile(core, copy->node) ? sound.count : durability_count(core, &sound);
+            peer_is_volatile(core, copy->node) ? sound.count : durability_count(core, &sound);
         if (mode == PB__NODE_MODE__ACTIVE || others < enough)
             copies_add(&kept, copy->node, &copy->part, 1);
     }
@@ -72,21 +82,26 @@ struct copies replicate_drop_spares(const struct core *core, const struct copies
 
 static void begin_round(struct core *core, struct replication *replication);
 
-static void reported(struct core *core, void *owner, uint64_t node, const Pb__RpcReply *reply,
-                     const struct error *error)
+static void replied(struct core *core, void *owner, uint64_t node, const Pb__RpcReply *reply,
+                    const struct error *error)
 {
     (void)reply;
     struct replication *replication = owner;
-    const Pb__Holding *ordered = commit_holding(&replication->plan, node);
+    const Pb__Holding *requested = commit_holding(&replication->plan, node);
     if (error->code) {
         nodes_add(&replication->refusers, node);
         replication->refusal = *error;
     } else {
-        copies_add(&replication->result.copies, node, ordered->parts, ordered->n_parts);
-        replication->result.added += ordered->n_parts;
+        copies_add(&replication->result.copies, node, requested->parts, requested->n_parts);
+        replication->result.added += requested->n_parts;
     }
-    if (--replication->pending > 0)
-        return;
+    fanout_finish(core, &replication->round, NULL);
+}
+
+static void round_ended(struct core *core, void *owner, const struct error *error)
+{
+    (void)error;
+    struct replication *replication = owner;
     messages_free(replication->plan.holdings, replication->plan.n_holdings);
     copies_sort(&replication->result.copies);
     begin_round(core, replication);
@@ -104,7 +119,7 @@ static bool plan_round(const struct core *core, const struct replication *replic
     for (size_t i = 0; i < replication->parts.count; i++) {
         uint32_t part = replication->parts.items[i];
         SCOPED(nodes_clear)
-        struct nodes holders = replicate_sound_holders(core, &replication->result.copies, part);
+        struct nodes holders = replicate_counted_holders(core, &replication->result.copies, part);
         while (!hopeless) {
             uint64_t node = placement_next(core, first_turn + i, replication->commit->copies,
                                            &holders, &replication->refusers);
@@ -149,18 +164,20 @@ static void begin_round(struct core *core, struct replication *replication)
         return;
     }
     copies_put_in(&plan, &replication->plan);
-    replication->pending = replication->plan.n_holdings;
+    fanout_begin(&replication->round, round_ended, replication);
     for (size_t i = 0; i < replication->plan.n_holdings; i++) {
         const Pb__Holding *wanted = replication->plan.holdings[i];
-        Pb__ReplicaRequest order = MESSAGE(
+        Pb__ReplicaRequest request = MESSAGE(
             replica_request, .kind = PB__REPLICA_REQUEST__KIND__STORE,
             .commit = replication->commit, .n_parts = wanted->n_parts, .parts = wanted->parts);
         nodes_add(&replication->result.asked, wanted->node);
-        rpc_send(
-            core, wanted->node, &replication->job, PEER(REPLICA_REQUEST, replica_request, &order),
-            &(struct rpc_handler){
-                .done = reported, .owner = replication, .progressed = replication->progressed});
+        fanout_add(&replication->round);
+        rpc_send(core, wanted->node, &replication->job,
+                 PEER(REPLICA_REQUEST, replica_request, &request),
+                 &(struct rpc_handler){
+                     .done = replied, .owner = replication, .progressed = replication->progressed});
     }
+    fanout_finish(core, &replication->round, NULL);
 }
 
 void replicate_begin(struct core *core, const struct job *job, const Pb__CommitRecord *commit,

@@ -1,6 +1,7 @@
 /* Has other nodes fetch parts, until each has as many copies as its commit asks for. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
 #include "daemon/core/state/state.h"
@@ -24,8 +25,8 @@ void replicate_begin(struct core *core, const struct job *job, const Pb__CommitR
                      void *owner);
 
 /* Those of a part's copies that count. The caller clears the result. */
-struct nodes replicate_sound_holders(const struct core *core, const struct copies *copies,
-                                     uint32_t part);
+struct nodes replicate_counted_holders(const struct core *core, const struct copies *copies,
+                                       uint32_t part);
 /* Leaves out those on nodes that are gone, and those on draining nodes that are not needed. */
 struct copies replicate_drop_spares(const struct core *core, const struct copies *copies,
                                     uint32_t wanted);

@@ -1,11 +1,15 @@
 #include "daemon/core/cluster/summary.h"
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/archive/monitor.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/peers.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/history.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 #include "daemon/model/run.h"
 #include "proto/protocol.h"
 
@@ -59,12 +63,12 @@ static uint32_t count_copies_except(const struct core *core, const Pb__CommitRec
 
 static bool is_down_or_volatile(const struct core *core, uint64_t node)
 {
-    return membership_is_down(core, node) || membership_is_volatile(core, node);
+    return peer_is_down(core, node) || peer_is_volatile(core, node);
 }
 
 static bool is_gone_or_volatile(const struct core *core, uint64_t node)
 {
-    return membership_is_gone(core, node) || membership_is_volatile(core, node);
+    return peer_is_gone(core, node) || peer_is_volatile(core, node);
 }
 
 static bool is_archived_in_reach(const struct core *core, const Pb__CommitRecord *commit)
@@ -75,7 +79,7 @@ static bool is_archived_in_reach(const struct core *core, const Pb__CommitRecord
 
 static bool is_safely_archived(const struct core *core, const Pb__CommitRecord *commit)
 {
-    return is_archived_in_reach(core, commit) && !archive_is_volatile(core);
+    return is_archived_in_reach(core, commit) && !archive_is_in_memory(core);
 }
 
 uint32_t summary_copies(const struct core *core, const Pb__CommitRecord *commit)
@@ -85,8 +89,8 @@ uint32_t summary_copies(const struct core *core, const Pb__CommitRecord *commit)
 
 uint32_t summary_volatile_copies(const struct core *core, const Pb__CommitRecord *commit)
 {
-    return count_copies_except(core, commit, membership_is_down) - summary_copies(core, commit) +
-           (is_archived_in_reach(core, commit) && archive_is_volatile(core));
+    return count_copies_except(core, commit, peer_is_down) - summary_copies(core, commit) +
+           (is_archived_in_reach(core, commit) && archive_is_in_memory(core));
 }
 
 uint32_t summary_durable_copies(const struct core *core, const Pb__CommitRecord *commit)
@@ -96,7 +100,7 @@ uint32_t summary_durable_copies(const struct core *core, const Pb__CommitRecord 
 
 uint32_t summary_extant_copies(const struct core *core, const Pb__CommitRecord *commit)
 {
-    return count_copies_except(core, commit, membership_is_gone);
+    return count_copies_except(core, commit, peer_is_gone);
 }
 
 uint32_t summary_wanted_copies(const struct core *core, const Pb__CommitRecord *commit)

@@ -5,7 +5,7 @@
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
 
-/* What is worth remembering of a ledger between patrols. All zeros is that of no job. */
+/* What is worth remembering of a ledger between reconciles. All zeros is that of no job. */
 struct summary {
     uint64_t attempt;
     int64_t started_ms;

@@ -4,8 +4,10 @@
  */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/list.h"
+#include "daemon/base/map.h"
 #include "daemon/base/nodes.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
@@ -13,6 +15,7 @@
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
+#include "proto/limits.h"
 
 enum attempt_state {
     ATTEMPT_FORMING,
@@ -39,6 +42,7 @@ static inline bool rank_is_stalled(const struct rank *rank)
 
 /* A node that has ranks of the attempt. The first is the chief's. */
 struct member {
+    size_t index;
     uint64_t node;
     char *name;
     bool lost; /* its link; it is left out until one of its ranks comes back */
@@ -51,8 +55,9 @@ struct barrier {
 };
 
 struct attempt;
-struct call;
 struct agreement;
+struct collective;
+struct restore;
 
 /* One change to the catalog: what it is, and what follows from it. */
 struct txn {
@@ -72,16 +77,19 @@ struct attempt {
 
     struct ledger ledger;
     const struct txn *txn; /* of the change in flight */
-    bool in_doubt;         /* the ledger may be behind the catalog */
+    /* Is called after the `done` of each, and may free the attempt. */
+    void (*after_txn)(struct core *core, struct attempt *attempt, const struct error *error);
+    bool in_doubt; /* the ledger may be behind the catalog */
 
     struct rank *ranks;
-    struct member *members;
+    struct member **members;
     size_t member_count;
+    struct map members_by_node;
     struct barrier joined;
     uint32_t gone, away;
     struct error disagreement; /* dooms a forming attempt */
 
-    struct error refusal, missing_rank; /* see Standing in peer.proto */
+    struct error refusal, missing_rank; /* see SaveRefusals in peer.proto */
     uint64_t missing_from;
     bool short_of_copies, has_told_volatile;
     bool must_restore;         /* the backup, before any save */
@@ -94,8 +102,9 @@ struct attempt {
 
     struct list saves, failed_saves;
     uint64_t next_save, last_id, saves_begun;
-    struct error lapse; /* for saves that a rank missed while it was away */
-    struct call *call;
+    struct error missed_saves; /* for saves that a rank missed while it was away */
+    struct collective *call;
+    struct restore *restore; /* of that call, if it is one */
     uint64_t round;
     struct list rejections, save_requests;
     struct agreement *agreement;
@@ -117,13 +126,8 @@ struct attempt {
                    (struct subject){.attempt = (of)->number, .has_rank = true, .rank = (who)},     \
                    __VA_ARGS__)
 
-/* Takes over the ledger, whose record names the new attempt. */
-struct attempt *attempt_new(struct core *core, const struct job *job, struct ledger *ledger,
-                            const Pb__Join *join);
 struct attempt *attempt_find(struct core *core, const struct job *job, uint64_t number);
 void attempt_move(struct core *core, struct attempt *attempt, enum attempt_state state);
-/* May free the attempt. */
-void attempt_advance(struct core *core, struct attempt *attempt);
 
 void attempt_send(struct core *core, const struct attempt *attempt, uint64_t node,
                   Pb__Peer *message);
@@ -132,6 +136,7 @@ void attempt_broadcast(struct core *core, const struct attempt *attempt, Pb__Pee
 void attempt_announce(struct core *core, const struct attempt *attempt, struct nodes *others);
 /* Returns member_count for a node that is no member. */
 size_t attempt_member_index(const struct attempt *attempt, uint64_t node);
+void attempt_add_member(struct attempt *attempt, uint64_t node, const char *name);
 bool attempt_has_rank(const struct attempt *attempt, uint32_t rank);
 uint32_t attempt_copies(const struct attempt *attempt);
 bool attempt_is_superseded(const struct attempt *attempt);
@@ -157,8 +162,7 @@ void attempt_refuse_saves(struct core *core, struct attempt *attempt, const stru
 /* Refuses saves until the backup is restored, or allows them again. */
 void attempt_demand_restore(struct core *core, struct attempt *attempt, bool demanded);
 
-/* Only while no other change is in flight. `done` is never called before this returns. */
-void attempt_txn_run(struct core *core, struct attempt *attempt, const struct txn *txn);
-/* Moves to ATTEMPT_YIELDING or ATTEMPT_FENCED, and fails what can no longer succeed. */
-void attempt_supersede(struct core *core, struct attempt *attempt, enum attempt_state state);
 void attempt_set_fenced_error(const struct attempt *attempt, struct error *error);
+
+/* Of a save or a collective call, for operators. */
+void attempt_note_failure(struct core *core, struct attempt *attempt, const struct error *error);

@@ -2,10 +2,15 @@
 
 #include <inttypes.h>
 
+#include "common/error.h"
 #include "common/text.h"
+#include "daemon/base/bitset.h"
+#include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/state/state.h"
+#include "proto/limits.h"
 
 enum {
-    NAMED_ABSENTEES = 4
+    NAMES_SHOWN = 4
 };
 
 struct barrier barrier_make(size_t size)
@@ -19,7 +24,7 @@ void barrier_clear(struct barrier *barrier)
 }
 
 bool barrier_add_rank(struct core *core, struct barrier *barrier, const struct attempt *attempt,
-                   uint32_t rank)
+                      uint32_t rank)
 {
     barrier->since_ms = core->now.steady_ms;
     if (attempt->ranks[rank].timeout_ms < barrier->timeout_ms)
@@ -28,19 +33,19 @@ bool barrier_add_rank(struct core *core, struct barrier *barrier, const struct a
 }
 
 struct barrier barrier_of_members(struct core *core, const struct attempt *attempt,
-                            const struct barrier *ranks)
+                                  const struct barrier *ranks)
 {
     struct barrier barrier = barrier_make(attempt->member_count);
     barrier.since_ms = core->now.steady_ms;
     barrier.timeout_ms = ranks->timeout_ms;
     for (size_t i = 0; i < attempt->member_count; i++)
-        if (attempt->members[i].lost)
+        if (attempt->members[i]->lost)
             bitset_add(&barrier.present, i);
     return barrier;
 }
 
 bool barrier_add_member(struct core *core, struct barrier *barrier, const struct attempt *attempt,
-                     uint64_t node)
+                        uint64_t node)
 {
     size_t member = attempt_member_index(attempt, node);
     if (member >= barrier->present.capacity || !bitset_add(&barrier->present, member))
@@ -56,7 +61,7 @@ struct rank_text rank_describe(const struct attempt *attempt, uint32_t rank)
     text_format(out.text, sizeof out.text, "rank %" PRIu32, rank);
     if (known->pid)
         text_append(out.text, sizeof out.text, " (pid %" PRIu32 " on node %s%s)", known->pid,
-                    attempt->members[known->member].name,
+                    attempt->members[known->member]->name,
                     known->presence == PB__PRESENCE__STATE__SILENT ? ", silent" : "");
     return out;
 }
@@ -64,7 +69,7 @@ struct rank_text rank_describe(const struct attempt *attempt, uint32_t rank)
 static struct rank_text describe_member(const struct attempt *attempt, uint32_t member)
 {
     struct rank_text out;
-    text_format(out.text, sizeof out.text, "node %s", attempt->members[member].name);
+    text_format(out.text, sizeof out.text, "node %s", attempt->members[member]->name);
     return out;
 }
 
@@ -75,14 +80,14 @@ static bool time_out(const struct barrier *barrier, const struct attempt *attemp
     char names[LIMIT_TEXT_BYTES] = "";
     size_t absent = barrier->present.capacity - barrier->present.count;
     size_t named = 0;
-    for (uint32_t i = 0; named < absent && named < NAMED_ABSENTEES; i++)
+    for (uint32_t i = 0; named < absent && named < NAMES_SHOWN; i++)
         if (!bitset_has(&barrier->present, i))
             text_append(names, sizeof names, "%s%s", named++ ? ", " : "",
                         describe(attempt, i).text);
     if (named < absent)
         text_append(names, sizeof names, " and %zu more", absent - named);
-    return fail(error, ERROR_TIMEOUT, "waited %g s for %s to %s", (double)barrier->timeout_ms / 1000,
-                names, task);
+    return fail(error, ERROR_TIMEOUT, "waited %g s for %s to %s",
+                (double)barrier->timeout_ms / 1000, names, task);
 }
 
 bool ranks_may_come_back(const struct core *core, const struct attempt *attempt,
@@ -101,7 +106,7 @@ bool ranks_may_come_back(const struct core *core, const struct attempt *attempt,
 }
 
 bool barrier_awaits_ranks(const struct core *core, const struct barrier *barrier,
-                       const struct attempt *attempt, const char *task, struct error *error)
+                          const struct attempt *attempt, const char *task, struct error *error)
 {
     return ranks_may_come_back(core, attempt, &barrier->present, error) &&
            (core->now.steady_ms - barrier->since_ms < barrier->timeout_ms ||
@@ -109,7 +114,7 @@ bool barrier_awaits_ranks(const struct core *core, const struct barrier *barrier
 }
 
 bool barrier_awaits_members(const struct core *core, const struct barrier *barrier,
-                         const struct attempt *attempt, const char *task, struct error *error)
+                            const struct attempt *attempt, const char *task, struct error *error)
 {
     /* Reports of progress come a tick apart, which must not count against a short timeout. */
     return core->now.steady_ms - barrier->since_ms < barrier->timeout_ms ||

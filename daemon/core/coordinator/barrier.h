@@ -1,14 +1,16 @@
 /* Waiting for ranks or members, with a deadline, and naming those that did not come. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/base/bitset.h"
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/state/state.h"
+#include "proto/limits.h"
 
 struct barrier barrier_make(size_t size);
 void barrier_clear(struct barrier *barrier);
 
-/* The wait starts again, and is bounded by the least patient of those that have arrived. */
+/* The wait starts again, and is bounded by the shortest timeout of those that have arrived. */
 bool barrier_add_rank(struct core *core, struct barrier *barrier, const struct attempt *attempt,
                       uint32_t rank);
 /* Of members, which have as long to answer as `ranks` would wait. Lost ones are not awaited. */

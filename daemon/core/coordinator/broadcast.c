@@ -1,8 +1,13 @@
 #include "daemon/core/coordinator/broadcast.h"
 
-#include "daemon/core/cluster/membership.h"
+#include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
+#include "daemon/core/cluster/peers.h"
+#include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/message.h"
 
 enum {
     SENDS_PER_SOURCE = 2
@@ -14,11 +19,11 @@ void broadcast_begin(struct broadcast *broadcast, const struct core *core,
     broadcast_clear(broadcast);
     for (size_t i = 0; i < commit->n_holdings; i++) {
         const Pb__Holding *holding = commit->holdings[i];
-        if (holding_has(holding, CHIEF_PART) && !membership_is_down(core, holding->node))
+        if (holding_has(holding, CHIEF_PART) && !peer_is_down(core, holding->node))
             nodes_add(&broadcast->sources, holding->node);
     }
     for (uint32_t i = 0; i < attempt->member_count; i++) {
-        const struct member *member = &attempt->members[i];
+        const struct member *member = attempt->members[i];
         /* With no source in sight, the first member looks for one, as in the archive. */
         bool first = broadcast->sources.count == 0 && broadcast->holders.count == 0;
         if (!member->lost)

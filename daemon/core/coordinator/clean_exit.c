@@ -5,21 +5,26 @@
 #include "daemon/core/coordinator/clean_exit.h"
 
 #include <stdlib.h>
+#include <syslog.h>
 
-#include "common/scope.h"
+#include "common/error.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
+#include "daemon/core/cluster/announce.h"
 #include "daemon/core/cluster/job_txn.h"
-#include "daemon/core/replica/local_job.h"
+#include "daemon/core/cluster/rpc.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
+#include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 #include "daemon/model/run.h"
 
 enum {
     /* After the first rank's exit. The chief may have long work left, such as an upload. */
-    PATIENCE_MS = 7 * 24 * 60 * 60 * 1000
+    WAIT_LIMIT_MS = 7 * 24 * 60 * 60 * 1000
 };
 
 struct exits {
@@ -81,17 +86,17 @@ static void recorded(struct core *core, void *owner, const struct ledger *ledger
     free_exits(exits);
 }
 
-void clean_exits_add(struct core *core, const struct job *job, struct rpc_caller rpc_caller,
+void clean_exits_add(struct core *core, const struct job *job, struct rpc_caller caller,
                      const Pb__Exit *exit)
 {
     static const struct job_txn job_txn = {describe, recorded};
     struct exits *exits = open_exits(core, job, exit);
     bitset_add(&exits->ranks, exit->rank);
     if (!bitset_is_full(&exits->ranks)) {
-        rpc_finish(core, rpc_caller, NULL);
+        rpc_finish(core, caller, NULL);
         return;
     }
-    exits->last = rpc_caller;
+    exits->last = caller;
     job_txn_run(core, job, &job_txn, exits);
 }
 
@@ -99,7 +104,7 @@ void clean_exits_tick(struct core *core)
 {
     struct exits *oldest = list_first(&core->exits, struct exits, in_core);
     if (oldest && !bitset_is_full(&oldest->ranks) &&
-        core->now.steady_ms - oldest->since_ms >= PATIENCE_MS)
+        core->now.steady_ms - oldest->since_ms >= WAIT_LIMIT_MS)
         free_exits(oldest);
 }
 

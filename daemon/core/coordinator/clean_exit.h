@@ -6,7 +6,7 @@
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 
-void clean_exits_add(struct core *core, const struct job *job, struct rpc_caller rpc_caller,
+void clean_exits_add(struct core *core, const struct job *job, struct rpc_caller caller,
                      const Pb__Exit *exit);
 void clean_exits_tick(struct core *core);
 void clean_exits_free(struct core *core);

@@ -1,23 +1,44 @@
 /*
- * Saves take their turns in the order in which the chief offered them: one at a time is written, by
- * all its nodes at once. When each has voted, one swap commits it and prunes what it replaces.
+ * A save:
+ *
+ * 1. Each worker hands its part to its node (worker/handover.c), which offers it to the
+ * coordinator.
+ * 2. When all ranks have offered the same position (save.c), the save is queued. Saves are written
+ *    one at a time, in the chief's order.
+ * 3. The coordinator numbers the checkpoint, and sends Write. Each node hashes and syncs its parts,
+ *    has other nodes fetch copies (replica/persist.c), and votes.
+ * 4. With all votes in, one swap on the job's record commits the checkpoint. The same swap drops
+ * the older ones that the series' policy no longer wants (model/retention.c).
+ * 5. All nodes get the job's new index, remove what it does not list (replica/gc.c), and tell their
+ *    workers.
+ *
+ * Any failure before the swap fails the save for all ranks, and its files are removed: a rank that
+ * is gone or late, a node that is lost, a disk that refuses. A swap that loses a race is made
+ * again, unless the attempt was superseded. If its outcome is unknown, the save is reported as
+ * unconfirmed, and the files stay until the catalog has been read again.
  */
 #include "daemon/core/coordinator/commit.h"
 
 #include <inttypes.h>
 #include <string.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/cluster/durability.h"
+#include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/coordinator/attempt_txn.h"
 #include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/history.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 #include "daemon/model/retention.h"
 #include "proto/protocol.h"
 
@@ -52,8 +73,8 @@ static void begin_writing(struct core *core, struct attempt *attempt, struct sav
         MESSAGE(write, .key = chief->key, .commit = &save->commit,
                 .chief_files = chief->chief_files, .strict = attempt->join->copies != 0);
     for (size_t i = 0; i < attempt->member_count; i++) {
-        if (i == 0 || (!chief->key->alone && !attempt->members[i].lost))
-            attempt_send(core, attempt, attempt->members[i].node, PEER(WRITE, write, &write));
+        if (i == 0 || (!chief->key->alone && !attempt->members[i]->lost))
+            attempt_send(core, attempt, attempt->members[i]->node, PEER(WRITE, write, &write));
         else
             bitset_add(&save->voters.present, i);
     }
@@ -154,11 +175,11 @@ static void committed(struct core *core, struct attempt *attempt, const struct e
         attempt->has_told_volatile = true;
     }
     attempt->short_of_copies = save->shortfall.code != ERROR_NONE;
-    save_end(core, attempt, save, &message);
+    save_conclude(core, attempt, save, &message);
 }
 
 /* A backup snapshot that is still waiting for the disk is of no use once a newer one is whole. */
-static void replace_outrun_snapshots(struct core *core, struct attempt *attempt)
+static void replace_queued_snapshots(struct core *core, struct attempt *attempt)
 {
     struct save *older = NULL;
     list_each (struct save, save, &attempt->saves, link) {
@@ -171,7 +192,7 @@ static void replace_outrun_snapshots(struct core *core, struct attempt *attempt)
                         "the disk is behind: a newer snapshot replaces that at %s",
                         position_describe(older->chief->position).text);
             core->counters.replaced_saves++;
-            save_end(core, attempt, older, &(Pb__SaveEnd)PB__SAVE_END__INIT);
+            save_conclude(core, attempt, older, &(Pb__SaveEnd)PB__SAVE_END__INIT);
         }
         older = replaceable ? save : NULL;
     }
@@ -191,7 +212,7 @@ static struct save *first_with_room(struct core *core, struct attempt *attempt)
 void commit_advance(struct core *core, struct attempt *attempt)
 {
     static const struct txn commit = {describe_commit, committed};
-    replace_outrun_snapshots(core, attempt);
+    replace_queued_snapshots(core, attempt);
     struct save *save = first_with_room(core, attempt);
     if (save && save->state == SAVE_QUEUED) {
         begin_writing(core, attempt, save);

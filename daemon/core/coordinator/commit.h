@@ -1,4 +1,4 @@
-/* From a save that all ranks have offered to its commit. */
+/* Commits a save that all ranks have offered, and decides which older checkpoints go. */
 #pragma once
 
 #include "daemon/core/coordinator/attempt.h"

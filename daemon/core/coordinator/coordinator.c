@@ -1,7 +1,9 @@
 #include "daemon/core/coordinator/coordinator.h"
 
+#include "common/error.h"
 #include "daemon/base/list.h"
 #include "daemon/core/cluster/rpc.h"
+#include "daemon/core/coordinator/advance.h"
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/clean_exit.h"
 #include "daemon/core/coordinator/collective.h"
@@ -10,11 +12,15 @@
 #include "daemon/core/coordinator/presence.h"
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/rendezvous.h"
+#include "daemon/core/coordinator/restore.h"
 #include "daemon/core/coordinator/save.h"
 #include "daemon/core/coordinator/save_agreement.h"
 #include "daemon/core/coordinator/save_request.h"
 #include "daemon/core/coordinator/takeover.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/job_table.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
 
 /* What goes on while a job is stuck must not keep its workers' waits from ending. */
 static bool is_progress(Pb__Peer__BodyCase kind)
@@ -37,10 +43,11 @@ static void deliver(struct core *core, struct attempt *attempt, uint64_t sender,
         commit_vote(core, attempt, sender, message->vote);
         break;
     case PB__PEER__BODY_CALL:
-        call_arrive(core, attempt, message->call);
+        collective_arrive(core, attempt, message->call);
         break;
     case PB__PEER__BODY_RESTORE_CHECK_RESULT:
-        call_checked(core, attempt, sender, message->restore_check_result);
+        if (attempt->restore)
+            restore_checked(core, attempt, sender, message->restore_check_result);
         break;
     case PB__PEER__BODY_REJECTION:
         rejections_add(attempt, sender, message->rejection);
@@ -156,7 +163,7 @@ void coordinator_tick(struct core *core)
         if (!core->stopping)
             presence_publish_absence(core, attempt);
         saves_tick(core, attempt);
-        call_tick(core, attempt);
+        collective_tick(core, attempt);
         save_requests_tick(core, attempt);
         attempt_advance(core, attempt);
     }
@@ -169,10 +176,4 @@ void coordinator_lose_node(struct core *core, uint64_t node, int64_t silent_ms)
         presence_lose_node(core, attempt, node, core->now.steady_ms - silent_ms);
         attempt_advance(core, attempt);
     }
-}
-
-bool coordinator_is_active(struct core *core, const struct job *job)
-{
-    return !list_is_empty(job_table_find(&core->attempts_by_job, job)) ||
-           takeover_is_under_way(core, job);
 }

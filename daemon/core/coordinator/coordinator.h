@@ -10,6 +10,3 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
                          const Pb__Peer *message);
 void coordinator_tick(struct core *core);
 void coordinator_lose_node(struct core *core, uint64_t node, int64_t silent_ms);
-
-/* Whether this node has, or is starting, an attempt of the job. */
-bool coordinator_is_active(struct core *core, const struct job *job);

@@ -1,25 +1,14 @@
 #include "daemon/core/coordinator/health.h"
 
-#include <string.h>
-
 #include "daemon/base/bitset.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/cluster/rpc.h"
+#include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/collective.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/message.h"
-
-void health_note_failure(struct core *core, struct attempt *attempt, const struct error *error)
-{
-    attempt->last_failure = *error;
-    if (attempt->failure_count == LIMIT_PAST_FAILURES) {
-        message_free(attempt->failures[0]);
-        memmove(attempt->failures, attempt->failures + 1,
-                --attempt->failure_count * sizeof(Pb__EventRow *));
-    }
-    attempt->failures[attempt->failure_count++] = message_copy(
-        &(Pb__EventRow)MESSAGE(event_row, .at_ms = core->now.unix_ms, .kind = "failure",
-                               .attempt = attempt->number, .cause = (char *)error->text));
-}
+#include "proto/limits.h"
 
 uint32_t health_count_stalled(const struct attempt *attempt)
 {
@@ -36,7 +25,7 @@ static const struct barrier *find_wait(const struct attempt *attempt, char **ste
     *step = saving ? "save" : "join";
     if (attempt->state == ATTEMPT_FORMING)
         return &attempt->joined;
-    return saving ? saving : call_find_wait(attempt, step);
+    return saving ? saving : collective_find_wait(attempt, step);
 }
 
 static Pb__RankRow describe_rank(const struct core *core, const struct attempt *attempt,
@@ -48,18 +37,18 @@ static Pb__RankRow describe_rank(const struct core *core, const struct attempt *
     return (Pb__RankRow)MESSAGE(
         rank_row, .rank = number, .state = stalled ? "stalled" : states[rank->presence],
         .awaited = wait && !bitset_has(&wait->present, number),
-        .node = rank->pid ? attempt->members[rank->member].name : NULL, .has_pid = rank->pid != 0,
+        .node = rank->pid ? attempt->members[rank->member]->name : NULL, .has_pid = rank->pid != 0,
         .pid = rank->pid, .has_lasted_ms = stalled || rank->presence > PB__PRESENCE__STATE__ALIVE,
         .lasted_ms = core->now.steady_ms - rank->since_ms);
 }
 
 static void list_ranks(const struct core *core, const struct attempt *attempt,
-                       const struct barrier *wait, bool troubled, Pb__AttemptStatus *attempt_status)
+                       const struct barrier *wait, bool abnormal, Pb__AttemptStatus *attempt_status)
 {
     for (uint32_t i = 0; i < attempt->join->world_size && attempt_status->n_ranks < LIMIT_RANK_ROWS;
          i++) {
         Pb__RankRow row = describe_rank(core, attempt, wait, i);
-        if ((row.awaited || row.has_lasted_ms) == troubled)
+        if ((row.awaited || row.has_lasted_ms) == abnormal)
             array_append(attempt_status->ranks, attempt_status->n_ranks, message_copy(&row));
     }
 }
@@ -74,10 +63,10 @@ static Pb__Wait describe_wait(const struct core *core, const struct barrier *bar
     return wait;
 }
 
-void health_report(struct core *core, const struct attempt *attempt, struct rpc_caller rpc_caller)
+void health_report(struct core *core, const struct attempt *attempt, struct rpc_caller caller)
 {
     if (!attempt) {
-        rpc_finish(core, rpc_caller, NULL);
+        rpc_finish(core, caller, NULL);
         return;
     }
     char *step;
@@ -98,7 +87,6 @@ void health_report(struct core *core, const struct attempt *attempt, struct rpc_
         .n_failures = attempt->failure_count, .failures = (Pb__EventRow **)attempt->failures);
     list_ranks(core, attempt, barrier, true, &attempt_status);
     list_ranks(core, attempt, barrier, false, &attempt_status);
-    rpc_reply(core, rpc_caller,
-              &(Pb__RpcReply)MESSAGE(rpc_reply, .attempt_status = &attempt_status));
+    rpc_reply(core, caller, &(Pb__RpcReply)MESSAGE(rpc_reply, .attempt_status = &attempt_status));
     messages_free(attempt_status.ranks, attempt_status.n_ranks);
 }

@@ -5,8 +5,6 @@
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/state/state.h"
 
-/* Of a save or a collective call. */
-void health_note_failure(struct core *core, struct attempt *attempt, const struct error *error);
 uint32_t health_count_stalled(const struct attempt *attempt);
 /* `attempt` may be NULL. */
-void health_report(struct core *core, const struct attempt *attempt, struct rpc_caller rpc_caller);
+void health_report(struct core *core, const struct attempt *attempt, struct rpc_caller caller);

@@ -1,18 +1,24 @@
 #include "daemon/core/coordinator/presence.h"
 
+#include <syslog.h>
+
+#include "common/error.h"
 #include "daemon/base/bitset.h"
+#include "daemon/core/coordinator/advance.h"
+#include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/collective.h"
 #include "daemon/core/coordinator/launch_end.h"
-#include "daemon/core/coordinator/rendezvous.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/message.h"
 
 /* Returns whether the attempt was still forming, and so has failed. */
 static bool fail_if_forming(struct core *core, struct attempt *attempt, const struct error *error)
 {
     if (attempt->state != ATTEMPT_FORMING)
         return false;
-    rendezvous_fail(core, attempt, attempt->disagreement.code ? &attempt->disagreement : error);
+    attempt_fail(core, attempt, attempt->disagreement.code ? &attempt->disagreement : error);
     return true;
 }
 
@@ -30,7 +36,7 @@ static void depart(struct core *core, struct attempt *attempt, uint32_t rank)
     }
     if (fail_if_forming(core, attempt, &error))
         return;
-    launch_end_note_trouble(attempt);
+    launch_end_note_faults(attempt);
 
     /* What it handed over before it went can still be committed. */
     uint64_t first_missed = attempt->ranks[rank].next_save;
@@ -40,7 +46,7 @@ static void depart(struct core *core, struct attempt *attempt, uint32_t rank)
         attempt_publish_save_refusals(core, attempt);
         saves_fail_refused(core, attempt);
     }
-    call_fail(core, attempt, &error);
+    collective_fail(core, attempt, &error);
 }
 
 static void go_away(struct attempt *attempt, struct rank *rank, int64_t since_ms)
@@ -55,7 +61,7 @@ static void do_without(struct core *core, struct attempt *attempt, size_t member
 {
     if (!fail_if_forming(core, attempt, error)) {
         saves_fail_of_member(core, attempt, member, error);
-        call_lose_member(core, attempt, member);
+        collective_lose_member(core, attempt, member);
     }
 }
 
@@ -103,9 +109,9 @@ void presence_publish_absence(struct core *core, struct attempt *attempt)
 void presence_lose_node(struct core *core, struct attempt *attempt, uint64_t node, int64_t since_ms)
 {
     size_t member = attempt_member_index(attempt, node);
-    if (member == attempt->member_count || attempt->members[member].lost)
+    if (member == attempt->member_count || attempt->members[member]->lost)
         return;
-    attempt->members[member].lost = true;
+    attempt->members[member]->lost = true;
     for (uint32_t i = 0; i < attempt->join->world_size; i++) {
         struct rank *rank = &attempt->ranks[i];
         if (rank->member == member && (rank->presence == PB__PRESENCE__STATE__ALIVE ||
@@ -113,6 +119,6 @@ void presence_lose_node(struct core *core, struct attempt *attempt, uint64_t nod
             go_away(attempt, rank, since_ms);
     }
     struct error error;
-    error_set(&error, ERROR_PEER_LOST, "node %s is out of reach", attempt->members[member].name);
+    error_set(&error, ERROR_PEER_LOST, "node %s is out of reach", attempt->members[member]->name);
     do_without(core, attempt, member, &error);
 }

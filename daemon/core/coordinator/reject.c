@@ -2,12 +2,18 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/coordinator/attempt_txn.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 #include "daemon/model/run.h"
 
 struct rejection {

@@ -1,4 +1,4 @@
-/* Any rank may set a checkpoint aside for good. All ranks must then restore again. */
+/* Any rank may reject a checkpoint for good. All ranks must then restore again. */
 #pragma once
 
 #include "daemon/core/coordinator/attempt.h"

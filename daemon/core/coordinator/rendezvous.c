@@ -2,18 +2,26 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
 #include "daemon/core/cluster/durability.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/peers.h"
+#include "daemon/core/coordinator/advance.h"
+#include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/coordinator/attempt_txn.h"
 #include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/launch_end.h"
 #include "daemon/core/coordinator/presence.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
+#include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 #include "daemon/model/run.h"
 #include "daemon/model/run_notice.h"
 #include "proto/protocol.h"
@@ -22,17 +30,6 @@ enum {
     /* A doomed attempt stays this long after each arrival, so that late ranks hear why. */
     DISAGREEMENT_LINGER_MS = 2000
 };
-
-void rendezvous_fail(struct core *core, struct attempt *attempt, const struct error *error)
-{
-    attempt_log(core, LOG_WARNING, attempt, "attempt %" PRIu64 " did not start: %s",
-                attempt->number, error->text);
-    Pb__Started started = MESSAGE(started, .failure = WIRE_ERROR(error));
-    attempt_broadcast(core, attempt, PEER(STARTED, started, &started));
-    attempt_move(core, attempt, ATTEMPT_FAILED);
-    scoped_memory char *cause = memory_format("it did not start: %s", error->text);
-    launch_end_note(attempt, cause);
-}
 
 static void run(struct core *core, struct attempt *attempt, bool must_restore)
 {
@@ -48,34 +45,35 @@ static void run(struct core *core, struct attempt *attempt, bool must_restore)
         attempt_demand_restore(core, attempt, true);
 }
 
-static void tell_of(const char *name, Pb__Policy *policy, struct commit_list commit_list,
-                    Pb__Started *started)
+static void add_known_series(const char *name, Pb__Policy *policy, struct commit_list commits,
+                             Pb__Started *started)
 {
     Pb__KnownSeries known = MESSAGE(known_series, .name = (char *)name, .policy = policy);
-    for (size_t i = commit_list.count; i-- > 0 && !known.newest;) {
-        const Pb__Checkpoint *checkpoint = commit_list.commits[i]->checkpoint;
-        if (commit_list.commits[i]->condition != PB__CONDITION__GOOD)
+    for (size_t i = commits.count; i-- > 0 && !known.newest;) {
+        const Pb__Checkpoint *checkpoint = commits.commits[i]->checkpoint;
+        if (commits.commits[i]->condition != PB__CONDITION__GOOD)
             continue;
         known.newest = checkpoint->position;
         known.has_steps = checkpoint->has_steps;
         known.steps = checkpoint->steps;
     }
     array_append(started->series, started->n_series, message_copy(&known));
-    commit_list_clear(&commit_list);
+    commit_list_clear(&commits);
 }
 
-static void tell_of_series(const struct ledger *ledger, Pb__Started *started)
+static void add_all_series(const struct ledger *ledger, Pb__Started *started)
 {
     for (size_t i = 0; i < ledger->record->n_series; i++) {
         const Pb__Series *series = ledger->record->series[i];
-        tell_of(series->name, series->policy,
-                strcmp(series->name, BACKUP_SERIES) == 0 ? run_states(ledger, started->stage)
-                                                         : ledger_series(ledger, series->name),
-                started);
+        add_known_series(series->name, series->policy,
+                         strcmp(series->name, BACKUP_SERIES) == 0
+                             ? run_states(ledger, started->stage)
+                             : ledger_series(ledger, series->name),
+                         started);
     }
 }
 
-/* On a lone machine it is no news, once a job has heard it. */
+/* On a lone machine a job is told only once. */
 static char *warn_of_copies(const struct core *core, const struct attempt *attempt)
 {
     bool is_known = core->membership->count <= 1 && attempt->ledger.record->last_id > 0;
@@ -94,7 +92,7 @@ static void start(struct core *core, struct attempt *attempt)
                 .must_restore = run_has_state(ledger, join->stage) && !join->importing);
     run(core, attempt, resume.must_restore);
 
-    attempt->short_of_copies = membership_count_eligible(core) < attempt_copies(attempt);
+    attempt->short_of_copies = peers_count_eligible(core) < attempt_copies(attempt);
     attempt->has_told_start = attempt->fresh_notice != NULL;
     const char *in_memory =
         durability_notice(core, attempt_copies(attempt), ledger->record->last_id > 0);
@@ -104,7 +102,7 @@ static void start(struct core *core, struct attempt *attempt)
                 .has_stage = join->stage > 0, .stage = join->stage,
                 .warning = in_memory ? (char *)in_memory : warn_of_copies(core, attempt),
                 .notice = attempt->fresh_notice);
-    tell_of_series(ledger, &started);
+    add_all_series(ledger, &started);
     attempt_broadcast(core, attempt, PEER(STARTED, started, &started));
     messages_free(started.series, started.n_series);
 }
@@ -125,7 +123,7 @@ static void cleared(struct core *core, struct attempt *attempt, const struct err
 {
     (void)in_doubt;
     if (error->code)
-        rendezvous_fail(core, attempt, error);
+        attempt_fail(core, attempt, error);
     else if (attempt->needs_more_changes)
         attempt_txn_run(core, attempt, &clearing);
     else
@@ -135,14 +133,14 @@ static void cleared(struct core *core, struct attempt *attempt, const struct err
 /* The old backup goes only now: a launch that fails to form destroys nothing. */
 static void all_joined(struct core *core, struct attempt *attempt)
 {
-    size_t nodes = membership_count_eligible(core);
+    size_t nodes = peers_count_eligible(core);
     if (!attempt->disagreement.code && attempt->join->copies > nodes)
         error_set(&attempt->disagreement, ERROR_UNAVAILABLE,
                   "%" PRIu32 " copies need as many nodes, and the number up is %zu; see `epochctl "
                   "nodes`, or ask for fewer",
                   attempt->join->copies, nodes);
     if (attempt->disagreement.code) {
-        rendezvous_fail(core, attempt, &attempt->disagreement);
+        attempt_fail(core, attempt, &attempt->disagreement);
     } else if (run_starts_fresh(attempt->ledger.record, attempt->join)) {
         attempt->fresh_notice =
             run_notice_fresh(&attempt->ledger, attempt->join->stage, core->now.unix_ms);
@@ -178,9 +176,8 @@ static void admit(struct core *core, struct attempt *attempt, uint64_t node,
 {
     size_t member = attempt_member_index(attempt, node);
     if (member == attempt->member_count)
-        array_append(attempt->members, attempt->member_count,
-                     ((struct member){node, memory_copy_text(join_request->node_name), false}));
-    attempt->members[member].lost = false;
+        attempt_add_member(attempt, node, join_request->node_name);
+    attempt->members[member]->lost = false;
 
     uint32_t rank = join_request->join->rank;
     attempt->ranks[rank] = (struct rank){.presence = PB__PRESENCE__STATE__ALIVE,
@@ -324,14 +321,14 @@ void rendezvous_join_request(struct core *core, struct attempt *attempt, uint64_
     emit_to_peer(core, sender, job, 0, PEER(ANSWER, answer, &answer));
 }
 
-static void give_way(struct core *core, struct attempt *attempt)
+static void yield(struct core *core, struct attempt *attempt)
 {
     if (attempt->state == ATTEMPT_FORMING) {
         struct error fenced;
         attempt_set_fenced_error(attempt, &fenced);
-        rendezvous_fail(core, attempt, &fenced);
+        attempt_fail(core, attempt, &fenced);
     } else if (attempt->state == ATTEMPT_RUNNING) {
-        launch_end_note_trouble(attempt);
+        launch_end_note_faults(attempt);
         attempt_supersede(core, attempt, ATTEMPT_YIELDING);
     }
     attempt_advance(core, attempt);
@@ -344,7 +341,7 @@ void rendezvous_yield(struct core *core, struct attempt *attempt, uint64_t sende
     if (is_alive(attempt))
         refuse_newcomer(attempt, 0, message->yield->launch_id, message->yield->allocation, &error);
     else if (attempt)
-        give_way(core, attempt);
+        yield(core, attempt);
 
     const struct attempt *left = attempt_find(core, job, message->attempt);
     Pb__YieldAnswer answer =
@@ -362,7 +359,7 @@ void rendezvous_tick(struct core *core, struct attempt *attempt)
                                         "join; check the launcher and the world size", &error);
     bool lingered = core->now.steady_ms - attempt->joined.since_ms >= DISAGREEMENT_LINGER_MS;
     if (attempt->disagreement.code && (lingered || !waiting))
-        rendezvous_fail(core, attempt, &attempt->disagreement);
+        attempt_fail(core, attempt, &attempt->disagreement);
     else if (!waiting)
-        rendezvous_fail(core, attempt, &error);
+        attempt_fail(core, attempt, &error);
 }

@@ -15,6 +15,4 @@ void rendezvous_join_request(struct core *core, struct attempt *attempt, uint64_
 void rendezvous_yield(struct core *core, struct attempt *attempt, uint64_t sender,
                       const struct job *job, const Pb__Peer *message);
 
-/* Ends an attempt that is still forming. */
-void rendezvous_fail(struct core *core, struct attempt *attempt, const struct error *error);
 void rendezvous_tick(struct core *core, struct attempt *attempt);

@@ -1,32 +1,72 @@
 /*
- * Tries its candidates in turn. Each node verifies or fetches the parts that its ranks need. A part
- * with no sound copy left moves all to the next, and is recorded so that the damaged checkpoint no
- * longer counts as one of those kept. Any other trouble fails the call: falling back for a passing
- * fault would throw away training.
+ * A restore, once all ranks have called it:
+ *
+ * 1. Read the ledger again. Copies may have moved, and the attempt may have been superseded.
+ * 2. List the candidates: from the newest back, or the best first.
+ * 3. Each node verifies the parts of the candidate that its ranks need, or fetches them.
+ * 4. Record the verdict, if it is new: damaged, intact after all, or restored by one more launch.
+ * 5. Give the checkpoint to all ranks.
+ *
+ * A part with no intact copy left moves all ranks to the next candidate, and so does a checkpoint
+ * that too many launches have crashed on. With no candidate left, the job is lost. Any other error
+ * fails the call, since falling back for a passing fault would throw training away. If a node is
+ * lost during step 3, the restore starts over when its ranks are back.
  */
 #include "daemon/core/coordinator/restore.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/coordinator/attempt_txn.h"
 #include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/broadcast.h"
-#include "daemon/core/coordinator/collective.h"
 #include "daemon/core/coordinator/restore_plan.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/candidates.h"
 #include "daemon/model/change.h"
 #include "daemon/model/crash_loop.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 #include "daemon/model/run.h"
 #include "daemon/model/run_notice.h"
 #include "proto/protocol.h"
 
+/*
+ * COLLECTING -> READING -> CHECKING -> DECIDED -> RECORDING
+ *                             ^  |                    |
+ *                             +--+--------------------+  the next candidate
+ */
+enum restore_state {
+    RESTORE_COLLECTING,
+    RESTORE_READING,
+    RESTORE_CHECKING,
+    RESTORE_DECIDED, /* waits for its turn to change the catalog */
+    RESTORE_RECORDING,
+};
+
+#define NEXT_CANDIDATE                                                                             \
+    (STATE(RESTORE_CHECKING) | STATE(RESTORE_DECIDED) | STATE(RESTORE_COLLECTING))
+
+static const struct state_rule rules[] = {
+    [RESTORE_COLLECTING] = {"restore collecting", STATE(RESTORE_READING)},
+    [RESTORE_READING] = {"restore reading", NEXT_CANDIDATE},
+    [RESTORE_CHECKING] = {"restore checking", NEXT_CANDIDATE},
+    [RESTORE_DECIDED] = {"restore decided", STATE(RESTORE_RECORDING)},
+    [RESTORE_RECORDING] = {"restore recording", NEXT_CANDIDATE},
+};
+
 struct restore {
+    enum restore_state state;
+    const struct barrier *ranks;
+    const struct restore_handler *handler;
     Pb__Choice *choice;
     uint32_t stage;         /* that of the choice, or the one with the chief's label */
     Pb__Restore *chief;     /* its request */
@@ -42,17 +82,24 @@ struct restore {
     Pb__Condition checked_condition; /* as it was recorded when the checks began */
     uint64_t serial;                 /* of the checks whose answers count */
     int64_t checked_revision;        /* of the ledger, when the nodes were told where to fetch */
-    bool copies_progressed;
+    bool copies_moved;
     struct broadcast broadcast;
-    struct error flaw; /* of the candidate: damage, unless it is fruitless */
-    bool fruitless;
+    struct error defect; /* of the candidate: damage, unless it is is_crash_loop */
+    bool is_crash_loop;
     struct barrier checkers;
 };
 
-struct restore *restore_new(const Pb__Choice *choice)
+static void move_to(struct core *core, struct attempt *attempt, enum restore_state state)
+{
+    attempt->restore->state =
+        state_move(core, &attempt->job, rules, attempt->restore->state, state);
+}
+
+struct restore *restore_new(const Pb__Choice *choice, const struct barrier *ranks,
+                            const struct restore_handler *handler)
 {
     struct restore *restore = memory_new(struct restore);
-    restore->choice = message_copy(choice);
+    *restore = (struct restore){.ranks = ranks, .handler = handler, .choice = message_copy(choice)};
     return restore;
 }
 
@@ -73,9 +120,25 @@ const Pb__Choice *restore_choice(const struct restore *restore)
     return restore->choice;
 }
 
+bool restore_is_collecting(const struct restore *restore)
+{
+    return restore->state == RESTORE_COLLECTING;
+}
+
+bool restore_is_recording(const struct restore *restore)
+{
+    return restore->state == RESTORE_RECORDING;
+}
+
+void restore_lose_ranks(struct core *core, struct attempt *attempt)
+{
+    if (attempt->restore->state == RESTORE_CHECKING)
+        move_to(core, attempt, RESTORE_COLLECTING);
+}
+
 void restore_add_rank(struct attempt *attempt, uint32_t rank, const Pb__Restore *request)
 {
-    struct restore *restore = attempt->call->restore;
+    struct restore *restore = attempt->restore;
     if (rank == 0 && !restore->chief)
         restore->chief = message_copy(request);
     while (restore->member_count < attempt->member_count)
@@ -99,16 +162,17 @@ static bool is_of_backup(const struct restore *restore)
 
 static void end_with_nothing(struct core *core, struct attempt *attempt)
 {
-    const struct restore *restore = attempt->call->restore;
+    const struct restore *restore = attempt->restore;
     scoped_memory char *notice = NULL;
     if (is_of_backup(restore) && !restore->choice->identity_only && restore->stage == 0 &&
         !attempt->has_told_start) {
         notice = run_notice_start_over(&attempt->ledger, core->now.unix_ms);
         attempt->has_told_start = true;
     }
-    call_end(core, attempt,
-             &(Pb__Outcome)MESSAGE(outcome, .notice = notice, .has_stage = restore->stage > 0,
-                                   .stage = restore->stage));
+    attempt->restore->handler->succeeded(core, attempt,
+                                         &(Pb__Outcome)MESSAGE(outcome, .notice = notice,
+                                                               .has_stage = restore->stage > 0,
+                                                               .stage = restore->stage));
 }
 
 static void end_restored(struct core *core, struct attempt *attempt, const Pb__CommitRecord *commit)
@@ -118,20 +182,20 @@ static void end_restored(struct core *core, struct attempt *attempt, const Pb__C
     error_set(&note, ERROR_NONE, "restored checkpoint %" PRIu64 " at %s", checkpoint->id,
               position_describe(checkpoint->position).text);
     core->counters.restores++;
-    bool fell_back = attempt->call->restore->candidates.skipped[0];
+    bool fell_back = attempt->restore->candidates.skipped[0];
     if (fell_back)
         error_set(&note, ERROR_NONE, "%s, since %s", note.text,
-                  attempt->call->restore->candidates.skipped);
+                  attempt->restore->candidates.skipped);
     attempt_log(core, fell_back ? LOG_WARNING : LOG_INFO, attempt, "%s", note.text);
     scoped_memory char *notice =
-        commit_is_resumable(commit) && is_of_backup(attempt->call->restore)
+        commit_is_resumable(commit) && is_of_backup(attempt->restore)
             ? run_notice_resume(&attempt->ledger, commit, core->now.unix_ms)
             : NULL;
     bool is_final = run_is_final(&attempt->ledger, commit);
-    call_end(core, attempt,
-             &(Pb__Outcome)MESSAGE(outcome, .restored = true,
-                                   .warning = fell_back ? note.text : NULL, .notice = notice,
-                                   .has_final = is_final, .final = is_final));
+    attempt->restore->handler->succeeded(
+        core, attempt,
+        &(Pb__Outcome)MESSAGE(outcome, .restored = true, .warning = fell_back ? note.text : NULL,
+                              .notice = notice, .has_final = is_final, .final = is_final));
 }
 
 /*
@@ -141,7 +205,7 @@ static void end_restored(struct core *core, struct attempt *attempt, const Pb__C
 static void plan_checks(const struct core *core, struct attempt *attempt,
                         const Pb__CommitRecord *commit)
 {
-    struct restore *restore = attempt->call->restore;
+    struct restore *restore = attempt->restore;
     Pb__Choice__WhichCase which = restore->choice->which_case;
     bool is_named = which == PB__CHOICE__WHICH_ID || which == PB__CHOICE__WHICH_POSITION;
     restore->checks_all =
@@ -156,19 +220,19 @@ static void plan_checks(const struct core *core, struct attempt *attempt,
 static void send_check(struct core *core, struct attempt *attempt, size_t member,
                        Pb__CommitRecord *commit, uint64_t chief_source)
 {
-    const struct restore *restore = attempt->call->restore;
+    const struct restore *restore = attempt->restore;
     struct numbers parts =
         member < restore->planned_members ? restore->plan[member] : (struct numbers){0};
     Pb__RestoreCheck check =
         MESSAGE(restore_check, .round = attempt->round, .serial = restore->serial, .commit = commit,
                 .n_parts = parts.count, .parts = parts.items, .chief_source = chief_source);
-    attempt_send(core, attempt, attempt->members[member].node,
+    attempt_send(core, attempt, attempt->members[member]->node,
                  PEER(RESTORE_CHECK, restore_check, &check));
 }
 
 static void send_checks(struct core *core, struct attempt *attempt)
 {
-    struct restore *restore = attempt->call->restore;
+    struct restore *restore = attempt->restore;
     Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
     size_t member;
     uint64_t source;
@@ -179,7 +243,7 @@ static void send_checks(struct core *core, struct attempt *attempt)
 static bool check_candidate(const struct attempt *attempt, const Pb__CommitRecord *commit,
                             struct error *error)
 {
-    const struct restore *restore = attempt->call->restore;
+    const struct restore *restore = attempt->restore;
     if (!commit && is_of_backup(restore) &&
         restore->choice->which_case == PB__CHOICE__WHICH__NOT_SET)
         return fail(error, ERROR_LOST,
@@ -214,15 +278,15 @@ static uint32_t allowed_tries(const struct restore *restore, const Pb__CommitRec
 
 static void try_next_candidate(struct core *core, struct attempt *attempt)
 {
-    struct restore *restore = attempt->call->restore;
-    if (!bitset_is_full(&attempt->call->ranks.present)) {
-        call_move(core, attempt, CALL_COLLECTING);
+    struct restore *restore = attempt->restore;
+    if (!bitset_is_full(&restore->ranks->present)) {
+        move_to(core, attempt, RESTORE_COLLECTING);
         return;
     }
     Pb__CommitRecord *commit = candidates_next(&restore->candidates, &attempt->ledger);
     struct error error;
     if (!check_candidate(attempt, commit, &error)) {
-        call_end_in_failure(core, attempt, &error);
+        attempt->restore->handler->failed(core, attempt, &error);
         return;
     }
     if (restore->choice->identity_only) {
@@ -232,14 +296,14 @@ static void try_next_candidate(struct core *core, struct attempt *attempt)
     restore->candidate = commit->checkpoint->id;
     restore->serial++;
     restore->checked_revision = attempt->ledger.revision;
-    restore->copies_progressed = false;
-    restore->fruitless = !crash_loop_allows(attempt->ledger.record, commit,
-                                            allowed_tries(restore, commit), &restore->flaw);
-    call_move(core, attempt, restore->fruitless ? CALL_DECIDED : CALL_CHECKING);
-    if (restore->fruitless)
+    restore->copies_moved = false;
+    restore->is_crash_loop = !crash_loop_allows(attempt->ledger.record, commit,
+                                                allowed_tries(restore, commit), &restore->defect);
+    move_to(core, attempt, restore->is_crash_loop ? RESTORE_DECIDED : RESTORE_CHECKING);
+    if (restore->is_crash_loop)
         return;
     barrier_clear(&restore->checkers);
-    restore->checkers = barrier_of_members(core, attempt, &attempt->call->ranks);
+    restore->checkers = barrier_of_members(core, attempt, restore->ranks);
     plan_checks(core, attempt, commit);
     broadcast_begin(&restore->broadcast, core, attempt, commit);
     send_checks(core, attempt);
@@ -248,26 +312,26 @@ static void try_next_candidate(struct core *core, struct attempt *attempt)
 /* Goes on from the verdict on the candidate. */
 static void follow_verdict(struct core *core, struct attempt *attempt)
 {
-    struct restore *restore = attempt->call->restore;
+    struct restore *restore = attempt->restore;
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
-    if (commit && !restore->flaw.code) {
+    if (commit && !restore->defect.code) {
         end_restored(core, attempt, commit);
         return;
     }
     if (commit)
         candidates_note_skipped(&restore->candidates, commit->checkpoint,
-                                restore->fruitless ? "was set aside" : "is damaged",
-                                restore->flaw.text);
+                                restore->is_crash_loop ? "was rejected" : "is damaged",
+                                restore->defect.text);
     try_next_candidate(core, attempt);
 }
 
 static Pb__Condition verdict_on(const struct restore *restore, const Pb__CommitRecord *commit)
 {
-    if (restore->fruitless || commit->condition == PB__CONDITION__REJECTED)
+    if (restore->is_crash_loop || commit->condition == PB__CONDITION__REJECTED)
         return PB__CONDITION__REJECTED;
-    if (restore->flaw.code)
+    if (restore->defect.code)
         return PB__CONDITION__DAMAGED;
-    /* Only a check of every part can clear a checkpoint's name. */
+    /* Only a check of every part can show that it is intact. */
     return restore->checks_all && commit->condition == restore->checked_condition
                ? PB__CONDITION__GOOD
                : commit->condition;
@@ -275,26 +339,28 @@ static Pb__Condition verdict_on(const struct restore *restore, const Pb__CommitR
 
 static bool is_a_new_try(const struct attempt *attempt, const Pb__CommitRecord *commit)
 {
-    return !attempt->call->restore->flaw.code && allowed_tries(attempt->call->restore, commit) &&
+    return !attempt->restore->defect.code && allowed_tries(attempt->restore, commit) &&
            !crash_loop_counts_launch(attempt->ledger.record, commit);
 }
 
 void restore_checked(struct core *core, struct attempt *attempt, uint64_t sender,
                      const Pb__RestoreCheckResult *checked)
 {
-    struct restore *restore = attempt->call->restore;
-    if (checked->serial != restore->serial ||
+    struct restore *restore = attempt->restore;
+    if (restore->state != RESTORE_CHECKING || checked->round != attempt->round ||
+        checked->serial != restore->serial ||
         !barrier_add_member(core, &restore->checkers, attempt, sender))
         return;
 
-    message_to_error(checked->failure, &restore->flaw);
-    if (restore->flaw.code && restore->flaw.code != ERROR_LOST) {
-        error_set(&restore->flaw, restore->flaw.code, "cannot read checkpoint %" PRIu64 " now: %s",
-                  restore->candidate, restore->flaw.text);
-        call_end_in_failure(core, attempt, &restore->flaw);
+    message_to_error(checked->failure, &restore->defect);
+    if (restore->defect.code && restore->defect.code != ERROR_LOST) {
+        error_set(&restore->defect, restore->defect.code,
+                  "cannot read checkpoint %" PRIu64 " now: %s", restore->candidate,
+                  restore->defect.text);
+        attempt->restore->handler->failed(core, attempt, &restore->defect);
         return;
     }
-    if (!restore->flaw.code && !bitset_is_full(&restore->checkers.present)) {
+    if (!restore->defect.code && !bitset_is_full(&restore->checkers.present)) {
         broadcast_add_source(&restore->broadcast, sender);
         send_checks(core, attempt);
         return;
@@ -303,7 +369,7 @@ void restore_checked(struct core *core, struct attempt *attempt, uint64_t sender
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
     if (commit &&
         (commit->condition != verdict_on(restore, commit) || is_a_new_try(attempt, commit)))
-        call_move(core, attempt, CALL_DECIDED);
+        move_to(core, attempt, RESTORE_DECIDED);
     else
         follow_verdict(core, attempt);
 }
@@ -311,31 +377,31 @@ void restore_checked(struct core *core, struct attempt *attempt, uint64_t sender
 static void describe_verdict(struct core *core, struct attempt *attempt, struct change *change)
 {
     (void)core;
-    struct restore *restore = attempt->call->restore;
+    struct restore *restore = attempt->restore;
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
-    restore->copies_progressed = restore->flaw.code && !restore->fruitless &&
-                                 attempt->ledger.revision != restore->checked_revision;
-    if (!commit || restore->copies_progressed)
+    restore->copies_moved = restore->defect.code && !restore->is_crash_loop &&
+                            attempt->ledger.revision != restore->checked_revision;
+    if (!commit || restore->copies_moved)
         return;
-    if (restore->fruitless)
+    if (restore->is_crash_loop)
         change_make_final(change);
     if (commit->condition != verdict_on(restore, commit))
         change_set_condition(change, commit, verdict_on(restore, commit),
-                             restore->flaw.code ? restore->flaw.text : "");
+                             restore->defect.code ? restore->defect.text : "");
     if (is_a_new_try(attempt, commit))
         crash_loop_add_launch(change, commit);
 }
 
-/* The note is a nicety: a full disk must not stand between a job and its checkpoint. */
+/* The note is optional: a full disk must not stand between a job and its checkpoint. */
 static void verdict_recorded(struct core *core, struct attempt *attempt, const struct error *error,
                              bool in_doubt)
 {
     (void)in_doubt;
     if (error->code == ERROR_FENCED) {
-        call_end_in_failure(core, attempt, error);
-    } else if (attempt->call->restore->copies_progressed) {
+        attempt->restore->handler->failed(core, attempt, error);
+    } else if (attempt->restore->copies_moved) {
         /* The part may only have been looked for in the wrong place. */
-        attempt->call->restore->candidates.next--;
+        attempt->restore->candidates.next--;
         try_next_candidate(core, attempt);
     } else {
         follow_verdict(core, attempt);
@@ -345,7 +411,7 @@ static void verdict_recorded(struct core *core, struct attempt *attempt, const s
 static void describe_beginning(struct core *core, struct attempt *attempt, struct change *change)
 {
     (void)core;
-    const struct restore *restore = attempt->call->restore;
+    const struct restore *restore = attempt->restore;
     run_note_begun(change, restore->stage, restore->chief->label);
 }
 
@@ -354,7 +420,7 @@ static void beginning_recorded(struct core *core, struct attempt *attempt,
 {
     (void)in_doubt;
     if (error->code == ERROR_FENCED)
-        call_end_in_failure(core, attempt, error);
+        attempt->restore->handler->failed(core, attempt, error);
     else
         end_with_nothing(core, attempt);
 }
@@ -362,13 +428,13 @@ static void beginning_recorded(struct core *core, struct attempt *attempt,
 static void begin_stage(struct core *core, struct attempt *attempt)
 {
     static const struct txn beginning = {describe_beginning, beginning_recorded};
-    const struct restore *restore = attempt->call->restore;
+    const struct restore *restore = attempt->restore;
     if (restore->stage == 0 || !restore->chief->has_label) {
         end_with_nothing(core, attempt);
         return;
     }
-    call_move(core, attempt, CALL_DECIDED);
-    call_move(core, attempt, CALL_RECORDING);
+    move_to(core, attempt, RESTORE_DECIDED);
+    move_to(core, attempt, RESTORE_RECORDING);
     attempt_txn_run(core, attempt, &beginning);
 }
 
@@ -376,9 +442,9 @@ static void ledger_read(struct core *core, struct attempt *attempt, const struct
                         bool in_doubt)
 {
     (void)in_doubt;
-    if (!call_is_in(attempt, CALL_READING))
+    if (!attempt->restore || attempt->restore->state != RESTORE_READING)
         return;
-    struct restore *restore = attempt->call->restore;
+    struct restore *restore = attempt->restore;
     struct error failure = *error;
     Pb__Choice choice = *restore->choice;
     if (restore->chief->has_label)
@@ -386,29 +452,30 @@ static void ledger_read(struct core *core, struct attempt *attempt, const struct
     restore->stage = choice.stage;
     if (failure.code || !candidates_list(&restore->candidates, &attempt->ledger, &choice,
                                          restore->chief->policy, &failure))
-        call_end_in_failure(core, attempt, &failure);
+        attempt->restore->handler->failed(core, attempt, &failure);
     else if (restore->candidates.count == 0)
         begin_stage(core, attempt);
     else
         try_next_candidate(core, attempt);
 }
 
-void restore_begin(struct core *core, struct attempt *attempt)
+void restore_advance(struct core *core, struct attempt *attempt)
 {
     static const struct txn reading = {NULL, ledger_read};
-    call_move(core, attempt, CALL_READING);
-    attempt_txn_run(core, attempt, &reading);
-}
-
-void restore_record_verdict(struct core *core, struct attempt *attempt)
-{
     static const struct txn verdict = {describe_verdict, verdict_recorded};
-    attempt_txn_run(core, attempt, &verdict);
+    const struct restore *restore = attempt->restore;
+    if (restore->state == RESTORE_COLLECTING && bitset_is_full(&restore->ranks->present)) {
+        move_to(core, attempt, RESTORE_READING);
+        attempt_txn_run(core, attempt, &reading);
+    } else if (restore->state == RESTORE_DECIDED) {
+        move_to(core, attempt, RESTORE_RECORDING);
+        attempt_txn_run(core, attempt, &verdict);
+    }
 }
 
-bool restore_awaits_checks(const struct core *core, const struct attempt *attempt,
-                           struct error *error)
+bool restore_is_on_time(const struct core *core, const struct attempt *attempt, struct error *error)
 {
-    return barrier_awaits_members(core, &attempt->call->restore->checkers, attempt,
-                                  "verify a checkpoint", error);
+    return attempt->restore->state != RESTORE_CHECKING ||
+           barrier_awaits_members(core, &attempt->restore->checkers, attempt, "verify a checkpoint",
+                                  error);
 }

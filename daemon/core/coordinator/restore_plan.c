@@ -4,9 +4,13 @@
 
 #include "common/scope.h"
 #include "daemon/base/bitset.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/cluster/peers.h"
+#include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/message.h"
 
 static void add_wanted(const struct numbers *wanted, struct numbers *parts, struct bitset *covered)
 {
@@ -25,9 +29,9 @@ static bool is_out_of_reach(const struct core *core, struct copies of_part)
 {
     bool is_down = false;
     for (size_t i = 0; i < of_part.count; i++) {
-        if (!membership_is_down(core, of_part.items[i].node))
+        if (!peer_is_down(core, of_part.items[i].node))
             return false;
-        is_down |= !membership_is_gone(core, of_part.items[i].node);
+        is_down |= !peer_is_gone(core, of_part.items[i].node);
     }
     return is_down;
 }

@@ -1,5 +1,5 @@
 /*
- * A save collects an offer from each rank, and is then queued for writing.c. Until the swap that
+ * A save collects an offer from each rank, and is then queued for commit.c. Until the swap that
  * commits it, any failure ends the save, for all ranks.
  */
 #include "daemon/core/coordinator/save.h"
@@ -7,18 +7,26 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <syslog.h>
 
+#include "common/error.h"
+#include "daemon/base/bitset.h"
+#include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/barrier.h"
-#include "daemon/core/coordinator/health.h"
 #include "daemon/core/coordinator/save_request.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
-#include "proto/protocol.h"
+#include "daemon/model/message.h"
+#include "proto/limits.h"
 
 enum {
     REMEMBERED_FAILURES = 2 * LIMIT_SAVES_IN_FLIGHT,
 };
 
+/* COLLECTING -> QUEUED -> WRITING -> WRITTEN -> RECORDING. A save may end in any of them. */
 static const struct state_rule rules[] = {
     [SAVE_COLLECTING] = {"save collecting", STATE(SAVE_QUEUED)},
     [SAVE_QUEUED] = {"save queued", STATE(SAVE_WRITING)},
@@ -52,7 +60,8 @@ static void free_save(struct save *save)
     free(save);
 }
 
-void save_end(struct core *core, struct attempt *attempt, struct save *save, Pb__SaveEnd *message)
+void save_conclude(struct core *core, struct attempt *attempt, struct save *save,
+                   Pb__SaveEnd *message)
 {
     message->key = save->first->key;
     attempt_broadcast(core, attempt, PEER(SAVE_END, save_end, message));
@@ -92,11 +101,11 @@ void save_fail(struct core *core, struct attempt *attempt, struct save *save,
     attempt_log(core, LOG_WARNING, attempt, "%s", error.text);
     core->counters.failed_saves[error.code]++;
     attempt->failing++;
-    health_note_failure(core, attempt, &error);
+    attempt_note_failure(core, attempt, &error);
     if (save->state == SAVE_COLLECTING && !save->first->key->alone)
         remember_failure(attempt, save->first->key->number, &error);
     Pb__SaveEnd message = MESSAGE(save_end, .failure = WIRE_ERROR(&error), .in_doubt = in_doubt);
-    save_end(core, attempt, save, &message);
+    save_conclude(core, attempt, save, &message);
 }
 
 void saves_fail_refused(struct core *core, struct attempt *attempt)
@@ -121,7 +130,7 @@ static bool has_offer_of(const struct attempt *attempt, const struct save *save,
 void saves_fail_of_member(struct core *core, struct attempt *attempt, size_t member,
                           const struct error *error)
 {
-    enum save_state last = attempt->members[member].lost ? SAVE_WRITING : SAVE_COLLECTING;
+    enum save_state last = attempt->members[member]->lost ? SAVE_WRITING : SAVE_COLLECTING;
     list_each (struct save, save, &attempt->saves, link)
         if (save->state <= last && has_offer_of(attempt, save, member) &&
             !bitset_has(&save->voters.present, member))
@@ -136,7 +145,7 @@ void saves_skip_to(struct core *core, struct attempt *attempt, uint32_t rank, ui
     attempt->ranks[rank].next_save = number;
     if (number > attempt->next_save) {
         attempt->next_save = number;
-        attempt->lapse = missed;
+        attempt->missed_saves = missed;
     }
     list_each (struct save, save, &attempt->saves, link) {
         const Pb__SaveKey *key = save->first->key;
@@ -151,15 +160,15 @@ void saves_fail_all(struct core *core, struct attempt *attempt, const struct err
         save_fail(core, attempt, save, error, false);
 }
 
-static void answer_latecomer(struct core *core, struct attempt *attempt, uint64_t sender,
-                             const Pb__Offer *offer)
+static void answer_late_offer(struct core *core, struct attempt *attempt, uint64_t sender,
+                              const Pb__Offer *offer)
 {
     struct error error;
     error_set(&error, ERROR_TIMEOUT, "the other ranks gave up the save at %s long ago",
               position_describe(offer->position).text);
-    if (attempt->lapse.code)
-        error_set(&error, attempt->lapse.code, "the save at %s failed: %s",
-                  position_describe(offer->position).text, attempt->lapse.text);
+    if (attempt->missed_saves.code)
+        error_set(&error, attempt->missed_saves.code, "the save at %s failed: %s",
+                  position_describe(offer->position).text, attempt->missed_saves.text);
     list_each (struct failed_save, failed, &attempt->failed_saves, link)
         if (failed->number == offer->key->number)
             error = failed->error;
@@ -224,7 +233,7 @@ void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
         attempt->ranks[offer->rank].next_save = offer->key->number + 1;
     struct save *save = open_save(core, attempt, offer);
     if (!save) {
-        answer_latecomer(core, attempt, sender, offer);
+        answer_late_offer(core, attempt, sender, offer);
         return;
     }
     if (!barrier_add_rank(core, &save->ranks, attempt, offer->rank))

@@ -1,6 +1,7 @@
 /* The saves of an attempt that are not yet settled, and the ranks' offers that make them up. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/list.h"
 #include "daemon/core/coordinator/attempt.h"
@@ -36,7 +37,8 @@ struct save {
 void save_move(struct core *core, struct attempt *attempt, struct save *save,
                enum save_state state);
 /* Both tell all members, and free the save. */
-void save_end(struct core *core, struct attempt *attempt, struct save *save, Pb__SaveEnd *message);
+void save_conclude(struct core *core, struct attempt *attempt, struct save *save,
+                   Pb__SaveEnd *message);
 void save_fail(struct core *core, struct attempt *attempt, struct save *save,
                const struct error *cause, bool in_doubt);
 
@@ -46,7 +48,7 @@ void saves_tick(struct core *core, struct attempt *attempt);
 /* Those that have offered the oldest save that lacks a rank, or NULL. */
 const struct barrier *saves_find_wait(const struct attempt *attempt);
 
-/* Fails the saves that still lack a rank, and that the attempt's standing now refuses. */
+/* Fails the saves that still lack a rank, and that the attempt now refuses. */
 void saves_fail_refused(struct core *core, struct attempt *attempt);
 /* Fails those that the member has an offer in, and that need more than it can now do. */
 void saves_fail_of_member(struct core *core, struct attempt *attempt, size_t member,

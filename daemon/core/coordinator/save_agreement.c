@@ -1,18 +1,23 @@
 /*
- * Nothing is remembered between ballots: a rank repeats its proposal until it is cued, and each
- * promise carries the rank's last save_point. If a decision reached only some ranks, the others are
- * still bound by their promises, and the next agreement, under any coordinator, gives them the same
- * save_point.
+ * Nothing is remembered between polls: a rank repeats its proposal until it has a save point, and
+ * each promise carries the rank's last save point. If a decision reached only some ranks, the
+ * others are still bound by their promises, and the next agreement, under any coordinator, gives
+ * them the same save point.
  */
 #include "daemon/core/coordinator/save_agreement.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/launch_end.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/message.h"
 
 struct agreement {
     uint64_t id;
@@ -23,7 +28,7 @@ struct agreement {
 };
 
 /* No save can be made together any more, so no promise is worth keeping. */
-static bool is_hopeless(const struct attempt *attempt, struct error *error)
+static bool is_impossible(const struct attempt *attempt, struct error *error)
 {
     if (!attempt_is_superseded(attempt) && !attempt->gone)
         return false;
@@ -31,7 +36,7 @@ static bool is_hopeless(const struct attempt *attempt, struct error *error)
     return true;
 }
 
-/* A agreement that has to wait for a rank would hold up all the others. */
+/* An agreement that has to wait for a rank would hold up all the others. */
 static bool all_can_answer(const struct attempt *attempt, struct error *error)
 {
     for (uint32_t rank = 0; rank < attempt->join->world_size; rank++)
@@ -65,13 +70,13 @@ void save_agreement_propose(struct core *core, struct attempt *attempt, uint64_t
         return;
     }
     struct error error;
-    bool hopeless = is_hopeless(attempt, &error);
-    if (!hopeless && all_can_answer(attempt, &error)) {
+    bool impossible = is_impossible(attempt, &error);
+    if (!impossible && all_can_answer(attempt, &error)) {
         begin(core, attempt, proposal);
-    } else if (hopeless || !attempt->away || attempt->missing_rank.code) {
+    } else if (impossible || !attempt->away || attempt->missing_rank.code) {
         /* Otherwise a daemon may only be restarting, which is worth waiting for. */
         Pb__Decision decision =
-            MESSAGE(decision, .releases_all = hopeless, .failure = WIRE_ERROR(&error));
+            MESSAGE(decision, .releases_all = impossible, .failure = WIRE_ERROR(&error));
         attempt_send(core, attempt, sender, NOTICE(DECISION, decision, &decision));
     }
 }
@@ -107,8 +112,8 @@ static void end(struct core *core, struct attempt *attempt, Pb__Decision *decisi
     attempt->agreement = NULL;
 }
 
-/* A proposal that has crossed a save_point on the way may have been met by it. */
-static void rule(struct core *core, struct attempt *attempt)
+/* A proposal that has crossed a save point on the way may have been met by it. */
+static void decide(struct core *core, struct attempt *attempt)
 {
     const struct agreement *agreement = attempt->agreement;
     const Pb__Proposal *proposal = agreement->proposal;
@@ -135,8 +140,8 @@ void save_agreement_advance(struct core *core, struct attempt *attempt)
     if (!agreement)
         return;
     if (bitset_is_full(&agreement->ranks.present))
-        rule(core, attempt);
-    else if (is_hopeless(attempt, &error))
+        decide(core, attempt);
+    else if (is_impossible(attempt, &error))
         end(core, attempt,
             &(Pb__Decision)MESSAGE(decision, .releases_all = true, .failure = WIRE_ERROR(&error)));
     else if (attempt->away ||

@@ -1,4 +1,4 @@
-/* Finds the first turn that no rank has taken, for a save that one of them proposals for. */
+/* Finds the first turn that no rank has taken, for a save that one of them proposes. */
 #pragma once
 
 #include "daemon/core/coordinator/attempt.h"

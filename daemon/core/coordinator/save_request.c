@@ -1,18 +1,23 @@
-/* The chief makes the proposal its own. Any save that begins after the save_request answers it. */
+/* The chief makes the proposal its own. Any save that begins after the request answers it. */
 #include "daemon/core/coordinator/save_request.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
-#include "daemon/core/coordinator/save.h"
+#include "daemon/core/cluster/rpc.h"
+#include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/message.h"
 #include "proto/protocol.h"
 
 struct save_request {
     struct list link;
-    struct rpc_caller rpc_caller;
+    struct rpc_caller caller;
     Pb__SaveRequest *given;
     char *series;
     uint64_t saves_before;
@@ -20,7 +25,7 @@ struct save_request {
     Pb__Commit *commit;
 };
 
-void save_requests_add(struct core *core, struct attempt *attempt, struct rpc_caller rpc_caller,
+void save_requests_add(struct core *core, struct attempt *attempt, struct rpc_caller caller,
                        const Pb__SaveRequest *given)
 {
     if (!attempt || attempt->state != ATTEMPT_RUNNING || attempt->gone ||
@@ -28,11 +33,11 @@ void save_requests_add(struct core *core, struct attempt *attempt, struct rpc_ca
         struct error error;
         error_set(&error, ERROR_UNAVAILABLE,
                   "this job is not running with all its ranks; see `epochctl jobs`");
-        rpc_finish(core, rpc_caller, &error);
+        rpc_finish(core, caller, &error);
         return;
     }
     struct save_request *save_request = memory_new(struct save_request);
-    *save_request = (struct save_request){.rpc_caller = rpc_caller,
+    *save_request = (struct save_request){.caller = caller,
                                           .given = message_copy(given),
                                           .saves_before = attempt->saves_begun,
                                           .since_ms = core->now.steady_ms};
@@ -45,13 +50,13 @@ void save_requests_add(struct core *core, struct attempt *attempt, struct rpc_ca
     Pb__Proposal proposal =
         MESSAGE(proposal, .series = save_request->series,
                 .kind = given->stop ? PB__PROPOSAL__KIND__STOP : PB__PROPOSAL__KIND__SAVE);
-    attempt_send(core, attempt, attempt->members[0].node, NOTICE(PROPOSAL, proposal, &proposal));
+    attempt_send(core, attempt, attempt->members[0]->node, NOTICE(PROPOSAL, proposal, &proposal));
 }
 
 static void answer(struct core *core, struct save_request *save_request, Pb__Error *failure)
 {
     rpc_reply(
-        core, save_request->rpc_caller,
+        core, save_request->caller,
         &(Pb__RpcReply)MESSAGE(rpc_reply, .commit = save_request->commit, .failure = failure));
     list_remove(&save_request->link);
     message_free(save_request->given);
@@ -78,8 +83,7 @@ void save_requests_tick(struct core *core, struct attempt *attempt)
 {
     list_each (struct save_request, save_request, &attempt->save_requests, link) {
         if (core->now.steady_ms - save_request->since_ms < save_request->given->wait_ms) {
-            rpc_reply(core, save_request->rpc_caller,
-                      &(Pb__RpcReply)MESSAGE(rpc_reply, .more = true));
+            rpc_reply(core, save_request->caller, &(Pb__RpcReply)MESSAGE(rpc_reply, .more = true));
             continue;
         }
         struct error error;

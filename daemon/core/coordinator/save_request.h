@@ -7,7 +7,7 @@
 #include "daemon/model/message.h"
 
 /* `attempt` is NULL if it is over. */
-void save_requests_add(struct core *core, struct attempt *attempt, struct rpc_caller rpc_caller,
+void save_requests_add(struct core *core, struct attempt *attempt, struct rpc_caller caller,
                        const Pb__SaveRequest *given);
 /* `serial` is the save's place among those that the attempt has begun. */
 void save_requests_note_end(struct core *core, struct attempt *attempt, const char *series,

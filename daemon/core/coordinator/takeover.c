@@ -2,26 +2,32 @@
  * Read the ledger; ask the coordinator of the current attempt to yield; read again, since it may
  * have committed more; swap in the next attempt number. Asking is a courtesy, which spares a live
  * launch and lets a dead one's last save finish. Safety rests on the swap alone, so a coordinator
- * that does not answer is passed over, and a swap that loses a race starts again from the top.
+ * that does not answer is skipped, and a swap that loses a race starts again from the top.
  */
 #include "daemon/core/coordinator/takeover.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "common/error.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
-#include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/coordinator/advance.h"
 #include "daemon/core/coordinator/rendezvous.h"
 #include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/read_ledger.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/history.h"
+#include "daemon/model/job_table.h"
+#include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 #include "daemon/model/query.h"
 #include "daemon/model/run.h"
 
 struct takeover {
-    struct list in_core;
+    struct list in_core, in_job;
     uint64_t id;
     struct job job;
     uint64_t session;
@@ -32,10 +38,11 @@ struct takeover {
     int64_t heard_ms, asked_ms;
 };
 
-static void read_ledger(struct core *core, struct takeover *takeover);
+static void reload(struct core *core, struct takeover *takeover);
 
-static void free_takeover(struct takeover *takeover)
+static void free_takeover(struct core *core, struct takeover *takeover)
 {
+    job_table_remove(&core->takeovers_by_job, &takeover->job, &takeover->in_job);
     list_remove(&takeover->in_core);
     ledger_clear(&takeover->ledger);
     message_free(takeover->chief);
@@ -46,14 +53,14 @@ static void answer_and_free(struct core *core, struct takeover *takeover, const 
 {
     Pb__Answer answer = MESSAGE(answer, .session = takeover->session, .failure = WIRE_ERROR(error));
     emit_to_peer(core, core->settings.node, &takeover->job, 0, PEER(ANSWER, answer, &answer));
-    free_takeover(takeover);
+    free_takeover(core, takeover);
 }
 
 static void swapped(struct core *core, struct query *query)
 {
     struct takeover *takeover = query->owner;
     if (query->error.code == ERROR_FENCED) {
-        read_ledger(core, takeover);
+        reload(core, takeover);
     } else if (query->error.code) {
         answer_and_free(core, takeover, &query->error);
     } else if (takeover->chief) {
@@ -61,7 +68,7 @@ static void swapped(struct core *core, struct query *query)
         rendezvous_begin(
             core, attempt_new(core, &takeover->job, &takeover->ledger, takeover->chief->join),
             takeover->chief);
-        free_takeover(takeover);
+        free_takeover(core, takeover);
     } else {
         answer_and_free(core, takeover, NULL);
     }
@@ -102,8 +109,8 @@ static void ask_to_yield(struct core *core, struct takeover *takeover)
 }
 
 /* A job that has checkpoints is never refused for its user's number of jobs. */
-static bool may_takeover(const struct core *core, const struct takeover *takeover,
-                         struct error *error)
+static bool may_take_over(const struct core *core, const struct takeover *takeover,
+                          struct error *error)
 {
     if (!takeover->chief)
         return ledger_exists(&takeover->ledger, &takeover->job, error);
@@ -119,12 +126,14 @@ static bool must_ask(const struct takeover *takeover)
     return record && record->coordinator && !record->closed && record->attempt != takeover->yielded;
 }
 
-static void ledger_read(struct core *core, struct query *query)
+static void ledger_read(struct core *core, void *owner, struct ledger *ledger,
+                        const struct error *error)
 {
-    struct takeover *takeover = query->owner;
-    struct error error;
-    if (!ledger_load(&takeover->ledger, query, &error) || !may_takeover(core, takeover, &error)) {
-        answer_and_free(core, takeover, &error);
+    struct takeover *takeover = owner;
+    struct error failure = *error;
+    ledger_take(&takeover->ledger, ledger);
+    if (failure.code || !may_take_over(core, takeover, &failure)) {
+        answer_and_free(core, takeover, &failure);
     } else if (must_ask(takeover)) {
         takeover->asking = true;
         takeover->heard_ms = takeover->asked_ms = core->now.steady_ms;
@@ -134,9 +143,9 @@ static void ledger_read(struct core *core, struct query *query)
     }
 }
 
-static void read_ledger(struct core *core, struct takeover *takeover)
+static void reload(struct core *core, struct takeover *takeover)
 {
-    emit_query(core, ledger_query(core->catalog, &takeover->job), ledger_read, takeover);
+    read_ledger(core, core->catalog, &takeover->job, ledger_read, takeover);
 }
 
 void takeover_begin(struct core *core, const struct job *job, uint64_t session,
@@ -151,7 +160,8 @@ void takeover_begin(struct core *core, const struct job *job, uint64_t session,
     takeover->session = session;
     takeover->chief = chief ? message_copy(chief) : NULL;
     list_append(&core->takeovers, &takeover->in_core);
-    read_ledger(core, takeover);
+    job_table_add(&core->takeovers_by_job, job, &takeover->in_job);
+    reload(core, takeover);
 }
 
 static void take_over(struct core *core, struct takeover *takeover, bool answered)
@@ -159,7 +169,7 @@ static void take_over(struct core *core, struct takeover *takeover, bool answere
     takeover->unanswered = !answered;
     takeover->asking = false;
     takeover->yielded = takeover->ledger.record->attempt;
-    read_ledger(core, takeover);
+    reload(core, takeover);
 }
 
 void takeover_answered(struct core *core, uint64_t attempt, const Pb__YieldAnswer *answer)
@@ -195,14 +205,6 @@ static void tick(struct core *core, struct takeover *takeover)
     } else {
         ask_to_yield(core, takeover);
     }
-}
-
-bool takeover_is_under_way(const struct core *core, const struct job *job)
-{
-    list_each (struct takeover, takeover, &core->takeovers, in_core)
-        if (job_equal(&takeover->job, job))
-            return true;
-    return false;
 }
 
 void takeovers_lose_node(struct core *core, uint64_t node)

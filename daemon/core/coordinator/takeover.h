@@ -9,6 +9,5 @@
 void takeover_begin(struct core *core, const struct job *job, uint64_t session,
                     const Pb__JoinRequest *chief);
 void takeover_answered(struct core *core, uint64_t attempt, const Pb__YieldAnswer *answer);
-bool takeover_is_under_way(const struct core *core, const struct job *job);
 void takeovers_lose_node(struct core *core, uint64_t node);
 void takeovers_tick(struct core *core);

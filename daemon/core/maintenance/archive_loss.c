@@ -7,14 +7,20 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/cluster/summary.h"
+#include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
 
 struct loss {
     struct job job;
@@ -59,22 +65,22 @@ void archive_loss_review(struct core *core, struct local_job *local_job, const P
                          const struct scan *scan)
 {
     static const struct job_txn job_txn = {describe, recorded};
-    bool is_overdue =
-        core->now.steady_ms - local_job->unshown.since_ms >= core->settings.tuning.repair_after_ms;
+    bool is_overdue = core->now.steady_ms - local_job->missing_in_archive.since_ms >=
+                      core->settings.tuning.repair_after_ms;
     struct loss loss = {.job = local_job->job};
     uint64_t newest = 0;
     for (size_t i = 0; i < index->n_entries; i++) {
-        const Pb__IndexEntry *kept = index->entries[i];
-        struct checkpoint_ref ref = {kept->id, kept->attempt, kept->generation};
-        if (kept->archival != PB__ARCHIVAL__ARCHIVED || scan_find(scan, ref))
+        const Pb__IndexEntry *entry = index->entries[i];
+        struct checkpoint_ref ref = {entry->id, entry->attempt, entry->generation};
+        if (entry->archival != PB__ARCHIVAL__ARCHIVED || scan_find(scan, ref))
             continue;
         newest = ref.id;
-        if (is_overdue && ref.id <= local_job->unshown.id)
+        if (is_overdue && ref.id <= local_job->missing_in_archive.id)
             array_append(loss.refs, loss.count, ref);
     }
-    if (is_overdue || !newest || !local_job->unshown.id) {
-        local_job->unshown.id = newest;
-        local_job->unshown.since_ms = core->now.steady_ms;
+    if (is_overdue || !newest || !local_job->missing_in_archive.id) {
+        local_job->missing_in_archive.id = newest;
+        local_job->missing_in_archive.since_ms = core->now.steady_ms;
     }
     if (loss.count && !core->stopping)
         job_txn_run(core, &local_job->job, &job_txn, memory_copy(&loss, sizeof loss));

@@ -9,19 +9,25 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/archive/monitor.h"
 #include "daemon/core/cluster/job_txn.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/maintenance/archive_loss.h"
 #include "daemon/core/replica/gc.h"
+#include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/fanout.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
 #include "daemon/model/retention.h"
 #include "proto/protocol.h"
@@ -32,7 +38,7 @@ struct pass {
     bool has_candidate;
     uint64_t id;
     Pb__CommitRecord *commit;
-    size_t pending;
+    struct fanout uploads;
     struct error error;
 };
 
@@ -118,18 +124,12 @@ static void arrival_recorded(struct core *core, void *owner, const struct ledger
     end(core, pass, ledger != NULL);
 }
 
-static void copied(struct core *core, void *owner, uint64_t node, const Pb__RpcReply *reply,
-                   const struct error *error)
+static void uploaded(struct core *core, void *owner, const struct error *error)
 {
-    (void)node;
-    (void)reply;
     static const struct job_txn arrival = {describe_arrival, arrival_recorded};
     struct pass *pass = owner;
+    pass->error = *error;
     if (error->code)
-        pass->error = *error;
-    if (--pass->pending > 0)
-        return;
-    if (pass->error.code)
         end(core, pass, false);
     else
         job_txn_run(core, &pass->local_job->job, &arrival, pass);
@@ -148,7 +148,7 @@ static bool share_out(const struct core *core, const Pb__CommitRecord *commit, s
         struct copies holders = copies_of_part(&copies, parts.items[i]);
         size_t skipped = 0;
         while (skipped < holders.count &&
-               membership_is_down(core, holders.items[(i + skipped) % holders.count].node))
+               peer_is_down(core, holders.items[(i + skipped) % holders.count].node))
             skipped++;
         if (skipped == holders.count)
             return fail(error, ERROR_UNAVAILABLE, "no node that holds %s is up",
@@ -158,7 +158,7 @@ static bool share_out(const struct core *core, const Pb__CommitRecord *commit, s
     return true;
 }
 
-static void intent_marked(struct core *core, void *owner, const struct gc_result *result)
+static void intent_indexed(struct core *core, void *owner, const struct gc_result *result)
 {
     const struct error *error = result->error;
     struct pass *pass = owner;
@@ -171,17 +171,19 @@ static void intent_marked(struct core *core, void *owner, const struct gc_result
     }
     Pb__CommitRecord shares;
     copies_put_in(&plan, &shares);
-    pass->pending = shares.n_holdings;
+    fanout_begin(&pass->uploads, uploaded, pass);
     for (size_t i = 0; i < shares.n_holdings; i++) {
         const Pb__Holding *share = shares.holdings[i];
-        Pb__ReplicaRequest order =
+        Pb__ReplicaRequest request =
             MESSAGE(replica_request, .kind = PB__REPLICA_REQUEST__KIND__ARCHIVE, .commit = commit,
                     .n_parts = share->n_parts, .parts = share->parts);
-        rpc_send(core, share->node, &pass->local_job->job,
-                 PEER(REPLICA_REQUEST, replica_request, &order),
-                 &(struct rpc_handler){.done = copied, .owner = pass});
+        rpc_send(
+            core, share->node, &pass->local_job->job,
+            PEER(REPLICA_REQUEST, replica_request, &request),
+            &(struct rpc_handler){.done = rpc_finish_fanout, .owner = fanout_add(&pass->uploads)});
     }
     messages_free(shares.holdings, shares.n_holdings);
+    fanout_finish(core, &pass->uploads, NULL);
 }
 
 static void intent_recorded(struct core *core, void *owner, const struct ledger *ledger,
@@ -195,7 +197,7 @@ static void intent_recorded(struct core *core, void *owner, const struct ledger 
         return;
     }
     pass->commit = message_copy(commit);
-    gc_begin(core, &pass->local_job->job, ledger_index(ledger), true, NULL, intent_marked, pass);
+    gc_begin(core, &pass->local_job->job, ledger_index(ledger), true, NULL, intent_indexed, pass);
 }
 
 static bool describe_intent(struct core *core, void *owner, struct change *change)
@@ -214,7 +216,7 @@ static bool describe_intent(struct core *core, void *owner, struct change *chang
     return true;
 }
 
-static void tidied(struct core *core, void *owner, const struct gc_result *result)
+static void collected(struct core *core, void *owner, const struct gc_result *result)
 {
     static const struct job_txn intent = {describe_intent, intent_recorded};
     const struct error *error = result->error;
@@ -261,7 +263,7 @@ void archiver_review(struct core *core, struct local_job *local_job, const struc
                           .sequence = record->sequence,
                           .label = core->membership->archive_label,
                           .has_candidate = has_candidate};
-    gc_begin(core, &local_job->job, ledger_index(ledger), true, NULL, tidied, pass);
+    gc_begin(core, &local_job->job, ledger_index(ledger), true, NULL, collected, pass);
 }
 
 bool archiver_needs_maintainer(const struct core *core, struct local_job *local_job,

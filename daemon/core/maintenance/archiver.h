@@ -1,4 +1,4 @@
-/* Keeps each series' newest checkpoints, and its treasures, in the archive. */
+/* Keeps each series' newest checkpoints, and its long-term ones, in the archive. */
 #pragma once
 
 #include "daemon/core/replica/local_job.h"

@@ -5,16 +5,22 @@
 #include "daemon/core/maintenance/expiry.h"
 
 #include <stdlib.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
+#include "daemon/core/cluster/announce.h"
 #include "daemon/core/cluster/job_txn.h"
-#include "daemon/core/cluster/membership.h"
-#include "daemon/core/coordinator/coordinator.h"
+#include "daemon/core/cluster/peers.h"
+#include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/state.h"
 #include "daemon/core/state/wall_clock.h"
 #include "daemon/model/change.h"
 #include "daemon/model/history.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 #include "daemon/model/settings.h"
 #include "proto/protocol.h"
 
@@ -32,8 +38,8 @@ static bool is_abandoned(struct core *core, const struct job *job, const Pb__Job
     const struct tuning *tuning = &core->settings.tuning;
     /* Only its coordinator knows that it is not running, and only once workers could come back. */
     bool has_ended = (record->coordinator == core->settings.node || !record->coordinator ||
-                      membership_is_gone(core, record->coordinator)) &&
-                     !coordinator_is_active(core, job) &&
+                      peer_is_gone(core, record->coordinator)) &&
+                     !core_is_coordinating(core, job) &&
                      core->now.steady_ms - core->started.steady_ms >=
                          core->settings.failure_timeout_ms + tuning->repair_after_ms;
     return tuning->expire_after_ms && has_ended && !record->rebuilt &&

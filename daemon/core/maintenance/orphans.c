@@ -1,12 +1,16 @@
 /* Whenever a node has gone, the first active one on the ring looks through the catalog. */
 #include "daemon/core/maintenance/orphans.h"
 
+#include "common/error.h"
 #include "common/scope.h"
-#include "daemon/core/cluster/membership.h"
 #include "daemon/core/cluster/registration.h"
 #include "daemon/core/cluster/summary.h"
 #include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/membership.h"
+#include "daemon/model/message.h"
 #include "daemon/model/query.h"
 
 bool orphans_exist(const struct core *core, const struct ledger *ledger)
@@ -22,11 +26,10 @@ bool orphans_exist(const struct core *core, const struct ledger *ledger)
 
 static void listed(struct core *core, struct query *query)
 {
-    struct membership *membership = core->membership;
-    membership->search.busy = false;
+    core->orphan_search.busy = false;
     if (query->error.code) {
-        membership->search.gone = 0;
-        membership->search.retry_at_ms = core->now.steady_ms + core->settings.failure_timeout_ms;
+        core->orphan_search.gone = 0;
+        core->orphan_search.retry_at_ms = core->now.steady_ms + core->settings.failure_timeout_ms;
         return;
     }
     SCOPED(ledger_clear) struct ledger ledger = {0};
@@ -51,16 +54,16 @@ static bool is_first_active(const struct core *core)
 void orphans_tick(struct core *core)
 {
     struct membership *membership = core->membership;
-    if (!core->settings.has_archive || core->stopping || membership->search.busy ||
-        core->now.steady_ms < membership->search.retry_at_ms || !is_first_active(core))
+    if (!core->settings.has_archive || core->stopping || core->orphan_search.busy ||
+        core->now.steady_ms < core->orphan_search.retry_at_ms || !is_first_active(core))
         return;
     size_t gone = 0;
     for (size_t i = 0; i < membership->count; i++)
         gone += membership->ring[i]->record->mode == PB__NODE_MODE__GONE;
-    if (gone == membership->search.gone ||
+    if (gone == core->orphan_search.gone ||
         registration_trust(core, &(struct error){0}) != TRUST_GIVEN)
         return;
-    membership->search.gone = gone;
-    membership->search.busy = true;
+    core->orphan_search.gone = gone;
+    core->orphan_search.busy = true;
     emit_query(core, ledger_query_all(core->catalog, NULL), listed, NULL);
 }

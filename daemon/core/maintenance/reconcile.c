@@ -1,20 +1,39 @@
 /*
- * Each node looks after its own copies. The job as a whole is looked after by its maintainer: its
- * last coordinator, or failing that the first of its holders that is up. Nodes that disagree on who
- * that is only do some work twice.
+ * A node reconciles each of its jobs at start, at each join, when the membership changes, and every
+ * `repair-after`. That makes up for any message that it has missed.
+ *
+ * 1. List the job's directories on this node.
+ * 2. Read the ledger. It comes second, so that it has all that was committed when they were seen.
+ * 3. See to this node's own copies: fetch what is missing, give up what a drain has moved, and
+ * begin the scrub of those that are due.
+ * 4. On the job's maintainer only: let the job expire, make the copies that other nodes lack,
+ * record what is lost, and feed the archive.
+ * 5. Have replica/gc.c store the ledger's index, and remove what that does not list.
+ *
+ * The maintainer is the job's last coordinator, or else the first of its holders that is up. Nodes
+ * that disagree on who that is only do some work twice.
+ *
+ * If the disk or the catalog fails, nothing is changed, and the next reconcile tries again. If this
+ * node's index is ahead of the ledger, the catalog is an old copy: nothing is removed, and the node
+ * asks for a rebuild. Steps 3 and 4 only begin their work, and each failure there is left to the
+ * next reconcile too.
  */
 #include "daemon/core/maintenance/reconcile.h"
 
 #include <stdlib.h>
 
+#include "common/error.h"
 #include "common/scope.h"
+#include "common/text.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
+#include "daemon/core/cluster/announce.h"
 #include "daemon/core/cluster/job_txn.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/liveness.h"
+#include "daemon/core/cluster/peers.h"
+#include "daemon/core/cluster/registration.h"
 #include "daemon/core/cluster/summary.h"
-#include "daemon/core/coordinator/coordinator.h"
 #include "daemon/core/maintenance/archiver.h"
 #include "daemon/core/maintenance/expiry.h"
 #include "daemon/core/maintenance/orphans.h"
@@ -22,16 +41,21 @@
 #include "daemon/core/maintenance/scrub.h"
 #include "daemon/core/replica/damage.h"
 #include "daemon/core/replica/final_states.h"
-#include "daemon/core/replica/gc.h"
 #include "daemon/core/replica/lease.h"
+#include "daemon/core/replica/local_job.h"
+#include "daemon/core/replica/verify.h"
+#include "daemon/core/state/read_ledger.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 #include "daemon/model/task.h"
 
 /*
  * A repair may be about to list the copy, and to give up another for it. So the removal waits for a
- * swap that makes that repair start again. An order to keep the copy, meanwhile, calls it off.
+ * swap that makes that repair start again. A request to store the copy, meanwhile, calls it off.
  */
 struct eviction {
     struct local_job *local_job;
@@ -63,22 +87,22 @@ static void eviction_recorded(struct core *core, void *owner, const struct ledge
     scoped_memory struct eviction *eviction = owner;
     if (!ledger || !eviction->announced)
         lease_cancel_removal(core, eviction->lease);
-    eviction->local_job->eviction = false;
+    eviction->local_job->evicting = false;
     if (ledger)
         local_job_reconcile_soon(core, &eviction->lease->job);
     lease_unref(core, eviction->lease);
 }
 
-static void shed(struct core *core, struct local_job *local_job, const Pb__CommitRecord *commit)
+static void evict(struct core *core, struct local_job *local_job, const Pb__CommitRecord *commit)
 {
     static const struct job_txn job_txn = {describe_eviction, eviction_recorded};
     struct lease *lease = lease_new(core, &local_job->job, commit);
-    /* One that is being read is left for a later patrol. */
+    /* One that is being read is left for a later reconcile. */
     if (!lease_is_alone(core, lease)) {
         lease_unref(core, lease);
         return;
     }
-    lease->remove_on_release = local_job->eviction = true;
+    lease->remove_on_release = local_job->evicting = true;
     struct eviction eviction = {local_job, lease, false};
     job_txn_run(core, &local_job->job, &job_txn, memory_copy(&eviction, sizeof eviction));
 }
@@ -89,9 +113,9 @@ static void review_own_copy(struct core *core, struct local_job *local_job,
     struct checkpoint_ref ref = checkpoint_ref_of(commit->checkpoint);
     const struct found_checkpoint *found = scan_find(&local_job->scan, ref);
     const Pb__Holding *own = commit_holding(commit, core->settings.node);
-    if (!own && found && !commit->pruned && !local_job->eviction &&
-        membership_mode(core, core->settings.node) == PB__NODE_MODE__DRAINING)
-        shed(core, local_job, commit);
+    if (!own && found && !commit->pruned && !local_job->evicting &&
+        peer_mode(core, core->settings.node) == PB__NODE_MODE__DRAINING)
+        evict(core, local_job, commit);
 
     const struct numbers *present = found ? &found->parts : &(struct numbers){0};
     SCOPED(numbers_clear) struct numbers missing = {0};
@@ -105,7 +129,7 @@ static void review_own_copy(struct core *core, struct local_job *local_job,
 static bool has_ended(struct core *core, const struct job *job, const Pb__JobRecord *record)
 {
     return record->coordinator == core->settings.node && !record->closed &&
-           !coordinator_is_active(core, job);
+           !core_is_coordinating(core, job);
 }
 
 static bool describe_closing(struct core *core, void *job, struct change *change)
@@ -142,25 +166,26 @@ static void close_ended_attempt(struct core *core, const struct local_job *local
 
 static uint64_t find_maintainer(struct core *core, const struct ledger *ledger)
 {
-    SCOPED(nodes_clear) struct nodes line = {0};
+    SCOPED(nodes_clear) struct nodes candidates = {0};
     if (ledger->record->coordinator)
-        nodes_add(&line, ledger->record->coordinator);
-    ledger_add_holders(ledger, &line);
+        nodes_add(&candidates, ledger->record->coordinator);
+    ledger_add_holders(ledger, &candidates);
     size_t place = 0;
-    for (; place < line.count; place++) {
-        membership_keep_in_touch(core, line.items[place]);
-        if (!membership_is_down(core, line.items[place]))
+    for (; place < candidates.count; place++) {
+        liveness_track(core, candidates.items[place]);
+        if (!peer_is_down(core, candidates.items[place]))
             break;
     }
-    /* With nobody in line, whoever knows of the job can still see to the archive. */
-    if (place < line.count && line.items[place] != core->settings.node)
-        return line.items[place];
-    for (; place < line.count; place++)
-        membership_keep_in_touch(core, line.items[place]);
+    /* With nobody in candidates, whoever knows of the job can still see to the archive. */
+    if (place < candidates.count && candidates.items[place] != core->settings.node)
+        return candidates.items[place];
+    for (; place < candidates.count; place++)
+        liveness_track(core, candidates.items[place]);
     return core->settings.node;
 }
 
-bool reconcile_review(struct core *core, struct local_job *local_job, const struct ledger *ledger)
+/* Returns whether this node must go on reconciling the job even if it holds none of it. */
+static bool review(struct core *core, struct local_job *local_job, const struct ledger *ledger)
 {
     if (core->stopping)
         return true;
@@ -188,4 +213,45 @@ bool reconcile_review(struct core *core, struct local_job *local_job, const stru
     return local_job->archiving || local_job->repairing ||
            (maintainer == core->settings.node && orphans_exist(core, ledger)) ||
            (ledger->count > 0 && ledger->record->coordinator == core->settings.node);
+}
+
+static bool check_ledger(struct core *core, const struct local_job *local_job,
+                         const struct ledger *ledger, struct error *error)
+{
+    if (local_job->scan.index_sequence > (ledger->record ? ledger->record->sequence : 0))
+        registration_require_rebuild(core);
+    return registration_trust(core, error) == TRUST_GIVEN;
+}
+
+static void ledger_read(struct core *core, void *owner, struct ledger *ledger,
+                        const struct error *error)
+{
+    struct local_job *local_job = owner;
+    struct error failure = *error;
+    bool trusted = !failure.code && check_ledger(core, local_job, ledger, &failure);
+    bool exists = trusted && ledger->record;
+    if (exists) {
+        text_copy(local_job->job.name, sizeof local_job->job.name, ledger->record->name);
+        local_job->is_unused &= !review(core, local_job, ledger);
+    }
+    local_job->is_unused &= trusted && local_job->scan.count == 0;
+    local_job_reconciled(core, local_job, exists ? ledger_index(ledger) : NULL, &failure);
+}
+
+static void scanned(struct core *core, struct task *task)
+{
+    struct local_job *local_job = task->owner;
+    local_job->scan = task->scan;
+    task->scan = (struct scan){0};
+    if (!task->error.code) {
+        read_ledger(core, core->catalog, &local_job->job, ledger_read, local_job);
+        return;
+    }
+    local_job->is_unused = false;
+    local_job_reconciled(core, local_job, NULL, &task->error);
+}
+
+void reconcile_begin(struct core *core, struct local_job *local_job)
+{
+    emit_task(core, TASK_SCAN_JOB, &local_job->job, scanned, local_job)->scan.with_parts = true;
 }

@@ -1,9 +1,8 @@
-/* What a patrol does about what it finds, besides tidying. */
+/* Compares what this node stores of a job with the catalog, and acts on each difference. */
 #pragma once
 
 #include "daemon/core/replica/local_job.h"
 #include "daemon/core/state/state.h"
-#include "daemon/model/ledger.h"
 
-/* Returns whether this node must go on patrolling the job even if it holds none of it. */
-bool reconcile_review(struct core *core, struct local_job *local_job, const struct ledger *ledger);
+/* Only local_job.c starts one, through core->reconcile. */
+void reconcile_begin(struct core *core, struct local_job *local_job);

@@ -8,18 +8,24 @@
 #include "daemon/core/maintenance/repair.h"
 
 #include <inttypes.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
 #include "daemon/core/archive/monitor.h"
+#include "daemon/core/cluster/announce.h"
 #include "daemon/core/cluster/job_txn.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/placement.h"
 #include "daemon/core/cluster/replicate.h"
+#include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
 
 enum {
@@ -29,15 +35,15 @@ enum {
     BATCH_BYTES = 256 * 1024,
 };
 
-struct patient {
+struct target {
     Pb__CommitRecord *commit;
     struct copies made;
 };
 
 struct repair {
     struct local_job *local_job;
-    struct patient patients[BATCH_CHECKPOINTS];
-    size_t count, treated;
+    struct target targets[BATCH_CHECKPOINTS];
+    size_t count, finished;
     int64_t begun_ms;
     bool changed;
 };
@@ -46,12 +52,12 @@ static bool has_source(const struct core *core, const Pb__CommitRecord *commit,
                        struct copies of_part)
 {
     for (size_t i = 0; i < of_part.count; i++)
-        if (!membership_is_down(core, of_part.items[i].node))
+        if (!peer_is_down(core, of_part.items[i].node))
             return true;
     return commit->archival == PB__ARCHIVAL__ARCHIVED && archive_is_ready(core);
 }
 
-static bool can_be_helped(const struct core *core, const Pb__CommitRecord *commit)
+static bool can_be_repaired(const struct core *core, const Pb__CommitRecord *commit)
 {
     if (commit->condition != PB__CONDITION__GOOD || commit->pruned)
         return false;
@@ -59,42 +65,42 @@ static bool can_be_helped(const struct core *core, const Pb__CommitRecord *commi
     SCOPED(copies_clear)
     struct copies needed = replicate_drop_spares(core, &copies, commit->copies);
     SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);
-    bool helpable = needed.count < copies.count;
+    bool repairable = needed.count < copies.count;
     for (size_t i = 0; i < parts.count; i++) {
         if (!has_source(core, commit, copies_of_part(&copies, parts.items[i])))
             return false;
         SCOPED(nodes_clear)
-        struct nodes holders = replicate_sound_holders(core, &copies, parts.items[i]);
-        if (!helpable)
-            helpable = placement_next(core, 0, commit->copies, &holders, &(struct nodes){0}) != 0;
+        struct nodes holders = replicate_counted_holders(core, &copies, parts.items[i]);
+        if (!repairable)
+            repairable = placement_next(core, 0, commit->copies, &holders, &(struct nodes){0}) != 0;
     }
-    return helpable;
+    return repairable;
 }
 
 bool repair_is_due(const struct core *core, const struct ledger *ledger)
 {
     for (size_t i = 0; i < ledger->count; i++)
-        if (can_be_helped(core, ledger->commits[i]))
+        if (can_be_repaired(core, ledger->commits[i]))
             return true;
     return false;
 }
 
-/* Returns whether there is any news of it. */
-static bool describe_holdings(const struct core *core, const struct patient *patient,
+/* Returns whether anything about it has changed. */
+static bool describe_holdings(const struct core *core, const struct target *target,
                               struct change *change)
 {
-    const Pb__CommitRecord *commit = ledger_find(change->ledger, patient->commit->checkpoint->id);
+    const Pb__CommitRecord *commit = ledger_find(change->ledger, target->commit->checkpoint->id);
     /*
-     * Copies of one that has gone meanwhile are removed by their nodes' next patrol. If a node has
-     * shed a copy, that may be one that we have made or counted on, and we start again.
+     * Copies of one that has gone meanwhile are removed by their nodes' next reconcile. If a node
+     * has evicted a copy, that may be one that we have made or counted on, and we start again.
      */
-    if (!commit || commit->pruned || commit->evictions != patient->commit->evictions)
+    if (!commit || commit->pruned || commit->evictions != target->commit->evictions)
         return true;
 
     SCOPED(copies_clear) struct copies all = copies_of(commit);
     size_t recorded = all.count;
-    for (size_t i = 0; i < patient->made.count; i++)
-        copies_add(&all, patient->made.items[i].node, &patient->made.items[i].part, 1);
+    for (size_t i = 0; i < target->made.count; i++)
+        copies_add(&all, target->made.items[i].node, &target->made.items[i].part, 1);
     copies_sort(&all);
     SCOPED(copies_clear) struct copies needed = replicate_drop_spares(core, &all, commit->copies);
     if (all.count == recorded && needed.count == all.count)
@@ -111,8 +117,8 @@ static bool describe(struct core *core, void *owner, struct change *change)
 {
     struct repair *repair = owner;
     repair->changed = false;
-    for (size_t i = 0; i < repair->treated; i++)
-        repair->changed |= describe_holdings(core, &repair->patients[i], change);
+    for (size_t i = 0; i < repair->finished; i++)
+        repair->changed |= describe_holdings(core, &repair->targets[i], change);
     /* Indexes do not show holdings. */
     change->record.sequence = change->ledger->record->sequence;
     return change->query->edit_count > 0;
@@ -125,33 +131,33 @@ static void recorded(struct core *core, void *owner, const struct ledger *ledger
     scoped_memory struct repair *repair = owner;
     struct local_job *local_job = repair->local_job;
     if (ledger && !repair->changed) {
-        local_job->unrepairable = repair->patients[repair->treated - 1].commit->checkpoint->id;
+        local_job->unrepairable = repair->targets[repair->finished - 1].commit->checkpoint->id;
         local_job_reconcile_soon(core, &local_job->job);
     }
-    /* New holders have a index to write, and draining ones have files to remove. */
+    /* New holders have an index to write, and draining ones have files to remove. */
     SCOPED(nodes_clear) struct nodes concerned = {0};
     nodes_add(&concerned, core->settings.node);
     for (size_t i = 0; i < repair->count; i++) {
-        struct patient *patient = &repair->patients[i];
-        for (size_t j = 0; j < patient->made.count; j++)
-            nodes_add(&concerned, patient->made.items[j].node);
-        copies_clear(&patient->made);
-        message_free(patient->commit);
+        struct target *target = &repair->targets[i];
+        for (size_t j = 0; j < target->made.count; j++)
+            nodes_add(&concerned, target->made.items[j].node);
+        copies_clear(&target->made);
+        message_free(target->commit);
     }
     if (ledger && repair->changed)
         announce_reconcile(core, &local_job->job, &concerned);
     local_job->repairing = false;
 }
 
-static void treat_next(struct core *core, struct repair *repair);
+static void replicate_next(struct core *core, struct repair *repair);
 
-static void replication(struct core *core, void *owner, const struct replication_result *result)
+static void replicated(struct core *core, void *owner, const struct replication_result *result)
 {
     static const struct job_txn job_txn = {describe, recorded};
     struct repair *repair = owner;
-    struct patient *patient = &repair->patients[repair->treated++];
+    struct target *target = &repair->targets[repair->finished++];
     const struct job *job = &repair->local_job->job;
-    uint64_t id = patient->commit->checkpoint->id;
+    uint64_t id = target->commit->checkpoint->id;
     core->counters.repaired_parts += result->added;
     if (result->added)
         emit_log(core, LOG_NOTICE, job, "made %zu new copies of parts of checkpoint %" PRIu64,
@@ -159,20 +165,20 @@ static void replication(struct core *core, void *owner, const struct replication
     if (result->shortfall.code)
         emit_log(core, LOG_WARNING, job, "checkpoint %" PRIu64 ": %s", id, result->shortfall.text);
     for (size_t i = 0; i < result->copies.count; i++)
-        copies_add(&patient->made, result->copies.items[i].node, &result->copies.items[i].part, 1);
+        copies_add(&target->made, result->copies.items[i].node, &result->copies.items[i].part, 1);
 
-    if (repair->treated < repair->count && !core->stopping &&
+    if (repair->finished < repair->count && !core->stopping &&
         core->now.steady_ms - repair->begun_ms < BATCH_MS)
-        treat_next(core, repair);
+        replicate_next(core, repair);
     else
         job_txn_run(core, job, &job_txn, repair);
 }
 
-static void treat_next(struct core *core, struct repair *repair)
+static void replicate_next(struct core *core, struct repair *repair)
 {
-    const Pb__CommitRecord *commit = repair->patients[repair->treated].commit;
+    const Pb__CommitRecord *commit = repair->targets[repair->finished].commit;
     SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);
-    replicate_begin(core, &repair->local_job->job, commit, &parts, NULL, replication, repair);
+    replicate_begin(core, &repair->local_job->job, commit, &parts, NULL, replicated, repair);
 }
 
 void repair_review(struct core *core, struct local_job *local_job, const struct ledger *ledger)
@@ -185,14 +191,14 @@ void repair_review(struct core *core, struct local_job *local_job, const struct 
          i-- > 0 && repair.count < BATCH_CHECKPOINTS && bytes < BATCH_BYTES;) {
         const Pb__CommitRecord *commit = ledger->commits[i];
         if ((local_job->unrepairable && commit->checkpoint->id >= local_job->unrepairable) ||
-            !can_be_helped(core, commit))
+            !can_be_repaired(core, commit))
             continue;
-        repair.patients[repair.count++].commit = message_copy(commit);
+        repair.targets[repair.count++].commit = message_copy(commit);
         bytes += protobuf_c_message_get_packed_size(&commit->base);
     }
     local_job->repairing = repair.count > 0;
     if (local_job->repairing)
-        treat_next(core, memory_copy(&repair, sizeof repair));
+        replicate_next(core, memory_copy(&repair, sizeof repair));
     else
         local_job->unrepairable = 0;
 }

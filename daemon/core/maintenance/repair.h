@@ -6,5 +6,5 @@
 #include "daemon/model/ledger.h"
 
 bool repair_is_due(const struct core *core, const struct ledger *ledger);
-/* Takes on the newest checkpoints that can be helped, and then has the local job patrolled. */
+/* Takes on the newest checkpoints that can be repaired, and then has the local job reconciled. */
 void repair_review(struct core *core, struct local_job *local_job, const struct ledger *ledger);

@@ -6,13 +6,19 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/replica/lease.h"
+#include "daemon/core/replica/local_job.h"
+#include "daemon/core/replica/verify.h"
+#include "daemon/core/state/read_ledger.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
-#include "daemon/model/query.h"
 #include "daemon/model/task.h"
 
 enum {
@@ -51,7 +57,7 @@ static void next_checkpoint(struct core *core, struct scrub *scrub)
     read_next_part(core, scrub);
 }
 
-static void mended(struct core *core, void *owner, struct lease *lease, const struct error *error)
+static void repaired(struct core *core, void *owner, struct lease *lease, const struct error *error)
 {
     if (error->code)
         emit_log(core, LOG_ERR, &lease->job,
@@ -60,21 +66,20 @@ static void mended(struct core *core, void *owner, struct lease *lease, const st
     next_checkpoint(core, owner);
 }
 
-static void ledger_read(struct core *core, struct query *query)
+static void ledger_read(struct core *core, void *owner, struct ledger *ledger,
+                        const struct error *error)
 {
-    struct scrub *scrub = query->owner;
-    struct ledger ledger = {0};
-    ledger_load(&ledger, query, &(struct error){0});
-    const Pb__CommitRecord *commit = ledger_find(&ledger, scrub->lease->commit->checkpoint->id);
+    (void)error;
+    struct scrub *scrub = owner;
+    const Pb__CommitRecord *commit = ledger_find(ledger, scrub->lease->commit->checkpoint->id);
     if (commit && commit_holding(commit, core->settings.node) && !scrub->lease->remove_on_release) {
         message_free(scrub->lease->commit);
         scrub->lease->commit = message_copy(commit);
         lease_verify(core, scrub->lease, scrub->failed_parts.items, scrub->failed_parts.count, NULL,
-                     mended, scrub);
+                     repaired, scrub);
     } else {
         next_checkpoint(core, scrub);
     }
-    ledger_clear(&ledger);
 }
 
 static void part_read(struct core *core, struct task *task)
@@ -103,7 +108,7 @@ static void read_next_part(struct core *core, struct scrub *scrub)
         task->part.number = own->parts[scrub->next_part++];
         task->part.ends_scrub = scrub->next_part == own->n_parts && !scrub->failed_parts.count;
     } else if (scrub->failed_parts.count && !core->stopping) {
-        emit_query(core, ledger_query(core->catalog, &scrub->job), ledger_read, scrub);
+        read_ledger(core, core->catalog, &scrub->job, ledger_read, scrub);
     } else {
         next_checkpoint(core, scrub);
     }

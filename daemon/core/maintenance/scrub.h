@@ -1,11 +1,11 @@
-/* Reads this node's copies every `scrub-every`, so that damage is found while others are sound. */
+/* Reads this node's copies every `scrub-every`, so that damage is found while others are intact. */
 #pragma once
 
 #include "daemon/core/replica/local_job.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/ledger.h"
 
-/* During a patrol. Begins with those that are due, unless a scrub is under way. */
+/* During a reconcile. Begins with those that are due, unless a scrub is under way. */
 void scrub_review(struct core *core, const struct local_job *local_job,
                   const struct ledger *ledger);
 void scrub_tick(struct core *core);

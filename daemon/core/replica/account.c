@@ -1,30 +1,25 @@
 #include "daemon/core/replica/account.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
+#include "daemon/base/list.h"
+#include "daemon/base/map.h"
 #include "daemon/base/memory.h"
-#include "daemon/core/replica/final_states.h"
-#include "daemon/core/worker/local_save.h"
-#include "daemon/core/worker/session.h"
-#include "daemon/model/layout.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/disk_limits.h"
 #include "daemon/model/settings.h"
-
-enum {
-    MEASURE_EVERY_MS = 2000
-};
+#include "daemon/model/task.h"
 
 struct account *account_open(struct core *core, uint32_t uid)
 {
-    list_each (struct account, account, &core->accounts, in_core) {
-        if (account->uid == uid) {
-            account->refs++;
-            return account;
-        }
+    struct account *account = map_get_number(&core->accounts_by_uid, uid);
+    if (!account) {
+        account = memory_new(struct account);
+        account->uid = uid;
+        list_append(&core->accounts, &account->in_core);
+        map_put_number(&core->accounts_by_uid, uid, account);
     }
-    struct account *account = memory_new(struct account);
-    *account = (struct account){.uid = uid, .refs = 1};
-    list_append(&core->accounts, &account->in_core);
+    account->refs++;
     return account;
 }
 
@@ -34,8 +29,9 @@ void account_unref(struct account *account)
     account->refs--;
 }
 
-static void free_account(struct account *account)
+static void free_account(struct core *core, struct account *account)
 {
+    map_remove_number(&core->accounts_by_uid, account->uid);
     list_remove(&account->in_core);
     free(account);
 }
@@ -50,15 +46,6 @@ struct disk_limits accounts_disk_limits(const struct core *core)
     const struct tuning *tuning = &core->settings.tuning;
     return (struct disk_limits){tuning->quota.disk_bytes, tuning->reserve_bytes,
                                 tuning->reserve_percent};
-}
-
-bool account_has_room(const struct core *core, const struct account *account, uint64_t bytes,
-                      struct error *error)
-{
-    struct disk_limits limits = accounts_disk_limits(core);
-    return final_states_can_give_way(core) ||
-           (disk_limits_check_quota(&limits, account->uid, account->stored_bytes, bytes, error) &&
-            disk_limits_check_reserve(&limits, core->disk, bytes, error));
 }
 
 void accounts_note_written(struct core *core, uint32_t uid, uint64_t bytes)
@@ -105,60 +92,11 @@ void accounts_update(struct core *core, const struct task *measurement)
     }
     list_each (struct account, account, &core->accounts, in_core)
         if (!account->refs && !account_disk_bytes(account))
-            free_account(account);
-}
-
-static void evicted(struct core *core, struct task *task)
-{
-    struct account *account = task->owner;
-    task_log_failure(core, task);
-    account->evicting = false;
-    account_unref(account);
-}
-
-/* Workers write straight to the disk, so all that can be done is to remove it afterwards. */
-static void enforce_quota(struct core *core, struct account *account)
-{
-    struct disk_limits limits = accounts_disk_limits(core);
-    /* Around a save, the measurement may have counted it twice, or what it then pruned. */
-    bool saving = local_saves_are_in_flight(core, account->uid);
-    uint64_t lasting_bytes = saving || account->overlaps_save ? 0 : account->stored_bytes;
-    account->overlaps_save = saving;
-    struct error why;
-    if (account->evicting || !account->writing_bytes ||
-        disk_limits_check_quota(&limits, account->uid, lasting_bytes, account->writing_bytes, &why))
-        return;
-    error_set(&why, why.code, "what uid %" PRIu32 " was writing on node %s is removed: %s",
-              account->uid, core->settings.node_name, why.text);
-    emit_log(core, LOG_WARNING, NULL, "%s", why.text);
-    list_each (struct session, session, &core->sessions, in_core)
-        if (session->uid == account->uid && session->state == SESSION_WORKING)
-            session_warn(core, session, why.text);
-    account->evicting = true;
-    emit_task(core, TASK_PURGE_WORK, &(struct job){.uid = account->uid}, evicted,
-              account_open(core, account->uid));
-}
-
-static void measured(struct core *core, struct task *task)
-{
-    core->measure_at_ms = core->now.steady_ms + MEASURE_EVERY_MS;
-    accounts_update(core, task);
-    list_each (struct account, account, &core->accounts, in_core)
-        if (!task->error.code && !core->stopping)
-            enforce_quota(core, account);
-}
-
-void accounts_tick(struct core *core)
-{
-    if (core->stopping || core->now.steady_ms < core->measure_at_ms)
-        return;
-    core->measure_at_ms = INT64_MAX;
-    accounts_measure(core, core->settings.tuning.quota.disk_bytes ? WALK_ALL_USERS : WALK_NOTHING,
-                     measured, NULL);
+            free_account(core, account);
 }
 
 void accounts_free(struct core *core)
 {
     list_each (struct account, account, &core->accounts, in_core)
-        free_account(account);
+        free_account(core, account);
 }

@@ -12,8 +12,8 @@ struct account {
     unsigned refs;
     uint64_t connections, snapshot_bytes;
     uint64_t stored_bytes, writing_bytes, taken_bytes;
-    bool admitted; /* its directories have been made and synced */
-    bool evicting;
+    bool is_prepared; /* its directories have been made and synced */
+    bool purging;
     bool overlaps_save; /* a save may have overlapped the last measurement */
 };
 
@@ -24,9 +24,6 @@ uint64_t account_disk_bytes(const struct account *account);
 
 /* Those of the settings in force. */
 struct disk_limits accounts_disk_limits(const struct core *core);
-/* As far as the last measurement shows. The store checks again before it writes. */
-bool account_has_room(const struct core *core, const struct account *account, uint64_t bytes,
-                      struct error *error);
 
 /* Until a measurement says better. */
 void accounts_note_written(struct core *core, uint32_t uid, uint64_t bytes);
@@ -36,5 +33,4 @@ struct task *accounts_measure(struct core *core, enum walk_scope scope, task_don
                               void *owner);
 void accounts_update(struct core *core, const struct task *measurement);
 
-void accounts_tick(struct core *core);
 void accounts_free(struct core *core);

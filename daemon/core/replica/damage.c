@@ -2,20 +2,26 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
+#include "daemon/core/cluster/announce.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/cluster/summary.h"
-#include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 
-struct finding {
+struct damage_report {
     struct job job;
     Pb__CommitRecord *found; /* NULL in a review */
     char *reason;
-    bool is_news;
+    bool has_changed;
     damage_done *done;
     void *owner;
 };
@@ -49,52 +55,52 @@ static bool is_damaged(const struct core *core, const Pb__CommitRecord *commit,
 
 static bool describe(struct core *core, void *owner, struct change *change)
 {
-    struct finding *finding = owner;
+    struct damage_report *report = owner;
     const struct ledger *ledger = change->ledger;
     for (size_t i = 0; i < ledger->count && change_has_room(change); i++)
-        if (is_damaged(core, ledger->commits[i], finding->found))
+        if (is_damaged(core, ledger->commits[i], report->found))
             change_set_condition(change, ledger->commits[i], PB__CONDITION__DAMAGED,
-                                 finding->reason);
-    finding->is_news = change->query->edit_count > 0;
-    return finding->is_news;
+                                 report->reason);
+    report->has_changed = change->query->edit_count > 0;
+    return report->has_changed;
 }
 
 static void recorded(struct core *core, void *owner, const struct ledger *ledger,
                      const struct error *error)
 {
     (void)error;
-    scoped_memory struct finding *finding = owner;
-    if (ledger && finding->is_news) {
-        if (finding->found)
-            emit_log(core, LOG_ERR, &finding->job, "checkpoint %" PRIu64 " is marked damaged: %s",
-                     finding->found->checkpoint->id, finding->reason);
+    scoped_memory struct damage_report *report = owner;
+    if (ledger && report->has_changed) {
+        if (report->found)
+            emit_log(core, LOG_ERR, &report->job, "checkpoint %" PRIu64 " is marked damaged: %s",
+                     report->found->checkpoint->id, report->reason);
         else
-            emit_log(core, LOG_ERR, &finding->job, "checkpoints are marked damaged: %s",
-                     finding->reason);
+            emit_log(core, LOG_ERR, &report->job, "checkpoints are marked damaged: %s",
+                     report->reason);
         SCOPED(nodes_clear) struct nodes told = {0};
         nodes_add(&told, core->settings.node);
-        announce_index(core, &finding->job, ledger, &told);
+        announce_index(core, &report->job, ledger, &told);
         /* Its maintainer has figures to correct. */
         if (ledger->record->coordinator)
-            announce_reconcile(core, &finding->job,
+            announce_reconcile(core, &report->job,
                                &(struct nodes){&ledger->record->coordinator, 1});
     }
-    if (finding->done)
-        finding->done(core, finding->owner);
-    message_free(finding->found);
-    free(finding->reason);
+    if (report->done)
+        report->done(core, report->owner);
+    message_free(report->found);
+    free(report->reason);
 }
 
 void damage_record(struct core *core, const struct job *job, const Pb__CommitRecord *found,
                    const char *reason, damage_done *done, void *owner)
 {
     static const struct job_txn job_txn = {describe, recorded};
-    struct finding finding = {.job = *job,
-                              .found = found ? message_copy(found) : NULL,
-                              .reason = memory_copy_text(reason),
-                              .done = done,
-                              .owner = owner};
-    job_txn_run(core, job, &job_txn, memory_copy(&finding, sizeof finding));
+    struct damage_report report = {.job = *job,
+                                   .found = found ? message_copy(found) : NULL,
+                                   .reason = memory_copy_text(reason),
+                                   .done = done,
+                                   .owner = owner};
+    job_txn_run(core, job, &job_txn, memory_copy(&report, sizeof report));
 }
 
 void damage_review(struct core *core, const struct job *job, const struct ledger *ledger)

@@ -1,5 +1,5 @@
 /*
- * A checkpoint with a part that has no sound copy left is recorded as damaged, whoever finds that
+ * A checkpoint with a part that has no intact copy left is recorded as damaged, whoever finds that
  * out. It then counts neither as safe nor towards what a policy keeps. A restore still tries it.
  */
 #pragma once

@@ -1,21 +1,31 @@
 /* Tries this node's own copy, then the holders that are up, then the archive, then the rest. */
 #include "daemon/core/replica/fetch.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "common/text.h"
 #include "daemon/base/list.h"
+#include "daemon/base/map.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
 #include "daemon/core/archive/monitor.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/liveness.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/membership.h"
+#include "daemon/model/message.h"
 #include "daemon/model/task.h"
+#include "proto/limits.h"
 
 enum {
     /* In the list of sources. No node has this id. */
@@ -23,7 +33,7 @@ enum {
 };
 
 struct fetch {
-    struct list in_core;
+    struct list in_core, in_part;
     struct job job;
     Pb__CommitRecord *commit;
     uint32_t part;
@@ -36,8 +46,23 @@ struct fetch {
     bool progressed;
     struct nodes damaged;
     char damage[LIMIT_TEXT_BYTES];
-    struct error trouble; /* other than damage */
+    struct error failure; /* other than damage */
 };
+
+struct part_key {
+    uint64_t id, attempt;
+    uint32_t uid, part;
+    struct layout_name job;
+};
+
+static struct part_key key_of(const struct fetch *fetch)
+{
+    static_assert(sizeof(struct part_key) == 24 + LAYOUT_NAME_SIZE, "padding would be hashed");
+    const Pb__Checkpoint *checkpoint = fetch->commit->checkpoint;
+    struct part_key key = {checkpoint->id, checkpoint->attempt, fetch->job.uid, fetch->part};
+    text_copy(key.job.text, sizeof key.job.text, fetch->job.key.text);
+    return key;
+}
 
 static void add_holders(const struct core *core, struct fetch *fetch, bool down)
 {
@@ -46,7 +71,7 @@ static void add_holders(const struct core *core, struct fetch *fetch, bool down)
     for (size_t i = 0; i < commit->n_holdings; i++) {
         const Pb__Holding *holding =
             commit->holdings[(core->settings.node % commit->n_holdings + i) % commit->n_holdings];
-        if (holding_has(holding, fetch->part) && membership_is_down(core, holding->node) == down)
+        if (holding_has(holding, fetch->part) && peer_is_down(core, holding->node) == down)
             nodes_add(&fetch->sources, holding->node);
     }
 }
@@ -63,20 +88,26 @@ static void list_sources(const struct core *core, struct fetch *fetch, uint64_t 
 }
 
 /* Another for the same part, that is or is not waiting for the archive, which may be stuck. */
-static struct fetch *find_twin(struct core *core, const struct fetch *of, bool at_archive)
+static struct fetch *find_duplicate(struct core *core, const struct fetch *of, bool at_archive)
 {
-    list_each (struct fetch, fetch, &core->fetches, in_core)
-        if (fetch != of && fetch->part == of->part && job_equal(&fetch->job, &of->job) &&
-            checkpoint_ref_equal(checkpoint_ref_of(fetch->commit->checkpoint),
-                                 checkpoint_ref_of(of->commit->checkpoint)) &&
+    struct part_key key = key_of(of);
+    const struct list *same = multimap_find(&core->fetches_by_part, &key, sizeof key);
+    list_each (struct fetch, fetch, same, in_part)
+        if (fetch != of &&
             (fetch->task && fetch->task->kind == TASK_ARCHIVE_DOWNLOAD) == at_archive)
             return fetch;
     return NULL;
 }
 
+static void unlist(struct core *core, struct fetch *fetch)
+{
+    struct part_key key = key_of(fetch);
+    multimap_remove(&core->fetches_by_part, &key, sizeof key, &fetch->in_part);
+    list_remove(&fetch->in_core);
+}
+
 static void free_fetch(struct fetch *fetch)
 {
-    list_remove(&fetch->in_core);
     free(fetch->requests);
     nodes_clear(&fetch->sources);
     nodes_clear(&fetch->damaged);
@@ -84,23 +115,24 @@ static void free_fetch(struct fetch *fetch)
     free(fetch);
 }
 
-static bool merge_with_twin(struct core *core, struct fetch *fetch, bool at_archive)
+static bool merge_with_duplicate(struct core *core, struct fetch *fetch, bool at_archive)
 {
-    struct fetch *twin = find_twin(core, fetch, at_archive);
-    if (!twin)
+    struct fetch *duplicate = find_duplicate(core, fetch, at_archive);
+    if (!duplicate)
         return false;
     for (size_t i = 0; i < fetch->request_count; i++)
-        array_append(twin->requests, twin->request_count, fetch->requests[i]);
+        array_append(duplicate->requests, duplicate->request_count, fetch->requests[i]);
+    unlist(core, fetch);
     free_fetch(fetch);
     return true;
 }
 
-static void ask_to_mend(struct core *core, struct fetch *fetch, uint64_t node)
+static void request_repair(struct core *core, struct fetch *fetch, uint64_t node)
 {
-    Pb__ReplicaRequest order =
+    Pb__ReplicaRequest request =
         MESSAGE(replica_request, .kind = PB__REPLICA_REQUEST__KIND__STORE, .commit = fetch->commit,
                 .n_parts = 1, .parts = &fetch->part);
-    rpc_send(core, node, &fetch->job, PEER(REPLICA_REQUEST, replica_request, &order), NULL);
+    rpc_send(core, node, &fetch->job, PEER(REPLICA_REQUEST, replica_request, &request), NULL);
 }
 
 static void finish(struct core *core, struct fetch *fetch, const struct error *error)
@@ -115,12 +147,12 @@ static void finish(struct core *core, struct fetch *fetch, const struct error *e
         for (size_t i = 0; i < fetch->damaged.count; i++)
             if (fetch->damaged.items[i] != core->settings.node &&
                 fetch->damaged.items[i] != THE_ARCHIVE)
-                ask_to_mend(core, fetch, fetch->damaged.items[i]);
+                request_repair(core, fetch, fetch->damaged.items[i]);
     }
-    struct fetch *overtaken = error->code ? NULL : find_twin(core, fetch, true);
-    if (overtaken)
-        overtaken->task->cancelled = true;
-    list_remove(&fetch->in_core);
+    struct fetch *slower = error->code ? NULL : find_duplicate(core, fetch, true);
+    if (slower)
+        slower->task->cancelled = true;
+    unlist(core, fetch);
     for (size_t i = 0; i < fetch->request_count; i++)
         fetch->requests[i].done(core, fetch->requests[i].owner, fetch->part, error,
                                 note.text[0] ? note.text : NULL);
@@ -132,17 +164,17 @@ static void note_failure(struct core *core, struct fetch *fetch, uint64_t source
 {
     char where[LIMIT_NAME_BYTES + 16] = "in the archive";
     if (source != THE_ARCHIVE)
-        text_format(where, sizeof where, "on node %s", membership_name(core, source));
+        text_format(where, sizeof where, "on node %s", peer_name(core, source));
     bool is_holder = holding_has(commit_holding(fetch->commit, source), fetch->part);
     if (error->code != ERROR_LOST) {
         error_set(
-            &fetch->trouble, error->code == ERROR_NO_SPACE ? ERROR_NO_SPACE : ERROR_UNAVAILABLE,
+            &fetch->failure, error->code == ERROR_NO_SPACE ? ERROR_NO_SPACE : ERROR_UNAVAILABLE,
             "cannot get %s, which is %s: %s", layout_part(fetch->part).text, where, error->text);
     } else if (is_holder || source == THE_ARCHIVE) {
         core->counters.damaged_parts += source == core->settings.node;
         text_append(fetch->damage, sizeof fetch->damage, "%s%s, %s", fetch->damage[0] ? "; " : "",
                     where, error->text);
-        if (!membership_is_gone(core, source))
+        if (!peer_is_gone(core, source))
             nodes_add(&fetch->damaged, source);
     }
 }
@@ -158,12 +190,12 @@ static void tried(struct core *core, struct task *task)
         finish(core, fetch, &task->error);
         return;
     }
-    /* One that was overtaken starts again, and finds the part here. */
+    /* One that was slower starts again, and finds the part here. */
     if (task->kind == TASK_ARCHIVE_DOWNLOAD && task->cancelled && !core->winding_down)
         fetch->next = 0;
     else
         note_failure(core, fetch, fetch->sources.items[fetch->next++], &task->error);
-    if (task->kind != TASK_ARCHIVE_DOWNLOAD || !merge_with_twin(core, fetch, false))
+    if (task->kind != TASK_ARCHIVE_DOWNLOAD || !merge_with_duplicate(core, fetch, false))
         try_next(core, fetch);
 }
 
@@ -176,9 +208,9 @@ static bool can_ask(const struct core *core, uint64_t source, struct error *erro
     if (source == THE_ARCHIVE)
         return core->settings.has_archive ||
                fail(error, ERROR_UNAVAILABLE, "node %s has no --archive", core->settings.node_name);
-    if (membership_is_gone(core, source))
+    if (peer_is_gone(core, source))
         return fail(error, ERROR_LOST, "the node was replaced or forgotten");
-    return membership_find(core, source) ||
+    return membership_find(core->membership, source) ||
            fail(error, ERROR_UNAVAILABLE, "its address is unknown");
 }
 
@@ -198,10 +230,10 @@ static void ask(struct core *core, struct fetch *fetch, uint64_t source)
     if (bounded)
         task->limits = accounts_disk_limits(core);
     if (kind == TASK_FETCH_PART) {
-        membership_keep_in_touch(core, source);
+        liveness_track(core, source);
         task->part.holder = source;
         text_copy(task->part.address, sizeof task->part.address,
-                  membership_find(core, source)->record->address);
+                  membership_find(core->membership, source)->record->address);
     }
 }
 
@@ -210,7 +242,7 @@ static void try_next(struct core *core, struct fetch *fetch)
     struct error error;
     for (; fetch->next < fetch->sources.count; fetch->next++) {
         uint64_t source = fetch->sources.items[fetch->next];
-        if (source == THE_ARCHIVE && merge_with_twin(core, fetch, true))
+        if (source == THE_ARCHIVE && merge_with_duplicate(core, fetch, true))
             return;
         if (can_ask(core, source, &error)) {
             ask(core, fetch, source);
@@ -222,7 +254,7 @@ static void try_next(struct core *core, struct fetch *fetch)
         error_set(&error, ERROR_LOST, "%s", fetch->damage);
     else
         error_set(&error, ERROR_LOST, "no node holds %s", layout_part(fetch->part).text);
-    finish(core, fetch, fetch->trouble.code ? &fetch->trouble : &error);
+    finish(core, fetch, fetch->failure.code ? &fetch->failure : &error);
 }
 
 /* Files that are on their way out would pass the check, and then vanish. */
@@ -257,12 +289,14 @@ void fetch_part(struct core *core, const struct fetch_request *request)
     fetch->part = request->part;
     array_append(fetch->requests, fetch->request_count, *request);
     list_append(&core->fetches, &fetch->in_core);
+    struct part_key key = key_of(fetch);
+    multimap_add(&core->fetches_by_part, &key, sizeof key, &fetch->in_part);
     list_sources(core, fetch, request->first_source);
     /* One that is under way may be working from an older record, whose holders have moved. */
-    struct fetch *twin = find_twin(core, fetch, false);
-    for (size_t i = 0; twin && i < fetch->sources.count; i++)
-        nodes_add(&twin->sources, fetch->sources.items[i]);
-    if (!merge_with_twin(core, fetch, false))
+    struct fetch *duplicate = find_duplicate(core, fetch, false);
+    for (size_t i = 0; duplicate && i < fetch->sources.count; i++)
+        nodes_add(&duplicate->sources, fetch->sources.items[i]);
+    if (!merge_with_duplicate(core, fetch, false))
         begin_unless_removing(core, fetch);
 }
 

@@ -1,18 +1,26 @@
 #include "daemon/core/replica/final_states.h"
 
 #include <stdlib.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
+#include "daemon/core/cluster/announce.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/replica/account.h"
+#include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/state.h"
 #include "daemon/core/state/wall_clock.h"
 #include "daemon/model/change.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/disk_limits.h"
 #include "daemon/model/job_table.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 #include "daemon/model/run.h"
 #include "daemon/model/task.h"
 #include "proto/protocol.h"
@@ -30,14 +38,14 @@ struct deletion {
     const char *cause;
     struct nodes holders;
     bool has_deleted, progressed;
-    local_job_ready *ready; /* once they are off this node's disk; may be NULL */
+    completion *ready; /* once they are off this node's disk; may be NULL */
     void *owner;
 };
 
 struct demand {
     struct job job;
     struct room room;
-    local_job_ready *ready; /* may be NULL */
+    completion *ready; /* may be NULL */
     void *owner;
 };
 
@@ -122,7 +130,7 @@ void final_states_review(struct core *core, const struct job *job, const struct 
                                                 .cause = "keep-finished has passed"});
 }
 
-bool final_states_can_give_way(const struct core *core)
+bool final_states_can_evict(const struct core *core)
 {
     return !list_is_empty(&core->released_jobs);
 }
@@ -177,23 +185,23 @@ static void measured(struct core *core, struct task *task)
 static void measure(struct core *core, void *demand, const struct error *error)
 {
     (void)error;
-    if (final_states_can_give_way(core))
+    if (final_states_can_evict(core))
         accounts_measure(core, WALK_NOTHING, measured, demand);
     else
         end_demand(core, demand);
 }
 
-void final_states_give_way(struct core *core, const struct job *job, struct room room,
-                           local_job_ready *ready, void *owner)
+void final_states_evict(struct core *core, const struct job *job, struct room room,
+                        completion *ready, void *owner)
 {
     struct demand demand = {*job, room, ready, owner};
     measure(core, memory_copy(&demand, sizeof demand), NULL);
 }
 
-void final_states_give_way_all(struct core *core, const struct job *job)
+void final_states_evict_all(struct core *core, const struct job *job)
 {
     struct room all = {UINT64_MAX, UINT64_MAX};
-    final_states_give_way(core, job, all, NULL, NULL);
+    final_states_evict(core, job, all, NULL, NULL);
 }
 
 void final_states_free(struct core *core)

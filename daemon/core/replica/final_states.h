@@ -2,7 +2,6 @@
  */
 #pragma once
 
-#include "daemon/core/replica/local_job.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
@@ -12,14 +11,14 @@ struct room {
     uint64_t disk_bytes, quota_bytes;
 };
 
-/* For each patrol. */
+/* For each reconcile. */
 void final_states_review(struct core *core, const struct job *job, const struct ledger *ledger,
                          bool is_maintainer);
 /* Whether this node holds any that could go. */
-bool final_states_can_give_way(const struct core *core);
+bool final_states_can_evict(const struct core *core);
 /* Deletes them, oldest first, until the job has that room. Calls back, perhaps at once. */
-void final_states_give_way(struct core *core, const struct job *job, struct room room,
-                           local_job_ready *ready, void *owner);
+void final_states_evict(struct core *core, const struct job *job, struct room room,
+                        completion *ready, void *owner);
 /* The worker's own writes have failed, and nobody knows how much more they needed. */
-void final_states_give_way_all(struct core *core, const struct job *job);
+void final_states_evict_all(struct core *core, const struct job *job);
 void final_states_free(struct core *core);

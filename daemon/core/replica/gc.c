@@ -1,15 +1,22 @@
 /*
  * The index is stored first and the files are removed second, so that a rebuild never looks for
- * what has gone. A index that is out of date is harmless: all that is newer than it is left alone.
+ * what has gone. An index that is out of date is harmless: all that is newer than it is left alone.
  */
 #include "daemon/core/replica/gc.h"
 
 #include <stdlib.h>
 
+#include "common/error.h"
+#include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/archive/monitor.h"
 #include "daemon/core/replica/lease.h"
+#include "daemon/core/state/fanout.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
 
 struct gc {
     struct job job;
@@ -18,36 +25,24 @@ struct gc {
     struct archive_id archive;
     bool *progressed;
     struct scan scan;
-    size_t pending;
-    struct error error;
+    struct fanout tasks;
     gc_done *done;
     void *owner;
 };
 
-bool record_may_yet_commit(const Pb__JobRecord *record, struct checkpoint_ref ref)
-{
-    return ref.attempt > record->attempt ||
-           (ref.attempt == record->attempt && ref.id > record->last_id && !record->closed);
-}
-
 static struct task *start(struct core *core, struct gc *gc, enum task_kind kind, task_done *done)
 {
-    struct task *task = emit_task(core, kind, &gc->job, done, gc);
-
+    struct task *task = emit_task(core, kind, &gc->job, done, fanout_add(&gc->tasks));
     task->archive = gc->archive;
     task->progressed = gc->progressed;
-    gc->pending++;
+
     return task;
 }
 
-static void count_down(struct core *core, struct task *task)
+static void finish(struct core *core, void *owner, const struct error *error)
 {
-    struct gc *gc = task->owner;
-    if (task->error.code)
-        gc->error = task->error;
-    if (--gc->pending > 0)
-        return;
-    gc->done(core, gc->owner, &(struct gc_result){&gc->error, gc->index, &gc->scan});
+    struct gc *gc = owner;
+    gc->done(core, gc->owner, &(struct gc_result){error, gc->index, &gc->scan});
     scan_clear(&gc->scan);
     message_free(gc->index);
     free(gc);
@@ -57,42 +52,42 @@ static void remove_unwanted(struct core *core, struct gc *gc)
 {
     for (size_t i = 0; i < gc->scan.count; i++) {
         struct checkpoint_ref ref = gc->scan.found[i].ref;
-        const Pb__IndexEntry *kept = index_find(gc->index, ref);
+        const Pb__IndexEntry *entry = index_find(gc->index, ref);
         bool wanted;
-        if (!kept)
+        if (!entry)
             wanted = record_may_yet_commit(gc->index->record, ref);
         else if (gc->in_archive)
-            wanted = ref.generation >= kept->generation;
+            wanted = ref.generation >= entry->generation;
         else
-            wanted = !kept->pruned;
+            wanted = !entry->pruned;
         if (!wanted && (gc->in_archive || !lease_defers_removal(core, &gc->job, ref)))
             start(core, gc, gc->in_archive ? TASK_ARCHIVE_REMOVE : TASK_REMOVE_CHECKPOINT,
-                  count_down)
+                  fanout_task_done)
                 ->ref = ref;
     }
 }
 
 /* Even if that failed: a full disk must not keep us from making room. */
-static void marked(struct core *core, struct task *task)
+static void index_written(struct core *core, struct task *task)
 {
-    remove_unwanted(core, task->owner);
-    count_down(core, task);
+    remove_unwanted(core, container_of(task->owner, struct gc, tasks));
+    fanout_task_done(core, task);
 }
 
 static void scanned(struct core *core, struct task *task)
 {
-    struct gc *gc = task->owner;
+    struct gc *gc = container_of(task->owner, struct gc, tasks);
     const Pb__JobIndex *index = gc->index;
     gc->scan = task->scan;
     task->scan = (struct scan){0};
     const struct scan *scan = &gc->scan;
     uint64_t known = scan->index_catalog == index->catalog ? scan->index_sequence : 0;
     if (!task->error.code && index->record->sequence > known)
-        start(core, gc, gc->in_archive ? TASK_ARCHIVE_WRITE_INDEX : TASK_WRITE_INDEX, marked)
+        start(core, gc, gc->in_archive ? TASK_ARCHIVE_WRITE_INDEX : TASK_WRITE_INDEX, index_written)
             ->index = index;
     else if (!task->error.code && index->record->sequence == known)
         remove_unwanted(core, gc);
-    count_down(core, task);
+    fanout_task_done(core, task);
 }
 
 void gc_begin(struct core *core, const struct job *job, Pb__JobIndex *index, bool in_archive,
@@ -106,5 +101,7 @@ void gc_begin(struct core *core, const struct job *job, Pb__JobIndex *index, boo
                       .progressed = progressed,
                       .done = done,
                       .owner = owner};
+    fanout_begin(&gc->tasks, finish, gc);
     start(core, gc, in_archive ? TASK_ARCHIVE_SCAN_JOB : TASK_SCAN_JOB, scanned);
+    fanout_finish(core, &gc->tasks, NULL);
 }

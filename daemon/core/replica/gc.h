@@ -1,6 +1,10 @@
-/* Brings what this node, or the archive, has of a job in line with a index. */
+/*
+ * Removes old checkpoints: all that this node, or the archive, has and the job's index does not
+ * list.
+ */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
@@ -17,5 +21,3 @@ typedef void gc_done(struct core *core, void *owner, const struct gc_result *res
 /* Takes over the index. Only one may run for a job and a place at a time. */
 void gc_begin(struct core *core, const struct job *job, Pb__JobIndex *index, bool in_archive,
               bool *progressed, gc_done *done, void *owner);
-
-bool record_may_yet_commit(const Pb__JobRecord *record, struct checkpoint_ref ref);

@@ -1,19 +1,21 @@
 #include "daemon/core/replica/lease.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/scope.h"
+#include "daemon/base/bitset.h"
+#include "daemon/base/list.h"
 #include "daemon/base/memory.h"
-#include "daemon/core/replica/damage.h"
-#include "daemon/core/replica/fetch.h"
-#include "daemon/core/replica/remote_lease.h"
+#include "daemon/base/nodes.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/job_table.h"
-#include "daemon/model/ledger.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/membership.h"
+#include "daemon/model/message.h"
 #include "daemon/model/task.h"
 
-static struct lease *lease_ref(struct lease *lease)
+struct lease *lease_ref(struct lease *lease)
 {
     lease->refs++;
     return lease;
@@ -30,6 +32,18 @@ struct lease *lease_new(struct core *core, const struct job *job, const Pb__Comm
     return lease_ref(lease);
 }
 
+static void release_remote_leases(struct core *core, struct lease *lease)
+{
+    for (size_t i = 0; i < lease->remote_nodes.count; i++) {
+        /* A lost link has ended the lease. A node that was forgotten may still have its link. */
+        const struct peer *peer = membership_find(core->membership, lease->remote_nodes.items[i]);
+        if (!peer || !peer->down)
+            emit_to_peer(core, lease->remote_nodes.items[i], &lease->job, 0,
+                         PEER(LEASE_RELEASE, lease_release, lease->remote_id));
+    }
+    nodes_clear(&lease->remote_nodes);
+}
+
 void lease_unref(struct core *core, struct lease *lease)
 {
     if (--lease->refs > 0)
@@ -39,7 +53,7 @@ void lease_unref(struct core *core, struct lease *lease)
     release_remote_leases(core, lease);
     if (lease->remove_on_release)
         remove_unless_leased(core, &lease->job, checkpoint_ref_of(lease->commit->checkpoint));
-    free(lease->mended);
+    free(lease->damage_note);
     bitset_clear(&lease->verified);
     message_free(lease->commit);
     free(lease);
@@ -98,143 +112,4 @@ char *lease_part_path(const struct core *core, const struct lease *lease, uint32
     scoped_memory char *directory = layout_checkpoint_path(
         state_dir, &lease->job, checkpoint_ref_of(lease->commit->checkpoint));
     return memory_format("%s/%s", directory, layout_part(part).text);
-}
-
-struct verification {
-    struct lease *lease;
-    unsigned pending;
-    bool records_damage;
-    struct error error;
-    lease_verified *done;
-    void *owner;
-};
-
-static void finish(struct core *core, void *owner)
-{
-    scoped_memory struct verification *verification = owner;
-    if (verification->done)
-        verification->done(core, verification->owner, verification->lease, &verification->error);
-    lease_unref(core, verification->lease);
-}
-
-static void count_down(struct core *core, struct verification *verification)
-{
-    if (--verification->pending > 0)
-        return;
-    const struct lease *lease = verification->lease;
-    if (verification->error.code == ERROR_LOST && verification->records_damage &&
-        lease->commit->condition == PB__CONDITION__GOOD && !core->stopping)
-        damage_record(core, &lease->job, lease->commit, verification->error.text, finish,
-                      verification);
-    else
-        finish(core, verification);
-}
-
-/* Damage outranks other trouble: it settles the matter, where they only put it off. */
-static void note_error(struct verification *verification, const struct error *error)
-{
-    enum error_code known = verification->error.code;
-    if (!known || (error->code == ERROR_LOST && known != ERROR_LOST))
-        verification->error = *error;
-}
-
-static void fetched(struct core *core, void *owner, uint32_t part, const struct error *error,
-                    const char *mended)
-{
-    struct verification *verification = owner;
-    struct lease *lease = verification->lease;
-    if (error->code)
-        note_error(verification, error);
-    else
-        bitset_add(&lease->verified, part);
-    if (mended && !lease->mended)
-        lease->mended = memory_copy_text(mended);
-    count_down(core, verification);
-}
-
-static void verify_part(struct core *core, struct verification *verification, uint32_t part,
-                        bool *progressed)
-{
-    struct lease *lease = verification->lease;
-    if (!commit_has_part(lease->commit, part)) {
-        bitset_add(&lease->verified, part);
-        return;
-    }
-    verification->pending++;
-    fetch_part(core,
-               &(struct fetch_request){.job = &lease->job,
-                                       .commit = lease->commit,
-                                       .part = part,
-                                       .first_source = part == CHIEF_PART ? lease->chief_source : 0,
-                                       .bounded = lease->bounded,
-                                       .progressed = progressed,
-                                       .done = fetched,
-                                       .owner = verification});
-}
-
-void lease_verify(struct core *core, struct lease *lease, const uint32_t *parts, size_t count,
-                  bool *progressed, lease_verified *done, void *owner)
-{
-    struct verification *verification = memory_new(struct verification);
-    *verification = (struct verification){.lease = lease_ref(lease),
-                                          .pending = 1,
-                                          .records_damage = !lease->is_on_trial,
-                                          .done = done,
-                                          .owner = owner};
-    lease->is_on_trial = false;
-    for (size_t i = 0; i < count; i++)
-        if (parts[i] < lease->verified.capacity && !bitset_has(&lease->verified, parts[i]))
-            verify_part(core, verification, parts[i], progressed);
-    count_down(core, verification);
-}
-
-void lease_repair(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
-                  const uint32_t *parts, size_t count)
-{
-    struct lease *lease = lease_new(core, job, commit);
-    lease_verify(core, lease, parts, count, NULL, NULL, NULL);
-    lease_unref(core, lease);
-}
-
-static void release_at(struct core *core, struct session *session, size_t place)
-{
-    lease_unref(core, session->leases[place]);
-    session->lease_count--;
-    memmove(&session->leases[place], &session->leases[place + 1],
-            (session->lease_count - place) * sizeof(struct lease *));
-}
-
-void session_leases_add(struct core *core, struct session *session, struct lease *lease)
-{
-    if (session->lease_count == LIMIT_HOLDS_PER_WORKER)
-        release_at(core, session, 0);
-    session->leases[session->lease_count++] = lease_ref(lease);
-}
-
-static size_t find_index(const struct session *session, uint64_t id)
-{
-    size_t place = 0;
-    while (place < session->lease_count && session->leases[place]->commit->checkpoint->id != id)
-        place++;
-    return place;
-}
-
-struct lease *session_leases_find(const struct session *session, uint64_t id)
-{
-    size_t place = find_index(session, id);
-    return place < session->lease_count ? session->leases[place] : NULL;
-}
-
-void session_leases_release(struct core *core, struct session *session, uint64_t id)
-{
-    size_t place = find_index(session, id);
-    if (place < session->lease_count)
-        release_at(core, session, place);
-}
-
-void session_leases_release_all(struct core *core, struct session *session, const char *series)
-{
-    for (size_t i = session->lease_count; i-- > 0;)
-        if (commit_is_in(session->leases[i]->commit, series))
-            release_at(core, session, i);
 }

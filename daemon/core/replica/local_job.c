@@ -1,23 +1,23 @@
-/*
- * A patrol lists the directories first and reads the catalog second, so whatever was committed when
- * a directory was seen is in the ledger. A index that is ahead of the ledger shows that the catalog
- * is an old copy, and then nothing is removed.
- */
+/* One thing happens to a local job at a time: a gc for a new index, or a reconcile. */
 #include "daemon/core/replica/local_job.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <syslog.h>
 
-#include "common/scope.h"
-#include "common/text.h"
+#include "common/error.h"
+#include "daemon/base/list.h"
 #include "daemon/base/memory.h"
-#include "daemon/core/cluster/membership.h"
 #include "daemon/core/cluster/registration.h"
-#include "daemon/core/coordinator/coordinator.h"
-#include "daemon/core/maintenance/reconcile.h"
+#include "daemon/core/cluster/summary.h"
 #include "daemon/core/replica/gc.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/job_table.h"
-#include "daemon/model/query.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
+#include "daemon/model/task.h"
+#include "proto/limits.h"
 
 #define LONG_AGO_MS INT64_MIN
 
@@ -28,7 +28,7 @@ enum {
 struct waiter {
     struct list link;
     bool *progressed;
-    local_job_ready *ready;
+    completion *ready;
     void *owner;
 };
 
@@ -44,7 +44,7 @@ struct local_job *local_job_open(struct core *core, const struct job *job)
     if (local_job) {
         if (job->name[0])
             local_job->job = *job;
-        local_job->vacant = false;
+        local_job->is_unused = false;
         return local_job;
     }
     local_job = memory_new(struct local_job);
@@ -57,7 +57,7 @@ struct local_job *local_job_open(struct core *core, const struct job *job)
     return local_job;
 }
 
-/* One with no name awaits its first patrol since the start, and may well be vacant. */
+/* One with no name awaits its first reconcile since the start, and may well be unused. */
 bool local_jobs_have_room(const struct core *core, const struct job *job, struct error *error)
 {
     if (core->local_job_count < LIMIT_JOBS)
@@ -98,14 +98,15 @@ static void start_due_reconciles(struct core *core);
 
 /*
  * A job that saves often must not prune much in favour of a best checkpoint that has vanished, so
- * that is not left to the next patrol. Indexes do not say who holds what, but the last scan does.
+ * that is not left to the next reconcile. Indexes do not say who holds what, but the last scan
+ * does.
  */
 static void notice_vanished(struct core *core, struct local_job *local_job,
                             const struct gc_result *result)
 {
     for (size_t i = 0; i < local_job->stored_count; i++) {
-        const Pb__IndexEntry *kept = index_find(result->index, local_job->stored[i]);
-        if (kept && !kept->pruned && !scan_find(result->scan, local_job->stored[i]))
+        const Pb__IndexEntry *entry = index_find(result->index, local_job->stored[i]);
+        if (entry && !entry->pruned && !scan_find(result->scan, local_job->stored[i]))
             local_job->wants_reconcile |= !core->stopping;
     }
     free(local_job->stored);
@@ -115,7 +116,7 @@ static void notice_vanished(struct core *core, struct local_job *local_job,
         local_job->stored[i] = result->scan->found[i].ref;
 }
 
-static void tidied(struct core *core, void *owner, const struct gc_result *result)
+static void collected(struct core *core, void *owner, const struct gc_result *result)
 {
     struct local_job *local_job = owner;
     if (result->error->code)
@@ -127,87 +128,51 @@ static void tidied(struct core *core, void *owner, const struct gc_result *resul
     start_due_reconciles(core);
 }
 
-static void tidy(struct core *core, struct local_job *local_job, Pb__JobIndex *index)
+static void collect(struct core *core, struct local_job *local_job, Pb__JobIndex *index)
 {
     registration_note_job(core);
     set_busy(core, local_job, true);
-    gc_begin(core, &local_job->job, index, false, &local_job->progressed, tidied, local_job);
+    gc_begin(core, &local_job->job, index, false, &local_job->progressed, collected, local_job);
 }
 
-static void end_reconcile(struct core *core, struct local_job *local_job, const struct error *error)
+void local_job_reconciled(struct core *core, struct local_job *local_job, Pb__JobIndex *index,
+                          const struct error *error)
 {
-    if (error->code && !local_job->trouble.code && !core->stopping)
+    if (error->code && !local_job->reconcile_error.code && !core->stopping)
         emit_log(core, LOG_WARNING, &local_job->job, "%s", error->text);
-    local_job->trouble = *error;
+    local_job->reconcile_error = *error;
     scan_clear(&local_job->scan);
     set_busy(core, local_job, false);
-}
-
-static bool check_ledger(struct core *core, const struct local_job *local_job,
-                         const struct ledger *ledger, struct error *error)
-{
-    if (local_job->scan.index_sequence > (ledger->record ? ledger->record->sequence : 0))
-        registration_doubt(core);
-    return registration_trust(core, error) == TRUST_GIVEN;
-}
-
-static void ledger_read(struct core *core, struct query *query)
-{
-    struct local_job *local_job = query->owner;
-    SCOPED(ledger_clear) struct ledger ledger = {0};
-    struct error error = {0};
-    bool sound =
-        ledger_load(&ledger, query, &error) && check_ledger(core, local_job, &ledger, &error);
-    if (sound && ledger.record) {
-        text_copy(local_job->job.name, sizeof local_job->job.name, ledger.record->name);
-        local_job->vacant &= !reconcile_review(core, local_job, &ledger);
-    }
-    local_job->vacant &= sound && local_job->scan.count == 0;
-    end_reconcile(core, local_job, &error);
-    if (sound && ledger.record)
-        tidy(core, local_job, ledger_index(&ledger));
+    if (index)
+        collect(core, local_job, index);
     else
         advance(core, local_job);
-}
-
-static void scanned(struct core *core, struct task *task)
-{
-    struct local_job *local_job = task->owner;
-    local_job->scan = task->scan;
-    task->scan = (struct scan){0};
-    if (!task->error.code) {
-        emit_query(core, ledger_query(core->catalog, &local_job->job), ledger_read, local_job);
-        return;
-    }
-    local_job->vacant = false;
-    end_reconcile(core, local_job, &task->error);
-    advance(core, local_job);
 }
 
 static void reconcile(struct core *core, struct local_job *local_job)
 {
     local_job->wants_reconcile = false;
     set_busy(core, local_job, true);
-    /* Until the patrol, or anything that happens meanwhile, shows otherwise. */
-    local_job->vacant = true;
+    /* Until the reconcile, or anything that happens meanwhile, shows otherwise. */
+    local_job->is_unused = true;
     local_job->reconciled_ms = core->now.steady_ms;
     list_remove(&local_job->in_core);
     list_append(&core->local_jobs, &local_job->in_core);
-    emit_task(core, TASK_SCAN_JOB, &local_job->job, scanned, local_job)->scan.with_parts = true;
+    core->reconcile(core, local_job);
 }
 
 static void advance(struct core *core, struct local_job *local_job)
 {
     while (!local_job->busy) {
         struct waiter *waiter = list_first(&local_job->waiters, struct waiter, link);
-        if (local_job->news) {
-            tidy(core, local_job, local_job->news);
-            local_job->news = NULL;
+        if (local_job->new_index) {
+            collect(core, local_job, local_job->new_index);
+            local_job->new_index = NULL;
         } else if (local_job->wants_reconcile) {
             reconcile(core, local_job);
         } else if (waiter) {
             list_remove(&waiter->link);
-            waiter->ready(core, waiter->owner, &local_job->trouble);
+            waiter->ready(core, waiter->owner, &local_job->reconcile_error);
             free(waiter);
         } else {
             return;
@@ -220,12 +185,12 @@ void local_job_apply_index(struct core *core, const struct job *job, const Pb__J
     if (index->catalog != core->catalog)
         return;
     struct local_job *local_job = local_job_open(core, job);
-    if (!local_job->news || local_job->news->record->sequence < index->record->sequence) {
-        message_free(local_job->news);
-        local_job->news = message_copy(index);
+    if (!local_job->new_index || local_job->new_index->record->sequence < index->record->sequence) {
+        message_free(local_job->new_index);
+        local_job->new_index = message_copy(index);
     }
     bool coordinates = index->record->coordinator == core->settings.node;
-    bool is_running = coordinates && coordinator_is_active(core, job);
+    bool is_running = coordinates && core_is_coordinating(core, job);
     if ((coordinates && core->settings.has_archive) || (local_job->summary.attempt && !is_running))
         make_due(core, local_job);
     advance(core, local_job);
@@ -238,8 +203,8 @@ void local_job_reconcile(struct core *core, const struct job *job)
     advance(core, local_job);
 }
 
-void local_job_await(struct core *core, const struct job *job, bool *progressed,
-                     local_job_ready *ready, void *owner)
+void local_job_await(struct core *core, const struct job *job, bool *progressed, completion *ready,
+                     void *owner)
 {
     struct local_job *local_job = local_job_open(core, job);
     struct waiter *waiter = memory_new(struct waiter);
@@ -257,28 +222,6 @@ void local_jobs_reconcile_soon(struct core *core)
 {
     list_each (struct local_job, local_job, &core->local_jobs, in_core)
         local_job->reconciled_ms = LONG_AGO_MS;
-}
-
-static void tell_those_up(struct core *core, const struct job *job, const struct nodes *nodes,
-                          Pb__Peer *message)
-{
-    for (size_t i = 0; i < nodes->count; i++)
-        if (!membership_is_down(core, nodes->items[i]))
-            emit_to_peer(core, nodes->items[i], job, 0, message);
-}
-
-void announce_reconcile(struct core *core, const struct job *job, const struct nodes *nodes)
-{
-    tell_those_up(core, job, nodes, PEER(RECONCILE, reconcile, EMPTY_MESSAGE));
-}
-
-void announce_index(struct core *core, const struct job *job, const struct ledger *ledger,
-                    struct nodes *others)
-{
-    Pb__JobIndex *index = ledger_index(ledger);
-    ledger_add_holders(ledger, others);
-    tell_those_up(core, job, others, PEER(INDEX, index, index));
-    message_free(index);
 }
 
 static void start_due_reconciles(struct core *core)
@@ -310,8 +253,8 @@ void local_jobs_tick(struct core *core)
         list_each (struct waiter, waiter, &local_job->waiters, link)
             *waiter->progressed |= local_job->progressed;
         local_job->progressed = false;
-        if (local_job->vacant && !local_job->busy && !local_job->repairing &&
-            !local_job->archiving && !local_job->eviction)
+        if (local_job->is_unused && !local_job->busy && !local_job->repairing &&
+            !local_job->archiving && !local_job->evicting)
             free_local_job(core, local_job);
     }
     start_due_reconciles(core);

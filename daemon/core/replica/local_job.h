@@ -1,28 +1,27 @@
 /*
- * A job that this node has something of. Its coordinator sends a index after each change, and for
- * all that such news can miss, the node patrols: it compares its store with the catalog.
+ * A job that this node has something of. Its coordinator sends an index after each change, and for
+ * all that such messages can miss, the node reconciles: it compares its store with the catalog.
  */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/base/list.h"
-#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/summary.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/layout.h"
-#include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
 #include "daemon/model/task.h"
 
 struct local_job {
     struct list in_core, in_job, waiters;
     struct job job;
-    Pb__JobIndex *news;
+    Pb__JobIndex *new_index;
     bool wants_reconcile, busy, progressed;
     int64_t reconciled_ms; /* orders the core's list, so that those which are due come first */
-    struct scan scan;      /* of the patrol under way */
-    struct error trouble;  /* of the last */
-    bool vacant;           /* the last found nothing to look after */
-    bool eviction;         /* a copy that it is not to hold */
+    struct scan scan;      /* of the reconcile under way */
+    struct error reconcile_error;  /* of the last */
+    bool is_unused;                /* the last found nothing to look after */
+    bool evicting;                 /* a copy that it is not to hold */
     struct checkpoint_ref *stored; /* the directories that the last index met */
     size_t stored_count;
     uint64_t archive_recoveries; /* that it has acted on */
@@ -38,12 +37,11 @@ struct local_job {
     struct {
         uint64_t id; /* the newest, or 0 */
         int64_t since_ms;
-    } unshown; /* checkpoints that the archive should have, and does not show */
+    } missing_in_archive; /* checkpoints that the archive should have, and does not show */
 };
 
-typedef void local_job_ready(struct core *core, void *owner, const struct error *reconcile_error);
-
-/* Call it after storing anything. It stays for as long as patrols find something to look after. */
+/* Call it after storing anything. It stays for as long as reconciles find something to look after.
+ */
 struct local_job *local_job_open(struct core *core, const struct job *job);
 /* Gives NULL if there is none. */
 struct local_job *local_job_find(const struct core *core, const struct job *job);
@@ -53,18 +51,17 @@ bool local_jobs_have_room(const struct core *core, const struct job *job, struct
 void local_job_apply_index(struct core *core, const struct job *job, const Pb__JobIndex *index);
 void local_job_reconcile(struct core *core, const struct job *job);
 /* Calls back, perhaps at once, when the above have all been done. */
-void local_job_await(struct core *core, const struct job *job, bool *progressed,
-                     local_job_ready *ready, void *owner);
+void local_job_await(struct core *core, const struct job *job, bool *progressed, completion *ready,
+                     void *owner);
 
 /* In the background, a few jobs at a time. */
 void local_job_reconcile_soon(struct core *core, const struct job *job);
 void local_jobs_reconcile_soon(struct core *core);
-/* Has those nodes do so. */
-void announce_reconcile(struct core *core, const struct job *job, const struct nodes *nodes);
 
-/* Sends the ledger's index to its holders and to `others`, which it adds them to. */
-void announce_index(struct core *core, const struct job *job, const struct ledger *ledger,
-                    struct nodes *others);
+/* Ends what core->reconcile began, and has the store follow the index, if any. It takes that over.
+ */
+void local_job_reconciled(struct core *core, struct local_job *local_job, Pb__JobIndex *index,
+                          const struct error *error);
 
 void local_jobs_tick(struct core *core);
 void local_jobs_free(struct core *core);

@@ -1,59 +1,67 @@
 /*
- * Directories are written, and then copied from the disk. Images are hashed and shared, so that
+ * Directories are written, and then copied from the disk. Snapshots are hashed and shared, so that
  * other nodes fetch them from memory while they are written here.
  */
 #include "daemon/core/replica/persist.h"
 
 #include <stdlib.h>
 
+#include "common/error.h"
 #include "common/scope.h"
+#include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/replicate.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/final_states.h"
 #include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/fanout.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/copies.h"
 #include "daemon/model/disk_limits.h"
+#include "daemon/model/message.h"
 #include "daemon/model/task.h"
 
-enum stage {
-    STAGE_IDLE,
-    STAGE_MAKING_ROOM,
-    STAGE_WRITING,
-    STAGE_COPYING,
-    STAGE_SHARING,
-    STAGE_WRITING_AND_COPYING,
-    STAGE_UNSHARING,
+enum phase {
+    PHASE_IDLE,
+    PHASE_MAKING_ROOM,
+    PHASE_WRITING,
+    PHASE_COPYING,
+    PHASE_SHARING,
+    PHASE_WRITING_AND_COPYING,
+    PHASE_UNSHARING,
 };
 
+/*
+ * IDLE -> MAKING_ROOM -+-> WRITING -> COPYING -------------------------+-> IDLE   directories
+ *                      +-> SHARING -> WRITING_AND_COPYING -> UNSHARING -+          snapshots
+ */
 static const struct state_rule rules[] = {
-    [STAGE_IDLE] = {"parts idle", STATE(STAGE_MAKING_ROOM)},
-    [STAGE_MAKING_ROOM] = {"making room", STATE(STAGE_WRITING) | STATE(STAGE_SHARING)},
-    [STAGE_WRITING] = {"writing parts", STATE(STAGE_COPYING) | STATE(STAGE_IDLE)},
-    [STAGE_COPYING] = {"copying parts", STATE(STAGE_IDLE)},
-    [STAGE_SHARING] = {"sharing parts", STATE(STAGE_WRITING_AND_COPYING) | STATE(STAGE_UNSHARING)},
-    [STAGE_WRITING_AND_COPYING] = {"writing and copying parts", STATE(STAGE_UNSHARING)},
-    [STAGE_UNSHARING] = {"unsharing parts", STATE(STAGE_IDLE)},
+    [PHASE_IDLE] = {"parts idle", STATE(PHASE_MAKING_ROOM)},
+    [PHASE_MAKING_ROOM] = {"making room", STATE(PHASE_WRITING) | STATE(PHASE_SHARING)},
+    [PHASE_WRITING] = {"writing parts", STATE(PHASE_COPYING) | STATE(PHASE_IDLE)},
+    [PHASE_COPYING] = {"copying parts", STATE(PHASE_IDLE)},
+    [PHASE_SHARING] = {"sharing parts", STATE(PHASE_WRITING_AND_COPYING) | STATE(PHASE_UNSHARING)},
+    [PHASE_WRITING_AND_COPYING] = {"writing and copying parts", STATE(PHASE_UNSHARING)},
+    [PHASE_UNSHARING] = {"unsharing parts", STATE(PHASE_IDLE)},
 };
-
-static void count_down(struct core *core, struct persist *persist);
 
 static void task_ended(struct core *core, struct task *task)
 {
     struct persist *persist = task->owner;
-    if (task->error.code && !persist->error.code)
-        persist->error = task->error;
+
     if (task->kind == TASK_WRITE_PART) {
         local_job_open(core, &task->job);
         persist->bytes += task->part.bytes;
         accounts_note_written(core, task->job.uid, task->error.code ? 0 : task->part.bytes);
     }
-    count_down(core, persist);
+    fanout_finish(core, &persist->work, &task->error);
 }
 
 static struct task *start_task(struct core *core, struct persist *persist, enum task_kind kind)
 {
     struct task *task = emit_task(core, kind, persist->job, task_ended, persist);
     task->progressed = persist->progressed;
-    persist->pending++;
+    fanout_add(&persist->work);
     return task;
 }
 
@@ -65,7 +73,7 @@ static void start_for_each_part(struct core *core, struct persist *persist, enum
         task->part.commit = persist->commit;
         task->part.number = persist->parts.items[i];
         task->part.taken = persist->sources[i].taken;
-        task->part.image = persist->sources[i].image;
+        task->part.snapshot = persist->sources[i].snapshot;
         task->part.bytes = persist->sources[i].bytes;
     }
 }
@@ -76,29 +84,23 @@ static struct room room_for(const struct persist *persist)
     struct room room = {0};
     for (size_t i = 0; i < persist->parts.count; i++) {
         room.quota_bytes += persist->sources[i].bytes;
-        room.disk_bytes += persist->sources[i].image ? persist->sources[i].bytes : 0;
+        room.disk_bytes += persist->sources[i].snapshot ? persist->sources[i].bytes : 0;
     }
     return room;
-}
-
-static void room_made(struct core *core, void *persist, const struct error *error)
-{
-    (void)error;
-    count_down(core, persist);
 }
 
 static void pruned(struct core *core, void *owner, const struct error *reconcile_error)
 {
     (void)reconcile_error;
     struct persist *persist = owner;
-    final_states_give_way(core, persist->job, room_for(persist), room_made, persist);
+    final_states_evict(core, persist->job, room_for(persist), fanout_finish, &persist->work);
 }
 
 /* A save that was queued starts as the last one commits, before what that replaced has gone. */
 static void make_room(struct core *core, struct persist *persist)
 {
     struct disk_limits limits = accounts_disk_limits(core);
-    persist->pending++;
+    fanout_add(&persist->work);
     if (!limits.quota_bytes &&
         disk_limits_check_reserve(&limits, core->disk, room_for(persist).quota_bytes,
                                   &(struct error){0}))
@@ -114,7 +116,7 @@ static void copies_made(struct core *core, void *owner, const struct replication
         nodes_add(&persist->copiers, result->asked.items[i]);
     persist->shortfall = result->shortfall;
     persist->copies = replicate_drop_spares(core, &result->copies, persist->commit->copies);
-    count_down(core, persist);
+    fanout_finish(core, &persist->work, NULL);
 }
 
 static void make_copies(struct core *core, struct persist *persist)
@@ -128,34 +130,34 @@ static void make_copies(struct core *core, struct persist *persist)
     Pb__CommitRecord so_far = *persist->commit;
     so_far.holdings = &(Pb__Holding *){&own};
     so_far.n_holdings = 1;
-    persist->pending++;
+    fanout_add(&persist->work);
     replicate_begin(core, persist->job, &so_far, &parts, persist->progressed, copies_made, persist);
 }
 
 static bool can_share(const struct persist *persist)
 {
     for (size_t i = 0; i < persist->parts.count; i++)
-        if (!persist->sources[i].image)
+        if (!persist->sources[i].snapshot)
             return false;
     return persist->parts.count > 0 && persist->commit->copies > 1;
 }
 
-static enum stage next_stage(const struct persist *persist)
+static enum phase next_phase(const struct persist *persist)
 {
     bool wanted = persist->parts.count > 0 && !persist->error.code && !persist->abandoned;
-    switch (persist->stage) {
-    case STAGE_IDLE:
-        return STAGE_MAKING_ROOM;
-    case STAGE_MAKING_ROOM:
-        return can_share(persist) ? STAGE_SHARING : STAGE_WRITING;
-    case STAGE_WRITING:
-        return wanted ? STAGE_COPYING : STAGE_IDLE;
-    case STAGE_SHARING:
-        return wanted ? STAGE_WRITING_AND_COPYING : STAGE_UNSHARING;
-    case STAGE_WRITING_AND_COPYING:
-        return STAGE_UNSHARING;
+    switch (persist->phase) {
+    case PHASE_IDLE:
+        return PHASE_MAKING_ROOM;
+    case PHASE_MAKING_ROOM:
+        return can_share(persist) ? PHASE_SHARING : PHASE_WRITING;
+    case PHASE_WRITING:
+        return wanted ? PHASE_COPYING : PHASE_IDLE;
+    case PHASE_SHARING:
+        return wanted ? PHASE_WRITING_AND_COPYING : PHASE_UNSHARING;
+    case PHASE_WRITING_AND_COPYING:
+        return PHASE_UNSHARING;
     default:
-        return STAGE_IDLE;
+        return PHASE_IDLE;
     }
 }
 
@@ -169,40 +171,37 @@ static void finish(struct core *core, struct persist *persist)
     persist->done(core, persist);
 }
 
-static void advance(struct core *core, struct persist *persist)
+static void advance(struct core *core, void *owner, const struct error *error)
 {
-    if (persist->stage == STAGE_WRITING || persist->stage == STAGE_UNSHARING)
-        persist->images_freed(core, persist);
-    enum stage stage = next_stage(persist);
-    persist->stage = state_move(core, persist->job, rules, persist->stage, stage);
-    if (stage == STAGE_IDLE) {
+    struct persist *persist = owner;
+    if (!persist->error.code)
+        persist->error = *error;
+    if (persist->phase == PHASE_WRITING || persist->phase == PHASE_UNSHARING)
+        persist->snapshots_freed(core, persist);
+    enum phase phase = next_phase(persist);
+    persist->phase = state_move(core, persist->job, rules, persist->phase, phase);
+    if (phase == PHASE_IDLE) {
         finish(core, persist);
         return;
     }
-    persist->pending = 1;
-    if (stage == STAGE_MAKING_ROOM)
+    fanout_begin(&persist->work, advance, persist);
+    if (phase == PHASE_MAKING_ROOM)
         make_room(core, persist);
-    if (stage == STAGE_SHARING)
-        start_for_each_part(core, persist, TASK_SHARE_IMAGE);
-    if (stage == STAGE_WRITING || stage == STAGE_WRITING_AND_COPYING)
+    if (phase == PHASE_SHARING)
+        start_for_each_part(core, persist, TASK_SHARE_SNAPSHOT);
+    if (phase == PHASE_WRITING || phase == PHASE_WRITING_AND_COPYING)
         start_for_each_part(core, persist, TASK_WRITE_PART);
-    if (stage == STAGE_COPYING || stage == STAGE_WRITING_AND_COPYING)
+    if (phase == PHASE_COPYING || phase == PHASE_WRITING_AND_COPYING)
         make_copies(core, persist);
-    if (stage == STAGE_UNSHARING)
-        start_task(core, persist, TASK_UNSHARE_IMAGES)->ref =
+    if (phase == PHASE_UNSHARING)
+        start_task(core, persist, TASK_UNSHARE_SNAPSHOTS)->ref =
             checkpoint_ref_of(persist->commit->checkpoint);
-    count_down(core, persist);
-}
-
-static void count_down(struct core *core, struct persist *persist)
-{
-    if (--persist->pending == 0)
-        advance(core, persist);
+    fanout_finish(core, &persist->work, NULL);
 }
 
 void persist_add(struct persist *persist, uint32_t part, const struct source *source)
 {
-    if (!source->taken.text[0] && !source->image)
+    if (!source->taken.text[0] && !source->snapshot)
         return;
     size_t count = persist->parts.count;
     array_append(persist->sources, count, *source);
@@ -211,12 +210,12 @@ void persist_add(struct persist *persist, uint32_t part, const struct source *so
 
 void persist_begin(struct core *core, struct persist *persist)
 {
-    advance(core, persist);
+    advance(core, persist, &(struct error){0});
 }
 
 bool persist_is_busy(const struct persist *persist)
 {
-    return persist->stage != STAGE_IDLE;
+    return persist->phase != PHASE_IDLE;
 }
 
 void persist_clear(struct persist *persist)

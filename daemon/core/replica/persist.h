@@ -1,8 +1,10 @@
 /* Stores this node's parts of one save, and has other nodes fetch their copies. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
+#include "daemon/core/state/fanout.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
@@ -12,7 +14,7 @@
 struct source {
     struct layout_name taken;
     bool discard; /* the directory is not to be stored */
-    const void *image;
+    const void *snapshot;
     uint64_t bytes;
 };
 
@@ -26,7 +28,7 @@ struct persist {
     bool strict;    /* too few copies are a failure */
     bool abandoned; /* at any time: begin nothing more */
     bool *progressed;
-    persist_callback *images_freed, *done;
+    persist_callback *snapshots_freed, *done;
 
     /* The result. */
     struct numbers parts;
@@ -36,7 +38,8 @@ struct persist {
     struct error error, shortfall;
 
     struct source *sources; /* of the parts, in their order */
-    unsigned stage, pending;
+    unsigned phase;
+    struct fanout work; /* of that phase */
 };
 
 /* Ignores a source that is nowhere. */

@@ -6,8 +6,6 @@
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 
-void replica_request_serve(struct core *core, struct rpc_caller rpc_caller, const struct job *job,
+void replica_request_serve(struct core *core, struct rpc_caller caller, const struct job *job,
                            const Pb__ReplicaRequest *given);
-void replica_inventory(struct core *core, struct rpc_caller rpc_caller, bool of_archive);
-bool replica_inventory_is_running(const struct core *core);
 void replica_requests_tick(struct core *core);

@@ -4,7 +4,9 @@
 
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/state/state.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/task.h"
 
 enum {
     /* The rest goes when the daemon next starts. */
@@ -22,7 +24,7 @@ struct leftover {
 void temp_cleanup_note(struct core *core, const struct task *task)
 {
     if (!task->error.code || (task->kind != TASK_REMOVE_TEMP && task->kind != TASK_REMOVE_WORK) ||
-        list_length(&core->leftover) == MOST_REMEMBERED)
+        list_length(&core->leftovers) == MOST_REMEMBERED)
         return;
     struct leftover *leftover = memory_new(struct leftover);
     *leftover =
@@ -30,7 +32,7 @@ void temp_cleanup_note(struct core *core, const struct task *task)
                           .uid = task->job.uid,
                           .prefix = task->prefix,
                           .due_ms = core->now.steady_ms + core->settings.tuning.repair_after_ms};
-    list_append(&core->leftover, &leftover->in_core);
+    list_append(&core->leftovers, &leftover->in_core);
 }
 
 static void forget(struct leftover *leftover)
@@ -48,7 +50,7 @@ static void stay_quiet(struct core *core, struct task *task)
 
 void temp_cleanup_tick(struct core *core)
 {
-    list_each (struct leftover, leftover, &core->leftover, in_core) {
+    list_each (struct leftover, leftover, &core->leftovers, in_core) {
         if (core->stopping || core->now.steady_ms < leftover->due_ms)
             continue;
         emit_task(core, leftover->kind, &(struct job){.uid = leftover->uid}, stay_quiet, NULL)
@@ -59,6 +61,6 @@ void temp_cleanup_tick(struct core *core)
 
 void temp_cleanup_free(struct core *core)
 {
-    list_each (struct leftover, leftover, &core->leftover, in_core)
+    list_each (struct leftover, leftover, &core->leftovers, in_core)
         forget(leftover);
 }

@@ -4,11 +4,26 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <syslog.h>
 
 #include "common/text.h"
 #include "daemon/base/checksum.h"
-#include "daemon/core/cluster/membership.h"
-#include "daemon/core/core.h"
+#include "daemon/base/list.h"
+#include "daemon/base/memory.h"
+#include "daemon/model/event.h"
+#include "daemon/model/job_table.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/membership.h"
+#include "daemon/model/message.h"
+#include "daemon/model/query.h"
+#include "daemon/model/task.h"
+#include "proto/limits.h"
+
+bool core_is_coordinating(const struct core *core, const struct job *job)
+{
+    return !list_is_empty(job_table_find(&core->attempts_by_job, job)) ||
+           !list_is_empty(job_table_find(&core->takeovers_by_job, job));
+}
 
 uint64_t core_new_id(struct core *core)
 {
@@ -19,16 +34,6 @@ uint64_t core_new_id(struct core *core)
 void emit(struct core *core, struct action action)
 {
     array_append(core->actions, core->action_count, action);
-}
-
-bool core_next_action(struct core *core, struct action *action)
-{
-    if (core->actions_taken == core->action_count) {
-        core->actions_taken = core->action_count = 0;
-        return false;
-    }
-    *action = core->actions[core->actions_taken++];
-    return true;
 }
 
 __attribute__((format(printf, 5, 0))) static void log_line(struct core *core, int priority,
@@ -70,7 +75,7 @@ void emit_log_about(struct core *core, int priority, const struct job *job, stru
 void emit_to_peer(struct core *core, uint64_t node, const struct job *job, uint64_t attempt,
                   Pb__Peer *message)
 {
-    const struct peer *peer = membership_find(core, node);
+    const struct peer *peer = membership_find(core->membership, node);
     message->uid = job ? job->uid : 0;
     message->job = job ? (char *)job->name : "";
     message->attempt = attempt;

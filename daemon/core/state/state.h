@@ -1,13 +1,16 @@
 /* The state of a core, and the ways in which its parts emit actions. Private to daemon/core. */
 #pragma once
 
+#include "common/error.h"
+#include "common/text.h"
 #include "daemon/base/list.h"
-#include "daemon/base/memory.h"
+#include "daemon/base/map.h"
 #include "daemon/core/state/wall_clock.h"
 #include "daemon/model/disk_limits.h"
 #include "daemon/model/event.h"
 #include "daemon/model/job_table.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/membership.h"
 #include "daemon/model/message.h"
 #include "daemon/model/query.h"
 #include "daemon/model/settings.h"
@@ -20,7 +23,7 @@ enum {
     IDLE_TICK_MS = 1000,
 };
 
-struct membership;
+struct local_job;
 struct session;
 
 struct core {
@@ -35,6 +38,15 @@ struct core {
 
     struct action *actions;
     size_t action_count, actions_taken;
+    /* Work that a lower layer asks of a higher one. core_step() does it before it returns. */
+    struct {
+        bool membership_sync; /* there may be something to record in the catalog */
+        bool reconcile_all;   /* a node or the archive has come or gone */
+        bool request_retry;   /* a request that waits may now be served */
+    } due;
+    /* Registered by core_new(), so that replica/ need not know of maintenance/. */
+    void (*reconcile)(struct core *core, struct local_job *local_job);
+
     struct list tasks; /* in flight */
     size_t queries;    /* in flight */
 
@@ -43,16 +55,27 @@ struct core {
     struct membership *membership;
     struct registration *registration;
     struct archive_monitor *archive_monitor;
+    struct {
+        bool begun, stale, busy, watching;
+        int64_t retry_at_ms;
+    } membership_sync;
+    struct {
+        size_t gone; /* nodes, when it last began */
+        bool busy;
+        int64_t retry_at_ms;
+    } orphan_search;
     struct list rpcs, drains;
+    struct map rpcs_by_id;
 
     /* As a node. */
     struct session **by_connection;
     size_t connection_capacity, connection_count;
     struct list sessions, groups, leases, remote_leases, readers, record_watches, fetches,
         replica_requests, local_jobs;
-    struct list accounts, leftover, released_jobs;
-    struct job_table groups_by_job, leases_by_job, local_jobs_by_job, attempts_by_job,
-        released_by_job;
+    struct list inventories, accounts, leftovers, released_jobs;
+    struct job_table groups_by_job, leases_by_job, local_jobs_by_job, released_by_job;
+    struct map accounts_by_uid, remote_leases_by_id;
+    struct multimap fetches_by_part;
     size_t local_job_count, busy_local_jobs;
     uint64_t snapshot_bytes;
     struct disk_space disk; /* as last measured */
@@ -61,7 +84,14 @@ struct core {
 
     /* As a coordinator. */
     struct list takeovers, attempts, exits;
+    struct job_table takeovers_by_job, attempts_by_job;
 };
+
+/* Ends any work in the background. The code of `error` is ERROR_NONE on success. */
+typedef void completion(struct core *core, void *owner, const struct error *error);
+
+/* Whether this node has, or is starting, an attempt of the job. */
+bool core_is_coordinating(const struct core *core, const struct job *job);
 
 /* Not 0, and never given before, on any node. */
 uint64_t core_new_id(struct core *core);

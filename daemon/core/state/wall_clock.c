@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "daemon/model/event.h"
+
 enum {
     /* Well above what the two clocks differ by when they are read at different moments. */
     LEAST_JUMP_MS = 10 * 1000,

@@ -1,10 +1,13 @@
 #include "daemon/core/worker/admission.h"
 
+#include "common/error.h"
 #include "daemon/core/cluster/registration.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/session.h"
 
 enum {
-    /* News of a rebuild on another node may be on its way. */
-    DOUBT_PATIENCE_MS = 1000
+    /* Word of a rebuild on another node may be on its way. */
+    REBUILD_GRACE_MS = 1000
 };
 
 static enum admission wait_until(const struct core *core, int64_t deadline_ms)
@@ -13,34 +16,34 @@ static enum admission wait_until(const struct core *core, int64_t deadline_ms)
 }
 
 static enum admission check_group(const struct core *core, const struct session *session,
-                               struct error *error)
+                                  struct error *error)
 {
     if (session->group)
         return ADMISSION_NOW;
-    *error = session->search.lapse;
+    *error = session->search.error;
     if (error->code == ERROR_FENCED)
         return ADMISSION_REFUSED;
     return wait_until(core, session->search.since_ms + core->settings.failure_timeout_ms);
 }
 
 static enum admission check_trust(const struct core *core, const struct session *session,
-                                enum trust trust)
+                                  enum trust trust)
 {
     if (trust == TRUST_GIVEN)
         return ADMISSION_NOW;
     /* A new catalog takes one failure time-out to open. */
-    int64_t patience_ms = 2 * core->settings.failure_timeout_ms + IDLE_TICK_MS;
+    int64_t limit_ms = 2 * core->settings.failure_timeout_ms + IDLE_TICK_MS;
     if (trust == TRUST_REFUSED)
-        patience_ms = DOUBT_PATIENCE_MS;
+        limit_ms = REBUILD_GRACE_MS;
     else if (session_is_serving(session, PB__REQUEST__BODY_JOIN))
-        patience_ms = session->request->join->timeout_ms;
-    return wait_until(core, session->asked_ms + patience_ms);
+        limit_ms = session->request->join->timeout_ms;
+    return wait_until(core, session->asked_ms + limit_ms);
 }
 
-enum admission admission_check(const struct core *core, const struct session *session, enum prerequisite prerequisite,
-                        struct error *error)
+enum admission admission_check(const struct core *core, const struct session *session,
+                               enum prerequisite prerequisite, struct error *error)
 {
-    /* A worker that resumes is set adrift at once, and the search does the waiting. */
+    /* A worker that resumes is detached at once, and the search does the waiting. */
     if (session_is_serving(session, PB__REQUEST__BODY_JOIN) && session->request->join->resume)
         return ADMISSION_NOW;
     switch (prerequisite) {

@@ -1,6 +1,7 @@
 /* What a request must wait for before it can be served, and for how long. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/session.h"
 
@@ -8,7 +9,7 @@ enum prerequisite {
     REQUIRES_NOTHING,
     REQUIRES_MEMBERSHIP, /* this node has entered the catalog */
     REQUIRES_CATALOG,    /* and the catalog can be trusted */
-    REQUIRES_GROUP,      /* the worker is not adrift */
+    REQUIRES_GROUP,      /* the worker is not detached */
 };
 
 enum admission {

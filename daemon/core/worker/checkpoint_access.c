@@ -2,13 +2,19 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <syslog.h>
 
-#include "common/scope.h"
+#include "common/error.h"
 #include "daemon/base/bitset.h"
+#include "daemon/core/replica/lease.h"
+#include "daemon/core/replica/verify.h"
+#include "daemon/core/state/read_ledger.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/session.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
-#include "daemon/model/query.h"
+#include "daemon/model/message.h"
 
 /* The caller frees the path. */
 static Pb__Shard locate_shard(const struct core *core, const struct lease *lease, uint32_t rank)
@@ -24,8 +30,8 @@ void checkpoint_give(struct core *core, struct session *session, struct lease *l
     Pb__Shard shard = PB__SHARD__INIT;
     if (lease) {
         session_leases_add(core, session, lease);
-        if (lease->mended)
-            session_warn(core, session, lease->mended);
+        if (lease->damage_note)
+            session_warn(core, session, lease->damage_note);
         restored->checkpoint = lease->commit->checkpoint;
         restored->has_stage = lease->commit->has_stage;
         restored->stage = lease->commit->stage;
@@ -62,15 +68,14 @@ static void shard_verified(struct core *core, void *owner, struct lease *lease,
 
 static void open_shard(struct core *core, struct session *session, lease_verified *done);
 
-static void ledger_read(struct core *core, struct query *query)
+static void ledger_read(struct core *core, void *owner, struct ledger *ledger,
+                        const struct error *error)
 {
-    struct session *session = query->owner;
+    (void)error;
+    struct session *session = owner;
     struct lease *lease = session_leases_find(session, session->request->open_shard->id);
-    SCOPED(ledger_clear) struct ledger ledger = {0};
-    struct error ignored;
-    const Pb__CommitRecord *commit = lease && ledger_load(&ledger, query, &ignored)
-                                         ? ledger_find(&ledger, lease->commit->checkpoint->id)
-                                         : NULL;
+    const Pb__CommitRecord *commit =
+        lease ? ledger_find(ledger, lease->commit->checkpoint->id) : NULL;
     if (commit && commit->checkpoint->attempt == lease->commit->checkpoint->attempt) {
         message_free(lease->commit);
         lease->commit = message_copy(commit);
@@ -84,7 +89,7 @@ static void shard_tried(struct core *core, void *session, struct lease *lease,
                         const struct error *error)
 {
     if (error->code)
-        emit_query(core, ledger_query(core->catalog, &lease->job), ledger_read, session);
+        read_ledger(core, core->catalog, &lease->job, ledger_read, session);
     else
         shard_verified(core, session, lease, error);
 }

@@ -1,6 +1,9 @@
 #include "daemon/core/worker/exit_report.h"
 
+#include "common/error.h"
 #include "daemon/core/cluster/rpc.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/session.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"

@@ -7,14 +7,17 @@
 
 #include <stdlib.h>
 
-#include "common/text.h"
+#include "common/error.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/final_states.h"
-#include "daemon/core/replica/lease.h"
 #include "daemon/core/replica/persist.h"
+#include "daemon/core/replica/slot.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/lifecycle.h"
 #include "daemon/core/worker/local_group.h"
 #include "daemon/core/worker/local_save.h"
+#include "daemon/core/worker/session.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 #include "daemon/model/task.h"
@@ -64,7 +67,7 @@ static void refused(struct core *core, struct task *task)
 static void refuse(struct core *core, struct session *session, const struct error *error)
 {
     if (error->code == ERROR_NO_SPACE)
-        final_states_give_way_all(core, &session->job);
+        final_states_evict_all(core, &session->job);
     struct refusal *refusal = memory_new(struct refusal);
     *refusal = (struct refusal){.session = session_ref(session), .error = *error};
     struct task *task = emit_task(core, TASK_REMOVE_TEMP, &session->job, refused, refusal);
@@ -76,7 +79,7 @@ static void accept_offer(struct core *core, struct session *session, struct offe
                          Pb__FileNames *chief_files)
 {
     Pb__SaveKey key = next_key(session);
-    bool has_shard = offer->shard.image || (offer->shard.taken.text[0] && !offer->shard.discard);
+    bool has_shard = offer->shard.snapshot || (offer->shard.taken.text[0] && !offer->shard.discard);
     local_save_add(core, session, &key, offer);
     tell_coordinator(core, session, chief_files, has_shard, NULL);
     session_finish(core, session, NULL);
@@ -87,13 +90,13 @@ static void accept_slot(struct core *core, struct session *session)
     const Pb__SlotContents *contents = session->request->hand_over->slot;
     struct offer offer = {0};
     if (contents) {
-        offer.slot = &session->slots[contents->index];
+        offer.slot = slot_ref(session->slots[contents->index]);
         offer.slot->busy = true;
         uint8_t *memory = offer.slot->memory;
         if (session->rank == 0)
-            offer.main = (struct source){.image = memory, .bytes = contents->main_bytes};
+            offer.main = (struct source){.snapshot = memory, .bytes = contents->main_bytes};
         if (contents->shard_bytes)
-            offer.shard = (struct source){.image = memory + contents->shard_offset,
+            offer.shard = (struct source){.snapshot = memory + contents->shard_offset,
                                           .bytes = contents->shard_bytes};
     }
     accept_offer(core, session, &offer, NULL);
@@ -128,7 +131,7 @@ static void taken(struct core *core, struct task *task)
     if (task->error.code)
         refuse(core, session, &task->error);
     else if (!session->group)
-        refuse(core, session, &session->search.lapse);
+        refuse(core, session, &session->search.error);
     else
         accept_directories(core, session, &task->take.main, &task->take.shard);
     session_unref(core, session);
@@ -156,7 +159,7 @@ static bool may_save(struct core *core, const struct session *session, struct er
         return fail(error, ERROR_UNAVAILABLE, "epochd on node %s is stopping",
                     core->settings.node_name);
     if (!session->group) {
-        *error = session->search.lapse;
+        *error = session->search.error;
         return false;
     }
     Pb__SaveKey key = next_key(session);

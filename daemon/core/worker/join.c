@@ -1,13 +1,35 @@
+/*
+ * A join:
+ *
+ * 1. Make the user's directories, and reconcile the job. That catches a catalog which has forgotten
+ *    the job, before it can start it afresh.
+ * 2. The chief asks its own node to start an attempt: see coordinator/takeover.c.
+ * 3. Every other rank watches the job's record, and asks the coordinator that is named there. It is
+ *    admitted, refused, or told to wait for the next attempt.
+ * 4. When all ranks are admitted, coordinator/rendezvous.c says so, and each worker gets its reply.
+ *
+ * A refusal, an error of the disk or the catalog, or the end of the worker's timeout ends the join.
+ * If a coordinator's node is lost before it answers, step 3 starts again.
+ *
+ * A worker that has joined, and whose coordinator is lost or whose daemon has restarted, is
+ * detached. It goes on training, while these steps run in the background, as often as it takes, to
+ * find the attempt that continues its launch.
+ */
 #include "daemon/core/worker/join.h"
 
+#include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/list.h"
-#include "daemon/core/cluster/membership.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/registration.h"
-#include "daemon/core/node.h"
-#include "daemon/core/replica/account.h"
 #include "daemon/core/replica/local_job.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/lifecycle.h"
+#include "daemon/core/worker/local_group.h"
+#include "daemon/core/worker/session.h"
+#include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 #include "daemon/model/query.h"
 #include "daemon/model/task.h"
 
@@ -23,15 +45,15 @@ static bool is_searching(const struct core *core, const struct session *session)
 }
 
 /* This ends a first search. A later one is tried again, unless the launch has been superseded. */
-static void stumble(struct core *core, struct session *session, const struct error *error)
+static void fail_search(struct core *core, struct session *session, const struct error *error)
 {
     if (session->state != SESSION_WORKING) {
         session_end(core, session, error);
         return;
     }
     session->search.busy = false;
-    session->search.lapse = *error;
-    node_retry_requests(core);
+    session->search.error = *error;
+    core->due.request_retry = true;
 }
 
 static void join_request(struct core *core, struct session *session, uint64_t node,
@@ -70,7 +92,7 @@ static void job_seen(struct core *core, struct query *query)
     struct session *session = query->owner;
     struct error error;
     if (is_searching(core, session) && !follow_record(core, session, query, &error))
-        stumble(core, session, &error);
+        fail_search(core, session, &error);
     session_unref(core, session);
 }
 
@@ -89,7 +111,7 @@ static void reconciled(struct core *core, void *owner, const struct error *error
     struct session *session = owner;
     if (is_searching(core, session)) {
         if (error->code)
-            stumble(core, session, error);
+            fail_search(core, session, error);
         else if (session->rank == 0)
             join_request(core, session, core->settings.node, 0);
         else
@@ -98,7 +120,7 @@ static void reconciled(struct core *core, void *owner, const struct error *error
     session_unref(core, session);
 }
 
-/* The patrol catches a catalog that has forgotten this job, before that can start it afresh. */
+/* The reconcile catches a catalog that has forgotten this job, before that can start it afresh. */
 static void search(struct core *core, struct session *session)
 {
     session->search.busy = true;
@@ -125,13 +147,13 @@ static void resume(struct core *core, struct session *session)
     session->next_save = session->join->resume->next_save;
     session->presence = PB__PRESENCE__STATE__ALIVE;
     start_working(core, session, &(Pb__Joined)PB__JOINED__INIT);
-    session->search = (struct search){.lapse = why, .since_ms = core->now.steady_ms};
+    session->search = (struct search){.error = why, .since_ms = core->now.steady_ms};
 }
 
-static void user_admitted(struct core *core, struct task *task)
+static void user_prepared(struct core *core, struct task *task)
 {
     struct session *session = task->owner;
-    session->account->admitted = !task->error.code;
+    session->account->is_prepared = !task->error.code;
     if (task->error.code)
         session_end(core, session, &task->error);
     else if (session->state == SESSION_JOINING && session->join->resume)
@@ -149,14 +171,14 @@ void join_begin(struct core *core, struct session *session)
     session_move(core, session, SESSION_JOINING);
     struct error error;
     if (session_check_is_served(core, session, &error))
-        emit_task(core, TASK_PREPARE_USER, &session->job, user_admitted, session_ref(session))
-            ->prepare.again = session->account->admitted;
+        emit_task(core, TASK_PREPARE_USER, &session->job, user_prepared, session_ref(session))
+            ->prepare.again = session->account->is_prepared;
     else
         session_end(core, session, &error);
 }
 
 /* A call that was under way is made again, unless its round has ended without this rank. */
-static void come_back(struct core *core, struct session *session, const Pb__Answer *answer)
+static void rejoined(struct core *core, struct session *session, const Pb__Answer *answer)
 {
     struct local_group *group = session->group;
     Pb__Presence presence = session_describe_presence(core, session);
@@ -166,9 +188,9 @@ static void come_back(struct core *core, struct session *session, const Pb__Answ
     group->round = answer->round;
     if (session->in_call && session->call_attempt == group->attempt &&
         session->call_round != group->round)
-        session_finish(core, session, &session->search.lapse);
+        session_finish(core, session, &session->search.error);
     session->in_call = false;
-    node_retry_requests(core);
+    core->due.request_retry = true;
 }
 
 static void admitted(struct core *core, struct session *session, uint64_t coordinator,
@@ -177,7 +199,7 @@ static void admitted(struct core *core, struct session *session, uint64_t coordi
     session->group = local_group_open(core, &session->job, message->attempt, coordinator);
     list_append(&session->group->sessions, &session->in_group);
     if (session->state == SESSION_WORKING) {
-        come_back(core, session, message->answer);
+        rejoined(core, session, message->answer);
     } else {
         session_move(core, session, SESSION_ADMITTED);
         session->presence = PB__PRESENCE__STATE__ALIVE;
@@ -191,11 +213,11 @@ void join_answered(struct core *core, struct session *session, uint64_t coordina
     message_to_error(message->answer->failure, &error);
     session->search.asked = 0;
     if (error.code) {
-        stumble(core, session, &error);
+        fail_search(core, session, &error);
     } else if (message->answer->later) {
-        error_set(&session->search.lapse, ERROR_PEER_LOST,
+        error_set(&session->search.error, ERROR_PEER_LOST,
                   "the chief has not come back to node %s; if it has died, launch the job again",
-                  membership_name(core, coordinator));
+                  peer_name(core, coordinator));
         watch_job(core, session);
     } else if (session->state == SESSION_LEAVING) {
         join_withdraw(core, coordinator, &session->job, message);
@@ -209,7 +231,7 @@ void join_lose_node(struct core *core, struct session *session, uint64_t node)
     if (session->search.asked != node)
         return;
     session->search.asked = 0;
-    local_group_describe_loss(core, node, &session->search.lapse);
+    local_group_describe_loss(core, node, &session->search.error);
     watch_job(core, session);
 }
 
@@ -246,21 +268,23 @@ void join_started(struct core *core, struct local_group *group, const Pb__Starte
     }
 }
 
-bool join_tick(struct core *core, struct session *session, struct error *error)
+void join_tick(struct core *core, struct session *session)
 {
     if (!is_searching(core, session))
-        return true;
+        return;
     if (session->state == SESSION_WORKING) {
-        if (!session->search.busy && session->search.lapse.code != ERROR_FENCED &&
-            registration_trust(core, &session->search.lapse) == TRUST_GIVEN)
+        if (!session->search.busy && session->search.error.code != ERROR_FENCED &&
+            registration_trust(core, &session->search.error) == TRUST_GIVEN)
             search(core, session);
-        return true;
+        return;
     }
     int64_t timeout_ms = session->join->timeout_ms;
     if (session->rank == 0 || core->now.steady_ms - session->asked_ms < timeout_ms)
-        return true;
-    return fail(error, ERROR_TIMEOUT,
-                "waited %g s for rank 0, the chief, to join; check that it was started, with the "
-                "same job name, launch id and catalog, and that its own join did not fail",
-                (double)timeout_ms / 1000);
+        return;
+    struct error error;
+    error_set(&error, ERROR_TIMEOUT,
+              "waited %g s for rank 0, the chief, to join; check that it was started, with the "
+              "same job name, launch id and catalog, and that its own join did not fail",
+              (double)timeout_ms / 1000);
+    session_end(core, session, &error);
 }

@@ -1,9 +1,15 @@
 #include "daemon/core/worker/local_collective.h"
 
+#include "common/error.h"
 #include "daemon/base/list.h"
 #include "daemon/core/replica/lease.h"
 #include "daemon/core/replica/local_job.h"
+#include "daemon/core/replica/verify.h"
+#include "daemon/core/state/state.h"
 #include "daemon/core/worker/checkpoint_access.h"
+#include "daemon/core/worker/local_group.h"
+#include "daemon/core/worker/session.h"
+#include "daemon/model/message.h"
 #include "daemon/model/run.h"
 #include "proto/protocol.h"
 
@@ -47,7 +53,7 @@ void local_collective_check(struct core *core, struct local_group *group,
     group->check_serial = check->serial;
     local_group_set_candidate(core, group, lease_new(core, &group->job, check->commit));
     group->candidate->chief_source = check->chief_source;
-    group->candidate->is_on_trial = true;
+    group->candidate->is_restore_candidate = true;
     lease_verify(core, group->candidate, check->parts, check->n_parts, &group->progressed, checked,
                  local_group_ref(group));
 }
@@ -125,7 +131,7 @@ void local_collective_reject(struct core *core, struct session *session)
 
 void local_collective_check_fenced(struct core *core, struct session *session)
 {
-    struct error refusal = session->search.lapse;
+    struct error refusal = session->search.error;
     if (session->group)
         message_to_error(session->group->save_refusals ? session->group->save_refusals->refusal
                                                        : NULL,

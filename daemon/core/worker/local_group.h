@@ -1,10 +1,10 @@
 /* This node's share of one attempt: its workers, and what their coordinator last said. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/base/list.h"
 #include "daemon/core/replica/lease.h"
 #include "daemon/core/state/state.h"
-#include "daemon/core/worker/session.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 
@@ -37,12 +37,6 @@ void local_group_set_save_refusals(struct local_group *group,
 /* Why the coordinator would refuse this save, or NULL. */
 const Pb__Error *local_group_refusal(const struct local_group *group, const Pb__SaveKey *key);
 
-/* Sets its workers adrift, and fails their saves. */
-void local_group_lose_coordinator(struct core *core, struct local_group *group, int64_t silent_ms);
 void local_group_describe_loss(const struct core *core, uint64_t coordinator, struct error *error);
 
-void local_group_show_progress(struct core *core, struct local_group *group);
-/* Passes on the coordinator's side of a agreement, and a worker's. */
-void local_group_notify(struct core *core, struct local_group *group, const Pb__Reply *notice);
-void local_group_pass_on(struct core *core, struct session *session, const Pb__Request *request);
 void local_group_tick(struct core *core, struct local_group *group);

@@ -1,6 +1,6 @@
 /*
- * On Write, the parts are deposited, and the node votes.
- * On Settle, the node tidies up and only then tells its workers, so that a worker whose wait() has
+ * On Write, the parts are persisted, and the node votes.
+ * On SaveEnd, the node cleans up and only then tells its workers, so that a worker whose wait() has
  * returned finds no temp directory, no pruned checkpoint and no space taken by a failed one.
  */
 #include "daemon/core/worker/local_save.h"
@@ -8,14 +8,23 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <syslog.h>
 
+#include "common/error.h"
 #include "daemon/base/checksum.h"
 #include "daemon/base/list.h"
+#include "daemon/base/memory.h"
 #include "daemon/core/replica/lease.h"
 #include "daemon/core/replica/local_job.h"
+#include "daemon/core/replica/persist.h"
+#include "daemon/core/replica/slot.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/local_group.h"
+#include "daemon/core/worker/session.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/event.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/message.h"
 #include "daemon/model/task.h"
 
 struct local_save {
@@ -24,129 +33,128 @@ struct local_save {
     Pb__SaveKey key;
     struct offer *offers;
     size_t offer_count;
-    unsigned chores; /* in flight */
+    unsigned cleanups; /* in flight */
 
     struct persist persist; /* from Write on */
     bool voted;
 
     Pb__SaveEnd *save_end;
-    bool tidied, told;
+    bool cleaned_up, told;
 };
 
-static void advance(struct core *core, struct local_save *local_save);
+static void advance(struct core *core, struct local_save *save);
 
 uint32_t local_save_hash_file_name(const char *path)
 {
     return (uint32_t)XXH3_64bits(path, strlen(path));
 }
 
-/* A rank that is late for a save that has failed gets a batch, and a Settle, of its own. */
+/* A rank that is late for a save that has failed gets a local save, and a SaveEnd, of its own. */
 static struct local_save *open_local_save(struct local_group *group, const Pb__SaveKey *key)
 {
-    list_each (struct local_save, local_save, &group->saves, in_group)
-        if (!local_save->save_end && save_key_equal(&local_save->key, key))
-            return local_save;
+    list_each (struct local_save, save, &group->saves, in_group)
+        if (!save->save_end && save_key_equal(&save->key, key))
+            return save;
 
-    struct local_save *local_save = memory_new(struct local_save);
-    local_save->group = local_group_ref(group);
-    local_save->key = (Pb__SaveKey)MESSAGE(save_key, .number = key->number, .alone = key->alone);
-    list_append(&group->saves, &local_save->in_group);
-    return local_save;
+    struct local_save *save = memory_new(struct local_save);
+    save->group = local_group_ref(group);
+    save->key = (Pb__SaveKey)MESSAGE(save_key, .number = key->number, .alone = key->alone);
+    list_append(&group->saves, &save->in_group);
+    return save;
 }
 
-static void free_local_save(struct core *core, struct local_save *local_save)
+static void free_local_save(struct core *core, struct local_save *save)
 {
-    for (size_t i = 0; i < local_save->offer_count; i++) {
-        names_clear(&local_save->offers[i].discarded_files);
-        session_unref(core, local_save->offers[i].session);
+    for (size_t i = 0; i < save->offer_count; i++) {
+        names_clear(&save->offers[i].discarded_files);
+        session_unref(core, save->offers[i].session);
     }
-    list_remove(&local_save->in_group);
-    local_group_unref(core, local_save->group);
-    free(local_save->offers);
-    persist_clear(&local_save->persist);
-    message_free(local_save->save_end);
-    free(local_save);
+    list_remove(&save->in_group);
+    local_group_unref(core, save->group);
+    free(save->offers);
+    persist_clear(&save->persist);
+    message_free(save->save_end);
+    free(save);
 }
 
-static void chore_done(struct core *core, struct task *task)
+static void cleanup_done(struct core *core, struct task *task)
 {
-    struct local_save *local_save = task->owner;
+    struct local_save *save = task->owner;
     task_log_failure(core, task);
-    local_save->chores--;
-    advance(core, local_save);
+    save->cleanups--;
+    advance(core, save);
 }
 
-static struct task *start_chore(struct core *core, struct local_save *local_save,
-                                enum task_kind kind)
+static struct task *start_cleanup(struct core *core, struct local_save *save, enum task_kind kind)
 {
-    struct task *task = emit_task(core, kind, &local_save->group->job, chore_done, local_save);
-    task->progressed = &local_save->group->progressed;
-    local_save->chores++;
+    struct task *task = emit_task(core, kind, &save->group->job, cleanup_done, save);
+    task->progressed = &save->group->progressed;
+    save->cleanups++;
     return task;
 }
 
-static void remove_source(struct core *core, struct local_save *local_save, struct source *source)
+static void remove_source(struct core *core, struct local_save *save, struct source *source)
 {
     if (source->taken.text[0])
-        start_chore(core, local_save, TASK_REMOVE_TEMP)->prefix = source->taken;
+        start_cleanup(core, save, TASK_REMOVE_TEMP)->prefix = source->taken;
     *source = (struct source){0};
 }
 
 void local_save_add(struct core *core, struct session *session, const Pb__SaveKey *key,
                     const struct offer *offer)
 {
-    struct local_save *local_save = open_local_save(session->group, key);
-    array_append(local_save->offers, local_save->offer_count, *offer);
-    struct offer *added = &local_save->offers[local_save->offer_count - 1];
+    struct local_save *save = open_local_save(session->group, key);
+    array_append(save->offers, save->offer_count, *offer);
+    struct offer *added = &save->offers[save->offer_count - 1];
     added->session = session_ref(session);
     added->ticket = session->last_ticket;
     session->saves_in_flight++;
 
     if (added->main.discard)
-        remove_source(core, local_save, &added->main);
+        remove_source(core, save, &added->main);
     if (added->shard.discard)
-        remove_source(core, local_save, &added->shard);
+        remove_source(core, save, &added->shard);
 }
 
-static void free_slots(struct local_save *local_save)
+static void free_slots(struct core *core, struct local_save *save)
 {
-    for (size_t i = 0; i < local_save->offer_count; i++) {
-        if (local_save->offers[i].slot)
-            local_save->offers[i].slot->busy = false;
-        local_save->offers[i].slot = NULL;
+    for (size_t i = 0; i < save->offer_count; i++) {
+        if (save->offers[i].slot)
+            save->offers[i].slot->busy = false;
+        slot_unref(core, save->offers[i].slot);
+        save->offers[i].slot = NULL;
     }
 }
 
-static void images_freed(struct core *core, struct persist *persist)
+static void snapshots_freed(struct core *core, struct persist *persist)
 {
-    (void)core;
-    free_slots(container_of(persist, struct local_save, persist));
+    free_slots(core, container_of(persist, struct local_save, persist));
 }
 
-static void vote(struct core *core, struct local_save *local_save)
+static void vote(struct core *core, struct local_save *save)
 {
-    const struct persist *persist = &local_save->persist;
+    const struct persist *persist = &save->persist;
     Pb__CommitRecord placed;
     copies_put_in(&persist->copies, &placed);
     Pb__Vote vote = MESSAGE(vote, .id = persist->commit->checkpoint->id, .bytes = persist->bytes,
                             .n_holdings = placed.n_holdings, .holdings = placed.holdings,
                             .failure = WIRE_ERROR(&persist->error),
                             .shortfall = WIRE_ERROR(&persist->shortfall));
-    local_group_send(core, local_save->group, PEER(VOTE, vote, &vote));
-    local_save->voted = !vote.failure;
+    local_group_send(core, save->group, PEER(VOTE, vote, &vote));
+    save->voted = !vote.failure;
     messages_free(placed.holdings, placed.n_holdings);
 }
 
 static void persisted(struct core *core, struct persist *persist)
 {
-    struct local_save *local_save = container_of(persist, struct local_save, persist);
-    if (local_save->save_end)
-        advance(core, local_save);
+    struct local_save *save = container_of(persist, struct local_save, persist);
+    if (save->save_end)
+        advance(core, save);
     else
-        vote(core, local_save);
+        vote(core, save);
 }
 
-static void warn_of_stray_file(struct core *core, const struct local_save *local_save,
+static void warn_of_stray_file(struct core *core, const struct local_save *save,
                                const struct offer *offer, const Pb__FileNames *chief_files)
 {
     struct session *session = offer->session;
@@ -161,7 +169,7 @@ static void warn_of_stray_file(struct core *core, const struct local_save *local
                   "state that belongs to one rank goes in its shard",
                   session->rank, path);
         struct subject worker = {
-            .attempt = local_save->group->attempt, .has_rank = true, .rank = session->rank};
+            .attempt = save->group->attempt, .has_rank = true, .rank = session->rank};
         emit_log_about(core, LOG_WARNING, &session->job, worker, "%s", note.text);
         session_warn(core, session, note.text);
         session->warned_of_strays = true;
@@ -170,98 +178,98 @@ static void warn_of_stray_file(struct core *core, const struct local_save *local
 
 void local_save_write(struct core *core, struct local_group *group, const Pb__Write *write)
 {
-    struct local_save *local_save = open_local_save(group, write->key);
-    struct persist *persist = &local_save->persist;
+    struct local_save *save = open_local_save(group, write->key);
+    struct persist *persist = &save->persist;
     if (persist->commit)
         return;
     *persist = (struct persist){.job = &group->job,
                                 .commit = message_copy(write->commit),
                                 .strict = write->strict,
                                 .progressed = &group->progressed,
-                                .images_freed = images_freed,
+                                .snapshots_freed = snapshots_freed,
                                 .done = persisted};
-    if (local_save->offer_count == 0)
+    if (save->offer_count == 0)
         error_set(&persist->error, ERROR_UNAVAILABLE, "what was handed over is gone");
 
-    for (size_t i = 0; i < local_save->offer_count; i++) {
-        const struct offer *offer = &local_save->offers[i];
+    for (size_t i = 0; i < save->offer_count; i++) {
+        const struct offer *offer = &save->offers[i];
         persist_add(persist, CHIEF_PART, &offer->main);
         persist_add(persist, part_of_shard(offer->session->rank), &offer->shard);
         if (write->chief_files)
-            warn_of_stray_file(core, local_save, offer, write->chief_files);
+            warn_of_stray_file(core, save, offer, write->chief_files);
     }
     persist_begin(core, persist);
 }
 
-static void discard(struct core *core, struct local_save *local_save)
+static void discard(struct core *core, struct local_save *save)
 {
-    Pb__Checkpoint *checkpoint = local_save->persist.commit->checkpoint;
+    Pb__Checkpoint *checkpoint = save->persist.commit->checkpoint;
     struct checkpoint_ref ref = checkpoint_ref_of(checkpoint);
-    if (!lease_defers_removal(core, &local_save->group->job, ref))
-        start_chore(core, local_save, TASK_REMOVE_CHECKPOINT)->ref = ref;
-    for (size_t i = 0; i < local_save->persist.copiers.count; i++)
-        emit_to_peer(core, local_save->persist.copiers.items[i], &local_save->group->job, 0,
+    if (!lease_defers_removal(core, &save->group->job, ref))
+        start_cleanup(core, save, TASK_REMOVE_CHECKPOINT)->ref = ref;
+    for (size_t i = 0; i < save->persist.copiers.count; i++)
+        emit_to_peer(core, save->persist.copiers.items[i], &save->group->job, 0,
                      PEER(DISCARD, discard, checkpoint));
 }
 
 static void pruned(struct core *core, void *owner, const struct error *reconcile_error)
 {
     (void)reconcile_error;
-    struct local_save *local_save = owner;
-    local_save->chores--;
-    advance(core, local_save);
+    struct local_save *save = owner;
+    save->cleanups--;
+    advance(core, save);
 }
 
-static void tidy(struct core *core, struct local_save *local_save)
+static void clean_up(struct core *core, struct local_save *save)
 {
-    const Pb__SaveEnd *save_end = local_save->save_end;
-    local_save->tidied = true;
-    free_slots(local_save);
+    const Pb__SaveEnd *save_end = save->save_end;
+    save->cleaned_up = true;
+    free_slots(core, save);
     if (save_end->commit)
         return;
-    if (local_save->persist.parts.count && !save_end->in_doubt)
-        discard(core, local_save);
-    for (size_t i = 0; i < local_save->offer_count; i++) {
-        remove_source(core, local_save, &local_save->offers[i].main);
-        remove_source(core, local_save, &local_save->offers[i].shard);
+    if (save->persist.parts.count && !save_end->in_doubt)
+        discard(core, save);
+    for (size_t i = 0; i < save->offer_count; i++) {
+        remove_source(core, save, &save->offers[i].main);
+        remove_source(core, save, &save->offers[i].shard);
     }
 }
 
-static void tell_workers(struct core *core, struct local_save *local_save)
+static void tell_workers(struct core *core, struct local_save *save)
 {
-    local_save->told = true;
-    for (size_t i = 0; i < local_save->offer_count; i++) {
-        const struct offer *offer = &local_save->offers[i];
-        Pb__SaveResult result = MESSAGE(save_result, .has_ticket = true, .ticket = offer->ticket,
-                                        .commit = local_save->save_end->commit,
-                                        .failure = local_save->save_end->failure);
-        if (local_save->save_end->warning && offer->session->rank == 0)
-            session_warn(core, offer->session, local_save->save_end->warning);
+    save->told = true;
+    for (size_t i = 0; i < save->offer_count; i++) {
+        const struct offer *offer = &save->offers[i];
+        Pb__SaveResult result =
+            MESSAGE(save_result, .has_ticket = true, .ticket = offer->ticket,
+                    .commit = save->save_end->commit, .failure = save->save_end->failure);
+        if (save->save_end->warning && offer->session->rank == 0)
+            session_warn(core, offer->session, save->save_end->warning);
         session_send(core, offer->session, REPLY(SAVE_RESULT, save_result, &result));
         offer->session->saves_in_flight--;
     }
 }
 
-static void advance(struct core *core, struct local_save *local_save)
+static void advance(struct core *core, struct local_save *save)
 {
-    if (!local_save->save_end)
+    if (!save->save_end)
         return;
-    local_save->persist.abandoned = true;
-    bool writing = persist_is_busy(&local_save->persist);
-    if (!local_save->tidied && !writing)
-        tidy(core, local_save);
+    save->persist.abandoned = true;
+    bool writing = persist_is_busy(&save->persist);
+    if (!save->cleaned_up && !writing)
+        clean_up(core, save);
 
-    bool idle = !writing && local_save->chores == 0;
-    /* A time-out may mean that the disk is stuck, and then tidying would be too. */
-    const Pb__Error *failure = local_save->save_end->failure;
+    bool idle = !writing && save->cleanups == 0;
+    /* A time-out may mean that the disk is stuck, and then cleaning up would be too. */
+    const Pb__Error *failure = save->save_end->failure;
     bool urgent = failure && failure->code == ERROR_TIMEOUT;
-    if (!local_save->told && (idle || urgent))
-        tell_workers(core, local_save);
+    if (!save->told && (idle || urgent))
+        tell_workers(core, save);
     if (idle)
-        free_local_save(core, local_save);
+        free_local_save(core, save);
 }
 
-static void tell_onlookers(struct core *core, struct local_group *group, Pb__Commit *commit)
+static void tell_other_ranks(struct core *core, struct local_group *group, Pb__Commit *commit)
 {
     Pb__SaveResult result = MESSAGE(save_result, .commit = commit);
     list_each (struct session, session, &group->sessions, in_group)
@@ -272,30 +280,29 @@ static void tell_onlookers(struct core *core, struct local_group *group, Pb__Com
 void local_save_end(struct core *core, struct local_group *group, const Pb__SaveEnd *save_end)
 {
     if (save_end->commit && save_end->key->alone)
-        tell_onlookers(core, group, save_end->commit);
-    struct local_save *local_save = open_local_save(group, save_end->key);
-    local_save->save_end = message_copy(save_end);
+        tell_other_ranks(core, group, save_end->commit);
+    struct local_save *save = open_local_save(group, save_end->key);
+    save->save_end = message_copy(save_end);
     /* The index that came just before is being acted on. */
     if (save_end->commit) {
-        local_save->chores++;
-        local_job_await(core, &group->job, &group->progressed, pruned, local_save);
+        save->cleanups++;
+        local_job_await(core, &group->job, &group->progressed, pruned, save);
     } else {
-        advance(core, local_save);
+        advance(core, save);
     }
 }
 
 void local_saves_abandon(struct core *core, struct local_group *group, const struct error *why)
 {
-    list_each (struct local_save, local_save, &group->saves, in_group) {
-        if (local_save->save_end)
+    list_each (struct local_save, save, &group->saves, in_group) {
+        if (save->save_end)
             continue;
         struct error error;
         error_set(&error, why->code, "a save %s: %s",
-                  local_save->voted ? "could not be confirmed" : "failed", why->text);
-        local_save->save_end = message_copy(&(Pb__SaveEnd)MESSAGE(save_end, .key = &local_save->key,
-                                                                  .failure = WIRE_ERROR(&error),
-                                                                  .in_doubt = local_save->voted));
-        advance(core, local_save);
+                  save->voted ? "could not be confirmed" : "failed", why->text);
+        save->save_end = message_copy(&(Pb__SaveEnd)MESSAGE(
+            save_end, .key = &save->key, .failure = WIRE_ERROR(&error), .in_doubt = save->voted));
+        advance(core, save);
     }
 }
 
@@ -316,9 +323,8 @@ uint64_t local_saves_taken_bytes(const struct core *core, uint32_t uid)
 {
     uint64_t bytes = 0;
     list_each (struct local_group, group, &core->groups, in_core)
-        list_each (struct local_save, local_save, &group->saves, in_group)
-            for (size_t i = 0; group->job.uid == uid && i < local_save->offer_count; i++)
-                bytes += taken_bytes(&local_save->offers[i].main) +
-                         taken_bytes(&local_save->offers[i].shard);
+        list_each (struct local_save, save, &group->saves, in_group)
+            for (size_t i = 0; group->job.uid == uid && i < save->offer_count; i++)
+                bytes += taken_bytes(&save->offers[i].main) + taken_bytes(&save->offers[i].shard);
     return bytes;
 }

@@ -1,9 +1,10 @@
 /* What this node's ranks have handed over for one save, from then until the save is settled. */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/base/memory.h"
-#include "daemon/core/coordinator/save.h"
 #include "daemon/core/replica/persist.h"
+#include "daemon/core/replica/slot.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/local_group.h"
 #include "daemon/core/worker/session.h"

@@ -3,18 +3,28 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "common/text.h"
-#include "daemon/base/memory.h"
-#include "daemon/core/node.h"
-#include "daemon/core/worker/join.h"
-#include "daemon/core/worker/slots.h"
-#include "daemon/model/task.h"
+#include "common/error.h"
+#include "daemon/base/list.h"
+#include "daemon/core/replica/account.h"
+#include "daemon/core/replica/lease.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/local_group.h"
+#include "daemon/model/event.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
+#include "proto/limits.h"
 
+/*
+ * GREETING -> UNJOINED -> JOINING -> ADMITTED -> WORKING -> LEAVING, and from each to CLOSED.
+ * A worker that resumes after a restart of its daemon skips ADMITTED.
+ */
 static const struct state_rule rules[] = {
     [SESSION_GREETING] = {"client greeting", STATE(SESSION_UNJOINED) | STATE(SESSION_CLOSED)},
-    [SESSION_UNJOINED] = {"client visiting", STATE(SESSION_JOINING) | STATE(SESSION_CLOSED)},
-    [SESSION_JOINING] = {"worker seeking",
+    [SESSION_UNJOINED] = {"client unjoined", STATE(SESSION_JOINING) | STATE(SESSION_CLOSED)},
+    [SESSION_JOINING] = {"worker joining",
                          STATE(SESSION_ADMITTED) | STATE(SESSION_WORKING) | STATE(SESSION_CLOSED)},
     [SESSION_ADMITTED] = {"worker admitted", STATE(SESSION_WORKING) | STATE(SESSION_CLOSED)},
     [SESSION_WORKING] = {"worker working", STATE(SESSION_LEAVING) | STATE(SESSION_CLOSED)},
@@ -26,56 +36,6 @@ void session_move(struct core *core, struct session *session, enum session_state
 {
     const struct job *job = session->job.name[0] ? &session->job : NULL;
     session->state = state_move(core, job, rules, session->state, state);
-}
-
-static bool check_connections(const struct core *core, const struct session *session,
-                              struct error *error)
-{
-    if (session->caller.is_too_hasty)
-        return fail(error, ERROR_BUSY,
-                    "uid %" PRIu32 " is past its limit of %d new connections a second on node %s; "
-                    "find the program that keeps connecting",
-                    session->uid, LIMIT_CONNECT_RATE, core->settings.node_name);
-    uint64_t quota = core->settings.tuning.quota.connections;
-    if (quota && session->account->connections > quota && !session_is_administrator(core, session))
-        return fail(error, ERROR_BUSY,
-                    "uid %" PRIu32 " is at its limit of %" PRIu64
-                    " connections on node %s; close some, or ask for a larger user-connections",
-                    session->uid, quota, core->settings.node_name);
-    return core->connection_count <= core->settings.max_connections ||
-           fail(error, ERROR_BUSY, "epochd on node %s is at its limit of %zu connections",
-                core->settings.node_name, core->settings.max_connections);
-}
-
-void node_connect(struct core *core, uint32_t connection, struct caller caller)
-{
-    while (core->connection_capacity <= connection)
-        array_append(core->by_connection, core->connection_capacity, NULL);
-    assert(!core->by_connection[connection]);
-
-    struct session *session = memory_new(struct session);
-    uint32_t serial = ++core->last_serial;
-    session->id = (uint64_t)serial << 32 | connection;
-    session->connection = connection;
-    session->caller = caller;
-    session->uid = caller.uid;
-    session->pid = caller.pid;
-    session->account = account_open(core, caller.uid);
-    session->refs = 1;
-    session->heard_ms = core->now.steady_ms;
-    /* The start time keeps a worker of an earlier daemon out of a newer one's directories. */
-    text_format(session->token.text, sizeof session->token.text, "%" PRIx64 "-%" PRIu32,
-                (uint64_t)core->started.unix_ms, serial);
-    list_append(&core->sessions, &session->in_core);
-    core->by_connection[connection] = session;
-    core->connection_count++;
-    session->account->connections++;
-
-    struct error error;
-    if (!check_connections(core, session, &error)) {
-        core->counters.refused_connections++;
-        session_end(core, session, &error);
-    }
 }
 
 struct session *session_at(struct core *core, uint32_t connection)
@@ -99,7 +59,6 @@ void session_unref(struct core *core, struct session *session)
 {
     if (--session->refs > 0)
         return;
-    slots_release_idle(core, session);
     if (session->group) {
         list_remove(&session->in_group);
         local_group_unref(core, session->group);
@@ -208,152 +167,45 @@ void session_finish(struct core *core, struct session *session, const struct err
     session_finish_with(core, session, WIRE_ERROR(error));
 }
 
-Pb__Presence session_describe_presence(const struct core *core, const struct session *session)
+static void release_at(struct core *core, struct session *session, size_t place)
 {
-    return (Pb__Presence)MESSAGE(presence, .rank = session->rank, .state = session->presence,
-                                 .has_stalled_ms = session->stalled,
-                                 .stalled_ms = core->now.steady_ms - session->active_ms);
+    lease_unref(core, session->leases[place]);
+    session->lease_count--;
+    memmove(&session->leases[place], &session->leases[place + 1],
+            (session->lease_count - place) * sizeof(struct lease *));
 }
 
-static void report_presence(struct core *core, struct session *session, Pb__Presence__State state)
+void session_leases_add(struct core *core, struct session *session, struct lease *lease)
 {
-    Pb__Presence presence = session_describe_presence(core, session);
-    presence.state = state;
-    if (session->group)
-        local_group_send(core, session->group, PEER(PRESENCE, presence, &presence));
+    if (session->lease_count == LIMIT_HOLDS_PER_WORKER)
+        release_at(core, session, 0);
+    session->leases[session->lease_count++] = lease_ref(lease);
 }
 
-static void set_presence(struct core *core, struct session *session, Pb__Presence__State state)
+static size_t find_index(const struct session *session, uint64_t id)
 {
-    session->presence = state;
-    report_presence(core, session, state);
+    size_t place = 0;
+    while (place < session->lease_count && session->leases[place]->commit->checkpoint->id != id)
+        place++;
+    return place;
 }
 
-static void work_removed(struct core *core, struct task *task)
+struct lease *session_leases_find(const struct session *session, uint64_t id)
 {
-    struct session *session = task->owner;
-    task_log_failure(core, task);
-    if (session->state == SESSION_LEAVING)
-        session_finish(core, session, NULL);
-    session_unref(core, session);
+    size_t place = find_index(session, id);
+    return place < session->lease_count ? session->leases[place] : NULL;
 }
 
-static void depart(struct core *core, struct session *session)
+void session_leases_release(struct core *core, struct session *session, uint64_t id)
 {
-    report_presence(core, session, session->presence);
-    session_leases_release_all(core, session, NULL);
-    slots_release_idle(core, session);
-    struct task *task =
-        emit_task(core, TASK_REMOVE_WORK, &session->job, work_removed, session_ref(session));
-    task->progressed = &session->progressed;
-    text_format(task->prefix.text, sizeof task->prefix.text, "%s.", session->token.text);
+    size_t place = find_index(session, id);
+    if (place < session->lease_count)
+        release_at(core, session, place);
 }
 
-void session_leave(struct core *core, struct session *session)
+void session_leases_release_all(struct core *core, struct session *session, const char *series)
 {
-    session_move(core, session, SESSION_LEAVING);
-    session->presence = PB__PRESENCE__STATE__LEFT;
-    depart(core, session);
-}
-
-void session_handed_over(struct core *core, struct session *session)
-{
-    session->handing_over = false;
-    if (session->state == SESSION_CLOSED)
-        depart(core, session);
-}
-
-static void close_session(struct core *core, struct session *session)
-{
-    bool enlisted = session->state == SESSION_ADMITTED || session->state == SESSION_WORKING;
-    session_move(core, session, SESSION_CLOSED);
-    core->by_connection[session->connection] = NULL;
-    core->connection_count--;
-
-    if (enlisted) {
-        /* A stop sends away only those that have no save in flight. */
-        bool sent_away = core->stopping && !session->saves_in_flight && !session->handing_over;
-        session->presence = sent_away ? PB__PRESENCE__STATE__AWAY : PB__PRESENCE__STATE__DIED;
-        /* Its hand-over still counts, and so must reach the coordinator before its death does. */
-        if (session->handing_over)
-            report_presence(core, session, PB__PRESENCE__STATE__SILENT);
-        else
-            depart(core, session);
-    } else {
-        session_leases_release_all(core, session, NULL);
-    }
-    session_unref(core, session);
-}
-
-void node_disconnect(struct core *core, uint32_t connection)
-{
-    struct session *session = session_at(core, connection);
-    if (session)
-        close_session(core, session);
-}
-
-void session_end(struct core *core, struct session *session, const struct error *error)
-{
-    if (session->state == SESSION_CLOSED)
-        return;
-    session_send(core, session, REPLY(FAILURE, failure, WIRE_ERROR(error)));
-    emit(core, (struct action){.kind = ACTION_CLOSE, .connection = session->connection});
-    close_session(core, session);
-}
-
-/* A worker that waits, for the disk or for another rank, is not the one that is stuck. */
-static void watch_for_stall(struct core *core, struct session *session)
-{
-    int64_t patience_ms = core->settings.tuning.stall_after_ms;
-    if (session->request || session->saves_in_flight)
-        session->active_ms = core->now.steady_ms;
-    bool stalled = patience_ms && core->now.steady_ms - session->active_ms >= patience_ms;
-    if (stalled == session->stalled || session->presence != PB__PRESENCE__STATE__ALIVE)
-        return;
-    session->stalled = stalled;
-    report_presence(core, session, session->presence);
-}
-
-void session_note_request(struct core *core, struct session *session, const Pb__Request *request)
-{
-    session->heard_ms = core->now.steady_ms;
-    if (request->body_case == PB__REQUEST__BODY_HEARTBEAT) {
-        if (request->heartbeat->calls != session->calls)
-            session->active_ms = core->now.steady_ms;
-        session->calls = request->heartbeat->calls;
-        slots_release_unmapped(core, session, request->heartbeat->unmapped_slots);
-    }
-    if (session->presence == PB__PRESENCE__STATE__SILENT)
-        set_presence(core, session, PB__PRESENCE__STATE__ALIVE);
-}
-
-static bool may_go_on(struct core *core, struct session *session, struct error *error)
-{
-    if (core->stopping && !session->saves_in_flight && !session->handing_over)
-        return fail(error, ERROR_UNAVAILABLE, "epochd on node %s is stopping; start it again",
-                    core->settings.node_name);
-    if (session->state == SESSION_GREETING &&
-        core->now.steady_ms - session->heard_ms >= LIMIT_HANDSHAKE_MS)
-        return fail(error, ERROR_TIMEOUT, "no hello came within %d ms", LIMIT_HANDSHAKE_MS);
-    return join_tick(core, session, error);
-}
-
-void session_tick(struct core *core, struct session *session)
-{
-    if (session->state == SESSION_CLOSED)
-        return;
-    if (session->progressed || session->waiting)
-        session_send(core, session, PROGRESS_NOTICE);
-    session->progressed = false;
-
-    if (session->presence == PB__PRESENCE__STATE__ALIVE &&
-        core->now.steady_ms - session->heard_ms >= core->settings.failure_timeout_ms)
-        set_presence(core, session, PB__PRESENCE__STATE__SILENT);
-    watch_for_stall(core, session);
-
-    struct error error;
-    if (!may_go_on(core, session, &error))
-        session_end(core, session, &error);
-    else if (core->stopping)
-        session_send(core, session, REPLY(STOPPING, stopping, EMPTY_MESSAGE));
+    for (size_t i = session->lease_count; i-- > 0;)
+        if (commit_is_in(session->leases[i]->commit, series))
+            release_at(core, session, i);
 }

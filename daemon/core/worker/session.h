@@ -4,14 +4,17 @@
  */
 #pragma once
 
+#include "common/error.h"
 #include "daemon/base/list.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/lease.h"
+#include "daemon/core/replica/slot.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/local_group.h"
 #include "daemon/model/event.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
+#include "proto/limits.h"
 
 enum session_state {
     SESSION_GREETING,
@@ -23,18 +26,12 @@ enum session_state {
     SESSION_CLOSED,
 };
 
-struct slot {
-    void *memory; /* NULL if this index is unused */
-    uint64_t bytes;
-    bool busy;
-};
-
 /* For an attempt to belong to. */
 struct search {
     bool busy;
     uint64_t asked;     /* the node whose answer is awaited, or 0 */
     int64_t revision;   /* of the job's record, when last seen */
-    struct error lapse; /* why a worker is adrift */
+    struct error error; /* why a worker is detached */
     int64_t since_ms;
 };
 
@@ -59,7 +56,7 @@ struct session {
     uint32_t rank;
     Pb__Join *join;
     struct search search;
-    struct local_group *group; /* NULL while it is adrift */
+    struct local_group *group; /* NULL while it is detached */
     struct list in_group;
     Pb__Presence__State presence;
     uint64_t calls; /* as of its last heartbeat */
@@ -71,7 +68,7 @@ struct session {
     uint64_t call_attempt, call_round;
     uint64_t last_ticket, next_save, next_lone_save;
     unsigned saves_in_flight;
-    struct slot slots[LIMIT_SLOTS_PER_WORKER];
+    struct slot *slots[LIMIT_SLOTS_PER_WORKER]; /* NULL where an index is unused */
 };
 
 /* Only sessions that are still connected are found. */
@@ -111,12 +108,9 @@ void session_reply_with_fd(struct core *core, struct session *session, const Pb_
 void session_finish_with(struct core *core, struct session *session, Pb__Error *failure);
 void session_finish(struct core *core, struct session *session, const struct error *error);
 
-/* Says why, and closes. The session may be freed. */
-void session_end(struct core *core, struct session *session, const struct error *error);
-
-void session_note_request(struct core *core, struct session *session, const Pb__Request *request);
-Pb__Presence session_describe_presence(const struct core *core, const struct session *session);
-void session_leave(struct core *core, struct session *session);
-/* Call when a hand-over has been passed on. Completes a departure that had to wait for it. */
-void session_handed_over(struct core *core, struct session *session);
-void session_tick(struct core *core, struct session *session);
+/* The leases of a worker or a reader. */
+void session_leases_add(struct core *core, struct session *session, struct lease *lease);
+struct lease *session_leases_find(const struct session *session, uint64_t id);
+void session_leases_release(struct core *core, struct session *session, uint64_t id);
+/* NULL stands for all series. */
+void session_leases_release_all(struct core *core, struct session *session, const char *series);

@@ -1,108 +1,94 @@
 #include "daemon/core/worker/slots.h"
 
+#include "common/error.h"
+#include "common/scope.h"
 #include "daemon/base/list.h"
+#include "daemon/base/memory.h"
 #include "daemon/core/replica/account.h"
-#include "daemon/core/worker/local_group.h"
+#include "daemon/core/replica/final_states.h"
+#include "daemon/core/replica/slot.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/session.h"
 #include "daemon/model/disk_limits.h"
 #include "daemon/model/event.h"
 #include "daemon/model/message.h"
-#include "daemon/model/settings.h"
 #include "daemon/model/task.h"
+#include "proto/limits.h"
 
 enum {
     /* Rounding up lets a slot fit again when a header has grown a little. */
-    SLOT_GRAIN_BYTES = 64 * 1024
+    SLOT_GRAIN_BYTES = 64 * 1024,
+    NO_SLOT = LIMIT_SLOTS_PER_WORKER,
 };
 
-static void refund(struct core *core, struct session *session, uint64_t bytes)
-{
-    core->snapshot_bytes -= bytes;
-    session->account->snapshot_bytes -= bytes;
-}
+struct mapping {
+    struct session *session;
+    struct slot *slot;
+};
 
-static void unmap(struct core *core, struct session *session, void *memory, uint64_t bytes, int fd)
+static void replace(struct core *core, struct session *session, size_t index, struct slot *slot)
 {
-    struct task *task = emit_task(core, TASK_UNMAP_SLOT, NULL, NULL, NULL);
-    task->slot.memory = memory;
-    task->slot.bytes = bytes;
-    task->slot.fd = fd;
-    refund(core, session, bytes);
-}
-
-static void release(struct core *core, struct session *session, struct slot *slot)
-{
-    if (slot->memory)
-        unmap(core, session, slot->memory, slot->bytes, -1);
-    *slot = (struct slot){0};
-}
-
-static void release_idle(struct core *core, struct session *session, uint32_t indices)
-{
-    for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
-        if (indices >> i & 1 && !session->slots[i].busy)
-            release(core, session, &session->slots[i]);
+    slot_unref(core, session->slots[index]);
+    session->slots[index] = slot;
 }
 
 void slots_release_unmapped(struct core *core, struct session *session, uint32_t indices)
 {
     /* A hand-over that waits its turn has had its slot checked, but not yet marked as busy. */
-    if (!session->request || session->request->body_case != PB__REQUEST__BODY_HAND_OVER)
-        release_idle(core, session, indices);
+    if (session_is_serving(session, PB__REQUEST__BODY_HAND_OVER))
+        return;
+    for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
+        if (indices >> i & 1 && session->slots[i] && !session->slots[i]->busy)
+            replace(core, session, i, NULL);
 }
 
-void slots_release_idle(struct core *core, struct session *session)
+void slots_release_all(struct core *core, struct session *session)
 {
-    release_idle(core, session, UINT32_MAX);
+    for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
+        replace(core, session, i, NULL);
 }
 
-static Pb__Slot describe(const struct session *session, const struct slot *slot)
+static Pb__Slot describe(const struct session *session, size_t index)
 {
-    if (!slot)
+    if (index == NO_SLOT)
         return (Pb__Slot)PB__SLOT__INIT;
-    return (Pb__Slot)MESSAGE(slot, .has_index = true, .index = (uint32_t)(slot - session->slots),
-                             .has_bytes = true, .bytes = slot->bytes);
+    return (Pb__Slot)MESSAGE(slot, .has_index = true, .index = (uint32_t)index, .has_bytes = true,
+                             .bytes = session->slots[index]->bytes);
 }
 
-static void reply(struct core *core, struct session *session, const struct slot *slot)
+static void reply(struct core *core, struct session *session, size_t index)
 {
-    Pb__Slot message = describe(session, slot);
+    Pb__Slot message = describe(session, index);
     session_reply(core, session, REPLY(SLOT, slot, &message));
 }
 
-/* The first that is idle and has at least this size, which an unused one has if that is 0. */
-static struct slot *find_idle(struct session *session, uint64_t bytes)
+/* The first index whose slot is idle and has at least this size. For 0, an unused index will do. */
+static size_t find_idle(const struct session *session, uint64_t bytes)
 {
-    for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
-        if (!session->slots[i].busy && session->slots[i].bytes >= bytes)
-            return &session->slots[i];
-    return NULL;
+    for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++) {
+        const struct slot *slot = session->slots[i];
+        if (slot ? !slot->busy && slot->bytes >= bytes : bytes == 0)
+            return i;
+    }
+    return NO_SLOT;
 }
 
 static void mapped(struct core *core, struct task *task)
 {
-    struct session *session = task->owner;
-    if (task->error.code) {
+    scoped_memory struct mapping *mapping = task->owner;
+    struct session *session = mapping->session;
+    mapping->slot->memory = task->error.code ? NULL : task->slot.memory;
+    if (task->error.code || session->state == SESSION_CLOSED) {
         task_log_failure(core, task);
-        refund(core, session, task->slot.bytes);
-        reply(core, session, NULL);
-    } else if (session->state == SESSION_CLOSED) {
-        unmap(core, session, task->slot.memory, task->slot.bytes, task->slot.fd);
+        slot_discard(core, mapping->slot, task->slot.fd);
+        reply(core, session, NO_SLOT);
     } else {
-        struct slot *slot = find_idle(session, 0);
-        release(core, session, slot);
-        *slot = (struct slot){.memory = task->slot.memory, .bytes = task->slot.bytes};
-        Pb__Slot message = describe(session, slot);
+        size_t index = find_idle(session, 0);
+        replace(core, session, index, mapping->slot);
+        Pb__Slot message = describe(session, index);
         session_reply_with_fd(core, session, REPLY(SLOT, slot, &message), task->slot.fd);
     }
     session_unref(core, session);
-}
-
-static bool can_afford(const struct core *core, const struct account *account, uint64_t more_bytes)
-{
-    const struct tuning *tuning = &core->settings.tuning;
-    uint64_t quota = tuning->quota.snapshot_bytes;
-    return core->snapshot_bytes + more_bytes <= tuning->snapshot_budget_bytes &&
-           (!quota || account->snapshot_bytes + more_bytes <= quota);
 }
 
 static void grant(struct core *core, struct session *session)
@@ -110,22 +96,33 @@ static void grant(struct core *core, struct session *session)
     uint64_t wanted = session->request->acquire_slot->bytes;
     uint64_t budget = core->settings.tuning.snapshot_budget_bytes;
     bool can_pass_memory = session->caller.kind == CALLER_LOCAL;
-    struct slot *fitting = wanted ? find_idle(session, wanted) : NULL;
-    struct slot *spare = find_idle(session, 0);
-    if (fitting || !spare || wanted == 0 || wanted > budget || !can_pass_memory) {
+    size_t fitting = wanted ? find_idle(session, wanted) : NO_SLOT;
+    size_t spare = find_idle(session, 0);
+    if (fitting != NO_SLOT || spare == NO_SLOT || wanted == 0 || wanted > budget ||
+        !can_pass_memory) {
         reply(core, session, fitting);
         return;
     }
-
     /* The spare is only given up once its replacement exists: the worker has it mapped too. */
     uint64_t bytes = (wanted + SLOT_GRAIN_BYTES - 1) / SLOT_GRAIN_BYTES * SLOT_GRAIN_BYTES;
-    if (!can_afford(core, session->account, bytes - spare->bytes)) {
-        reply(core, session, NULL);
+    uint64_t spare_bytes = session->slots[spare] ? session->slots[spare]->bytes : 0;
+    if (!slot_can_afford(core, session->account, bytes - spare_bytes)) {
+        reply(core, session, NO_SLOT);
         return;
     }
-    core->snapshot_bytes += bytes;
-    session->account->snapshot_bytes += bytes;
-    emit_task(core, TASK_MAP_SLOT, &session->job, mapped, session_ref(session))->slot.bytes = bytes;
+    struct mapping mapping = {session_ref(session), slot_new(core, &session->job, bytes)};
+    emit_task(core, TASK_MAP_SLOT, &session->job, mapped, memory_copy(&mapping, sizeof mapping))
+        ->slot.bytes = bytes;
+}
+
+/* As far as the last measurement shows. The store checks again before it writes. */
+static bool account_has_room(const struct core *core, const struct account *account, uint64_t bytes,
+                             struct error *error)
+{
+    struct disk_limits limits = accounts_disk_limits(core);
+    return final_states_can_evict(core) ||
+           (disk_limits_check_quota(&limits, account->uid, account->stored_bytes, bytes, error) &&
+            disk_limits_check_reserve(&limits, core->disk, bytes, error));
 }
 
 /* While a save is in flight, what it will prune still takes room, so it is too early to say. */

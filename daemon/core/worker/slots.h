@@ -1,4 +1,4 @@
-/* Shared memory for snapshots: a few slots for each worker, reused, under one budget. */
+/* Gives a worker shared memory for its snapshots: a few slots, which it uses again and again. */
 #pragma once
 
 #include "daemon/core/state/state.h"
@@ -8,4 +8,5 @@
 void slots_acquire(struct core *core, struct session *session);
 /* `indices` has a bit for each that the worker has given up. A busy one stays. */
 void slots_release_unmapped(struct core *core, struct session *session, uint32_t indices);
-void slots_release_idle(struct core *core, struct session *session);
+/* The worker is gone. A save keeps the slot that it is reading. */
+void slots_release_all(struct core *core, struct session *session);

@@ -1,14 +1,13 @@
-#include "daemon/model/stats.h"
+#include "daemon/core/admin/node_stats.h"
+
 #include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/archive/monitor.h"
-#include "daemon/core/cluster/membership.h"
 #include "daemon/core/cluster/registration.h"
 #include "daemon/core/cluster/summary.h"
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/health.h"
-#include "daemon/core/core.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/local_job.h"
 #include "daemon/core/state/state.h"
@@ -17,6 +16,9 @@
 #include "daemon/model/disk_limits.h"
 #include "daemon/model/job_table.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/membership.h"
+#include "daemon/model/message.h"
+#include "daemon/model/stats.h"
 
 static void count_workers(const struct core *core, struct stats *stats)
 {
@@ -68,7 +70,7 @@ static const struct attempt *find_running(const struct core *core, const struct 
     return running;
 }
 
-/* An attempt knows of each commit at once, and a patrol of the copies that were made since. */
+/* An attempt knows of each commit at once, and a reconcile of the copies that were made since. */
 static void add_running(const struct core *core, const struct attempt *attempt, struct stats *stats)
 {
     SCOPED(summary_clear) struct summary own = summary_of(&attempt->ledger);
@@ -80,7 +82,7 @@ static void add_running(const struct core *core, const struct attempt *attempt, 
     add_job(core, &attempt->job, &summary, attempt, stats);
 }
 
-void core_list_jobs(const struct core *core, struct stats *stats)
+void node_stats_add_jobs(const struct core *core, struct stats *stats)
 {
     list_each (struct attempt, attempt, &core->attempts, in_core)
         if (attempt == find_running(core, &attempt->job))
@@ -98,15 +100,15 @@ static void list_users(const struct core *core, struct stats *stats)
                                           account->snapshot_bytes, account->connections}));
 }
 
-struct stats core_stats(const struct core *core)
+struct stats node_stats(const struct core *core)
 {
     struct disk_limits limits = accounts_disk_limits(core);
     struct stats stats = {
         .counters = core->counters,
-        .problem = core->membership->trouble,
+        .problem = core->membership->problem,
         .stopping = core->stopping,
         .is_volatile = core->settings.is_volatile,
-        .archive_is_volatile = archive_is_volatile(core),
+        .archive_is_volatile = archive_is_in_memory(core),
         .started_ms = core->started.unix_ms,
         .connections = (uint32_t)core->connection_count,
         .snapshot_bytes = core->snapshot_bytes,

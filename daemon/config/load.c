@@ -1,17 +1,23 @@
-#include "daemon/config/config.h"
+#include "daemon/config/load.h"
 
 #include <assert.h>
+#include <errno.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <syslog.h>
+#include <unistd.h>
 
 #include "common/address.h"
-#include "common/scope.h"
+#include "common/error.h"
 #include "common/text.h"
 #include "daemon/config/catalog_name.h"
-#include "daemon/config/systemd.h"
+#include "daemon/config/config.h"
+#include "daemon/config/file.h"
 #include "daemon/config/setting.h"
+#include "daemon/config/systemd.h"
+#include "proto/limits.h"
 
 enum {
     MIB = 1024 * 1024,

@@ -1,0 +1,113 @@
+#include "daemon/core/admin/list_nodes.h"
+
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "common/scope.h"
+#include "daemon/base/memory.h"
+#include "daemon/core/cluster/peers.h"
+#include "daemon/core/cluster/rpc.h"
+#include "daemon/core/state/fanout.h"
+#include "daemon/core/state/state.h"
+#include "daemon/core/worker/session.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/membership.h"
+#include "daemon/model/message.h"
+#include "daemon/model/query.h"
+
+/* Its rows wait for the nodes to answer, and then go out in order. */
+struct node_listing {
+    struct session *session;
+    struct fanout probes;
+    size_t count;
+    struct entry {
+        struct node_listing *listing;
+        Pb__NodeRow *row;
+    } entries[];
+};
+
+static void finish(struct core *core, void *owner, const struct error *error)
+{
+    struct node_listing *listing = owner;
+    for (size_t i = 0; i < listing->count; i++) {
+        session_send(core, listing->session, REPLY(NODE_ROW, node_row, listing->entries[i].row));
+        message_free(listing->entries[i].row);
+    }
+    session_finish(core, listing->session, error);
+    session_unref(core, listing->session);
+    free(listing);
+}
+
+static void answered(struct core *core, void *owner, uint64_t node, const Pb__RpcReply *reply,
+                     const struct error *error)
+{
+    (void)node;
+    (void)error;
+    struct entry *entry = owner;
+    entry->row->up = reply != NULL;
+    if (reply && reply->archive_problem)
+        entry->row->archive_problem = message_copy(reply->archive_problem);
+    fanout_finish(core, &entry->listing->probes, NULL);
+}
+
+/* A node that is known to be down could keep the operator waiting, and is being probed anyway. */
+static void add_node(struct core *core, struct node_listing *listing, uint64_t node,
+                     const Pb__NodeRow *row)
+{
+    struct entry *entry = &listing->entries[listing->count++];
+    *entry = (struct entry){listing, message_copy(row)};
+    if (peer_is_down(core, node))
+        return;
+    fanout_add(&listing->probes);
+    rpc_send(core, node, NULL, PEER(PROBE, probe, EMPTY_MESSAGE),
+             &(struct rpc_handler){.done = answered, .owner = entry});
+}
+
+/* In the order of the ring. The caller frees it. */
+static uint64_t *count_parts(const struct core *core, const struct query *query)
+{
+    const struct membership *membership = core->membership;
+    uint64_t *parts = memory_zeroed(membership->count, sizeof *parts);
+    SCOPED(ledger_clear) struct ledger ledger = {0};
+    struct error ignored;
+    for (size_t next = 0; next < query->row_count;) {
+        if (!ledger_load_next(&ledger, query, &next, &ignored))
+            continue;
+        for (size_t i = 0; i < ledger.count; i++) {
+            for (size_t j = 0; j < ledger.commits[i]->n_holdings; j++) {
+                const Pb__Holding *holding = ledger.commits[i]->holdings[j];
+                const struct peer *peer = membership_find(core->membership, holding->node);
+                if (peer)
+                    parts[peer->place_on_ring] += holding->n_parts;
+            }
+        }
+    }
+    return parts;
+}
+
+static void nodes_listed(struct core *core, struct query *query)
+{
+    const struct membership *membership = core->membership;
+    struct node_listing *listing =
+        memory_zeroed(1, sizeof *listing + membership->count * sizeof(struct entry));
+    *listing = (struct node_listing){.session = query->owner};
+    fanout_begin(&listing->probes, finish, listing);
+    scoped_memory uint64_t *parts = count_parts(core, query);
+    for (size_t i = 0; i < membership->count && !query->error.code; i++) {
+        const Pb__NodeRecord *record = membership->ring[i]->record;
+        Pb__NodeRow row =
+            MESSAGE(node_row, .name = record->name, .address = record->address,
+                    .domain = record->domain, .mode = record->mode,
+                    .awaits_rebuild = *record->rebuild_reason != '\0', .parts = parts[i],
+                    .has_is_volatile = record->is_volatile, .is_volatile = record->is_volatile);
+        if (record->mode != PB__NODE_MODE__GONE)
+            add_node(core, listing, record->node, &row);
+    }
+    fanout_finish(core, &listing->probes, &query->error);
+}
+
+void list_nodes_begin(struct core *core, struct session *session)
+{
+    emit_query(core, ledger_query_all(core->membership->catalog, NULL), nodes_listed,
+               session_ref(session));
+}

@@ -1,0 +1,18 @@
+/* What this node knows of another, by its id. */
+#pragma once
+
+#include "daemon/core/state/state.h"
+#include "daemon/model/membership.h"
+#include "daemon/model/message.h"
+
+const char *peer_name(const struct core *core, uint64_t node);
+/* A node that is not in the membership may just have joined it, and so counts as active. */
+Pb__NodeMode peer_mode(const struct core *core, uint64_t node);
+/* Replaced or forgotten. It holds nothing, and its name may be another's by now. */
+bool peer_is_gone(const struct core *core, uint64_t node);
+bool peer_is_down(const struct core *core, uint64_t node);
+/* Whether it is gone, or has been down for so long that its copies should be made again. */
+bool peer_is_lost(const struct core *core, uint64_t node);
+bool peer_is_volatile(const struct core *core, uint64_t node);
+bool peer_takes_copies(const struct peer *peer);
+size_t peers_count_eligible(const struct core *core);

@@ -1,0 +1,9 @@
+/* Lists all that this node, or the archive, holds, for a rebuild. */
+#pragma once
+
+#include "daemon/core/cluster/rpc.h"
+#include "daemon/core/state/state.h"
+
+void inventory_serve(struct core *core, struct rpc_caller caller, bool of_archive);
+bool inventory_is_running(const struct core *core);
+void inventories_tick(struct core *core);

@@ -1,0 +1,11 @@
+/* Storing a copy of the part that a task names. */
+#pragma once
+
+#include "common/error.h"
+#include "daemon/files/source.h"
+#include "daemon/model/task.h"
+#include "daemon/store/store.h"
+
+/* Checks and syncs a copy, and only then puts it in place of whatever was there. */
+bool part_receive(const struct store *store, struct task *task, struct part_source *source,
+                  struct error *error);
