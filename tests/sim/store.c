@@ -256,7 +256,7 @@ static void fail_start(struct disk_op *disk_op)
 static const struct operation {
     const char *name;
     void (*perform)(struct disk_op *disk_op);
-    void (*fail)(struct disk_op *disk_op); /* NULL if it cannot fail */
+    void (*fail_halfway)(struct disk_op *disk_op); /* NULL if it cannot fail */
 } operations[TASK_KIND_COUNT] = {
     [TASK_BIND] = {"bind", bind, do_nothing},
     [TASK_PREPARE_USER] = {"admit user", do_nothing, do_nothing},
@@ -346,10 +346,10 @@ static void perform(void *subject)
         return;
     }
     const struct operation *operation = &operations[task->kind];
-    if (operation->fail && fault_befalls(FAULT_FAILED_TASK)) {
+    if (operation->fail_halfway && fault_befalls(FAULT_FAILED_TASK)) {
         error_set(&task->error, chance_one_in(2) ? ERROR_NO_SPACE : ERROR_UNAVAILABLE,
                   "the disk has failed");
-        operation->fail(disk_op);
+        operation->fail_halfway(disk_op);
     } else if (!task_uses_archive(task) ||
                archive_id_check_use(task, find_archive(disk_op), &task->error)) {
         operation->perform(disk_op);
@@ -387,8 +387,8 @@ void store_abandon(struct daemon *daemon)
 {
     list_each (struct disk_op, disk_op, &daemon->disk_ops, in_daemon) {
         const struct operation *operation = &operations[disk_op->task->kind];
-        if (!disk_op->performed && operation->fail)
-            operation->fail(disk_op);
+        if (!disk_op->performed && operation->fail_halfway)
+            operation->fail_halfway(disk_op);
         list_remove(&disk_op->in_daemon);
     }
 }
