@@ -41,7 +41,7 @@ PKG_CHECK_MODULES([COMMON], [jansson >= 2.11 libssl >= 3.0 libcrypto libutf8proc
 PKG_CHECK_MODULES([CORE], [libprotobuf-c >= 1.3 libxxhash >= 0.8])
 AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing; install uthash])])
 PKG_CHECK_MODULES([CLIENT], [libxxhash >= 0.8])
-PKG_CHECK_MODULES([DAEMON], [libacl libuv >= 1.40 sqlite3 >= 3.20 inih >= 48 libsystemd libcurl >= 7.66
+PKG_CHECK_MODULES([DAEMON], [libacl expat zlib libuv >= 1.40 sqlite3 >= 3.20 inih >= 48 libsystemd libcurl >= 7.86
   libmicrohttpd >= 0.9.71])
 # Looked up when the tests are linked, so that it can be installed after the rest is built.
 AC_SUBST([CHECK_LIBS], ['`$(PKG_CONFIG) --libs check`'])

@@ -3,6 +3,7 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <syslog.h>
+#include <unistd.h>
 
 #include "common/error.h"
 #include "common/scope.h"
@@ -21,6 +22,7 @@
 #include "daemon/io/log.h"
 #include "daemon/io/pool.h"
 #include "daemon/io/throttle.h"
+#include "daemon/model/archive_options.h"
 #include "daemon/model/event.h"
 #include "daemon/model/settings.h"
 #include "daemon/monitor/metrics.h"
@@ -309,9 +311,13 @@ bool runtime_run(struct config *config, const struct config_flags *flags, struct
         error_set_system(error, -result, "cannot make an event loop");
         return false;
     }
-    archive_init(&runtime.archive, config->archive, &runtime.store);
+
     runtime.service = service_open(&runtime.loop);
-    bool served = open_store(&runtime) && open_and_serve(&runtime, error);
+    struct archive_options options = config_archive_options(config);
+    bool served =
+        archive_start(&runtime.archive, config->archive, &options, &runtime.store, error) &&
+        open_store(&runtime) && open_and_serve(&runtime, error);
+    archive_stop(&runtime.archive);
     service_close(runtime.service);
     uv_run(&runtime.loop, UV_RUN_DEFAULT);
     uv_loop_close(&runtime.loop);

@@ -25,6 +25,9 @@ enum {
     LIMIT_TEXT_BYTES = 1000,
     /* Leaves most of PATH_MAX for what lies below. */
     LIMIT_STATE_DIR_BYTES = 1024,
+    /* With the layout's names, these two fit the 1,024 bytes of an S3 key. */
+    LIMIT_S3_PREFIX_BYTES = 200,
+    LIMIT_S3_PATH_BYTES = 600,
 
     /* That are not gone. Every node keeps the roster, and reads all of it when it changes. */
     LIMIT_NODES = 16 * 1024,

@@ -1,18 +1,51 @@
 #include "daemon/archive/archive.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "common/error.h"
 #include "common/scope.h"
+#include "common/text.h"
 #include "daemon/archive/backend.h"
 #include "daemon/archive/directory.h"
 #include "daemon/archive/ownership.h"
+#include "daemon/archive/s3.h"
+#include "daemon/archive/s3/location.h"
+#include "daemon/model/archive_options.h"
 #include "daemon/model/task.h"
 #include "daemon/store/store.h"
 
-void archive_init(struct archive *archive, const char *address, const struct store *store)
+bool archive_is_url(const char *address)
 {
-    *archive = (struct archive){*address ? &directory_backend : NULL, address, store};
+    return *address != '/' && strstr(address, ":/");
+}
+
+bool archive_check_address(const char *address, struct error *error)
+{
+    if (text_after(S3_SCHEME, address))
+        return s3_location_parse(address, &(struct s3_location){0}, error);
+    return !archive_is_url(address) || fail(error, ERROR_INVALID,
+                                            "give a directory or s3://BUCKET/PREFIX; a server's "
+                                            "address goes in AWS_ENDPOINT_URL");
+}
+
+bool archive_start(struct archive *archive, const char *address,
+                   const struct archive_options *options, const struct store *store,
+                   struct error *error)
+{
+    const struct archive_backend *backend =
+        text_after(S3_SCHEME, address) ? &s3_backend : &directory_backend;
+    *archive = (struct archive){.address = address, .store = store};
+    if (*address && backend->start && !backend->start(archive, options, error))
+        return fail(error, error->code, "cannot use the archive %s: %s", address, error->text);
+    archive->backend = *address ? backend : NULL;
+    return true;
+}
+
+void archive_stop(struct archive *archive)
+{
+    if (archive->backend && archive->backend->stop)
+        archive->backend->stop(archive);
 }
 
 static void close_handle(struct archive_handle **handle)
@@ -21,39 +54,26 @@ static void close_handle(struct archive_handle **handle)
         (*handle)->archive->backend->close(*handle);
 }
 
-static archive_operation *operation_for(const struct archive_backend *backend, enum task_kind kind)
-{
-    archive_operation *const operations[TASK_KIND_COUNT] = {
-        [TASK_ARCHIVE_UPLOAD] = backend->upload,
-        [TASK_ARCHIVE_DOWNLOAD] = backend->download,
-        [TASK_ARCHIVE_VERIFY] = backend->verify,
-        [TASK_ARCHIVE_WRITE_INDEX] = backend->write_index,
-        [TASK_ARCHIVE_REMOVE] = backend->remove,
-        [TASK_ARCHIVE_SCAN_JOB] = backend->scan_job,
-        [TASK_ARCHIVE_INVENTORY] = backend->inventory,
-    };
-    return operations[kind];
-}
-
 static bool perform(const struct archive *archive, struct task *task, struct error *error)
 {
     const struct archive_backend *backend = archive->backend;
     /* Another node may ask for it. */
     if (!backend)
         return fail(error, ERROR_UNAVAILABLE, "this node has no --archive");
-    SCOPED(close_handle) struct archive_handle *handle = backend->open(archive, error);
+    SCOPED(close_handle) struct archive_handle *handle = backend->open(archive, task, error);
     struct archive_id found = {0};
     bool identified = handle && ownership_read(handle, task->archive.label, &found, error);
     if (task_uses_archive(task))
         return identified && archive_id_check_use(task, found, error) &&
-               operation_for(backend, task->kind)(handle, task, error);
+               backend->perform(handle, task, error);
     /* A mount that is missing explains a failure best, and what lies beneath it has no label. */
-    if ((!found.label && !backend->check_address(archive, error)) || !identified)
+    if ((!found.label && backend->check_address && !backend->check_address(archive, error)) ||
+        !identified)
         return false;
     if (task->kind == TASK_ARCHIVE_CLAIM)
         return ownership_claim(handle, task, found, error);
     task->probe.found = found;
-    task->probe.is_volatile = backend->is_volatile(handle);
+    task->probe.is_volatile = backend->is_volatile && backend->is_volatile(handle);
     return true;
 }
 

@@ -37,8 +37,10 @@ static struct store *store_of(struct archive_handle *handle)
     return &container_of(handle, struct directory, handle)->store;
 }
 
-static struct archive_handle *open_directory(const struct archive *archive, struct error *error)
+static struct archive_handle *open_directory(const struct archive *archive, struct task *task,
+                                             struct error *error)
 {
+    (void)task;
     int fd = open(archive->address, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0) {
         error_set_system(error, errno, "cannot open the archive %s", archive->address);
@@ -49,7 +51,8 @@ static struct archive_handle *open_directory(const struct archive *archive, stru
     directory->store = (struct store){.path = (char *)archive->address,
                                       .fd = fd,
                                       .node = archive->store->node,
-                                      .is_archive = true};
+                                      .is_archive = true,
+                                      .scrub_throttle = archive->store->scrub_throttle};
     return &directory->handle;
 }
 
@@ -92,6 +95,16 @@ static bool put(struct archive_handle *handle, const char *path, struct blob con
            fail_errno(error, "cannot write %s/%s", store->path, path);
 }
 
+static bool remove_file(struct archive_handle *handle, const char *path, struct error *error)
+{
+    const struct store *store = store_of(handle);
+    const char *slash = strchr(path, '/');
+    scoped_memory char *parent = slash ? memory_format("%.*s", (int)(slash - path), path) : NULL;
+    scoped_fd fd = fs_open_dir(store->fd, parent ? parent : ".");
+    return (fd >= 0 && unlinkat(fd, slash ? slash + 1 : path, 0) == 0) || errno == ENOENT ||
+           fail_errno(error, "cannot remove %s/%s", store->path, path);
+}
+
 static bool list(struct archive_handle *handle, const char *directory, size_t most,
                  struct names *names, struct error *error)
 {
@@ -109,39 +122,26 @@ static bool copy_part(const struct store *from, const struct store *to, struct t
            part_receive(to, task, &reader.source, error);
 }
 
-static bool upload(struct archive_handle *handle, struct task *task, struct error *error)
+static bool perform(struct archive_handle *handle, struct task *task, struct error *error)
 {
-    return copy_part(handle->archive->store, store_of(handle), task, error);
-}
-
-static bool download(struct archive_handle *handle, struct task *task, struct error *error)
-{
-    return copy_part(store_of(handle), handle->archive->store, task, error);
-}
-
-static bool verify(struct archive_handle *handle, struct task *task, struct error *error)
-{
-    return store_verify_part(store_of(handle), task, error);
-}
-
-static bool write_index(struct archive_handle *handle, struct task *task, struct error *error)
-{
-    return store_write_index(store_of(handle), task, error);
-}
-
-static bool remove_checkpoint(struct archive_handle *handle, struct task *task, struct error *error)
-{
-    return store_remove_checkpoint(store_of(handle), task, error);
-}
-
-static bool scan_job(struct archive_handle *handle, struct task *task, struct error *error)
-{
-    return store_scan_job(store_of(handle), task, error);
-}
-
-static bool inventory(struct archive_handle *handle, struct task *task, struct error *error)
-{
-    return store_inventory(store_of(handle), task, error);
+    const struct store *archive = store_of(handle);
+    switch (task->kind) {
+    case TASK_ARCHIVE_UPLOAD:
+        return copy_part(handle->archive->store, archive, task, error);
+    case TASK_ARCHIVE_DOWNLOAD:
+        return copy_part(archive, handle->archive->store, task, error);
+    case TASK_ARCHIVE_VERIFY:
+    case TASK_ARCHIVE_SCRUB:
+        return store_verify_part(archive, task, error);
+    case TASK_ARCHIVE_WRITE_INDEX:
+        return store_write_index(archive, task, error);
+    case TASK_ARCHIVE_REMOVE:
+        return store_remove_checkpoint(archive, task, error);
+    case TASK_ARCHIVE_SCAN_JOB:
+        return store_scan_job(archive, task, error);
+    default:
+        return store_inventory(archive, task, error);
+    }
 }
 
 const struct archive_backend directory_backend = {
@@ -152,11 +152,6 @@ const struct archive_backend directory_backend = {
     .get = get,
     .put = put,
     .list = list,
-    .upload = upload,
-    .download = download,
-    .verify = verify,
-    .write_index = write_index,
-    .remove = remove_checkpoint,
-    .scan_job = scan_job,
-    .inventory = inventory,
+    .remove = remove_file,
+    .perform = perform,
 };

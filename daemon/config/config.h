@@ -8,7 +8,7 @@
 #include "proto/limits.h"
 
 enum {
-    SETTINGS = 31,
+    SETTINGS = 33,
     /* In place of a line's number. */
     ORIGIN_DEFAULT = 0,
     ORIGIN_FLAG = -1,
@@ -39,7 +39,7 @@ struct config {
     char etcd_ca[PATH_MAX], etcd_cert[PATH_MAX], etcd_key[PATH_MAX];
     char archive[LIMIT_STATE_DIR_BYTES + 1];
     char metrics[LIMIT_ADDRESS_BYTES + 1];
-    uint64_t archive_keep;
+    uint64_t archive_keep, s3_addressing, s3_instance_metadata;
     uint64_t snapshot_memory_bytes;
     uint64_t user_disk_bytes, user_snapshot_bytes, user_connections;
     struct share disk_reserve;

@@ -17,6 +17,7 @@
 #include "daemon/config/file.h"
 #include "daemon/config/setting.h"
 #include "daemon/config/systemd.h"
+#include "daemon/model/archive_options.h"
 #include "proto/limits.h"
 
 enum {
@@ -167,4 +168,10 @@ bool config_load(struct config *config, const struct config_flags *flags, struct
             return blame(config, (char *)config + settings[i].offset, error->text, error);
     }
     return config_complete(config, error);
+}
+
+struct archive_options config_archive_options(const struct config *config)
+{
+    return (struct archive_options){(enum s3_addressing)config->s3_addressing,
+                                    config->s3_instance_metadata};
 }

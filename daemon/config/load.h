@@ -3,6 +3,7 @@
 
 #include "common/error.h"
 #include "daemon/config/config.h"
+#include "daemon/model/archive_options.h"
 
 /* Sets the defaults, reads the file, applies the flags and completes the result. Blocks. */
 bool config_load(struct config *config, const struct config_flags *flags, struct error *error);
@@ -13,3 +14,5 @@ bool config_complete(struct config *config, struct error *error);
 bool config_was_given(const struct config *config, const void *field);
 /* How many clients the hard limit on open files leaves room for. */
 size_t config_connection_limit(void);
+
+struct archive_options config_archive_options(const struct config *config);

@@ -11,10 +11,12 @@
 #include "common/scope.h"
 #include "common/suggest.h"
 #include "common/text.h"
+#include "daemon/archive/archive.h"
 #include "daemon/base/memory.h"
 #include "daemon/config/catalog_name.h"
 #include "daemon/config/config.h"
 #include "daemon/config/quantity.h"
+#include "daemon/model/archive_options.h"
 #include "proto/limits.h"
 
 enum {
@@ -32,6 +34,14 @@ static const struct choice log_levels[] = {
 };
 static const struct choice labels[] = {
     {"none", LABELS_NONE}, {"users", LABELS_USERS}, {"jobs", LABELS_JOBS}, {NULL}};
+
+static const struct choice addressings[] = {{"auto", S3_ADDRESSING_AUTO},
+                                            {"path", S3_ADDRESSING_PATH},
+                                            {"virtual", S3_ADDRESSING_VIRTUAL},
+                                            {NULL}};
+static const struct choice switches[] = {{"off", false}, {"on", true},     {"no", false},
+                                         {"yes", true},  {"false", false}, {"true", true},
+                                         {NULL}};
 
 static bool check_socket(const char *path, struct error *error)
 {
@@ -64,9 +74,14 @@ const struct setting settings[SETTINGS] = {
     {"etcd-ca", "FILE", "the authority that signed etcd's certificates", FIELD(PATH, etcd_ca)},
     {"etcd-cert", "FILE", "this node's certificate for etcd", FIELD(PATH, etcd_cert)},
     {"etcd-key", "FILE", "and its private key", FIELD(PATH, etcd_key)},
-    {"archive", "DIR", "a shared mount to copy commits to", FIELD(PATH, archive)},
+    {"archive", "WHERE", "a shared mount or s3://BUCKET/PREFIX, to copy commits to",
+     FIELD(PATH, archive), .check = archive_check_address},
     {"archive-keep", "COUNT", "how many of each series stay there", LIVE(COUNT, archive_keep),
      .least = 1},
+    {"s3-addressing", "STYLE", "where the bucket's name goes: auto, path or virtual",
+     FIELD(CHOICE, s3_addressing), .choices = addressings},
+    {"s3-instance-metadata", "on|off", "whether to ask EC2's metadata service for keys",
+     FIELD(CHOICE, s3_instance_metadata), .choices = switches},
     {"snapshot-memory", "SIZE", "shared memory for all workers' snapshots",
      LIVE(SIZE, snapshot_memory_bytes), .off = "0"},
     {"disk-reserve", "SIZE", "what stays free on the disk; or a percentage",
@@ -122,6 +137,12 @@ const struct setting *setting_find(const char *key, struct error *error)
     else
         error_set(error, ERROR_INVALID, "there is no key \"%s\"; `epochd --help` lists them", key);
     return NULL;
+}
+
+bool setting_is_relative(const struct setting *setting, const char *value)
+{
+    bool is_url = setting->offset == offsetof(struct config, archive) && archive_is_url(value);
+    return setting->kind == SETTING_PATH && *value && *value != '/' && !is_url;
 }
 
 bool setting_is_text(const struct setting *setting)

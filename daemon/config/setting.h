@@ -35,6 +35,8 @@ extern const struct setting settings[SETTINGS];
 /* In any letter case, and with _ for -. The error suggests the nearest key. */
 const struct setting *setting_find(const char *key, struct error *error);
 
+/* Whether the value is a path that does not start at the root. */
+bool setting_is_relative(const struct setting *setting, const char *value);
 bool setting_is_text(const struct setting *setting);
 bool setting_parse(const struct setting *setting, const char *value, struct config *config,
                    struct error *error);

@@ -94,6 +94,7 @@ libcore_la_SOURCES = \
 	daemon/core/worker/quota.c daemon/core/worker/quota.h \
 	daemon/core/worker/session.c daemon/core/worker/session.h \
 	daemon/core/worker/slots.c daemon/core/worker/slots.h \
+	daemon/model/archive_options.h \
 	daemon/model/candidates.c daemon/model/candidates.h \
 	daemon/model/change.c daemon/model/change.h \
 	daemon/model/copies.c daemon/model/copies.h \

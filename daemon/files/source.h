@@ -13,6 +13,11 @@ struct part_source {
     /* Is called for each chunk of each file, in the manifest's order. */
     bool (*read)(struct part_source *source, const Pb__Entry *entry, uint64_t offset, void *buffer,
                  size_t size, struct error *error);
+    /*
+     * In place of `read`, for a source that is faster with many reads at once. It writes all files
+     * below `top`, which exist, and checks their checksums. It may write past their ends.
+     */
+    bool (*fill)(struct part_source *source, int top, struct error *error);
 };
 
 /* Sets source->manifest, if the sealed one is intact and is that of the task's part. */

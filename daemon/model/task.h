@@ -43,6 +43,7 @@ enum task_kind {
     TASK_ARCHIVE_UPLOAD,   /* part: store a verified copy from this node, or verify the one there */
     TASK_ARCHIVE_DOWNLOAD, /* part: store a verified copy on this node */
     TASK_ARCHIVE_VERIFY,   /* part */
+    TASK_ARCHIVE_SCRUB,    /* part: the same, slowly */
     TASK_ARCHIVE_WRITE_INDEX, /* index */
     TASK_ARCHIVE_REMOVE,      /* ref */
     TASK_ARCHIVE_SCAN_JOB,    /* scan */

@@ -3,11 +3,27 @@ store_sources = \
 	daemon/archive/backend.h \
 	daemon/archive/directory.c daemon/archive/directory.h \
 	daemon/archive/ownership.c daemon/archive/ownership.h \
+	daemon/archive/s3.c daemon/archive/s3.h \
+	daemon/archive/s3/client.c daemon/archive/s3/client.h \
+	daemon/archive/s3/contents.c daemon/archive/s3/contents.h \
+	daemon/archive/s3/credentials.c daemon/archive/s3/credentials.h \
+	daemon/archive/s3/download.c daemon/archive/s3/download.h \
+	daemon/archive/s3/endpoint.c daemon/archive/s3/endpoint.h \
+	daemon/archive/s3/http.c daemon/archive/s3/http.h \
+	daemon/archive/s3/location.c daemon/archive/s3/location.h \
+	daemon/archive/s3/objects.c daemon/archive/s3/objects.h \
+	daemon/archive/s3/pieces.c daemon/archive/s3/pieces.h \
+	daemon/archive/s3/profile.c daemon/archive/s3/profile.h \
+	daemon/archive/s3/signature.c daemon/archive/s3/signature.h \
+	daemon/archive/s3/upload.c daemon/archive/s3/upload.h \
+	daemon/archive/s3/xml.c daemon/archive/s3/xml.h \
 	daemon/files/blocks.c daemon/files/blocks.h \
 	daemon/files/identity.c daemon/files/identity.h \
+	daemon/files/inventory.c daemon/files/inventory.h \
 	daemon/files/manifest.c daemon/files/manifest.h \
 	daemon/files/source.c daemon/files/source.h \
 	daemon/io/fs.c daemon/io/fs.h \
+	daemon/io/ini.c daemon/io/ini.h \
 	daemon/io/mounts.c daemon/io/mounts.h \
 	daemon/store/checkpoints.c daemon/store/checkpoints.h \
 	daemon/store/directories.c daemon/store/directories.h \

@@ -133,7 +133,7 @@ static bool scrub_block(void *context, const struct block *block, struct error *
 static bool check_entry(struct part_reader *reader, struct task *task, const Pb__Entry *entry,
                         struct error *error)
 {
-    bool scrubs = task->kind == TASK_SCRUB_PART;
+    bool scrubs = task->kind == TASK_SCRUB_PART || task->kind == TASK_ARCHIVE_SCRUB;
     scoped_memory char *path = path_of(reader, entry);
     struct pass pass = {.task = task,
                         .bytes = entry->bytes,

@@ -5,6 +5,7 @@
 #include "daemon/store/receive.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -89,8 +90,6 @@ static bool fill(const struct receiver *receiver, const Pb__Entry *entry, int fd
                         .fetch = receive_block,
                         .work = store_block,
                         .context = &(struct filling){receiver, entry, path, fd}};
-    if (entry->bytes >= BLOCK_BYTES && !fs_make_room(fd, slot_align(entry->bytes)))
-        return fail_errno(error, "cannot write \"%s\"", path);
     return blocks_check(&pass, entry, error) && (ftruncate(fd, (off_t)entry->bytes) == 0 ||
                                                  fail_errno(error, "cannot write \"%s\"", path));
 }
@@ -102,11 +101,40 @@ static bool write_entry(const struct receiver *receiver, const Pb__Entry *entry,
     const char *name;
     scoped_fd parent = fs_make_parent(receiver->top, path, &name);
     scoped_fd fd = entry->directory ? fs_ensure_dir(parent, name, FS_PRIVATE_DIR)
-                                    : fs_create_file(parent, name, S_IRUSR);
+                                    : fs_create_file(parent, name, S_IRUSR | S_IWUSR);
     if (fd < 0)
         return fail_errno(error, "cannot make \"%s\"", path);
     receiver->task->part.bytes += entry->bytes;
-    return entry->directory || fill(receiver, entry, fd, path, error);
+    if (entry->directory)
+        return true;
+    if (entry->bytes >= BLOCK_BYTES && !fs_make_room(fd, slot_align(entry->bytes)))
+        return fail_errno(error, "cannot write \"%s\"", path);
+    return receiver->source->fill || fill(receiver, entry, fd, path, error);
+}
+
+int part_open_to_fill(int top, const Pb__Entry *entry)
+{
+    scoped_memory char *path = manifest_entry_path(entry);
+    const char *name;
+    scoped_fd parent = fs_make_parent(top, path, &name);
+    int fd = parent < 0 ? -1 : openat(parent, name, O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd >= 0 && entry->bytes >= BLOCK_BYTES)
+        fs_make_room(fd, 0);
+    return fd;
+}
+
+static bool fill_all(const struct receiver *receiver, struct error *error)
+{
+    const Pb__Manifest *manifest = receiver->source->manifest;
+    if (!receiver->source->fill(receiver->source, receiver->top, error))
+        return false;
+    for (size_t i = 0; i < manifest->n_entries; i++) {
+        const Pb__Entry *entry = manifest->entries[i];
+        scoped_fd fd = entry->directory ? -1 : part_open_to_fill(receiver->top, entry);
+        if (!entry->directory && (fd < 0 || ftruncate(fd, (off_t)entry->bytes) < 0))
+            return fail_errno(error, "cannot cut a file to its size");
+    }
+    return true;
 }
 
 static bool sync_entry(const struct receiver *receiver, const Pb__Entry *entry, struct error *error)
@@ -129,6 +157,8 @@ static bool write_contents(const struct receiver *receiver, struct error *error)
     for (size_t i = 0; i < manifest->n_entries; i++)
         if (!write_entry(receiver, manifest->entries[i], error))
             return false;
+    if (receiver->source->fill && !fill_all(receiver, error))
+        return false;
     for (size_t i = 0; i < manifest->n_entries; i++)
         if (!sync_entry(receiver, manifest->entries[i], error))
             return false;

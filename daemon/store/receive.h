@@ -3,9 +3,13 @@
 
 #include "common/error.h"
 #include "daemon/files/source.h"
+#include "daemon/model/message.h"
 #include "daemon/model/task.h"
 #include "daemon/store/store.h"
 
 /* Checks and syncs a copy, and only then puts it in place of whatever was there. */
 bool part_receive(const struct store *store, struct task *task, struct part_source *source,
                   struct error *error);
+
+/* For a source's `fill`. It has O_DIRECT where it can. Gives -1 with errno set. */
+int part_open_to_fill(int top, const Pb__Entry *entry);

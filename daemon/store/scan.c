@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 
 #include "common/error.h"
-#include "common/rules.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
+#include "daemon/files/inventory.h"
 #include "daemon/files/manifest.h"
 #include "daemon/files/source.h"
 #include "daemon/io/fs.h"
@@ -20,18 +20,13 @@
 #include "daemon/store/index.h"
 #include "daemon/store/store.h"
 #include "daemon/store/usage.h"
-#include "proto/limits.h"
 
 static bool add_jobs(int directory, uint32_t uid, struct job **jobs, size_t *count)
 {
     scoped_names keys = {0};
     if (!fs_list(directory, SIZE_MAX, &keys))
         return store_is_absent();
-    for (size_t i = 0; i < keys.count; i++) {
-        struct job job;
-        if (job_init_from_key(&job, uid, keys.items[i]))
-            array_append(*jobs, *count, job);
-    }
+    inventory_add_jobs(uid, &keys, jobs, count);
     return true;
 }
 
@@ -50,13 +45,7 @@ static bool list_jobs(const struct store *store, struct job **jobs, size_t *coun
             return fail_errno(error, "cannot list the jobs of uid %" PRIu32 " in %s", uids.items[i],
                               store->path);
     }
-    if (*count)
-        qsort(*jobs, *count, sizeof **jobs, job_compare);
-    size_t distinct = 0;
-    for (size_t i = 0; i < *count; i++)
-        if (i == 0 || !job_equal(&(*jobs)[i], &(*jobs)[distinct - 1]))
-            (*jobs)[distinct++] = (*jobs)[i];
-    *count = distinct;
+    *count = inventory_sort_jobs(*jobs, *count);
     return true;
 }
 
@@ -131,36 +120,6 @@ bool store_scan_job(const struct store *store, struct task *task, struct error *
     return true;
 }
 
-/* A user may own their directory, and what they put in it must not pass for another's. */
-static bool is_in_its_place(const Pb__Manifest *manifest, const struct job *job,
-                            struct checkpoint_ref ref, uint32_t part)
-{
-    const Pb__Checkpoint *checkpoint = manifest->commit->checkpoint;
-    return manifest_is_of(manifest, job, ref, part) && part <= checkpoint->world_size &&
-           rules_check_series_name(checkpoint->series, &(struct error){0}) &&
-           protobuf_c_message_get_packed_size(&manifest->commit->base) <= LIMIT_FRAME_BYTES;
-}
-
-static void add_part(Pb__Inventory *inventory, Pb__StoredCheckpoint **stored, uint32_t generation,
-                     const Pb__Manifest *manifest)
-{
-    if (!*stored) {
-        *stored = message_copy(&(Pb__StoredCheckpoint)MESSAGE(
-            stored_checkpoint, .commit = manifest->commit, .has_generation = generation > 0,
-            .generation = generation));
-        array_append(inventory->checkpoints, inventory->n_checkpoints, *stored);
-    }
-    if (!*inventory->job) {
-        free(inventory->job);
-        inventory->job = memory_copy_text(manifest->job);
-    }
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < manifest->n_entries; i++)
-        bytes += manifest->entries[i]->bytes;
-    array_append((*stored)->parts, (*stored)->n_parts, manifest->part);
-    array_append((*stored)->bytes, (*stored)->n_bytes, bytes);
-}
-
 static bool is_damage(void)
 {
     return store_is_absent() || errno == EBADMSG || errno == ENODATA || errno == EIO ||
@@ -179,12 +138,9 @@ static bool add_checkpoint(const struct store *store, const struct job *job,
         SCOPED(part_source_clear) struct part_source read = {0};
         if (!manifest_read(directory, part, &read.sealed_manifest) && !is_damage())
             return fail_errno(error, "cannot read a manifest of %s", job->key.text);
-        read.manifest = manifest_unseal(read.sealed_manifest, error);
-        if (!read.manifest && error->code != ERROR_LOST)
-            return fail(error, error->code, "cannot use a manifest of %s: %s", job->key.text,
-                        error->text);
-        if (read.manifest && is_in_its_place(read.manifest, job, found->ref, part))
-            add_part(inventory, &stored, found->ref.generation, read.manifest);
+        if (!inventory_add_part(inventory, &stored, job, found->ref, part, read.sealed_manifest,
+                                error))
+            return false;
     }
     return directory >= 0 || is_damage() ||
            fail_errno(error, "cannot open a checkpoint of %s", job->key.text);
@@ -196,27 +152,22 @@ static bool add_inventory(const struct store *store, struct task *task, const st
     Pb__JobIndex *index;
     if (!store_read_index(store, job, &index, error))
         return false;
-    Pb__Inventory *inventory = message_copy(&(Pb__Inventory)MESSAGE(
-        inventory, .uid = job->uid, .job = index ? index->record->name : ""));
-    inventory->index = index;
+    Pb__Inventory *inventory = inventory_begin(job, index);
 
     SCOPED(scan_clear) struct scan scan = {.with_parts = true};
-    bool sound = list_checkpoints(store, job, &scan, error);
-    for (size_t i = 0; sound && i < scan.count; i++, task->progress++)
-        sound = add_checkpoint(store, job, &scan.found[i], inventory, error);
-    if (*inventory->job)
-        array_append(task->inventory.items, task->inventory.count, inventory);
-    else
-        message_free(inventory);
-    return sound;
+    bool listed = list_checkpoints(store, job, &scan, error);
+    for (size_t i = 0; listed && i < scan.count; i++, task->progress++)
+        listed = add_checkpoint(store, job, &scan.found[i], inventory, error);
+    inventory_finish(inventory, task);
+    return listed;
 }
 
 bool store_inventory(const struct store *store, struct task *task, struct error *error)
 {
     scoped_memory struct job *jobs = NULL;
     size_t count = 0;
-    bool sound = list_jobs(store, &jobs, &count, error);
-    for (size_t i = 0; sound && i < count; i++, task->progress++)
-        sound = add_inventory(store, task, &jobs[i], error);
-    return sound;
+    bool listed = list_jobs(store, &jobs, &count, error);
+    for (size_t i = 0; listed && i < count; i++, task->progress++)
+        listed = add_inventory(store, task, &jobs[i], error);
+    return listed;
 }

@@ -167,7 +167,8 @@ static void start(struct world *world, struct host *host)
     const char *name = host->name;
     *host = (struct host){name};
     expect(store_open(&host->store, name, &error));
-    archive_init(&host->archive, world->has_archive ? ARCHIVE : "", &host->store);
+    expect(archive_start(&host->archive, world->has_archive ? ARCHIVE : "",
+                         &(struct archive_options){0}, &host->store, &error));
     host->core = core_new(&(struct core_settings){
         .node = host->store.node,
         .catalog_id = host->store.catalog,
