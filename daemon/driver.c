@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/scope.h"
 #include "daemon/archive/archive.h"
 #include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
@@ -52,6 +53,15 @@ void driver_give_up(const char *why)
     _exit(EXIT_FAILURE);
 }
 
+/* As safe as a crash, and systemd need not know. /proc/self/exe would rename the process. */
+static void restart(const struct driver *driver)
+{
+    scoped_memory char *program = realpath("/proc/self/exe", NULL);
+    if (program)
+        execv(program, driver->arguments);
+    driver_give_up("this node has a new identity; start epochd again");
+}
+
 /* By job and user, so that a small save is never queued behind a large one or a crowd. */
 static void submit(const struct driver *driver, struct task *task)
 {
@@ -68,6 +78,9 @@ static void perform(struct driver *driver, const struct action *action)
         break;
     case ACTION_FAILED:
         driver_give_up(action->text);
+        break;
+    case ACTION_RESTART:
+        restart(driver);
         break;
     case ACTION_WINDING_DOWN:
         driver->on_winding_down(driver->owner);

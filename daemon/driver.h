@@ -21,6 +21,7 @@ struct driver {
     void (*on_ready)(void *owner);
     void (*on_winding_down)(void *owner);
     void *owner;
+    char **arguments; /* of this process */
 
     bool finished; /* the core has stopped */
 

@@ -115,7 +115,7 @@ static int run(struct config *config, const struct config_flags *flags)
 
 int main(int argc, char **argv)
 {
-    struct flags flags = {0};
+    struct flags flags = {.config.arguments = argv};
     struct config config;
     struct error error;
     if (!parse_flags(argc, argv, &flags)) {

@@ -134,6 +134,7 @@ static struct tuning tuning_of(const struct config *config)
         .expire_after_ms = (int64_t)config->expire_after_ms,
         .keep_finished_ms = (int64_t)config->keep_finished_ms,
         .scrub_every_ms = (int64_t)config->scrub_every_ms,
+        .stop_timeout_ms = (int64_t)config->stop_timeout_ms,
     };
 }
 
@@ -184,7 +185,9 @@ static struct core *new_core(const struct runtime *runtime)
         .address = config->advertise,
         .domain = config->domain,
         .failure_timeout_ms = (int64_t)config->failure_timeout_ms,
-        .has_archive = *config->archive != '\0',
+        .archive = *config->archive ? config->archive : NULL,
+        .serves_catalog = *config->advertise && catalog_is_embedded(config),
+        .known_nodes = runtime->store.known_nodes,
         .is_volatile = runtime->store.is_volatile,
         .node = runtime->store.node,
         .node_name = config->node,
@@ -263,7 +266,8 @@ static bool open_and_serve(struct runtime *runtime, struct error *error)
                               .network = network,
                               .on_ready = become_ready,
                               .on_winding_down = stop_serving_nodes,
-                              .owner = runtime};
+                              .owner = runtime,
+                              .arguments = runtime->flags->arguments};
     bool opened = driver->catalog && open_listeners(runtime, error);
     if (opened)
         serve(runtime);

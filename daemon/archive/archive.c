@@ -12,6 +12,7 @@
 #include "daemon/archive/s3.h"
 #include "daemon/archive/s3/location.h"
 #include "daemon/model/archive_options.h"
+#include "daemon/model/archive_owner.h"
 #include "daemon/model/task.h"
 #include "daemon/store/store.h"
 
@@ -64,7 +65,7 @@ static bool perform(const struct archive *archive, struct task *task, struct err
     struct archive_id found = {0};
     bool identified = handle && ownership_read(handle, task->archive.label, &found, error);
     if (task_uses_archive(task))
-        return identified && archive_id_check_use(task, found, error) &&
+        return identified && task_check_archive(task, found, error) &&
                backend->perform(handle, task, error);
     /* A mount that is missing explains a failure best, and what lies beneath it has no label. */
     if ((!found.label && backend->check_address && !backend->check_address(archive, error)) ||
@@ -72,13 +73,19 @@ static bool perform(const struct archive *archive, struct task *task, struct err
         return false;
     if (task->kind == TASK_ARCHIVE_CLAIM)
         return ownership_claim(handle, task, found, error);
-    task->probe.found = found;
-    task->probe.is_volatile = backend->is_volatile && backend->is_volatile(handle);
-    return true;
+    if (task->kind == TASK_ARCHIVE_LEASE)
+        return ownership_renew(handle, task, found, error);
+    task->ownership.id = found;
+    task->ownership.is_volatile = backend->is_volatile && backend->is_volatile(handle);
+    return ownership_read_leases(handle, &task->ownership.others, error);
 }
 
 void archive_perform(const struct archive *archive, struct task *task)
 {
     if (perform(archive, task, &task->error))
         task->error.code = ERROR_NONE;
+    if (!task_uses_archive(task))
+        task->ownership.is_misconfigured =
+            archive_is_url(archive->address) &&
+            (task->error.code == ERROR_INVALID || task->error.code == ERROR_DENIED);
 }

@@ -89,9 +89,14 @@ static bool put(struct archive_handle *handle, const char *path, struct blob con
     const char *name = slash ? slash + 1 : path;
     scoped_memory char *parent = slash ? memory_format("%.*s", (int)(slash - path), path) : NULL;
     scoped_fd inner = parent ? fs_ensure_dir(store->fd, parent, FS_PUBLIC_DIR) : -1;
+    int directory = parent ? inner : store->fd;
     scoped_memory char *draft = store_draft_name(store, name);
-    return (fs_replace(parent ? inner : store->fd, name, draft, 0644, contents) &&
-            (!parent || fsync(store->fd) == 0)) ||
+    /* An empty file cannot be torn, and a draft's name would pass for a lease. */
+    bool written = contents.size
+                       ? fs_replace(directory, name, draft, 0644, contents)
+                       : (fs_write_synced(directory, name, 0444, contents) || errno == EEXIST) &&
+                             fsync(directory) == 0;
+    return (written && (!parent || fsync(store->fd) == 0)) ||
            fail_errno(error, "cannot write %s/%s", store->path, path);
 }
 

@@ -1,9 +1,15 @@
 /*
- * An archive's epochd.store names the catalog that owns it, and a label tells it from that
- * catalog's other archives.
+ * Three kinds of empty file say whose an archive is, by their names alone:
  *
- * A label is an empty file, named by a random number. Nodes that begin an archive at the same time
- * may each add one, and the catalog records any of them, so nothing here has to be exclusive.
+ *   epochd.labels/LABEL                             tells it from the catalog's other archives
+ *   epochd.owners/GENERATION-CATALOG                the highest is the owner; with none,
+ * epochd.store epochd.leases/NODE-CATALOG-SERIAL-DURATION-NAME that node was alive when it wrote
+ * this
+ *
+ * No file here is ever written twice, so nothing needs a lock or a conditional write. It takes only
+ * a store whose listings show all writes that have ended. Of two catalogs that claim the archive at
+ * once, each adds its lease and then lists the leases, so at least one sees the other and gives up.
+ * Every task reads the owner first, which is what fences an old one.
  */
 #include "daemon/archive/ownership.h"
 
@@ -18,11 +24,14 @@
 #include "daemon/base/memory.h"
 #include "daemon/files/identity.h"
 #include "daemon/io/fs.h"
+#include "daemon/model/archive_owner.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/task.h"
 #include "proto/limits.h"
 
 #define LABELS_DIRECTORY "epochd.labels"
+#define OWNERS_DIRECTORY "epochd.owners"
+#define LEASES_DIRECTORY "epochd.leases"
 
 static bool check_is_unused(struct archive_handle *handle, struct error *error)
 {
@@ -57,6 +66,38 @@ static bool read_owner(struct archive_handle *handle, uint64_t *catalog, struct 
                             "%s/" IDENTITY_FILE " is damaged: it names no catalog", address);
 }
 
+/* Reads numbers with a hyphen after each but perhaps the last. Returns the rest, or NULL. */
+static const char *read_numbers(const char *text, uint64_t *const *numbers)
+{
+    for (; text && *numbers; numbers++) {
+        text = text_read_number(text, *numbers);
+        if (text && *text && *text++ != '-')
+            return NULL;
+    }
+    return text;
+}
+
+static bool read_takeovers(struct archive_handle *handle, struct archive_id *found,
+                           struct error *error)
+{
+    scoped_names names = {0};
+    if (!handle->archive->backend->list(handle, OWNERS_DIRECTORY, SIZE_MAX, &names, error))
+        return false;
+    for (size_t i = 0; i < names.count; i++) {
+        uint64_t generation;
+        uint64_t catalog;
+        const char *rest =
+            read_numbers(names.items[i], (uint64_t *[]){&generation, &catalog, NULL});
+        if (rest && !*rest &&
+            (generation != found->generation ? generation > found->generation
+                                             : catalog > found->catalog)) {
+            found->generation = generation;
+            found->catalog = catalog;
+        }
+    }
+    return true;
+}
+
 bool ownership_read(struct archive_handle *handle, uint64_t wanted, struct archive_id *found,
                     struct error *error)
 {
@@ -64,7 +105,8 @@ bool ownership_read(struct archive_handle *handle, uint64_t wanted, struct archi
     scoped_names labels = {0};
     if (!read_owner(handle, &found->catalog, error) ||
         (found->catalog &&
-         !handle->archive->backend->list(handle, LABELS_DIRECTORY, LIMIT_NODES, &labels, error)))
+         !handle->archive->backend->list(handle, LABELS_DIRECTORY, LIMIT_NODES, &labels, error)) ||
+        (found->catalog && !read_takeovers(handle, found, error)))
         return false;
     for (size_t i = 0; i < labels.count; i++) {
         uint64_t label;
@@ -75,19 +117,94 @@ bool ownership_read(struct archive_handle *handle, uint64_t wanted, struct archi
     return true;
 }
 
+/* The caller frees it. */
+static char *lease_path(const struct archive_lease *lease)
+{
+    return memory_format(LEASES_DIRECTORY "/%" PRIu64 "-%" PRIu64 "-%" PRIu64 "-%" PRIu64 "-%s",
+                         lease->node, lease->catalog, lease->serial, lease->duration_ms,
+                         lease->node_name);
+}
+
+bool ownership_read_leases(struct archive_handle *handle, struct archive_leases *leases,
+                           struct error *error)
+{
+    scoped_names names = {0};
+    if (!handle->archive->backend->list(handle, LEASES_DIRECTORY, SIZE_MAX, &names, error))
+        return false;
+    for (size_t i = 0; i < names.count; i++) {
+        struct archive_lease lease = {0};
+        const char *name =
+            read_numbers(names.items[i], (uint64_t *[]){&lease.node, &lease.catalog, &lease.serial,
+                                                        &lease.duration_ms, NULL});
+        if (!name || strlen(name) >= sizeof lease.node_name)
+            continue;
+        text_copy(lease.node_name, sizeof lease.node_name, name);
+        archive_leases_add(leases, &lease);
+    }
+    return true;
+}
+
+static bool add_lease(struct archive_handle *handle, const struct archive_lease *lease,
+                      struct error *error)
+{
+    scoped_memory char *path = lease_path(lease);
+    return handle->archive->backend->put(handle, path, (struct blob){0}, error);
+}
+
+static bool remove_lease(struct archive_handle *handle, const struct archive_lease *lease,
+                         struct error *error)
+{
+    scoped_memory char *path = lease_path(lease);
+    return handle->archive->backend->remove(handle, path, error);
+}
+
+bool ownership_renew(struct archive_handle *handle, struct task *task, struct archive_id found,
+                     struct error *error)
+{
+    const struct archive_lease *own = &task->ownership.own;
+    const struct archive_leases *others = &task->ownership.others;
+    bool done = !own->serial || (archive_id_check_use(task->archive, true, found, error) &&
+                                 add_lease(handle, own, error));
+    for (size_t i = 0; done && i < others->count; i++)
+        done = remove_lease(handle, &others->items[i], error);
+    return done;
+}
+
+static bool acquire(struct archive_handle *handle, const struct task *task, struct error *error)
+{
+    const struct archive_lease *own = &task->ownership.own;
+    SCOPED(archive_leases_clear) struct archive_leases found = {0};
+    if (add_lease(handle, own, error) && ownership_read_leases(handle, &found, error) &&
+        archive_leases_check_claim(&found, &task->ownership.others, own->catalog, error))
+        return true;
+    remove_lease(handle, own, &(struct error){0});
+    return false;
+}
+
+static bool write_owner(struct archive_handle *handle, struct archive_id last, uint64_t catalog,
+                        struct error *error)
+{
+    const struct archive_backend *backend = handle->archive->backend;
+    scoped_memory char *path =
+        memory_format(OWNERS_DIRECTORY "/%" PRIu64 "-%" PRIu64, last.generation + 1, catalog);
+    scoped_memory char *identity = identity_format((struct identity){.catalog = catalog});
+    return (!last.catalog || backend->put(handle, path, (struct blob){0}, error)) &&
+           backend->put(handle, IDENTITY_FILE, (struct blob){(uint8_t *)identity, strlen(identity)},
+                        error);
+}
+
 bool ownership_claim(struct archive_handle *handle, struct task *task, struct archive_id found,
                      struct error *error)
 {
-    const struct archive_backend *backend = handle->archive->backend;
-    scoped_memory char *identity =
-        identity_format((struct identity){.catalog = task->claim.catalog});
-    if (!archive_id_check_claim(task, found, error) ||
-        (found.catalog != task->claim.catalog &&
-         !backend->put(handle, IDENTITY_FILE, (struct blob){(uint8_t *)identity, strlen(identity)},
-                       error)))
+    struct archive_id *id = &task->ownership.id;
+    uint64_t catalog = id->catalog;
+    if (!archive_id_check_claim(task->archive, catalog, found, error) ||
+        (found.catalog != catalog &&
+         !(acquire(handle, task, error) && write_owner(handle, found, catalog, error))))
         return false;
-    if (found.label)
-        task->claim.label = found.label;
-    scoped_memory char *path = memory_format(LABELS_DIRECTORY "/%" PRIu64, task->claim.label);
-    return found.label || backend->put(handle, path, (struct blob){0}, error);
+    scoped_memory char *path = memory_format(LABELS_DIRECTORY "/%" PRIu64, id->label);
+    return (found.label || handle->archive->backend->put(handle, path, (struct blob){0}, error)) &&
+           ownership_read(handle, found.label ? found.label : id->label, id, error) &&
+           (id->catalog == catalog ||
+            fail(error, ERROR_UNAVAILABLE, "another cluster has just claimed the archive"));
 }

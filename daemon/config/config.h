@@ -54,6 +54,7 @@ struct config {
 
 /* What the command line gave, and NULL for what it did not. */
 struct config_flags {
+    char **arguments; /* all of them, to start again with */
     const char *file;
     const char *values[SETTINGS];
 };

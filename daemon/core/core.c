@@ -7,15 +7,20 @@
 #include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/admin/auto_rebuild.h"
 #include "daemon/core/admin/drain.h"
 #include "daemon/core/admin/node_stats.h"
+#include "daemon/core/archive/adoption.h"
+#include "daemon/core/archive/lease_tracker.h"
 #include "daemon/core/archive/monitor.h"
+#include "daemon/core/cluster/known_nodes.h"
 #include "daemon/core/cluster/liveness.h"
 #include "daemon/core/cluster/membership_sync.h"
 #include "daemon/core/cluster/registration.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/coordinator/clean_exit.h"
 #include "daemon/core/coordinator/coordinator.h"
+#include "daemon/core/maintenance/last_archiving.h"
 #include "daemon/core/maintenance/orphans.h"
 #include "daemon/core/maintenance/reconcile.h"
 #include "daemon/core/node.h"
@@ -23,8 +28,10 @@
 #include "daemon/core/replica/local_job.h"
 #include "daemon/core/replica/temp_cleanup.h"
 #include "daemon/core/request.h"
+#include "daemon/core/state/progress.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/state/wall_clock.h"
+#include "daemon/core/stop.h"
 #include "daemon/core/worker/lifecycle.h"
 #include "daemon/model/event.h"
 #include "daemon/model/layout.h"
@@ -32,7 +39,6 @@
 #include "daemon/model/message.h"
 #include "daemon/model/settings.h"
 #include "daemon/model/stats.h"
-#include "daemon/model/task.h"
 #include "daemon/model/validate.h"
 
 struct core *core_new(const struct core_settings *settings)
@@ -42,14 +48,16 @@ struct core *core_new(const struct core_settings *settings)
     core->catalog = settings->catalog_id;
     core->reconcile = reconcile_begin;
     core->membership = membership_new();
-    core->registration = registration_new();
+    core->registration = registration_new(settings);
+    core->known_nodes = known_nodes_new(settings);
+    core->archive_leases = lease_tracker_new();
     core->archive_monitor = archive_monitor_new();
     struct list *lists[] = {
-        &core->tasks,      &core->rpcs,           &core->drains,     &core->sessions,
-        &core->groups,     &core->leases,         &core->fetches,    &core->replica_requests,
-        &core->local_jobs, &core->takeovers,      &core->attempts,   &core->remote_leases,
-        &core->readers,    &core->record_watches, &core->accounts,   &core->leftovers,
-        &core->exits,      &core->released_jobs,  &core->inventories};
+        &core->tasks,      &core->rpcs,           &core->drains,      &core->sessions,
+        &core->groups,     &core->leases,         &core->fetches,     &core->replica_requests,
+        &core->local_jobs, &core->takeovers,      &core->attempts,    &core->remote_leases,
+        &core->readers,    &core->record_watches, &core->accounts,    &core->leftovers,
+        &core->exits,      &core->released_jobs,  &core->inventories, &core->adoptions};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     return core;
@@ -62,6 +70,8 @@ void core_free(struct core *core)
     clean_exits_free(core);
     membership_free(core->membership);
     free(core->registration);
+    known_nodes_free(core->known_nodes);
+    lease_tracker_free(core->archive_leases);
     free(core->archive_monitor);
     free(core->actions);
     free(core);
@@ -83,29 +93,19 @@ static void receive_peer_message(struct core *core, const struct event *event)
     message_free(message);
 }
 
-static void notice_progress(struct core *core)
-{
-    core->disk_progressed = false;
-    list_each (struct task, task, &core->tasks, link) {
-        uint64_t progress = task->progress;
-        /* Nothing is queued behind a scrub. */
-        core->disk_progressed |= progress != task->seen_progress && task->kind != TASK_SCRUB_PART;
-        if (task->progressed && progress != task->seen_progress)
-            *task->progressed = true;
-        task->seen_progress = progress;
-    }
-}
-
 static void tick(struct core *core)
 {
     core->ticked_ms = core->now.steady_ms;
-    notice_progress(core);
+    progress_tick(core);
     liveness_tick(core);
     membership_sync_advance(core);
     archive_monitor_tick(core);
     rpcs_tick(core);
     drains_tick(core);
     orphans_tick(core);
+    adoptions_tick(core);
+    auto_rebuild_tick(core);
+    last_archiving_tick(core);
     node_tick(core);
     coordinator_tick(core);
 }
@@ -116,27 +116,6 @@ static void lose_peer(struct core *core, uint64_t node, int64_t silent_ms)
     rpcs_lose_node(core, node);
     node_lose_peer(core, node, silent_ms);
     coordinator_lose_node(core, node, silent_ms);
-}
-
-static bool has_jobs(const struct core *core)
-{
-    return !list_is_empty(&core->groups) || !list_is_empty(&core->takeovers) ||
-           !list_is_empty(&core->attempts);
-}
-
-/* Once the workers are served, work in the background is cut short: a reconcile takes it up again.
- */
-static void wind_down(struct core *core)
-{
-    if (!core->winding_down)
-        emit(core, (struct action){.kind = ACTION_WINDING_DOWN});
-    core->winding_down = true;
-    rpcs_tick(core);
-    list_each (struct task, task, &core->tasks, link)
-        task->cancelled = true;
-    if (list_is_empty(&core->tasks) && core->queries == 0 && list_is_empty(&core->sessions) &&
-        list_is_empty(&core->fetches) && list_is_empty(&core->rpcs))
-        emit(core, (struct action){.kind = ACTION_STOPPED});
 }
 
 static void handle(struct core *core, const struct event *event)
@@ -151,7 +130,7 @@ static void handle(struct core *core, const struct event *event)
         tick(core);
         break;
     case EVENT_STOP:
-        core->stopping = true;
+        stop_begin(core);
         tick(core);
         break;
     case EVENT_RETUNE:
@@ -208,10 +187,10 @@ int64_t core_step(struct core *core, const struct event *event, struct moment no
     wall_clock_advance(&core->wall_clock, now);
     handle(core, event);
     do_due_work(core);
-    if (core->stopping && !has_jobs(core))
-        wind_down(core);
-    bool idle = !*core->settings.address && list_is_empty(&core->sessions) && !has_jobs(core) &&
-                list_is_empty(&core->tasks) && !core->stopping;
+    stop_advance(core);
+    bool idle = !*core->settings.address && list_is_empty(&core->sessions) &&
+                !stop_has_jobs(core) && list_is_empty(&core->tasks) && !core->stop_asked_ms &&
+                core->membership->open;
     return core->ticked_ms + (idle ? IDLE_TICK_MS : TICK_MS);
 }
 

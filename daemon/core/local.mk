@@ -7,6 +7,7 @@ libcore_la_SOURCES = \
 	daemon/base/map.c daemon/base/map.h \
 	daemon/base/memory.c daemon/base/memory.h \
 	daemon/base/nodes.c daemon/base/nodes.h \
+	daemon/core/admin/auto_rebuild.c daemon/core/admin/auto_rebuild.h \
 	daemon/core/admin/drain.c daemon/core/admin/drain.h \
 	daemon/core/admin/edit.c daemon/core/admin/edit.h \
 	daemon/core/admin/list_checkpoints.c daemon/core/admin/list_checkpoints.h \
@@ -20,18 +21,22 @@ libcore_la_SOURCES = \
 	daemon/core/admin/selection.c daemon/core/admin/selection.h \
 	daemon/core/admin/status.c daemon/core/admin/status.h \
 	daemon/core/archive/adoption.c daemon/core/archive/adoption.h \
+	daemon/core/archive/lease_tracker.c daemon/core/archive/lease_tracker.h \
 	daemon/core/archive/monitor.c daemon/core/archive/monitor.h \
 	daemon/core/cluster/announce.c daemon/core/cluster/announce.h \
 	daemon/core/cluster/durability.c daemon/core/cluster/durability.h \
 	daemon/core/cluster/job_txn.c daemon/core/cluster/job_txn.h \
+	daemon/core/cluster/known_nodes.c daemon/core/cluster/known_nodes.h \
 	daemon/core/cluster/liveness.c daemon/core/cluster/liveness.h \
 	daemon/core/cluster/membership_sync.c daemon/core/cluster/membership_sync.h \
+	daemon/core/cluster/name_clash.c daemon/core/cluster/name_clash.h \
 	daemon/core/cluster/peers.c daemon/core/cluster/peers.h \
 	daemon/core/cluster/placement.c daemon/core/cluster/placement.h \
 	daemon/core/cluster/registration.c daemon/core/cluster/registration.h \
 	daemon/core/cluster/replicate.c daemon/core/cluster/replicate.h \
 	daemon/core/cluster/rpc.c daemon/core/cluster/rpc.h \
 	daemon/core/cluster/summary.c daemon/core/cluster/summary.h \
+	daemon/core/cluster/trust.c daemon/core/cluster/trust.h \
 	daemon/core/coordinator/advance.c daemon/core/coordinator/advance.h \
 	daemon/core/coordinator/attempt.c daemon/core/coordinator/attempt.h \
 	daemon/core/coordinator/attempt_txn.c daemon/core/coordinator/attempt_txn.h \
@@ -54,14 +59,19 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/takeover.c daemon/core/coordinator/takeover.h \
 	daemon/core/core.c daemon/core/core.h \
 	daemon/core/maintenance/archive_loss.c daemon/core/maintenance/archive_loss.h \
+	daemon/core/maintenance/archive_scrub.c daemon/core/maintenance/archive_scrub.h \
 	daemon/core/maintenance/archiver.c daemon/core/maintenance/archiver.h \
 	daemon/core/maintenance/expiry.c daemon/core/maintenance/expiry.h \
+	daemon/core/maintenance/last_archiving.c daemon/core/maintenance/last_archiving.h \
+	daemon/core/maintenance/maintainer.c daemon/core/maintenance/maintainer.h \
 	daemon/core/maintenance/orphans.c daemon/core/maintenance/orphans.h \
 	daemon/core/maintenance/reconcile.c daemon/core/maintenance/reconcile.h \
 	daemon/core/maintenance/repair.c daemon/core/maintenance/repair.h \
 	daemon/core/maintenance/scrub.c daemon/core/maintenance/scrub.h \
+	daemon/core/maintenance/unlisted_copies.c daemon/core/maintenance/unlisted_copies.h \
 	daemon/core/node.c daemon/core/node.h \
 	daemon/core/replica/account.c daemon/core/replica/account.h \
+	daemon/core/replica/archive_copy.c daemon/core/replica/archive_copy.h \
 	daemon/core/replica/damage.c daemon/core/replica/damage.h \
 	daemon/core/replica/fetch.c daemon/core/replica/fetch.h \
 	daemon/core/replica/final_states.c daemon/core/replica/final_states.h \
@@ -72,15 +82,18 @@ libcore_la_SOURCES = \
 	daemon/core/replica/persist.c daemon/core/replica/persist.h \
 	daemon/core/replica/remote_lease.c daemon/core/replica/remote_lease.h \
 	daemon/core/replica/replica_service.c daemon/core/replica/replica_service.h \
+	daemon/core/replica/room.c daemon/core/replica/room.h \
 	daemon/core/replica/slot.c daemon/core/replica/slot.h \
 	daemon/core/replica/temp_cleanup.c daemon/core/replica/temp_cleanup.h \
 	daemon/core/replica/verify.c daemon/core/replica/verify.h \
 	daemon/core/request.c daemon/core/request.h \
 	daemon/core/request_check.c daemon/core/request_check.h \
 	daemon/core/state/fanout.c daemon/core/state/fanout.h \
+	daemon/core/state/progress.c daemon/core/state/progress.h \
 	daemon/core/state/read_ledger.c daemon/core/state/read_ledger.h \
 	daemon/core/state/state.c daemon/core/state/state.h \
 	daemon/core/state/wall_clock.c daemon/core/state/wall_clock.h \
+	daemon/core/stop.c daemon/core/stop.h \
 	daemon/core/worker/admission.c daemon/core/worker/admission.h \
 	daemon/core/worker/checkpoint_access.c daemon/core/worker/checkpoint_access.h \
 	daemon/core/worker/coordinator_link.c daemon/core/worker/coordinator_link.h \
@@ -95,6 +108,7 @@ libcore_la_SOURCES = \
 	daemon/core/worker/session.c daemon/core/worker/session.h \
 	daemon/core/worker/slots.c daemon/core/worker/slots.h \
 	daemon/model/archive_options.h \
+	daemon/model/archive_owner.c daemon/model/archive_owner.h \
 	daemon/model/candidates.c daemon/model/candidates.h \
 	daemon/model/change.c daemon/model/change.h \
 	daemon/model/copies.c daemon/model/copies.h \

@@ -138,7 +138,7 @@ void node_receive(struct core *core, uint64_t sender, const struct job *job,
         replica_request_serve(core, caller, job, message->replica_request);
         break;
     case PB__PEER__BODY_INVENTORY_REQUEST:
-        inventory_serve(core, caller, message->inventory_request->of_archive);
+        inventory_serve(core, caller, message->inventory_request->archive);
         break;
     case PB__PEER__BODY_ADOPT:
         registration_adopt(core, caller, message->adopt);

@@ -107,13 +107,15 @@ static const struct handler handlers[] = {
 static void try_serving(struct core *core, struct session *session)
 {
     const struct handler *handler = &handlers[session->request->body_case];
-    struct error error;
+    struct error error = {0};
     enum admission admission = admission_check(core, session, handler->prerequisite, &error);
     /* An archive that has only just been mounted may hold the job. */
     if (admission == ADMISSION_NOW && handler->serve == join_begin &&
         !session->request->join->resume && !archive_monitor_refresh(core, session->asked_ms))
         admission = ADMISSION_LATER;
     session->waiting = admission == ADMISSION_LATER;
+    if (session->waiting && handler->serve == join_begin && error.code)
+        session_explain_wait(core, session, &error);
     /* A save that is refused still has files to remove, and a turn to count. */
     if (admission == ADMISSION_NOW ||
         (admission == ADMISSION_REFUSED && handler->serve == handover_begin)) {

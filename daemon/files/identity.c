@@ -32,7 +32,8 @@ bool identity_parse(struct blob contents, const char *place, struct identity *id
     scoped_memory char *text = memory_format("%.*s", (int)contents.size, (char *)contents.data);
     char *rest = text;
     uint64_t format = 0;
-    if (read_line(&rest, "format", &format) && format > STORE_FORMAT)
+    identity->is_newer = read_line(&rest, "format", &format) && format > STORE_FORMAT;
+    if (identity->is_newer)
         return fail(error, ERROR_INVALID,
                     "the store in %s has format %" PRIu64
                     ", and this epochd knows up to %d; upgrade epochd",

@@ -15,6 +15,7 @@ enum {
 struct identity {
     uint64_t node; /* 0 in an archive */
     uint64_t catalog;
+    bool is_newer; /* the parse has failed since the format is one that we do not know */
 };
 
 /* The caller frees it. */

@@ -3,6 +3,12 @@
 #include <string.h>
 
 #include "common/scope.h"
+#include "daemon/model/copies.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
+#include "daemon/model/query.h"
+#include "proto/limits.h"
 #include "proto/protocol.h"
 
 /* Far more than the changes that any node can know of and a rebuild not. */
@@ -36,6 +42,17 @@ void change_put(struct change *change, const Pb__CommitRecord *commit)
     query_add_edit(change->query, (struct edit){.kind = EDIT_PUT,
                                                 .key = ledger_commit_key(change->job, commit),
                                                 .value = message_seal(commit)});
+}
+
+void change_put_with_copies(struct change *change, const Pb__CommitRecord *commit,
+                            struct copies *more)
+{
+    Pb__CommitRecord changed = *commit;
+    copies_add_holdings(more, commit->holdings, commit->n_holdings);
+    copies_sort(more);
+    copies_put_in(more, &changed);
+    change_put(change, &changed);
+    messages_free(changed.holdings, changed.n_holdings);
 }
 
 void change_set_condition(struct change *change, const Pb__CommitRecord *commit,
@@ -82,10 +99,10 @@ static void put_back(struct change *change, const Pb__CommitRecord *commit, cons
 {
     Pb__Checkpoint checkpoint = *commit->checkpoint;
     checkpoint.series = (char *)series;
-    Pb__CommitRecord progressed = *commit;
-    progressed.checkpoint = &checkpoint;
-    progressed.previous = 0;
-    change_put(change, &progressed);
+    Pb__CommitRecord moved = *commit;
+    moved.checkpoint = &checkpoint;
+    moved.previous = 0;
+    change_put(change, &moved);
     change->record.commit_count++;
 }
 

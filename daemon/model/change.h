@@ -1,10 +1,12 @@
 /* A change to a job, put together from its ledger. It becomes one swap. */
 #pragma once
 
+#include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
 #include "daemon/model/query.h"
+#include "proto/limits.h"
 
 /* `record` starts as a shallow copy, for the caller to alter. */
 struct change {
@@ -33,6 +35,9 @@ bool change_has_room(const struct change *change);
 struct query *change_finish(struct change *change);
 
 void change_put(struct change *change, const Pb__CommitRecord *commit);
+/* With these copies besides its own. It sorts them. */
+void change_put_with_copies(struct change *change, const Pb__CommitRecord *commit,
+                            struct copies *more);
 void change_set_condition(struct change *change, const Pb__CommitRecord *commit,
                           Pb__Condition condition, const char *reason);
 void change_set_archival(struct change *change, const Pb__CommitRecord *commit,

@@ -54,6 +54,7 @@ struct event {
 enum action_kind {
     ACTION_READY,        /* accept clients */
     ACTION_FAILED,       /* text: this node cannot go on; exit */
+    ACTION_RESTART,      /* the store has a new identity: start again */
     ACTION_WINDING_DOWN, /* only background work is left: end watches, and wait for no catalog */
     ACTION_STOPPED,      /* after EVENT_STOP, nothing is left to do */
     ACTION_SEND,         /* connection, message, fd */

@@ -21,6 +21,7 @@ struct ledger {
     int64_t revision;
     Pb__CommitRecord **commits; /* oldest first */
     size_t count;
+    bool is_damaged; /* it is empty since read_ledger() could not make sense of its rows */
 };
 
 /* Some of a ledger's checkpoints, which it borrows. */

@@ -9,12 +9,14 @@
 #include "common/text.h"
 #include "daemon/base/map.h"
 #include "daemon/base/memory.h"
+#include "daemon/model/archive_owner.h"
 #include "daemon/model/message.h"
 #include "daemon/model/query.h"
 
 #define PREFIX "cluster/"
 #define OPEN_KEY PREFIX "open"
 #define ARCHIVE_KEY PREFIX "archive"
+#define GENERATION_KEY PREFIX "generation"
 #define VERSION_KEY PREFIX "bell"
 #define NODE_PREFIX PREFIX "nodes/"
 
@@ -125,6 +127,10 @@ static bool read_row(const struct membership *old, struct membership *fresh, con
         if (!read_number(row, &fresh->archive_label, &(struct error){0}))
             fresh->archive_label = 0;
     }
+    /* If that is damaged, the archive is read again. */
+    if (strcmp(row->key, GENERATION_KEY) == 0 &&
+        !read_number(row, &fresh->archive_generation, &(struct error){0}))
+        fresh->archive_generation = 0;
     if (strcmp(row->key, VERSION_KEY) == 0)
         fresh->version = row->revision;
     fresh->open |= strcmp(row->key, OPEN_KEY) == 0;
@@ -200,14 +206,16 @@ struct query *membership_open(const struct membership *membership)
     return swap;
 }
 
-struct query *membership_record_archive(const struct membership *membership, const uint64_t *label)
+struct query *membership_record_archive(const struct membership *membership,
+                                        const struct archive_id *archive)
 {
     struct query *swap = new_swap(membership->catalog, ARCHIVE_KEY, membership->archive_revision);
-    if (label)
-        put_text(swap, ARCHIVE_KEY, memory_format("%" PRIu64, *label));
+    if (archive)
+        put_text(swap, ARCHIVE_KEY, memory_format("%" PRIu64, archive->label));
     else
         query_add_edit(swap,
                        (struct edit){.kind = EDIT_DELETE, .key = memory_copy_text(ARCHIVE_KEY)});
+    put_text(swap, GENERATION_KEY, memory_format("%" PRIu64, archive ? archive->generation : 0));
     return swap;
 }
 

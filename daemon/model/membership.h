@@ -4,6 +4,7 @@
  *   cluster/id          the catalog's identity
  *   cluster/open        exists once jobs may start
  *   cluster/archive     the label of its archive, if it has one
+ *   cluster/generation  of that archive, when the catalog last read it; 0 if this is missing
  *   cluster/nodes/ID    a NodeRecord
  *   cluster/bell        is rewritten with each of the above: its revision is the membership's
  * version
@@ -12,6 +13,7 @@
 
 #include "common/error.h"
 #include "daemon/base/map.h"
+#include "daemon/model/archive_owner.h"
 #include "daemon/model/message.h"
 #include "daemon/model/query.h"
 
@@ -20,7 +22,9 @@ struct peer {
     int64_t revision; /* of the record */
     size_t place_on_ring, place_in_domain;
     bool heard, down, probing;
-    int64_t down_since_ms, probe_at_ms;
+    int64_t down_since_ms, probe_at_ms, probed_ms;
+    bool lacks_archive;    /* as of its last reply */
+    int64_t slow_until_ms; /* it has held up a save, and gets copies only for want of others */
 };
 
 struct membership {
@@ -31,7 +35,8 @@ struct membership {
     uint64_t catalog; /* its identity; 0 if it has none yet */
     bool open, has_archive;
     uint64_t archive_label; /* 0 until it is known */
-    struct error problem;   /* why this may be out of date */
+    uint64_t archive_generation;
+    struct error problem; /* why this may be out of date */
     int64_t version, archive_revision;
 };
 
@@ -52,7 +57,8 @@ struct query *membership_watch(const struct membership *membership, int64_t wait
 struct query *membership_create(uint64_t catalog);
 struct query *membership_open(const struct membership *membership);
 /* NULL records that there is no archive. */
-struct query *membership_record_archive(const struct membership *membership, const uint64_t *label);
+struct query *membership_record_archive(const struct membership *membership,
+                                        const struct archive_id *archive);
 struct query *membership_change(const struct membership *membership);
 /* Unlike those, it does not mind changes to other nodes. */
 struct query *membership_change_node(const struct membership *membership, const struct peer *peer);

@@ -194,3 +194,23 @@ struct commit_list retention_prune(const struct commit_list *series, const Pb__P
     }
     return pruned;
 }
+
+struct commit_list retention_surplus(const struct commit_list *series, const Pb__Policy *policy)
+{
+    struct commit_list surplus = {0};
+    if (!policy || policy->keep == KEEP_ALL)
+        return surplus;
+    SCOPED(bitset_clear) struct bitset kept = retention_long_term(series, policy);
+    uint32_t good = 0;
+    for (size_t i = series->count; i-- > 0;) {
+        Pb__CommitRecord *commit = series->commits[i];
+        bool is_good = commit->condition == PB__CONDITION__GOOD && !commit->pruned;
+        good += is_good;
+        if ((!is_good || good > policy->keep) && !bitset_has(&kept, i) && !commit->pruned &&
+            commit->archival != PB__ARCHIVAL__ARCHIVING)
+            array_append(surplus.commits, surplus.count, commit);
+    }
+    if (good == 0)
+        surplus.count = 0;
+    return surplus;
+}

@@ -19,6 +19,12 @@ enum {
  */
 struct commit_list retention_prune(const struct commit_list *series, const Pb__Policy *policy);
 
+/*
+ * Those that retention_prune() leaves only for safety or inspection: the last with all its copies,
+ * and damaged or rejected ones. None while the series has no good one.
+ */
+struct commit_list retention_surplus(const struct commit_list *series, const Pb__Policy *policy);
+
 /* The places of those that stay at any age: pinned, final, best, milestones, another model's. */
 struct bitset retention_long_term(const struct commit_list *series, const Pb__Policy *policy);
 /* Whether a checkpoint may turn out to be one by the policy alone. */

@@ -1,6 +1,8 @@
 /* What the core is told of its node and its configuration. */
 #pragma once
 
+#include "daemon/model/message.h"
+
 /* What one user may take of this node. 0 is no bound. */
 struct quota {
     uint64_t disk_bytes, snapshot_bytes, connections;
@@ -14,7 +16,7 @@ struct tuning {
     uint32_t archive_keep;
     int64_t repair_after_ms;
     int64_t stall_after_ms, expire_after_ms, scrub_every_ms; /* 0 for never */
-    int64_t keep_finished_ms;
+    int64_t keep_finished_ms, stop_timeout_ms;
 };
 
 /* The strings must outlive the core. */
@@ -32,7 +34,9 @@ struct core_settings {
     bool serves_all_users;
     size_t max_connections;
     int64_t failure_timeout_ms; /* a rank or a node that is silent for this long has failed */
-    bool has_archive;
-    bool is_volatile; /* the state directory is in memory */
+    const char *archive;        /* its address, or NULL */
+    bool serves_catalog;        /* to other nodes */
+    const Pb__KnownNodes *known_nodes; /* as the store has them, or NULL */
+    bool is_volatile;                  /* the state directory is in memory */
     struct tuning tuning;
 };

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "common/error.h"
+#include "daemon/base/memory.h"
 
 /* Since the daemon started. Each event is counted by one node only. */
 struct counters {
@@ -17,6 +18,7 @@ struct counters {
     uint64_t written_bytes, fetched_bytes, scrubbed_bytes;
     uint64_t damaged_parts, repaired_parts, expired_jobs;
     uint64_t refused_connections;
+    uint64_t archived_checkpoints, archived_bytes, failed_archivings;
 };
 
 struct user_stats {
@@ -33,6 +35,8 @@ struct job_stats {
     int64_t saved_ms;   /* and of that, or 0 */
     uint32_t copies,
         wanted_copies; /* of its newest checkpoint, on nodes that are up and not volatile */
+    /* While its newest is not in the archive, the Unix time of the newest that is; otherwise 0. */
+    int64_t archived_until_ms;
     uint32_t stalled_ranks;
     uint32_t failed_saves; /* since its last commit */
     uint64_t bytes;        /* of one copy of all its checkpoints */
@@ -42,6 +46,8 @@ struct stats {
     struct counters counters;
     struct error problem;         /* why no job can start or commit here, if none can */
     struct error archive_problem; /* why the archive cannot be used here; jobs go on */
+    struct error disk_problem;    /* set while this node's disk is stuck */
+    struct names slow_nodes;      /* that have held up its saves, and are avoided */
     bool stopping;
     bool is_volatile, archive_is_volatile; /* the state directory, or the archive, is in memory */
     int64_t started_ms;                    /* Unix time */

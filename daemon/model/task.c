@@ -2,6 +2,13 @@
 
 #include <stdlib.h>
 
+#include "common/error.h"
+#include "daemon/base/memory.h"
+#include "daemon/model/archive_owner.h"
+#include "daemon/model/disk_limits.h"
+#include "daemon/model/layout.h"
+#include "daemon/model/message.h"
+
 const struct found_checkpoint *scan_find(const struct scan *scan, struct checkpoint_ref ref)
 {
     if (scan->count == 0)
@@ -27,28 +34,10 @@ bool task_uses_archive(const struct task *task)
     return task->kind >= TASK_ARCHIVE_UPLOAD;
 }
 
-bool archive_id_check_use(const struct task *task, struct archive_id found, struct error *error)
+bool task_check_archive(const struct task *task, struct archive_id found, struct error *error)
 {
-    if (!found.catalog)
-        return fail(error, ERROR_UNAVAILABLE, "the archive is an empty directory; mount it");
-    /* A rebuild has to read an archive before it takes it over. */
-    if (task->kind == TASK_ARCHIVE_INVENTORY)
-        return true;
-    struct archive_id wanted = task->archive;
     bool only_reads = task->kind == TASK_ARCHIVE_DOWNLOAD || task->kind == TASK_ARCHIVE_VERIFY;
-    return (found.catalog == wanted.catalog &&
-            (wanted.label ? found.label == wanted.label : only_reads)) ||
-           fail(error, ERROR_UNAVAILABLE, "the archive is not the one that the catalog records");
-}
-
-/* Another node may just have begun the same archive. */
-bool archive_id_check_claim(const struct task *task, struct archive_id found, struct error *error)
-{
-    struct archive_id seen = task->archive;
-    bool same_owner =
-        found.catalog == seen.catalog || (!seen.catalog && found.catalog == task->claim.catalog);
-    return (same_owner && (!seen.label || found.label == seen.label)) ||
-           fail(error, ERROR_UNAVAILABLE, "another directory has just taken the archive's place");
+    return archive_id_check_use(task->archive, only_reads, found, error);
 }
 
 void task_free(struct task *task)
@@ -60,6 +49,8 @@ void task_free(struct task *task)
         free(task->jobs.items);
     } else if (task->kind == TASK_SCAN_JOB || task->kind == TASK_ARCHIVE_SCAN_JOB) {
         scan_clear(&task->scan);
+    } else if (task_is_on_archive(task) && !task_uses_archive(task)) {
+        archive_leases_clear(&task->ownership.others);
     } else if (task->kind == TASK_MEASURE_DISK) {
         disk_use_clear(&task->disk);
     } else if (task->kind == TASK_INVENTORY || task->kind == TASK_ARCHIVE_INVENTORY) {

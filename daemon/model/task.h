@@ -6,17 +6,21 @@
 
 #include <stdatomic.h>
 
+#include "common/error.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/model/archive_owner.h"
 #include "daemon/model/disk_limits.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
+#include "proto/limits.h"
 
 struct core;
 
 enum task_kind {
     /* On this node's store. Each comment starts with the member of the union that the task uses. */
-    TASK_BIND,              /* bind: record which catalog the store belongs to */
+    TASK_BIND, /* known_nodes: record which catalog the store belongs to, and its other nodes */
+    TASK_NEW_IDENTITY,      /* known_nodes: make the store another node, from the next start on */
     TASK_PREPARE_USER,      /* prepare: make the directories of job.uid */
     TASK_MAP_SLOT,          /* slot */
     TASK_UNMAP_SLOT,        /* slot */
@@ -38,8 +42,9 @@ enum task_kind {
     TASK_MEASURE_DISK, /* disk */
 
     /* On the archive. These are all that any kind of archive must do. */
-    TASK_ARCHIVE_PROBE,    /* probe: say what is at the archive's address, and change nothing */
-    TASK_ARCHIVE_CLAIM,    /* claim: make it a catalog's, if it is still what `archive` says */
+    TASK_ARCHIVE_PROBE,    /* ownership: say what is at the archive's address, and change nothing */
+    TASK_ARCHIVE_CLAIM,    /* ownership: make it a catalog's, if it is still what `archive` says */
+    TASK_ARCHIVE_LEASE,    /* ownership: add this node's lease, and then remove the others */
     TASK_ARCHIVE_UPLOAD,   /* part: store a verified copy from this node, or verify the one there */
     TASK_ARCHIVE_DOWNLOAD, /* part: store a verified copy on this node */
     TASK_ARCHIVE_VERIFY,   /* part */
@@ -77,10 +82,14 @@ struct scan {
     uint64_t index_catalog, index_sequence; /* 0 without an index */
 };
 
-/* All zeros is an empty directory. */
-struct archive_id {
-    uint64_t catalog; /* its owner */
-    uint64_t label;   /* tells it from the owner's other archives; 0 if it has none yet */
+struct ownership_work {
+    /* What a probe has found, with the label of `archive` if it has that one. For a claim,
+     * in: the catalog, and a label in case it has none; out: what it then is. */
+    struct archive_id id;
+    struct archive_lease own;     /* to add */
+    struct archive_leases others; /* all that a probe finds; for the rest, those to remove */
+    bool is_volatile;
+    bool is_misconfigured; /* the error is one that only an operator can end */
 };
 
 struct task {
@@ -91,7 +100,8 @@ struct task {
     struct disk_limits limits;     /* of what it takes, stores or measures */
     struct error error;            /* out: Lost if, and only if, what it read is damaged */
     atomic_uint_fast64_t progress; /* the store counts it up as it goes */
-    atomic_bool cancelled;         /* the core may set this at any time, to end a copy early */
+    atomic_int disk_calls; /* of a fetch: how many of its threads are in a call to the disk */
+    atomic_bool cancelled; /* the core may set this at any time, to end a copy early */
 
     union {
         struct checkpoint_ref ref;
@@ -107,25 +117,21 @@ struct task {
         struct {
             struct taken_dir main, shard;
             uint64_t waiting_bytes; /* in: what its user has handed over before, and is unsettled */
+            struct disk_space space; /* out */
         } take;
         struct {
             const Pb__CommitRecord *commit;
             uint32_t number;
             struct layout_name taken; /* the source of a write, unless it is `image` */
             const void *snapshot;     /* at a multiple of SLOT_ALIGNMENT */
-            uint64_t bytes;  /* in, what the source of a write takes; out, what was handled */
+            uint64_t bytes;       /* in, what the source of a write takes; out, what was handled */
+            bool is_absence_loss; /* it has been in the archive for long enough to show there */
             bool ends_scrub; /* of its checkpoint, which is stamped if this part is intact too */
             uint64_t holder; /* the source of a fetch */
             char address[LIMIT_ADDRESS_BYTES + 1];
         } part;
-        struct {
-            uint64_t catalog;
-        } bind;
-        struct {
-            struct archive_id found; /* with the label of `archive`, if it has that one */
-            bool is_volatile;
-        } probe;
-        struct archive_id claim; /* the label is replaced by one that it has already */
+        const Pb__KnownNodes *known_nodes;
+        struct ownership_work ownership;
         const Pb__JobIndex *index;
         struct {
             struct job *items;
@@ -144,6 +150,7 @@ struct task {
     void *owner;
     bool *progressed; /* set at each tick that sees progress */
     uint64_t seen_progress;
+    int64_t progressed_ms;
     struct list link;
 };
 
@@ -152,10 +159,8 @@ void task_free(struct task *task);
 bool task_is_on_archive(const struct task *task);
 /* Whether it reads or changes what the archive holds, and so must check that archive's identity. */
 bool task_uses_archive(const struct task *task);
-/* Fails if such a task must leave alone what it has found at the archive's path. */
-bool archive_id_check_use(const struct task *task, struct archive_id found, struct error *error);
-/* Fails if what a TASK_ARCHIVE_CLAIM has found is not what it was meant for. */
-bool archive_id_check_claim(const struct task *task, struct archive_id found, struct error *error);
+/* Fails if such a task must leave alone what it has found at the archive's address. */
+bool task_check_archive(const struct task *task, struct archive_id found, struct error *error);
 
 const struct found_checkpoint *scan_find(const struct scan *scan, struct checkpoint_ref ref);
 void scan_clear(struct scan *scan);

@@ -50,7 +50,8 @@ static double seconds(int64_t ms)
 
 static bool is_healthy(const struct stats *stats)
 {
-    return !stats->problem.code && !stats->archive_problem.code && !stats->stopping;
+    return !stats->problem.code && !stats->archive_problem.code && !stats->disk_problem.code &&
+           !stats->stopping;
 }
 
 static void print_node(FILE *out, const struct stats *stats, bool reload_failed)
@@ -62,6 +63,11 @@ static void print_node(FILE *out, const struct stats *stats, bool reload_failed)
         {"healthy", "Whether jobs can start, commit and be archived here", is_healthy(stats)},
         {"archive_outage", "1 while this node cannot use the cluster's archive",
          stats->archive_problem.code != ERROR_NONE},
+        {"disk_stuck", "1 while work on this node's disk makes no progress",
+         stats->disk_problem.code != ERROR_NONE},
+        {"slow_nodes",
+         "Nodes that have held up a save here, and get copies only for want of others",
+         (double)stats->slow_nodes.count},
         {"state_dir_volatile", "1 if the state directory is in memory", stats->is_volatile},
         {"archive_volatile", "1 if the archive is in memory", stats->archive_is_volatile},
         {"config_last_reload_successful", "0 while a bad file keeps old settings in force",
@@ -102,6 +108,12 @@ static void print_counters(FILE *out, const struct counters *counters)
          (double)counters->written_bytes},
         {"fetched_bytes_total", "Bytes copied from other nodes", (double)counters->fetched_bytes},
         {"scrubbed_bytes_total", "Bytes checked by the scrub", (double)counters->scrubbed_bytes},
+        {"archived_checkpoints_total", "Checkpoints that have reached the archive",
+         (double)counters->archived_checkpoints},
+        {"archived_bytes_total", "Bytes that this node has copied to the archive",
+         (double)counters->archived_bytes},
+        {"failed_archivings_total", "Tries to bring the archive up to date that failed",
+         (double)counters->failed_archivings},
         {"damaged_parts_total", "Copies of parts found damaged", (double)counters->damaged_parts},
         {"repaired_parts_total", "Copies of parts made again", (double)counters->repaired_parts},
         {"expired_jobs_total", "Jobs deleted for lying unused", (double)counters->expired_jobs},
@@ -125,6 +137,14 @@ static int64_t unsaved_ms(const struct job_stats *job, int64_t now_ms)
     return job->running && since_ms >= 0 && now_ms > since_ms ? now_ms - since_ms : 0;
 }
 
+/* The training that the loss of all nodes would cost, on top of that. */
+static int64_t archive_lag_ms(const struct job_stats *job, int64_t now_ms)
+{
+    return job->archived_until_ms > 0 && now_ms > job->archived_until_ms
+               ? now_ms - job->archived_until_ms
+               : 0;
+}
+
 static bool is_short_of_copies(const struct job_stats *job)
 {
     return job->saved_ms && job->copies < job->wanted_copies;
@@ -133,6 +153,7 @@ static bool is_short_of_copies(const struct job_stats *job)
 static void print_sums_of_jobs(FILE *out, const struct stats *stats, int64_t now_ms)
 {
     int64_t longest_ms = 0;
+    int64_t longest_lag_ms = 0;
     uint32_t short_of_copies = 0;
     uint32_t failing = 0;
     uint32_t stalled = 0;
@@ -140,6 +161,8 @@ static void print_sums_of_jobs(FILE *out, const struct stats *stats, int64_t now
         const struct job_stats *job = &stats->jobs[i];
         if (unsaved_ms(job, now_ms) > longest_ms)
             longest_ms = unsaved_ms(job, now_ms);
+        if (archive_lag_ms(job, now_ms) > longest_lag_ms)
+            longest_lag_ms = archive_lag_ms(job, now_ms);
         short_of_copies += is_short_of_copies(job);
         failing += job->running && job->failed_saves;
         stalled += job->stalled_ranks;
@@ -148,6 +171,8 @@ static void print_sums_of_jobs(FILE *out, const struct stats *stats, int64_t now
         {"jobs", "Jobs that this node coordinates or keeps", (double)stats->job_count},
         {"longest_unsaved_seconds", "The longest that one of them has run since its checkpoint",
          seconds(longest_ms)},
+        {"archive_lag_seconds", "The most that the archive is behind one of them",
+         seconds(longest_lag_ms)},
         {"jobs_short_of_copies", "Those whose newest checkpoint has too few copies",
          short_of_copies},
         {"jobs_failing_to_save", "Those that run, and whose last save failed", failing},
@@ -157,7 +182,7 @@ static void print_sums_of_jobs(FILE *out, const struct stats *stats, int64_t now
 }
 
 enum {
-    MOST_COLUMNS = 8
+    MOST_COLUMNS = 9
 };
 
 /* The values of one user or job. A column without a name ends them. */
@@ -234,6 +259,9 @@ static struct labelled row_of_job(const struct job_stats *job, int64_t now_ms)
           seconds(unsaved_ms(job, now_ms))},
          {"job_checkpoint_time_seconds", "When its newest checkpoint was taken, or 0",
           seconds(job->saved_ms)},
+         {"job_archive_lag_seconds",
+          "The age of its newest archived checkpoint, while a newer one is not",
+          seconds(archive_lag_ms(job, now_ms))},
          {"job_copies", "Copies of its newest checkpoint on the disks of nodes that are up",
           job->copies},
          {"job_wanted_copies", "How many there should be", job->wanted_copies},
@@ -294,11 +322,15 @@ bool metrics_print_health(const struct observed *observed, FILE *out)
     SCOPED(stats_clear) struct stats stats = core_stats(observed->core);
     if (stats.stopping)
         fputs("stopping\n", out);
+    else if (stats.disk_problem.code)
+        fputs("the disk is stuck here\n", out);
     else if (stats.problem.code)
         fputs("no job can start or commit here; `epochctl status` says why\n", out);
     else if (stats.archive_problem.code)
         fputs("the archive is out of reach here; `epochctl status` says why\n", out);
     else
         fputs("ok\n", out);
+    for (size_t i = 0; i < stats.slow_nodes.count; i++)
+        fprintf(out, "node %s is too slow to take copies\n", stats.slow_nodes.items[i]);
     return is_healthy(&stats);
 }

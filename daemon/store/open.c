@@ -18,6 +18,7 @@
 #include "daemon/io/log.h"
 #include "daemon/io/mounts.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/message.h"
 #include "daemon/store/identity.h"
 #include "daemon/store/shared_snapshots.h"
 #include "daemon/store/store.h"
@@ -79,6 +80,9 @@ bool store_open(struct store *store, const char *path, struct error *error)
         store_close(store);
         return false;
     }
+    if (store->had_bad_identity)
+        log_write(LOG_WARNING, "%s/epochd.store was damaged or missing, and is written again",
+                  store->path);
     if (!store_recover_users(store, error))
         log_write(LOG_WARNING, "%s", error->text);
     return true;
@@ -92,6 +96,8 @@ void store_close(struct store *store)
     usage_free(store->usage);
     store->snapshots = NULL;
     store->usage = NULL;
+    message_free(store->known_nodes);
+    store->known_nodes = NULL;
     free(store->path);
     store->path = NULL;
 }

@@ -20,6 +20,7 @@ typedef bool operation(const struct store *store, struct task *task, struct erro
 
 static operation *const operations[TASK_KIND_COUNT] = {
     [TASK_BIND] = store_bind,
+    [TASK_NEW_IDENTITY] = store_take_new_identity,
     [TASK_PREPARE_USER] = store_prepare_user,
     [TASK_MAP_SLOT] = store_map_slot,
     [TASK_UNMAP_SLOT] = store_unmap_slot,

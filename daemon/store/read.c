@@ -1,7 +1,7 @@
 /*
  * Only what shows that the stored bytes are wrong or gone counts as damage; being short of memory
  * or of descriptors does not. Nor does an error from an archive, which may show new names late,
- * unless the name is missing from a checkpoint that is recorded as damaged already.
+ * unless the checkpoint has been there for long, or is recorded as damaged already.
  */
 #include "daemon/store/read.h"
 
@@ -33,7 +33,7 @@ static bool unreadable(const struct part_reader *reader, const char *what, struc
     error_set_system(error, errnum, "cannot read %s", what);
     bool is_absent = errnum == ENOENT || errnum == ENOTDIR || errnum == ELOOP;
     bool is_wrong = errnum == ENXIO || errnum == ENODATA || errnum == EBADMSG;
-    if (reader->store->is_archive ? (is_absent || is_wrong) && reader->is_known_damaged
+    if (reader->store->is_archive ? (is_absent || is_wrong) && reader->is_absence_loss
                                   : is_absent || is_wrong || errnum == EIO || errnum == EUCLEAN)
         error->code = ERROR_LOST;
     return false;
@@ -80,7 +80,8 @@ bool part_reader_open(struct part_reader *reader, const struct store *store,
     *reader = (struct part_reader){.source.read = read_chunk,
                                    .store = store,
                                    .part = task->part.number,
-                                   .is_known_damaged =
+                                   .is_absence_loss =
+                                       task->part.is_absence_loss ||
                                        task->part.commit->condition == PB__CONDITION__DAMAGED,
                                    .directory = store_open_checkpoint(store, &task->job, ref),
                                    .fd = -1};

@@ -13,7 +13,7 @@ struct part_reader {
     struct part_source source;
     const struct store *store;
     uint32_t part;
-    bool is_known_damaged;
+    bool is_absence_loss;
     int directory, fd;
 };
 

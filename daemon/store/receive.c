@@ -74,10 +74,12 @@ static bool store_block(void *context, const struct block *block, struct error *
 {
     const struct filling *filling = context;
     *block->sum = checksum_of(block->buffer, block->size);
-    return (block_write(block, filling->fd, block->buffer) &&
-            sync_file_range(filling->fd, (off_t)block->offset, (off_t)block->size,
-                            SYNC_FILE_RANGE_WRITE) == 0) ||
-           fail_errno(error, "cannot write \"%s\"", filling->path);
+    filling->receiver->task->disk_calls++;
+    bool written = block_write(block, filling->fd, block->buffer) &&
+                   sync_file_range(filling->fd, (off_t)block->offset, (off_t)block->size,
+                                   SYNC_FILE_RANGE_WRITE) == 0;
+    filling->receiver->task->disk_calls--;
+    return written || fail_errno(error, "cannot write \"%s\"", filling->path);
 }
 
 static bool fill(const struct receiver *receiver, const Pb__Entry *entry, int fd, const char *path,
@@ -159,6 +161,8 @@ static bool write_contents(const struct receiver *receiver, struct error *error)
             return false;
     if (receiver->source->fill && !fill_all(receiver, error))
         return false;
+    /* The rest is all on the disk. */
+    receiver->task->disk_calls++;
     for (size_t i = 0; i < manifest->n_entries; i++)
         if (!sync_entry(receiver, manifest->entries[i], error))
             return false;
@@ -179,21 +183,29 @@ static bool put_in_place(const struct place *place, const char *incoming,
     return place_sync(place, error);
 }
 
-/* Another node may have been faster, and its copy may be counted on already. So that one stays. */
+/* Another node may have been faster, and its copy may be counted on already. It stays if it is
+ * intact. */
 static bool add_to_archive(const struct store *archive, const struct place *place,
                            const char *incoming, struct task *task,
                            const struct part_source *source, struct error *error)
 {
     int directory = place->directory;
+    struct layout_name name = layout_part(task->part.number);
     struct layout_name manifest = layout_manifest(task->part.number);
     scoped_memory char *draft = store_draft_name(archive, manifest.text);
-    bool is_ours =
-        renameat(directory, incoming, directory, layout_part(task->part.number).text) == 0;
-    if ((!is_ours && errno != ENOTEMPTY && errno != EEXIST) ||
-        !fs_remove_tree(directory, incoming) ||
+    bool is_ours = renameat(directory, incoming, directory, name.text) == 0;
+    if ((!is_ours && errno != ENOTEMPTY && errno != EEXIST && errno != ENOTDIR) ||
         !fs_replace(directory, manifest.text, draft, 0444, source->sealed_manifest))
         return fail_errno(error, "cannot move it into place");
-    return place_sync(place, error) && (is_ours || store_verify_part(archive, task, error));
+    if (!is_ours && !store_verify_part(archive, task, error)) {
+        if (error->code != ERROR_LOST)
+            return false;
+        if (!fs_remove_tree(directory, name.text) ||
+            renameat(directory, incoming, directory, name.text) < 0)
+            return fail_errno(error, "cannot replace a damaged copy");
+    }
+    return (fs_remove_tree(directory, incoming) || fail_errno(error, "cannot remove its draft")) &&
+           place_sync(place, error);
 }
 
 bool part_receive(const struct store *store, struct task *task, struct part_source *source,

@@ -16,7 +16,7 @@
 #include "daemon/store/usage.h"
 #include "proto/limits.h"
 
-static bool measure(const struct store *store, struct disk_space *space, struct error *error)
+bool store_measure_space(const struct store *store, struct disk_space *space, struct error *error)
 {
     struct statvfs disk;
     if (fstatvfs(store->fd, &disk) < 0)
@@ -31,7 +31,7 @@ bool store_check_reserve(const struct store *store, const struct task *task, uin
 {
     struct disk_space space;
     return !disk_limits_have_reserve(&task->limits) ||
-           (measure(store, &space, error) &&
+           (store_measure_space(store, &space, error) &&
             disk_limits_check_reserve(&task->limits, space, bytes, error));
 }
 
@@ -91,5 +91,5 @@ bool store_measure_disk(const struct store *store, struct task *task, struct err
                                            measure_area(store, task, uid, LAYOUT_TEMP)}));
     }
     usage_list(store, use);
-    return measure(store, &use->space, error);
+    return store_measure_space(store, &use->space, error);
 }

@@ -10,3 +10,5 @@ bool store_check_reserve(const struct store *store, const struct task *task, uin
                          struct error *error);
 
 bool store_measure_disk(const struct store *store, struct task *task, struct error *error);
+
+bool store_measure_space(const struct store *store, struct disk_space *space, struct error *error);

@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
+#include "daemon/model/message.h"
+
 struct shared_snapshots;
 struct throttle;
 struct usage;
@@ -16,7 +18,9 @@ struct store {
     char *path; /* absolute, with no link in it */
     int fd, lock_fd;
     uint64_t node, inode;
-    uint64_t catalog; /* that it belonged to when it was opened, or 0 */
+    uint64_t catalog;            /* that it belonged to when it was opened, or 0 */
+    Pb__KnownNodes *known_nodes; /* as of then, or NULL */
+    bool had_bad_identity;
     bool serves_all_users, is_archive;
     bool is_volatile;                   /* it is on tmpfs or ramfs */
     struct shared_snapshots *snapshots; /* NULL in an archive, as is the next */

@@ -168,5 +168,6 @@ bool store_take(const struct store *store, struct task *task, struct error *erro
     if (temp < 0)
         return fail_errno(error, "cannot open the worker's place in %s", store->path);
     return take_dir(&(struct taking){store, task, &task->take.main, temp}, work, error) &&
-           take_dir(&(struct taking){store, task, &task->take.shard, temp}, work, error);
+           take_dir(&(struct taking){store, task, &task->take.shard, temp}, work, error) &&
+           store_measure_space(store, &task->take.space, error);
 }

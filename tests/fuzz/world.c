@@ -182,7 +182,7 @@ static void start(struct world *world, struct host *host)
         .uid = geteuid(),
         .max_connections = CLIENTS,
         .failure_timeout_ms = FAILURE_TIMEOUT_MS,
-        .has_archive = world->has_archive,
+        .archive = world->has_archive ? "archive" : NULL,
         .tuning = tuning_of(world),
     });
     world_feed(world, host, &(struct event){EVENT_START});

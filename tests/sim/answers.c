@@ -6,7 +6,9 @@
 #include "common/scope.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/run.h"
+#include "tests/sim/faults.h"
 #include "tests/sim/holdings.h"
+#include "tests/sim/plan.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
 
@@ -64,7 +66,7 @@ void answers_see_save_result(struct worker *worker, const Pb__SaveResult *settle
         return;
     }
     tally(settled->failure ? SEEN_FAILED_SAVE : SEEN_REPLACED_SNAPSHOT);
-    require(settled->failure || (step->snapshot && strcmp(step->series, BACKUP_SERIES) == 0),
+    require(settled->failure || strcmp(step->series, BACKUP_SERIES) == 0,
             "no lost error: a save of %s is dropped without a word", name);
     if (settled->failure && strstr(settled->failure->text, "could not be confirmed"))
         return;
@@ -146,6 +148,16 @@ struct passed {
     bool sets_aside; /* by a policy, which holds even if the catalog cannot take note of it */
 };
 
+/* Its nodes were all away, and the archive had the one that was given. */
+static bool is_left_for_archive(const struct client *client, const struct saved *saved,
+                                uint64_t given)
+{
+    const Pb__CommitRecord *instead = ledger_find(&saved->launch->job_model->ledger, given);
+    return plan.has_archive && (!instead || instead->archival == PB__ARCHIVAL__ARCHIVED) && given &&
+           !commit_holding(saved->record, client->host->disk->node) &&
+           faults_have_stalled_since(client->asked_ms - plan.tuning.repair_after_ms);
+}
+
 /*
  * Of all that have stood since the client asked, only those that are rejected or destroyed may be
  * skipped. Returns whether a destroyed one was.
@@ -161,7 +173,8 @@ static bool check_passed_over(const struct client *client, const struct job_mode
             saved->record->condition == PB__CONDITION__REJECTED ||
             (passed.sets_aside && saved->was_tried))
             continue;
-        require(saved->destroyed,
+        require(saved->destroyed || (passed.series == RESUMABLE &&
+                                     is_left_for_archive(client, saved, passed.above)),
                 "no silent fresh start: checkpoint %" PRIu64 " is intact, and %s does not get it",
                 saved->ref.id, client->name);
         passed_damage = true;

@@ -221,6 +221,28 @@ static void check_condition(const struct swap *swap, const struct saved *saved, 
     }
 }
 
+/* To make room: it is unusable and a good one stays, or `keep` good ones are newer. */
+static bool is_surplus(const struct swap *swap, const struct saved *saved,
+                       const Pb__CommitRecord *commit)
+{
+    const Pb__CommitRecord *before = saved->record;
+    const Pb__Policy *policy =
+        record_series(swap->after.record, before->checkpoint->series)->policy;
+    if (before->pruned || before->pinned || (commit && !commit->pruned) || !policy ||
+        !swap->daemon->has_lacked_room)
+        return false;
+    uint32_t good = 0;
+    uint32_t newer = 0;
+    for (size_t i = 0; i < swap->after.count; i++) {
+        const Pb__CommitRecord *kept = swap->after.commits[i];
+        bool counts = commit_is_in(kept, before->checkpoint->series) && !kept->pruned &&
+                      kept->condition == PB__CONDITION__GOOD;
+        good += counts;
+        newer += counts && kept->checkpoint->id > saved->ref.id;
+    }
+    return before->condition == PB__CONDITION__GOOD ? newer >= policy->keep : good > 0;
+}
+
 void changes_check(const struct swap *swap, const struct saved *saved,
                    const Pb__CommitRecord *commit)
 {
@@ -232,6 +254,8 @@ void changes_check(const struct swap *swap, const struct saved *saved,
         check_pruning(swap, before);
     } else if (!swap->job_model->awaits_rebuild && is_expiry(swap, saved, commit)) {
         tally(SEEN_EXPIRY);
+    } else if (!swap->job_model->awaits_rebuild && is_surplus(swap, saved, commit)) {
+        tally(SEEN_PRUNING);
     } else if (!commit) {
         check_deletion(swap, saved);
     } else {

@@ -174,7 +174,7 @@ struct part *disk_any_part(const struct disk *disk)
     list_each (struct directory, directory, &disk->directories, link) {
         struct part *part =
             directory->count ? &directory->parts[chance_below(directory->count)] : NULL;
-        if (part && part->state == PART_SOUND && (!chosen || !chance_one_in(3)))
+        if (part && part->state == PART_INTACT && (!chosen || !chance_one_in(3)))
             chosen = part;
     }
     return chosen;

@@ -21,7 +21,7 @@ struct part {
     uint32_t number;
     struct content content;
     enum part_state {
-        PART_SOUND,
+        PART_INTACT,
         PART_CORRUPT,
         PART_VANISHED,
     } state;
@@ -55,9 +55,13 @@ struct temp_dir {
 struct disk {
     const char *name;
     uint64_t node, catalog;
-    uint64_t label;    /* of the archive */
-    bool is_volatile;  /* as its daemon says; it loses no more than any other */
-    bool wiped;        /* and so replaced by another */
+    uint64_t label, generation; /* of the archive */
+    struct archive_leases leases;
+    Pb__KnownNodes *known_nodes;
+    bool is_volatile; /* as its daemon says; it loses no more than any other */
+    bool is_clone;    /* it has another's identity, and none of its files */
+    bool wiped;       /* and so replaced by another */
+    bool is_registered;
     bool given_up;     /* the catalog has at some time had its node as gone */
     Pb__NodeMode mode; /* as the catalog has it */
     struct list directories, removed, temp_dirs;

@@ -1,6 +1,7 @@
 #include "tests/sim/faults.h"
 
 #include "tests/sim/agenda.h"
+#include "tests/sim/archive.h"
 #include "tests/sim/catalog.h"
 #include "tests/sim/chance.h"
 #include "tests/sim/history.h"
@@ -15,6 +16,7 @@ static struct {
     uint32_t odds[FAULT_COUNT]; /* of the others */
     uint32_t activity_odds;
     int64_t mean_gap_ms;
+    bool has_moved_addresses;
 } storm;
 
 int64_t faults_over_ms(void)
@@ -149,7 +151,7 @@ static bool make_launch_stale(struct host *host)
     return true;
 }
 
-static bool launch_rival(struct host *host)
+static bool launch_second(struct host *host)
 {
     struct client *worker = any_worker(host);
     if (worker)
@@ -191,8 +193,11 @@ static bool freeze(struct host *host)
     return true;
 }
 
+/* A node that is both wiped and given another address has to be forgotten by an operator. */
 static bool wipe(struct host *host)
 {
+    if (storm.has_moved_addresses)
+        return false;
     cut_power(host);
     struct disk *old = host->disk;
     old->wiped = true;
@@ -269,13 +274,90 @@ static bool unmount_archive(struct host *host)
     return chance_one_in(2) || restart(host);
 }
 
+static bool mount_foreign_archive(struct host *host)
+{
+    if (!disk_has_job(disk_archive(), 0))
+        return false;
+    host->foreign_until_ms = later_of(host->foreign_until_ms, stall());
+    return chance_one_in(2) || restart(host);
+}
+
+/* In some runs, all nodes lose the archive for longer than their leases last. */
+static bool start_second_cluster(struct host *host)
+{
+    (void)host;
+    if (!disk_has_job(disk_archive(), 0))
+        return false;
+    int64_t back_ms = now_ms() + 8 * plan.failure_timeout_ms;
+    int64_t until_ms = back_ms + chance_between(0, 4 * plan.failure_timeout_ms);
+    bool is_cut_off = chance_one_in(2);
+    for (size_t i = 0; is_cut_off && i < plan.host_count; i++)
+        host_at(i)->unmounted_until_ms = later_of(host_at(i)->unmounted_until_ms, back_ms);
+    archive_start_second_cluster(until_ms);
+    storm.over_ms = later_of(storm.over_ms, until_ms + 8 * plan.failure_timeout_ms);
+    storm.stalled_until_ms = storm.over_ms;
+    return true;
+}
+
+static bool hang_disk(struct host *host)
+{
+    host->hung_until_ms = later_of(host->hung_until_ms, later_of(stall(), stall()));
+    return true;
+}
+
+/* The host is made anew from an image of another, which was taken before that had any job. */
+static bool clone_node(struct host *host)
+{
+    const struct host *original = host_any();
+    if (original == host || original->disk->is_clone || !original->disk->is_registered ||
+        storm.has_moved_addresses)
+        return false;
+    wipe(host);
+    host->disk->node = original->disk->node;
+    host->disk->catalog = original->disk->catalog;
+    host->disk->is_clone = true;
+    return true;
+}
+
+/* Each keeps its disk. */
+static bool swap_addresses(struct host *host)
+{
+    struct host *other = host_any();
+    for (size_t i = 0; i < plan.host_count; i++)
+        if (host_at(i)->disk->is_clone || !host_at(i)->disk->is_registered)
+            return false;
+    if (other == host || !other->daemon)
+        return false;
+    cut_power(host);
+    cut_power(other);
+    char address[sizeof host->address];
+    text_copy(address, sizeof address, host->address);
+    text_copy(host->address, sizeof address, other->address);
+    text_copy(other->address, sizeof address, address);
+    storm.has_moved_addresses = true;
+    return true;
+}
+
+static void set_clock_back(void *host)
+{
+    ((struct host *)host)->clock_jump_ms = 0;
+}
+
+/* Only a jump ahead could make anything older, and it is undone before long. */
+static bool jump_clock(struct host *host)
+{
+    host->clock_jump_ms = INT64_C(400) * 24 * 60 * 60 * 1000;
+    agenda_add(now_ms() + fault_duration(), NULL, set_clock_back, host);
+    return true;
+}
+
 /* Each gets a host with a daemon, and returns false if it has found nothing to strike. */
 static bool (*const strikes[SUDDEN_FAULT_COUNT])(struct host *host) = {
     [FAULT_KILLED_WORKER] = kill_worker,
     [FAULT_KILLED_LAUNCH] = kill_launch,
     [FAULT_SUSPENDED_WORKER] = suspend_worker,
     [FAULT_STALE_LAUNCH] = make_launch_stale,
-    [FAULT_SECOND_LAUNCH] = launch_rival,
+    [FAULT_SECOND_LAUNCH] = launch_second,
     [FAULT_DROPPED_CONNECTION] = drop_connection,
     [FAULT_CRASH] = crash,
     [FAULT_POWER_CUT] = cut_power,
@@ -289,6 +371,12 @@ static bool (*const strikes[SUDDEN_FAULT_COUNT])(struct host *host) = {
     [FAULT_RESET_LINK] = reset_link,
     [FAULT_CATALOG_OUTAGE] = cut_off_catalog,
     [FAULT_UNMOUNTED_ARCHIVE] = unmount_archive,
+    [FAULT_FOREIGN_ARCHIVE] = mount_foreign_archive,
+    [FAULT_SECOND_CLUSTER] = start_second_cluster,
+    [FAULT_HUNG_DISK] = hang_disk,
+    [FAULT_CLONE] = clone_node,
+    [FAULT_SWAPPED_ADDRESSES] = swap_addresses,
+    [FAULT_CLOCK_JUMP] = jump_clock,
 };
 
 static void strike(void *subject)

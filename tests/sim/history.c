@@ -34,7 +34,7 @@ struct job_model *job_model_of(const struct job *job)
     for (size_t i = 0; i < plan.job_count; i++)
         if (job_equal(&job_models[i].job, job))
             return &job_models[i];
-    violation("no litter: nobody has a job \"%s\"", job->key.text);
+    violation("no leftovers: nobody has a job \"%s\"", job->key.text);
 }
 
 struct launch *job_model_last_launch(const struct job_model *job_model)
@@ -155,11 +155,12 @@ static void see_membership_change(const struct query *swap)
             continue;
         Pb__NodeRecord *record = memory_require(
             message_unseal(&pb__node_record__descriptor, swap->edits[i].value, &(struct error){0}));
-        require(!*record->rebuild_reason || catalog_was_lost,
+        require(!*record->rebuild_reason || catalog_was_lost || disk_archive()->generation,
                 "progress: node %s distrusts an intact catalog: it %s", record->name,
                 record->rebuild_reason);
         struct disk *disk = disk_of_node(record->node);
         disk->mode = record->mode;
+        disk->is_registered = true;
         disk->given_up |= record->mode == PB__NODE_MODE__GONE;
         message_free(record);
     }

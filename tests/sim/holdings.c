@@ -140,28 +140,28 @@ void holdings_check_removal(const struct saved *saved, const struct disk *disk)
 static bool is_intact(const struct saved *saved, const struct disk *disk, uint32_t number)
 {
     const struct part *part = find_part(saved, disk, number);
-    return !disk->wiped && part && part->state == PART_SOUND;
+    return !disk->wiped && part && part->state == PART_INTACT;
 }
 
-static bool is_sound_and_active(const struct saved *saved, const struct disk *disk, uint32_t part)
+static bool is_intact_and_active(const struct saved *saved, const struct disk *disk, uint32_t part)
 {
     return disk->mode == PB__NODE_MODE__ACTIVE && is_intact(saved, disk, part);
 }
 
-static bool is_sound_in_service(const struct saved *saved, const struct disk *disk, uint32_t part)
+static bool is_intact_in_service(const struct saved *saved, const struct disk *disk, uint32_t part)
 {
     return !disk->given_up && is_intact(saved, disk, part);
 }
 
-static bool is_sound_and_durable(const struct saved *saved, const struct disk *disk, uint32_t part)
+static bool is_intact_and_durable(const struct saved *saved, const struct disk *disk, uint32_t part)
 {
-    return !disk->is_volatile && is_sound_and_active(saved, disk, part);
+    return !disk->is_volatile && is_intact_and_active(saved, disk, part);
 }
 
 uint32_t holdings_count_copies(const struct saved *saved, bool only_durable)
 {
     scoped_memory uint32_t *holders = count_holders(
-        saved, saved->record, only_durable ? is_sound_and_durable : is_sound_and_active);
+        saved, saved->record, only_durable ? is_intact_and_durable : is_intact_and_active);
     uint32_t fewest = UINT32_MAX;
     for (uint32_t part = 0; part <= saved->launch->world_size; part++)
         if (is_of(saved, part) && holders[part] < fewest)
@@ -171,7 +171,7 @@ uint32_t holdings_count_copies(const struct saved *saved, bool only_durable)
 
 bool holdings_are_whole(const struct saved *saved)
 {
-    scoped_memory uint32_t *holders = count_holders(saved, saved->record, is_sound_in_service);
+    scoped_memory uint32_t *holders = count_holders(saved, saved->record, is_intact_in_service);
     bool archived = saved->record->archival == PB__ARCHIVAL__ARCHIVED;
     for (uint32_t part = 0; part <= saved->launch->world_size; part++)
         if (is_of(saved, part) && !holders[part] &&

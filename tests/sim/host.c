@@ -38,6 +38,7 @@ void hosts_create(void)
         struct host *host = &cluster.hosts[i];
         host->index = i;
         text_format(host->name, sizeof host->name, "n%zu", i);
+        text_copy(host->address, sizeof host->address, host->name);
         host->clock_error_ms = chance_between(-plan.clock_error_ms, plan.clock_error_ms);
         host->disk = disk_new(host->name);
         host->disk->is_volatile = i < MOST_HOSTS && plan.volatile_hosts >> i & 1;
@@ -54,16 +55,22 @@ struct host *host_any(void)
     return host_at(chance_below(plan.host_count));
 }
 
-struct host *host_named(const char *name)
+struct host *host_with_address(const char *address)
 {
     uint64_t index;
-    return name && *name && text_to_number(name + 1, plan.host_count - 1, &index) ? host_at(index)
-                                                                                  : NULL;
+    if (!address || !*address || !text_to_number(address + 1, plan.host_count - 1, &index))
+        return NULL;
+    for (size_t i = 0; i < plan.host_count; i++) {
+        struct host *host = host_at((index + i) % plan.host_count);
+        if (strcmp(host->address, address) == 0)
+            return host;
+    }
+    return NULL;
 }
 
 int64_t host_clock_ms(const struct host *host)
 {
-    return UNIX_START_MS + now_ms() + host->clock_error_ms;
+    return UNIX_START_MS + now_ms() + host->clock_error_ms + host->clock_jump_ms;
 }
 
 static void start_again(void *host)
@@ -92,6 +99,9 @@ static void perform(struct daemon *daemon, const struct action *action)
     case ACTION_FAILED:
         require(daemon->may_fail, "progress: %s gave up: %s", daemon->host->name, action->text);
         daemon->finished = true;
+        break;
+    case ACTION_RESTART:
+        daemon->may_fail = daemon->finished = true;
         break;
     case ACTION_WINDING_DOWN:
         daemon->winding_down = true;
@@ -186,12 +196,16 @@ void host_start(struct host *host)
         return;
     trace(host->name, "starts");
     struct daemon *daemon = host->daemon = memory_new(struct daemon);
-    *daemon = (struct daemon){.host = host, .disk = host->disk, .alive = true};
+    *daemon = (struct daemon){.host = host,
+                              .disk = host->disk,
+                              .alive = true,
+                              .has_lacked_room = plan.tuning.quota.disk_bytes > 0};
     list_append(&cluster.daemons, &daemon->in_all);
     list_init(&daemon->ends);
     list_init(&daemon->disk_ops);
     list_init(&daemon->shared_parts);
     host->is_off = false;
+    text_copy(daemon->address, sizeof daemon->address, host->address);
     disk_remove_temp_dirs(host->disk, "", true);
 
     const char *rack = host->index % 2 ? "odd" : "even";
@@ -200,7 +214,7 @@ void host_start(struct host *host)
         .catalog_id = host->disk->catalog,
         .seed = chance_bits(),
         .node_name = host->name,
-        .address = host->name,
+        .address = daemon->address,
         .domain = plan.has_domains ? rack : "",
         .release = "",
         .catalog = "simulated",
@@ -208,8 +222,9 @@ void host_start(struct host *host)
         .serves_all_users = true,
         .max_connections = MAX_CONNECTIONS,
         .failure_timeout_ms = plan.failure_timeout_ms,
-        .has_archive = plan.has_archive,
+        .archive = plan.has_archive ? "archive" : NULL,
         .is_volatile = host->disk->is_volatile,
+        .known_nodes = host->disk->known_nodes,
         .tuning = cluster.tuning,
     });
     daemon_feed(daemon, &(struct event){.kind = EVENT_START});

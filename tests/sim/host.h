@@ -5,12 +5,15 @@
 
 struct host {
     size_t index;
-    char name[24]; /* and its address */
-    int64_t clock_error_ms;
+    char name[24];
+    int64_t clock_error_ms, clock_jump_ms;
     struct disk *disk;
     struct daemon *daemon; /* NULL while there is none */
     bool is_off;
     int64_t unmounted_until_ms; /* it has an empty directory in the archive's place */
+    int64_t foreign_until_ms;   /* or another cluster's archive */
+    int64_t hung_until_ms;      /* its disk does nothing */
+    char address[24];           /* the name of some host, and at first its own */
     int64_t rest_ms; /* from the end of its daemon to the start of the next; negative for ever */
 };
 
@@ -19,8 +22,10 @@ struct daemon {
     struct list in_all;
     struct host *host;
     struct disk *disk;
+    char address[24];
     struct core *core; /* a crashed one is left as it was */
     bool alive, ready, stopping, winding_down, finished;
+    bool has_lacked_room;
     bool may_fail; /* it was given cause */
     int64_t awake_ms, tick_ms;
 
@@ -38,7 +43,7 @@ void hosts_retune(struct tuning tuning);
 struct host *host_at(size_t index);
 struct host *host_any(void);
 /* NULL if there is none. */
-struct host *host_named(const char *name);
+struct host *host_with_address(const char *name);
 /* What the clock of that host says, in Unix time. */
 int64_t host_clock_ms(const struct host *host);
 

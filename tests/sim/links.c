@@ -142,7 +142,7 @@ static struct end *open_end(struct daemon *daemon, uint64_t node, struct host *h
 
 struct daemon *links_reach(const struct daemon *caller, uint64_t node, const char *address)
 {
-    const struct host *host = host_named(address);
+    const struct host *host = host_with_address(address);
     struct daemon *daemon = host ? host->daemon : NULL;
     bool reached = daemon && daemon->disk->node == node && !daemon->winding_down &&
                    clear_both_ways(caller->host, host) == now_ms();
@@ -154,7 +154,8 @@ static void connect_line(void *subject)
     struct end *end = subject;
     if (!end->open)
         return;
-    struct daemon *called = end->host ? links_reach(end->daemon, end->node, end->host->name) : NULL;
+    struct daemon *called =
+        end->host ? links_reach(end->daemon, end->node, end->host->address) : NULL;
     if (!called) {
         lose(end);
         return;
@@ -192,7 +193,7 @@ void links_send(struct daemon *daemon, uint64_t node, const char *address, struc
     network.traffic.bytes += message.size;
     struct end *end = first_end(daemon, node);
     if (!end)
-        end = call(daemon, node, host_named(address));
+        end = call(daemon, node, host_with_address(address));
     if (end->other)
         post(end->other, message);
     else

@@ -6,6 +6,8 @@ simulate_SOURCES = \
 	tests/sim/agenda.h \
 	tests/sim/answers.c \
 	tests/sim/answers.h \
+	tests/sim/archive.c \
+	tests/sim/archive.h \
 	tests/sim/catalog.c \
 	tests/sim/catalog.h \
 	tests/sim/chance.c \

@@ -23,6 +23,7 @@ void plan_draw(void)
     plan.failure_timeout_ms = chance_between(1000, 1500);
     plan.job_timeout_ms = chance_between(2000, 5000);
     plan.tuning.repair_after_ms = chance_between(2000, 6000);
+    plan.tuning.stop_timeout_ms = chance_between(3000, 20000);
     plan.tuning.archive_keep = 1 + chance_below(2);
     plan.tuning.snapshot_budget_bytes = (chance_one_in(3) ? 2 : 64) * UINT64_C(65536);
     if (chance_one_in(3))

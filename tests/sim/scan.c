@@ -44,12 +44,12 @@ static Pb__Inventory *make_inventory(const struct disk *disk, size_t job)
     for (size_t i = 0; i < scan.count; i++) {
         const struct numbers *parts = &scan.found[i].parts;
         uint64_t *bytes = memory_zeroed(parts->count, sizeof *bytes);
-        Pb__StoredCheckpoint stock = MESSAGE(
+        Pb__StoredCheckpoint stored = MESSAGE(
             stored_checkpoint, .commit = disk_find(disk, job, scan.found[i].ref)->manifest,
             .n_parts = parts->count, .parts = parts->items, .n_bytes = parts->count, .bytes = bytes,
             .has_generation = true, .generation = scan.found[i].ref.generation);
         if (parts->count)
-            array_append(inventory->checkpoints, inventory->n_checkpoints, message_copy(&stock));
+            array_append(inventory->checkpoints, inventory->n_checkpoints, message_copy(&stored));
         free(bytes);
     }
     scan_clear(&scan);

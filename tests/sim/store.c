@@ -8,6 +8,7 @@
 
 #include "common/scope.h"
 #include "tests/sim/agenda.h"
+#include "tests/sim/archive.h"
 #include "tests/sim/chance.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/history.h"
@@ -49,33 +50,24 @@ static void do_nothing(struct disk_op *disk_op)
 
 static void bind(struct disk_op *disk_op)
 {
-    disk_op->disk->catalog = disk_op->task->bind.catalog;
+    disk_op->disk->catalog = disk_op->task->known_nodes->catalog;
+    message_free(disk_op->disk->known_nodes);
+    disk_op->disk->known_nodes = message_copy(disk_op->task->known_nodes);
 }
 
-/* What the node has at the archive's path. */
-static struct archive_id find_archive(const struct disk_op *disk_op)
+static void take_new_identity(struct disk_op *disk_op)
 {
-    const struct disk *archive = disk_archive();
-    bool is_mounted = now_ms() >= disk_op->daemon->host->unmounted_until_ms;
-    return is_mounted ? (struct archive_id){archive->catalog, archive->label}
-                      : (struct archive_id){0};
+    struct host *host = disk_op->daemon->host;
+    require(disk_op->disk->is_clone, "progress: %s takes itself for a clone", host->name);
+    host->disk = disk_new(host->name);
+    host->disk->catalog = disk_op->disk->catalog;
+    host->disk->is_volatile = disk_op->disk->is_volatile;
+    tally(SEEN_NEW_IDENTITY);
 }
 
-static void probe_archive(struct disk_op *disk_op)
+static void use_archive(struct disk_op *disk_op)
 {
-    disk_op->task->probe.found = find_archive(disk_op);
-}
-
-static void claim_archive(struct disk_op *disk_op)
-{
-    struct task *task = disk_op->task;
-    struct disk *archive = disk_archive();
-    if (!archive_id_check_claim(task, find_archive(disk_op), &task->error))
-        return;
-    require(now_ms() >= disk_op->daemon->host->unmounted_until_ms,
-            "foreign data: %s makes an archive of a bare mount point", disk_op->daemon->host->name);
-    archive->catalog = task->claim.catalog;
-    archive->label = task->claim.label = archive->label ? archive->label : task->claim.label;
+    archive_own(disk_op->daemon->host, disk_op->task);
 }
 
 static void use_slot(struct disk_op *disk_op)
@@ -125,7 +117,7 @@ static const struct part *read_part(struct disk_op *disk_op, const struct disk *
     const struct part *part = find_part(disk_op, disk);
     struct task *task = disk_op->task;
     require(*task->job.name, "one answer: a manifest cannot be checked without its job's name");
-    if (part && part->state == PART_SOUND)
+    if (part && part->state == PART_INTACT)
         return part;
     if (part && part->state == PART_CORRUPT)
         error_set(&task->error, ERROR_LOST, "its checksum is wrong");
@@ -280,8 +272,11 @@ static const struct operation {
     [TASK_SCAN_JOB] = {"survey job", scan, do_nothing},
     [TASK_INVENTORY] = {"inventory", scan, do_nothing},
     [TASK_MEASURE_DISK] = {"measure disk", scan, do_nothing},
-    [TASK_ARCHIVE_PROBE] = {"probe archive", probe_archive, do_nothing},
-    [TASK_ARCHIVE_CLAIM] = {"claim archive", claim_archive, do_nothing},
+    [TASK_ARCHIVE_PROBE] = {"probe archive", use_archive, do_nothing},
+    [TASK_ARCHIVE_CLAIM] = {"claim archive", use_archive, do_nothing},
+    [TASK_ARCHIVE_LEASE] = {"lease archive", use_archive, do_nothing},
+    [TASK_NEW_IDENTITY] = {"new identity", take_new_identity, NULL},
+    [TASK_ARCHIVE_SCRUB] = {"scrub", verify_part, do_nothing},
     [TASK_ARCHIVE_VERIFY] = {"verify", verify_part, do_nothing},
     [TASK_ARCHIVE_WRITE_INDEX] = {"write index", write_index, do_nothing},
     [TASK_ARCHIVE_REMOVE] = {"remove", remove_checkpoint, fail_removal},
@@ -294,7 +289,8 @@ static bool is_on_a_part(const struct task *task)
     enum task_kind kind = task->kind;
     return kind == TASK_WRITE_PART || kind == TASK_VERIFY_PART || kind == TASK_SCRUB_PART ||
            kind == TASK_FETCH_PART || kind == TASK_ARCHIVE_UPLOAD ||
-           kind == TASK_ARCHIVE_DOWNLOAD || kind == TASK_ARCHIVE_VERIFY;
+           kind == TASK_ARCHIVE_DOWNLOAD || kind == TASK_ARCHIVE_VERIFY ||
+           kind == TASK_ARCHIVE_SCRUB;
 }
 
 static void trace_disk_op(const struct disk_op *disk_op, const char *stage)
@@ -323,11 +319,12 @@ static void report(void *subject)
     struct part *part = is_on_a_part(task) ? find_part(disk_op, disk_op->disk) : NULL;
     if (part && !task->error.code) {
         part->synced |= task->kind != TASK_VERIFY_PART && task->kind != TASK_SCRUB_PART &&
-                        task->kind != TASK_ARCHIVE_VERIFY;
+                        task->kind != TASK_ARCHIVE_VERIFY && task->kind != TASK_ARCHIVE_SCRUB;
         part->verified_ms = now_ms();
     }
     list_remove(&disk_op->in_daemon);
-    if (task->kind != TASK_MEASURE_DISK && task->kind != TASK_ARCHIVE_PROBE)
+    if (task->kind != TASK_MEASURE_DISK && task->kind != TASK_ARCHIVE_PROBE &&
+        task->kind != TASK_ARCHIVE_LEASE)
         faults_notice_activity(disk_op->daemon->host);
     daemon_feed(disk_op->daemon, &(struct event){.kind = EVENT_TASK_DONE, .task = task});
 }
@@ -345,13 +342,22 @@ static void perform(void *subject)
         free(disk_op);
         return;
     }
+    int64_t hung_until_ms = disk_op->daemon->host->hung_until_ms;
+    if (now_ms() < hung_until_ms && !task_is_on_archive(task)) {
+        task->disk_calls = 1;
+        agenda_add(hung_until_ms + latency(), &disk_op->daemon->awake_ms, perform, disk_op);
+        return;
+    }
     const struct operation *operation = &operations[task->kind];
     if (operation->fail_halfway && fault_befalls(FAULT_FAILED_TASK)) {
         error_set(&task->error, chance_one_in(2) ? ERROR_NO_SPACE : ERROR_UNAVAILABLE,
                   "the disk has failed");
         operation->fail_halfway(disk_op);
+        disk_op->daemon->has_lacked_room |= task->error.code == ERROR_NO_SPACE;
     } else if (!task_uses_archive(task) ||
-               archive_id_check_use(task, find_archive(disk_op), &task->error)) {
+               task_check_archive(task, archive_find(disk_op->daemon->host), &task->error)) {
+        if (task_uses_archive(task) && disk_op->disk == disk_archive())
+            archive_see_use(disk_op->daemon->host);
         operation->perform(disk_op);
     }
     trace_disk_op(disk_op, "does");

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "common/scope.h"
 #include "tests/sim/agenda.h"
 #include "tests/sim/catalog.h"
 #include "tests/sim/chance.h"
@@ -26,12 +27,18 @@ static void await_clients(void)
             clients_find_running()->name);
 }
 
+static bool has_problem(const struct daemon *daemon)
+{
+    SCOPED(stats_clear) struct stats stats = core_stats(daemon->core);
+    return stats.problem.code || stats.archive_problem.code || stats.disk_problem.code;
+}
+
 static const struct host *find_host_not_serving(void)
 {
     for (size_t i = 0; i < plan.host_count; i++) {
         const struct host *host = host_at(i);
         if (!host->daemon || !host->daemon->ready || host->daemon->stopping ||
-            host->disk->mode == PB__NODE_MODE__GONE)
+            host->disk->mode == PB__NODE_MODE__GONE || has_problem(host->daemon))
             return host;
     }
     return NULL;
@@ -168,15 +175,17 @@ static void try_rebuild(struct job_model *job_model)
     if (chance_one_in(2))
         launch_start(launch_new(job_model, 1 + chance_below(MOST_RANKS), 1), 0);
     agenda_run_until(now_ms() + plan.failure_timeout_ms);
+    /* An operator need not ask for it, and may. */
     bool succeeded = false;
-    visitor_rebuild(&succeeded);
+    if (chance_one_in(4))
+        visitor_rebuild(&succeeded);
     await_calm();
-    require(succeeded && !job_model->awaits_rebuild, "progress: a rebuild fails");
+    require(!job_model->awaits_rebuild, "progress: the catalog is not rebuilt");
     check_progress(job_model);
     tally(SEEN_REBUILD);
 }
 
-static const char *find_litter_on(const struct disk *disk)
+static const char *find_leftover_on(const struct disk *disk)
 {
     static struct layout_name name;
     list_each (struct temp_dir, temp_dir, &disk->temp_dirs, link)
@@ -194,31 +203,31 @@ static const char *find_litter_on(const struct disk *disk)
 }
 
 /* Sets `where`, too. */
-static const char *find_litter(const char **where)
+static const char *find_leftover(const char **where)
 {
     for (size_t i = 0; i <= plan.host_count; i++) {
         const struct disk *disk = i < plan.host_count ? host_at(i)->disk : disk_archive();
         *where = disk->name;
         if (i < plan.host_count && host_at(i)->daemon->mapped_slots)
             return "snapshot memory";
-        if (find_litter_on(disk))
-            return find_litter_on(disk);
+        if (find_leftover_on(disk))
+            return find_leftover_on(disk);
     }
     return NULL;
 }
 
-static bool all_is_tidy(void)
+static bool all_is_clean(void)
 {
-    return !find_litter(&(const char *){NULL});
+    return !find_leftover(&(const char *){NULL});
 }
 
-static void await_tidiness(void)
+static void await_cleanup(void)
 {
-    trace("scenario", "the litter must go");
-    agenda_await(all_is_tidy, PATIENCE_MS);
+    trace("scenario", "the leftover must go");
+    agenda_await(all_is_clean, PATIENCE_MS);
     const char *where;
-    const char *litter = find_litter(&where);
-    require(!litter, "no litter: %s stays on %s", litter, where);
+    const char *leftover = find_leftover(&where);
+    require(!leftover, "no leftovers: %s stays on %s", leftover, where);
 }
 
 static bool all_have_stopped(void)
@@ -234,6 +243,23 @@ void scenario_stop_all(void)
     for (size_t i = 0; i < plan.host_count; i++)
         host_stop(host_at(i), -1);
     require(agenda_await(all_have_stopped, PATIENCE_MS), "no hang: a daemon does not stop");
+}
+
+/* All daemons are told to stop right after a job's end, and must leave its last save archived. */
+static void try_last_save(void)
+{
+    trace("scenario", "a stop must archive the last save");
+    struct tuning tuning = plan.tuning;
+    tuning.expire_after_ms = 0;
+    tuning.quota = (struct quota){0};
+    tuning.stop_timeout_ms = PATIENCE_MS;
+    hosts_retune(tuning);
+    struct job_model *job_model = job_model_at(0);
+    check_progress(job_model);
+    scenario_stop_all();
+    const struct saved *last = job_model->saved[job_model->saved_count - 1];
+    require(!last->listed || last->record->archival == PB__ARCHIVAL__ARCHIVED,
+            "no lost error: checkpoint %" PRIu64 " is not archived at a stop", last->ref.id);
 }
 
 void scenario_storm(void)
@@ -264,6 +290,9 @@ void scenario_storm(void)
         try_short_grace(job_model_at(0));
     if (chance_one_in(8))
         try_rebuild(job_model_at(0));
-    await_tidiness();
-    scenario_stop_all();
+    await_cleanup();
+    if (plan.has_archive)
+        try_last_save();
+    else
+        scenario_stop_all();
 }

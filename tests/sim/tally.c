@@ -25,6 +25,12 @@ static const char *const names[OCCASION_COUNT] = {
     [FAULT_RESET_LINK] = "reset links",
     [FAULT_CATALOG_OUTAGE] = "catalog outages",
     [FAULT_UNMOUNTED_ARCHIVE] = "unmounted archives",
+    [FAULT_FOREIGN_ARCHIVE] = "foreign archives mounted",
+    [FAULT_SECOND_CLUSTER] = "second clusters on the archive",
+    [FAULT_HUNG_DISK] = "hung disks",
+    [FAULT_CLONE] = "cloned nodes",
+    [FAULT_SWAPPED_ADDRESSES] = "swapped addresses",
+    [FAULT_CLOCK_JUMP] = "clock jumps",
     [FAULT_SLOW_MESSAGE] = "slow messages",
     [FAULT_SLOW_TASK] = "slow tasks",
     [FAULT_FAILED_TASK] = "failed tasks",
@@ -62,6 +68,9 @@ static const char *const names[OCCASION_COUNT] = {
     [SEEN_UNSYNCED_LOSS] = "unsynced changes undone",
     [SEEN_SHORT_GRACE] = "saves that outlived all their workers",
     [SEEN_REBUILD] = "lost catalogs rebuilt",
+    [SEEN_TAKEOVER] = "archives taken over",
+    [SEEN_LOST_ARCHIVE] = "archives lost to a second cluster",
+    [SEEN_NEW_IDENTITY] = "clones that took a new identity",
     [SEEN_STEP] = "steps of a core",
 };
 

@@ -24,6 +24,12 @@ enum occasion {
     FAULT_RESET_LINK,
     FAULT_CATALOG_OUTAGE,
     FAULT_UNMOUNTED_ARCHIVE,
+    FAULT_FOREIGN_ARCHIVE,
+    FAULT_SECOND_CLUSTER,
+    FAULT_HUNG_DISK,
+    FAULT_CLONE,
+    FAULT_SWAPPED_ADDRESSES,
+    FAULT_CLOCK_JUMP,
     SUDDEN_FAULT_COUNT,
 
     /* Faults that befall one message, task or query in so many. */
@@ -66,6 +72,9 @@ enum occasion {
     SEEN_UNSYNCED_LOSS,
     SEEN_SHORT_GRACE,
     SEEN_REBUILD,
+    SEEN_TAKEOVER,
+    SEEN_LOST_ARCHIVE,
+    SEEN_NEW_IDENTITY,
     SEEN_STEP,
     OCCASION_COUNT,
 };

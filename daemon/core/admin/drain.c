@@ -140,18 +140,34 @@ static void advance(struct core *core, struct drain *drain)
     }
 }
 
+/* Of two with one name, the older is the one to forget, and the newer the one that runs. */
+static const struct peer *find_by_name(const struct core *core, const Pb__Drain *request)
+{
+    const struct peer *found = NULL;
+    for (size_t i = 0; i < core->membership->count; i++) {
+        const struct peer *peer = core->membership->ring[i];
+        if (peer->record->mode == PB__NODE_MODE__GONE ||
+            strcmp(peer->record->name, request->node) != 0)
+            continue;
+        bool is_older = found && (peer->down != found->down
+                                      ? peer->down
+                                      : peer->record->started_ms < found->record->started_ms);
+        if (!found || is_older == (request->mode == PB__NODE_MODE__GONE))
+            found = peer;
+    }
+    return found;
+}
+
 void drain_begin(struct core *core, struct session *session)
 {
     if (!selection_require_administrator(core, session))
         return;
     const Pb__Drain *request = session->request->drain;
-    for (size_t i = 0; i < core->membership->count; i++) {
-        const Pb__NodeRecord *record = core->membership->ring[i]->record;
-        if (record->mode == PB__NODE_MODE__GONE || strcmp(record->name, request->node) != 0)
-            continue;
+    const struct peer *peer = find_by_name(core, request);
+    if (peer) {
         struct drain *drain = memory_new(struct drain);
         *drain = (struct drain){.session = session_ref(session),
-                                .node = record->node,
+                                .node = peer->record->node,
                                 .mode = request->mode,
                                 .progressed_ms = core->now.steady_ms};
         list_append(&core->drains, &drain->in_core);

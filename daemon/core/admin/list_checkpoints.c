@@ -11,6 +11,7 @@
 #include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/cluster/summary.h"
+#include "daemon/core/replica/archive_copy.h"
 #include "daemon/core/state/fanout.h"
 #include "daemon/core/state/read_ledger.h"
 #include "daemon/core/state/state.h"
@@ -92,7 +93,7 @@ static void ledger_read_again(struct core *core, void *owner, struct ledger *now
         const Pb__CommitRecord *still = ledger_find(now, commit->checkpoint->id);
         if (!still || still->pruned != commit->pruned || !is_selected(listing->session, commit))
             continue;
-        if (listing->problems[i])
+        if (listing->problems[i] && listing->problems[i]->code == ERROR_LOST)
             emit_log(core, LOG_ERR, &listing->session->job,
                      "checkpoint %" PRIu64 " fails verification: %s", commit->checkpoint->id,
                      listing->problems[i]->text);
@@ -112,12 +113,11 @@ static void verified(struct core *core, void *owner, const struct error *error)
     verify_next(core, listing);
 }
 
-static void request_check(struct core *core, struct listing *listing, Pb__ReplicaRequest__Kind kind,
-                          const Pb__Holding *holding)
+static void request_check(struct core *core, struct listing *listing, const Pb__Holding *holding)
 {
-    Pb__ReplicaRequest request =
-        MESSAGE(replica_request, .kind = kind, .commit = listing->ledger.commits[listing->next],
-                .n_parts = holding->n_parts, .parts = holding->parts);
+    Pb__ReplicaRequest request = MESSAGE(replica_request, .kind = PB__REPLICA_REQUEST__KIND__VERIFY,
+                                         .commit = listing->ledger.commits[listing->next],
+                                         .n_parts = holding->n_parts, .parts = holding->parts);
 
     rpc_send(core, holding->node, &listing->session->job,
              PEER(REPLICA_REQUEST, replica_request, &request),
@@ -126,14 +126,13 @@ static void request_check(struct core *core, struct listing *listing, Pb__Replic
                                    .progressed = &listing->session->progressed});
 }
 
-/* The archive is only read for what no node has, since it may be slow. */
 static void verify(struct core *core, struct listing *listing, const Pb__CommitRecord *commit)
 {
     fanout_begin(&listing->checks, verified, listing);
     SCOPED(copies_clear) struct copies extant = {0};
     for (size_t i = 0; i < commit->n_holdings; i++) {
         if (!peer_is_gone(core, commit->holdings[i]->node)) {
-            request_check(core, listing, PB__REPLICA_REQUEST__KIND__VERIFY, commit->holdings[i]);
+            request_check(core, listing, commit->holdings[i]);
             copies_add_holdings(&extant, &commit->holdings[i], 1);
         }
     }
@@ -145,10 +144,10 @@ static void verify(struct core *core, struct listing *listing, const Pb__CommitR
             numbers_add(&unheld, parts.items[i]);
 
     struct error error = {0};
-    if (unheld.count && commit->archival == PB__ARCHIVAL__ARCHIVED)
-        request_check(core, listing, PB__REPLICA_REQUEST__KIND__VERIFY_ARCHIVED,
-                      &(Pb__Holding)MESSAGE(holding, .node = core->settings.node,
-                                            .n_parts = unheld.count, .parts = unheld.items));
+    if (commit->archival == PB__ARCHIVAL__ARCHIVED)
+        archive_copy_check(core, &listing->session->job, commit, TASK_ARCHIVE_VERIFY,
+                           &listing->session->progressed, fanout_finish,
+                           fanout_add(&listing->checks));
     else if (unheld.count)
         error_set(&error, ERROR_LOST, "no node holds %s", layout_part(unheld.items[0]).text);
     fanout_finish(core, &listing->checks, &error);

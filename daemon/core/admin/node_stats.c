@@ -4,8 +4,9 @@
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/archive/monitor.h"
-#include "daemon/core/cluster/registration.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/summary.h"
+#include "daemon/core/cluster/trust.h"
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/health.h"
 #include "daemon/core/replica/account.h"
@@ -32,12 +33,15 @@ static void count_workers(const struct core *core, struct stats *stats)
     }
 }
 
-static void count_nodes(const struct membership *membership, struct stats *stats)
+static void count_nodes(const struct core *core, struct stats *stats)
 {
+    const struct membership *membership = core->membership;
     for (size_t i = 0; i < membership->count; i++) {
         const struct peer *peer = membership->ring[i];
         if (peer->record->mode != PB__NODE_MODE__GONE)
             ++*(peer->down ? &stats->nodes_down : &stats->nodes_up);
+        if (peer_is_slow(core, peer) && !peer->down)
+            names_add(&stats->slow_nodes, peer->record->name);
     }
 }
 
@@ -53,6 +57,10 @@ static void add_job(const struct core *core, const struct job *job, const struct
         .saved_ms = newest ? newest->checkpoint->created_ms : 0,
         .copies = newest ? summary_copies(core, newest) : 0,
         .wanted_copies = newest ? summary_wanted_copies(core, newest) : 0,
+        .archived_until_ms =
+            core->membership->has_archive && newest && newest->archival != PB__ARCHIVAL__ARCHIVED
+                ? summary->archived_until_ms
+                : 0,
         .stalled_ranks = running ? health_count_stalled(running) : 0,
         .failed_saves = running ? running->failing : 0,
         .bytes = summary->bytes,
@@ -79,6 +87,8 @@ static void add_running(const struct core *core, const struct attempt *attempt, 
     Pb__CommitRecord *reconciled = local_job ? local_job->summary.newest : NULL;
     if (own.newest && reconciled && reconciled->checkpoint->id == own.newest->checkpoint->id)
         summary.newest = reconciled;
+    if (local_job && local_job->summary.archived_until_ms > summary.archived_until_ms)
+        summary.archived_until_ms = local_job->summary.archived_until_ms;
     add_job(core, &attempt->job, &summary, attempt, stats);
 }
 
@@ -106,7 +116,8 @@ struct stats node_stats(const struct core *core)
     struct stats stats = {
         .counters = core->counters,
         .problem = core->membership->problem,
-        .stopping = core->stopping,
+        .stopping = core->stop_asked_ms != 0,
+        .disk_problem = core->disk_problem,
         .is_volatile = core->settings.is_volatile,
         .archive_is_volatile = archive_is_in_memory(core),
         .started_ms = core->started.unix_ms,
@@ -117,10 +128,10 @@ struct stats node_stats(const struct core *core)
         .disk_total_bytes = core->disk.total_bytes,
         .disk_reserve_bytes = disk_limits_reserve_bytes(&limits, core->disk),
     };
-    registration_trust(core, &stats.problem);
+    trust_check(core, &stats.problem);
     archive_check(core, &stats.archive_problem);
     count_workers(core, &stats);
-    count_nodes(core->membership, &stats);
+    count_nodes(core, &stats);
     list_users(core, &stats);
     return stats;
 }

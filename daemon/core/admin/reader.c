@@ -46,6 +46,8 @@ struct reader {
     struct fanout leasing;
     bool waiting;
     int64_t seen_revision;
+    struct error outage; /* of the catalog, which it waits out */
+    int64_t retry_at_ms;
 };
 
 struct record_watch {
@@ -119,7 +121,8 @@ static void job_seen(struct core *core, struct query *query)
     scoped_memory struct record_watch *record_watch = query->owner;
     list_remove(&record_watch->in_core);
     list_each (struct reader, reader, &core->readers, in_core) {
-        if (!reader->waiting || !job_equal(&reader->session->job, &record_watch->job))
+        if (!reader->waiting || reader->outage.code ||
+            !job_equal(&reader->session->job, &record_watch->job))
             continue;
         reader->session->progressed = true;
         if (core->stopping)
@@ -273,9 +276,16 @@ static void ledger_read(struct core *core, void *owner, struct ledger *ledger,
     const Pb__Choice *choice = reader->request->choice;
     struct error failure = *error;
     ledger_take(&reader->ledger, ledger);
-    if (!failure.code &&
-        candidates_list(&reader->candidates, &reader->ledger, choice,
-                        record_series(reader->ledger.record, choice->series)->policy, &failure))
+    reader->outage.code = ERROR_NONE;
+    if (failure.code == ERROR_UNAVAILABLE && reader->request->wait_ms &&
+        core->catalog_failed_ms == core->now.steady_ms) {
+        reader->outage = failure;
+        reader->waiting = true;
+        reader->retry_at_ms = core->now.steady_ms + IDLE_TICK_MS;
+    } else if (!failure.code &&
+               candidates_list(&reader->candidates, &reader->ledger, choice,
+                               record_series(reader->ledger.record, choice->series)->policy,
+                               &failure))
         try_next(core, reader);
     else
         refuse(core, reader, &failure);
@@ -306,15 +316,22 @@ void readers_tick(struct core *core)
 {
     list_each (struct reader, reader, &core->readers, in_core) {
         const struct session *session = reader->session;
-        if (!reader->waiting ||
-            (session->state != SESSION_CLOSED &&
-             core->now.steady_ms - session->asked_ms < reader->request->wait_ms))
+        if (!reader->waiting)
             continue;
+        if (session->state != SESSION_CLOSED &&
+            core->now.steady_ms - session->asked_ms < reader->request->wait_ms) {
+            reader->session->progressed |= reader->outage.code != ERROR_NONE;
+            if (reader->outage.code && core->now.steady_ms >= reader->retry_at_ms)
+                start(core, reader);
+            continue;
+        }
         struct error error;
         error_set(&error, ERROR_TIMEOUT, "waited %g s for a checkpoint in the series \"%s\"%s",
                   (double)reader->request->wait_ms / 1000, reader->request->choice->series,
                   reader->seen_revision == REVISION_NONE ? "; there is no job of this name yet"
                                                          : "");
+        if (reader->outage.code)
+            error = reader->outage;
         refuse(core, reader, &error);
     }
 }

@@ -1,17 +1,18 @@
 /*
- * A rebuild, on the node that the operator has asked:
+ * A rebuild, which an operator or auto_rebuild.c has asked this node for:
  *
- * 1. Probe the archive, and note the catalog's newest revision.
- * 2. Ask every node, and the archive, for an inventory.
- * 3. For each job that they or the catalog know, have rebuild_job.c work out its ledger, and write
- *    what the catalog has wrong. That fences a launch whose record was rewritten.
- * 4. Claim the archive, if it is still the one that was probed.
- * 5. Have every node adopt the catalog. Until then no job starts, and nothing is pruned.
+ * 1. Probe the archive. If another catalog owns it, wait for that one's lease to run out.
+ * 2. Ask every node for an inventory.
+ * 3. Claim the archive, which fences its last owner, and make its inventory.
+ * 4. For each job in them, have rebuild_job.c work out its ledger, and write what the catalog has
+ *    wrong. That fences a launch whose record was rewritten.
+ * 5. Record the archive's generation, and have every node adopt the catalog. A node that has asked
+ *    for the rebuild keeps all jobs from starting until then.
  *
- * It fails at step 2 if a node is down, since what that alone holds would be recorded as lost. A
- * swap that loses a race starts its job again. Any other failure ends the rebuild, which can then
- * be run again: a job that takes several swaps has its full count from the first, so until the last
- * it reads as damaged, and never as shorter.
+ * It fails at step 1 while the archive's owner is alive, and at step 2 if a node is down, since
+ * what that alone holds would be recorded as lost. A swap that loses a race starts its job again.
+ * Any other failure ends the rebuild, which can then be run again. A job that takes several swaps
+ * reads as damaged until the last, since its record counts all its checkpoints from the first.
  */
 #include "daemon/core/admin/rebuild.h"
 
@@ -33,6 +34,7 @@
 #include "daemon/core/state/fanout.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/session.h"
+#include "daemon/model/archive_owner.h"
 #include "daemon/model/change.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
@@ -45,7 +47,10 @@ enum {
 };
 
 struct rebuild {
-    struct session *session;
+    struct session *session; /* NULL unless an operator has asked */
+    completion *done;        /* otherwise */
+    bool progressed;
+
     uint64_t catalog;
     int64_t since_revision; /* the newest of any job, before the inventory */
     struct fanout requests;
@@ -64,13 +69,41 @@ struct rebuild {
     bool must_clear;
 };
 
+static void report_job(struct core *core, struct session *session, const struct ledger *ledger)
+{
+    for (size_t i = 0; i < ledger->count; i++) {
+        const Pb__CommitRecord *commit = ledger->commits[i];
+        if (commit->condition != PB__CONDITION__DAMAGED)
+            continue;
+        struct error note;
+        error_set(&note, ERROR_NONE, "job \"%s\": checkpoint %" PRIu64 " at %s is unusable: %s",
+                  ledger->record->name, commit->checkpoint->id,
+                  position_describe(commit->checkpoint->position).text, commit->reason);
+        if (session)
+            session_warn(core, session, note.text);
+        else
+            emit_log(core, LOG_WARNING, NULL, "%s", note.text);
+    }
+    Pb__JobRow row = summary_row(core, ledger);
+    /* The monitor has yet to see the archive as ours. */
+    const Pb__CommitRecord *newest = summary_newest(ledger);
+    row.archived = newest && newest->archival == PB__ARCHIVAL__ARCHIVED && core->settings.archive &&
+                   !archive_is_in_memory(core);
+    if (session && !ledger->record->removed)
+        session_send(core, session, REPLY(JOB_ROW, job_row, &row));
+}
+
 static void finish(struct core *core, struct rebuild *rebuild)
 {
     if (!rebuild->error.code)
         emit_log(core, LOG_NOTICE, NULL, "rebuilt the catalog from %zu nodes",
                  rebuild->scanned.count);
-    session_finish(core, rebuild->session, &rebuild->error);
-    session_unref(core, rebuild->session);
+    if (rebuild->session) {
+        session_finish(core, rebuild->session, &rebuild->error);
+        session_unref(core, rebuild->session);
+    } else {
+        rebuild->done(core, NULL, &rebuild->error);
+    }
     for (size_t i = 0; i < rebuild->count; i++)
         message_free(rebuild->reports[i].inventory);
     free(rebuild->reports);
@@ -98,7 +131,7 @@ static void have_nodes_adopt(struct core *core, struct rebuild *rebuild)
     fanout_finish(core, &rebuild->requests, NULL);
 }
 
-static void taken_over(struct core *core, void *owner, const struct error *error)
+static void archive_recorded(struct core *core, void *owner, const struct error *error)
 {
     struct rebuild *rebuild = owner;
     rebuild->error = *error;
@@ -111,29 +144,11 @@ static void taken_over(struct core *core, void *owner, const struct error *error
 static void next_job(struct core *core, struct rebuild *rebuild);
 static void write_more(struct core *core, struct rebuild *rebuild);
 
-static void report_job(struct core *core, struct rebuild *rebuild)
-{
-    const struct ledger *ledger = &rebuild->rebuilt_job.ledger;
-    for (size_t i = 0; i < ledger->count; i++) {
-        const Pb__CommitRecord *commit = ledger->commits[i];
-        if (commit->condition != PB__CONDITION__DAMAGED)
-            continue;
-        struct error note;
-        error_set(&note, ERROR_NONE, "job \"%s\": checkpoint %" PRIu64 " at %s is unusable: %s",
-                  rebuild->job.name, commit->checkpoint->id,
-                  position_describe(commit->checkpoint->position).text, commit->reason);
-        session_warn(core, rebuild->session, note.text);
-    }
-    Pb__JobRow row = summary_row(core, ledger);
-    if (!ledger->record->removed)
-        session_send(core, rebuild->session, REPLY(JOB_ROW, job_row, &row));
-}
-
 static void swapped(struct core *core, struct query *query)
 {
     struct rebuild *rebuild = query->owner;
     rebuild->listed.revision = query->revision;
-    rebuild->session->progressed = true;
+    *rebuild->adoption.progressed = true;
     if (query->error.code == ERROR_FENCED) {
         next_job(core, rebuild);
     } else if (query->error.code) {
@@ -178,7 +193,7 @@ static void write_more(struct core *core, struct rebuild *rebuild)
         return;
     }
     query_free(change.query);
-    report_job(core, rebuild);
+    report_job(core, rebuild->session, &rebuild->rebuilt_job.ledger);
     rebuild->first = rebuild->end;
     next_job(core, rebuild);
 }
@@ -216,11 +231,11 @@ static int compare_jobs(const void *left, const void *right)
 static void next_job(struct core *core, struct rebuild *rebuild)
 {
     if (rebuild->first == rebuild->count) {
-        rebuild->adoption.done = taken_over;
-        adoption_complete(core, &rebuild->adoption);
+        adoption_record(core, &rebuild->adoption, archive_recorded, rebuild);
         return;
     }
-    session_show_progress(core, rebuild->session, rebuild->first, rebuild->count);
+    if (rebuild->session)
+        session_show_progress(core, rebuild->session, rebuild->first, rebuild->count);
     const struct store_report *first = &rebuild->reports[rebuild->first];
     while (rebuild->end < rebuild->count &&
            compare_jobs(first, &rebuild->reports[rebuild->end]) == 0)
@@ -246,8 +261,7 @@ static void add_from_archive(void *owner, uint64_t node, const Pb__RpcReply *rep
 /* A new catalog does not know that there was an archive, but the nodes' indexes do. */
 static bool misses_archive(const struct core *core, const struct rebuild *rebuild)
 {
-    if (!core->settings.has_archive || rebuild->adoption.found.catalog ||
-        rebuild->adoption.accepts_new)
+    if (!core->settings.archive || rebuild->adoption.found.catalog || rebuild->adoption.accepts_new)
         return false;
     for (size_t i = 0; i < rebuild->count; i++) {
         const Pb__JobIndex *index = rebuild->reports[i].inventory->index;
@@ -263,7 +277,7 @@ static bool has_other_archive(const struct rebuild *rebuild, const Pb__RpcReply 
 {
     uint64_t owner = rebuild->adoption.found.catalog;
     return reply->archive_problem && reply->archive_problem->code == ERROR_MISMATCH &&
-           (!owner || owner == rebuild->catalog);
+           (!owner || owner == rebuild->catalog) && !rebuild->adoption.found.generation;
 }
 
 /* Without a node that is only down, what it alone holds would be recorded as lost. */
@@ -285,12 +299,27 @@ static void inventoried(struct core *core, void *owner, uint64_t node, const Pb_
     fanout_finish(core, &rebuild->requests, NULL);
 }
 
+static void request_inventory(struct core *core, struct rebuild *rebuild, uint64_t node,
+                              bool of_archive)
+{
+    struct archive_id id = rebuild->adoption.claimed;
+    Pb__ArchiveId archive =
+        MESSAGE(archive_id, .catalog = id.catalog, .label = id.label, .generation = id.generation);
+    Pb__InventoryRequest inventory_request =
+        MESSAGE(inventory_request, .archive = of_archive ? &archive : NULL);
+    fanout_add(&rebuild->requests);
+    rpc_send(core, node, NULL, PEER(INVENTORY_REQUEST, inventory_request, &inventory_request),
+             &(struct rpc_handler){.done = inventoried,
+                                   .more = of_archive ? add_from_archive : add_from_node,
+                                   .owner = rebuild,
+                                   .progressed = rebuild->adoption.progressed});
+}
+
 static void all_inventoried(struct core *core, void *owner, const struct error *error)
 {
-    (void)error;
     struct rebuild *rebuild = owner;
-    if (!rebuild->error.code && misses_archive(core, rebuild))
-        archive_fail_empty(core, &rebuild->error);
+    if (error->code)
+        rebuild->error = *error;
     if (rebuild->error.code) {
         finish(core, rebuild);
         return;
@@ -300,16 +329,25 @@ static void all_inventoried(struct core *core, void *owner, const struct error *
     next_job(core, rebuild);
 }
 
-static void request_inventory(struct core *core, struct rebuild *rebuild, uint64_t node,
-                              bool of_archive)
+static void archive_claimed(struct core *core, void *owner, const struct error *error)
 {
-    Pb__InventoryRequest inventory_request = MESSAGE(inventory_request, .of_archive = of_archive);
-    fanout_add(&rebuild->requests);
-    rpc_send(core, node, NULL, PEER(INVENTORY_REQUEST, inventory_request, &inventory_request),
-             &(struct rpc_handler){.done = inventoried,
-                                   .more = of_archive ? add_from_archive : add_from_node,
-                                   .owner = rebuild,
-                                   .progressed = &rebuild->session->progressed});
+    struct rebuild *rebuild = owner;
+    fanout_begin(&rebuild->requests, all_inventoried, rebuild);
+    if (!error->code && rebuild->adoption.claimed.catalog)
+        request_inventory(core, rebuild, core->settings.node, true);
+    fanout_finish(core, &rebuild->requests, error);
+}
+
+static void nodes_inventoried(struct core *core, void *owner, const struct error *error)
+{
+    (void)error;
+    struct rebuild *rebuild = owner;
+    if (!rebuild->error.code && misses_archive(core, rebuild))
+        archive_fail_empty(core, &rebuild->error);
+    if (rebuild->error.code)
+        finish(core, rebuild);
+    else
+        adoption_claim(core, &rebuild->adoption, archive_claimed, rebuild);
 }
 
 /* So that those which were in the old archive alone are gone through too. */
@@ -343,13 +381,12 @@ static void jobs_listed(struct core *core, struct query *query)
     if (rebuild->adoption.is_a_change)
         add_listed_jobs(core, rebuild, query);
 
-    fanout_begin(&rebuild->requests, all_inventoried, rebuild);
+    fanout_begin(&rebuild->requests, nodes_inventoried, rebuild);
     request_inventory(core, rebuild, core->settings.node, false);
-    if (rebuild->adoption.found.catalog)
-        request_inventory(core, rebuild, core->settings.node, true);
     for (size_t i = 0; i < core->membership->count; i++) {
         const Pb__NodeRecord *record = core->membership->ring[i]->record;
-        if (record->mode != PB__NODE_MODE__GONE && record->node != core->settings.node)
+        if (record->mode != PB__NODE_MODE__GONE && record->node != core->settings.node &&
+            (rebuild->session || !record->is_apart))
             request_inventory(core, rebuild, record->node, false);
     }
     fanout_finish(core, &rebuild->requests, NULL);
@@ -359,7 +396,13 @@ static void archive_inspected(struct core *core, void *owner, const struct error
 {
     struct rebuild *rebuild = owner;
     rebuild->error = *error;
-    if (error->code)
+    /* Between the decision and the probe, the mount may have come or gone. */
+    const struct adoption *adoption = &rebuild->adoption;
+    if (!error->code && !rebuild->session &&
+        (adoption->is_a_change || (!adoption->found.catalog && archive_needs_takeover(core))))
+        error_set(&rebuild->error, ERROR_UNAVAILABLE,
+                  "node %s has another archive than the catalog records", core->settings.node_name);
+    if (rebuild->error.code)
         finish(core, rebuild);
     else
         emit_query(core, ledger_query_all(rebuild->catalog, NULL), jobs_listed, rebuild);
@@ -375,7 +418,16 @@ void rebuild_begin(struct core *core, struct session *session)
     rebuild->adoption = (struct adoption){
         .catalog = rebuild->catalog,
         .accepts_new = session_is_serving(session, PB__REQUEST__BODY_REBUILD_WITH_NEW_ARCHIVE),
-        .done = archive_inspected,
-        .owner = rebuild};
-    adoption_inspect(core, &rebuild->adoption);
+        .progressed = &session->progressed};
+    adoption_inspect(core, &rebuild->adoption, archive_inspected, rebuild);
+}
+
+void rebuild_run(struct core *core, completion *done)
+{
+    struct rebuild *rebuild = memory_new(struct rebuild);
+    rebuild->done = done;
+    rebuild->catalog = core->membership->catalog;
+    rebuild->adoption =
+        (struct adoption){.catalog = rebuild->catalog, .progressed = &rebuild->progressed};
+    adoption_inspect(core, &rebuild->adoption, archive_inspected, rebuild);
 }

@@ -5,3 +5,6 @@
 #include "daemon/core/worker/session.h"
 
 void rebuild_begin(struct core *core, struct session *session);
+
+/* With no operator. It leaves out the other nodes that are set apart. */
+void rebuild_run(struct core *core, completion *done);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "common/error.h"
+#include "daemon/core/archive/lease_tracker.h"
 #include "daemon/core/state/state.h"
+#include "daemon/model/archive_owner.h"
 #include "daemon/model/query.h"
 #include "daemon/model/task.h"
 
@@ -20,17 +22,30 @@ void archive_monitor_reset(struct core *core);
  */
 struct query *archive_monitor_advance(struct core *core, bool may_begin);
 
+/* After a start: whether it has an answer, or has waited for one for long enough. */
+bool archive_monitor_is_settled(const struct core *core);
+/* For a stop: gives up this node's lease, and probes no more. Call it until it returns true. */
+bool archive_monitor_release(struct core *core);
+
 /* Returns false until it has looked since then, or for a short while if that hangs. */
 bool archive_monitor_refresh(struct core *core, int64_t since_ms);
 
 /* Fails during an outage, with Mismatch if what this node has is another catalog's archive. */
 bool archive_check(const struct core *core, struct error *error);
+/* Whether what the last probe has found still counts. */
+bool archive_has_probed(const struct core *core);
 /* Whether this node was last seen to have the catalog's archive. */
 bool archive_is_ready(const struct core *core);
 /* Counts the times that it has become ready. */
 uint64_t archive_recoveries(const struct core *core);
 /* Whether what this node has belongs to another catalog. */
 bool archive_is_foreign(const struct core *core);
+/* Whether this node should take it over, or read it after a takeover, before any job starts. */
+bool archive_needs_takeover(const struct core *core);
+/* Of a foreign archive. Unless the owner is gone, it sets the error. */
+enum owner_state archive_check_owner(const struct core *core, struct error *error);
+/* Whether this node has something else in its place, or nothing, and not just a failure. */
+bool archive_is_missing(const struct core *core);
 bool archive_is_in_memory(const struct core *core);
 
 /* For a task that is to use the archive. */

@@ -7,11 +7,18 @@
 #include "daemon/model/membership.h"
 #include "daemon/model/message.h"
 
+enum {
+    /* A node that is up answers sooner than this. */
+    SUSPICION_MS = 2 * TICK_MS,
+    PROBES_AT_ONCE = 64,
+};
+
 static void probe(struct core *core, struct peer *peer)
 {
-    if (peer->probing || core->stopping || peer->record->mode == PB__NODE_MODE__GONE)
+    if (peer->probing || core->winding_down || peer->record->mode == PB__NODE_MODE__GONE)
         return;
     peer->probing = true;
+    peer->probed_ms = core->now.steady_ms;
     rpc_send(core, peer->record->node, NULL, PEER(PROBE, probe, EMPTY_MESSAGE), NULL);
 }
 
@@ -51,11 +58,32 @@ void liveness_note_loss(struct core *core, uint64_t node, int64_t silent_ms)
     peer->probe_at_ms = core->now.steady_ms + delay_ms;
 }
 
+/* Many may have been switched off together, and each takes a time-out to find. */
+static void probe_next_on_ring(struct core *core)
+{
+    const struct membership *membership = core->membership;
+    const struct peer *self = membership_find(membership, core->settings.node);
+    size_t probes = 0;
+    for (size_t step = 1; self && step < membership->count && probes < PROBES_AT_ONCE; step++) {
+        struct peer *peer = membership->ring[(self->place_on_ring + step) % membership->count];
+        if (peer->down || peer->record->mode == PB__NODE_MODE__GONE)
+            continue;
+        probes++;
+        if (!peer->heard)
+            probe(core, peer);
+    }
+}
+
 void liveness_tick(struct core *core)
 {
+    bool suspects_any = false;
     for (size_t i = 0; i < core->membership->count; i++) {
         struct peer *peer = core->membership->ring[i];
+        suspects_any |=
+            peer->probing && !peer->down && core->now.steady_ms - peer->probed_ms >= SUSPICION_MS;
         if (peer->down && core->now.steady_ms >= peer->probe_at_ms)
             probe(core, peer);
     }
+    if (suspects_any)
+        probe_next_on_ring(core);
 }

@@ -45,7 +45,7 @@ bool peer_is_volatile(const struct core *core, uint64_t node)
 
 bool peer_takes_copies(const struct peer *peer)
 {
-    return peer->record->mode == PB__NODE_MODE__ACTIVE && !peer->down;
+    return peer->record->mode == PB__NODE_MODE__ACTIVE && !peer->down && !peer->record->is_apart;
 }
 
 size_t peers_count_eligible(const struct core *core)
@@ -54,4 +54,9 @@ size_t peers_count_eligible(const struct core *core)
     for (size_t i = 0; i < core->membership->count; i++)
         count += peer_takes_copies(core->membership->ring[i]);
     return count;
+}
+
+bool peer_is_slow(const struct core *core, const struct peer *peer)
+{
+    return core->now.steady_ms < peer->slow_until_ms;
 }

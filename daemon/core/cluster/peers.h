@@ -16,3 +16,5 @@ bool peer_is_lost(const struct core *core, uint64_t node);
 bool peer_is_volatile(const struct core *core, uint64_t node);
 bool peer_takes_copies(const struct peer *peer);
 size_t peers_count_eligible(const struct core *core);
+
+bool peer_is_slow(const struct core *core, const struct peer *peer);

@@ -40,7 +40,8 @@ uint64_t placement_choose(const struct core *core, uint64_t origin, uint64_t tur
         if (!peer_takes_copies(peer) || nodes_contain(holders, node) ||
             nodes_contain(refusers, node))
             continue;
-        unsigned drawback = 2U * !!peer->record->is_volatile + shares_domain(core, peer, holders);
+        unsigned drawback = 4U * !!peer->record->is_volatile + 2U * peer_is_slow(core, peer) +
+                            shares_domain(core, peer, holders);
         if (drawback < least_drawback) {
             least_drawback = drawback;
             count = 0;

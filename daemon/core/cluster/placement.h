@@ -6,8 +6,8 @@
 
 /*
  * Returns a node that takes copies and is neither one of `holders` nor of `refusers`, or 0. If
- * there is such a node, it is not volatile, and next it is in a failure domain that no holder is
- * in.
+ * there is such a node, it is not volatile, next it is not slow, and next it is in a failure domain
+ * that no holder is in.
  *
  * The choice is the `turn`th such node on the ring after `origin`. So if each node gives its parts
  * consecutive turns, all nodes get equally many.

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <syslog.h>
 
 #include "common/error.h"
 #include "common/scope.h"
@@ -11,6 +12,7 @@
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
 #include "daemon/core/cluster/durability.h"
+#include "daemon/core/cluster/liveness.h"
 #include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/placement.h"
 #include "daemon/core/cluster/rpc.h"
@@ -21,10 +23,18 @@
 #include "daemon/model/membership.h"
 #include "daemon/model/message.h"
 
+enum {
+    /* A node that takes in less than this is given up for another: a fifteenth of 1 Gbit/s. */
+    LEAST_BYTES_PER_MS = 8 * 1024,
+    /* After this it gets another try, which may hold up one more save. */
+    AVOIDED_MS = 10 * 60 * 1000,
+};
+
 struct replication {
     struct job job;
     Pb__CommitRecord *commit;
     struct numbers parts;
+    uint64_t bytes;
     bool *progressed;
     replication_done *done;
     void *owner;
@@ -107,6 +117,52 @@ static void round_ended(struct core *core, void *owner, const struct error *erro
     begin_round(core, replication);
 }
 
+/* Whether each of the node's parts could go to another, which is not known to be slow. */
+static bool has_substitute(const struct core *core, const struct replication *replication,
+                           uint64_t node)
+{
+    const Pb__Holding *requested = commit_holding(&replication->plan, node);
+    SCOPED(copies_clear) struct copies planned = copies_of(&replication->plan);
+    for (size_t i = 0; i < requested->n_parts; i++) {
+        uint32_t part = requested->parts[i];
+        SCOPED(nodes_clear) struct nodes taken = {0};
+        struct copies of_part = copies_of_part(&planned, part);
+        for (size_t j = 0; j < of_part.count; j++)
+            nodes_add(&taken, of_part.items[j].node);
+        for (size_t j = 0; j < replication->result.copies.count; j++)
+            if (replication->result.copies.items[j].part == part)
+                nodes_add(&taken, replication->result.copies.items[j].node);
+        const struct peer *other =
+            membership_find(core->membership, placement_choose(core, core->settings.node, 0, &taken,
+                                                               &replication->refusers));
+        if (!other || peer_is_slow(core, other) ||
+            (other->record->is_volatile && !peer_is_volatile(core, node)))
+            return false;
+    }
+    return true;
+}
+
+/* A node that is only slow is waited for if it is the last one, and a stuck one for a while. */
+static bool is_late(struct core *core, void *owner, uint64_t node, int64_t waited_ms,
+                    int64_t silent_ms)
+{
+    const struct replication *replication = owner;
+    struct peer *peer = membership_find(core->membership, node);
+    int64_t timeout_ms = core->settings.failure_timeout_ms;
+    /* A little longer than a dead link takes to end, which is the better explanation. */
+    int64_t grace_ms = timeout_ms + timeout_ms / 2;
+    bool is_slow = silent_ms >= grace_ms ||
+                   waited_ms >= grace_ms + (int64_t)(replication->bytes / LEAST_BYTES_PER_MS);
+    if (!peer || !is_slow || core->disk_problem.code || !has_substitute(core, replication, node))
+        return false;
+    if (!peer_is_slow(core, peer))
+        emit_log(core, LOG_WARNING, NULL,
+                 "node %s is too slow to take copies, and is avoided for %d min; check its disk",
+                 peer->record->name, AVOIDED_MS / 60000);
+    peer->slow_until_ms = core->now.steady_ms + AVOIDED_MS;
+    return true;
+}
+
 /* Returns whether every part would then have enough. */
 static bool plan_round(const struct core *core, const struct replication *replication,
                        struct copies *plan)
@@ -172,21 +228,25 @@ static void begin_round(struct core *core, struct replication *replication)
             .commit = replication->commit, .n_parts = wanted->n_parts, .parts = wanted->parts);
         nodes_add(&replication->result.asked, wanted->node);
         fanout_add(&replication->round);
+        liveness_track(core, wanted->node);
         rpc_send(core, wanted->node, &replication->job,
                  PEER(REPLICA_REQUEST, replica_request, &request),
-                 &(struct rpc_handler){
-                     .done = replied, .owner = replication, .progressed = replication->progressed});
+                 &(struct rpc_handler){.done = replied,
+                                       .is_late = is_late,
+                                       .owner = replication,
+                                       .progressed = replication->progressed});
     }
     fanout_finish(core, &replication->round, NULL);
 }
 
 void replicate_begin(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
-                     const struct numbers *parts, bool *progressed, replication_done *done,
-                     void *owner)
+                     const struct numbers *parts, uint64_t bytes, bool *progressed,
+                     replication_done *done, void *owner)
 {
     struct replication *replication = memory_new(struct replication);
     replication->job = *job;
     replication->commit = message_copy(commit);
+    replication->bytes = bytes;
     for (size_t i = 0; i < parts->count; i++)
         numbers_add(&replication->parts, parts->items[i]);
     replication->progressed = progressed;

@@ -21,8 +21,8 @@ typedef void replication_done(struct core *core, void *owner,
 
 /* Copies on a node that is lost or draining do not count. `done` may be called at once. */
 void replicate_begin(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
-                     const struct numbers *parts, bool *progressed, replication_done *done,
-                     void *owner);
+                     const struct numbers *parts, uint64_t bytes, bool *progressed,
+                     replication_done *done, void *owner);
 
 /* Those of a part's copies that count. The caller clears the result. */
 struct nodes replicate_counted_holders(const struct core *core, const struct copies *copies,

@@ -11,6 +11,7 @@
 #include "daemon/core/state/fanout.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/layout.h"
+#include "daemon/model/membership.h"
 #include "daemon/model/message.h"
 
 enum {
@@ -21,7 +22,7 @@ enum {
 struct rpc {
     struct list in_core;
     uint64_t id, node;
-    int64_t heard_ms;
+    int64_t sent_ms, heard_ms;
     struct rpc_handler handler;
 };
 
@@ -34,8 +35,11 @@ void rpc_send(struct core *core, uint64_t node, const struct job *job, Pb__Peer 
     if (!handler)
         return;
     struct rpc *rpc = memory_new(struct rpc);
-    *rpc = (struct rpc){
-        .id = message->rpc, .node = node, .heard_ms = core->now.steady_ms, .handler = *handler};
+    *rpc = (struct rpc){.id = message->rpc,
+                        .node = node,
+                        .sent_ms = core->now.steady_ms,
+                        .heard_ms = core->now.steady_ms,
+                        .handler = *handler};
     list_append(&core->rpcs, &rpc->in_core);
     map_put_number(&core->rpcs_by_id, rpc->id, rpc);
 }
@@ -60,6 +64,9 @@ static void end(struct core *core, struct rpc *rpc, const Pb__RpcReply *reply,
 void rpcs_receive_reply(struct core *core, uint64_t sender, const Pb__Peer *message)
 {
     const Pb__RpcReply *reply = message->rpc_reply;
+    struct peer *peer = membership_find(core->membership, sender);
+    if (peer && reply->has_lacks_archive)
+        peer->lacks_archive = reply->lacks_archive;
     struct rpc *rpc = map_get_number(&core->rpcs_by_id, message->rpc);
     if (!rpc || rpc->node != sender)
         return;
@@ -100,13 +107,21 @@ void rpcs_lose_node(struct core *core, uint64_t node)
     end_all(core, &aborted, "is out of reach");
 }
 
+static bool is_late(struct core *core, const struct rpc *rpc)
+{
+    int64_t now_ms = core->now.steady_ms;
+    return rpc->handler.is_late &&
+           rpc->handler.is_late(core, rpc->handler.owner, rpc->node, now_ms - rpc->sent_ms,
+                                now_ms - rpc->heard_ms);
+}
+
 void rpcs_tick(struct core *core)
 {
     struct list aborted;
     list_init(&aborted);
     int64_t overdue_ms = core->now.steady_ms - SILENCE_LIMIT * core->settings.failure_timeout_ms;
     list_each (struct rpc, rpc, &core->rpcs, in_core)
-        if (core->winding_down || rpc->heard_ms < overdue_ms)
+        if (core->winding_down || rpc->heard_ms < overdue_ms || is_late(core, rpc))
             move_to(&aborted, rpc);
     end_all(core, &aborted, "did not finish in time");
 }
@@ -124,6 +139,8 @@ void rpc_finish(struct core *core, struct rpc_caller caller, const struct error 
     struct error outage = {0};
     archive_check(core, &outage);
     rpc_reply(core, caller,
-              &(Pb__RpcReply)MESSAGE(rpc_reply, .failure = WIRE_ERROR(error),
-                                     .archive_problem = WIRE_ERROR(&outage)));
+              &(Pb__RpcReply)MESSAGE(
+                  rpc_reply, .failure = WIRE_ERROR(error), .archive_problem = WIRE_ERROR(&outage),
+                  .has_lacks_archive = true, .lacks_archive = archive_is_missing(core),
+                  .disk_problem = WIRE_ERROR(&core->disk_problem)));
 }

@@ -13,6 +13,9 @@ struct rpc_handler {
     /* For each reply but the last; may be NULL. */
     void (*more)(void *owner, uint64_t node, const Pb__RpcReply *reply);
     void *owner;
+    /* Is asked at each tick whether to give up on the node; may be NULL. */
+    bool (*is_late)(struct core *core, void *owner, uint64_t node, int64_t waited_ms,
+                    int64_t silent_ms);
     bool *progressed; /* is set by each reply; may be NULL */
 };
 

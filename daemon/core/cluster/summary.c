@@ -35,8 +35,18 @@ struct summary summary_of(const struct ledger *ledger)
     struct summary summary = {.attempt = ledger->count ? ledger->record->attempt : 0,
                               .started_ms = history_first_try_ms(ledger->record),
                               .newest = newest ? message_copy(newest) : NULL};
-    for (size_t i = 0; i < ledger->count; i++)
-        summary.bytes += ledger->commits[i]->bytes;
+    for (size_t i = 0; i < ledger->count; i++) {
+        const Pb__CommitRecord *commit = ledger->commits[i];
+        summary.bytes += commit->bytes;
+        if (commit->archival == PB__ARCHIVAL__ARCHIVED)
+            summary.archived_until_ms = commit->checkpoint->created_ms;
+    }
+
+    if (!summary.archived_until_ms && ledger->count)
+        summary.archived_until_ms =
+            ledger->record->started_ms < ledger->commits[0]->checkpoint->created_ms
+                ? ledger->record->started_ms
+                : ledger->commits[0]->checkpoint->created_ms;
     return summary;
 }
 
@@ -73,7 +83,7 @@ static bool is_gone_or_volatile(const struct core *core, uint64_t node)
 
 static bool is_archived_in_reach(const struct core *core, const Pb__CommitRecord *commit)
 {
-    return commit->archival == PB__ARCHIVAL__ARCHIVED && core->settings.has_archive &&
+    return commit->archival == PB__ARCHIVAL__ARCHIVED && core->settings.archive &&
            archive_check(core, &(struct error){0});
 }
 

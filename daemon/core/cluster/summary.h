@@ -10,6 +10,8 @@ struct summary {
     uint64_t attempt;
     int64_t started_ms;
     uint64_t bytes;
+    /* When its newest archived checkpoint was made, or with none, when it started. */
+    int64_t archived_until_ms;
     Pb__CommitRecord *newest; /* or NULL */
 };
 

@@ -6,3 +6,5 @@
 
 /* Only while no other change is in flight. `done` is never called before this returns. */
 void attempt_txn_run(struct core *core, struct attempt *attempt, const struct txn *txn);
+
+void attempt_txn_tick(struct core *core, struct attempt *attempt);

@@ -9,13 +9,14 @@
  *    has other nodes fetch copies (replica/persist.c), and votes.
  * 4. With all votes in, one swap on the job's record commits the checkpoint. The same swap drops
  * the older ones that the series' policy no longer wants (model/retention.c).
- * 5. All nodes get the job's new index, remove what it does not list (replica/gc.c), and tell their
- *    workers.
+ * 5. The members and holders get the job's new index, remove what it does not list (replica/gc.c),
+ * and tell their workers.
  *
  * Any failure before the swap fails the save for all ranks, and its files are removed: a rank that
  * is gone or late, a node that is lost, a disk that refuses. A swap that loses a race is made
- * again, unless the attempt was superseded. If its outcome is unknown, the save is reported as
- * unconfirmed, and the files stay until the catalog has been read again.
+ * again, unless the attempt was superseded. If the catalog is out of reach, the swap waits for it.
+ * If its outcome is still unknown after the timeout, the save is reported as unconfirmed, and the
+ * files stay until the catalog has been read again.
  */
 #include "daemon/core/coordinator/commit.h"
 
@@ -179,22 +180,44 @@ static void committed(struct core *core, struct attempt *attempt, const struct e
 }
 
 /* A backup snapshot that is still waiting for the disk is of no use once a newer one is whole. */
-static void replace_queued_snapshots(struct core *core, struct attempt *attempt)
+static bool is_replaceable(const struct save *save)
 {
-    struct save *older = NULL;
-    list_each (struct save, save, &attempt->saves, link) {
-        if (!save->chief || strcmp(save->chief->series, BACKUP_SERIES) != 0)
+    return save->chief && strcmp(save->chief->series, BACKUP_SERIES) == 0 &&
+           save->state == SAVE_QUEUED && !retention_has_long_term_rule(save->chief->policy);
+}
+
+/*
+ * A backup that is still waiting for the disk is of no use once newer ones are whole: one, for a
+ * snapshot, whose memory is scarce, and otherwise as many as would prune it anyway.
+ */
+static bool is_outrun(const struct attempt *attempt, const struct save *save)
+{
+    uint32_t keep = save->chief->policy ? save->chief->policy->keep : KEEP_ALL;
+    uint32_t newer = 0;
+    for (const struct save *next = save;
+         (next = list_after(&attempt->saves, next, struct save, link));) {
+        if (!next->chief || strcmp(next->chief->series, BACKUP_SERIES) != 0)
             continue;
-        bool replaceable = save->state == SAVE_QUEUED && save->all_snapshots &&
-                           !retention_has_long_term_rule(save->chief->policy);
-        if (older && replaceable && older->chief->key->alone == save->chief->key->alone) {
-            attempt_log(core, LOG_INFO, attempt,
-                        "the disk is behind: a newer snapshot replaces that at %s",
-                        position_describe(older->chief->position).text);
-            core->counters.replaced_saves++;
-            save_conclude(core, attempt, older, &(Pb__SaveEnd)PB__SAVE_END__INIT);
-        }
-        older = replaceable ? save : NULL;
+        if (!is_replaceable(next) || next->chief->key->alone != save->chief->key->alone ||
+            next->chief->stage != save->chief->stage)
+            return false;
+        newer++;
+        if ((newer == 1 && save->all_snapshots && next->all_snapshots) || newer == keep)
+            return true;
+    }
+    return false;
+}
+
+static void replace_outrun_backups(struct core *core, struct attempt *attempt)
+{
+    list_each (struct save, save, &attempt->saves, link) {
+        if (!is_replaceable(save) || !is_outrun(attempt, save))
+            continue;
+        attempt_log(core, LOG_INFO, attempt, "the disk is behind: a newer %s replaces that at %s",
+                    save->all_snapshots ? "snapshot" : "backup",
+                    position_describe(save->chief->position).text);
+        core->counters.replaced_saves++;
+        save_conclude(core, attempt, save, &(Pb__SaveEnd)PB__SAVE_END__INIT);
     }
 }
 
@@ -212,7 +235,7 @@ static struct save *first_with_room(struct core *core, struct attempt *attempt)
 void commit_advance(struct core *core, struct attempt *attempt)
 {
     static const struct txn commit = {describe_commit, committed};
-    replace_queued_snapshots(core, attempt);
+    replace_outrun_backups(core, attempt);
     struct save *save = first_with_room(core, attempt);
     if (save && save->state == SAVE_QUEUED) {
         begin_writing(core, attempt, save);

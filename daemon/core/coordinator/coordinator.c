@@ -5,6 +5,7 @@
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/coordinator/advance.h"
 #include "daemon/core/coordinator/attempt.h"
+#include "daemon/core/coordinator/attempt_txn.h"
 #include "daemon/core/coordinator/clean_exit.h"
 #include "daemon/core/coordinator/collective.h"
 #include "daemon/core/coordinator/commit.h"
@@ -159,6 +160,7 @@ void coordinator_tick(struct core *core)
         if (attempt->ledger.catalog != core->catalog && attempt->state == ATTEMPT_RUNNING &&
             !attempt->txn)
             attempt_supersede(core, attempt, ATTEMPT_FENCED);
+        attempt_txn_tick(core, attempt);
         rendezvous_tick(core, attempt);
         if (!core->stopping)
             presence_publish_absence(core, attempt);

@@ -4,12 +4,15 @@
  * 1. Read the ledger again. Copies may have moved, and the attempt may have been superseded.
  * 2. List the candidates: from the newest back, or the best first.
  * 3. Each node verifies the parts of the candidate that its ranks need, or fetches them.
- * 4. Record the verdict, if it is new: damaged, intact after all, or restored by one more launch.
+ * 4. Record what is new: the copies that were fetched, and whether it is damaged, intact after all,
+ *    or restored by one more launch.
  * 5. Give the checkpoint to all ranks.
  *
  * A part with no intact copy left moves all ranks to the next candidate, and so does a checkpoint
- * that too many launches have crashed on. With no candidate left, the job is lost. Any other error
- * fails the call, since falling back for a passing fault would throw training away. If a node is
+ * that too many launches have crashed on. A job with no checkpoint has nothing to resume, and one
+ * with no usable checkpoint is lost. Any other error fails the call, since falling back for a
+ * passing fault would throw training away. The exception is a backup whose nodes have all been
+ * down for `repair-after`, when the archive has an older one. If a node is
  * lost during step 3, the restore starts over when its ranks are back.
  */
 #include "daemon/core/coordinator/restore.h"
@@ -23,6 +26,8 @@
 #include "common/scope.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/cluster/liveness.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/attempt_txn.h"
 #include "daemon/core/coordinator/barrier.h"
@@ -31,9 +36,11 @@
 #include "daemon/core/state/state.h"
 #include "daemon/model/candidates.h"
 #include "daemon/model/change.h"
+#include "daemon/model/copies.h"
 #include "daemon/model/crash_loop.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/membership.h"
 #include "daemon/model/message.h"
 #include "daemon/model/run.h"
 #include "daemon/model/run_notice.h"
@@ -86,6 +93,10 @@ struct restore {
     struct broadcast broadcast;
     struct error defect; /* of the candidate: damage, unless it is is_crash_loop */
     bool is_crash_loop;
+    int64_t begun_ms, retry_at_ms;
+
+    struct bitset answered; /* members; `checkers` also has those that were lost */
+    uint32_t checked_evictions;
     struct barrier checkers;
 };
 
@@ -108,6 +119,7 @@ void restore_free(struct restore *restore)
     restore_plan_free(restore->wanted, restore->member_count);
     restore_plan_free(restore->plan, restore->planned_members);
     barrier_clear(&restore->checkers);
+    bitset_clear(&restore->answered);
     broadcast_clear(&restore->broadcast);
     candidates_clear(&restore->candidates);
     message_free(restore->choice);
@@ -302,6 +314,9 @@ static void try_next_candidate(struct core *core, struct attempt *attempt)
     move_to(core, attempt, restore->is_crash_loop ? RESTORE_DECIDED : RESTORE_CHECKING);
     if (restore->is_crash_loop)
         return;
+    restore->checked_evictions = commit->evictions;
+    bitset_clear(&restore->answered);
+    restore->answered = bitset_make(attempt->member_count);
     barrier_clear(&restore->checkers);
     restore->checkers = barrier_of_members(core, attempt, restore->ranks);
     plan_checks(core, attempt, commit);
@@ -343,6 +358,78 @@ static bool is_a_new_try(const struct attempt *attempt, const Pb__CommitRecord *
            !crash_loop_counts_launch(attempt->ledger.record, commit);
 }
 
+static bool has_archived_fallback(const struct attempt *attempt)
+{
+    const struct candidates *candidates = &attempt->restore->candidates;
+    for (size_t i = candidates->next; i < candidates->count; i++) {
+        const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, candidates->ids[i]);
+        if (commit && commit->archival == PB__ARCHIVAL__ARCHIVED &&
+            commit->condition == PB__CONDITION__GOOD)
+            return true;
+    }
+    return false;
+}
+
+/* Nodes that are rented for a while never come back. Returns false if that is not the case here. */
+static bool do_without_holders(struct core *core, struct attempt *attempt,
+                               const Pb__CommitRecord *commit)
+{
+    struct restore *restore = attempt->restore;
+    if (!commit || commit->archival == PB__ARCHIVAL__ARCHIVED || !is_of_backup(restore) ||
+        restore->choice->which_case != PB__CHOICE__WHICH__NOT_SET ||
+        !has_archived_fallback(attempt))
+        return false;
+    bool are_lost = true;
+    for (size_t i = 0; i < commit->n_holdings; i++) {
+        uint64_t node = commit->holdings[i]->node;
+        const struct peer *peer = membership_find(core->membership, node);
+        if (node == core->settings.node || !peer || (peer->heard && !peer_is_down(core, node)))
+            return false;
+        liveness_track(core, node);
+        are_lost &= peer_is_lost(core, node);
+    }
+    if (are_lost) {
+        candidates_note_skipped(&restore->candidates, commit->checkpoint, "is out of reach",
+                                "all its nodes have been down for repair-after");
+        try_next_candidate(core, attempt);
+    } else if (core->now.steady_ms - restore->begun_ms < restore->ranks->timeout_ms) {
+        restore->retry_at_ms = core->now.steady_ms + TICK_MS;
+        move_to(core, attempt, RESTORE_COLLECTING);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+/* Those that the members have just verified or fetched, and that the record lacks. */
+static struct copies find_new_copies(const struct core *core, const struct attempt *attempt,
+                                     const Pb__CommitRecord *commit)
+{
+    const struct restore *restore = attempt->restore;
+    struct copies found = {0};
+    if (restore->defect.code || commit->pruned || commit->evictions != restore->checked_evictions)
+        return found;
+    for (size_t member = 0; member < restore->planned_members; member++) {
+        uint64_t node = attempt->members[member]->node;
+        if (attempt->members[member]->lost || !bitset_has(&restore->answered, member) ||
+            peer_mode(core, node) != PB__NODE_MODE__ACTIVE)
+            continue;
+        const Pb__Holding *holding = commit_holding(commit, node);
+        const struct numbers *parts = &restore->plan[member];
+        for (size_t i = 0; i < parts->count; i++)
+            if (commit_has_part(commit, parts->items[i]) && !holding_has(holding, parts->items[i]))
+                copies_add(&found, node, &parts->items[i], 1);
+    }
+    return found;
+}
+
+static bool has_new_copies(const struct core *core, const struct attempt *attempt,
+                           const Pb__CommitRecord *commit)
+{
+    SCOPED(copies_clear) struct copies found = find_new_copies(core, attempt, commit);
+    return found.count > 0;
+}
+
 void restore_checked(struct core *core, struct attempt *attempt, uint64_t sender,
                      const Pb__RestoreCheckResult *checked)
 {
@@ -353,7 +440,10 @@ void restore_checked(struct core *core, struct attempt *attempt, uint64_t sender
         return;
 
     message_to_error(checked->failure, &restore->defect);
+    bitset_add(&restore->answered, attempt_member_index(attempt, sender));
     if (restore->defect.code && restore->defect.code != ERROR_LOST) {
+        if (do_without_holders(core, attempt, ledger_find(&attempt->ledger, restore->candidate)))
+            return;
         error_set(&restore->defect, restore->defect.code,
                   "cannot read checkpoint %" PRIu64 " now: %s", restore->candidate,
                   restore->defect.text);
@@ -367,8 +457,8 @@ void restore_checked(struct core *core, struct attempt *attempt, uint64_t sender
     }
 
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
-    if (commit &&
-        (commit->condition != verdict_on(restore, commit) || is_a_new_try(attempt, commit)))
+    if (commit && (commit->condition != verdict_on(restore, commit) ||
+                   is_a_new_try(attempt, commit) || has_new_copies(core, attempt, commit)))
         move_to(core, attempt, RESTORE_DECIDED);
     else
         follow_verdict(core, attempt);
@@ -376,7 +466,6 @@ void restore_checked(struct core *core, struct attempt *attempt, uint64_t sender
 
 static void describe_verdict(struct core *core, struct attempt *attempt, struct change *change)
 {
-    (void)core;
     struct restore *restore = attempt->restore;
     const Pb__CommitRecord *commit = ledger_find(&attempt->ledger, restore->candidate);
     restore->copies_moved = restore->defect.code && !restore->is_crash_loop &&
@@ -385,9 +474,15 @@ static void describe_verdict(struct core *core, struct attempt *attempt, struct 
         return;
     if (restore->is_crash_loop)
         change_make_final(change);
-    if (commit->condition != verdict_on(restore, commit))
-        change_set_condition(change, commit, verdict_on(restore, commit),
-                             restore->defect.code ? restore->defect.text : "");
+    SCOPED(copies_clear) struct copies copies = find_new_copies(core, attempt, commit);
+    bool is_new = commit->condition != verdict_on(restore, commit);
+    Pb__CommitRecord changed = *commit;
+    if (is_new) {
+        changed.condition = verdict_on(restore, commit);
+        changed.reason = restore->defect.code ? restore->defect.text : "";
+    }
+    if (is_new || copies.count)
+        change_put_with_copies(change, &changed, &copies);
     if (is_a_new_try(attempt, commit))
         crash_loop_add_launch(change, commit);
 }
@@ -463,8 +558,10 @@ void restore_advance(struct core *core, struct attempt *attempt)
 {
     static const struct txn reading = {NULL, ledger_read};
     static const struct txn verdict = {describe_verdict, verdict_recorded};
-    const struct restore *restore = attempt->restore;
-    if (restore->state == RESTORE_COLLECTING && bitset_is_full(&restore->ranks->present)) {
+    struct restore *restore = attempt->restore;
+    if (restore->state == RESTORE_COLLECTING && bitset_is_full(&restore->ranks->present) &&
+        core->now.steady_ms >= restore->retry_at_ms) {
+        restore->begun_ms = restore->begun_ms ? restore->begun_ms : core->now.steady_ms;
         move_to(core, attempt, RESTORE_READING);
         attempt_txn_run(core, attempt, &reading);
     } else if (restore->state == RESTORE_DECIDED) {

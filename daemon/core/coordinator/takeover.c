@@ -12,6 +12,7 @@
 #include "common/error.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/archive/monitor.h"
 #include "daemon/core/coordinator/advance.h"
 #include "daemon/core/coordinator/rendezvous.h"
 #include "daemon/core/replica/local_job.h"
@@ -115,6 +116,12 @@ static bool may_take_over(const struct core *core, const struct takeover *takeov
     if (!takeover->chief)
         return ledger_exists(&takeover->ledger, &takeover->job, error);
     const Pb__Join *join = takeover->chief->join;
+    if (takeover->ledger.count == 0 && !join->resume && archive_is_foreign(core))
+        return fail(error, ERROR_UNAVAILABLE,
+                    "this job would start afresh, but the archive %s of node %s belongs to another "
+                    "catalog, and may have its checkpoints; if that catalog was this cluster's, "
+                    "run `epochctl rebuild`, and otherwise give this node the right archive",
+                    core->settings.archive, core->settings.node_name);
     return record_accepts(takeover->ledger.record, join, error) &&
            (takeover->ledger.count || join->resume ||
             local_jobs_have_room(core, &takeover->job, error));

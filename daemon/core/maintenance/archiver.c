@@ -17,16 +17,13 @@
 #include "daemon/base/memory.h"
 #include "daemon/core/archive/monitor.h"
 #include "daemon/core/cluster/job_txn.h"
-#include "daemon/core/cluster/peers.h"
-#include "daemon/core/cluster/rpc.h"
 #include "daemon/core/maintenance/archive_loss.h"
+#include "daemon/core/replica/archive_copy.h"
 #include "daemon/core/replica/gc.h"
 #include "daemon/core/replica/local_job.h"
-#include "daemon/core/state/fanout.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/copies.h"
-#include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
 #include "daemon/model/retention.h"
@@ -38,7 +35,7 @@ struct pass {
     bool has_candidate;
     uint64_t id;
     Pb__CommitRecord *commit;
-    struct fanout uploads;
+
     struct error error;
 };
 
@@ -77,11 +74,14 @@ static const Pb__CommitRecord *candidate(const struct ledger *ledger, size_t tur
 
 static void end(struct core *core, struct pass *pass, bool succeeded)
 {
-    if (pass->error.code && !core->stopping)
+    if (pass->error.code && !core->winding_down)
         emit_log(core, LOG_WARNING, &pass->local_job->job, "cannot archive: %s", pass->error.text);
+    core->counters.failed_archivings += pass->error.code != ERROR_NONE;
     pass->local_job->archiving = false;
     if (succeeded || pass->local_job->archive_again)
         local_job_reconcile_soon(core, &pass->local_job->job);
+    else if (pass->error.code)
+        local_job_retry(core, pass->local_job);
     message_free(pass->commit);
     free(pass);
 }
@@ -96,7 +96,10 @@ static bool describe_arrival(struct core *core, void *owner, struct change *chan
         arrived->generation != pass->commit->generation ||
         pass->label != core->membership->archive_label)
         return false;
-    change_set_archival(change, arrived, PB__ARCHIVAL__ARCHIVED);
+    Pb__CommitRecord stamped = *arrived;
+    stamped.has_archive_checked_ms = true;
+    stamped.archive_checked_ms = core->now.unix_ms;
+    change_set_archival(change, &stamped, PB__ARCHIVAL__ARCHIVED);
 
     const char *name = arrived->checkpoint->series;
     SCOPED(commit_list_clear) struct commit_list series = ledger_series(ledger, name);
@@ -119,8 +122,10 @@ static void arrival_recorded(struct core *core, void *owner, const struct ledger
 {
     (void)error;
     struct pass *pass = owner;
-    if (ledger)
+    if (ledger) {
         emit_log(core, LOG_INFO, &pass->local_job->job, "archived checkpoint %" PRIu64, pass->id);
+        core->counters.archived_checkpoints++;
+    }
     end(core, pass, ledger != NULL);
 }
 
@@ -135,55 +140,16 @@ static void uploaded(struct core *core, void *owner, const struct error *error)
         job_txn_run(core, &pass->local_job->job, &arrival, pass);
 }
 
-/* Each part goes to one of its holders that is up, and each holder gets its share. */
-static bool share_out(const struct core *core, const Pb__CommitRecord *commit, struct copies *plan,
-                      struct error *error)
-{
-    SCOPED(copies_clear) struct copies copies = copies_of(commit);
-    SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);
-    if (parts.count == 0)
-        return fail(error, ERROR_LOST, "the record of checkpoint %" PRIu64 " lists no parts",
-                    commit->checkpoint->id);
-    for (size_t i = 0; i < parts.count; i++) {
-        struct copies holders = copies_of_part(&copies, parts.items[i]);
-        size_t skipped = 0;
-        while (skipped < holders.count &&
-               peer_is_down(core, holders.items[(i + skipped) % holders.count].node))
-            skipped++;
-        if (skipped == holders.count)
-            return fail(error, ERROR_UNAVAILABLE, "no node that holds %s is up",
-                        layout_part(parts.items[i]).text);
-        copies_add(plan, holders.items[(i + skipped) % holders.count].node, &parts.items[i], 1);
-    }
-    return true;
-}
-
 static void intent_indexed(struct core *core, void *owner, const struct gc_result *result)
 {
-    const struct error *error = result->error;
     struct pass *pass = owner;
-    Pb__CommitRecord *commit = pass->commit;
-    SCOPED(copies_clear) struct copies plan = {0};
-    pass->error = *error;
-    if (error->code || core->stopping || !share_out(core, commit, &plan, &pass->error)) {
+    pass->error = *result->error;
+    if (pass->error.code || core->winding_down) {
         end(core, pass, false);
         return;
     }
-    Pb__CommitRecord shares;
-    copies_put_in(&plan, &shares);
-    fanout_begin(&pass->uploads, uploaded, pass);
-    for (size_t i = 0; i < shares.n_holdings; i++) {
-        const Pb__Holding *share = shares.holdings[i];
-        Pb__ReplicaRequest request =
-            MESSAGE(replica_request, .kind = PB__REPLICA_REQUEST__KIND__ARCHIVE, .commit = commit,
-                    .n_parts = share->n_parts, .parts = share->parts);
-        rpc_send(
-            core, share->node, &pass->local_job->job,
-            PEER(REPLICA_REQUEST, replica_request, &request),
-            &(struct rpc_handler){.done = rpc_finish_fanout, .owner = fanout_add(&pass->uploads)});
-    }
-    messages_free(shares.holdings, shares.n_holdings);
-    fanout_finish(core, &pass->uploads, NULL);
+    SCOPED(numbers_clear) struct numbers parts = commit_parts(pass->commit);
+    archive_copy_upload(core, &pass->local_job->job, pass->commit, &parts, uploaded, pass);
 }
 
 static void intent_recorded(struct core *core, void *owner, const struct ledger *ledger,
@@ -192,7 +158,7 @@ static void intent_recorded(struct core *core, void *owner, const struct ledger 
     (void)error;
     struct pass *pass = owner;
     const Pb__CommitRecord *commit = ledger ? ledger_find(ledger, pass->id) : NULL;
-    if (!commit || core->stopping) {
+    if (!commit || core->winding_down) {
         end(core, pass, false);
         return;
     }
@@ -228,7 +194,7 @@ static void collected(struct core *core, void *owner, const struct gc_result *re
     }
     if (!error->code && !pass->has_candidate)
         emit_log(core, LOG_DEBUG, &pass->local_job->job, "the archive is up to date");
-    if (!error->code && pass->has_candidate && !core->stopping)
+    if (!error->code && pass->has_candidate && !core->winding_down)
         job_txn_run(core, &pass->local_job->job, &intent, pass);
     else
         end(core, pass, !error->code);
@@ -270,4 +236,9 @@ bool archiver_needs_maintainer(const struct core *core, struct local_job *local_
                                const struct ledger *ledger)
 {
     return archive_is_ready(core) && notice_recovery(core, local_job) && candidate(ledger, 0);
+}
+
+const Pb__CommitRecord *archiver_next(const struct ledger *ledger)
+{
+    return ledger->record && !ledger->record->rebuilt ? candidate(ledger, 0) : NULL;
 }

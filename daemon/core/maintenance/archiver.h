@@ -4,9 +4,13 @@
 #include "daemon/core/replica/local_job.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/message.h"
 
 void archiver_review(struct core *core, struct local_job *local_job, const struct ledger *ledger);
 /* For the other nodes: true once after an outage here, which may have failed the maintainer's pass.
  */
 bool archiver_needs_maintainer(const struct core *core, struct local_job *local_job,
                                const struct ledger *ledger);
+
+/* One that the archive should have and lacks, or NULL. */
+const Pb__CommitRecord *archiver_next(const struct ledger *ledger);

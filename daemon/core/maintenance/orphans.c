@@ -3,8 +3,8 @@
 
 #include "common/error.h"
 #include "common/scope.h"
-#include "daemon/core/cluster/registration.h"
 #include "daemon/core/cluster/summary.h"
+#include "daemon/core/cluster/trust.h"
 #include "daemon/core/replica/local_job.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/layout.h"
@@ -54,14 +54,13 @@ static bool is_first_active(const struct core *core)
 void orphans_tick(struct core *core)
 {
     struct membership *membership = core->membership;
-    if (!core->settings.has_archive || core->stopping || core->orphan_search.busy ||
+    if (!core->settings.archive || core->stopping || core->orphan_search.busy ||
         core->now.steady_ms < core->orphan_search.retry_at_ms || !is_first_active(core))
         return;
     size_t gone = 0;
     for (size_t i = 0; i < membership->count; i++)
         gone += membership->ring[i]->record->mode == PB__NODE_MODE__GONE;
-    if (gone == core->orphan_search.gone ||
-        registration_trust(core, &(struct error){0}) != TRUST_GIVEN)
+    if (gone == core->orphan_search.gone || trust_check(core, &(struct error){0}) != TRUST_GIVEN)
         return;
     core->orphan_search.gone = gone;
     core->orphan_search.busy = true;

@@ -30,15 +30,18 @@
 #include "daemon/base/nodes.h"
 #include "daemon/core/cluster/announce.h"
 #include "daemon/core/cluster/job_txn.h"
-#include "daemon/core/cluster/liveness.h"
 #include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/registration.h"
 #include "daemon/core/cluster/summary.h"
+#include "daemon/core/cluster/trust.h"
+#include "daemon/core/maintenance/archive_scrub.h"
 #include "daemon/core/maintenance/archiver.h"
 #include "daemon/core/maintenance/expiry.h"
+#include "daemon/core/maintenance/maintainer.h"
 #include "daemon/core/maintenance/orphans.h"
 #include "daemon/core/maintenance/repair.h"
 #include "daemon/core/maintenance/scrub.h"
+#include "daemon/core/maintenance/unlisted_copies.h"
 #include "daemon/core/replica/damage.h"
 #include "daemon/core/replica/final_states.h"
 #include "daemon/core/replica/lease.h"
@@ -164,26 +167,6 @@ static void close_ended_attempt(struct core *core, const struct local_job *local
                     memory_copy(&local_job->job, sizeof local_job->job));
 }
 
-static uint64_t find_maintainer(struct core *core, const struct ledger *ledger)
-{
-    SCOPED(nodes_clear) struct nodes candidates = {0};
-    if (ledger->record->coordinator)
-        nodes_add(&candidates, ledger->record->coordinator);
-    ledger_add_holders(ledger, &candidates);
-    size_t place = 0;
-    for (; place < candidates.count; place++) {
-        liveness_track(core, candidates.items[place]);
-        if (!peer_is_down(core, candidates.items[place]))
-            break;
-    }
-    /* With nobody in candidates, whoever knows of the job can still see to the archive. */
-    if (place < candidates.count && candidates.items[place] != core->settings.node)
-        return candidates.items[place];
-    for (; place < candidates.count; place++)
-        liveness_track(core, candidates.items[place]);
-    return core->settings.node;
-}
-
 /* Returns whether this node must go on reconciling the job even if it holds none of it. */
 static bool review(struct core *core, struct local_job *local_job, const struct ledger *ledger)
 {
@@ -191,11 +174,12 @@ static bool review(struct core *core, struct local_job *local_job, const struct 
         return true;
     for (size_t i = 0; i < ledger->count; i++)
         review_own_copy(core, local_job, ledger->commits[i]);
+    unlisted_copies_review(core, local_job, ledger);
     close_ended_attempt(core, local_job, ledger->record);
     scrub_review(core, local_job, ledger);
 
     summary_clear(&local_job->summary);
-    uint64_t maintainer = find_maintainer(core, ledger);
+    uint64_t maintainer = maintainer_of(core, ledger);
     final_states_review(core, &local_job->job, ledger, maintainer == core->settings.node);
     if (maintainer == core->settings.node) {
         local_job->summary = summary_of(ledger);
@@ -203,6 +187,7 @@ static bool review(struct core *core, struct local_job *local_job, const struct 
         repair_review(core, local_job, ledger);
         damage_review(core, &local_job->job, ledger);
         archiver_review(core, local_job, ledger);
+        archive_scrub_review(core, &local_job->job, ledger);
     } else if (list_is_empty(&local_job->waiters) &&
                (archiver_needs_maintainer(core, local_job, ledger) ||
                 repair_is_due(core, ledger))) {
@@ -220,7 +205,7 @@ static bool check_ledger(struct core *core, const struct local_job *local_job,
 {
     if (local_job->scan.index_sequence > (ledger->record ? ledger->record->sequence : 0))
         registration_require_rebuild(core);
-    return registration_trust(core, error) == TRUST_GIVEN;
+    return trust_check(core, error) == TRUST_GIVEN;
 }
 
 static void ledger_read(struct core *core, void *owner, struct ledger *ledger,
@@ -228,6 +213,7 @@ static void ledger_read(struct core *core, void *owner, struct ledger *ledger,
 {
     struct local_job *local_job = owner;
     struct error failure = *error;
+    core->auto_rebuild.is_wanted |= ledger->is_damaged;
     bool trusted = !failure.code && check_ledger(core, local_job, ledger, &failure);
     bool exists = trusted && ledger->record;
     if (exists) {

@@ -114,6 +114,13 @@ static void read_next_part(struct core *core, struct scrub *scrub)
     }
 }
 
+bool scrub_is_due(const struct core *core, int64_t since_ms)
+{
+    int64_t every_ms = core->settings.tuning.scrub_every_ms;
+    /* A time far in the future came from a wrong clock, and must not put it off for good. */
+    return since_ms <= core->now.unix_ms - every_ms || since_ms > core->now.unix_ms + every_ms;
+}
+
 static bool is_due(const struct core *core, const struct local_job *local_job,
                    const Pb__CommitRecord *commit)
 {
@@ -122,10 +129,8 @@ static bool is_due(const struct core *core, const struct local_job *local_job,
     if (!found || commit->condition != PB__CONDITION__GOOD ||
         !commit_holding(commit, core->settings.node))
         return false;
-    int64_t since_ms = found->touched_ms ? found->touched_ms : commit->checkpoint->created_ms;
-    int64_t every_ms = core->settings.tuning.scrub_every_ms;
-    /* A time far in the future came from a wrong clock, and must not put it off for good. */
-    return since_ms <= core->now.unix_ms - every_ms || since_ms > core->now.unix_ms + every_ms;
+    return scrub_is_due(core,
+                        found->touched_ms ? found->touched_ms : commit->checkpoint->created_ms);
 }
 
 void scrub_review(struct core *core, const struct local_job *local_job, const struct ledger *ledger)

@@ -9,3 +9,6 @@
 void scrub_review(struct core *core, const struct local_job *local_job,
                   const struct ledger *ledger);
 void scrub_tick(struct core *core);
+
+/* For what was last read at that Unix time. */
+bool scrub_is_due(const struct core *core, int64_t since_ms);

@@ -206,7 +206,7 @@ static bool can_ask(const struct core *core, uint64_t source, struct error *erro
     if (core->winding_down)
         return fail(error, ERROR_UNAVAILABLE, "epochd is stopping");
     if (source == THE_ARCHIVE)
-        return core->settings.has_archive ||
+        return core->settings.archive ||
                fail(error, ERROR_UNAVAILABLE, "node %s has no --archive", core->settings.node_name);
     if (peer_is_gone(core, source))
         return fail(error, ERROR_LOST, "the node was replaced or forgotten");

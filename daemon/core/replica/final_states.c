@@ -198,12 +198,6 @@ void final_states_evict(struct core *core, const struct job *job, struct room ro
     measure(core, memory_copy(&demand, sizeof demand), NULL);
 }
 
-void final_states_evict_all(struct core *core, const struct job *job)
-{
-    struct room all = {UINT64_MAX, UINT64_MAX};
-    final_states_evict(core, job, all, NULL, NULL);
-}
-
 void final_states_free(struct core *core)
 {
     list_each (struct released_job, released, &core->released_jobs, in_core)

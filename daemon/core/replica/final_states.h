@@ -19,6 +19,4 @@ bool final_states_can_evict(const struct core *core);
 /* Deletes them, oldest first, until the job has that room. Calls back, perhaps at once. */
 void final_states_evict(struct core *core, const struct job *job, struct room room,
                         completion *ready, void *owner);
-/* The worker's own writes have failed, and nobody knows how much more they needed. */
-void final_states_evict_all(struct core *core, const struct job *job);
 void final_states_free(struct core *core);

@@ -13,6 +13,7 @@
 #include "daemon/core/replica/lease.h"
 #include "daemon/core/state/fanout.h"
 #include "daemon/core/state/state.h"
+#include "daemon/model/archive_owner.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"

@@ -8,6 +8,7 @@
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/replica/lease.h"
 #include "daemon/core/state/state.h"
+#include "daemon/model/archive_owner.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 #include "daemon/model/task.h"
@@ -84,7 +85,7 @@ static void listed(struct core *core, struct task *task)
  * A rebuild lists what is found, so that must stay, even if it was here only for a reader. What is
  * being removed already must not be found.
  */
-void inventory_serve(struct core *core, struct rpc_caller caller, bool of_archive)
+void inventory_serve(struct core *core, struct rpc_caller caller, const Pb__ArchiveId *archive)
 {
     struct inventory_request *request = memory_new(struct inventory_request);
     request->caller = caller;
@@ -92,10 +93,13 @@ void inventory_serve(struct core *core, struct rpc_caller caller, bool of_archiv
     list_each (struct lease, lease, &core->leases, in_core)
         lease->remove_on_release = false;
     list_each (struct task, task, &core->tasks, link)
-        if (task->kind == TASK_REMOVE_CHECKPOINT && !of_archive)
+        if (task->kind == TASK_REMOVE_CHECKPOINT && !archive)
             array_append(request->removals, request->removal_count,
                          ((struct removal){task->job, task->ref}));
-    emit_task(core, of_archive ? TASK_ARCHIVE_INVENTORY : TASK_INVENTORY, NULL, listed, request);
+    struct task *task =
+        emit_task(core, archive ? TASK_ARCHIVE_INVENTORY : TASK_INVENTORY, NULL, listed, request);
+    if (archive)
+        task->archive = (struct archive_id){archive->catalog, archive->label, archive->generation};
 }
 
 bool inventory_is_running(const struct core *core)

@@ -10,6 +10,7 @@
 #include "daemon/base/memory.h"
 #include "daemon/core/cluster/registration.h"
 #include "daemon/core/cluster/summary.h"
+#include "daemon/core/cluster/trust.h"
 #include "daemon/core/replica/gc.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/job_table.h"
@@ -191,7 +192,7 @@ void local_job_apply_index(struct core *core, const struct job *job, const Pb__J
     }
     bool coordinates = index->record->coordinator == core->settings.node;
     bool is_running = coordinates && core_is_coordinating(core, job);
-    if ((coordinates && core->settings.has_archive) || (local_job->summary.attempt && !is_running))
+    if ((coordinates && core->settings.archive) || (local_job->summary.attempt && !is_running))
         make_due(core, local_job);
     advance(core, local_job);
 }
@@ -227,7 +228,7 @@ void local_jobs_reconcile_soon(struct core *core)
 static void start_due_reconciles(struct core *core)
 {
     struct error ignored;
-    if (core->stopping || registration_trust(core, &ignored) != TRUST_GIVEN)
+    if (core->stopping || trust_check(core, &ignored) != TRUST_GIVEN)
         return;
     list_each (struct local_job, local_job, &core->local_jobs, in_core) {
         if (core->busy_local_jobs >= BACKGROUND_RECONCILES || !is_due(core, local_job))
@@ -257,6 +258,12 @@ void local_jobs_tick(struct core *core)
             !local_job->archiving && !local_job->evicting)
             free_local_job(core, local_job);
     }
+    list_each (struct local_job, local_job, &core->local_jobs, in_core) {
+        if (local_job->retry_at_ms && core->now.steady_ms >= local_job->retry_at_ms) {
+            local_job->retry_at_ms = 0;
+            make_due(core, local_job);
+        }
+    }
     start_due_reconciles(core);
 }
 
@@ -264,4 +271,9 @@ void local_jobs_free(struct core *core)
 {
     list_each (struct local_job, local_job, &core->local_jobs, in_core)
         free_local_job(core, local_job);
+}
+
+void local_job_retry(const struct core *core, struct local_job *local_job)
+{
+    local_job->retry_at_ms = core->now.steady_ms + core->settings.failure_timeout_ms;
 }

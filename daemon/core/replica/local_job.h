@@ -18,6 +18,7 @@ struct local_job {
     Pb__JobIndex *new_index;
     bool wants_reconcile, busy, progressed;
     int64_t reconciled_ms; /* orders the core's list, so that those which are due come first */
+    int64_t retry_at_ms;   /* or 0 */
     struct scan scan;      /* of the reconcile under way */
     struct error reconcile_error;  /* of the last */
     bool is_unused;                /* the last found nothing to look after */
@@ -56,6 +57,8 @@ void local_job_await(struct core *core, const struct job *job, bool *progressed,
 
 /* In the background, a few jobs at a time. */
 void local_job_reconcile_soon(struct core *core, const struct job *job);
+/* The same after a failure time-out. */
+void local_job_retry(const struct core *core, struct local_job *local_job);
 void local_jobs_reconcile_soon(struct core *core);
 
 /* Ends what core->reconcile began, and has the store follow the index, if any. It takes that over.

@@ -14,6 +14,7 @@
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/final_states.h"
 #include "daemon/core/replica/local_job.h"
+#include "daemon/core/replica/room.h"
 #include "daemon/core/state/fanout.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
@@ -93,7 +94,7 @@ static void pruned(struct core *core, void *owner, const struct error *reconcile
 {
     (void)reconcile_error;
     struct persist *persist = owner;
-    final_states_evict(core, persist->job, room_for(persist), fanout_finish, &persist->work);
+    room_make(core, persist->job, room_for(persist), fanout_finish, &persist->work);
 }
 
 /* A save that was queued starts as the last one commits, before what that replaced has gone. */
@@ -104,7 +105,7 @@ static void make_room(struct core *core, struct persist *persist)
     if (!limits.quota_bytes &&
         disk_limits_check_reserve(&limits, core->disk, room_for(persist).quota_bytes,
                                   &(struct error){0}))
-        pruned(core, persist, NULL);
+        final_states_evict(core, persist->job, room_for(persist), fanout_finish, &persist->work);
     else
         local_job_await(core, persist->job, persist->progressed, pruned, persist);
 }
@@ -131,7 +132,8 @@ static void make_copies(struct core *core, struct persist *persist)
     so_far.holdings = &(Pb__Holding *){&own};
     so_far.n_holdings = 1;
     fanout_add(&persist->work);
-    replicate_begin(core, persist->job, &so_far, &parts, persist->progressed, copies_made, persist);
+    replicate_begin(core, persist->job, &so_far, &parts, room_for(persist).quota_bytes,
+                    persist->progressed, copies_made, persist);
 }
 
 static bool can_share(const struct persist *persist)

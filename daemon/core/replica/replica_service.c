@@ -11,6 +11,7 @@
 #include "daemon/core/replica/final_states.h"
 #include "daemon/core/replica/lease.h"
 #include "daemon/core/replica/local_job.h"
+#include "daemon/core/replica/room.h"
 #include "daemon/core/replica/verify.h"
 #include "daemon/core/state/fanout.h"
 #include "daemon/core/state/state.h"
@@ -51,16 +52,14 @@ static void make_room(struct core *core, void *owner, const struct error *reconc
     (void)reconcile_error;
     struct request *request = owner;
     uint64_t bytes = request->lease->commit->bytes ? request->lease->commit->bytes : UINT64_MAX;
-    final_states_evict(core, &request->lease->job, (struct room){bytes, bytes}, fetch_parts,
-                       request);
+    room_make(core, &request->lease->job, (struct room){bytes, bytes}, fetch_parts, request);
 }
 
 /* What the last commit pruned takes room until it has gone. After that, final states give way. */
 static void fetched(struct core *core, void *owner, struct lease *lease, const struct error *error)
 {
     struct request *request = owner;
-    if (error->code == ERROR_NO_SPACE &&
-        (request->tries == 1 || (request->tries == 2 && final_states_can_evict(core)))) {
+    if (error->code == ERROR_NO_SPACE && request->tries <= 2) {
         local_job_await(core, &lease->job, &request->progressed,
                         request->tries == 1 ? fetch_parts : make_room, request);
     } else {
@@ -93,7 +92,9 @@ static void store_parts(struct core *core, struct request *request, const Pb__Re
 static void part_read(struct core *core, struct task *task)
 {
     struct request *request = task->owner;
-    if (task->error.code == ERROR_LOST && task->kind != TASK_ARCHIVE_VERIFY)
+    if (task->kind == TASK_ARCHIVE_UPLOAD && !task->error.code)
+        core->counters.archived_bytes += task->part.bytes;
+    if (task->error.code == ERROR_LOST)
         lease_repair(core, &task->job, request->lease->commit, &task->part.number, 1);
     fanout_finish(core, &request->work, &task->error);
 }
@@ -101,15 +102,15 @@ static void part_read(struct core *core, struct task *task)
 static void read_parts(struct core *core, struct request *request, const Pb__ReplicaRequest *given)
 {
     for (size_t i = 0; i < given->n_parts; i++) {
-        enum task_kind kind =
-            given->kind == PB__REPLICA_REQUEST__KIND__ARCHIVE           ? TASK_ARCHIVE_UPLOAD
-            : given->kind == PB__REPLICA_REQUEST__KIND__VERIFY_ARCHIVED ? TASK_ARCHIVE_VERIFY
-                                                                        : TASK_VERIFY_PART;
+        enum task_kind kind = given->kind == PB__REPLICA_REQUEST__KIND__ARCHIVE
+                                  ? TASK_ARCHIVE_UPLOAD
+                                  : TASK_VERIFY_PART;
         struct task *task = emit_task(core, kind, &request->lease->job, part_read, request);
 
         task->archive = archive_recorded_id(core);
         task->part.commit = request->lease->commit;
         task->part.number = given->parts[i];
+        task->part.is_absence_loss = given->commit->archival == PB__ARCHIVAL__ARCHIVED;
         fanout_add(&request->work);
     }
 }
@@ -128,15 +129,17 @@ static bool is_archiving(const struct core *core, const struct job *job,
 static bool can_serve(const struct core *core, const struct job *job,
                       const Pb__ReplicaRequest *given, struct error *error)
 {
-    if (core->stopping)
+    if (given->kind == PB__REPLICA_REQUEST__KIND__ARCHIVE ? core->winding_down : core->stopping)
         return fail(error, ERROR_UNAVAILABLE, "epochd is stopping");
-    if (given->kind >= PB__REPLICA_REQUEST__KIND__ARCHIVE && !core->settings.has_archive)
+    if (given->kind == PB__REPLICA_REQUEST__KIND__ARCHIVE && !core->settings.archive)
         return fail(error, ERROR_UNAVAILABLE, "epochd has no --archive");
     if (given->kind == PB__REPLICA_REQUEST__KIND__ARCHIVE && is_archiving(core, job, given->commit))
         return fail(error, ERROR_UNAVAILABLE, "an earlier copy to the archive has not ended");
     if (given->kind == PB__REPLICA_REQUEST__KIND__STORE &&
         peer_mode(core, core->settings.node) == PB__NODE_MODE__DRAINING)
         return fail(error, ERROR_UNAVAILABLE, "epochd is draining");
+    if (given->kind == PB__REPLICA_REQUEST__KIND__STORE && core->disk_problem.code)
+        return fail(error, ERROR_UNAVAILABLE, "the disk is stuck");
     return true;
 }
 

@@ -47,9 +47,7 @@ static void fetched(struct core *core, void *owner, uint32_t part, const struct 
 {
     struct verification *verification = owner;
     struct lease *lease = verification->lease;
-    /* Damage outranks other errors, which may pass. */
-    if (error->code == ERROR_LOST && verification->fetches.error.code != ERROR_LOST)
-        verification->fetches.error = *error;
+
     if (!error->code)
         bitset_add(&lease->verified, part);
     if (damage_note && !lease->damage_note)

@@ -18,7 +18,7 @@ struct fanout *fanout_add(struct fanout *fanout)
 void fanout_finish(struct core *core, void *fanout, const struct error *error)
 {
     struct fanout *own = fanout;
-    if (error && !own->error.code)
+    if (error && (!own->error.code || (error->code == ERROR_LOST && own->error.code != ERROR_LOST)))
         own->error = *error;
     if (--own->pending > 0)
         return;

@@ -1,5 +1,6 @@
 /*
- * Waits for several pieces of work, and keeps the first error among them.
+ * Waits for several pieces of work, and keeps the first error among them. Damage outranks other
+ * errors, which may pass.
  *
  *     fanout_begin(&fanout, done, owner);
  *     for (each piece)

@@ -18,7 +18,8 @@ static void listed(struct core *core, struct query *query)
     scoped_memory struct continuation *next = query->owner;
     SCOPED(ledger_clear) struct ledger ledger = {0};
     struct error error = {0};
-    ledger_load(&ledger, query, &error);
+    if (!ledger_load(&ledger, query, &error))
+        ledger.is_damaged = !query->error.code && ledger_check_formats(query, &(struct error){0});
     next->done(core, next->owner, &ledger, &error);
 }
 

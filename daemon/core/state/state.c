@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <syslog.h>
 
+#include "common/error.h"
 #include "common/text.h"
 #include "daemon/base/checksum.h"
 #include "daemon/base/list.h"
@@ -92,6 +93,7 @@ struct task *emit_task(struct core *core, enum task_kind kind, const struct job 
     task->kind = kind;
     task->done = done ? done : task_log_failure;
     task->owner = owner;
+    task->progressed_ms = core->now.steady_ms;
     if (job)
         task->job = *job;
     list_append(&core->tasks, &task->link);
@@ -124,6 +126,8 @@ void emit_query(struct core *core, struct query *query, query_done *done, void *
 void query_finish(struct core *core, struct query *query)
 {
     core->queries--;
+    if (query->error.code == ERROR_UNAVAILABLE)
+        core->catalog_failed_ms = core->now.steady_ms;
     query->done(core, query);
     query_free(query);
 }

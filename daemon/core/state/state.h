@@ -32,7 +32,12 @@ struct core {
     struct wall_clock wall_clock;
     int64_t ticked_ms;
     uint32_t last_serial;
-    bool stopping, winding_down;
+    bool is_ready;         /* it has said so */
+    int64_t stop_asked_ms; /* or 0 */
+    bool stopping;         /* its workers are sent away */
+    bool has_sent_away;    /* some, which will come back to the next daemon */
+    bool has_archived_last, winding_down;
+    int64_t disk_progressed_ms;
     bool disk_progressed; /* some task made progress before this tick */
     struct counters counters;
 
@@ -47,14 +52,26 @@ struct core {
     /* Registered by core_new(), so that replica/ need not know of maintenance/. */
     void (*reconcile)(struct core *core, struct local_job *local_job);
 
-    struct list tasks; /* in flight */
-    size_t queries;    /* in flight */
+    struct list tasks;         /* in flight */
+    size_t queries;            /* in flight */
+    int64_t catalog_failed_ms; /* when one last found it out of reach */
+    struct error disk_problem; /* set while this node's disk is stuck */
 
     /* As a member of the cluster. */
     uint64_t catalog; /* the identity of the one that the store belongs to */
     struct membership *membership;
     struct registration *registration;
+    struct known_nodes *known_nodes;
     struct archive_monitor *archive_monitor;
+    struct lease_tracker *archive_leases;
+    struct last_archiving *last_archiving; /* during a stop, or NULL */
+    bool is_scrubbing_archive;
+    struct {
+        bool busy;
+        bool is_wanted; /* for a job whose rows are damaged, which stops no other */
+        int64_t retry_at_ms, delay_ms;
+        struct error error; /* of the last */
+    } auto_rebuild;
     struct {
         bool begun, stale, busy, watching;
         int64_t retry_at_ms;
@@ -64,7 +81,7 @@ struct core {
         bool busy;
         int64_t retry_at_ms;
     } orphan_search;
-    struct list rpcs, drains;
+    struct list rpcs, drains, adoptions;
     struct map rpcs_by_id;
 
     /* As a node. */

@@ -1,7 +1,10 @@
 #include "daemon/core/worker/admission.h"
 
 #include "common/error.h"
+#include "daemon/core/archive/lease_tracker.h"
+#include "daemon/core/archive/monitor.h"
 #include "daemon/core/cluster/registration.h"
+#include "daemon/core/cluster/trust.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/session.h"
 
@@ -33,10 +36,12 @@ static enum admission check_trust(const struct core *core, const struct session 
         return ADMISSION_NOW;
     /* A new catalog takes one failure time-out to open. */
     int64_t limit_ms = 2 * core->settings.failure_timeout_ms + IDLE_TICK_MS;
-    if (trust == TRUST_REFUSED)
-        limit_ms = REBUILD_GRACE_MS;
-    else if (session_is_serving(session, PB__REQUEST__BODY_JOIN))
+    if (trust != TRUST_REFUSED && session_is_serving(session, PB__REQUEST__BODY_JOIN))
         limit_ms = session->request->join->timeout_ms;
+    else if (trust != TRUST_PENDING)
+        limit_ms = REBUILD_GRACE_MS;
+    else if (archive_needs_takeover(core))
+        limit_ms += ARCHIVE_LEASE_TIMEOUTS * core->settings.failure_timeout_ms;
     return wait_until(core, session->asked_ms + limit_ms);
 }
 
@@ -48,9 +53,10 @@ enum admission admission_check(const struct core *core, const struct session *se
         return ADMISSION_NOW;
     switch (prerequisite) {
     case REQUIRES_MEMBERSHIP:
-        return check_trust(core, session, registration_check(core, error));
+        return check_trust(core, session,
+                           registration_check(core, error) ? TRUST_GIVEN : TRUST_PENDING);
     case REQUIRES_CATALOG:
-        return check_trust(core, session, registration_trust(core, error));
+        return check_trust(core, session, trust_check(core, error));
     case REQUIRES_GROUP:
         return check_group(core, session, error);
     default:

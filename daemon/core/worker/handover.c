@@ -10,14 +10,15 @@
 #include "common/error.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/replica/account.h"
-#include "daemon/core/replica/final_states.h"
 #include "daemon/core/replica/persist.h"
+#include "daemon/core/replica/room.h"
 #include "daemon/core/replica/slot.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/lifecycle.h"
 #include "daemon/core/worker/local_group.h"
 #include "daemon/core/worker/local_save.h"
 #include "daemon/core/worker/session.h"
+#include "daemon/model/disk_limits.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 #include "daemon/model/task.h"
@@ -67,12 +68,22 @@ static void refused(struct core *core, struct task *task)
 static void refuse(struct core *core, struct session *session, const struct error *error)
 {
     if (error->code == ERROR_NO_SPACE)
-        final_states_evict_all(core, &session->job);
+        room_make_all(core, &session->job, NULL, NULL);
     struct refusal *refusal = memory_new(struct refusal);
     *refusal = (struct refusal){.session = session_ref(session), .error = *error};
     struct task *task = emit_task(core, TASK_REMOVE_TEMP, &session->job, refused, refusal);
     task->prefix = layout_work_dir(session->token.text, session->last_ticket, "");
     tell_coordinator(core, session, NULL, false, error);
+}
+
+/* Whether another such save would pass the reserve before the earlier ones have pruned anything. */
+static bool would_outrun_disk(const struct core *core, const struct session *session,
+                              const struct offer *offer)
+{
+    struct disk_limits limits = accounts_disk_limits(core);
+    uint64_t bytes = offer->slot ? 0 : offer->main.bytes + offer->shard.bytes;
+    return bytes && session->saves_in_flight > 1 && session->state == SESSION_WORKING &&
+           !disk_limits_check_reserve(&limits, core->disk, bytes, &(struct error){0});
 }
 
 static void accept_offer(struct core *core, struct session *session, struct offer *offer,
@@ -82,7 +93,9 @@ static void accept_offer(struct core *core, struct session *session, struct offe
     bool has_shard = offer->shard.snapshot || (offer->shard.taken.text[0] && !offer->shard.discard);
     local_save_add(core, session, &key, offer);
     tell_coordinator(core, session, chief_files, has_shard, NULL);
-    session_finish(core, session, NULL);
+    session->is_held_back = would_outrun_disk(core, session, offer);
+    if (!session->is_held_back)
+        session_finish(core, session, NULL);
 }
 
 static void accept_slot(struct core *core, struct session *session)
@@ -128,6 +141,8 @@ static void accept_directories(struct core *core, struct session *session, struc
 static void taken(struct core *core, struct task *task)
 {
     struct session *session = task->owner;
+    if (!task->error.code && task->take.space.total_bytes)
+        core->disk = task->take.space;
     if (task->error.code)
         refuse(core, session, &task->error);
     else if (!session->group)

@@ -8,7 +8,8 @@
  *    admitted, refused, or told to wait for the next attempt.
  * 4. When all ranks are admitted, coordinator/rendezvous.c says so, and each worker gets its reply.
  *
- * A refusal, an error of the disk or the catalog, or the end of the worker's timeout ends the join.
+ * A refusal, an error of the disk, or the end of the worker's timeout ends the join. While the
+ * catalog is out of reach or being rebuilt, it starts again from step 1.
  * If a coordinator's node is lost before it answers, step 3 starts again.
  *
  * A worker that has joined, and whose coordinator is lost or whose daemon has restarted, is
@@ -21,7 +22,7 @@
 #include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/core/cluster/peers.h"
-#include "daemon/core/cluster/registration.h"
+#include "daemon/core/cluster/trust.h"
 #include "daemon/core/replica/local_job.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/lifecycle.h"
@@ -44,13 +45,26 @@ static bool is_searching(const struct core *core, const struct session *session)
            (session->state == SESSION_WORKING && !session->group && !core->stopping);
 }
 
-/* This ends a first search. A later one is tried again, unless the launch has been superseded. */
+static bool may_pass(const struct core *core, const struct session *session,
+                     const struct error *error)
+{
+    enum trust trust = trust_check(core, &(struct error){0});
+    bool is_of_catalog = core->catalog_failed_ms >= session->search.begun_ms ||
+                         core->auto_rebuild.is_wanted || core->auto_rebuild.busy ||
+                         trust != TRUST_GIVEN;
+    return error->code == ERROR_UNAVAILABLE && is_of_catalog && trust != TRUST_REFUSED &&
+           core->now.steady_ms - session->asked_ms < session->join->timeout_ms;
+}
+
+/* A first search waits only for the catalog. A later one goes on until the launch is superseded. */
 static void fail_search(struct core *core, struct session *session, const struct error *error)
 {
-    if (session->state != SESSION_WORKING) {
+    if (session->state != SESSION_WORKING && !may_pass(core, session, error)) {
         session_end(core, session, error);
         return;
     }
+    if (session->state == SESSION_JOINING)
+        session_explain_wait(core, session, error);
     session->search.busy = false;
     session->search.error = *error;
     core->due.request_retry = true;
@@ -110,6 +124,8 @@ static void reconciled(struct core *core, void *owner, const struct error *error
 {
     struct session *session = owner;
     if (is_searching(core, session)) {
+        if (!error->code && session->state == SESSION_JOINING && session->rank != 0)
+            session->search.error.code = ERROR_NONE;
         if (error->code)
             fail_search(core, session, error);
         else if (session->rank == 0)
@@ -124,6 +140,7 @@ static void reconciled(struct core *core, void *owner, const struct error *error
 static void search(struct core *core, struct session *session)
 {
     session->search.busy = true;
+    session->search.begun_ms = core->now.steady_ms;
     session->search.revision = REVISION_UNSEEN;
     local_job_reconcile(core, &session->job);
     local_job_await(core, &session->job, &session->progressed, reconciled, session_ref(session));
@@ -274,11 +291,19 @@ void join_tick(struct core *core, struct session *session)
         return;
     if (session->state == SESSION_WORKING) {
         if (!session->search.busy && session->search.error.code != ERROR_FENCED &&
-            registration_trust(core, &session->search.error) == TRUST_GIVEN)
+            trust_check(core, &session->search.error) == TRUST_GIVEN)
             search(core, session);
         return;
     }
     int64_t timeout_ms = session->join->timeout_ms;
+    if (session->search.error.code == ERROR_UNAVAILABLE) {
+        session->progressed = true;
+        if (!session->search.busy)
+            search(core, session);
+        if (core->now.steady_ms - session->asked_ms >= timeout_ms)
+            session_end(core, session, &session->search.error);
+        return;
+    }
     if (session->rank == 0 || core->now.steady_ms - session->asked_ms < timeout_ms)
         return;
     struct error error;

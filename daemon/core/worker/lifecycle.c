@@ -132,6 +132,7 @@ static void close_session(struct core *core, struct session *session)
     if (joined) {
         /* A stop sends away only those that have no save in flight. */
         bool sent_away = core->stopping && !session->saves_in_flight && !session->handing_over;
+        core->has_sent_away |= sent_away;
         session->presence = sent_away ? PB__PRESENCE__STATE__AWAY : PB__PRESENCE__STATE__DIED;
         /* Its hand-over still counts, and so must reach the coordinator before its death does. */
         if (session->handing_over)

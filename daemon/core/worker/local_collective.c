@@ -54,6 +54,9 @@ void local_collective_check(struct core *core, struct local_group *group,
     local_group_set_candidate(core, group, lease_new(core, &group->job, check->commit));
     group->candidate->chief_source = check->chief_source;
     group->candidate->is_restore_candidate = true;
+    /* The coordinator records what is fetched for it. */
+    if (!check->commit->pruned)
+        lease_cancel_removal(core, group->candidate);
     lease_verify(core, group->candidate, check->parts, check->n_parts, &group->progressed, checked,
                  local_group_ref(group));
 }

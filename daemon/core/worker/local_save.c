@@ -246,7 +246,10 @@ static void tell_workers(struct core *core, struct local_save *save)
         if (save->save_end->warning && offer->session->rank == 0)
             session_warn(core, offer->session, save->save_end->warning);
         session_send(core, offer->session, REPLY(SAVE_RESULT, save_result, &result));
-        offer->session->saves_in_flight--;
+        if (--offer->session->saves_in_flight == 0 && offer->session->is_held_back) {
+            offer->session->is_held_back = false;
+            session_finish(core, offer->session, NULL);
+        }
     }
 }
 

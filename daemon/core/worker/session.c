@@ -6,7 +6,9 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/scope.h"
 #include "daemon/base/list.h"
+#include "daemon/base/memory.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/lease.h"
 #include "daemon/core/state/state.h"
@@ -208,4 +210,14 @@ void session_leases_release_all(struct core *core, struct session *session, cons
     for (size_t i = session->lease_count; i-- > 0;)
         if (commit_is_in(session->leases[i]->commit, series))
             release_at(core, session, i);
+}
+
+void session_explain_wait(struct core *core, struct session *session, const struct error *why)
+{
+    if (session->warned_of_wait || core->now.steady_ms - session->asked_ms <
+                                       core->settings.failure_timeout_ms + 2 * IDLE_TICK_MS)
+        return;
+    scoped_memory char *text = memory_format("the join is waiting: %s", why->text);
+    session_warn(core, session, text);
+    session->warned_of_wait = true;
 }

@@ -32,7 +32,7 @@ struct search {
     uint64_t asked;     /* the node whose answer is awaited, or 0 */
     int64_t revision;   /* of the job's record, when last seen */
     struct error error; /* why a worker is detached */
-    int64_t since_ms;
+    int64_t since_ms, begun_ms;
 };
 
 struct session {
@@ -63,8 +63,9 @@ struct session {
     int64_t active_ms;
     bool stalled;
     bool in_call;      /* the coordinator has yet to end its collective call */
+    bool is_held_back; /* the reply to its hand-over waits for its saves to end */
     bool handing_over; /* the coordinator has yet to hear of its hand-over */
-    bool warned_of_strays;
+    bool warned_of_strays, warned_of_wait;
     uint64_t call_attempt, call_round;
     uint64_t last_ticket, next_save, next_lone_save;
     unsigned saves_in_flight;
@@ -97,6 +98,8 @@ bool session_check_is_served(const struct core *core, const struct session *sess
 /* Rows and notices. All sending is harmless once the session is closed. */
 void session_send(struct core *core, struct session *session, const Pb__Reply *message);
 void session_warn(struct core *core, struct session *session, const char *text);
+/* Once, when a join has waited for longer than a new catalog takes to open. */
+void session_explain_wait(struct core *core, struct session *session, const struct error *why);
 void session_show_progress(struct core *core, struct session *session, uint64_t done,
                            uint64_t total);
 

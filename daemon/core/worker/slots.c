@@ -4,12 +4,11 @@
 #include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
-#include "daemon/core/replica/account.h"
 #include "daemon/core/replica/final_states.h"
+#include "daemon/core/replica/room.h"
 #include "daemon/core/replica/slot.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/session.h"
-#include "daemon/model/disk_limits.h"
 #include "daemon/model/event.h"
 #include "daemon/model/message.h"
 #include "daemon/model/task.h"
@@ -115,32 +114,27 @@ static void grant(struct core *core, struct session *session)
         ->slot.bytes = bytes;
 }
 
-/* As far as the last measurement shows. The store checks again before it writes. */
-static bool account_has_room(const struct core *core, const struct account *account, uint64_t bytes,
-                             struct error *error)
+static struct room room_for(const struct session *session)
 {
-    struct disk_limits limits = accounts_disk_limits(core);
-    return final_states_can_evict(core) ||
-           (disk_limits_check_quota(&limits, account->uid, account->stored_bytes, bytes, error) &&
-            disk_limits_check_reserve(&limits, core->disk, bytes, error));
+    uint64_t bytes = session->request->acquire_slot->bytes;
+    return (struct room){bytes, bytes};
 }
 
 /* While a save is in flight, what it will prune still takes room, so it is too early to say. */
-static bool may_fit_on_disk(const struct core *core, const struct session *session,
-                            struct error *error)
+static bool may_fit_on_disk(struct core *core, const struct session *session, struct error *error)
 {
     return !session->group || !list_is_empty(&session->group->saves) ||
-           account_has_room(core, session->account, session->request->acquire_slot->bytes, error) ||
+           room_check(core, session->uid, room_for(session), error) ||
            fail(error, error->code, "the snapshot does not fit on node %s: %s",
                 core->settings.node_name, error->text);
 }
 
-static void measured(struct core *core, struct task *task)
+static void room_made(struct core *core, void *owner, const struct error *unused)
 {
-    struct session *session = task->owner;
+    (void)unused;
+    struct session *session = owner;
     struct error error;
-    accounts_update(core, task);
-    if (task->error.code || may_fit_on_disk(core, session, &error))
+    if (may_fit_on_disk(core, session, &error))
         grant(core, session);
     else
         session_finish(core, session, &error);
@@ -154,5 +148,5 @@ void slots_acquire(struct core *core, struct session *session)
     if (may_fit_on_disk(core, session, &(struct error){0}))
         grant(core, session);
     else
-        accounts_measure(core, WALK_NOTHING, measured, session_ref(session))->job = session->job;
+        room_make(core, &session->job, room_for(session), room_made, session_ref(session));
 }

@@ -1,0 +1,72 @@
+/*
+ * 1. If it has workers, it goes on serving them until their newest checkpoints are archived. So a
+ *    slow archive does not keep them without a daemon during a restart.
+ * 2. It commits what was handed over, and sends its workers away.
+ * 3. It waits until that is archived too, but only briefly if workers are waiting for the next
+ * daemon.
+ * 4. It releases its lease on the archive, and cuts short all other work.
+ *
+ * The runtime ends the process if all this takes longer than stop-timeout.
+ */
+#include "daemon/core/stop.h"
+
+#include "daemon/base/list.h"
+#include "daemon/core/archive/monitor.h"
+#include "daemon/core/cluster/rpc.h"
+#include "daemon/core/maintenance/last_archiving.h"
+#include "daemon/core/state/state.h"
+#include "daemon/model/event.h"
+#include "daemon/model/task.h"
+
+bool stop_has_jobs(const struct core *core)
+{
+    return !list_is_empty(&core->groups) || !list_is_empty(&core->takeovers) ||
+           !list_is_empty(&core->attempts);
+}
+
+/* Once the workers are served, work in the background is cut short: a reconcile takes it up again.
+ */
+static void wind_down(struct core *core)
+{
+    if (!core->winding_down)
+        emit(core, (struct action){.kind = ACTION_WINDING_DOWN});
+    core->winding_down = true;
+    rpcs_tick(core);
+    list_each (struct task, task, &core->tasks, link)
+        task->cancelled = true;
+    if (list_is_empty(&core->tasks) && core->queries == 0 && list_is_empty(&core->sessions) &&
+        list_is_empty(&core->fetches) && list_is_empty(&core->rpcs))
+        emit(core, (struct action){.kind = ACTION_STOPPED});
+}
+
+/* That many tenths into the stop's time-out. */
+static int64_t deadline_ms(const struct core *core, int64_t tenths)
+{
+    return core->stop_asked_ms + core->settings.tuning.stop_timeout_ms * tenths / 10;
+}
+
+void stop_begin(struct core *core)
+{
+    core->stop_asked_ms = core->now.steady_ms;
+    if (stop_has_jobs(core))
+        last_archiving_begin(core, deadline_ms(core, 7));
+    core->stopping = !core->last_archiving;
+}
+
+void stop_advance(struct core *core)
+{
+    if (!core->stop_asked_ms || core->last_archiving)
+        return;
+    core->stopping = true;
+    if (stop_has_jobs(core))
+        return;
+    if (!core->has_archived_last) {
+        int64_t soon_ms = core->now.steady_ms + core->settings.failure_timeout_ms / 2;
+        core->has_archived_last = true;
+        last_archiving_begin(core, core->has_sent_away && soon_ms < deadline_ms(core, 9)
+                                       ? soon_ms
+                                       : deadline_ms(core, 9));
+    }
+    if (!core->last_archiving && archive_monitor_release(core))
+        wind_down(core);
+}
