@@ -33,7 +33,7 @@ char *query_identity(uint64_t catalog)
 void query_refuse(struct query *query)
 {
     error_set(&query->error, ERROR_UNAVAILABLE,
-              "the catalog was wiped or replaced; put it back, or run `epochctl rebuild`");
+              "the catalog was wiped or replaced, and has to be rebuilt");
 }
 
 void query_clear_rows(struct query *query)

@@ -79,7 +79,8 @@ struct attempt {
     const struct txn *txn; /* of the change in flight */
     /* Is called after the `done` of each, and may free the attempt. */
     void (*after_txn)(struct core *core, struct attempt *attempt, const struct error *error);
-    bool in_doubt; /* the ledger may be behind the catalog */
+    bool in_doubt;    /* the ledger may be behind the catalog */
+    bool met_rebuild; /* since the job's last commit */
     uint64_t txn_id;
     bool is_txn_in_doubt, has_told_outage;
     int64_t txn_begun_ms, txn_retry_at_ms; /* the second is 0 unless it waits */

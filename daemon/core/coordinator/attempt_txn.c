@@ -107,6 +107,7 @@ static void reloaded(struct core *core, void *owner, struct ledger *ledger,
 {
     struct attempt *attempt = owner;
     struct error failure = *error;
+    attempt->met_rebuild |= ledger->record && ledger->record->rebuilt;
     core->auto_rebuild.is_wanted |= ledger->is_damaged;
     if (failure.code || !check_is_current(core, attempt, ledger->record, &failure)) {
         retry_or_fail(core, attempt, &failure);

@@ -153,6 +153,7 @@ static void committed(struct core *core, struct attempt *attempt, const struct e
     core->counters.commits++;
     core->counters.commit_ms += (uint64_t)(core->now.steady_ms - save->begun_ms);
     attempt->failing = 0;
+    attempt->met_rebuild = false;
     attempt->last_failure.code = ERROR_NONE;
     const Pb__Checkpoint *checkpoint = &save->checkpoint;
     attempt_log(core, LOG_INFO, attempt,

@@ -13,6 +13,7 @@
 #include "daemon/base/bitset.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/cluster/trust.h"
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/save_request.h"
@@ -94,6 +95,10 @@ static void remember_failure(struct attempt *attempt, uint64_t number, const str
 void save_fail(struct core *core, struct attempt *attempt, struct save *save,
                const struct error *cause, bool in_doubt)
 {
+    /* A rebuild counts a checkpoint that it finds whole. */
+    in_doubt |= save->state >= SAVE_WRITING &&
+                (attempt->met_rebuild || attempt->ledger.catalog != core->catalog ||
+                 trust_check(core, &(struct error){0}) != TRUST_GIVEN);
     struct error error;
     error_set(&error, cause->code, "the save at %s %s: %s",
               position_describe(save->first->position).text,
