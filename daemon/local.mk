@@ -4,9 +4,12 @@ libdaemon_la_SOURCES = \
 	daemon/catalog/database.c daemon/catalog/database.h \
 	daemon/catalog/embedded.c daemon/catalog/embedded.h \
 	daemon/catalog/etcd.c daemon/catalog/etcd.h \
+	daemon/catalog/etcd_json.c daemon/catalog/etcd_json.h \
+	daemon/catalog/etcd_watches.c daemon/catalog/etcd_watches.h \
 	daemon/catalog/gateway.c daemon/catalog/gateway.h \
 	daemon/catalog/listings.c daemon/catalog/listings.h \
 	daemon/catalog/open.c daemon/catalog/open.h \
+	daemon/catalog/parked_watches.c daemon/catalog/parked_watches.h \
 	daemon/catalog/remote.c daemon/catalog/remote.h \
 	daemon/catalog/server.c daemon/catalog/server.h \
 	daemon/config/catalog_name.c daemon/config/catalog_name.h \

@@ -100,7 +100,7 @@ static int run(struct config *config, const struct config_flags *flags)
     /* Until there is something to reload. */
     signal(SIGHUP, SIG_IGN);
     /* The store states its modes, and users must be able to reach their files through them. */
-    umask(S_IWGRP | S_IWOTH);
+    umask(S_IWOTH);
     log_set_up();
     log_set_level((int)config->log_level);
 

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/error.h"
@@ -37,6 +38,13 @@ static struct store *store_of(struct archive_handle *handle)
     return &container_of(handle, struct directory, handle)->store;
 }
 
+/* As a directory is set up for a group anywhere: it may write, and new files inherit it. */
+static bool is_for_group(int fd)
+{
+    struct stat info;
+    return fstat(fd, &info) == 0 && (info.st_mode & S_ISGID) && (info.st_mode & S_IWGRP);
+}
+
 static struct archive_handle *open_directory(const struct archive *archive, struct task *task,
                                              struct error *error)
 {
@@ -52,6 +60,7 @@ static struct archive_handle *open_directory(const struct archive *archive, stru
                                       .fd = fd,
                                       .node = archive->store->node,
                                       .is_archive = true,
+                                      .is_shared = is_for_group(fd),
                                       .scrub_throttle = archive->store->scrub_throttle};
     return &directory->handle;
 }
@@ -88,7 +97,8 @@ static bool put(struct archive_handle *handle, const char *path, struct blob con
     const char *slash = strchr(path, '/');
     const char *name = slash ? slash + 1 : path;
     scoped_memory char *parent = slash ? memory_format("%.*s", (int)(slash - path), path) : NULL;
-    scoped_fd inner = parent ? fs_ensure_dir(store->fd, parent, FS_PUBLIC_DIR) : -1;
+    scoped_fd inner =
+        parent ? fs_ensure_dir(store->fd, parent, store_mode(store, FS_PUBLIC_DIR)) : -1;
     int directory = parent ? inner : store->fd;
     scoped_memory char *draft = store_draft_name(store, name);
     /* An empty file cannot be torn, and a draft's name would pass for a lease. */

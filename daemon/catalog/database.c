@@ -8,9 +8,12 @@
 #include "daemon/catalog/database.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/scope.h"
+#include "daemon/io/log.h"
+#include "daemon/model/membership.h"
 
 #define scoped_statement SCOPED(finalize) sqlite3_stmt *
 
@@ -44,8 +47,10 @@ static bool failed(sqlite3 *database, struct error *error)
         code == SQLITE_IOERR || code == SQLITE_CANTOPEN ? sqlite3_system_errno(database) : 0;
     const char *path = sqlite3_db_filename(database, "main");
     if (sqlite3_extended_errcode(database) == SQLITE_READONLY_DBMOVED)
-        error_set(error, ERROR_UNAVAILABLE,
-                  "the catalog %s was moved or replaced while in use; restart epochd", path);
+        error_set(error, ERROR_LOST, "the catalog %s was moved or replaced while in use", path);
+    else if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR)
+        error_set(error, ERROR_LOST, "the catalog %s is damaged: %s", path,
+                  sqlite3_errmsg(database));
     else if (errnum)
         error_set_system(error, errnum, "the catalog %s: %s", path, sqlite3_errmsg(database));
     else
@@ -83,6 +88,23 @@ static bool select_number(sqlite3 *database, const char *sql, const char *key, i
     return true;
 }
 
+/* A job's damaged rows are rebuilt alone, but no node can do anything without these. */
+static bool check_contents(sqlite3 *database, const char *path, struct error *error)
+{
+    int64_t is_ahead;
+    if (!select_number(database,
+                       "SELECT count(*) FROM clock WHERE revision >= "
+                       "(SELECT coalesce(max(revision), 0) FROM entries WHERE length(value) >= 0)",
+                       NULL, &is_ahead, error))
+        return false;
+    struct query *query = membership_query();
+    database_answer(database, query);
+    bool is_sound = is_ahead && !membership_is_damaged(query);
+    *error = query->error;
+    query_free(query);
+    return !error->code && (is_sound || fail(error, ERROR_LOST, "the catalog %s is damaged", path));
+}
+
 static bool set_up(sqlite3 *database, const char *path, struct error *error)
 {
     int64_t format;
@@ -99,9 +121,10 @@ static bool set_up(sqlite3 *database, const char *path, struct error *error)
                        &sound, error))
         return false;
     if (!sound)
-        return fail(error, ERROR_UNAVAILABLE, "the catalog %s is damaged", path);
+        return fail(error, ERROR_LOST, "the catalog %s is damaged", path);
     return execute(database, "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL", error) &&
-           (format == DATABASE_FORMAT || execute(database, schema, error));
+           (format == DATABASE_FORMAT || execute(database, schema, error)) &&
+           check_contents(database, path, error);
 }
 
 /* SQLite follows links first, and would say only that it is unable to open the file. */
@@ -117,7 +140,7 @@ static bool check_length(const char *path, struct error *error)
                 length, most);
 }
 
-sqlite3 *database_open(const char *path, struct error *error)
+static sqlite3 *open_file(const char *path, struct error *error)
 {
     /* SQLite would make it readable by all, and it names every user's jobs. */
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -137,6 +160,28 @@ sqlite3 *database_open(const char *path, struct error *error)
         return database;
     sqlite3_close(database);
     return NULL;
+}
+
+/* The journal goes first: it must never be played into the new file. */
+static bool set_aside(const char *path, struct error *error)
+{
+    const char *suffixes[] = {"-journal", ""};
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
+        scoped_memory char *from = memory_format("%s%s", path, suffixes[i]);
+        scoped_memory char *to = memory_format("%s.damaged%s", path, suffixes[i]);
+        if (rename(from, to) < 0 && errno != ENOENT)
+            return fail_errno(error, "cannot set the damaged %s aside", from);
+    }
+    log_write(LOG_ERR, "%s; it is kept as %s.damaged, and a new one is rebuilt", error->text, path);
+    return true;
+}
+
+sqlite3 *database_open(const char *path, struct error *error)
+{
+    sqlite3 *database = open_file(path, error);
+    if (database || error->code != ERROR_LOST || !set_aside(path, error))
+        return database;
+    return open_file(path, error);
 }
 
 void database_close(sqlite3 *database)

@@ -5,9 +5,9 @@
 
 #include "daemon/model/query.h"
 
-/* Creates it if it is missing. Refuses one that is damaged or of a newer format, untouched. */
+/* Creates it if it is missing, or damaged and now set aside. Refuses a newer format, untouched. */
 sqlite3 *database_open(const char *path, struct error *error);
 void database_close(sqlite3 *database);
 
-/* Answers a QUERY_WATCH at once, without waiting for a change. */
+/* Answers a QUERY_WATCH at once, without waiting for a change. After Lost, open the file again. */
 void database_answer(sqlite3 *database, struct query *query);

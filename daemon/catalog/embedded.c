@@ -7,70 +7,49 @@
 
 #include "common/scope.h"
 #include "daemon/catalog/database.h"
-#include "daemon/base/list.h"
-#include "daemon/io/loop.h"
+#include "daemon/catalog/parked_watches.h"
 #include "daemon/io/pool.h"
 
 struct embedded {
     struct catalog catalog;
-    uv_loop_t *loop;
+    char *path;
     sqlite3 *database;
     struct pool *pool;
-    struct list watches;
+    struct parked_watches watches;
     bool interrupted;
 };
 
-struct watch {
-    struct list link;
-    uv_timer_t timer;
-    struct embedded *embedded;
-    struct query *query;
-};
-
-static void wake(uv_timer_t *timer)
+/* The core then finds another catalog, or the same, as it would after a restart. */
+static void open_again(struct embedded *embedded)
 {
-    struct watch *watch = timer->data;
-    list_remove(&watch->link);
-    uv_close((uv_handle_t *)timer, loop_free_owner);
-    watch->query->wait_ms = 0;
-    query_clear_rows(watch->query);
-    pool_submit(watch->embedded->pool, watch->query);
+    sqlite3 *database = database_open(embedded->path, &(struct error){0});
+    if (database) {
+        database_close(embedded->database);
+        embedded->database = database;
+    }
 }
 
-static void park(struct embedded *embedded, struct query *query)
+static void run(void *context, void *item)
 {
-    struct watch *watch = memory_new(struct watch);
-    watch->embedded = embedded;
-    watch->query = query;
-    loop_timer_init(embedded->loop, &watch->timer, watch);
-    uv_timer_start(&watch->timer, wake, (uint64_t)query->wait_ms, 0);
-    list_append(&embedded->watches, &watch->link);
-}
-
-static void wake_watchers(struct embedded *embedded, const struct query *swap)
-{
-    list_each (struct watch, watch, &embedded->watches, link)
-        if (query_edits_key(swap, watch->query->key))
-            wake(&watch->timer);
-}
-
-static void run(void *context, void *query)
-{
-    const struct embedded *embedded = context;
+    struct embedded *embedded = context;
+    struct query *query = item;
     database_answer(embedded->database, query);
+    if (query->error.code == ERROR_LOST) {
+        query->error.code = ERROR_UNAVAILABLE;
+        open_again(embedded);
+    }
 }
 
 static void finish(void *context, void *item)
 {
     struct embedded *embedded = context;
     struct query *query = item;
-    if (query->kind == QUERY_WATCH && query->wait_ms > 0 && !embedded->interrupted &&
-        !query->error.code && query_found_revision(query) == query->revision) {
-        park(embedded, query);
+    if (parked_watches_would_take(query) && !embedded->interrupted) {
+        parked_watches_add(&embedded->watches, query);
         return;
     }
-    if (query->kind == QUERY_SWAP && !query->error.code)
-        wake_watchers(embedded, query);
+    for (size_t i = 0; !query->error.code && i < query->edit_count; i++)
+        parked_watches_wake(&embedded->watches, &query->edits[i]);
     query->answered(query->context, query);
 }
 
@@ -83,8 +62,7 @@ static void interrupt(struct catalog *catalog)
 {
     struct embedded *embedded = container_of(catalog, struct embedded, catalog);
     embedded->interrupted = true;
-    list_each (struct watch, watch, &embedded->watches, link)
-        wake(&watch->timer);
+    parked_watches_wake_under(&embedded->watches, "");
 }
 
 static void close_embedded(struct catalog *catalog)
@@ -93,6 +71,7 @@ static void close_embedded(struct catalog *catalog)
     interrupt(catalog);
     pool_close(embedded->pool);
     database_close(embedded->database);
+    free(embedded->path);
     free(embedded);
 }
 
@@ -104,9 +83,10 @@ struct catalog *catalog_open_embedded(uv_loop_t *loop, const char *state_dir, st
         return NULL;
 
     struct embedded *embedded = memory_new(struct embedded);
-    *embedded = (struct embedded){
-        .catalog = {submit, interrupt, close_embedded}, .loop = loop, .database = database};
-    list_init(&embedded->watches);
+    *embedded = (struct embedded){.catalog = {submit, interrupt, close_embedded},
+                                  .path = memory_copy_text(path),
+                                  .database = database};
+    parked_watches_init(&embedded->watches, &embedded->catalog, loop);
     embedded->pool = pool_open(loop, "epochd-catalog", 1, run, finish, embedded);
     return &embedded->catalog;
 }

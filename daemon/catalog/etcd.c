@@ -5,13 +5,14 @@
  */
 #include "daemon/catalog/etcd.h"
 
-#include <openssl/evp.h>
 #include <string.h>
 
 #include "common/scope.h"
 #include "common/text.h"
-#include "daemon/catalog/gateway.h"
 #include "daemon/base/list.h"
+#include "daemon/catalog/etcd_json.h"
+#include "daemon/catalog/etcd_watches.h"
+#include "daemon/catalog/gateway.h"
 #include "daemon/config/catalog_name.h"
 #include "daemon/io/pool.h"
 
@@ -19,74 +20,25 @@ enum {
     PAGE_ROWS = 256,
     READ_TRIES = 8,
     QUERY_THREADS = 16,
-    WATCH_THREADS = 64,
 };
 
 struct etcd {
     struct catalog catalog;
     struct gateway *gateway;
     char *prefix;
-    struct pool *queries, *watches;
+    struct pool *queries;
+    struct etcd_watches *watches;
 };
 
-static json_t *encode(const void *data, size_t size)
-{
-    scoped_memory char *text = memory_zeroed((size + 2) / 3 * 4 + 1, 1);
-    EVP_EncodeBlock((uint8_t *)text, data, (int)size);
-    return json_string(text);
-}
-
-/* The result is followed by a NUL. */
-static struct blob decode(const json_t *value)
-{
-    const char *text = json_is_string(value) ? json_string_value(value) : "";
-    size_t length = strlen(text);
-    struct blob blob = {memory_zeroed(length + 1, 1), 0};
-    int padded = EVP_DecodeBlock(blob.data, (const uint8_t *)text, (int)length);
-    /* OpenSSL counts the padding as data, and takes it in any place. */
-    if (padded > 0 && length >= 2)
-        blob.size = (size_t)padded - (text[length - 1] == '=') - (text[length - 2] == '=');
-    return blob;
-}
-
-/* 64-bit numbers are strings, and zero is left out. The revision after one must fit too. */
-static int64_t number_at(const json_t *object, const char *name)
-{
-    const char *digits = json_string_value(json_object_get(object, name));
-    uint64_t number;
-    return digits && text_to_number(digits, INT64_MAX - 1, &number) ? (int64_t)number : 0;
-}
-
-static int64_t revision_of(const json_t *reply)
-{
-    return number_at(json_object_get(reply, "header"), "revision");
-}
-
-enum key_form {
-    THE_KEY,
-    JUST_AFTER,
-    AFTER_ALL_THAT_START_SO,
+struct request {
+    struct query *query;
+    int64_t moment; /* of a read */
 };
-
-static json_t *encode_key(const struct etcd *etcd, const char *key, enum key_form form)
-{
-    scoped_memory char *whole = memory_format("%s%s", etcd->prefix, key);
-    size_t length = strlen(whole);
-    if (form == AFTER_ALL_THAT_START_SO)
-        whole[length - 1]++;
-    return encode(whole, length + (form == JUST_AFTER));
-}
-
-static json_t *new_range(const struct etcd *etcd, const char *key, bool is_prefix)
-{
-    return json_pack("{s:o, s:o*}", "key", encode_key(etcd, key, THE_KEY), "range_end",
-                     is_prefix ? encode_key(etcd, key, AFTER_ALL_THAT_START_SO) : NULL);
-}
 
 static bool is_the_catalog(const struct query *query, const json_t *identity_range)
 {
     const json_t *found = json_array_get(json_object_get(identity_range, "kvs"), 0);
-    scoped_memory uint8_t *identity = decode(json_object_get(found, "value")).data;
+    scoped_memory uint8_t *identity = etcd_decode(json_object_get(found, "value")).data;
     scoped_memory char *expected = query_identity(query->catalog);
     return !query->catalog || strcmp((char *)identity, expected) == 0;
 }
@@ -96,11 +48,9 @@ static void add_rows(const struct etcd *etcd, struct query *query, const json_t 
     const json_t *found = json_object_get(range, "kvs");
     for (size_t i = 0; i < json_array_size(found); i++) {
         const json_t *item = json_array_get(found, i);
-        scoped_memory char *whole = (char *)decode(json_object_get(item, "key")).data;
-        const char *key = text_after(etcd->prefix, whole);
-        query_add_row(query, (struct row){memory_copy_text(key ? key : ""),
-                                          decode(json_object_get(item, "value")),
-                                          number_at(item, "mod_revision")});
+        query_add_row(query, (struct row){etcd_decode_key(etcd->prefix, item),
+                                          etcd_decode(json_object_get(item, "value")),
+                                          etcd_number_at(item, "mod_revision")});
     }
 }
 
@@ -108,11 +58,11 @@ static void add_rows(const struct etcd *etcd, struct query *query, const json_t 
 static bool read_pages(const struct etcd *etcd, struct query *query, int64_t moment)
 {
     for (bool more = true; more;) {
-        json_t *request = new_range(etcd, query->key, query->kind == QUERY_LIST);
+        json_t *request = etcd_new_range(etcd->prefix, query->key, query->kind == QUERY_LIST);
         if (query->row_count)
             json_object_set_new(
                 request, "key",
-                encode_key(etcd, query->rows[query->row_count - 1].key, JUST_AFTER));
+                etcd_encode_key(etcd->prefix, query->rows[query->row_count - 1].key, JUST_AFTER));
         json_object_set_new(request, "revision", json_integer(moment));
         json_object_set_new(request, "limit", json_integer(PAGE_ROWS));
         struct gateway_reply reply =
@@ -133,54 +83,43 @@ static int64_t read_rows(const struct etcd *etcd, struct query *query)
 {
     query_clear_rows(query);
     for (int tries = 0; tries < READ_TRIES; tries++) {
-        json_auto_t *identity = gateway_call(etcd->gateway, GATEWAY_READ,
-                                             new_range(etcd, IDENTITY_KEY, false), &query->error)
-                                    .body;
+        json_auto_t *identity =
+            gateway_call(etcd->gateway, GATEWAY_READ,
+                         etcd_new_range(etcd->prefix, IDENTITY_KEY, false), &query->error)
+                .body;
         if (identity && !is_the_catalog(query, identity))
             query_refuse(query);
-        if (query->error.code || !read_pages(etcd, query, revision_of(identity)))
-            return revision_of(identity);
+        if (query->error.code || !read_pages(etcd, query, etcd_revision_of(identity)))
+            return etcd_revision_of(identity);
     }
     return 0;
 }
 
-static void watch(const struct etcd *etcd, struct query *query)
-{
-    int64_t moment = read_rows(etcd, query);
-    if (query->error.code || query_found_revision(query) != query->revision || query->wait_ms <= 0)
-        return;
-    gateway_await(etcd->gateway,
-                  json_pack("{s:{s:o, s:I}}", "create_request", "key",
-                            encode_key(etcd, query->key, THE_KEY), "start_revision",
-                            (json_int_t)moment + 1),
-                  query->wait_ms);
-    read_rows(etcd, query);
-}
-
 static json_t *describe_edit(const struct etcd *etcd, const struct edit *edit)
 {
-    json_t *range = new_range(etcd, edit->key, edit->kind == EDIT_DELETE_PREFIX);
+    json_t *range = etcd_new_range(etcd->prefix, edit->key, edit->kind == EDIT_DELETE_PREFIX);
     if (edit->kind != EDIT_PUT)
         return json_pack("{s:o}", "request_delete_range", range);
-    json_object_set_new(range, "value", encode(edit->value.data, edit->value.size));
+    json_object_set_new(range, "value", etcd_encode(edit->value.data, edit->value.size));
     return json_pack("{s:o}", "request_put", range);
 }
 
 static json_t *describe_swap(const struct etcd *etcd, const struct query *query)
 {
     json_t *conditions =
-        json_pack("[{s:o, s:s, s:I}]", "key", encode_key(etcd, query->key, THE_KEY), "target",
-                  "MOD", "mod_revision", (json_int_t)query->revision);
+        json_pack("[{s:o, s:s, s:I}]", "key", etcd_encode_key(etcd->prefix, query->key, THE_KEY),
+                  "target", "MOD", "mod_revision", (json_int_t)query->revision);
     scoped_memory char *identity = query_identity(query->catalog);
     if (query->catalog)
         json_array_append_new(
-            conditions, json_pack("{s:o, s:s, s:o}", "key", encode_key(etcd, IDENTITY_KEY, THE_KEY),
-                                  "target", "VALUE", "value", encode(identity, strlen(identity))));
+            conditions, json_pack("{s:o, s:s, s:o}", "key",
+                                  etcd_encode_key(etcd->prefix, IDENTITY_KEY, THE_KEY), "target",
+                                  "VALUE", "value", etcd_encode(identity, strlen(identity))));
     json_t *edits = json_array();
     for (size_t i = 0; i < query->edit_count; i++)
         json_array_append_new(edits, describe_edit(etcd, &query->edits[i]));
     return json_pack("{s:o, s:o, s:[{s:o}]}", "compare", conditions, "success", edits, "failure",
-                     "request_range", new_range(etcd, IDENTITY_KEY, false));
+                     "request_range", etcd_new_range(etcd->prefix, IDENTITY_KEY, false));
 }
 
 /* Sending a swap again is safe, since at most one try can find the revision unchanged. */
@@ -190,7 +129,7 @@ static void swap(const struct etcd *etcd, struct query *query)
         gateway_call(etcd->gateway, GATEWAY_CHANGE, describe_swap(etcd, query), &query->error);
     json_auto_t *body = reply.body;
     if (json_is_true(json_object_get(body, "succeeded"))) {
-        query->revision = revision_of(body);
+        query->revision = etcd_revision_of(body);
         return;
     }
     query->in_doubt = reply.unanswered;
@@ -207,38 +146,41 @@ static void swap(const struct etcd *etcd, struct query *query)
 
 static void run(void *etcd, void *item)
 {
-    struct query *query = item;
-    if (query->kind == QUERY_SWAP)
-        swap(etcd, query);
-    else if (query->kind == QUERY_WATCH)
-        watch(etcd, query);
+    struct request *request = item;
+    if (request->query->kind == QUERY_SWAP)
+        swap(etcd, request->query);
     else
-        read_rows(etcd, query);
+        request->moment = read_rows(etcd, request->query);
 }
 
-static void finish(void *etcd, void *item)
+static void finish(void *context, void *item)
 {
-    (void)etcd;
-    struct query *query = item;
-    query->answered(query->context, query);
+    const struct etcd *etcd = context;
+    scoped_memory struct request *request = item;
+    struct query *query = request->query;
+    if (!etcd_watches_take(etcd->watches, query, request->moment))
+        query->answered(query->context, query);
 }
 
 static void submit(struct catalog *catalog, struct query *query)
 {
     struct etcd *etcd = container_of(catalog, struct etcd, catalog);
-    pool_submit(query->kind == QUERY_WATCH ? etcd->watches : etcd->queries, query);
+    pool_submit(etcd->queries, memory_copy(&(struct request){query}, sizeof(struct request)));
 }
 
 static void interrupt(struct catalog *catalog)
 {
-    gateway_interrupt(container_of(catalog, struct etcd, catalog)->gateway);
+    const struct etcd *etcd = container_of(catalog, struct etcd, catalog);
+    gateway_interrupt(etcd->gateway);
+    etcd_watches_interrupt(etcd->watches);
 }
 
 static void close_etcd(struct catalog *catalog)
 {
     struct etcd *etcd = container_of(catalog, struct etcd, catalog);
-    pool_close(etcd->watches);
+    interrupt(catalog);
     pool_close(etcd->queries);
+    etcd_watches_close(etcd->watches);
     gateway_free(etcd->gateway);
     free(etcd->prefix);
     free(etcd);
@@ -247,7 +189,8 @@ static void close_etcd(struct catalog *catalog)
 struct catalog *catalog_open_etcd(uv_loop_t *loop, const struct config *config, struct error *error)
 {
     struct names endpoints = {0};
-    const char *prefix = catalog_split_etcd(text_after(ETCD_SCHEME, config->catalog), &endpoints, error);
+    const char *prefix =
+        catalog_split_etcd(text_after(ETCD_SCHEME, config->catalog), &endpoints, error);
     if (!prefix) {
         names_clear(&endpoints);
         return NULL;
@@ -258,7 +201,7 @@ struct catalog *catalog_open_etcd(uv_loop_t *loop, const struct config *config, 
         .gateway = gateway_new(config, endpoints),
         .prefix = memory_format("%s%s", prefix, prefix[strlen(prefix) - 1] == '/' ? "" : "/"),
         .queries = pool_open(loop, "epochd-etcd", QUERY_THREADS, run, finish, etcd),
-        .watches = pool_open(loop, "epochd-watch", WATCH_THREADS, run, finish, etcd),
     };
+    etcd->watches = etcd_watches_open(loop, &etcd->catalog, etcd->gateway, etcd->prefix);
     return &etcd->catalog;
 }

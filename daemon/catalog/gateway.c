@@ -180,7 +180,9 @@ static json_t *post(struct gateway *gateway, struct exchange *exchange)
 
     fclose(exchange->sink);
     scoped_memory char *answer = exchange->answer;
-    json_t *body = json_loadb(answer, exchange->size, 0, NULL);
+    size_t skipped = exchange->is_watch ? strcspn(answer, "\n") : 0;
+    json_t *body = json_loadb(answer + skipped, exchange->size - skipped,
+                              exchange->is_watch ? JSON_DISABLE_EOF_CHECK : 0, NULL);
     if (!body && !exchange->problem[0])
         text_format(exchange->problem, sizeof exchange->problem, "its answer is not etcd's: %.*s",
                     (int)strcspn(answer, "\r\n"), answer);
@@ -188,8 +190,9 @@ static json_t *post(struct gateway *gateway, struct exchange *exchange)
 }
 
 /* Returns whether another member might do better. */
-static bool is_worth_retrying(const struct exchange *exchange, const json_t *body, struct gateway_reply *reply,
-                  struct error *error)
+static bool is_worth_retrying(const struct exchange *exchange, const json_t *body,
+                              bool has_client_certificate, struct gateway_reply *reply,
+                              struct error *error)
 {
     const char *message = json_string_value(json_object_get(body, "message"));
     json_int_t code = json_integer_value(json_object_get(body, "code"));
@@ -197,6 +200,13 @@ static bool is_worth_retrying(const struct exchange *exchange, const json_t *bod
               message ? message : exchange->problem);
     if (exchange->status == HTTP_NOT_FOUND)
         error_set(error, ERROR_UNAVAILABLE, "%s; turn on etcd's enable-grpc-gateway", error->text);
+    /* The gateway passes each request on to its own member, as a client with the member's
+     * certificate. */
+    if (message && has_client_certificate && strstr(message, "connection"))
+        error_set(error, ERROR_UNAVAILABLE,
+                  "%s; with --client-cert-auth, etcd's own certificate must allow clientAuth too, "
+                  "which its gateway needs",
+                  error->text);
     reply->compacted = code == GRPC_OUT_OF_RANGE;
     bool too_large = message && (strstr(message, "too large") || strstr(message, "larger than"));
     if (too_large)
@@ -240,7 +250,7 @@ struct gateway_reply gateway_call(struct gateway *gateway, const char *method, j
             error->code = ERROR_NONE;
             return reply;
         }
-        if (!is_worth_retrying(&exchange, body, &reply, error))
+        if (!is_worth_retrying(&exchange, body, *gateway->config->etcd_cert, &reply, error))
             return reply;
         bool tried_all = tries % count == 0;
         if (is_interrupted_within(gateway, tried_all ? RETRY_PAUSE_MS : 0) ||
@@ -249,15 +259,16 @@ struct gateway_reply gateway_call(struct gateway *gateway, const char *method, j
     }
 }
 
-void gateway_await(struct gateway *gateway, json_t *request, int64_t wait_ms)
+json_t *gateway_await(struct gateway *gateway, json_t *request, int64_t wait_ms)
 {
     scoped_memory char *text = print(request);
     /* Within a subscript, gcc 12 would read it without an atomic load. */
     size_t member = gateway->current;
     struct exchange exchange = {gateway->endpoints.items[member], "watch", text, wait_ms,
                                 .is_watch = true};
-    json_decref(post(gateway, &exchange));
+    json_t *answer = post(gateway, &exchange);
     /* One that could not be started must not be tried again without a pause. */
     if (exchange.status != HTTP_OK || exchange.lines == 0)
         is_interrupted_within(gateway, RETRY_PAUSE_MS);
+    return answer;
 }

@@ -3,8 +3,8 @@
 
 #include <jansson.h>
 
-#include "daemon/config/config.h"
 #include "daemon/base/memory.h"
+#include "daemon/config/config.h"
 
 #define GATEWAY_READ "kv/range"
 #define GATEWAY_CHANGE "kv/txn"
@@ -26,5 +26,5 @@ struct gateway_reply {
 /* Takes over the request. */
 struct gateway_reply gateway_call(struct gateway *gateway, const char *method, json_t *request,
                                   struct error *error);
-/* Starts a watch, and returns once it has anything to say, or after `wait_ms`. */
-void gateway_await(struct gateway *gateway, json_t *request, int64_t wait_ms);
+/* Starts a watch, and returns the first thing that it reports, or NULL after `wait_ms`. */
+json_t *gateway_await(struct gateway *gateway, json_t *request, int64_t wait_ms);

@@ -97,6 +97,7 @@ libcore_la_SOURCES = \
 	daemon/core/worker/admission.c daemon/core/worker/admission.h \
 	daemon/core/worker/checkpoint_access.c daemon/core/worker/checkpoint_access.h \
 	daemon/core/worker/coordinator_link.c daemon/core/worker/coordinator_link.h \
+	daemon/core/worker/dismissal.c daemon/core/worker/dismissal.h \
 	daemon/core/worker/exit_report.c daemon/core/worker/exit_report.h \
 	daemon/core/worker/handover.c daemon/core/worker/handover.h \
 	daemon/core/worker/join.c daemon/core/worker/join.h \

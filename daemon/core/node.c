@@ -21,6 +21,7 @@
 #include "daemon/core/request.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/coordinator_link.h"
+#include "daemon/core/worker/dismissal.h"
 #include "daemon/core/worker/join.h"
 #include "daemon/core/worker/lifecycle.h"
 #include "daemon/core/worker/local_group.h"
@@ -69,10 +70,13 @@ void node_tick(struct core *core)
     requests_retry(core);
     list_each (struct session, session, &core->sessions, in_core)
         session_tick(core, session);
+    dismissal_tick(core);
     list_each (struct session, session, &core->sessions, in_core)
         join_tick(core, session);
-    list_each (struct local_group, group, &core->groups, in_core)
+    list_each (struct local_group, group, &core->groups, in_core) {
         local_group_tick(core, group);
+        coordinator_link_tick(core, group);
+    }
     readers_tick(core);
     local_jobs_tick(core);
     scrub_tick(core);

@@ -80,7 +80,8 @@ static const struct handler handlers[] = {
     BODY(EXIT) = {UNJOINED, REQUIRES_CATALOG, request_check_exit, exit_report_begin},
 
     BODY(READ) = {UNJOINED, REQUIRES_CATALOG, request_check_read, reader_begin},
-    BODY(OPEN_SHARD) = {UNJOINED | WORKER, REQUIRES_NOTHING, NULL, checkpoint_open_shard},
+    BODY(OPEN_SHARD) = {UNJOINED | WORKER, REQUIRES_NOTHING, request_check_open_shard,
+                        checkpoint_open_shard},
     BODY(RELEASE) = {UNJOINED | WORKER, REQUIRES_NOTHING, NULL, checkpoint_release},
 
     BODY(STATUS) = {UNJOINED, REQUIRES_NOTHING, NULL, status_report},

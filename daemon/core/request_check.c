@@ -197,3 +197,13 @@ bool request_check_drain(const struct session *session, const Pb__Request *reque
         return fail(error, ERROR_INVALID, "this epochd does not know that mode; upgrade it");
     return rules_check_name(request->drain->node, LIMIT_NAME_BYTES, "the node's name", error);
 }
+
+bool request_check_open_shard(const struct session *session, const Pb__Request *request,
+                              struct error *error)
+{
+    const Pb__OpenShard *open = request->open_shard;
+    if (open->held && (session->state != SESSION_UNJOINED || !open->job))
+        return fail(error, ERROR_INVALID, "only a reader names what it holds, and with its job");
+    return !open->held || (rules_check_job_name(open->job, error) &&
+                           rules_check_rank(0, open->held->world_size, error));
+}

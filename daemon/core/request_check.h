@@ -27,6 +27,8 @@ bool request_check_any_selection(const struct session *session, const Pb__Reques
                                  struct error *error);
 bool request_check_read(const struct session *session, const Pb__Request *request,
                         struct error *error);
+bool request_check_open_shard(const struct session *session, const Pb__Request *request,
+                              struct error *error);
 bool request_check_save_request(const struct session *session, const Pb__Request *request,
                                 struct error *error);
 bool request_check_drain(const struct session *session, const Pb__Request *request,

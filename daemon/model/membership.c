@@ -86,14 +86,12 @@ static bool read_node(const struct membership *old, struct membership *fresh, co
 {
     Pb__NodeRecord *record = message_unseal(&pb__node_record__descriptor, row->value, error);
     if (!record)
-        return fail(error, ERROR_UNAVAILABLE, "cannot read %s in the catalog: %s", row->key,
-                    error->text);
+        return fail(error, error->code, "cannot read %s in the catalog: %s", row->key, error->text);
     /* Keys have no checksum, and no swap on this node's record could ever succeed. */
     scoped_memory char *key = key_of_node(record->node);
     if (strcmp(key, row->key) != 0) {
         message_free(record);
-        return fail(error, ERROR_UNAVAILABLE, "the catalog is damaged: %s has become %s", key,
-                    row->key);
+        return fail(error, ERROR_LOST, "the catalog is damaged: %s has become %s", key, row->key);
     }
     struct peer *peer = memory_new(struct peer);
     const struct peer *known = membership_find(old, record->node);
@@ -112,7 +110,7 @@ static bool read_number(const struct row *row, uint64_t *number, struct error *e
     char digits[32];
     text_format(digits, sizeof digits, "%.*s", (int)row->value.size, (char *)row->value.data);
     return text_to_number(digits, UINT64_MAX, number) ||
-           fail(error, ERROR_UNAVAILABLE, "%s in the catalog is damaged", row->key);
+           fail(error, ERROR_LOST, "%s in the catalog is damaged", row->key);
 }
 
 static bool read_row(const struct membership *old, struct membership *fresh, const struct row *row,
@@ -229,4 +227,13 @@ void membership_put(struct query *swap, const Pb__NodeRecord *record)
 struct peer *membership_find(const struct membership *membership, uint64_t node)
 {
     return map_get_number(&membership->by_id, node);
+}
+
+bool membership_is_damaged(const struct query *query)
+{
+    struct membership *membership = membership_new();
+    struct error error = {0};
+    membership_load(membership, query, &error);
+    membership_free(membership);
+    return error.code == ERROR_LOST;
 }

@@ -63,3 +63,6 @@ struct query *membership_change(const struct membership *membership);
 /* Unlike those, it does not mind changes to other nodes. */
 struct query *membership_change_node(const struct membership *membership, const struct peer *peer);
 void membership_put(struct query *swap, const Pb__NodeRecord *record);
+
+/* Of the answer to membership_query(). */
+bool membership_is_damaged(const struct query *query);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "common/error.h"
@@ -35,8 +36,9 @@ bool place_open(struct place *place, const struct store *store, struct task *tas
     for (int try = 0;
          try < DIRECTORY_TRIES && place->directory < 0 && (try == 0 || errno == ENOENT); try++) {
         scope_close(&place->job);
-        place->job = fs_ensure_dir(place->jobs, task->job.key.text, FS_PUBLIC_DIR);
-        place->directory = fs_ensure_dir(place->job, name.text, FS_PUBLIC_DIR);
+        place->job =
+            fs_ensure_dir(place->jobs, task->job.key.text, store_mode(store, FS_PUBLIC_DIR));
+        place->directory = fs_ensure_dir(place->job, name.text, store_mode(store, FS_PUBLIC_DIR));
     }
     return place->directory >= 0 || fail_errno(error, "cannot make its directory");
 }
@@ -58,6 +60,12 @@ bool store_remove_checkpoint(const struct store *store, struct task *task, struc
 {
     scoped_fd jobs = store_open_area(store, task->job.uid, LAYOUT_JOBS);
     scoped_fd job_dir = fs_open_dir(jobs, task->job.key.text);
+    /* A reader's lock outlasts a restart, which its lease does not. A later reconcile tries again.
+     */
+    scoped_fd lock =
+        store->is_archive ? -1 : fs_open_dir(job_dir, layout_checkpoint(task->ref).text);
+    if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+        return true;
     if (job_dir < 0
             ? !store_is_absent()
             : !fs_remove_tree_stepwise(job_dir, layout_checkpoint(task->ref).text, &task->progress))

@@ -19,15 +19,18 @@ bool store_write_index(const struct store *store, struct task *task, struct erro
 {
     scoped_fd user = store_open_indexes(store, task->job.uid);
     if (user < 0 && errno == ENOENT) {
-        scoped_fd indexes = fs_ensure_dir(store->fd, LAYOUT_INDEXES, FS_PRIVATE_DIR);
-        user = fs_ensure_dir(indexes, layout_user(task->job.uid).text, FS_PRIVATE_DIR);
+        scoped_fd indexes =
+            fs_ensure_dir(store->fd, LAYOUT_INDEXES, store_mode(store, FS_PRIVATE_DIR));
+        user = fs_ensure_dir(indexes, layout_user(task->job.uid).text,
+                             store_mode(store, FS_PRIVATE_DIR));
         if (user < 0 || fsync(indexes) < 0 || fsync(store->fd) < 0)
             return fail_errno(error, "cannot make %s/" LAYOUT_INDEXES, store->path);
     }
     struct blob sealed = message_seal(task->index);
     scoped_memory uint8_t *bytes = sealed.data;
     scoped_memory char *draft = store_draft_name(store, task->job.key.text);
-    return fs_replace(user, task->job.key.text, draft, 0600, (struct blob){bytes, sealed.size}) ||
+    return fs_replace(user, task->job.key.text, draft, store_mode(store, 0600),
+                      (struct blob){bytes, sealed.size}) ||
            fail_errno(error, "cannot write the job's index in %s", store->path);
 }
 

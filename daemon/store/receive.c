@@ -36,6 +36,7 @@ enum {
 };
 
 struct receiver {
+    const struct store *store;
     struct part_source *source;
     struct task *task;
     int top;
@@ -102,8 +103,9 @@ static bool write_entry(const struct receiver *receiver, const Pb__Entry *entry,
     scoped_memory char *path = manifest_entry_path(entry);
     const char *name;
     scoped_fd parent = fs_make_parent(receiver->top, path, &name);
-    scoped_fd fd = entry->directory ? fs_ensure_dir(parent, name, FS_PRIVATE_DIR)
-                                    : fs_create_file(parent, name, S_IRUSR | S_IWUSR);
+    scoped_fd fd = entry->directory
+                       ? fs_ensure_dir(parent, name, store_mode(receiver->store, FS_PRIVATE_DIR))
+                       : fs_create_file(parent, name, S_IRUSR | S_IWUSR);
     if (fd < 0)
         return fail_errno(error, "cannot make \"%s\"", path);
     receiver->task->part.bytes += entry->bytes;
@@ -142,7 +144,8 @@ static bool fill_all(const struct receiver *receiver, struct error *error)
 static bool sync_entry(const struct receiver *receiver, const Pb__Entry *entry, struct error *error)
 {
     scoped_memory char *path = manifest_entry_path(entry);
-    mode_t mode = entry->directory ? FS_PUBLIC_DIR : read_only(entry->mode);
+    mode_t mode =
+        entry->directory ? store_mode(receiver->store, FS_PUBLIC_DIR) : read_only(entry->mode);
     scoped_fd fd = fs_open_beneath(receiver->top, path);
     if (fd < 0 || fchmod(fd, mode) < 0 ||
         !fs_sync_stepwise(fd, entry->bytes, &receiver->task->progress))
@@ -166,7 +169,8 @@ static bool write_contents(const struct receiver *receiver, struct error *error)
     for (size_t i = 0; i < manifest->n_entries; i++)
         if (!sync_entry(receiver, manifest->entries[i], error))
             return false;
-    return (fchmod(receiver->top, FS_PUBLIC_DIR) == 0 && fsync(receiver->top) == 0) ||
+    return (fchmod(receiver->top, store_mode(receiver->store, FS_PUBLIC_DIR)) == 0 &&
+            fsync(receiver->top) == 0) ||
            fail_errno(error, "cannot sync it");
 }
 
@@ -221,10 +225,11 @@ bool part_receive(const struct store *store, struct task *task, struct part_sour
     text_append(name.text, sizeof name.text,
                 task->kind == TASK_FETCH_PART ? ".fetched" : ".copied");
     scoped_memory char *incoming = store_draft_name(store, name.text);
-    scoped_fd top = fs_remove_tree(place.directory, incoming)
-                        ? fs_ensure_dir(place.directory, incoming, FS_PRIVATE_DIR)
-                        : -1;
-    struct receiver receiver = {source, task, top};
+    scoped_fd top =
+        fs_remove_tree(place.directory, incoming)
+            ? fs_ensure_dir(place.directory, incoming, store_mode(store, FS_PRIVATE_DIR))
+            : -1;
+    struct receiver receiver = {store, source, task, top};
     if (write_contents(&receiver, error) && is_wanted(task, error) &&
         (store->is_archive ? add_to_archive(store, &place, incoming, task, source, error)
                            : put_in_place(&place, incoming, source, error)))

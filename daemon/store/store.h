@@ -22,12 +22,18 @@ struct store {
     Pb__KnownNodes *known_nodes; /* as of then, or NULL */
     bool had_bad_identity;
     bool serves_all_users, is_archive;
-    bool is_volatile;                   /* it is on tmpfs or ramfs */
+    bool is_shared;   /* with the group of its directory, for daemons whose uids differ */
+    bool is_volatile; /* it is on tmpfs or ramfs */
     struct shared_snapshots *snapshots; /* NULL in an archive, as is the next */
     struct usage *usage;
 
     struct throttle *save_throttle, *scrub_throttle; /* or NULL */
 };
+
+static inline mode_t store_mode(const struct store *store, mode_t mode)
+{
+    return store->is_shared ? mode | (mode & S_IRWXU) >> 3 : mode;
+}
 
 /* Of a stored file. Only its user can get as far as its directory. */
 static inline mode_t read_only(mode_t mode)

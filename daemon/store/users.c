@@ -49,12 +49,15 @@ bool store_prepare_user(const struct store *store, struct task *task, struct err
     scoped_fd work = again ? store_open_area(store, uid, LAYOUT_WORK) : -1;
     if (work >= 0)
         return true;
-    scoped_fd users = fs_ensure_dir(store->fd, LAYOUT_USERS, FS_PASSAGE_DIR);
-    scoped_fd user = fs_ensure_dir(users, layout_user(uid).text, FS_PRIVATE_DIR);
-    bool made = make_area(user, LAYOUT_JOBS, FS_PUBLIC_DIR, geteuid()) &&
-                (store->is_archive ||
-                 (make_area(user, LAYOUT_WORK, FS_PRIVATE_DIR, uid) &&
-                  make_area(user, LAYOUT_TEMP, FS_PRIVATE_DIR, geteuid()) && let_in(user, uid)));
+    scoped_fd users = fs_ensure_dir(store->fd, LAYOUT_USERS, store_mode(store, FS_PASSAGE_DIR));
+    scoped_fd user = fs_ensure_dir(users, layout_user(uid).text, store_mode(store, FS_PRIVATE_DIR));
+    scoped_fd jobs = fs_ensure_dir(user, LAYOUT_JOBS, store_mode(store, FS_PUBLIC_DIR));
+    /* In an archive, it may be another node's, or the file server may choose its owner. */
+    bool made =
+        jobs >= 0 &&
+        (store->is_archive ||
+         (fs_give_to(jobs, geteuid()) && make_area(user, LAYOUT_WORK, FS_PRIVATE_DIR, uid) &&
+          make_area(user, LAYOUT_TEMP, FS_PRIVATE_DIR, geteuid()) && let_in(user, uid)));
     if (!made || fsync(user) < 0 || fsync(users) < 0 || fsync(store->fd) < 0)
         return fail_errno(error, "cannot make the directories of uid %" PRIu32 " in %s", uid,
                           store->path);

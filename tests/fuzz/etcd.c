@@ -28,11 +28,12 @@ void gateway_interrupt(struct gateway *gateway)
     (void)gateway;
 }
 
-void gateway_await(struct gateway *gateway, json_t *request, int64_t wait_ms)
+json_t *gateway_await(struct gateway *gateway, json_t *request, int64_t wait_ms)
 {
     (void)gateway;
     (void)wait_ms;
     json_decref(memory_require(request));
+    return NULL;
 }
 
 struct gateway_reply gateway_call(struct gateway *gateway, const char *method, json_t *request,

@@ -66,6 +66,11 @@ static void claim(const struct host *host, struct task *task)
     struct ownership_work *work = &task->ownership;
     if (!archive_id_check_claim(task->archive, work->id.catalog, archive_find(host), &task->error))
         return;
+    /* An operator may ask for that one. Here it is read-only. */
+    if (!is_mounted(host) && host->was_asked_to_rebuild) {
+        error_set(&task->error, ERROR_UNAVAILABLE, "the archive is read-only");
+        return;
+    }
     require(is_mounted(host), "foreign data: %s claims what is not the archive", host->name);
     if (archive->catalog != work->id.catalog) {
         if (!archive_leases_check_claim(&archive->leases, &work->others, work->id.catalog,

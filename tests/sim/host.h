@@ -9,7 +9,7 @@ struct host {
     int64_t clock_error_ms, clock_jump_ms;
     struct disk *disk;
     struct daemon *daemon; /* NULL while there is none */
-    bool is_off;
+    bool is_off, was_asked_to_rebuild;
     int64_t unmounted_until_ms; /* it has an empty directory in the archive's place */
     int64_t foreign_until_ms;   /* or another cluster's archive */
     int64_t hung_until_ms;      /* its disk does nothing */

@@ -122,6 +122,7 @@ static void handed_over(struct client *client, const Pb__Reply *reply)
     struct worker *worker = worker_of(client);
     if (!failure_of(reply))
         worker->unsettled |= 1U << worker->step;
+    worker->is_saving = worker->is_awaited = false;
     worker->resume.next_save += !worker->launch->steps[worker->step].alone;
     worker->step++;
     if (worker_survives(worker, failure_of(reply)))
@@ -209,6 +210,7 @@ static void save(struct worker *worker)
     answers_let_go(&worker->client, worker->held);
     worker->held = NULL;
     worker->is_spoilt = !worker->client.socket;
+    worker->is_saving = true;
     Pb__AcquireSlot claim = MESSAGE(acquire_slot, .bytes = SLOT_ALIGNMENT + IMAGE_BYTES);
     if (worker->launch->steps[worker->step].snapshot)
         client_call(&worker->client, REQUEST(ACQUIRE_SLOT, acquire_slot, &claim),
@@ -277,6 +279,7 @@ static void restored(struct client *client, const Pb__Reply *reply)
     struct worker *worker = worker_of(client);
     struct launch *launch = worker->launch;
     struct saved *saved = answers_see_restored(worker, reply);
+    worker->is_awaited = false;
     worker->held = saved;
     if (failure_of(reply)) {
         launch->out_of_step |= launch->stubborn;

@@ -191,6 +191,7 @@ static void drain(struct visitor *visitor)
 
 static void rebuild(struct visitor *visitor)
 {
+    visitor->client.host->was_asked_to_rebuild = true;
     client_call(&visitor->client, REQUEST(REBUILD, rebuild, EMPTY_MESSAGE), PB__REPLY__BODY_DONE,
                 go);
 }

@@ -41,7 +41,8 @@ static void await_daemon(void *subject)
     struct worker *worker = subject;
     const struct client *client = &worker->client;
     bool may_return = client->may_return && now_ms() - worker->cut_off_ms < plan.failure_timeout_ms;
-    if (!client->ended && (client->socket ? worker->daemon_is_stopping : may_return))
+    if (!client->ended &&
+        (client->socket ? worker->daemon_is_stopping && !worker->is_awaited : may_return))
         agenda_add(now_ms() + TRY_AGAIN_MS, &client->awake_ms, await_daemon, worker);
     else
         run_next(worker);
@@ -74,6 +75,7 @@ void worker_join(struct worker *worker, client_then *then)
         MESSAGE(join, .job = launch->job_model->job.name, .rank = worker->rank,
                 .world_size = launch->world_size, .copies = launch->copies, .fingerprint = "",
                 .launch_id = launch_id, .fresh = launch->fresh, .timeout_ms = plan.job_timeout_ms,
+                .has_answers_stopping = true, .answers_stopping = true,
                 .resume = worker->joined ? &worker->resume : NULL);
     client_call(&worker->client, REQUEST(JOIN, join, &join), PB__REPLY__BODY_JOINED, then);
 }
@@ -134,6 +136,16 @@ static void hear_save_result(struct worker *worker, const Pb__SaveResult *settle
         worker_survives(worker, settled->failure->code);
 }
 
+static void hear_stopping(struct worker *worker, const Pb__Stopping *stopping)
+{
+    worker->daemon_is_stopping = true;
+    worker->is_awaited = stopping->is_awaited;
+    Pb__Heartbeat ready = MESSAGE(heartbeat, .calls = worker->step, .has_is_ready_for_stop = true,
+                                  .is_ready_for_stop = true);
+    if (!worker->is_saving)
+        client_tell(&worker->client, REQUEST(HEARTBEAT, heartbeat, &ready));
+}
+
 static void hear(struct client *client, const Pb__Reply *notice)
 {
     struct worker *worker = worker_of(client);
@@ -142,7 +154,7 @@ static void hear(struct client *client, const Pb__Reply *notice)
         hear_save_result(worker, notice->save_result);
         break;
     case PB__REPLY__BODY_STOPPING:
-        worker->daemon_is_stopping = true;
+        hear_stopping(worker, notice->stopping);
         break;
     case PB__REPLY__BODY_RESUME:
         worker->resume = *notice->resume;

@@ -25,7 +25,7 @@ struct worker {
 
     Pb__Resume resume;
     struct layout_name session; /* starts the names of its directories */
-    bool joined, rejoining, daemon_is_stopping, was_warned;
+    bool joined, rejoining, daemon_is_stopping, is_awaited, is_saving, was_warned;
     int64_t cut_off_ms;
     uint8_t *slots[LIMIT_SLOTS_PER_WORKER];
     struct voter voter;

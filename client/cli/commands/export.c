@@ -64,7 +64,8 @@ const struct command export_command = {
     .name = "export",
     .usage = "JOB [ID] PATH",
     .summary = "write a checkpoint out as plain files",
-    .details = "By default it is the newest backup. PATH must not exist yet, and may have fields, "
+    .details = "By default it is the newest backup, or the final state of a job that has finished. "
+               "PATH must not exist yet, and may have fields, "
                "as in 'out/ckpt-{epoch}'.",
     .options = {OPTION_USER, OPTION_SERIES, OPTION_BEST, OPTION_TENSORFLOW, OPTION_PREFIX,
                 OPTION_STATE_FILE},

@@ -15,6 +15,7 @@ static void print(const json_t *nodes)
         {"DRAINING", "draining", format_plain, COLUMN_OPTIONAL},
         {"AWAITS REBUILD", "awaits_rebuild", format_plain, COLUMN_OPTIONAL},
         {"IN MEMORY", "volatile", format_plain, COLUMN_OPTIONAL},
+        {"PROBLEM", "problem", format_plain, COLUMN_OPTIONAL | COLUMN_NOTE},
         {"ARCHIVE PROBLEM", "archive_problem", format_plain, COLUMN_OPTIONAL | COLUMN_NOTE},
         {NULL},
     };

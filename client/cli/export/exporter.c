@@ -28,6 +28,13 @@ bool exporter_lease(struct exporter *exporter, struct error *error)
         !choose_checkpoint(exporter->invocation, &request.choice, error) ||
         !reader_ask(channel, &request, error))
         return false;
+    /* What a job has after its training is what its user means. */
+    if (!channel->reply.restored.has_checkpoint && !request.selection.has_series) {
+        pb_Read final = request;
+        SET_TEXT(final.choice.series, FINAL_SERIES);
+        if (!reader_ask(channel, &final, error))
+            return false;
+    }
     exporter->leased = channel->reply.restored;
     return exporter->leased.has_checkpoint ||
            fail(error, ERROR_INVALID,

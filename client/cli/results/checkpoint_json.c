@@ -4,6 +4,7 @@
 
 #include "client/cli/json/field.h"
 #include "client/cli/json/timestamp.h"
+#include "common/error.h"
 
 /* JSON has no NaN or infinity. */
 static json_t *metrics_to_json(const pb_Checkpoint *checkpoint)
@@ -65,8 +66,10 @@ json_t *checkpoint_json_from_row(const pb_CheckpointRow *row)
     field_set_text(result, "path", row->has_path ? row->path : NULL);
     field_set_text(result, "state", state_name(row->condition));
     field_set_text(result, "reason", row->reason);
-    if (row->has_problem)
+    if (row->has_problem) {
         field_set_text(result, "problem", row->problem.text);
+        field_set_flag(result, "damaged", row->problem.code == ERROR_LOST);
+    }
     return result;
 }
 

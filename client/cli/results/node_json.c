@@ -21,6 +21,7 @@ json_t *node_json_from_status(const pb_Welcome *welcome, const pb_Status *status
     field_set_number(result, "running_jobs", status->running_jobs);
     field_set_text(result, "catalog_problem", status->catalog_problem.text);
     field_set_text(result, "archive_problem", status->archive_problem.text);
+    field_set_text(result, "disk_problem", status->disk_problem.text);
     field_set_flag(result, "volatile", status->is_volatile);
     field_set_flag(result, "archive_volatile", status->archive_is_volatile);
     field_set_number(result, "workers", status->workers);
@@ -44,6 +45,7 @@ json_t *node_json_from_row(const pb_NodeRow *row)
     field_set_flag(result, "awaits_rebuild", row->awaits_rebuild);
     field_set_flag(result, "volatile", row->is_volatile);
     field_set_text(result, "archive_problem", row->archive_problem.text);
+    field_set_text(result, "problem", row->problem.text);
     field_set_number(result, "parts", row->parts);
     return result;
 }

@@ -148,6 +148,7 @@ void node_view_print(const json_t *status)
         {"Catalog", "catalog", format_plain},
         {"Catalog problem", "catalog_problem", format_problem},
         {"Archive problem", NULL, format_archive_problem},
+        {"Disk problem", "disk_problem", format_problem},
         {"Running jobs", "running_jobs", format_plain},
         {"Workers", "workers", format_plain},
         {"Saves in flight", "saves_in_flight", format_plain},

@@ -1,15 +1,23 @@
 #include "client/lib/calls/checkpoint.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
 
 #include "client/lib/base/position.h"
 #include "client/lib/liveness/reconnect.h"
+#include "common/scope.h"
 #include "common/text.h"
 
 struct epochd_checkpoint {
     struct client *client;
     epochd_job *job; /* NULL for a reader's */
     pb_Restored restored;
+    /* A reader's. */
+    char *job_name;
+    int lock_fd;
+    bool has_reconnected;
     epochd_metric metrics[LIMIT_METRICS];
     struct shard *own_shard; /* from the start or never, so it can be read after the job closes */
     struct shard *opened;
@@ -36,6 +44,7 @@ bool checkpoint_new(struct client *client, epochd_job *job, epochd_checkpoint **
     const pb_Restored *restored = &client->channel->reply.restored;
     checkpoint->client = client;
     checkpoint->job = job;
+    checkpoint->lock_fd = -1;
     checkpoint->restored = *restored;
     const pb_Metric *metrics = checkpoint->restored.checkpoint.metrics;
     for (size_t i = 0; i < restored->checkpoint.metrics_count; i++)
@@ -45,6 +54,16 @@ bool checkpoint_new(struct client *client, epochd_job *job, epochd_checkpoint **
     client->refs++;
     *result = checkpoint;
     return true;
+}
+
+/* Without either, the files are still held for as long as the daemon runs. */
+void checkpoint_hold_for_reader(epochd_checkpoint *checkpoint, const char *job_name)
+{
+    char directory[PATH_MAX];
+    text_format(directory, sizeof directory, "%s/..", checkpoint->restored.path);
+    checkpoint->job_name = strdup(job_name);
+    checkpoint->lock_fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    flock(checkpoint->lock_fd, LOCK_SH | LOCK_NB);
 }
 
 bool checkpoint_check_shard_number(int64_t rank, struct error *error)
@@ -62,12 +81,16 @@ void epochd_checkpoint_close(epochd_checkpoint *checkpoint)
     struct error ignored;
     struct client *client = checkpoint->client;
     if (client_lock(client, &ignored)) {
+        /* Closing would leave the lock to forked children. */
+        flock(checkpoint->lock_fd, LOCK_UN);
         channel_request(client->channel, pb_Request_release_tag)->release.id =
             epochd_checkpoint_id(checkpoint);
         channel_call(client->channel, pb_Reply_done_tag, &ignored);
         client_unlock(client, true);
     }
     client_unref(client);
+    scope_close(&checkpoint->lock_fd);
+    free(checkpoint->job_name);
     for (struct shard *next; checkpoint->opened; checkpoint->opened = next) {
         next = checkpoint->opened->next;
         free(checkpoint->opened->state);
@@ -124,8 +147,19 @@ static bool open_shard(epochd_checkpoint *checkpoint, int64_t rank, struct shard
         if ((*shard)->rank == rank)
             return true;
     struct channel *channel = checkpoint->client->channel;
-    channel_request(channel, pb_Request_open_shard_tag)->open_shard =
-        (pb_OpenShard){.id = epochd_checkpoint_id(checkpoint), .rank = (uint32_t)rank};
+    channel_poll(channel);
+    if (checkpoint->job_name && channel->broken.code) {
+        if (!channel_reopen(channel, error))
+            return false;
+        checkpoint->has_reconnected = true;
+    }
+    pb_OpenShard *request = &channel_request(channel, pb_Request_open_shard_tag)->open_shard;
+    *request = (pb_OpenShard){.id = epochd_checkpoint_id(checkpoint), .rank = (uint32_t)rank};
+    if (checkpoint->has_reconnected) {
+        request->has_job = request->has_held = true;
+        SET_TEXT(request->job, checkpoint->job_name);
+        request->held = checkpoint->restored.checkpoint;
+    }
     if (!channel_call(channel, pb_Reply_shard_tag, error))
         return false;
     *shard = add_shard(checkpoint, rank, &channel->reply.shard);

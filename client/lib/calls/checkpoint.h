@@ -19,6 +19,8 @@ struct shard {
  */
 bool checkpoint_new(struct client *client, epochd_job *job, epochd_checkpoint **result,
                     struct error *error);
+/* Locks its directory, so that its files also outlast a restart of the daemon. */
+void checkpoint_hold_for_reader(epochd_checkpoint *checkpoint, const char *job_name);
 bool checkpoint_check_shard_number(int64_t rank, struct error *error);
 /*
  * Not while locked. The first time, it blocks while the daemon verifies the shard. `rank` may be

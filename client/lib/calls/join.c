@@ -71,7 +71,9 @@ static bool build_request(const char *name, const epochd_join_options *options, 
                       .copies = (uint32_t)options->copies,
                       .fresh = options->fresh != 0,
                       .has_allocation = has_allocation,
-                      .timeout_ms = (int64_t)(options->timeout * 1000)};
+                      .timeout_ms = (int64_t)(options->timeout * 1000),
+                      .has_answers_stopping = true,
+                      .answers_stopping = true};
     SET_TEXT(join->job, name);
     SET_TEXT(join->fingerprint, fingerprint);
     SET_TEXT(join->launch_id, launch_id);

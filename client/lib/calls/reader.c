@@ -146,6 +146,8 @@ static epochd_status read_job(const char *name, const epochd_read_options *optio
         *found = client->channel->reply.restored.has_checkpoint;
     else if (succeeded && client->channel->reply.restored.has_checkpoint)
         succeeded = checkpoint_new(client, NULL, checkpoint, error);
+    if (checkpoint && *checkpoint)
+        checkpoint_hold_for_reader(*checkpoint, name);
     epochd_status status = client_unlock(client, succeeded);
     client_unref(client);
     return status;

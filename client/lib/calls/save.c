@@ -105,6 +105,7 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
     save->began_ns = clock_steady_ns();
     save->request.alone = chosen.alone;
     reconnect_blocking(job);
+    job->is_saving = true;
     save->failure = job->client.channel->broken;
     if (copy_metrics(&save->request, &chosen, &save->failure) && job->rank == 0)
         warn_of_missing_metric(save);

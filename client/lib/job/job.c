@@ -40,6 +40,7 @@ bool job_call_collectively(epochd_job *job, bool *has_failure, pb_Error *failure
     SET_TEXT(failure->text, job->deferred_failure.text);
     if (!channel_call(job->client.channel, expected, error))
         job_defer_failure(job, error);
+    job->is_awaited = false;
     return job_report_failure(job, error);
 }
 

@@ -46,6 +46,7 @@ struct epochd_job {
     pb_Join join_request;       /* kept up to date, for joining a restarted daemon */
     char work_prefix[PATH_MAX]; /* of the directories that this worker may make in the store */
     bool daemon_is_stopping;
+    bool is_awaited;             /* by other ranks, so it goes on although the daemon is stopping */
     struct heartbeat *heartbeat; /* opaque here */
 
     /* The run. */
@@ -64,6 +65,7 @@ struct epochd_job {
     uint64_t last_ticket;     /* tickets number this worker's saves */
     unsigned saves_in_flight; /* handed over, and with no result yet */
     struct error deferred_failure;
+    bool is_saving;             /* from the beginning of a save to its hand-over */
     epochd_backup *open_backup; /* begun and not ended, or NULL */
     struct overlap *overlap;    /* being copied in the background, or NULL; opaque here */
 

@@ -20,6 +20,17 @@ static void handle_save_result(epochd_job *job, const pb_SaveResult *result)
     }
 }
 
+static void handle_stopping(epochd_job *job, const pb_Stopping *stopping)
+{
+    job->daemon_is_stopping = true;
+    job->is_awaited = stopping->is_awaited;
+    if (!job->is_saving)
+        channel_send_oneway(job->client.channel, pb_Request_heartbeat_tag, pb_Heartbeat_fields,
+                            &(pb_Heartbeat){.calls = job->total_checks,
+                                            .has_is_ready_for_stop = true,
+                                            .is_ready_for_stop = true});
+}
+
 void notices_handle(void *owner, const pb_Reply *notice)
 {
     epochd_job *job = owner;
@@ -28,7 +39,7 @@ void notices_handle(void *owner, const pb_Reply *notice)
         handle_save_result(job, &notice->save_result);
         break;
     case pb_Reply_stopping_tag:
-        job->daemon_is_stopping = true;
+        handle_stopping(job, &notice->stopping);
         break;
     case pb_Reply_resume_tag:
         job->join_request.resume = notice->resume;

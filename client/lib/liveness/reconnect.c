@@ -103,10 +103,10 @@ void reconnect_blocking(epochd_job *job)
 {
     struct channel *channel = job->client.channel;
     const struct channel_options *options = &channel->options;
-    /* A daemon that is stopping would only refuse, so we wait for the next. */
+    /* A daemon that is stopping stays only for what has begun, so we wait for the next. */
     struct error ignored;
     channel_poll(channel);
-    while (job->daemon_is_stopping && channel_await_notice(channel, &ignored))
+    while (job->daemon_is_stopping && !job->is_awaited && channel_await_notice(channel, &ignored))
         continue;
     for (int64_t began_ms = clock_steady_ms(); reconnect_once(job);) {
         /* However long the daemon has been away, it may be about to answer a queued hello. */

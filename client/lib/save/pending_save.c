@@ -70,5 +70,6 @@ bool save_hand_over(struct save *save, struct error *error)
     bool accepted = channel_call(channel, pb_Reply_done_tag, error);
     job->join_request.resume.next_save += !save->request.alone;
     job->saves_in_flight += accepted;
+    job->is_saving = job->is_awaited = false;
     return accepted;
 }

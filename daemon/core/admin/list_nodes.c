@@ -47,6 +47,10 @@ static void answered(struct core *core, void *owner, uint64_t node, const Pb__Rp
     entry->row->up = reply != NULL;
     if (reply && reply->archive_problem)
         entry->row->archive_problem = message_copy(reply->archive_problem);
+    if (reply && reply->disk_problem) {
+        message_free(entry->row->problem);
+        entry->row->problem = message_copy(reply->disk_problem);
+    }
     fanout_finish(core, &entry->listing->probes, NULL);
 }
 
@@ -85,6 +89,17 @@ static uint64_t *count_parts(const struct core *core, const struct query *query)
     return parts;
 }
 
+static void describe_problem(const struct core *core, const struct peer *peer, struct error *error)
+{
+    const Pb__NodeRecord *record = peer->record;
+    if (*record->rebuild_reason)
+        error_set(error, ERROR_UNAVAILABLE, "%sit %s", record->is_apart ? "set apart, since " : "",
+                  record->rebuild_reason);
+    else if (peer_is_slow(core, peer) && !peer->down)
+        error_set(error, ERROR_TIMEOUT, "too slow to take copies from %s",
+                  core->settings.node_name);
+}
+
 static void nodes_listed(struct core *core, struct query *query)
 {
     const struct membership *membership = core->membership;
@@ -95,9 +110,11 @@ static void nodes_listed(struct core *core, struct query *query)
     scoped_memory uint64_t *parts = count_parts(core, query);
     for (size_t i = 0; i < membership->count && !query->error.code; i++) {
         const Pb__NodeRecord *record = membership->ring[i]->record;
+        struct error problem = {0};
+        describe_problem(core, membership->ring[i], &problem);
         Pb__NodeRow row =
-            MESSAGE(node_row, .name = record->name, .address = record->address,
-                    .domain = record->domain, .mode = record->mode,
+            MESSAGE(node_row, .problem = WIRE_ERROR(&problem), .name = record->name,
+                    .address = record->address, .domain = record->domain, .mode = record->mode,
                     .awaits_rebuild = *record->rebuild_reason != '\0', .parts = parts[i],
                     .has_is_volatile = record->is_volatile, .is_volatile = record->is_volatile);
         if (record->mode != PB__NODE_MODE__GONE)

@@ -23,6 +23,9 @@ static void listed(struct core *core, struct query *query)
 {
     core->membership_sync.busy = false;
     if (query->error.code || !membership_load(core->membership, query, &query->error)) {
+        /* To a worker, Lost would mean its checkpoints. */
+        if (query->error.code == ERROR_LOST)
+            query->error.code = ERROR_UNAVAILABLE;
         note_failure(core, &query->error);
         return;
     }

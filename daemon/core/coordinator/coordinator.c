@@ -88,13 +88,13 @@ static void join_request(struct core *core, struct attempt *attempt, uint64_t se
         takeover_begin(core, job, join_request->session, join_request);
 }
 
-/* A daemon that is stopping ends its attempt with the chief, and others may still hand over. */
+/* While this daemon stops, a node keeps its offer for the next. */
 static void refuse_offer(struct core *core, uint64_t sender, const struct job *job,
                          const Pb__Peer *message)
 {
     struct error error;
     error_set(&error, ERROR_PEER_LOST,
-              "the save at %s failed: epochd on node %s, where the chief runs, is stopping",
+              "the save at %s failed: its attempt has ended on node %s, where the chief runs",
               position_describe(message->offer->position).text, core->settings.node_name);
     Pb__SaveEnd save_end =
         MESSAGE(save_end, .key = message->offer->key, .failure = WIRE_ERROR(&error));
@@ -140,7 +140,7 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
     case PB__PEER__BODY_PROMISE:
         if (attempt)
             deliver(core, attempt, sender, message);
-        else if (message->body_case == PB__PEER__BODY_OFFER)
+        else if (message->body_case == PB__PEER__BODY_OFFER && !core->stopping)
             refuse_offer(core, sender, job, message);
         return true;
     default:

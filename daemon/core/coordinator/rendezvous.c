@@ -79,7 +79,7 @@ static char *warn_of_copies(const struct core *core, const struct attempt *attem
     bool is_known = core->membership->count <= 1 && attempt->ledger.record->last_id > 0;
     if (!attempt->short_of_copies || is_known)
         return NULL;
-    return "no second node is up, so checkpoints have one copy and go with this node's disk; join "
+    return "no second node is up, so checkpoints have one copy, and are lost if this disk is; join "
            "with copies=1 to accept that";
 }
 
@@ -355,6 +355,11 @@ void rendezvous_tick(struct core *core, struct attempt *attempt)
     if (attempt->state != ATTEMPT_FORMING)
         return;
     struct error error;
+    if (attempt->ledger.catalog != core->catalog) {
+        error_set(&error, ERROR_UNAVAILABLE, "the catalog was replaced while the ranks joined");
+        attempt_fail(core, attempt, &error);
+        return;
+    }
     bool waiting = barrier_awaits_ranks(core, &attempt->joined, attempt,
                                         "join; check the launcher and the world size", &error);
     bool lingered = core->now.steady_ms - attempt->joined.since_ms >= DISAGREEMENT_LINGER_MS;

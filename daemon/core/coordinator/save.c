@@ -159,6 +159,13 @@ void saves_skip_to(struct core *core, struct attempt *attempt, uint32_t rank, ui
     }
 }
 
+void saves_leave_to_successor(struct attempt *attempt)
+{
+    list_each (struct save, save, &attempt->saves, link)
+        if (save->state == SAVE_COLLECTING)
+            free_save(save);
+}
+
 void saves_fail_all(struct core *core, struct attempt *attempt, const struct error *error)
 {
     list_each (struct save, save, &attempt->saves, link)

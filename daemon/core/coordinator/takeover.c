@@ -81,7 +81,10 @@ static void swap(struct core *core, struct takeover *takeover)
     change_begin(&change, &takeover->job, &takeover->ledger);
     if (history_lacks_ending(&change.record) && !(takeover->chief && takeover->chief->join->resume))
         history_guess_ending(&change, takeover->unanswered, core->now.unix_ms);
-    change.record.attempt++;
+    /* A rebuild may have lowered the number, and this node tells its attempts apart by it. */
+    do
+        change.record.attempt++;
+    while (attempt_find(core, &takeover->job, change.record.attempt));
     change.record.closed = !takeover->chief;
     change.record.coordinator = core->settings.node;
     change.record.coordinator_name = (char *)core->settings.node_name;

@@ -2,10 +2,13 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <syslog.h>
 
 #include "common/error.h"
+#include "common/scope.h"
 #include "daemon/base/bitset.h"
+#include "daemon/base/memory.h"
 #include "daemon/core/replica/lease.h"
 #include "daemon/core/replica/verify.h"
 #include "daemon/core/state/read_ledger.h"
@@ -117,9 +120,56 @@ static void open_shard(struct core *core, struct session *session, lease_verifie
     lease_verify(core, lease, &part, 1, &session->progressed, done, session_ref(session));
 }
 
+static void pruned_shard_verified(struct core *core, void *session, struct lease *lease,
+                                  const struct error *error)
+{
+    struct error gone = {0};
+    if (error->code)
+        error_set(&gone, ERROR_UNAVAILABLE,
+                  "it was pruned while epochd restarted, and this node has no intact copy of that "
+                  "shard; read a newer one");
+    shard_verified(core, session, lease, &gone);
+}
+
+/* Of one that was pruned, there is only what the reader's lock has kept on this node. */
+static struct lease *lease_pruned(struct core *core, const struct job *job, Pb__Checkpoint *held)
+{
+    size_t size = part_of_shard(held->world_size) / 8 + 1;
+    scoped_memory uint8_t *all_parts = memset(memory_zeroed(size, 1), UINT8_MAX, size);
+    return lease_new(core, job,
+                     &(Pb__CommitRecord)MESSAGE(commit_record, .checkpoint = held, .reason = "",
+                                                .parts = {size, all_parts}, .pruned = true));
+}
+
+static void lease_again(struct core *core, void *owner, struct ledger *ledger,
+                        const struct error *error)
+{
+    struct session *session = owner;
+    if (error->code || session->state == SESSION_CLOSED) {
+        session_finish(core, session, error);
+    } else {
+        Pb__Checkpoint *held = session->request->open_shard->held;
+        const Pb__CommitRecord *commit = ledger_find(ledger, held->id);
+        bool is_listed = commit && commit->checkpoint->attempt == held->attempt;
+        struct lease *lease = is_listed ? lease_new(core, &session->job, commit)
+                                        : lease_pruned(core, &session->job, held);
+        session_leases_add(core, session, lease);
+        lease_unref(core, lease);
+        open_shard(core, session, is_listed ? shard_verified : pruned_shard_verified);
+    }
+    session_unref(core, session);
+}
+
 void checkpoint_open_shard(struct core *core, struct session *session)
 {
-    open_shard(core, session, shard_tried);
+    const Pb__OpenShard *open = session->request->open_shard;
+    if (!open->held) {
+        open_shard(core, session, shard_tried);
+        return;
+    }
+    job_init(&session->job, session->uid, open->job);
+    session_leases_release(core, session, open->id);
+    read_ledger(core, core->catalog, &session->job, lease_again, session_ref(session));
 }
 
 void checkpoint_release(struct core *core, struct session *session)

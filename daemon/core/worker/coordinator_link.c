@@ -104,7 +104,8 @@ static void lose_coordinator(struct core *core, struct local_group *group, int64
     struct error why;
     local_group_describe_loss(core, group->coordinator, &why);
     local_group_ref(group)->lost = true;
-    local_saves_abandon(core, group, &why);
+    group->lost_ms = core->now.steady_ms;
+    local_saves_abandon(core, group, &why, false);
     list_each (struct session, session, &group->sessions, in_group)
         detach(core, session, &why, core->now.steady_ms - silent_ms);
     local_group_unref(core, group);
@@ -115,4 +116,15 @@ void coordinator_link_lose(struct core *core, uint64_t node, int64_t silent_ms)
     list_each (struct local_group, group, &core->groups, in_core)
         if (group->coordinator == node && !group->lost)
             lose_coordinator(core, group, silent_ms);
+}
+
+void coordinator_link_tick(struct core *core, struct local_group *group)
+{
+    if (!group->lost || (!core->stopping &&
+                         core->now.steady_ms - group->lost_ms < core->settings.failure_timeout_ms))
+        return;
+    struct error why;
+    local_group_describe_loss(core, group->coordinator, &why);
+    local_saves_abandon(core, local_group_ref(group), &why, true);
+    local_group_unref(core, group);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/core/state/state.h"
+#include "daemon/core/worker/local_group.h"
 #include "daemon/core/worker/session.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
@@ -12,5 +13,8 @@ void coordinator_link_receive(struct core *core, uint64_t sender, const struct j
 /* Passes on a worker's side of a save agreement. */
 void coordinator_link_forward(struct core *core, struct session *session,
                               const Pb__Request *request);
-/* Detaches the workers whose coordinator was on that node, and fails their saves. */
+/* Detaches the workers whose coordinator was on that node, and fails the saves being written. */
 void coordinator_link_lose(struct core *core, uint64_t node, int64_t silent_ms);
+
+/* Fails their other saves too, if no coordinator has been found in time. It may free the group. */
+void coordinator_link_tick(struct core *core, struct local_group *group);

@@ -31,8 +31,9 @@ static Pb__SaveKey next_key(const struct session *session)
                                 .number = alone ? session->next_lone_save : session->next_save);
 }
 
-static void tell_coordinator(struct core *core, struct session *session, Pb__FileNames *chief_files,
-                             bool has_shard, const struct error *failure)
+/* The caller frees it. */
+static Pb__Offer *describe_offer(const struct session *session, Pb__FileNames *chief_files,
+                                 bool has_shard, const struct error *failure)
 {
     const Pb__HandOver *save = session->request->hand_over;
     Pb__SaveKey key = next_key(session);
@@ -45,9 +46,12 @@ static void tell_coordinator(struct core *core, struct session *session, Pb__Fil
                 .stage = save->stage, .n_identity = session->rank == 0 ? save->n_identity : 0,
                 .identity = save->identity, .has_steps = save->has_steps, .steps = save->steps,
                 .has_label = save->has_label, .label = save->label);
-    if (session->group)
-        local_group_send(core, session->group, PEER(OFFER, offer, &offer));
-    ++*(key.alone ? &session->next_lone_save : &session->next_save);
+    return message_copy(&offer);
+}
+
+static void count_turn(struct core *core, struct session *session)
+{
+    ++*(next_key(session).alone ? &session->next_lone_save : &session->next_save);
     session_handed_over(core, session);
 }
 
@@ -73,7 +77,11 @@ static void refuse(struct core *core, struct session *session, const struct erro
     *refusal = (struct refusal){.session = session_ref(session), .error = *error};
     struct task *task = emit_task(core, TASK_REMOVE_TEMP, &session->job, refused, refusal);
     task->prefix = layout_work_dir(session->token.text, session->last_ticket, "");
-    tell_coordinator(core, session, NULL, false, error);
+    Pb__Offer *offer = describe_offer(session, NULL, false, error);
+    if (session->group)
+        local_group_send(core, session->group, PEER(OFFER, offer, offer));
+    message_free(offer);
+    count_turn(core, session);
 }
 
 /* Whether another such save would pass the reserve before the earlier ones have pruned anything. */
@@ -89,10 +97,12 @@ static bool would_outrun_disk(const struct core *core, const struct session *ses
 static void accept_offer(struct core *core, struct session *session, struct offer *offer,
                          Pb__FileNames *chief_files)
 {
-    Pb__SaveKey key = next_key(session);
     bool has_shard = offer->shard.snapshot || (offer->shard.taken.text[0] && !offer->shard.discard);
-    local_save_add(core, session, &key, offer);
-    tell_coordinator(core, session, chief_files, has_shard, NULL);
+    offer->session = session;
+    offer->ticket = session->last_ticket;
+    offer->message = describe_offer(session, chief_files, has_shard, NULL);
+    local_save_add(core, session->group ? session->group : session->group_at_take, offer);
+    count_turn(core, session);
     session->is_held_back = would_outrun_disk(core, session, offer);
     if (!session->is_held_back)
         session_finish(core, session, NULL);
@@ -141,14 +151,14 @@ static void accept_directories(struct core *core, struct session *session, struc
 static void taken(struct core *core, struct task *task)
 {
     struct session *session = task->owner;
+    struct local_group *group = session->group_at_take;
     if (!task->error.code && task->take.space.total_bytes)
         core->disk = task->take.space;
     if (task->error.code)
         refuse(core, session, &task->error);
-    else if (!session->group)
-        refuse(core, session, &session->search.error);
     else
         accept_directories(core, session, &task->take.main, &task->take.shard);
+    local_group_unref(core, group);
     session_unref(core, session);
 }
 
@@ -156,6 +166,7 @@ static void take_directories(struct core *core, struct session *session)
 {
     const Pb__HandOver *save = session->request->hand_over;
     struct task *task = emit_task(core, TASK_TAKE, &session->job, taken, session_ref(session));
+    session->group_at_take = local_group_ref(session->group);
     task->progressed = &session->progressed;
     task->limits = accounts_disk_limits(core);
     if (task->limits.quota_bytes)
@@ -168,11 +179,9 @@ static void take_directories(struct core *core, struct session *session)
             layout_work_dir(session->token.text, save->ticket, SHARD_DIR_SUFFIX);
 }
 
-static bool may_save(struct core *core, const struct session *session, struct error *error)
+static bool may_save(const struct session *session, struct error *error)
 {
-    if (core->stopping)
-        return fail(error, ERROR_UNAVAILABLE, "epochd on node %s is stopping",
-                    core->settings.node_name);
+
     if (!session->group) {
         *error = session->search.error;
         return false;
@@ -190,7 +199,7 @@ void handover_begin(struct core *core, struct session *session)
     session->handing_over = true;
 
     struct error error;
-    if (!may_save(core, session, &error)) {
+    if (!may_save(session, &error)) {
         refuse(core, session, &error);
         return;
     }

@@ -27,6 +27,7 @@
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/lifecycle.h"
 #include "daemon/core/worker/local_group.h"
+#include "daemon/core/worker/local_save.h"
 #include "daemon/core/worker/session.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
@@ -159,7 +160,7 @@ static void resume(struct core *core, struct session *session)
 {
     struct error why;
     error_set(&why, ERROR_UNAVAILABLE,
-              "epochd on node %s has restarted, and seeks the job's others",
+              "epochd on node %s has restarted, and has yet to find the other ranks",
               core->settings.node_name);
     session->next_save = session->join->resume->next_save;
     session->presence = PB__PRESENCE__STATE__ALIVE;
@@ -198,6 +199,8 @@ void join_begin(struct core *core, struct session *session)
 static void rejoined(struct core *core, struct session *session, const Pb__Answer *answer)
 {
     struct local_group *group = session->group;
+    /* First, since the coordinator fails the earlier saves that lack this rank. */
+    local_saves_offer_again(core, session);
     Pb__Presence presence = session_describe_presence(core, session);
     presence.has_next_save = true;
     presence.next_save = session->next_save;

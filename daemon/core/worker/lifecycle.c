@@ -130,10 +130,8 @@ static void close_session(struct core *core, struct session *session)
     core->connection_count--;
 
     if (joined) {
-        /* A stop sends away only those that have no save in flight. */
-        bool sent_away = core->stopping && !session->saves_in_flight && !session->handing_over;
-        core->has_sent_away |= sent_away;
-        session->presence = sent_away ? PB__PRESENCE__STATE__AWAY : PB__PRESENCE__STATE__DIED;
+        if (session->presence != PB__PRESENCE__STATE__AWAY)
+            session->presence = PB__PRESENCE__STATE__DIED;
         /* Its hand-over still counts, and so must reach the coordinator before its death does. */
         if (session->handing_over)
             report_presence(core, session, PB__PRESENCE__STATE__SILENT);
@@ -181,21 +179,11 @@ void session_note_request(struct core *core, struct session *session, const Pb__
         if (request->heartbeat->calls != session->calls)
             session->active_ms = core->now.steady_ms;
         session->calls = request->heartbeat->calls;
+        session->is_ready_for_stop |= request->heartbeat->is_ready_for_stop;
         slots_release_unmapped(core, session, request->heartbeat->unmapped_slots);
     }
     if (session->presence == PB__PRESENCE__STATE__SILENT)
         set_presence(core, session, PB__PRESENCE__STATE__ALIVE);
-}
-
-static bool may_go_on(struct core *core, struct session *session, struct error *error)
-{
-    if (core->stopping && !session->saves_in_flight && !session->handing_over)
-        return fail(error, ERROR_UNAVAILABLE, "epochd on node %s is stopping; start it again",
-                    core->settings.node_name);
-    if (session->state == SESSION_GREETING &&
-        core->now.steady_ms - session->heard_ms >= LIMIT_HANDSHAKE_MS)
-        return fail(error, ERROR_TIMEOUT, "no hello came within %d ms", LIMIT_HANDSHAKE_MS);
-    return true;
 }
 
 void session_tick(struct core *core, struct session *session)
@@ -211,9 +199,10 @@ void session_tick(struct core *core, struct session *session)
         set_presence(core, session, PB__PRESENCE__STATE__SILENT);
     watch_for_stall(core, session);
 
-    struct error error;
-    if (!may_go_on(core, session, &error))
+    if (session->state == SESSION_GREETING &&
+        core->now.steady_ms - session->heard_ms >= LIMIT_HANDSHAKE_MS) {
+        struct error error;
+        error_set(&error, ERROR_TIMEOUT, "no hello came within %d ms", LIMIT_HANDSHAKE_MS);
         session_end(core, session, &error);
-    else if (core->stopping)
-        session_send(core, session, REPLY(STOPPING, stopping, EMPTY_MESSAGE));
+    }
 }

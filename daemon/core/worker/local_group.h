@@ -15,7 +15,8 @@ struct local_group {
     uint64_t attempt;
     uint64_t coordinator;
     struct list sessions, saves;
-    bool lost;       /* its link to the coordinator; those that come back form a new group */
+    bool lost; /* its link to the coordinator; those that come back form a new group */
+    int64_t lost_ms;
     bool progressed; /* disk work has progressed since the last tick */
 
     Pb__SaveRefusals *save_refusals;

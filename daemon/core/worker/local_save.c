@@ -23,6 +23,7 @@
 #include "daemon/core/worker/session.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/event.h"
+#include "daemon/model/job_table.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 #include "daemon/model/task.h"
@@ -67,6 +68,7 @@ static void free_local_save(struct core *core, struct local_save *save)
 {
     for (size_t i = 0; i < save->offer_count; i++) {
         names_clear(&save->offers[i].discarded_files);
+        message_free(save->offers[i].message);
         session_unref(core, save->offers[i].session);
     }
     list_remove(&save->in_group);
@@ -100,20 +102,22 @@ static void remove_source(struct core *core, struct local_save *save, struct sou
     *source = (struct source){0};
 }
 
-void local_save_add(struct core *core, struct session *session, const Pb__SaveKey *key,
-                    const struct offer *offer)
+static void place_offer(struct core *core, struct local_group *group, const struct offer *offer)
 {
-    struct local_save *save = open_local_save(session->group, key);
+    struct local_save *save = open_local_save(group, offer->message->key);
     array_append(save->offers, save->offer_count, *offer);
     struct offer *added = &save->offers[save->offer_count - 1];
-    added->session = session_ref(session);
-    added->ticket = session->last_ticket;
-    session->saves_in_flight++;
-
     if (added->main.discard)
         remove_source(core, save, &added->main);
     if (added->shard.discard)
         remove_source(core, save, &added->shard);
+    local_group_send(core, group, PEER(OFFER, offer, offer->message));
+}
+
+void local_save_add(struct core *core, struct local_group *group, const struct offer *offer)
+{
+    session_ref(offer->session)->saves_in_flight++;
+    place_offer(core, group, offer);
 }
 
 static void free_slots(struct core *core, struct local_save *save)
@@ -295,17 +299,46 @@ void local_save_end(struct core *core, struct local_group *group, const Pb__Save
     }
 }
 
-void local_saves_abandon(struct core *core, struct local_group *group, const struct error *why)
+static void abandon(struct core *core, struct local_save *save, const struct error *why)
 {
-    list_each (struct local_save, save, &group->saves, in_group) {
-        if (save->save_end)
-            continue;
-        struct error error;
-        error_set(&error, why->code, "a save %s: %s",
-                  save->voted ? "could not be confirmed" : "failed", why->text);
-        save->save_end = message_copy(&(Pb__SaveEnd)MESSAGE(
-            save_end, .key = &save->key, .failure = WIRE_ERROR(&error), .in_doubt = save->voted));
-        advance(core, save);
+    struct error error;
+    error_set(&error, why->code, "a save %s: %s", save->voted ? "could not be confirmed" : "failed",
+              why->text);
+    save->save_end = message_copy(&(Pb__SaveEnd)MESSAGE(
+        save_end, .key = &save->key, .failure = WIRE_ERROR(&error), .in_doubt = save->voted));
+    advance(core, save);
+}
+
+void local_saves_abandon(struct core *core, struct local_group *group, const struct error *why,
+                         bool all)
+{
+    list_each (struct local_save, save, &group->saves, in_group)
+        if (!save->save_end && (all || save->persist.commit))
+            abandon(core, save, why);
+}
+
+static void offer_again(struct core *core, struct local_save *save, struct session *session)
+{
+    for (size_t i = 0; i < save->offer_count; i++) {
+        if (save->offers[i].session == session) {
+            place_offer(core, session->group, &save->offers[i]);
+            save->offers[i] = save->offers[--save->offer_count];
+            break;
+        }
+    }
+    if (save->offer_count == 0)
+        abandon(core, save, &session->search.error);
+}
+
+void local_saves_offer_again(struct core *core, struct session *session)
+{
+    const struct list *groups = job_table_find(&core->groups_by_job, &session->job);
+    list_each (struct local_group, group, groups, in_job) {
+        local_group_ref(group);
+        list_each (struct local_save, save, &group->saves, in_group)
+            if (group->lost && !save->save_end)
+                offer_again(core, save, session);
+        local_group_unref(core, group);
     }
 }
 

@@ -13,18 +13,21 @@
 struct offer {
     struct session *session;
     uint64_t ticket;
+    Pb__Offer *message;
     struct source main, shard;
     struct slot *slot;
     struct names discarded_files;
 };
 
-/* Takes over what `offer` owns, and fills in its session and ticket. */
-void local_save_add(struct core *core, struct session *session, const Pb__SaveKey *key,
-                    const struct offer *offer);
+/* Takes over what `offer` owns, and tells the group's coordinator. */
+void local_save_add(struct core *core, struct local_group *group, const struct offer *offer);
+/* A worker has found a coordinator again: it gets the offers that the last one had not acted on. */
+void local_saves_offer_again(struct core *core, struct session *session);
 void local_save_write(struct core *core, struct local_group *group, const Pb__Write *write);
 void local_save_end(struct core *core, struct local_group *group, const Pb__SaveEnd *save_end);
-/* Fails the saves that the coordinator can no longer settle. */
-void local_saves_abandon(struct core *core, struct local_group *group, const struct error *why);
+/* Fails the saves that were to be written for a coordinator that is lost, or else all. */
+void local_saves_abandon(struct core *core, struct local_group *group, const struct error *why,
+                         bool all);
 
 /* On this node, for all of a user's jobs. */
 bool local_saves_are_in_flight(const struct core *core, uint32_t uid);

@@ -56,7 +56,8 @@ struct session {
     uint32_t rank;
     Pb__Join *join;
     struct search search;
-    struct local_group *group; /* NULL while it is detached */
+    struct local_group *group;         /* NULL while it is detached */
+    struct local_group *group_at_take; /* keeps a hand-over during which it is detached */
     struct list in_group;
     Pb__Presence__State presence;
     uint64_t calls; /* as of its last heartbeat */
@@ -65,6 +66,7 @@ struct session {
     bool in_call;      /* the coordinator has yet to end its collective call */
     bool is_held_back; /* the reply to its hand-over waits for its saves to end */
     bool handing_over; /* the coordinator has yet to hear of its hand-over */
+    bool is_ready_for_stop;
     bool warned_of_strays, warned_of_wait;
     uint64_t call_attempt, call_round;
     uint64_t last_ticket, next_save, next_lone_save;
