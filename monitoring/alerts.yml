@@ -30,6 +30,24 @@ groups:
           summary: "{{ $labels.instance }} cannot use the archive"
           description: "What it holds is not archived. `epochctl status` there says why."
 
+      - alert: EpochdArchiveLags
+        expr: epochd_archive_lag_seconds > 3600
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The archive is {{ $value | humanizeDuration }} behind a job that {{ $labels.instance }} keeps"
+          description: "The loss of its nodes would cost that work. `epochctl ls JOB` shows what is archived."
+
+      - alert: EpochdNodeIsAvoided
+        expr: epochd_slow_nodes > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A node is too slow to take copies from {{ $labels.instance }}"
+          description: "`epochctl nodes` there names it. Check its disk."
+
       - alert: EpochdBackupIsStale
         expr: epochd_longest_unsaved_seconds > 3600
         for: 5m

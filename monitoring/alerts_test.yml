@@ -59,6 +59,38 @@ tests:
               summary: "a cannot use the archive"
               description: "What it holds is not archived. `epochctl status` there says why."
 
+  - name: an archive that stays behind, and one that is behind only during each upload
+    interval: 1m
+    input_series:
+      - series: 'epochd_archive_lag_seconds{instance="a"}'
+        values: 3660+60x20
+      - series: 'epochd_archive_lag_seconds{instance="b"}'
+        values: 7200+60x10 0x10
+    alert_rule_test:
+      - {eval_time: 14m, alertname: EpochdArchiveLags}
+      - eval_time: 15m
+        alertname: EpochdArchiveLags
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: "The archive is 1h 16m 0s behind a job that a keeps"
+              description: "The loss of its nodes would cost that work. `epochctl ls JOB` shows what is archived."
+
+  - name: a node that is avoided
+    interval: 1m
+    input_series:
+      - series: 'epochd_slow_nodes{instance="a"}'
+        values: 0 1x10
+    alert_rule_test:
+      - {eval_time: 5m, alertname: EpochdNodeIsAvoided}
+      - eval_time: 6m
+        alertname: EpochdNodeIsAvoided
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: "A node is too slow to take copies from a"
+              description: "`epochctl nodes` there names it. Check its disk."
+
   - name: a job that stops saving, until it saves again
     interval: 1m
     input_series:

@@ -9,7 +9,7 @@ enum {
     /* Between clients and a daemon: wire.proto, which only ever grows. */
     PROTOCOL_VERSION = 1,
     /* Between daemons, which must have the same. Raise it with any change to what they send. */
-    PEER_PROTOCOL_VERSION = 3,
+    PEER_PROTOCOL_VERSION = 2,
     /* A frame is its length, as four big-endian bytes, and then one message. */
     FRAME_HEADER_BYTES = 4,
     /* Heartbeats and pings are sent this many times within the failure time-out. */

@@ -38,11 +38,12 @@ def keygen(path, *options):
 class Cluster:
     """By default the first node keeps the catalog. A placement gives each rank's node."""
 
-    def __init__(self, directory, size=3, *, catalog=None, flags=()):
+    def __init__(self, directory, size=3, *, catalog=None, flags=(), environment=None):
         self.directory = directory
         self.key = keygen(directory / "key")
         self.catalog = catalog
         self.flags = flags
+        self.environment = environment or {}
         self.nodes = []
         self._size = size
         self._resources = contextlib.ExitStack()
@@ -68,6 +69,7 @@ class Cluster:
         name = NAMES[len(self.nodes)]
         (self.directory / name).mkdir()
         node = Node(self.directory / name, name=name, state=state, command=command)
+        node.environment = self.environment
         node.address = address or own_address()
         if not self.nodes:
             self._open_catalog(node)

@@ -18,9 +18,9 @@ COUNTS_FILE = os.environ.pop("EPOCHD_TEST_COUNTS", None)
 def pytest_configure(config):
     config.addinivalue_line("markers", "root: mounts file systems or becomes other users")
     config.addinivalue_line("markers", "soak: runs its full count with EPOCHD_TEST_SOAK")
-    # The tests may themselves be running under a launcher.
+    # The tests may themselves be running under a launcher, or with the keys to a real store.
     for name in list(os.environ):
-        if name in LAUNCHER_NAMES or name.startswith(LAUNCHER_PREFIXES):
+        if name in LAUNCHER_NAMES or name.startswith((*LAUNCHER_PREFIXES, "AWS_")):
             del os.environ[name]
 
 

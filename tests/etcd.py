@@ -26,7 +26,7 @@ def make_certificate(directory, name, *options):
 
 
 class Etcd:
-    def __init__(self, directory, *, tls=False, flags=()):
+    def __init__(self, directory, *, tls=False, flags=(), server_usage="serverAuth,clientAuth"):
         if not shutil.which("etcd"):
             pytest.skip("this test needs etcd")
         self.directory = directory / "etcd"
@@ -39,15 +39,17 @@ class Etcd:
         self._scheme = "https" if tls else "http"
         self._flags = flags
         self._context = None
+        self._has_gateway = "clientAuth" in server_usage
         if tls:
-            self._demand_certificates()
+            self._demand_certificates(server_usage)
 
-    def _demand_certificates(self):
+    def _demand_certificates(self, server_usage):
         at = self.directory
         hosts = ",".join(f"IP:{address.split(':')[0]}" for address in self.addresses)
         make_certificate(at, "ca", "-subj", "/CN=authority")
-        for name in ("server", "client"):
+        for name, usage in (("server", server_usage), ("client", "clientAuth")):
             signed = ("-CA", at / "ca.crt", "-CAkey", at / "ca.key")
+            signed += ("-addext", f"extendedKeyUsage={usage}")
             make_certificate(
                 at, name, *signed, "-subj", f"/CN={name}", "-addext", f"subjectAltName={hosts}"
             )
@@ -62,11 +64,14 @@ class Etcd:
         for member in range(3):
             self.start(member)
         try:
-            await_condition(self.leader)
+            await_condition(self.leader if self._has_gateway else self._has_started)
         except BaseException:
             self.__exit__()
             raise
         return self
+
+    def _has_started(self):
+        return (self.directory / "log").read_text().count("serving client requests") >= 3
 
     def __exit__(self, *exception):
         for member in range(3):

@@ -179,3 +179,12 @@ int clock_gettime(clockid_t clock_id, struct timespec *tp)
     errno = errnum;
     return 0;
 }
+
+time_t time(time_t *timer)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (timer)
+        *timer = now.tv_sec;
+    return now.tv_sec;
+}

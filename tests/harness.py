@@ -214,6 +214,7 @@ class Node:
         self.socket = directory / "socket"
         self.flags = flags
         self.command = command
+        self.environment = {}
         self.process = None
         self._fault = directory / "fault"
         self._fault_ids = itertools.count()
@@ -258,6 +259,7 @@ class Node:
                     NOTIFY_SOCKET=str(notify),
                     LD_PRELOAD=str(shim),
                     EPOCHD_TEST_FAULT=str(self._fault),
+                    **self.environment,
                 ),
             )
             await_condition(

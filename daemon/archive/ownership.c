@@ -69,10 +69,12 @@ static bool read_owner(struct archive_handle *handle, uint64_t *catalog, struct 
 /* Reads numbers with a hyphen after each but perhaps the last. Returns the rest, or NULL. */
 static const char *read_numbers(const char *text, uint64_t *const *numbers)
 {
-    for (; text && *numbers; numbers++) {
-        text = text_read_number(text, *numbers);
-        if (text && *text && *text++ != '-')
+    for (; *numbers; numbers++) {
+        size_t length = strcspn(text, "-");
+        scoped_memory char *digits = memory_format("%.*s", (int)length, text);
+        if (!text_to_number(digits, UINT64_MAX, *numbers))
             return NULL;
+        text += length + (text[length] == '-');
     }
     return text;
 }

@@ -46,7 +46,7 @@ static bool failed(sqlite3 *database, struct error *error)
     int errnum =
         code == SQLITE_IOERR || code == SQLITE_CANTOPEN ? sqlite3_system_errno(database) : 0;
     const char *path = sqlite3_db_filename(database, "main");
-    if (sqlite3_extended_errcode(database) == SQLITE_READONLY_DBMOVED)
+    if (sqlite3_extended_errcode(database) == SQLITE_READONLY_DBMOVED || errnum == ENOENT)
         error_set(error, ERROR_LOST, "the catalog %s was moved or replaced while in use", path);
     else if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR)
         error_set(error, ERROR_LOST, "the catalog %s is damaged: %s", path,

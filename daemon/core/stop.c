@@ -15,8 +15,14 @@
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/maintenance/last_archiving.h"
 #include "daemon/core/state/state.h"
+#include "daemon/core/worker/dismissal.h"
 #include "daemon/model/event.h"
 #include "daemon/model/task.h"
+
+enum {
+    /* How long a request to a store that is stuck may take to notice that it was cancelled. */
+    CANCEL_MS = 1500
+};
 
 bool stop_has_jobs(const struct core *core)
 {
@@ -42,7 +48,9 @@ static void wind_down(struct core *core)
 /* That many tenths into the stop's time-out. */
 static int64_t deadline_ms(const struct core *core, int64_t tenths)
 {
-    return core->stop_asked_ms + core->settings.tuning.stop_timeout_ms * tenths / 10;
+    int64_t timeout_ms = core->settings.tuning.stop_timeout_ms;
+    timeout_ms -= timeout_ms / 3 < CANCEL_MS ? timeout_ms / 3 : CANCEL_MS;
+    return core->stop_asked_ms + timeout_ms * tenths / 10;
 }
 
 void stop_begin(struct core *core)
@@ -50,12 +58,13 @@ void stop_begin(struct core *core)
     core->stop_asked_ms = core->now.steady_ms;
     if (stop_has_jobs(core))
         last_archiving_begin(core, deadline_ms(core, 7));
-    core->stopping = !core->last_archiving;
+    core->stopping = !core->last_archiving && !dismissal_must_wait(core);
 }
 
 void stop_advance(struct core *core)
 {
-    if (!core->stop_asked_ms || core->last_archiving)
+    if (!core->stop_asked_ms || core->last_archiving ||
+        (!core->stopping && dismissal_must_wait(core)))
         return;
     core->stopping = true;
     if (stop_has_jobs(core))

@@ -37,7 +37,7 @@ def restore_and_save(release, node):
 
 
 def test_a_state_directory_opens_whole(release, scratch):
-    node = release.node(scratch)
+    node = release.node(scratch, "--archive", release.unpack("archive", scratch))
     before = files_in(node.state / "users")
     with node:
         check_listing(release, node)
@@ -49,15 +49,12 @@ def test_a_catalog_is_rebuilt_from_indexes_and_manifests(release, scratch):
     node = release.node(scratch, "--archive", release.unpack("archive", scratch))
     (node.state / "catalog.db").unlink()
     with node:
-        node.report("rebuild")
         check_listing(release, node)
         restore_and_save(release, node)
 
 
 def test_an_archive_alone_brings_the_jobs_back(release, scratch):
     with Node(scratch, flags=("--archive", release.unpack("archive", scratch))) as node:
-        await_condition(lambda: node.report("nodes")[0]["awaits_rebuild"])
-        node.report("rebuild")
         fields = ("id", "series", "epoch", "step", "bytes", "metrics", "pinned", "fingerprint")
         check_listing(release, node, *fields, wanted=lambda row: row["archived"])
         restore_and_save(release, node)
@@ -68,7 +65,8 @@ def test_the_catalog_opens_in_etcd(release, scratch):
         return base64.b64encode(data).decode()
 
     with Etcd(scratch) as etcd:
-        node = release.node(scratch, "--catalog", etcd.url)
+        archive = release.unpack("archive", scratch)
+        node = release.node(scratch, "--catalog", etcd.url, "--archive", archive)
         for key, _, value in read_catalog(node.state):
             etcd.call("kv/put", key=encode(f"/epochd/{key}".encode()), value=encode(value))
         (node.state / "catalog.db").unlink()

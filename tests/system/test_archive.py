@@ -45,14 +45,10 @@ def test_the_archive_has_its_own_keep_count(archiving, archive):
 
 
 def test_a_cluster_whose_disks_were_all_wiped_restores_from_it(archiving, archive):
-    alpha, *_ = archiving
     jobs = archiving.join_all()
     save_and_archive(archiving, jobs, [1, 2])
     together(jobs, epochd.Job.close)
     archiving.replace(*archiving)
-    with pytest.raises(epochd.Unavailable, match=r"archive.*epochctl rebuild"):
-        alpha.join()
-    alpha.report("rebuild")
     jobs = archiving.join_all()
     assert together(jobs, restore) == [2] * 3
     save_and_archive(archiving, jobs, [3])
@@ -101,7 +97,7 @@ def test_a_late_removal_spares_a_checkpoint_that_was_archived_again(archiving, a
 
 
 @pytest.mark.parametrize("is_damaged", [False, True])
-def test_a_second_copy_checks_the_first_and_never_replaces_it(scratch, archive, is_damaged):
+def test_a_second_copy_checks_the_first_and_replaces_it_only_if_damaged(scratch, archive, is_damaged):
     with Node(scratch, flags=("--archive", archive)) as node:
         job = node.join()
         save(job, 0)
@@ -118,10 +114,9 @@ def test_a_second_copy_checks_the_first_and_never_replaces_it(scratch, archive, 
             flip_a_bit(first / "model")
 
         node.start()
-        outcome = "cannot archive" if is_damaged else "archived checkpoint 2"
-        await_condition(lambda: outcome in node.log)
-        assert node.report("ls", "job")[1]["archived"] != is_damaged
-        assert first.stat().st_ino == inode
+        await_condition(lambda: "archived checkpoint 2" in node.log)
+        assert (first / "model").read_text() == "model 1"
+        assert (first.stat().st_ino != inode) == is_damaged
 
 
 def test_training_goes_on_while_the_archive_hangs(scratch, archive):

@@ -121,7 +121,7 @@ def test_a_mount_that_arrives_over_a_new_archive_is_left_untouched(scratch, shar
     with Node(scratch, flags=("--archive", point, "--log-level", "debug")) as node:
         running = node.join("other")
         with mount(share, point):
-            with pytest.raises(epochd.Unavailable, match=r"archive from another catalog.*rebuild"):
+            with pytest.raises(epochd.Unavailable, match=r"another catalog.*epochctl rebuild"):
                 node.join()
             save(running, 7)
             running.close()
@@ -132,7 +132,8 @@ def test_a_mount_that_arrives_over_a_new_archive_is_left_untouched(scratch, shar
 
 
 def test_a_job_that_began_anew_before_the_mount_came_replaces_nothing(scratch, share, point):
-    before = fill_share(scratch, share)
+    fill_share(scratch, share)
+    before = contents(share / "users"), contents(share / "marks")
     with Node(scratch, flags=("--archive", point)) as node:
         save_and_archive(node, [0])
         job = node.join()
@@ -144,7 +145,7 @@ def test_a_job_that_began_anew_before_the_mount_came_replaces_nothing(scratch, s
             refusal = node.ctl("rebuild").stderr
             assert "one at epoch 1 on alpha" in refusal
             assert "one at epoch 3 on the archive" in refusal
-            assert contents(share) == before
+            assert (contents(share / "users"), contents(share / "marks")) == before
             shutil.rmtree(next(node.state.glob("users/*/jobs/*")))
             node.report("rebuild")
             assert node.restored() == 3
@@ -160,7 +161,8 @@ def test_a_rebuild_takes_over_only_the_archive_that_it_has_read(scratch, share, 
         await_condition(node.fault_was_hit)
         with mount(share, point):
             node.clear_fault()
-            assert "taken the archive's place" in rebuilding.result().stderr
+            rebuilding.result()
+            await_condition(lambda: "another catalog" in (outage(node) or ""))
             assert contents(share) == before
 
 
@@ -231,10 +233,10 @@ def test_a_rebuild_on_a_node_without_the_mount_lifts_no_doubt(scratch, share, po
     with Cluster(scratch, 0) as cluster:
         alpha = cluster.add("--archive", point)
         beta = cluster.add("--archive", share)
-        await_condition(lambda: cluster.membership()["beta"]["awaits_rebuild"])
+        await_condition(lambda: cluster.membership()["beta"]["archive_problem"])
         assert "mount the same on all nodes" in alpha.ctl("rebuild").stderr
         with pytest.raises(epochd.Unavailable, match="another catalog"):
-            alpha.join()
+            beta.join()
         assert contents(share) == before
         beta.report("rebuild")
         assert cluster.restored([beta]) == 3

@@ -4,10 +4,13 @@ import base64
 import contextlib
 import shutil
 
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import pytest
 from cluster import Cluster
 from etcd import Etcd, Relay
-from harness import BUILD, Node, await_condition, outcomes, restore, run, save, succeed, together
+from harness import TEST_TIMEOUT, BUILD, Node, await_condition, outcomes, restore, run, save, succeed, together
 
 import epochd
 
@@ -98,7 +101,7 @@ def test_a_frozen_member_is_passed_over(scratch):
         etcd.kill(0)
 
 
-def test_a_commit_whose_answer_is_lost_keeps_its_files(scratch):
+def test_a_commit_whose_answer_is_lost_is_found_to_have_been_made(scratch):
     """etcd refuses the second try as it would a rival's, and libcurl may hide the first."""
     with (
         Etcd(scratch) as etcd,
@@ -108,8 +111,8 @@ def test_a_commit_whose_answer_is_lost_keeps_its_files(scratch):
         job = node.join(keep=1)
         save(job, 1)
         relay.loses_next_change = True
-        with pytest.raises(epochd.Unavailable, match="could not be confirmed"):
-            save(job, 2)
+        save(job, 2)
+        assert not relay.loses_next_change
         assert restore(job) == 2
         assert node.epochs() == [2]
 
@@ -153,3 +156,34 @@ def test_a_full_etcd_refuses_saves_but_not_restores_and_recovers(scratch):
             etcd.call("maintenance/alarm", action="DEACTIVATE", **alarm)
         assert outcomes(lambda: save(job, 2)) == [None]
         assert node.epochs() == [1, 2]
+
+
+def test_a_certificate_that_etcds_gateway_cannot_use_is_named(scratch):
+    with Etcd(scratch, tls=True, server_usage="serverAuth") as etcd:
+        flags = ("--catalog", etcd.url, *etcd.daemon_flags, "--failure-timeout", "500ms")
+        with Node(scratch, flags=flags) as node:
+            assert "must allow clientAuth" in node.report("status")["catalog_problem"]
+
+
+def test_readers_of_hundreds_of_jobs_share_a_stream(scratch):
+    names = [f"job {number}" for number in range(200)]
+    with (
+        Etcd(scratch) as etcd,
+        Node(scratch, flags=("--catalog", etcd.url)) as node,
+        ThreadPoolExecutor(len(names)) as pool,
+    ):
+
+        def first_epoch(name):
+            return next(epochd.watch(name, address=node.socket, timeout=TEST_TIMEOUT)).epoch
+
+        def count(kind, wanted):
+            paths = Path(f"/proc/{node.process.pid}").glob(kind)
+            return sum(wanted in path.read_text() for path in paths)
+
+        readers = [pool.submit(first_epoch, name) for name in names]
+        await_condition(lambda: node.report("status")["users"][0]["connections"] > len(names))
+        for epoch, name in enumerate(names):
+            node.fill([epoch], 2 if epoch == 0 else 1, name=name)
+        assert [reader.result() for reader in readers] == list(range(len(names)))
+        # One for the membership and one for these jobs. An ended one's may not be idle yet.
+        assert 1 <= count("task/*/comm", "epochd-watch") <= 4

@@ -151,8 +151,7 @@ def test_a_lost_or_outdated_catalog_neither_prunes_nor_starts_afresh(node, scrat
     if old_copy:
         shutil.copy(scratch / "old", catalog)
     node.start()
-    with pytest.raises(epochd.Unavailable, match="catalog"):
-        node.join()
+    assert node.restored() == 2
     assert node.stored() == stored
     node.stop()
     (scratch / "real").rename(catalog)
@@ -160,15 +159,14 @@ def test_a_lost_or_outdated_catalog_neither_prunes_nor_starts_afresh(node, scrat
     assert node.restored() == 2
 
 
-def test_a_damaged_record_makes_a_job_unavailable_and_prunes_nothing(node):
+def test_a_damaged_record_is_rebuilt_and_prunes_nothing(node):
     node.fill([1, 2])
     stored = node.stored()
     node.stop()
     with sqlite3.connect(node.state / "catalog.db") as catalog:
         catalog.execute("DELETE FROM entries WHERE CAST(key AS TEXT) LIKE '%/series/%2'")
     node.start()
-    with pytest.raises(epochd.Unavailable, match="damaged"):
-        node.join()
+    assert node.restored() == 2
     assert node.stored() == stored
 
 

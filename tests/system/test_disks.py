@@ -2,12 +2,14 @@
 
 import contextlib
 import errno
+import shutil
 
 import numpy as np
 import pytest
 from harness import (
     Node,
     assert_all_fail,
+    flip_a_bit,
     mounted,
     on_all,
     restore,
@@ -89,3 +91,46 @@ def test_a_worker_that_cannot_see_the_store_is_told_what_to_mount(node):
     worker = node.worker(("unshare", "--mount", "sh", "-c", hide, "sh"))
     with pytest.raises(epochd.Unavailable, match=f"mount {node.state}"):
         worker.run("epochd.join('job')")
+
+
+def save_mebibytes(job, epoch, count):
+    with job.backup(epoch) as backup:
+        (backup.path / "model").write_bytes(bytes(count * MIB))
+
+
+@contextlib.contextmanager
+def node_with_disk(scratch, size, *flags):
+    with (
+        mounted(scratch / "disk", "-t", "tmpfs", "-o", f"size={size}", "tmpfs") as disk,
+        Node(scratch, state=disk / "state", flags=flags) as node,
+    ):
+        yield node
+
+
+def test_a_damaged_checkpoint_makes_room(scratch):
+    with node_with_disk(scratch, "28M", "--disk-reserve", "1M") as node:
+        job = node.join(keep=2)
+
+        def snapshot(epoch):
+            job.snapshot(epoch, {"weights": np.zeros(8 * MIB, np.uint8)})
+            job.wait()
+
+        snapshot(1)
+        snapshot(2)
+        flip_a_bit(node.path_of(2) / "chief/state.safetensors", MIB)
+        assert job.restore().epoch == 1
+        for epoch in range(2, 6):
+            snapshot(epoch)
+        assert node.epochs() == [4, 5]
+
+
+def test_backups_that_outrun_the_disk_leave_room_for_a_neighbour(scratch):
+    with node_with_disk(scratch, "48M", "--disk-reserve", "8M") as node:
+        hasty, neighbour = node.join(keep=2), node.join("neighbour")
+        node.set_fault("slow", "sync", "jobs/job-")
+        for epoch in range(30):
+            save_mebibytes(hasty, epoch, 4)
+            save(neighbour, epoch)
+            assert shutil.disk_usage(node.state).free >= 4 * MIB
+        hasty.wait()
+        assert node.epochs()[-1] == 29

@@ -139,10 +139,11 @@ def test_a_rank_that_waits_in_restore_rides_out_the_coordinators_restart(long_ti
     assert chief.run("restore(job)") == other.result() == 5
 
 
-def test_a_restart_under_an_open_backup_fails_it_as_unavailable(node):
+def test_a_crash_under_an_open_backup_fails_it_as_unavailable(node):
     job = node.join()
     with pytest.raises(epochd.Unavailable, match="was removed"), job.backup(0) as backup:
-        node.restart()
+        node.kill()
+        node.start()
         (backup.path / "model").touch()
     save(job, 0)
 

@@ -19,6 +19,10 @@ def await_doubt(cluster, *nodes):
     )
 
 
+def await_rebuild(cluster, name="job"):
+    await_condition(lambda: all(node.ctl("ls", name).returncode == 0 for node in cluster.running()))
+
+
 def wipe_head(cluster):
     head, *others = cluster
     head.wipe()
@@ -26,7 +30,7 @@ def wipe_head(cluster):
     await_doubt(cluster, *(node for node in others if node.process))
 
 
-def test_with_the_catalogs_host_wiped_nothing_is_lost_and_rebuild_brings_all_back(cluster):
+def test_with_the_catalogs_host_wiped_nothing_is_lost_and_all_comes_back_unaided(cluster):
     alpha, beta, gamma = cluster
     cluster.fill([1, 2], fingerprint="model")
     cluster.fill([5], [alpha], name="on the head")
@@ -39,17 +43,18 @@ def test_with_the_catalogs_host_wiped_nothing_is_lost_and_rebuild_brings_all_bac
     cluster.await_cleanup()
     before = [beta.stored(), gamma.stored()]
 
-    alpha.wipe()
-    alpha.start()
-    for node, name in ((alpha, "on the head"), (beta, "job"), (gamma, "job")):
-        with pytest.raises(epochd.Unavailable, match="epochctl rebuild"):
-            node.join(name)
+    gamma.stop()
+    wipe_head(cluster)
+    for node, name in ((alpha, "on the head"), (beta, "job")):
+        with pytest.raises(epochd.Unavailable, match="waits for node gamma.*epochctl rebuild"):
+            node.join(name, timeout=0.5)
     beta.restart()
-    assert "epochctl rebuild" in beta.report("status")["catalog_problem"]
+    assert "waits for node gamma" in beta.report("status")["catalog_problem"]
     assert [beta.stored(), gamma.stored()] == before
 
-    await_doubt(cluster, beta, gamma)
-    rebuilt = {row["name"]: (row["state"], row["saved_epoch"]) for row in beta.report("rebuild")}
+    gamma.start()
+    await_rebuild(cluster)
+    rebuilt = {row["name"]: (row["state"], row["saved_epoch"]) for row in beta.report("jobs")}
     assert rebuilt == {
         "job": ("stopped", 2),
         "on the head": ("stopped", 5),
@@ -74,10 +79,10 @@ def test_rebuild_revives_nothing_from_a_node_that_missed_a_deletion(cluster):
     beta.report("delete-backup", "job")
     alpha.wipe()
     gamma.start()
-    alpha.start()
-    await_doubt(cluster, beta, gamma)
     assert gamma.stored()
-    assert alpha.report("rebuild")[0]["checkpoints"] == 0
+    alpha.start()
+    await_rebuild(cluster)
+    assert alpha.report("jobs")[0]["checkpoints"] == 0
     await_condition(lambda: not gamma.stored())
     assert gamma.join().restore() is None
 
@@ -93,8 +98,7 @@ def test_a_node_that_missed_the_rebuild_brings_its_checkpoints_to_the_next(clust
     together(jobs, epochd.Job.close)
 
     gamma.start()
-    await_doubt(cluster, gamma)
-    alpha.report("rebuild")
+    await_condition(lambda: alpha.ctl("ls", "job").stdout.count("committed"))
     assert cluster.restored([alpha, beta], copies=1) == 1
 
 
@@ -105,9 +109,7 @@ def test_a_readers_copy_stays_once_a_rebuild_has_listed_it(cluster):
         saved.shard(0)
         alpha.wipe()
         alpha.start()
-        await_doubt(cluster, beta)
-        await_condition(lambda: "gamma" in cluster.membership(alpha))
-        alpha.report("rebuild")
+        await_rebuild(cluster)
         assert sorted(cluster.checkpoints()[0]["nodes"]) == ["beta", "gamma"]
         beta.stop()
     assert cluster.restored([gamma], copies=1) == 1
@@ -130,9 +132,7 @@ def test_launches_that_save_nothing_do_not_outrank_a_node_that_missed_the_rebuil
         assert cluster.restored([beta], copies=1) == 1
 
     gamma.start()
-    await_doubt(cluster, gamma)
-    alpha.report("rebuild")
-    assert cluster.restored([beta], copies=1) == 2
+    assert cluster.restored([gamma], copies=1) == 2
 
 
 def test_a_running_job_does_not_go_on_over_an_old_copy_of_the_catalog(cluster, scratch):
@@ -145,9 +145,8 @@ def test_a_running_job_does_not_go_on_over_an_old_copy_of_the_catalog(cluster, s
     alpha.stop()
     shutil.copy(scratch / "old", alpha.state / "catalog.db")
     alpha.start()
-    assert_all_fail(on_all(jobs, epochd.Job.delete_backup), epochd.Unavailable, "rebuild")
-    await_doubt(cluster, beta)
-    alpha.report("rebuild")
+    assert_all_fail(on_all(jobs, epochd.Job.delete_backup), epochd.Fenced)
+    await_rebuild(cluster)
     assert cluster.epochs() == [3, 4]
 
 
@@ -163,11 +162,11 @@ def test_a_running_job_cannot_commit_to_a_wiped_catalog_and_is_fenced_by_the_reb
     alpha, beta, gamma = cluster
     jobs = cluster.join_all([beta, gamma], keep=1)
     together(jobs, lambda job: save(job, 1))
-    wipe_head(cluster)
-    assert_all_fail(on_all(jobs, lambda job: save(job, 2)), epochd.Unavailable, "rebuild")
-    alpha.report("rebuild")
-    await_condition(lambda: isinstance(on_all(jobs, lambda job: save(job, 3))[0], epochd.Fenced))
-    assert cluster.restored([gamma, alpha]) == 1
+    alpha.wipe()
+    alpha.start()
+    assert_all_fail(on_all(jobs, lambda job: save(job, 2)), epochd.Fenced)
+    # A save that could not be confirmed counts if the rebuild has found it whole.
+    assert cluster.restored([gamma, alpha]) in (1, 2)
 
 
 def test_a_needless_rebuild_disturbs_nothing(cluster):
@@ -201,11 +200,8 @@ def test_a_lone_node_rebuilds_its_catalog(node, scratch, harm):
     if harm == "lost with the marks":
         shutil.rmtree(node.state / "marks")
     node.start()
-    with pytest.raises(epochd.Unavailable, match="catalog"):
-        node.join()
-    node.report("rebuild")
+    assert node.restored(keep=None) == 119
     assert node.report("ls", "job") == before
-    assert node.restored() == 119
 
 
 def test_rebuild_moves_a_catalog_into_etcd(scratch):
@@ -213,9 +209,8 @@ def test_rebuild_moves_a_catalog_into_etcd(scratch):
         node.fill(range(3), keep=None)
         node.flags = ("--catalog", etcd.url)
         node.restart()
-        node.report("rebuild")
+        assert node.restored(keep=None) == 2
         assert node.epochs() == [0, 1, 2]
-        assert node.restored() == 2
 
 
 def test_a_node_brings_its_own_jobs_along_and_namesakes_are_never_mixed(scratch):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from cluster import own_address
 from harness import (
     BUILD,
     TEST_TIMEOUT,
@@ -140,10 +141,10 @@ def test_the_status_follows_the_work_and_is_told_only_when_it_changes(service):
 def test_the_status_names_a_problem(service):
     service.fill([0])
     service.stop()
-    for file in service.state.glob("catalog*"):
-        file.unlink()
+    service.flags = (*service.flags, "--catalog", f"etcd://{own_address()}")
+    service.flags += ("--failure-timeout", "200ms")
     service.start()
-    service.await_status("No job can start: the catalog cannot be trusted")
+    service.await_status("No job can start: the catalog, etcd at")
 
 
 def test_a_long_start_asks_for_time_and_a_reload_does_not_end_it(service):

@@ -166,6 +166,7 @@ backup = job.backup(1).__enter__()
         )
         assert {Path(path).name for path in readable} <= {
             "empty",
+            "epochd.nodes",
             "epochd.store",
             "epochd.lock",
         }
@@ -208,3 +209,31 @@ def test_one_user_at_their_quotas_leaves_another_theirs(scratch):
         assert node.slots() == 2
         alice.run("second.close()")
         await_condition(lambda: alice.run("outcomes(lambda: epochd.latest('none')) == [None]"))
+
+
+def test_daemons_of_different_uids_share_an_archive_through_a_group(scratch):
+    """As on NFS, no capability counts there."""
+    group, archive = 60010, scratch / "archive"
+    archive.mkdir()
+    os.chown(archive, 0, group)
+    archive.chmod(0o2770)
+
+    for epoch, uid in enumerate((ALICE, BOB, ALICE)):
+        (directory := scratch / str(epoch)).mkdir()
+        os.chown(directory, uid, uid)
+        shutil.copy(BUILD / "epochd", directory)
+        command = ("setpriv", f"--reuid={uid}", f"--regid={uid}", f"--groups={group}")
+        flags = ("--archive", archive, "--archive-keep", 1)
+        with Node(directory, command=(*command, directory / "epochd"), flags=flags) as node:
+            if epoch == 0:
+                worker_of(node, uid).run("job = epochd.join('job', keep=1); save(job, 0)")
+                continue
+            rows = await_condition(lambda: node.report("jobs"))
+            assert node.report("verify", "job", f"--user={ALICE}")[0]["archived"]
+            assert rows[0]["saved_epoch"] == 0
+            if uid == BOB:
+                worker_of(node, uid).run("save(epochd.join('job'), 5)")
+            else:
+                node.report("delete-backup", "job", f"--user={BOB}")
+                await_condition(lambda: not [*archive.glob(f"users/{BOB}/jobs/*/*")])
+    assert run(*as_user(DAEMON), "ls", archive).returncode != 0

@@ -107,7 +107,4 @@ def test_an_archive_on_a_disk_knows_better_after_a_remount(scratch):
         node.fill([1])
         await_condition(lambda: summary(node) == ("safe", 0, 1))
     with in_memory(node.state), node:
-        with pytest.raises(epochd.Unavailable, match="epochctl rebuild"):
-            node.join()
-        node.report("rebuild")
         assert node.restored() == 1

@@ -207,7 +207,7 @@ static void notice_change(struct core *core)
         emit_log(core, LOG_ERR, NULL, "%s", outage.text);
         monitor->logged = outage;
     }
-    if (ready && !monitor->was_ready) {
+    if (ready && !monitor->was_ready && !monitor->is_releasing) {
         if (monitor->logged.code)
             emit_log(core, LOG_NOTICE, NULL, "the archive is back");
         monitor->logged = (struct error){0};
@@ -366,8 +366,11 @@ static void claim(struct core *core)
 bool archive_monitor_release(struct core *core)
 {
     struct archive_monitor *monitor = core->archive_monitor;
+    bool is_stuck = monitor->task &&
+                    core->now.steady_ms - monitor->begun_ms >= core->settings.failure_timeout_ms;
     if (!monitor->is_releasing)
-        monitor->release_by_ms = core->now.steady_ms + core->settings.failure_timeout_ms;
+        monitor->release_by_ms =
+            core->now.steady_ms + (is_stuck ? 0 : core->settings.failure_timeout_ms);
     monitor->is_releasing = true;
     /* A renewal under way must end first, or its lease would stay. */
     if (monitor->task && monitor->task->kind == TASK_ARCHIVE_PROBE)

@@ -93,11 +93,11 @@ static bool time_out(const struct barrier *barrier, const struct attempt *attemp
 bool ranks_may_come_back(const struct core *core, const struct attempt *attempt,
                          const struct bitset *excused, struct error *error)
 {
-    int64_t grace_ms = core->stopping ? 0 : core->settings.failure_timeout_ms;
+
     for (uint32_t i = 0; attempt->away && i < attempt->join->world_size; i++) {
         const struct rank *rank = &attempt->ranks[i];
         if (rank->presence == PB__PRESENCE__STATE__AWAY && !bitset_has(excused, i) &&
-            core->now.steady_ms - rank->since_ms >= grace_ms)
+            core->now.steady_ms - rank->since_ms >= core->settings.failure_timeout_ms)
             return fail(error, ERROR_PEER_LOST,
                         "%s is out of reach; if its node is dead, launch the job again",
                         rank_describe(attempt, i).text);

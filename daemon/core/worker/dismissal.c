@@ -99,6 +99,15 @@ static void dismiss_group(struct core *core, struct local_group *group)
     local_group_unref(core, group);
 }
 
+bool dismissal_must_wait(const struct core *core)
+{
+    list_each (struct session, session, &core->sessions, in_core)
+        if (is_working(session) && !session->group && session->search.error.code != ERROR_FENCED &&
+            core->now.steady_ms - session->search.since_ms < core->settings.failure_timeout_ms)
+            return has_time(core);
+    return false;
+}
+
 void dismissal_tick(struct core *core)
 {
     if (!core->stopping)

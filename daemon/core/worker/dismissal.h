@@ -4,3 +4,6 @@
 #include "daemon/core/state/state.h"
 
 void dismissal_tick(struct core *core);
+
+/* Whether a worker is just finding its coordinator again, after the restart of another node. */
+bool dismissal_must_wait(const struct core *core);
