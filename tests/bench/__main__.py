@@ -8,6 +8,7 @@ SECTIONS = (
     "large",
     "restores",
     "copies",
+    "object_store",
     "overheads",
     "scale",
     "growth",

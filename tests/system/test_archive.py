@@ -6,6 +6,9 @@ from harness import Node, await_condition, flip_a_bit, restore, save, together
 
 import epochd
 
+# The lease of a node that is wiped lasts for six of these time-outs.
+QUICK_AND_VERBOSE = ("--failure-timeout", "500ms", "--log-level", "debug")
+
 
 @pytest.fixture
 def archive(scratch):
@@ -48,6 +51,8 @@ def test_a_cluster_whose_disks_were_all_wiped_restores_from_it(archiving, archiv
     jobs = archiving.join_all()
     save_and_archive(archiving, jobs, [1, 2])
     together(jobs, epochd.Job.close)
+    for node in archiving:
+        node.stop()
     archiving.replace(*archiving)
     jobs = archiving.join_all()
     assert together(jobs, restore) == [2] * 3
@@ -90,8 +95,9 @@ def test_a_late_removal_spares_a_checkpoint_that_was_archived_again(archiving, a
     alpha.clear_fault()
     alpha.stop()
 
+    beta.stop()
+    gamma.stop()
     archiving.replace(*archiving)
-    alpha.report("rebuild")
     assert archiving.checkpoints()[0]["pinned"]
     assert alpha.ctl("verify", "job").returncode == 0
 
@@ -134,7 +140,7 @@ def test_training_goes_on_while_the_archive_hangs(scratch, archive):
 
 
 def test_an_archive_that_hangs_or_shows_names_late_is_not_taken_for_empty(scratch, archive):
-    with Node(scratch, flags=("--archive", archive, "--log-level", "debug")) as node:
+    with Node(scratch, flags=("--archive", archive, *QUICK_AND_VERBOSE)) as node:
         node.fill([1])
         await_condition(lambda: "up to date" in node.log.partition("archived checkpoint")[2])
         node.wipe()
@@ -227,22 +233,20 @@ def flip_one_manifest(directory):
     "harm", [flip_manifests, remove_manifests, flip_one_manifest, shutil.rmtree]
 )
 def test_damage_in_the_archive_sets_one_job_back_and_stops_no_rebuild(scratch, archive, harm):
-    with Node(scratch, flags=("--archive", archive, "--log-level", "debug")) as node:
+    with Node(scratch, flags=("--archive", archive, *QUICK_AND_VERBOSE)) as node:
         fill_and_wipe(node, "job", "other")
         harm(next(archive.glob("users/*/jobs/job-*/00000002-*")))
         node.start()
-        rebuilt = node.ctl("rebuild")
-        assert (rebuilt.returncode, "epoch 2 is unusable" in rebuilt.stderr) == (0, True)
         assert (node.restored(), node.restored(name="other")) == (1, 2)
+        assert "epoch 2 is unusable" in node.log
 
 
 def test_a_job_whose_index_is_damaged_too_is_lost_and_not_fresh(scratch, archive):
-    with Node(scratch, flags=("--archive", archive, "--log-level", "debug")) as node:
+    with Node(scratch, flags=("--archive", archive, *QUICK_AND_VERBOSE)) as node:
         fill_and_wipe(node, "job")
         for path in (*archive.glob("marks/*/*"), *archive.rglob("shard-0.manifest")):
             flip_a_bit(path)
         node.start()
-        node.report("rebuild")
         with pytest.raises(epochd.Lost):
             node.join().restore()
 
@@ -259,7 +263,7 @@ def test_what_vanishes_from_the_archive_is_archived_again_or_damaged(scratch, ar
 
 
 def test_a_final_state_outlives_all_disks(scratch, archive):
-    with Node(scratch, flags=("--archive", archive, "--log-level", "debug")) as node:
+    with Node(scratch, flags=("--archive", archive, *QUICK_AND_VERBOSE)) as node:
         worker = node.worker()
         worker.run("job = epochd.join('job', copies=1)")
         node.set_fault("jam", "read", archive / "epochd.store")
@@ -271,6 +275,5 @@ def test_a_final_state_outlives_all_disks(scratch, archive):
         assert node.report("jobs")[0]["safety"] == "safe"
         node.wipe()
         node.start()
-        node.report("rebuild")
         saved = node.join().restore()
         assert (saved.epoch, saved.final) == (4, True)

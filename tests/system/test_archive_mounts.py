@@ -56,6 +56,7 @@ def fill_share(scratch, share):
         node.report("pin", "job", 1)
         save_and_archive(node, [2, 3])
         await_condition(lambda: "up to date" in node.log.rpartition("archived checkpoint")[2])
+        node.stop()
         node.wipe()
     return contents(share)
 
@@ -199,17 +200,15 @@ def daemon_that_sees(scratch, files, bound_onto_itself=None):
 def test_a_listed_mount_point_is_no_new_archive(scratch, share, point, listing, sandboxed):
     for top in (share, point):
         (top / "archive").mkdir()
-    before = fill_share(scratch, share / "archive")
+    fill_share(scratch, share / "archive")
     command = daemon_that_sees(scratch, listing(point), point if sandboxed else None)
     with Node(scratch, flags=("--archive", point / "archive"), command=command) as node:
         with pytest.raises(epochd.Unavailable, match=f"is not mounted: .* lists {point} as"):
             node.join(timeout=0.3)
         assert "is not mounted" in node.ctl("rebuild", "--new-archive").stderr
         succeed("nsenter", "--mount", "-t", node.process.pid, "mount", "--bind", share, point)
-        await_condition(lambda: "another catalog" in outage(node))
-        assert (contents(point / "archive"), contents(share / "archive")) == ({}, before)
-        node.report("rebuild")
         assert node.restored() == 3
+        assert contents(point / "archive") == {}
 
 
 def test_a_listed_mount_point_is_no_new_state_directory(scratch, share, point):

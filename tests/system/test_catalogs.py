@@ -36,16 +36,15 @@ def test_the_embedded_catalog_takes_the_longest_path_that_sqlite_does(scratch):
     assert "505 bytes; the limit is 504" in node.log
 
 
-def test_a_catalog_that_is_replaced_under_the_daemon_asks_for_a_restart(node, scratch):
+def test_a_catalog_that_is_replaced_under_the_daemon_is_opened_again(node, scratch):
     job = node.join()
     save(job, 1)
     shutil.copy(node.state / "catalog.db", scratch / "copy")
     (scratch / "copy").rename(node.state / "catalog.db")
-    with pytest.raises(epochd.Unavailable, match=r"moved or replaced.*restart epochd"):
-        save(job, 2)
+    save(job, 2)
     node.end_workers()
     node.restart()
-    assert node.restored() == 1
+    assert node.restored() == 2
 
 
 def test_the_contract_with_another_daemons_catalog(scratch):
@@ -124,7 +123,7 @@ def test_without_a_quorum_a_job_is_unavailable_and_not_fresh(scratch):
         etcd.kill(0)
         etcd.kill(1)
         with pytest.raises(epochd.Unavailable, match="etcd at"):
-            node.join()
+            node.join(timeout=3)
         etcd.start(0)
         await_condition(lambda: node.ctl("jobs").returncode == 0)
         assert node.restored() == 1

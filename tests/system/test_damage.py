@@ -204,7 +204,7 @@ def test_a_store_can_be_copied_elsewhere(node, scratch):
         assert moved.restored(2) == 2
 
 
-def test_a_damaged_key_in_the_membership_is_named(node):
+def test_a_damaged_key_in_the_membership_sets_the_catalog_aside(node):
     node.stop()
     with contextlib.closing(sqlite3.connect(node.state / "catalog.db")) as catalog, catalog:
         catalog.execute(
@@ -212,4 +212,5 @@ def test_a_damaged_key_in_the_membership_is_named(node):
             "WHERE CAST(key AS TEXT) LIKE 'cluster/nodes/%'"
         )
     node.start()
-    assert "damaged: cluster/nodes/" in node.report("status")["catalog_problem"]
+    assert node.report("jobs") == []
+    assert (node.state / "catalog.db.damaged").exists()

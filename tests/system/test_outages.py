@@ -220,7 +220,7 @@ def switched(scratch):
 def test_a_chief_that_is_cut_off_is_fenced_by_the_launch_on_the_other_side(switched):
     switch, cluster = switched
     alpha, beta, gamma = cluster
-    old_chief, old_other = old = cluster.join_all([beta, gamma], keep=None)
+    old_chief, old_other = old = cluster.join_all([beta, gamma], keep=None, timeout=8)
     together(old, lambda job: save(job, 1))
 
     switch.plug(1, into_hub=False)

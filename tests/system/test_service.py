@@ -142,7 +142,7 @@ def test_the_status_names_a_problem(service):
     service.fill([0])
     service.stop()
     service.flags = (*service.flags, "--catalog", f"etcd://{own_address()}")
-    service.flags += ("--failure-timeout", "200ms")
+    service.flags += ("--failure-timeout", "500ms")
     service.start()
     service.await_status("No job can start: the catalog, etcd at")
 

@@ -3,6 +3,7 @@
 import errno
 import itertools
 import random
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from cluster import Cluster
@@ -17,6 +18,8 @@ pytestmark = pytest.mark.soak
 FAULTS = (errno.EIO, f"{errno.EIO}+", errno.ENOSPC, f"{errno.ENOSPC}+", "short", "short+")
 # A file that a fault kept from being removed goes with the next reconciliation.
 FLAGS = ("--repair-after", "500ms")
+# Calls wait for a catalog whose disk keeps failing.
+CATALOG_WAIT = 3
 
 
 def sweep(node, fault, record_property):
@@ -45,8 +48,11 @@ def sweep_saves(nodes, victim, fault, first_epoch, record_property):
     kept = first_epoch, 0
     for end_fault in sweep(victim, fault, record_property):
         tried = first_epoch, next(steps)
-        results = on_all(jobs, lambda job, tried=tried: save_known(job, *tried))
-        end_fault()
+        with ThreadPoolExecutor(1) as pool:
+            saving = pool.submit(on_all, jobs, lambda job, tried=tried: save_known(job, *tried))
+            wait([saving], CATALOG_WAIT)
+            end_fault()
+            results = saving.result()
         (restored,) = set(together(jobs, restore_known))
         in_doubt = all("could not be confirmed" in str(result) for result in results)
         assert restored in ({kept, tried} if in_doubt else {kept if all(results) else tried})
@@ -81,7 +87,7 @@ def test_a_join_and_a_restore(node, fault, record_property, caplog):
         save_known(job, 2)
 
     def launch(_):
-        with node.join() as job:
+        with node.join(timeout=CATALOG_WAIT) as job:
             job.restore()
             return job.saved_epoch
 

@@ -28,7 +28,8 @@ struct tracked {
 struct lease_tracker {
     struct tracked *items;
     size_t count;
-    int64_t listed_ms;         /* when the last listing began, or 0 */
+    int64_t listed_ms; /* when the last listing began, or 0 */
+    bool has_gap;
     struct archive_lease last; /* that this node has written since */
     struct tracked renewed;    /* the last of another cluster's that was seen to appear */
 };
@@ -68,6 +69,11 @@ static bool has_run_out(const struct lease_tracker *tracker, const struct tracke
     return tracker->listed_ms - tracked->since_ms >= duration_ms(tracked);
 }
 
+void lease_tracker_note_gap(struct core *core)
+{
+    core->archive_leases->has_gap = true;
+}
+
 void lease_tracker_update(struct core *core, const struct archive_leases *found, int64_t begun_ms,
                           bool is_ours)
 {
@@ -79,13 +85,15 @@ void lease_tracker_update(struct core *core, const struct archive_leases *found,
     for (size_t i = 0; i < found->count; i++) {
         const struct tracked *old = map_get_number(&known, found->items[i].serial);
         items[i] = (struct tracked){found->items[i], old ? old->since_ms : core->now.steady_ms};
-        if (!old && tracker->listed_ms && !is_ours && is_foreign(core, &items[i].lease))
+        if (!old && tracker->listed_ms && !tracker->has_gap && !is_ours &&
+            is_foreign(core, &items[i].lease))
             tracker->renewed = items[i];
     }
     free(tracker->items);
     tracker->items = items;
     tracker->count = found->count;
     tracker->listed_ms = begun_ms;
+    tracker->has_gap = false;
     tracker->last = (struct archive_lease){0};
 }
 

@@ -35,3 +35,7 @@ enum owner_state lease_tracker_owner(const struct core *core, const char **node)
 bool lease_tracker_plan_renewal(struct core *core, bool is_ours, struct ownership_work *work);
 bool lease_tracker_plan_release(struct core *core, struct ownership_work *work);
 void lease_tracker_plan_claim(struct core *core, struct ownership_work *work);
+
+/* The next listing does not follow on from the last: it is of another archive, or after an outage.
+ */
+void lease_tracker_note_gap(struct core *core);

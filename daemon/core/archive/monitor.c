@@ -265,6 +265,9 @@ static void take_in(struct core *core, const struct task *task)
 {
     struct archive_monitor *monitor = core->archive_monitor;
     const struct ownership_work *work = &task->ownership;
+    /* A lease that comes with a mount has not just been written. */
+    if (work->id.catalog != monitor->found.catalog || work->id.label != monitor->found.label)
+        lease_tracker_note_gap(core);
     monitor->has_probed = true;
     monitor->probed_ms = monitor->begun_ms;
     monitor->sought_label = task->archive.label;

@@ -76,7 +76,7 @@ static enum trust describe_rebuild(const struct core *core, const Pb__NodeRecord
                   rebuilder->rebuild_error);
     else if (!state.code && strcmp(name, core->settings.node_name) == 0 &&
              !archive_needs_takeover(core) && text_after(REASON_ARCHIVE, reason) &&
-             archive_has_probed(core))
+             archive_has_probed(core) && !archive_is_ready(core))
         error_set(&state, ERROR_UNAVAILABLE,
                   "that archive is out of reach now; bring it back, or go on without it with "
                   "`epochctl rebuild --new-archive`");
