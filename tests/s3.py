@@ -125,7 +125,9 @@ class Minio(ObjectStore):
 
     def answers(self):
         assert self.process.poll() is None, (self.directory / "log").read_text()
-        with contextlib.suppress(botocore.exceptions.BotoCoreError, self.client.exceptions.ClientError):
+        with contextlib.suppress(
+            botocore.exceptions.BotoCoreError, self.client.exceptions.ClientError
+        ):
             return self.client.list_buckets()
         return None
 
@@ -223,7 +225,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.wfile.write(body)
         self.close_connection = int(headers.get("Content-Length", 0)) > len(body)
 
-    do_GET = do_PUT = do_POST = do_DELETE = respond  # noqa: N815
+    do_GET = do_PUT = do_POST = do_DELETE = respond
 
 
 class Proxy(Server):
@@ -251,5 +253,7 @@ class Proxy(Server):
         with contextlib.closing(connection):
             connection.request(request.command, request.path, request.body, headers)
             reply = connection.getresponse()
-            kept = {name: value for name, value in reply.getheaders() if name != "Transfer-Encoding"}
+            kept = {
+                name: value for name, value in reply.getheaders() if name != "Transfer-Encoding"
+            }
             return reply.status, kept, reply.read()

@@ -28,6 +28,12 @@ def make_cold(*directories):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def warm(path):
+    with path.open("rb") as file:
+        while file.read(16 * MIB):
+            pass
+
+
 def sync_file(path):
     with path.open("rb") as file:
         os.fsync(file.fileno())
@@ -49,7 +55,7 @@ class Peers:
         succeed("rclone", "copyto", source, target, env=environment, timeout=600)
 
     def measure(self, upload, download):
-        make_cold(self.files)
+        warm(self.model)
         up = timed(upload)
         make_cold(self.store.directory / "data" / BUCKET)
         down = timed(lambda: (download(), sync_file(self.fetched)))
@@ -72,7 +78,7 @@ class Peers:
 
 
 def by_epochd(node, store, model):
-    """The upload is from the commit until it is on record; the restore from a wiped node's start."""
+    """The upload is timed from the commit, and the restore from the start of a wiped node."""
     heap = 0
 
     def until(condition):
@@ -85,7 +91,7 @@ def by_epochd(node, store, model):
     job = node.join(timeout=600)
     with job.backup(0) as backup:
         shutil.copy(model, backup.path)
-        make_cold(backup.path)
+        os.sync()
     job.wait()
     up = timed(until, lambda: node.log.count("archived checkpoint") > archived)
     job.close()

@@ -103,7 +103,9 @@ def test_a_late_removal_spares_a_checkpoint_that_was_archived_again(archiving, a
 
 
 @pytest.mark.parametrize("is_damaged", [False, True])
-def test_a_second_copy_checks_the_first_and_replaces_it_only_if_damaged(scratch, archive, is_damaged):
+def test_a_second_copy_checks_the_first_and_replaces_it_only_if_damaged(
+    scratch, archive, is_damaged
+):
     with Node(scratch, flags=("--archive", archive)) as node:
         job = node.join()
         save(job, 0)

@@ -3,14 +3,24 @@
 import base64
 import contextlib
 import shutil
-
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from cluster import Cluster
 from etcd import Etcd, Relay
-from harness import TEST_TIMEOUT, BUILD, Node, await_condition, outcomes, restore, run, save, succeed, together
+from harness import (
+    BUILD,
+    TEST_TIMEOUT,
+    Node,
+    await_condition,
+    outcomes,
+    restore,
+    run,
+    save,
+    succeed,
+    together,
+)
 
 import epochd
 

@@ -46,7 +46,7 @@ def test_with_the_catalogs_host_wiped_nothing_is_lost_and_all_comes_back_unaided
     gamma.stop()
     wipe_head(cluster)
     for node, name in ((alpha, "on the head"), (beta, "job")):
-        with pytest.raises(epochd.Unavailable, match="waits for node gamma.*epochctl rebuild"):
+        with pytest.raises(epochd.Unavailable, match=r"waits for node gamma.*epochctl rebuild"):
             node.join(name, timeout=0.5)
     beta.restart()
     assert "waits for node gamma" in beta.report("status")["catalog_problem"]

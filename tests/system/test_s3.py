@@ -222,7 +222,14 @@ def test_an_owner_that_has_lost_its_lease_is_fenced(scratch, store):
 
 
 def test_objects_are_the_workers_files_and_any_name_comes_back(scratch, store):
-    names = ["a b+c=d&e%20?#.bin", "naïve/日本語", " edge /x", "line\nbreak", "back\\slash", "<&>'\""]
+    names = [
+        "a b+c=d&e%20?#.bin",
+        "naïve/日本語",
+        " edge /x",
+        "line\nbreak",
+        "back\\slash",
+        "<&>'\"",
+    ]
     names += ["/".join(["d" * 200] * 5), os.fsdecode(b"\xff")]
     files = {name: os.fsencode(name) for name in names}
     files |= {"empty": b"", "model": random.Random(0).randbytes(LARGE)}

@@ -126,7 +126,9 @@ def test_a_twin_with_the_name_of_an_absent_node_does_not_replace_it(cluster, scr
     with twin, alpha.join() as job, pytest.raises(epochd.Unavailable, match="beta"):
         job.restore()
     beta.start()
-    await_condition(lambda: on_all([alpha], lambda node: node.ctl("verify", "job").returncode) == [0])
+    await_condition(
+        lambda: on_all([alpha], lambda node: node.ctl("verify", "job").returncode) == [0]
+    )
     assert alpha.restored() == 1
 
 
@@ -150,7 +152,7 @@ def test_a_node_whose_job_has_a_namesake_is_set_apart(cluster, scratch):
     cluster.fill([1])
     stray = add_node_that_ran_alone(cluster, scratch, "job")
     stored = stray.stored()
-    with pytest.raises(epochd.Unavailable, match="set apart.*two different jobs"):
+    with pytest.raises(epochd.Unavailable, match=r"set apart.*two different jobs"):
         stray.join()
     assert "set apart" in cluster.membership()["delta"]["problem"]
     assert cluster.restored(cluster.nodes[:3]) == 1
@@ -172,7 +174,9 @@ HARMS = {
     "zeros": lambda path: path.write_bytes(bytes(path.stat().st_size)),
     "cut": lambda path: path.write_bytes(path.read_bytes()[: path.stat().st_size // 2]),
     "first bit": flip_a_bit,
-    "node": change_rows("UPDATE entries SET value = x'00' WHERE CAST(key AS TEXT) LIKE '%/nodes/%'"),
+    "node": change_rows(
+        "UPDATE entries SET value = x'00' WHERE CAST(key AS TEXT) LIKE '%/nodes/%'"
+    ),
     "id": change_rows("UPDATE entries SET value = 'x' WHERE CAST(key AS TEXT) = 'cluster/id'"),
     "clock": change_rows("UPDATE clock SET revision = 1"),
     "table": change_rows("DROP TABLE entries"),

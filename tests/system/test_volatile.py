@@ -7,8 +7,6 @@ from cluster import Cluster, own_address
 from harness import Node, await_condition, mounted, save
 from test_metrics import await_samples
 
-import epochd
-
 pytestmark = pytest.mark.root
 
 

@@ -2,15 +2,15 @@
  * A save:
  *
  * 1. Each worker hands its part to its node (worker/handover.c), which offers it to the
- * coordinator.
+ *    coordinator.
  * 2. When all ranks have offered the same position (save.c), the save is queued. Saves are written
  *    one at a time, in the chief's order.
  * 3. The coordinator numbers the checkpoint, and sends Write. Each node hashes and syncs its parts,
  *    has other nodes fetch copies (replica/persist.c), and votes.
  * 4. With all votes in, one swap on the job's record commits the checkpoint. The same swap drops
- * the older ones that the series' policy no longer wants (model/retention.c).
+ *    the older ones that the series' policy no longer wants (model/retention.c).
  * 5. The members and holders get the job's new index, remove what it does not list (replica/gc.c),
- * and tell their workers.
+ *    and tell their workers.
  *
  * Any failure before the swap fails the save for all ranks, and its files are removed: a rank that
  * is gone or late, a node that is lost, a disk that refuses. A swap that loses a race is made

@@ -5,9 +5,9 @@
  * 1. List the job's directories on this node.
  * 2. Read the ledger. It comes second, so that it has all that was committed when they were seen.
  * 3. See to this node's own copies: fetch what is missing, give up what a drain has moved, and
- * begin the scrub of those that are due.
+ *    begin the scrub of those that are due.
  * 4. On the job's maintainer only: let the job expire, make the copies that other nodes lack,
- * record what is lost, and feed the archive.
+ *    record what is lost, and feed the archive.
  * 5. Have replica/gc.c store the ledger's index, and remove what that does not list.
  *
  * The maintainer is the job's last coordinator, or else the first of its holders that is up. Nodes
