@@ -168,13 +168,19 @@ static void check_deletion(const struct swap *swap, const struct saved *saved)
     tally(SEEN_DELETION);
 }
 
+/* Of a stamp that may have been made while a clock was ahead. */
+static int64_t true_time_ms(int64_t stamp_ms)
+{
+    return stamp_ms > UNIX_START_MS + CLOCK_JUMP_MS / 2 ? stamp_ms - CLOCK_JUMP_MS : stamp_ms;
+}
+
 /* Whether nothing has been committed, or launched, for that long. */
 static bool is_abandoned(const struct swap *swap)
 {
     const struct job_model *job_model = swap->job_model;
-    int64_t active_ms =
-        later_of(job_model->ledger.record->started_ms,
-                 job_model->saved[job_model->saved_count - 1]->record->checkpoint->created_ms);
+    int64_t active_ms = later_of(
+        true_time_ms(job_model->ledger.record->started_ms),
+        true_time_ms(job_model->saved[job_model->saved_count - 1]->record->checkpoint->created_ms));
     return plan.tuning.expire_after_ms &&
            host_clock_ms(swap->daemon->host) - active_ms >= plan.tuning.expire_after_ms;
 }

@@ -346,7 +346,7 @@ static void set_clock_back(void *host)
 /* Only a jump ahead could make anything older, and it is undone before long. */
 static bool jump_clock(struct host *host)
 {
-    host->clock_jump_ms = INT64_C(400) * 24 * 60 * 60 * 1000;
+    host->clock_jump_ms = CLOCK_JUMP_MS;
     agenda_add(now_ms() + fault_duration(), NULL, set_clock_back, host);
     return true;
 }

@@ -14,9 +14,6 @@
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
 
-/* Neither clock starts at 0, which the core may take for "never". */
-#define UNIX_START_MS INT64_C(1700000000000)
-
 enum {
     STEADY_START_MS = 1000 * 1000,
 

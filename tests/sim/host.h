@@ -3,6 +3,10 @@
 
 #include "daemon/core/core.h"
 
+/* Neither clock starts at 0, which the core may take for "never". */
+#define UNIX_START_MS INT64_C(1700000000000)
+#define CLOCK_JUMP_MS (INT64_C(400) * 24 * 60 * 60 * 1000)
+
 struct host {
     size_t index;
     char name[24];

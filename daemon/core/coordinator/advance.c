@@ -50,7 +50,7 @@ static void free_attempt(struct core *core, struct attempt *attempt)
 void attempt_advance(struct core *core, struct attempt *attempt)
 {
     if (core->stopping && attempt->ranks[0].presence == PB__PRESENCE__STATE__AWAY)
-        saves_leave_to_successor(attempt);
+        saves_leave_to_successor(core, attempt);
     rejections_advance(core, attempt);
     commit_advance(core, attempt);
     collective_advance(core, attempt);

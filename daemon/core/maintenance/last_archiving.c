@@ -32,7 +32,9 @@
 
 enum {
     /* Enough to hear of a mount that many lack, without a message for each of thousands. */
-    PROBED_HOLDERS = 16
+    PROBED_HOLDERS = 16,
+    /* What we know of another node may be old, so a probe gets this long to correct it. */
+    SECOND_LOOK_MS = 1000,
 };
 
 struct awaited {
@@ -41,6 +43,7 @@ struct awaited {
     uint64_t last_id; /* when the wait began */
     bool is_reading;
     int64_t remind_at_ms;
+    int64_t give_up_at_ms; /* 0 unless it seems that it cannot be archived */
 };
 
 struct last_archiving {
@@ -79,8 +82,18 @@ static bool has_caught_up(const struct awaited *awaited, const struct ledger *le
 /* Its reply says whether it has the archive. */
 static void probe(struct core *core, uint64_t node)
 {
-    if (node != core->settings.node && !peer_is_down(core, node))
+    if (node != core->settings.node && !peer_is_gone(core, node))
         rpc_send(core, node, NULL, PEER(PROBE, probe, EMPTY_MESSAGE), NULL);
+}
+
+static void probe_helpers(struct core *core, const Pb__CommitRecord *commit, uint64_t maintainer)
+{
+    probe(core, maintainer);
+    for (size_t i = 0; i < commit->n_holdings; i++) {
+        const struct peer *peer = membership_find(core->membership, commit->holdings[i]->node);
+        if (i < PROBED_HOLDERS || (peer && peer->lacks_archive))
+            probe(core, commit->holdings[i]->node);
+    }
 }
 
 static void review(struct core *core, struct awaited *awaited, const struct ledger *ledger)
@@ -93,17 +106,22 @@ static void review(struct core *core, struct awaited *awaited, const struct ledg
     uint64_t maintainer = maintainer_of(core, ledger);
     const struct peer *peer = membership_find(core->membership, maintainer);
     bool is_own = maintainer == core->settings.node;
-    if (!archive_copy_is_possible(core, next) ||
-        (is_own ? archive_is_missing(core) : peer && peer->lacks_archive)) {
+    if (archive_copy_is_possible(core, next) &&
+        !(is_own ? archive_is_missing(core) : peer && peer->lacks_archive)) {
+        awaited->give_up_at_ms = 0;
+    } else if (!awaited->give_up_at_ms) {
+        awaited->give_up_at_ms = core->now.steady_ms + SECOND_LOOK_MS;
+        probe_helpers(core, next, maintainer);
+    } else if (core->now.steady_ms >= awaited->give_up_at_ms) {
         stop_waiting(core, awaited, "a node that it needs is down, or lacks the archive");
-    } else if (is_own) {
+        return;
+    }
+    if (is_own) {
         archiver_review(core, local_job_open(core, &awaited->job), ledger);
     } else if (core->now.steady_ms >= awaited->remind_at_ms) {
         awaited->remind_at_ms = core->now.steady_ms + IDLE_TICK_MS;
         announce_reconcile(core, &awaited->job, &(struct nodes){&maintainer, 1});
-        probe(core, maintainer);
-        for (size_t i = 0; i < next->n_holdings && i < PROBED_HOLDERS; i++)
-            probe(core, next->holdings[i]->node);
+        probe_helpers(core, next, maintainer);
     }
 }
 
