@@ -16,7 +16,6 @@
 
 enum {
     STEADY_START_MS = 1000 * 1000,
-
     MAX_CONNECTIONS = 1024,
 };
 

@@ -26,6 +26,8 @@
 
 static void free_attempt(struct core *core, struct attempt *attempt)
 {
+    if (core->stopping)
+        attempt_broadcast(core, attempt, PEER(RESIGNATION, resignation, EMPTY_MESSAGE));
     launch_end_record(core, attempt);
     save_requests_conclude(core, attempt);
     for (size_t i = 0; i < attempt->failure_count; i++)
@@ -50,7 +52,7 @@ static void free_attempt(struct core *core, struct attempt *attempt)
 void attempt_advance(struct core *core, struct attempt *attempt)
 {
     if (core->stopping && attempt->ranks[0].presence == PB__PRESENCE__STATE__AWAY)
-        saves_leave_to_successor(core, attempt);
+        saves_leave_to_successor(attempt);
     rejections_advance(core, attempt);
     commit_advance(core, attempt);
     collective_advance(core, attempt);

@@ -88,7 +88,7 @@ static void join_request(struct core *core, struct attempt *attempt, uint64_t se
         takeover_begin(core, job, join_request->session, join_request);
 }
 
-/* While this daemon stops, another node keeps its offer for the next. */
+/* Not after a resignation, when the node keeps its offer for the next coordinator. */
 static void refuse_offer(struct core *core, uint64_t sender, const struct job *job,
                          const Pb__Peer *message)
 {
@@ -140,8 +140,7 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
     case PB__PEER__BODY_PROMISE:
         if (attempt)
             deliver(core, attempt, sender, message);
-        else if (message->body_case == PB__PEER__BODY_OFFER &&
-                 (!core->stopping || sender == core->settings.node))
+        else if (message->body_case == PB__PEER__BODY_OFFER && !core->stopping)
             refuse_offer(core, sender, job, message);
         return true;
     default:

@@ -159,18 +159,11 @@ void saves_skip_to(struct core *core, struct attempt *attempt, uint32_t rank, ui
     }
 }
 
-void saves_leave_to_successor(struct core *core, struct attempt *attempt)
+void saves_leave_to_successor(struct attempt *attempt)
 {
-    struct error error;
-    error_set(&error, ERROR_UNAVAILABLE, "a save failed: epochd on node %s is stopping",
-              core->settings.node_name);
-    list_each (struct save, save, &attempt->saves, link) {
-        if (save->state != SAVE_COLLECTING)
-            continue;
-        Pb__SaveEnd end = MESSAGE(save_end, .key = save->first->key, .failure = WIRE_ERROR(&error));
-        attempt_send(core, attempt, core->settings.node, PEER(SAVE_END, save_end, &end));
-        free_save(save);
-    }
+    list_each (struct save, save, &attempt->saves, link)
+        if (save->state == SAVE_COLLECTING)
+            free_save(save);
 }
 
 void saves_fail_all(struct core *core, struct attempt *attempt, const struct error *error)

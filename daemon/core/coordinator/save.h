@@ -55,8 +55,8 @@ void saves_fail_of_member(struct core *core, struct attempt *attempt, size_t mem
                           const struct error *error);
 /* A rank is back, and will make no save with a lower number. */
 void saves_skip_to(struct core *core, struct attempt *attempt, uint32_t rank, uint64_t number);
-/* Forgets those that still lack a rank. Other nodes offer them to the next coordinator. */
-void saves_leave_to_successor(struct core *core, struct attempt *attempt);
+/* Forgets those that still lack a rank. Their nodes offer them to the next coordinator. */
+void saves_leave_to_successor(struct attempt *attempt);
 /* Only while none is being recorded. */
 void saves_fail_all(struct core *core, struct attempt *attempt, const struct error *error);
 void saves_forget_failures(struct attempt *attempt);

@@ -26,6 +26,31 @@ static void notify(struct core *core, struct local_group *group, const Pb__Reply
             session_send(core, session, notice);
 }
 
+static void detach(struct core *core, struct session *session, const struct error *why,
+                   int64_t since_ms)
+{
+    struct local_group *group = session->group;
+    list_remove(&session->in_group);
+    session->group = NULL;
+    local_group_unref(core, group);
+    session->search = (struct search){.error = *why, .since_ms = since_ms};
+    session->waiting |= session->in_call || session_is_serving(session, PB__REQUEST__BODY_REJECT);
+    if (session->state == SESSION_ADMITTED)
+        session_end(core, session, why);
+}
+
+static void lose_coordinator(struct core *core, struct local_group *group, int64_t silent_ms)
+{
+    struct error why;
+    local_group_describe_loss(core, group->coordinator, &why);
+    local_group_ref(group)->lost = true;
+    group->lost_ms = core->now.steady_ms;
+    local_saves_abandon(core, group, &why, false);
+    list_each (struct session, session, &group->sessions, in_group)
+        detach(core, session, &why, core->now.steady_ms - silent_ms);
+    local_group_unref(core, group);
+}
+
 static void deliver_to_group(struct core *core, struct local_group *group, const Pb__Peer *message)
 {
     switch (message->body_case) {
@@ -49,6 +74,9 @@ static void deliver_to_group(struct core *core, struct local_group *group, const
         break;
     case PB__PEER__BODY_PROGRESS:
         show_progress(core, group);
+        break;
+    case PB__PEER__BODY_RESIGNATION:
+        lose_coordinator(core, group, 0);
         break;
     case PB__PEER__BODY_NOTICE:
         notify(core, group, message->notice);
@@ -84,31 +112,6 @@ void coordinator_link_forward(struct core *core, struct session *session,
             MESSAGE(rank_promise, .rank = session->rank, .promise = request->promise);
         local_group_send(core, session->group, PEER(PROMISE, promise, &promise));
     }
-}
-
-static void detach(struct core *core, struct session *session, const struct error *why,
-                   int64_t since_ms)
-{
-    struct local_group *group = session->group;
-    list_remove(&session->in_group);
-    session->group = NULL;
-    local_group_unref(core, group);
-    session->search = (struct search){.error = *why, .since_ms = since_ms};
-    session->waiting |= session->in_call || session_is_serving(session, PB__REQUEST__BODY_REJECT);
-    if (session->state == SESSION_ADMITTED)
-        session_end(core, session, why);
-}
-
-static void lose_coordinator(struct core *core, struct local_group *group, int64_t silent_ms)
-{
-    struct error why;
-    local_group_describe_loss(core, group->coordinator, &why);
-    local_group_ref(group)->lost = true;
-    group->lost_ms = core->now.steady_ms;
-    local_saves_abandon(core, group, &why, false);
-    list_each (struct session, session, &group->sessions, in_group)
-        detach(core, session, &why, core->now.steady_ms - silent_ms);
-    local_group_unref(core, group);
 }
 
 void coordinator_link_lose(struct core *core, uint64_t node, int64_t silent_ms)
