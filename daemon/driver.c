@@ -86,6 +86,9 @@ static void perform(struct driver *driver, const struct action *action)
         driver->on_winding_down(driver->owner);
         driver->catalog->interrupt(driver->catalog);
         break;
+    case ACTION_STOPPED_SHORT:
+        driver_give_up("stopped with work unfinished; what was committed is safe on the nodes");
+        break;
     case ACTION_STOPPED:
         driver->finished = true;
         break;

@@ -42,7 +42,9 @@ static void wind_down(struct core *core)
         task->cancelled = true;
     if (list_is_empty(&core->tasks) && core->queries == 0 && list_is_empty(&core->sessions) &&
         list_is_empty(&core->fetches) && list_is_empty(&core->rpcs))
-        emit(core, (struct action){.kind = ACTION_STOPPED});
+        emit(core, (struct action){.kind = core->has_left_unarchived && !core->has_sent_away
+                                               ? ACTION_STOPPED_SHORT
+                                               : ACTION_STOPPED});
 }
 
 /* That many tenths into the stop's time-out. */

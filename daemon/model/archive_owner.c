@@ -20,7 +20,8 @@ bool archive_id_check_use(struct archive_id wanted, bool only_reads, struct arch
                           struct error *error)
 {
     if (!found.catalog)
-        return fail(error, ERROR_UNAVAILABLE, "the archive is an empty directory; mount it");
+        return fail(error, ERROR_UNAVAILABLE,
+                    "the archive is empty; check its mount or its address");
     return (found.catalog == wanted.catalog && found.generation == wanted.generation &&
             (wanted.label ? found.label == wanted.label : only_reads)) ||
            fail(error, ERROR_UNAVAILABLE, "the archive is not the one that the catalog records");

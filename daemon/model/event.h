@@ -52,13 +52,14 @@ struct event {
 };
 
 enum action_kind {
-    ACTION_READY,        /* accept clients */
-    ACTION_FAILED,       /* text: this node cannot go on; exit */
-    ACTION_RESTART,      /* the store has a new identity: start again */
-    ACTION_WINDING_DOWN, /* only background work is left: end watches, and wait for no catalog */
-    ACTION_STOPPED,      /* after EVENT_STOP, nothing is left to do */
-    ACTION_SEND,         /* connection, message, fd */
-    ACTION_CLOSE,        /* connection, after what was sent to it */
+    ACTION_READY,         /* accept clients */
+    ACTION_FAILED,        /* text: this node cannot go on; exit */
+    ACTION_RESTART,       /* the store has a new identity: start again */
+    ACTION_WINDING_DOWN,  /* only background work is left: end watches, and wait for no catalog */
+    ACTION_STOPPED,       /* after EVENT_STOP, nothing is left to do */
+    ACTION_STOPPED_SHORT, /* the same, but the time ran out before all was archived */
+    ACTION_SEND,          /* connection, message, fd */
+    ACTION_CLOSE,         /* connection, after what was sent to it */
     ACTION_SEND_TO_PEER, /* node, message, and its address as text, if known; it may be this node */
     ACTION_RUN_TASK,     /* task */
     ACTION_RUN_QUERY,    /* query */

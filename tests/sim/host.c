@@ -104,6 +104,7 @@ static void perform(struct daemon *daemon, const struct action *action)
         catalog_interrupt(daemon);
         break;
     case ACTION_STOPPED:
+    case ACTION_STOPPED_SHORT:
         daemon->finished = true;
         break;
     case ACTION_SEND:

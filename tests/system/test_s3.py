@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -202,6 +203,42 @@ def test_a_second_cluster_is_refused_and_changes_nothing(scratch, kind):
         await_archived(first, 2)
 
 
+@pytest.mark.parametrize("hangs", [False, True])
+def test_an_outage_of_the_store_does_not_hand_it_to_a_second_cluster(scratch, store, hangs):
+    """The second gets through first, and finds the owner's leases as they were long ago."""
+    flags = ("--failure-timeout", "500ms")
+    with (
+        Proxy(store) as near,
+        Proxy(store) as far,
+        node_on(far, scratch / "first", *QUICK) as first,
+    ):
+        first.fill([1])
+        await_archived(first, 1)
+        with node_on(near, scratch / "second", *flags, name="intruder") as second:
+            with pytest.raises(epochd.Unavailable, match="node alpha is running"):
+                second.join()
+            far.fault = lambda request: DROP
+            near.fault = lambda request: (near.released.wait() and None) if hangs else DROP
+            lease_ends = time.monotonic() + 6
+            await_condition(lambda: time.monotonic() > lease_ends + 1)
+            near.fault = lambda request: None
+            near.released.set()
+            seen = len(near.requests)
+            await_condition(lambda: len(near.requests) > seen + 8)
+            far.fault = lambda request: None
+            await_condition(lambda: "node alpha is running" in second.ctl("status").stdout)
+        assert {method for method, _, _ in near.requests} == {"GET"}
+
+
+def test_a_job_that_nobody_launches_after_a_takeover_regains_its_copy(scratch, store):
+    with node_on(store, scratch / "node", "--repair-after", "500ms") as node:
+        node.fill([1])
+        node.stop()
+        node.wipe()
+        node.start()
+        await_condition(lambda: node.report("ls", "job")[0]["copies"] == 1)
+
+
 def test_an_owner_that_has_lost_its_lease_is_fenced(scratch, store):
     with node_on(store, scratch / "old", "--failure-timeout", "500ms") as old:
         job = old.join(keep=1)
@@ -346,7 +383,8 @@ def test_training_goes_on_while_the_store_hangs_and_a_stop_ends_in_time(scratch,
             for epoch in range(restore(job) + 1, 5):
                 save(job, epoch)
         await_condition(lambda: "does not answer" in node.ctl("status").stdout)
-        node.stop()
+        node.process.terminate()
+        node.await_exit(1)
         assert "stopping before its newest checkpoint is archived" in node.log
         proxy.fault = lambda request: None
         node.start()

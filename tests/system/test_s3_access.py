@@ -87,6 +87,11 @@ def test_a_bad_bucket_or_key_is_an_error_at_start(scratch, store, changes, cause
     assert cause in refusal_of(node_with(scratch, store.url, **changes))
 
 
+def test_an_endpoint_with_a_bucket_or_the_wrong_scheme_is_an_error_at_start(scratch, store):
+    assert "leave the bucket out" in refusal_of(node_with(scratch, f"{store.url}/{BUCKET}"))
+    assert "does not speak TLS" in refusal_of(node_with(scratch, f"https://{store.address}"))
+
+
 def test_once_it_has_worked_a_bad_key_stops_only_the_archiving(scratch, store):
     with node_with(scratch, store.url) as node:
         node.fill([1])

@@ -20,6 +20,7 @@ json_t *node_json_from_status(const pb_Welcome *welcome, const pb_Status *status
     field_set_text(result, "catalog", status->catalog);
     field_set_number(result, "running_jobs", status->running_jobs);
     field_set_text(result, "catalog_problem", status->catalog_problem.text);
+    field_set_text(result, "archive", status->archive);
     field_set_text(result, "archive_problem", status->archive_problem.text);
     field_set_text(result, "disk_problem", status->disk_problem.text);
     field_set_flag(result, "volatile", status->is_volatile);

@@ -147,6 +147,7 @@ void node_view_print(const json_t *status)
         {"State directory", NULL, format_state_dir},
         {"Catalog", "catalog", format_plain},
         {"Catalog problem", "catalog_problem", format_problem},
+        {"Archive", "archive", format_plain},
         {"Archive problem", NULL, format_archive_problem},
         {"Disk problem", "disk_problem", format_problem},
         {"Running jobs", "running_jobs", format_plain},

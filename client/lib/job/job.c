@@ -12,6 +12,13 @@ epochd_status job_unlock(epochd_job *job, bool succeeded)
     return client_unlock(&job->client, succeeded);
 }
 
+/* What follows "the save at epoch 3 failed", and may be the same for many saves. */
+static const char *cause_of(const struct error *error)
+{
+    const char *colon = strstr(error->text, ": ");
+    return colon ? colon : error->text;
+}
+
 void job_defer_failure(epochd_job *job, const struct error *error)
 {
     struct error *kept = &job->deferred_failure;
@@ -19,7 +26,7 @@ void job_defer_failure(epochd_job *job, const struct error *error)
         *kept = *error;
     else if (error->code == ERROR_FENCED || error->code == ERROR_INTERRUPTED)
         error_set(kept, error->code, "%s; before that, %s", error->text, kept->text);
-    else if (!strstr(kept->text, error->text))
+    else if (!strstr(kept->text, cause_of(error)))
         error_set(kept, kept->code, "%s; after that, %s", kept->text, error->text);
 }
 

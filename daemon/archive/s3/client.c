@@ -165,6 +165,12 @@ static enum verdict judge_failure(const struct call *call, struct s3_reply *repl
         error_set(error, ERROR_UNAVAILABLE, "the answer is not S3's (HTTP %ld)", status);
     code = code ? code : "";
     reply->is_missing = is_one_of(code, absent);
+    if (reply->is_missing && !call->request->path) {
+        reply->is_missing = false;
+        error_set(error, ERROR_INVALID, "%s to a listing; leave the bucket out of AWS_ENDPOINT_URL",
+                  error->text);
+        return VERDICT_FAILURE;
+    }
     if (reply->is_missing || status == HTTP_BAD_RANGE)
         return VERDICT_FAILURE;
     /* A slow request gets its 200 at once, and any error follows in the body. */
@@ -192,6 +198,11 @@ static enum verdict judge(const struct call *call, struct s3_reply *reply, struc
     if (http->is_untrusted) {
         error_set(error, ERROR_INVALID, "%s; give the store's authority in AWS_CA_BUNDLE",
                   http->problem);
+        return VERDICT_FAILURE;
+    }
+    if (!http->status && strstr(http->problem, "wrong version number")) {
+        error_set(error, ERROR_INVALID,
+                  "the store does not speak TLS; begin AWS_ENDPOINT_URL with http://");
         return VERDICT_FAILURE;
     }
     if (!http->status) {

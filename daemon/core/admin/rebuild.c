@@ -73,7 +73,11 @@ static void report_job(struct core *core, struct session *session, const struct 
 {
     for (size_t i = 0; i < ledger->count; i++) {
         const Pb__CommitRecord *commit = ledger->commits[i];
-        if (commit->condition != PB__CONDITION__DAMAGED)
+        const Pb__CommitRecord *good = ledger_newest_good(ledger, commit->checkpoint->series);
+        /* An archive skips checkpoints, and those are of no account beside a newer one. */
+        bool is_outdone =
+            good && good->checkpoint->id > commit->checkpoint->id && !commit->pinned && !session;
+        if (commit->condition != PB__CONDITION__DAMAGED || is_outdone)
             continue;
         struct error note;
         error_set(&note, ERROR_NONE, "job \"%s\": checkpoint %" PRIu64 " at %s is unusable: %s",

@@ -26,7 +26,7 @@ static void send_status(struct core *core, struct task *task)
         .saves_in_flight = stats.saves_in_flight, .snapshot_bytes = stats.snapshot_bytes,
         .snapshot_budget_bytes = stats.snapshot_budget_bytes,
         .disk_free_bytes = stats.disk_free_bytes, .disk_total_bytes = stats.disk_total_bytes,
-        .disk_reserve_bytes = stats.disk_reserve_bytes,
+        .disk_reserve_bytes = stats.disk_reserve_bytes, .archive = (char *)core->settings.archive,
         .disk_problem = WIRE_ERROR(&stats.disk_problem),
         .archive_problem = WIRE_ERROR(&stats.archive_problem), .has_is_volatile = stats.is_volatile,
         .is_volatile = stats.is_volatile, .has_archive_is_volatile = stats.archive_is_volatile,

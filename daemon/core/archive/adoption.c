@@ -82,6 +82,11 @@ static void claimed(struct core *core, struct task *task)
 {
     struct adoption *adoption = task->owner;
     adoption->claimed = task->ownership.id;
+    if (!task->error.code && adoption->found.catalog &&
+        adoption->found.catalog != adoption->catalog)
+        emit_log(core, LOG_NOTICE, NULL,
+                 "took over the archive %s, whose last owner has no lease left",
+                 core->settings.archive);
     adoption->done(core, adoption->owner, &task->error);
 }
 

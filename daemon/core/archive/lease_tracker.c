@@ -16,6 +16,8 @@ enum {
 
     /* Enough that a rolling restart never leaves the archive without a lease. */
     HOLDERS = 3,
+    /* Listings are one time-out apart, unless the store is stuck. */
+    GAP_TIMEOUTS = 3,
     /* The longest failure-timeout gives this. A name with more is damaged. */
     LONGEST_LEASE_MS = ARCHIVE_LEASE_TIMEOUTS * 60 * 60 * 1000,
 };
@@ -32,6 +34,7 @@ struct lease_tracker {
     bool has_gap;
     struct archive_lease last; /* that this node has written since */
     struct tracked renewed;    /* the last of another cluster's that was seen to appear */
+    int64_t renewed_ms;        /* when, or 0 if all leases have been released since */
 };
 
 struct lease_tracker *lease_tracker_new(void)
@@ -78,17 +81,29 @@ void lease_tracker_update(struct core *core, const struct archive_leases *found,
                           bool is_ours)
 {
     struct lease_tracker *tracker = core->archive_leases;
+    /* An owner cannot renew while the store is away, so only time in which we saw it counts. */
+    bool has_gap = tracker->has_gap || !tracker->listed_ms ||
+                   core->now.steady_ms - tracker->listed_ms >=
+                       GAP_TIMEOUTS * core->settings.failure_timeout_ms;
+    if (has_run_out(tracker, &tracker->renewed))
+        tracker->renewed = (struct tracked){0};
+    else if (has_gap)
+        tracker->renewed.since_ms = core->now.steady_ms;
     SCOPED(map_clear) struct map known = {0};
     for (size_t i = 0; i < tracker->count; i++)
         map_put_number(&known, tracker->items[i].lease.serial, &tracker->items[i]);
     struct tracked *items = memory_zeroed(found->count, sizeof *items);
     for (size_t i = 0; i < found->count; i++) {
         const struct tracked *old = map_get_number(&known, found->items[i].serial);
-        items[i] = (struct tracked){found->items[i], old ? old->since_ms : core->now.steady_ms};
-        if (!old && tracker->listed_ms && !tracker->has_gap && !is_ours &&
-            is_foreign(core, &items[i].lease))
+        items[i] = (struct tracked){found->items[i],
+                                    old && !has_gap ? old->since_ms : core->now.steady_ms};
+        if (!old && !has_gap && !is_ours && is_foreign(core, &items[i].lease)) {
             tracker->renewed = items[i];
+            tracker->renewed_ms = core->now.steady_ms;
+        }
     }
+    if (!found->count)
+        tracker->renewed_ms = 0;
     free(tracker->items);
     tracker->items = items;
     tracker->count = found->count;
@@ -105,8 +120,10 @@ enum owner_state lease_tracker_owner(const struct core *core, const char **node)
     if (renewed->lease.serial && !has_run_out(tracker, renewed) &&
         is_foreign(core, &renewed->lease)) {
         *node = renewed->lease.node_name;
-        return core->now.steady_ms - renewed->since_ms < duration_ms(renewed) / 2 ? OWNER_ALIVE
-                                                                                  : OWNER_SILENT;
+        return tracker->renewed_ms &&
+                       core->now.steady_ms - tracker->renewed_ms < duration_ms(renewed) / 2
+                   ? OWNER_ALIVE
+                   : OWNER_SILENT;
     }
     for (size_t i = 0; i < tracker->count; i++) {
         const struct tracked *tracked = &tracker->items[i];

@@ -119,10 +119,10 @@ enum owner_state archive_check_owner(const struct core *core, struct error *erro
                   "cluster its own archive, or stop that one",
                   core->settings.archive, node);
     if (state == OWNER_SILENT)
-        error_set(
-            error, ERROR_UNAVAILABLE,
-            "the archive %s is taken over once the lease of its last owner, node %s, has run out",
-            core->settings.archive, node);
+        error_set(error, ERROR_UNAVAILABLE,
+                  "the archive %s belongs to another catalog, and is taken over once its node %s "
+                  "has been silent for the length of a lease, by default 30 s",
+                  core->settings.archive, node);
     return state;
 }
 
@@ -141,6 +141,11 @@ bool archive_is_in_memory(const struct core *core)
 
 bool archive_fail_empty(const struct core *core, struct error *error)
 {
+    if (core->settings.archive && *core->settings.archive != '/')
+        return fail(error, ERROR_UNAVAILABLE,
+                    "the cluster has an archive, and node %s finds nothing at %s; correct that "
+                    "address, " MOVE_ADVICE,
+                    core->settings.node_name, core->settings.archive);
     return fail(error, ERROR_UNAVAILABLE,
                 "the cluster has an archive, and node %s has an empty directory in its place; "
                 "mount the archive, " MOVE_ADVICE,
@@ -179,8 +184,9 @@ bool archive_check(const struct core *core, struct error *error)
     if (monitor->error.code)
         return fail(error, ERROR_UNAVAILABLE, "%s", monitor->error.text);
     if (archive_is_foreign(core))
-        return fail(error, ERROR_MISMATCH, "the archive of node %s belongs to another catalog",
-                    core->settings.node_name);
+        return fail(error, ERROR_MISMATCH, "the archive of node %s belongs to another catalog%s",
+                    core->settings.node_name,
+                    archive_needs_takeover(core) ? ", until it is taken over" : "");
     if (archive_needs_takeover(core))
         return fail(error, ERROR_UNAVAILABLE, "the archive was taken over, and is not read yet");
     return (core->settings.archive && !archive_has_probed(core)) ||
@@ -204,7 +210,8 @@ static void notice_change(struct core *core)
     bool ready = archive_is_ready(core);
     struct error outage;
     if (!archive_check(core, &outage) && strcmp(outage.text, monitor->logged.text) != 0) {
-        emit_log(core, LOG_ERR, NULL, "%s", outage.text);
+        bool is_expected = archive_needs_takeover(core) && !core->membership->open;
+        emit_log(core, is_expected ? LOG_NOTICE : LOG_ERR, NULL, "%s", outage.text);
         monitor->logged = outage;
     }
     if (ready && !monitor->was_ready && !monitor->is_releasing) {
@@ -265,8 +272,8 @@ static void take_in(struct core *core, const struct task *task)
 {
     struct archive_monitor *monitor = core->archive_monitor;
     const struct ownership_work *work = &task->ownership;
-    /* A lease that comes with a mount has not just been written. */
-    if (work->id.catalog != monitor->found.catalog || work->id.label != monitor->found.label)
+    if (task->error.code || work->id.catalog != monitor->found.catalog ||
+        work->id.label != monitor->found.label)
         lease_tracker_note_gap(core);
     monitor->has_probed = true;
     monitor->probed_ms = monitor->begun_ms;

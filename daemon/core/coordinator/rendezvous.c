@@ -34,6 +34,7 @@ enum {
 static void run(struct core *core, struct attempt *attempt, bool must_restore)
 {
     attempt_move(core, attempt, ATTEMPT_RUNNING);
+    attempt->short_of_copies = peers_count_eligible(core) < attempt_copies(attempt);
     core->counters.attempts++;
     attempt_log(core, LOG_INFO, attempt, "attempt %" PRIu64 " %s, world size %" PRIu32,
                 attempt->number, attempt->join->resume ? "continues the last" : "started",
@@ -92,7 +93,6 @@ static void start(struct core *core, struct attempt *attempt)
                 .must_restore = run_has_state(ledger, join->stage) && !join->importing);
     run(core, attempt, resume.must_restore);
 
-    attempt->short_of_copies = peers_count_eligible(core) < attempt_copies(attempt);
     attempt->has_told_start = attempt->fresh_notice != NULL;
     const char *in_memory =
         durability_notice(core, attempt_copies(attempt), ledger->record->last_id > 0);

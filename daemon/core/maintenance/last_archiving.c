@@ -185,6 +185,7 @@ void last_archiving_tick(struct core *core)
         if (awaited->is_reading)
             continue;
         if (core->now.steady_ms >= last->deadline_ms) {
+            core->has_left_unarchived = core->has_archived_last;
             stop_waiting(core, awaited, "the time for that is over");
             continue;
         }

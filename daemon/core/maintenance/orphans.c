@@ -28,7 +28,7 @@ static void listed(struct core *core, struct query *query)
 {
     core->orphan_search.busy = false;
     if (query->error.code) {
-        core->orphan_search.gone = 0;
+        core->orphan_search.gone = SIZE_MAX;
         core->orphan_search.retry_at_ms = core->now.steady_ms + core->settings.failure_timeout_ms;
         return;
     }
@@ -60,6 +60,14 @@ void orphans_tick(struct core *core)
     size_t gone = 0;
     for (size_t i = 0; i < membership->count; i++)
         gone += membership->ring[i]->record->mode == PB__NODE_MODE__GONE;
+    /* After a takeover no job has a node. Those that are about to be launched go first. */
+    if (core->orphan_search.generation != membership->archive_generation) {
+        core->orphan_search.generation = membership->archive_generation;
+        core->orphan_search.gone = SIZE_MAX;
+        core->orphan_search.retry_at_ms =
+            core->now.steady_ms + core->settings.tuning.repair_after_ms;
+        return;
+    }
     if (gone == core->orphan_search.gone || trust_check(core, &(struct error){0}) != TRUST_GIVEN)
         return;
     core->orphan_search.gone = gone;

@@ -37,6 +37,7 @@ struct core {
     bool stopping;         /* its workers are sent away */
     bool has_sent_away;    /* some, which will come back to the next daemon */
     bool has_archived_last, winding_down;
+    bool has_left_unarchived; /* for want of time */
     int64_t disk_progressed_ms;
     bool disk_progressed; /* some task made progress before this tick */
     struct counters counters;
@@ -80,6 +81,7 @@ struct core {
         size_t gone; /* nodes, when it last began */
         bool busy;
         int64_t retry_at_ms;
+        uint64_t generation; /* of the archive */
     } orphan_search;
     struct list rpcs, drains, adoptions;
     struct map rpcs_by_id;
