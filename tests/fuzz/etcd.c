@@ -7,6 +7,7 @@
 #include "common/scope.h"
 #include "daemon/catalog/etcd.h"
 #include "daemon/catalog/gateway.h"
+#include "daemon/config/catalog_name.h"
 #include "tests/fuzz/fuzz.h"
 
 static char *answers;
@@ -14,7 +15,7 @@ static char *answers;
 struct gateway *gateway_new(const struct config *config, struct names endpoints)
 {
     (void)config;
-    (void)endpoints;
+    names_clear(&endpoints);
     return NULL;
 }
 
@@ -60,7 +61,7 @@ static void answered(void *context, struct query *query)
 
 void fuzz_run(char *data, size_t size)
 {
-    static const struct config config = {.catalog = ETCD_SCHEME "/p"};
+    static const struct config config = {.catalog = ETCD_SCHEME "a:1/p"};
     answers = data + (size > 0);
     struct query *query = query_new((uint8_t)*data % (QUERY_SWAP + 1), 7, memory_copy_text("k"));
     query_add_edit(query, (struct edit){EDIT_PUT, memory_copy_text("k")});

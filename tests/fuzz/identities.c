@@ -1,8 +1,11 @@
 /* Any bytes as a key file and as a store's own file. What is read is the same once rewritten. */
 #include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/key.h"
+#include "common/scope.h"
+#include "daemon/model/message.h"
 #include "daemon/store/identity.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -32,9 +35,13 @@ static void read_store(const char *data, size_t size)
         expect_error(&error);
         return;
     }
-    expect(store_bind(&store, &(struct task){.bind.catalog = store.catalog}, &error));
+    Pb__KnownNodes known =
+        MESSAGE(known_nodes, .format = RECORD_FORMAT, .node = store.node, .catalog = store.catalog);
+    expect(store_bind(&store, &(struct task){.known_nodes = &known}, &error));
     expect(store_identify(&again, &error));
     expect(store.node && again.node == store.node && again.catalog == store.catalog);
+    message_free(again.known_nodes);
+    unlink("epochd.nodes");
 }
 
 void fuzz_run(char *data, size_t size)

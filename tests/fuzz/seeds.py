@@ -153,8 +153,8 @@ def tampered(plays):
     yield {"steps": steps, "tamperings": [usual | {"kind": ANSWER, "twist": n} for n in range(4)]}
     huge = COMMIT | {"checkpoint": CHECKPOINT | {"world_size": 2**32 - 1}}
     bodies = [
-        {"stocktaking": {"of_archive": 1}},
-        {"order": {"kind": Name("KEEP"), "commit": huge, "parts": 1}},
+        {"inventory_request": {"archive": zeros("catalog label generation")}},
+        {"replica_request": {"kind": Name("STORE"), "commit": huge, "parts": 1}},
     ]
     header = JOB | {"uid": 0, "attempt": 1}
     yield {"steps": [{"message": header | body} for body in bodies]}
@@ -162,7 +162,7 @@ def tampered(plays):
     offer |= {"rank": 1, "key": {"number": 0, "alone": 1}}
     steps = join(0, 0, 2) + join(1, 1, 2) + [save(0, 0, alone=1)[0] | {"work": 0}]
     yield {"steps": [*steps, {"message": header | {"offer": offer}}]}
-    presence = {"rank": 0, "state": Name("HEARD"), "stalled_ms": -LARGEST}
+    presence = {"rank": 0, "state": Name("ALIVE"), "stalled_ms": -LARGEST}
     yield {"steps": [*join(0), {"message": header | {"presence": presence}}]}
 
 
@@ -244,7 +244,7 @@ def traffic():
     row = {"key": "a", "value": "b", "revision": 1}
     for service, packets in {
         "LINK": [{"hello": {"sender": 2, "receiver": 1}}, {"frame": "message"}],
-        "CATALOG": [{"query": query | {"kind": 3, "edits": edit}}, {"query": query | {"kind": 1}}],
+        "CATALOG": [{"query": query | {"kind": 2, "edits": edit}}, {"query": query | {"kind": 0}}],
         "ANSWERS": [{"answer": answer | {"row": row}}, {"answer": answer}],
     }.items():
         yield encode("Traffic", service=Name(service), packets=packets, piece_bytes=3)
@@ -253,11 +253,11 @@ def traffic():
 def etcd():
     identity = json.dumps({"header": {"revision": "5"}, "kvs": [{"value": "Nw=="}]})
     page = json.dumps({"kvs": [{"key": "L3Avaw==", "value": "YWJj", "mod_revision": "4"}]})
-    yield f'1{identity}\n{page[:-1]}, "more": true}}\ncompacted\n{identity}\n{page}'
-    yield f"2{identity}\n{{}}\n{identity}\n{page}"
+    yield f'0{identity}\n{page[:-1]}, "more": true}}\ncompacted\n{identity}\n{page}'
+    yield f"1{identity}\n{{}}\n{identity}\n{page}"
     yield f'0{identity}\n{{"kvs": [{{"value": "=AAA"}}]}}'
-    yield f"2{identity.replace('5', str(LARGEST))}\n{{}}"
-    yield f'3{{"succeeded": false, "responses": [{{"response_range": {identity}}}]}}'
+    yield f"1{identity.replace('5', str(LARGEST))}\n{{}}"
+    yield f'2{{"succeeded": false, "responses": [{{"response_range": {identity}}}]}}'
 
 
 CLUSTER = {"chief": ["a:1"], "worker": ["b:1", "c:1"], "ps": {"0": "d:1"}}
@@ -288,6 +288,12 @@ def seeds():
             "listen = [::]:1\r\nkey-file = /k\r\ncatalog = etcd://a:1, b:2/p ; why\r\n",
         ],
         "identities": [f"epochd-key-1 uid:7 {'0f' * 32}\n", "format 1\nnode 3\ncatalog 4\n"],
+        "s3": [
+            "<?xml version='1.0'?><List><Contents><Key>a&amp;b</Key></Contents></List>",
+            "bucket/a b/c",
+            "https://[::1]:9000/path/",
+            "[default]\r\naws_access_key_id = a\n[profile b]\nregion=c\ns3 =\n  d = e\n",
+        ],
         "templates": [
             "out/{{w}}.{epoch:02d}-{val/loss:.2f}/{a:b}\n0.25",
             "/{step:*^+#12_x}{x:z010,.3g}{n::>9b}{x:%}/\n-1e17",

@@ -3,7 +3,7 @@
 
 variant_objects = $(patsubst %.c,$(variant)/%.o,$(filter %.c,$(1)))
 
-fuzz_of_daemon = config etcd identities manifests peers records requests traffic
+fuzz_of_daemon = config etcd identities manifests peers records requests s3 traffic
 fuzz_of_client = exports formats launchers names pickles replies templates tensors tfstate
 fuzz_support = $(filter-out $(patsubst %,tests/fuzz/%.c,$(fuzz_of_daemon) $(fuzz_of_client)), \
 	$(fuzz_sources)) $(fuzz_messages)

@@ -4,6 +4,7 @@
 #include <sanitizer/lsan_interface.h>
 #include <string.h>
 
+#include "daemon/io/fs.h"
 #include "daemon/store/open.h"
 #include "daemon/store/perform.h"
 #include "daemon/store/read.h"

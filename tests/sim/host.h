@@ -47,7 +47,7 @@ void hosts_retune(struct tuning tuning);
 struct host *host_at(size_t index);
 struct host *host_any(void);
 /* NULL if there is none. */
-struct host *host_with_address(const char *name);
+struct host *host_with_address(const char *address);
 /* What the clock of that host says, in Unix time. */
 int64_t host_clock_ms(const struct host *host);
 

@@ -81,8 +81,8 @@ struct attempt {
     void (*after_txn)(struct core *core, struct attempt *attempt, const struct error *error);
     bool in_doubt;    /* the ledger may be behind the catalog */
     bool met_rebuild; /* since the job's last commit */
-    uint64_t txn_id;
     bool is_txn_in_doubt, has_told_outage;
+    uint64_t txn_id;
     int64_t txn_begun_ms, txn_retry_at_ms; /* the second is 0 unless it waits */
 
     struct rank *ranks;

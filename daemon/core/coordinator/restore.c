@@ -85,13 +85,12 @@ struct restore {
     uint64_t candidate;
     struct numbers *plan; /* parts of it to check, for each member */
     size_t planned_members;
-    bool checks_all;
+    bool checks_all, copies_moved;
     Pb__Condition checked_condition; /* as it was recorded when the checks began */
     uint64_t serial;                 /* of the checks whose answers count */
     int64_t checked_revision;        /* of the ledger, when the nodes were told where to fetch */
-    bool copies_moved;
     struct broadcast broadcast;
-    struct error defect; /* of the candidate: damage, unless it is is_crash_loop */
+    struct error defect; /* of the candidate: damage, unless is_crash_loop */
     bool is_crash_loop;
     int64_t begun_ms, retry_at_ms;
 
