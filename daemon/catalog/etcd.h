@@ -6,4 +6,5 @@
 #include "daemon/catalog/catalog.h"
 #include "daemon/config/config.h"
 
-struct catalog *catalog_open_etcd(uv_loop_t *loop, const struct config *config, struct error *error);
+struct catalog *catalog_open_etcd(uv_loop_t *loop, const struct config *config,
+                                  struct error *error);

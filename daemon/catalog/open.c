@@ -15,8 +15,8 @@ bool catalog_is_embedded(const struct config *config)
            (address && strcasecmp(address, config->advertise) == 0);
 }
 
-struct catalog *catalog_open(uv_loop_t *loop, const struct config *config, struct connector *connector,
-                             struct error *error)
+struct catalog *catalog_open(uv_loop_t *loop, const struct config *config,
+                             struct connector *connector, struct error *error)
 {
     if (catalog_is_embedded(config))
         return catalog_open_embedded(loop, config->state_dir, error);

@@ -5,8 +5,8 @@
 #include "daemon/catalog/remote.h"
 
 #include "daemon/base/map.h"
-#include "daemon/model/message.h"
 #include "daemon/io/loop.h"
+#include "daemon/model/message.h"
 
 enum {
     RECONNECT_MS = 100
@@ -197,8 +197,8 @@ static void close_remote(struct catalog *catalog)
     uv_close((uv_handle_t *)&remote->timer, loop_free_owner);
 }
 
-struct catalog *catalog_open_remote(uv_loop_t *loop, const char *address, struct connector *connector,
-                                    int64_t timeout_ms)
+struct catalog *catalog_open_remote(uv_loop_t *loop, const char *address,
+                                    struct connector *connector, int64_t timeout_ms)
 {
     struct remote *remote = memory_new(struct remote);
     *remote = (struct remote){.catalog = {submit, interrupt, close_remote},

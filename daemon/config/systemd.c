@@ -21,4 +21,3 @@ bool systemd_path(const char *variable, const char *rest, char *path, size_t siz
     text_format(path, size, "%.*s%s", (int)strcspn(directories, ":"), directories, rest);
     return true;
 }
-

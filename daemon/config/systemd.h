@@ -12,4 +12,3 @@ bool systemd_started_us(void);
  * if it is not set, or is merely inherited from some other service that started this process.
  */
 bool systemd_path(const char *variable, const char *rest, char *path, size_t size);
-

@@ -25,8 +25,8 @@ uint64_t disk_limits_reserve_bytes(const struct disk_limits *limits, struct disk
 }
 
 /* Some file systems give no size, and then nothing is known. */
-bool disk_limits_check_reserve(const struct disk_limits *limits, struct disk_space space, uint64_t bytes,
-                          struct error *error)
+bool disk_limits_check_reserve(const struct disk_limits *limits, struct disk_space space,
+                               uint64_t bytes, struct error *error)
 {
     uint64_t reserve = disk_limits_reserve_bytes(limits, space);
     if (!space.total_bytes || (space.free_bytes >= reserve && bytes <= space.free_bytes - reserve))
@@ -43,7 +43,7 @@ bool disk_limits_check_reserve(const struct disk_limits *limits, struct disk_spa
 }
 
 bool disk_limits_check_quota(const struct disk_limits *limits, uint32_t uid, uint64_t used_bytes,
-                        uint64_t bytes, struct error *error)
+                             uint64_t bytes, struct error *error)
 {
     uint64_t quota = limits->quota_bytes;
     return !quota || (used_bytes <= quota && bytes <= quota - used_bytes) ||

@@ -44,7 +44,7 @@ void disk_use_clear(struct disk_use *use);
 bool disk_limits_have_reserve(const struct disk_limits *limits);
 uint64_t disk_limits_reserve_bytes(const struct disk_limits *limits, struct disk_space space);
 /* Whether that many more bytes fit. They fail with NoSpace. */
-bool disk_limits_check_reserve(const struct disk_limits *limits, struct disk_space space, uint64_t bytes,
-                          struct error *error);
+bool disk_limits_check_reserve(const struct disk_limits *limits, struct disk_space space,
+                               uint64_t bytes, struct error *error);
 bool disk_limits_check_quota(const struct disk_limits *limits, uint32_t uid, uint64_t used_bytes,
-                        uint64_t bytes, struct error *error);
+                             uint64_t bytes, struct error *error);

@@ -137,7 +137,7 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
 }
 
 static void note_request(void *context, struct MHD_Connection *connection, void **slot,
-                       enum MHD_ConnectionNotificationCode code)
+                         enum MHD_ConnectionNotificationCode code)
 {
     struct monitor *monitor = context;
     struct request *request = *slot;
@@ -147,7 +147,8 @@ static void note_request(void *context, struct MHD_Connection *connection, void 
         return;
     }
     *slot = request = memory_new(struct request);
-    request->fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    request->fd =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     request->deadline_ms = now_ms(monitor) + CONNECTION_LIFE_MS;
     list_append(&monitor->requests, &request->link);
 }

@@ -187,7 +187,7 @@ static void on_ready(uv_poll_t *poll, int status, int events);
 static void watch(struct connection *connection)
 {
     bool is_paused = connection->paused_by_owner ||
-                  (connection->kind->throttles && connection->queued_bytes >= READ_PAUSE_BYTES);
+                     (connection->kind->throttles && connection->queued_bytes >= READ_PAUSE_BYTES);
     int events = (is_paused ? 0 : UV_READABLE) | (connection->queued_bytes > 0 ? UV_WRITABLE : 0);
     if (events != connection->watched_events)
         uv_poll_start(&connection->poll, events, on_ready);
@@ -303,7 +303,8 @@ static void send_heartbeat(uv_timer_t *timer)
     if (connection->queued_bytes == 0)
         connection_send(connection, (struct blob){0}, -1);
     int64_t interval_ms = connection->timeout_ms / BEATS_PER_TIMEOUT;
-    uv_timer_start(timer, send_heartbeat, (uint64_t)(left_ms < interval_ms ? left_ms : interval_ms), 0);
+    uv_timer_start(timer, send_heartbeat, (uint64_t)(left_ms < interval_ms ? left_ms : interval_ms),
+                   0);
 }
 
 void connection_keep_alive(struct connection *connection, int64_t timeout_ms)

@@ -1,7 +1,7 @@
 #include "daemon/net/connector.h"
 
-#include "daemon/net/stream.h"
 #include "daemon/io/pool.h"
+#include "daemon/net/stream.h"
 
 enum {
     /* Connecting to a dead machine takes one for the whole time-out. */
@@ -28,7 +28,8 @@ static void run(void *context, void *item)
 {
     const struct connector *connector = context;
     struct dialing *dialing = item;
-    if (!stream_dial(&dialing->stream, dialing->address, connector->key, dialing->purpose, &dialing->error))
+    if (!stream_dial(&dialing->stream, dialing->address, connector->key, dialing->purpose,
+                     &dialing->error))
         stream_close(&dialing->stream);
 }
 
@@ -54,7 +55,7 @@ struct connector *connector_new(uv_loop_t *loop, const struct key *key, int64_t 
 }
 
 void connector_connect(struct connector *connector, const char *address, enum tls_purpose purpose,
-                connect_callback *ended, void *owner)
+                       connect_callback *ended, void *owner)
 {
     struct dialing *dialing = memory_new(struct dialing);
     *dialing = (struct dialing){

@@ -1,7 +1,7 @@
 /*
  * Either node may connect to the other, and if both do at once the link has two channels. Each node
- * then sends on the one that it had first. When any of them ends, the node closes them all, so the other
- * side learns of the loss too, and both know that messages may be missing.
+ * then sends on the one that it had first. When any of them ends, the node closes them all, so the
+ * other side learns of the loss too, and both know that messages may be missing.
  */
 #include "daemon/net/links.h"
 
@@ -35,8 +35,8 @@ struct links {
     struct list channels;
 };
 
-struct links *links_new(uv_loop_t *loop, struct connector *connector, uint64_t own_node, int64_t timeout_ms,
-                        event_handler *handle, void *context)
+struct links *links_new(uv_loop_t *loop, struct connector *connector, uint64_t own_node,
+                        int64_t timeout_ms, event_handler *handle, void *context)
 {
     struct links *links = memory_new(struct links);
     *links = (struct links){loop, connector, own_node, timeout_ms, handle, context};
@@ -162,9 +162,9 @@ static void on_frame(void *owner, const uint8_t *data, size_t size)
         return;
     }
     channel->links->handle(channel->links->context, &(struct event){.kind = EVENT_PEER_MESSAGE,
-                                                              .node = channel->link->node,
-                                                              .data = data,
-                                                              .size = size});
+                                                                    .node = channel->link->node,
+                                                                    .data = data,
+                                                                    .size = size});
 }
 
 static void connect_channel(struct channel *channel, int fd, struct tls *tls)
@@ -188,8 +188,8 @@ static void connected(void *owner, int fd, struct tls *tls, const struct error *
     if (tls)
         connect_channel(channel, fd, tls);
     else
-        log_write(error->code == ERROR_DENIED ? LOG_WARNING : LOG_DEBUG, "cannot connect to a node: %s",
-                  error->text);
+        log_write(error->code == ERROR_DENIED ? LOG_WARNING : LOG_DEBUG,
+                  "cannot connect to a node: %s", error->text);
     if (!tls || !channel->link) {
         on_channel_lost(channel, 0);
         return;

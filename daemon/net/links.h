@@ -1,14 +1,14 @@
 /* Peer messages between this node and others. A link is made when it is first needed, and stays. */
 #pragma once
 
-#include "daemon/net/connector.h"
 #include "daemon/net/clients.h"
+#include "daemon/net/connector.h"
 
 struct links;
 
 /* The handler gets EVENT_PEER_MESSAGE and EVENT_PEER_LOST. */
-struct links *links_new(uv_loop_t *loop, struct connector *connector, uint64_t own_node, int64_t timeout_ms,
-                        event_handler *handle, void *context);
+struct links *links_new(uv_loop_t *loop, struct connector *connector, uint64_t own_node,
+                        int64_t timeout_ms, event_handler *handle, void *context);
 /* Only after connector_free(). */
 void links_free(struct links *links);
 

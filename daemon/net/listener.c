@@ -12,10 +12,10 @@
 #include <systemd/sd-daemon.h>
 
 #include "common/address.h"
+#include "daemon/io/fs.h"
 #include "daemon/io/lock.h"
 #include "daemon/io/log.h"
 #include "daemon/io/loop.h"
-#include "daemon/io/fs.h"
 
 enum {
     ACCEPTS_PER_TURN = 64,
@@ -85,7 +85,8 @@ static struct listener *listen_at(uv_loop_t *loop, const struct sockaddr *addres
     return listener_new(loop, scope_take_fd(&fd));
 }
 
-/* Asks with the wrong type of socket, since a real connection would make systemd start its service. */
+/* Asks with the wrong type of socket, since a real connection would make systemd start its service.
+ */
 static bool is_held(const struct sockaddr_un *address)
 {
     scoped_fd fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -127,7 +128,8 @@ static int lock_and_remove_stale(const struct sockaddr_un *address, struct error
 static struct listener *make_unix(uv_loop_t *loop, const char *path, struct error *error)
 {
     struct sockaddr_un address;
-    scoped_fd lock = address_from_path(&address, path, error) ? lock_and_remove_stale(&address, error) : -1;
+    scoped_fd lock =
+        address_from_path(&address, path, error) ? lock_and_remove_stale(&address, error) : -1;
     if (lock < 0)
         return NULL;
     struct listener *listener = listen_at(loop, (struct sockaddr *)&address, sizeof address);

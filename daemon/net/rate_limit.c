@@ -17,12 +17,11 @@ static const struct rate user_connections = {LIMIT_CONNECT_RATE, LIMIT_CONNECT_B
 
 /* Takes none if the wait for it would be longer than `most_wait_ms`. */
 static bool take_token(struct token_bucket *bucket, struct rate rate, uint64_t now_ms,
-                 uint64_t most_wait_ms, uint64_t *wait_ms)
+                       uint64_t most_wait_ms, uint64_t *wait_ms)
 {
     uint64_t now_us = now_ms * US_PER_MS;
     uint64_t cost_us = US_PER_SECOND / rate.per_second;
-    uint64_t owed_us =
-        cost_us + (bucket->full_at_us > now_us ? bucket->full_at_us - now_us : 0);
+    uint64_t owed_us = cost_us + (bucket->full_at_us > now_us ? bucket->full_at_us - now_us : 0);
     uint64_t credit_us = rate.burst * cost_us;
     *wait_ms = owed_us > credit_us ? (owed_us - credit_us + US_PER_MS - 1) / US_PER_MS : 0;
     if (*wait_ms > most_wait_ms)
@@ -31,7 +30,8 @@ static bool take_token(struct token_bucket *bucket, struct rate rate, uint64_t n
     return true;
 }
 
-uint64_t rate_limit_request_ms(struct user_rate_limit *user, struct token_bucket *own, uint64_t now_ms)
+uint64_t rate_limit_request_ms(struct user_rate_limit *user, struct token_bucket *own,
+                               uint64_t now_ms)
 {
     uint64_t wait_ms;
     if (!take_token(own, own_requests, now_ms, 0, &wait_ms) &&

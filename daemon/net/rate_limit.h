@@ -18,7 +18,8 @@ struct user_rate_limit {
 };
 
 /* Counts a request that has come. Gives the time to leave its connection unread, usually 0. */
-uint64_t rate_limit_request_ms(struct user_rate_limit *user, struct token_bucket *own, uint64_t now_ms);
+uint64_t rate_limit_request_ms(struct user_rate_limit *user, struct token_bucket *own,
+                               uint64_t now_ms);
 /* Gives a new connection a turn, and the time until then. Returns false if that is too far off. */
 bool rate_limit_connection(struct user_rate_limit *user, uint64_t now_ms, uint64_t *wait_ms);
 /* Whether forgetting it would change nothing. */

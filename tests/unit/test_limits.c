@@ -3,10 +3,10 @@
 #include "daemon/catalog/listings.h"
 #include "daemon/core/core.h"
 #include "daemon/core/replica/local_job.h"
-#include "daemon/model/ledger.h"
-#include "daemon/net/rate_limit.h"
 #include "daemon/files/blocks.h"
 #include "daemon/files/manifest.h"
+#include "daemon/model/ledger.h"
+#include "daemon/net/rate_limit.h"
 #include "proto/protocol.h"
 #include "tests/unit/unit.h"
 

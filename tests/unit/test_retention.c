@@ -176,7 +176,8 @@ static void run_history(unsigned short seed)
         for (size_t i = 0; i < history.count; i++)
             if (!gone[i])
                 array_append(left.commits, left.count, &history.saved[i].commit);
-        SCOPED(commit_list_clear) struct commit_list pruned = retention_prune(&left, &history.policy);
+        SCOPED(commit_list_clear)
+        struct commit_list pruned = retention_prune(&left, &history.policy);
         for (size_t i = 0; i < pruned.count; i++)
             gone[pruned.commits[i]->checkpoint->id] = true;
         for (size_t i = 0; i < history.count; i++)
