@@ -8,7 +8,8 @@ noinst_LTLIBRARIES =
 check_PROGRAMS =
 check_LTLIBRARIES =
 CLEANFILES =
-EXTRA_DIST = bootstrap debian docs README.md NEWS.md CONTRIBUTING.md .clang-format .clang-tidy ruff.toml \
+EXTRA_DIST = daemon/layers.txt client/lib/layers.txt client/cli/layers.txt \
+	bootstrap debian docs README.md NEWS.md CONTRIBUTING.md .clang-format .clang-tidy ruff.toml \
 	client/python/pyproject.toml client/python/epochd tests/lint tests/packages
 
 # One make, with no recursion. Each part lists its own files.

@@ -262,7 +262,7 @@ def test_a_directory_that_goes_under_a_save_costs_only_that_save(kit, caplog, mo
     assert "a save failed" in caplog.text
 
 
-@pytest.mark.parametrize("writer", ["_keras_state", "_keras_record"])
+@pytest.mark.parametrize("writer", ["keras._state", "keras._checkpoint_records"])
 def test_what_a_newer_release_saved_is_refused(kit, monkeypatch, writer):
     def callbacks():
         return kit.scores(1, 2, 3, 4), kit.checkpoint(), kit.Backup(job="job")
