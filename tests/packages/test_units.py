@@ -103,6 +103,19 @@ def test_a_bad_file_fails_the_start_once_and_says_where(machine):
     await_condition(lambda: f"{CONFIG}:3" in machine.run("journalctl --unit=epochd"))
 
 
+def test_the_variables_for_s3_reach_the_daemon(machine):
+    machine.path(CONFIG).write_text("archive = s3://bucket\n")
+    variables = machine.path(CONFIG).with_name("s3.env")
+    variables.write_bytes(b"AWS_ENDPOINT_URL=http://127.0.0.1:9\r\nAWS_PROFILE=absent\r\n")
+    try:
+        assert machine.attempt("systemctl restart epochd").returncode != 0
+        await_condition(
+            lambda: 'AWS_PROFILE is "absent"' in machine.run("journalctl --unit=epochd")
+        )
+    finally:
+        variables.unlink()
+
+
 def test_a_start_is_tried_again_until_what_it_needs_is_there(machine):
     machine.path(CONFIG).write_text("listen = localhost:7470\nkey-file = /srv/late.key\n")
     assert machine.attempt("systemctl restart epochd").returncode != 0

@@ -240,22 +240,21 @@ def test_a_job_that_nobody_launches_after_a_takeover_regains_its_copy(scratch, s
 
 
 def test_an_owner_that_has_lost_its_lease_is_fenced(scratch, store):
-    with node_on(store, scratch / "old", "--failure-timeout", "500ms") as old:
+    """It does not look at the archive again before it tries to write there."""
+    with node_on(store, scratch / "old", "--failure-timeout", "1h") as old:
         job = old.join(keep=1)
         save(job, 1)
         await_archived(old, 1)
-        old.suspend()
+        for key in store.list("team a/epochd.leases"):
+            store.client.delete_object(Bucket=BUCKET, Key=key)
         with node_on(store, scratch / "new", *QUICK, name="beta") as new:
-            with new.join() as successor:
-                save(successor, restore(successor) + 10)
-            await_archived(new, 11)
-            before = store.list("team a/users"), store.list("team a/marks")
-            old.process.send_signal(signal.SIGCONT)
+            assert new.restored() == 1
+            before = store.list("team a/users")
+            save(job, 2)
             await_condition(lambda: "another cluster" in old.ctl("status").stdout)
-            old.end_workers()
+            assert store.list("team a/users") == before
+            job.close()
             old.stop()
-            assert store.list("team a/users") == before[0]
-            assert store.list("team a/marks").keys() == before[1].keys()
 
 
 def test_objects_are_the_workers_files_and_any_name_comes_back(scratch, store):
