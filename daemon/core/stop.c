@@ -1,9 +1,8 @@
 /*
- * 1. If it has workers, it goes on serving them until their newest checkpoints are archived. So a
- *    slow archive does not keep them without a daemon during a restart.
- * 2. It commits what was handed over, and sends its workers away.
- * 3. It waits until that is archived too, but only briefly if workers are waiting for the next
- * daemon.
+ * 1. If it has workers, it goes on serving them until their newest checkpoints are archived, and
+ *    they have a coordinator. So a slow archive does not keep them without a daemon in a restart.
+ * 2. It commits the saves that have begun, and sends its workers away: see worker/dismissal.c.
+ * 3. It waits until those are archived too, but only briefly if workers await the next daemon.
  * 4. It releases its lease on the archive, and cuts short all other work.
  *
  * The runtime ends the process if all this takes longer than stop-timeout.

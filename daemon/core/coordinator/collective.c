@@ -288,6 +288,6 @@ static bool is_on_time(const struct core *core, const struct attempt *attempt, s
 void collective_tick(struct core *core, struct attempt *attempt)
 {
     struct error error;
-    if (attempt->call && !core->stopping && !is_on_time(core, attempt, &error))
+    if (attempt->call && !is_on_time(core, attempt, &error))
         end_in_failure(core, attempt, &error);
 }

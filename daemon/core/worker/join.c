@@ -37,7 +37,9 @@
 
 enum {
     /* The same attempt can give another answer later: a silent rank may wake. */
-    ASK_AGAIN_MS = 1000
+    ASK_AGAIN_MS = 1000,
+    /* A rank may see a new attempt in the record just before its coordinator does. */
+    ASK_SOON_MS = 100,
 };
 
 static bool is_searching(const struct core *core, const struct session *session)
@@ -90,6 +92,8 @@ static bool follow_record(struct core *core, struct session *session, const stru
     *error = query->error;
     if (error->code)
         return false;
+    session->search.is_record_new = session->search.revision != REVISION_UNSEEN &&
+                                    session->search.revision != query_found_revision(query);
     session->search.revision = query_found_revision(query);
     Pb__JobRecord *record = query->row_count ? ledger_read_record(&query->rows[0], error) : NULL;
     /* Checked here too, because a chief that is refused starts no attempt to tell the others. */
@@ -117,7 +121,7 @@ static void watch_job(struct core *core, struct session *session)
         return;
     struct query *query = ledger_watch_record(core->catalog, &session->job);
     query->revision = session->search.revision;
-    query->wait_ms = ASK_AGAIN_MS;
+    query->wait_ms = session->search.is_record_new ? ASK_SOON_MS : ASK_AGAIN_MS;
     emit_query(core, query, job_seen, session_ref(session));
 }
 

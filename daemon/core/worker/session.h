@@ -28,7 +28,7 @@ enum session_state {
 
 /* For an attempt to belong to. */
 struct search {
-    bool busy;
+    bool busy, is_record_new;
     uint64_t asked;     /* the node whose answer is awaited, or 0 */
     int64_t revision;   /* of the job's record, when last seen */
     struct error error; /* why a worker is detached */
