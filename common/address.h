@@ -1,9 +1,8 @@
 /* Socket paths and HOST:PORT, and where a daemon listens when it is not told. */
 #pragma once
 
+#include <limits.h>
 #include <netdb.h>
-#include <stddef.h>
-#include <sys/un.h>
 
 #include "common/error.h"
 
@@ -11,11 +10,15 @@
 #define SYSTEM_STATE_DIR "/var/lib/epochd"
 
 /* These are the system's for root, and the calling user's own otherwise. */
-void address_default_socket(char *path, size_t size);
-void address_default_state_dir(char *path, size_t size);
+void address_default_socket(char path[PATH_MAX]);
+void address_default_state_dir(char path[PATH_MAX]);
 
 /* Refuses a path that the kernel would cut short. */
-bool address_from_path(struct sockaddr_un *address, const char *path, struct error *error);
+bool address_check_path(const char *path, struct error *error);
+/* For a Unix socket, and a path that has passed that check. These set errno. */
+bool address_bind_path(int fd, const char *path);
+bool address_connect_path(int fd, const char *path);
+bool address_is_listened_on(const char *path);
 
 struct endpoint {
     char host[LIMIT_ADDRESS_BYTES + 1]; /* without brackets */

@@ -7,14 +7,22 @@ libcommon_la_SOURCES = \
 	common/dial.h \
 	common/error.c \
 	common/error.h \
+	common/file_system.c \
+	common/file_system.h \
 	common/io.c \
 	common/io.h \
+	common/job_key.c \
+	common/job_key.h \
 	common/key.c \
 	common/key.h \
 	common/mapping.c \
 	common/mapping.h \
+	common/own_store.c \
+	common/own_store.h \
 	common/parallel.c \
 	common/parallel.h \
+	common/quantity.c \
+	common/quantity.h \
 	common/rules.c \
 	common/rules.h \
 	common/scope.h \
@@ -25,5 +33,6 @@ libcommon_la_SOURCES = \
 	common/tls.c \
 	common/tls.h \
 	proto/limits.h \
-	proto/protocol.h
-libcommon_la_LIBADD = $(COMMON_LIBS)
+	proto/protocol.h \
+	proto/run_report.h
+libcommon_la_LIBADD = $(COMMON_LIBS) $(CLIENT_LIBS)

@@ -16,11 +16,11 @@ libdaemon_la_SOURCES = \
 	daemon/config/config.h \
 	daemon/config/file.c daemon/config/file.h \
 	daemon/config/load.c daemon/config/load.h \
-	daemon/config/quantity.c daemon/config/quantity.h \
 	daemon/config/reload.c daemon/config/reload.h \
 	daemon/config/setting.c daemon/config/setting.h \
 	daemon/config/systemd.c daemon/config/systemd.h \
 	daemon/driver.c daemon/driver.h \
+	daemon/for_run.c daemon/for_run.h \
 	daemon/io/lock.c daemon/io/lock.h \
 	daemon/io/log.c daemon/io/log.h \
 	daemon/io/loop.h \
@@ -41,7 +41,9 @@ libdaemon_la_SOURCES = \
 	daemon/net/stream.c daemon/net/stream.h \
 	daemon/net/transfer.c daemon/net/transfer.h \
 	daemon/net/versions.c daemon/net/versions.h \
+	daemon/on_demand.c daemon/on_demand.h \
 	daemon/runtime.c daemon/runtime.h \
+	daemon/stop_triggers.c daemon/stop_triggers.h \
 	$(store_sources)
 libdaemon_la_LIBADD = libcore.la $(DAEMON_LIBS)
 

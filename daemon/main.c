@@ -8,12 +8,15 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/own_store.h"
 #include "common/text.h"
 #include "daemon/config/config.h"
 #include "daemon/config/file.h"
 #include "daemon/config/load.h"
 #include "daemon/config/setting.h"
+#include "daemon/for_run.h"
 #include "daemon/io/log.h"
+#include "daemon/on_demand.h"
 #include "daemon/runtime.h"
 
 enum {
@@ -24,6 +27,9 @@ enum {
 enum {
     FLAG_CONFIG = SETTINGS,
     FLAG_CHECK_CONFIG,
+    FLAG_ON_DEMAND,
+    FLAG_FOR_RUN,
+    FLAG_NOTE,
     FLAG_VERSION,
     FLAG_HELP,
     FLAG_COUNT,
@@ -32,6 +38,7 @@ enum {
 struct flags {
     struct config_flags config;
     bool check_config, version, help;
+    const char *run_action, *note; /* or NULL */
 };
 
 static void print_help(void)
@@ -57,6 +64,10 @@ static bool parse_flags(int argc, char **argv, struct flags *flags)
     struct option options[FLAG_COUNT + 1] = {
         [FLAG_CONFIG] = {"config", required_argument, NULL, FLAG_CONFIG},
         [FLAG_CHECK_CONFIG] = {"check-config", no_argument, NULL, FLAG_CHECK_CONFIG},
+        /* These three are for our own programs, and not in the help. */
+        [FLAG_ON_DEMAND] = {"on-demand", no_argument, NULL, FLAG_ON_DEMAND},
+        [FLAG_FOR_RUN] = {"for-run", required_argument, NULL, FLAG_FOR_RUN},
+        [FLAG_NOTE] = {"with-note", required_argument, NULL, FLAG_NOTE},
         [FLAG_VERSION] = {"version", no_argument, NULL, FLAG_VERSION},
         [FLAG_HELP] = {"help", no_argument, NULL, FLAG_HELP},
     };
@@ -70,6 +81,14 @@ static bool parse_flags(int argc, char **argv, struct flags *flags)
             flags->config.values[flag] = optarg;
         if (flag == FLAG_CONFIG)
             flags->config.file = optarg;
+        if (flag == FLAG_ON_DEMAND)
+            flags->config.starter = STARTER_CLIENT;
+        if (flag == FLAG_FOR_RUN) {
+            flags->config.starter = STARTER_RUN;
+            flags->run_action = strcmp(optarg, "serve") == 0 ? NULL : optarg;
+        }
+        if (flag == FLAG_NOTE)
+            flags->note = optarg;
         flags->check_config |= flag == FLAG_CHECK_CONFIG;
         flags->version |= flag == FLAG_VERSION;
         flags->help |= flag == FLAG_HELP;
@@ -99,13 +118,20 @@ static int run(struct config *config, const struct config_flags *flags)
     signal(SIGIO, SIG_IGN);
     /* Until there is something to reload. */
     signal(SIGHUP, SIG_IGN);
+    /* A scheduler sends its warning to every process of a job. */
+    signal(SIGUSR1, SIG_IGN);
+    signal(SIGUSR2, SIG_IGN);
     /* The store states its modes, and users must be able to reach their files through them. */
     umask(S_IWOTH);
     log_set_up();
     log_set_level((int)config->log_level);
 
     struct error error;
-    if (!runtime_run(config, flags, &error)) {
+    own_store_claim();
+    if (flags->starter == STARTER_OPERATOR)
+        on_demand_note_operators(config);
+    if ((flags->starter == STARTER_CLIENT && !on_demand_detach(config, &error)) ||
+        !runtime_run(config, flags, &error)) {
         log_write(LOG_ERR, "%s", error.text);
         return EXIT_FAILURE;
     }
@@ -131,6 +157,11 @@ int main(int argc, char **argv)
         return EXIT_USAGE;
     } else if (flags.check_config) {
         config_print(&config, stdout);
+    } else if (flags.run_action) {
+        if (for_run_perform(&config, flags.run_action, flags.note, &error))
+            return EXIT_SUCCESS;
+        fprintf(stderr, "epochd: %s\n", error.text);
+        return EXIT_FAILURE;
     } else {
         return run(&config, &flags.config);
     }

@@ -32,10 +32,10 @@
 #include "daemon/net/listener.h"
 #include "daemon/net/network.h"
 #include "daemon/net/transfer.h"
+#include "daemon/on_demand.h"
+#include "daemon/stop_triggers.h"
 #include "daemon/store/open.h"
 #include "daemon/store/store.h"
-
-static const int stop_signals[] = {SIGTERM, SIGINT};
 
 struct runtime {
     struct config *config;
@@ -61,12 +61,13 @@ struct runtime {
     struct observed observed;
 
     uv_timer_t stop_timer;
-    uv_signal_t signals[COUNT_OF(stop_signals)];
+    struct stop_triggers *stop_triggers;
 };
 
 static void accepted(void *context, int fd)
 {
     const struct runtime *runtime = context;
+    stop_triggers_note_client(runtime->stop_triggers);
     clients_add(runtime->driver.clients, fd, NULL);
 }
 
@@ -81,6 +82,8 @@ static void become_ready(void *context)
               PACKAGE_VERSION, runtime->config->node, listener_path(runtime->listener),
               runtime->store.path);
     service_tell_ready(runtime->service);
+    if (runtime->flags->starter == STARTER_CLIENT)
+        on_demand_tell_ready();
 }
 
 static void serve_catalog(void *context, int fd, struct tls *tls)
@@ -104,10 +107,9 @@ static void stop_now(uv_timer_t *timer)
     driver_give_up("stopped with work unfinished; what was committed is safe");
 }
 
-static void begin_to_stop(uv_signal_t *handle, int number)
+static void begin_to_stop(void *context)
 {
-    (void)number;
-    struct runtime *runtime = handle->data;
+    struct runtime *runtime = context;
     if (!runtime->listener)
         return;
     log_write(LOG_INFO, "stopping, once what was handed over is committed");
@@ -185,6 +187,7 @@ static struct core *new_core(const struct runtime *runtime)
         .address = config->advertise,
         .domain = config->domain,
         .failure_timeout_ms = (int64_t)config->failure_timeout_ms,
+        .idle_timeout_ms = (int64_t)config->idle_timeout_ms,
         .archive = *config->archive ? config->archive : NULL,
         .serves_catalog = *config->advertise && catalog_is_embedded(config),
         .known_nodes = runtime->store.known_nodes,
@@ -216,18 +219,15 @@ static void serve(struct runtime *runtime)
     struct reload *reload =
         reload_open(loop, runtime->config, runtime->flags, reloading, reloaded, runtime);
     uv_timer_init(loop, &runtime->stop_timer);
-    for (size_t i = 0; i < COUNT_OF(stop_signals); i++) {
-        uv_signal_init(loop, &runtime->signals[i]);
-        runtime->signals[i].data = runtime;
-        uv_signal_start(&runtime->signals[i], begin_to_stop, stop_signals[i]);
-    }
+    runtime->stop_triggers =
+        stop_triggers_open(loop, runtime->flags->starter, runtime->config->idle_timeout_ms,
+                           driver->core, begin_to_stop, runtime);
 
     driver_start(driver, loop);
     while (!driver->finished)
         uv_run(loop, UV_RUN_ONCE);
 
-    for (size_t i = 0; i < COUNT_OF(stop_signals); i++)
-        uv_close((uv_handle_t *)&runtime->signals[i], NULL);
+    stop_triggers_close(runtime->stop_triggers);
     uv_close((uv_handle_t *)&runtime->stop_timer, NULL);
     reload_close(reload);
     driver_close(driver);

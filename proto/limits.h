@@ -31,6 +31,8 @@ enum {
 
     /* That are not gone. Every node keeps the roster, and reads all of it when it changes. */
     LIMIT_NODES = 16 * 1024,
+    /* For epochctl run. */
+    LIMIT_RESTARTS = 1000 * 1000,
     /* Of one user on one node, which keeps each in memory and patrols it every minute. */
     LIMIT_JOBS = 10 * 1000,
     /* Of one job. Each commit sends and stores a mark, which lists them all. */

@@ -7,10 +7,23 @@ from harness import Node, scratch_directory
 from repeats import SOAKING
 
 LAUNCHER_PREFIXES = ("SLURM_", "OMPI_", "PMI", "TORCHELASTIC_")
-LAUNCHER_NAMES = {"RANK", "WORLD_SIZE", "TF_CONFIG", "JOB_COMPLETION_INDEX"} | {
-    f"EPOCHD_{name}"
-    for name in ("RANK", "WORLD_SIZE", "LAUNCH_ID", "ADDRESS", "KEY_FILE", "RESUME", "RUN_ID")
-}
+OWN_NAMES = (
+    "RANK",
+    "WORLD_SIZE",
+    "LAUNCH_ID",
+    "ADDRESS",
+    "KEY_FILE",
+    "RESUME",
+    "RUN_ID",
+    "RUN_SOCKET",
+)
+LAUNCHER_NAMES = {
+    "RANK",
+    "WORLD_SIZE",
+    "TF_CONFIG",
+    "JOB_COMPLETION_INDEX",
+    "KUBERNETES_SERVICE_HOST",
+} | {f"EPOCHD_{name}" for name in OWN_NAMES}
 # For the verdict of `./bootstrap check`. The processes that tests start must not add to it.
 COUNTS_FILE = os.environ.pop("EPOCHD_TEST_COUNTS", None)
 
@@ -22,6 +35,8 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name in LAUNCHER_NAMES or name.startswith((*LAUNCHER_PREFIXES, "AWS_")):
             del os.environ[name]
+    # So that no test starts a daemon on the store of the user who runs it.
+    os.environ["XDG_STATE_HOME"] = "/dev/null/state"
 
 
 def pytest_terminal_summary(terminalreporter):

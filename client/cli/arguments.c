@@ -41,6 +41,12 @@ static bool refuse_option(const char *word, struct error *error)
     return fail_with_hint(suggestion.best, "--", error);
 }
 
+static bool hint_at_dashes(const struct arguments *arguments, char **argv, struct error *error)
+{
+    return strcmp(argv[1], "run") == 0 && arguments->words_after_dashes == 0 &&
+           fail(error, ERROR_INVALID, "%s. The command to run goes after \"--\"", error->text);
+}
+
 static enum option_id option_of(int code)
 {
     if (code == 'h')
@@ -56,12 +62,15 @@ bool arguments_read_options(struct arguments *arguments, int argc, char **argv, 
         long_options[id - OPTION_FIRST] = (struct option){
             option_specs[id].name, option_specs[id].value ? required_argument : no_argument, NULL,
             LONG_OPTION_BASE + id};
+    for (int i = argc - 1; i > 0; i--)
+        if (strcmp(argv[i], "--") == 0)
+            arguments->words_after_dashes = argc - i - 1;
     optind = 0;
     for (int code; (code = getopt_long(argc, argv, ":hy", long_options, NULL)) != -1;) {
         if (code == ':')
             return fail(error, ERROR_INVALID, "%s needs a value", argv[optind - 1]);
         if (code == '?')
-            return refuse_option(argv[optind - 1], error);
+            return refuse_option(argv[optind - 1], error) || hint_at_dashes(arguments, argv, error);
         arguments->given[option_of(code)] = true;
         if (!options_apply(&arguments->invocation, option_of(code), optarg, error))
             return false;
@@ -103,6 +112,10 @@ static bool read_subject(const struct command *command, struct invocation *invoc
         return fail(error, ERROR_INVALID, "usage: epochctl %s%s%s; see `epochctl %s --help`",
                     command->name, *command->usage ? " " : "", command->usage, command->name);
     invocation->subject = count ? words[0] : NULL;
+    if (command->subject == SUBJECT_COMMAND) {
+        invocation->run.command = words;
+        return true;
+    }
     if (command->subject == SUBJECT_NODE)
         return rules_check_name(words[0], LIMIT_NAME_BYTES, "the node's name", error);
     if (command->subject == SUBJECT_FILE)
@@ -131,6 +144,12 @@ bool arguments_read_words(struct arguments *arguments, struct error *error)
         return fail(error, ERROR_INVALID, "give a command; see `epochctl --help`");
     if (arguments->given[OPTION_DIR] && arguments->command->with_dir)
         arguments->command = arguments->command->with_dir;
+    /* We would take those of its options that have the names of ours. */
+    if (arguments->command->subject == SUBJECT_COMMAND &&
+        count - 1 != arguments->words_after_dashes)
+        return fail(
+            error, ERROR_INVALID,
+            "the command to run goes after \"--\", as in `epochctl run -- python train.py`");
     return read_subject(arguments->command, &arguments->invocation, count - 1, words + 1, error) &&
            check_options(arguments, error);
 }

@@ -9,7 +9,7 @@ struct arguments {
     struct invocation invocation;
     bool given[OPTION_COUNT];
     char **words; /* what is not an option: the command's name, and its arguments */
-    int word_count;
+    int word_count, words_after_dashes;
 };
 
 /* Reads the options, and leaves the other words. It may reorder `argv`, which must outlive it. */

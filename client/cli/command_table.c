@@ -16,6 +16,7 @@
 #include "client/cli/commands/rebuild.h"
 #include "client/cli/commands/rm.h"
 #include "client/cli/commands/rollback.h"
+#include "client/cli/commands/run.h"
 #include "client/cli/commands/show.h"
 #include "client/cli/commands/status.h"
 #include "client/cli/commands/stop.h"
@@ -28,6 +29,7 @@
 
 /* clang-format off */
 const struct command *const command_table[] = {
+    &run_command,
     &ping_command,
     &status_command,
     &jobs_command,

@@ -118,6 +118,7 @@ static void offer_from(const struct line *line, struct invocation *invocation, r
 {
     struct error ignored;
     invocation->connection.timeout_ms = TIMEOUT_MS;
+    invocation->connection.reach = REACH_RUNNING;
     invocation->connection.on_message = collect_quietly;
     invocation->connection.owner = invocation;
     if (!(invocation->channel = channel_open(&invocation->connection, &ignored)))
@@ -159,8 +160,11 @@ static enum completion offer_value(const struct line *line, struct arguments *ar
             offer(line, user->pw_name);
         return COMPLETION_WORDS;
     case OPTION_DIR:
+    case OPTION_ARCHIVE:
+    case OPTION_STATE_DIR:
         return COMPLETION_DIRECTORIES;
     case OPTION_ADDRESS:
+    case OPTION_CONFIG:
     case OPTION_KEY_FILE:
         return COMPLETION_FILES;
     default:
@@ -172,7 +176,7 @@ static enum completion offer_value(const struct line *line, struct arguments *ar
 static bool is_path(const struct line *line, const struct command *command, int argument_number)
 {
     if (command->subject != SUBJECT_JOB_AND_PATH || argument_number == 1)
-        return command->subject == SUBJECT_FILE;
+        return command->subject == SUBJECT_FILE || command->subject == SUBJECT_COMMAND;
     return argument_number == command->max_arguments || !isdigit((unsigned char)*line->typed);
 }
 

@@ -40,6 +40,8 @@ libcli_la_SOURCES = \
 	client/cli/commands/rm.h \
 	client/cli/commands/rollback.c \
 	client/cli/commands/rollback.h \
+	client/cli/commands/run.c \
+	client/cli/commands/run.h \
 	client/cli/commands/show.c \
 	client/cli/commands/show.h \
 	client/cli/commands/status.c \
@@ -139,6 +141,32 @@ libcli_la_SOURCES = \
 	client/cli/results/safety.h \
 	client/cli/results/user_json.c \
 	client/cli/results/user_json.h \
+	client/cli/run/allocation.c \
+	client/cli/run/allocation.h \
+	client/cli/run/daemon_calls.c \
+	client/cli/run/daemon_calls.h \
+	client/cli/run/events.c \
+	client/cli/run/events.h \
+	client/cli/run/group.c \
+	client/cli/run/group.h \
+	client/cli/run/helper.c \
+	client/cli/run/helper.h \
+	client/cli/run/launch.c \
+	client/cli/run/launch.h \
+	client/cli/run/link.c \
+	client/cli/run/link.h \
+	client/cli/run/meeting.c \
+	client/cli/run/meeting.h \
+	client/cli/run/plan.c \
+	client/cli/run/plan.h \
+	client/cli/run/private_daemon.c \
+	client/cli/run/private_daemon.h \
+	client/cli/run/process.c \
+	client/cli/run/process.h \
+	client/cli/run/run.c \
+	client/cli/run/run.h \
+	client/cli/run/workers.c \
+	client/cli/run/workers.h \
 	client/cli/scan/grouping.c \
 	client/cli/scan/grouping.h \
 	client/cli/scan/identify.c \

@@ -8,7 +8,8 @@
  *
  * So a script can have all that a person is shown. Standard output gets only the result; warnings,
  * questions and progress go to standard error. On a terminal, `top` has a live view in place of 3
- * and 4. `epochctl --complete` is for the shell, and goes straight to completion.c.
+ * and 4. `epochctl --complete` is for the shell, and goes straight to completion.c. `run` has
+ * a sequence of its own, in run/run.c.
  *
  * A failure prints why, and no result. The exit status is:
  *   - EXIT_USAGE if the command line is wrong. Nothing has been done.
@@ -128,6 +129,7 @@ static enum exit_code connect_and_run(const struct command *command, struct invo
     invocation->connection.on_message = requests_on_message;
     invocation->connection.owner = invocation;
     invocation->connection.interrupted = on_wait;
+    invocation->connection.reach = command->reach;
     if (command->subject != SUBJECT_FILE &&
         !(invocation->channel = channel_open(&invocation->connection, &error)))
         return print_error(&error, error.code == ERROR_DENIED ? EXIT_REFUSED : EXIT_NO_DAEMON);
@@ -148,13 +150,15 @@ int main(int argc, char **argv)
         !arguments_read_words(&arguments, &error))
         return print_error(&error, EXIT_USAGE);
 
-    enum exit_code code = EXIT_OK;
+    int code = EXIT_OK;
     if (arguments.given[OPTION_HELP])
         help_print(arguments.command);
     else if (arguments.given[OPTION_VERSION])
         puts("epochctl " PACKAGE_VERSION);
+    else if (arguments.command->supervise)
+        code = arguments.command->supervise(&arguments.invocation);
     else
-        code = connect_and_run(arguments.command, &arguments.invocation);
+        code = (int)connect_and_run(arguments.command, &arguments.invocation);
 
     if (fflush(stdout) == 0 && !ferror(stdout))
         return code;

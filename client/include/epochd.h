@@ -11,10 +11,11 @@
  * A restart of any daemon fails at most the saves that are under way.
  *
  * Calls on one job may come from any thread, and take turns. In a forked child they fail with
- * EPOCHD_INVALID, and closing does nothing. The library never exits or prints, and only
- * epochd_stop_on_signal() touches a signal's disposition. It runs one thread for each job, with all
- * signals blocked, for its heartbeat. After epochd_finish(), it tells the daemon if the process
- * exits with status 0.
+ * EPOCHD_INVALID, and closing does nothing. The library never exits or prints. It touches a
+ * signal's disposition only when asked to, except that under `epochctl run` a join catches SIGTERM
+ * if the program does not. It runs one thread for each job, with all signals blocked, for its
+ * heartbeat. If it finds no daemon, it may spawn the user's own. After epochd_finish(), it tells
+ * the daemon if the process exits with status 0.
  *
  * Wherever a series is named, NULL stands for "backup".
  */
@@ -345,6 +346,11 @@ epochd_status epochd_request_stop(epochd_job *job, const char *series);
  * ignores it, unless it comes from its parent or the worker, or the worker is gone.
  */
 epochd_status epochd_stop_on_signal(epochd_job *job, const char *series, int signal_number);
+/*
+ * For a child of the worker that was not forked after that call, or has since installed a handler:
+ * has it ignore the signal in the same way.
+ */
+epochd_status epochd_leave_signal_to(int64_t worker_pid, int signal_number);
 
 /* Outputs ------------------------------------------------------------------------------------- */
 

@@ -32,12 +32,18 @@ libclient_la_SOURCES = \
 	client/lib/connection/client.h \
 	client/lib/connection/nofork_socket.c \
 	client/lib/connection/nofork_socket.h \
+	client/lib/connection/own_daemon.c \
+	client/lib/connection/own_daemon.h \
 	client/lib/connection/transport.c \
 	client/lib/connection/transport.h \
+	client/lib/environment/daemon_program.c \
+	client/lib/environment/daemon_program.h \
 	client/lib/environment/launcher.c \
 	client/lib/environment/launcher.h \
 	client/lib/environment/memory_limit.c \
 	client/lib/environment/memory_limit.h \
+	client/lib/environment/placement.c \
+	client/lib/environment/placement.h \
 	client/lib/environment/run_tags.c \
 	client/lib/environment/run_tags.h \
 	client/lib/environment/signals.c \
@@ -50,6 +56,8 @@ libclient_la_SOURCES = \
 	client/lib/job/job.h \
 	client/lib/job/notices.c \
 	client/lib/job/notices.h \
+	client/lib/job/other_stores.c \
+	client/lib/job/other_stores.h \
 	client/lib/job/run_record.c \
 	client/lib/job/run_record.h \
 	client/lib/job/save_agreement.c \
@@ -60,6 +68,8 @@ libclient_la_SOURCES = \
 	client/lib/job/series.h \
 	client/lib/job/step_count.c \
 	client/lib/job/step_count.h \
+	client/lib/job/supervisor.c \
+	client/lib/job/supervisor.h \
 	client/lib/liveness/heartbeat.c \
 	client/lib/liveness/heartbeat.h \
 	client/lib/liveness/reconnect.c \
@@ -89,7 +99,7 @@ libclient_la_SOURCES = \
 	client/lib/tensors/uncached_copy.c \
 	client/lib/tensors/uncached_copy.h
 nodist_libclient_la_SOURCES = $(client_messages)
-libclient_la_LIBADD = libcommon.la $(NANOPB_LIBS) $(CLIENT_LIBS)
+libclient_la_LIBADD = libcommon.la $(NANOPB_LIBS) $(CLIENT_LIBS) -ldl
 
 # It is never unloaded, since it has a function run at exit.
 lib_LTLIBRARIES = libepochd.la

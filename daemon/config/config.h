@@ -8,7 +8,7 @@
 #include "proto/limits.h"
 
 enum {
-    SETTINGS = 33,
+    SETTINGS = 34,
     /* In place of a line's number. */
     ORIGIN_DEFAULT = 0,
     ORIGIN_FLAG = -1,
@@ -44,7 +44,7 @@ struct config {
     uint64_t user_disk_bytes, user_snapshot_bytes, user_connections;
     struct share disk_reserve;
     uint64_t save_bandwidth, copy_bandwidth, scrub_bandwidth; /* in bytes a second */
-    uint64_t failure_timeout_ms, repair_after_ms, stop_timeout_ms;
+    uint64_t failure_timeout_ms, repair_after_ms, stop_timeout_ms, idle_timeout_ms;
     uint64_t stall_after_ms, expire_after_ms, scrub_every_ms, keep_finished_ms;
     uint64_t metrics_labels, log_level;
 
@@ -52,9 +52,17 @@ struct config {
     int origins[SETTINGS]; /* the line that each setting is on */
 };
 
+/* Who has started the daemon. It decides some defaults, and what stops the daemon. */
+enum starter {
+    STARTER_OPERATOR, /* by hand, or as a service */
+    STARTER_CLIENT,   /* that found no daemon */
+    STARTER_RUN,      /* `epochctl run` */
+};
+
 /* What the command line gave, and NULL for what it did not. */
 struct config_flags {
     char **arguments; /* all of them, to start again with */
+    enum starter starter;
     const char *file;
     const char *values[SETTINGS];
 };

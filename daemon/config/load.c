@@ -11,6 +11,7 @@
 
 #include "common/address.h"
 #include "common/error.h"
+#include "common/own_store.h"
 #include "common/text.h"
 #include "daemon/config/catalog_name.h"
 #include "daemon/config/config.h"
@@ -18,6 +19,7 @@
 #include "daemon/config/setting.h"
 #include "daemon/config/systemd.h"
 #include "daemon/model/archive_options.h"
+#include "daemon/model/settings.h"
 #include "proto/limits.h"
 
 enum {
@@ -32,6 +34,8 @@ enum {
     /* Long enough for a restart or a quick reboot. */
     DEFAULT_REPAIR_AFTER_MS = MINUTE_MS,
     DEFAULT_STOP_TIMEOUT_MS = MINUTE_MS,
+    /* A job that is launched again finds its daemon, and a laptop is not left with one. */
+    ON_DEMAND_IDLE_TIMEOUT_MS = 10 * MINUTE_MS,
     DEFAULT_STALL_AFTER_MS = 30 * MINUTE_MS,
     DEFAULT_KEEP_FINISHED_MS = 24 * 60 * MINUTE_MS,
     /* Together, 18 TiB a round, at a rate that does not slow the training. */
@@ -70,10 +74,12 @@ void config_set_defaults(struct config *config)
         .scrub_every_ms = DEFAULT_SCRUB_EVERY_MS,
         .log_level = LOG_INFO,
     };
-    if (!systemd_path("STATE_DIRECTORY", "", config->state_dir, sizeof config->state_dir))
-        address_default_state_dir(config->state_dir, sizeof config->state_dir);
+    char state_dir[PATH_MAX];
+    if (!systemd_path("STATE_DIRECTORY", "", state_dir, sizeof state_dir))
+        address_default_state_dir(state_dir);
+    text_copy(config->state_dir, sizeof config->state_dir, state_dir);
     if (!systemd_path("RUNTIME_DIRECTORY", "/epochd.sock", config->socket, sizeof config->socket))
-        address_default_socket(config->socket, sizeof config->socket);
+        address_default_socket(config->socket);
     gethostname(config->node, sizeof config->node - 1);
     text_clean(config->node);
 }
@@ -145,20 +151,41 @@ bool config_complete(struct config *config, struct error *error)
 }
 
 /* The service's file may be absent. A link to one that is not mounted yet is an error. */
-static bool read_any_file(struct config *config, const char *given, struct error *error)
+static bool read_any_file(struct config *config, const struct config_flags *flags,
+                          struct error *error)
 {
     char path[PATH_MAX];
     struct stat status;
-    if (given)
-        return config_read_file(config, given, error);
-    return !systemd_path("CONFIGURATION_DIRECTORY", "/epochd.conf", path, sizeof path) ||
-           (lstat(path, &status) < 0 && errno == ENOENT) || config_read_file(config, path, error);
+    if (flags->file)
+        return config_read_file(config, flags->file, error);
+    bool has_path =
+        flags->starter == STARTER_CLIENT
+            ? own_store_config_file(path)
+            : systemd_path("CONFIGURATION_DIRECTORY", "/epochd.conf", path, sizeof path);
+    return !has_path || (lstat(path, &status) < 0 && errno == ENOENT) ||
+           config_read_file(config, path, error);
+}
+
+static void adapt_defaults(struct config *config, enum starter starter)
+{
+    /* Nobody reads these two logs for what went well. */
+    if (starter != STARTER_OPERATOR)
+        config->log_level = LOG_WARNING;
+    /* The nodes' disks go with the allocation. */
+    if (starter == STARTER_RUN)
+        config->archive_keep = ARCHIVE_KEEP_ALL;
+    char store[PATH_MAX];
+    if (starter == STARTER_CLIENT && own_store_path(store)) {
+        config->idle_timeout_ms = ON_DEMAND_IDLE_TIMEOUT_MS;
+        text_copy(config->state_dir, sizeof config->state_dir, store);
+    }
 }
 
 bool config_load(struct config *config, const struct config_flags *flags, struct error *error)
 {
     config_set_defaults(config);
-    if (!read_any_file(config, flags->file, error))
+    adapt_defaults(config, flags->starter);
+    if (!read_any_file(config, flags, error))
         return false;
     for (size_t i = 0; i < SETTINGS; i++) {
         if (!flags->values[i])

@@ -7,6 +7,7 @@
 
 #include "common/address.h"
 #include "common/error.h"
+#include "common/quantity.h"
 #include "common/rules.h"
 #include "common/scope.h"
 #include "common/suggest.h"
@@ -15,7 +16,6 @@
 #include "daemon/base/memory.h"
 #include "daemon/config/catalog_name.h"
 #include "daemon/config/config.h"
-#include "daemon/config/quantity.h"
 #include "daemon/model/archive_options.h"
 #include "proto/limits.h"
 
@@ -43,11 +43,6 @@ static const struct choice switches[] = {{"off", false}, {"on", true},     {"no"
                                          {"yes", true},  {"false", false}, {"true", true},
                                          {NULL}};
 
-static bool check_socket(const char *path, struct error *error)
-{
-    return address_from_path(&(struct sockaddr_un){0}, path, error);
-}
-
 static bool check_address(const char *address, struct error *error)
 {
     return address_split(address, &(struct endpoint){0}, error);
@@ -61,7 +56,7 @@ static bool check_address(const char *address, struct error *error)
 
 const struct setting settings[SETTINGS] = {
     {"state-dir", "DIR", "where checkpoints are kept", FIELD(PATH, state_dir)},
-    {"socket", "PATH", "where clients connect", FIELD(PATH, socket), .check = check_socket},
+    {"socket", "PATH", "where clients connect", FIELD(PATH, socket), .check = address_check_path},
     {"node", "NAME", "this node's name, unique in the cluster", FIELD(TEXT, node)},
     {"domain", "NAME", "its rack or zone; copies go to others", FIELD(TEXT, domain)},
     {"listen", "HOST:PORT", "where other nodes connect", FIELD(TEXT, listen),
@@ -76,8 +71,8 @@ const struct setting settings[SETTINGS] = {
     {"etcd-key", "FILE", "and its private key", FIELD(PATH, etcd_key)},
     {"archive", "WHERE", "a shared mount or s3://BUCKET/PREFIX, to copy commits to",
      FIELD(PATH, archive), .check = archive_check_address},
-    {"archive-keep", "COUNT", "how many of each series stay there", LIVE(COUNT, archive_keep),
-     .least = 1},
+    {"archive-keep", "COUNT", "how many of each series stay there, or all",
+     LIVE(COUNT, archive_keep), .least = 1, .unbounded = "all"},
     {"s3-addressing", "STYLE", "where the bucket's name goes: auto, path or virtual",
      FIELD(CHOICE, s3_addressing), .choices = addressings},
     {"s3-instance-metadata", "on|off", "whether to ask EC2's metadata service for keys",
@@ -111,6 +106,8 @@ const struct setting settings[SETTINGS] = {
     /* Not 0, which in systemd means no limit. */
     {"stop-timeout", "TIME", "how long a stop may spend committing", LIVE(TIME, stop_timeout_ms),
      .least = 1},
+    {"idle-timeout", "TIME", "how long it may have no client before it stops",
+     FIELD(TIME, idle_timeout_ms), .off = "never", .least = SHORTEST_INTERVAL_MS},
     {"metrics", "HOST:PORT", "where /metrics and /health are served", FIELD(TEXT, metrics),
      .off = "off", .check = check_address},
     {"metrics-labels", "WHICH", "whom the metrics name: none, users or jobs",
@@ -232,7 +229,8 @@ bool setting_parse(const struct setting *setting, const char *value, struct conf
                    struct error *error)
 {
     void *field = (char *)config + setting->offset;
-    if (setting->off && means_off(value)) {
+    if ((setting->off && means_off(value)) ||
+        (setting->unbounded && strcasecmp(value, setting->unbounded) == 0)) {
         memset(field, 0, setting->size);
         return true;
     }
@@ -253,8 +251,8 @@ bool setting_parse(const struct setting *setting, const char *value, struct conf
 
 static char *format_number(const struct setting *setting, uint64_t number)
 {
-    if (setting->off && number == 0)
-        return memory_copy_text(setting->off);
+    if ((setting->off || setting->unbounded) && number == 0)
+        return memory_copy_text(setting->off ? setting->off : setting->unbounded);
     if (setting->kind == SETTING_COUNT)
         return memory_format("%" PRIu64, number);
     for (const struct choice *choice = setting->choices; choice && choice->name; choice++)

@@ -23,9 +23,10 @@ struct setting {
         SETTING_LONG_TIME,
         SETTING_CHOICE,
     } kind;
-    bool reloads;         /* a running daemon can change it */
-    const char *off;      /* how it is printed when it is off, if it can be */
-    uint64_t least, most; /* unless it is off; 0 for no bound */
+    bool reloads;          /* a running daemon can change it */
+    const char *off;       /* how it is printed when it is off, if it can be */
+    const char *unbounded; /* the one word for no bound, where "off" or 0 would mislead */
+    uint64_t least, most;  /* unless it is off; 0 for no bound */
     const struct choice *choices;
     bool (*check)(const char *text, struct error *error); /* may be NULL */
 };

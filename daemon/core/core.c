@@ -123,7 +123,7 @@ static void handle(struct core *core, const struct event *event)
     switch (event->kind) {
     case EVENT_START:
         core->started = core->now;
-        wall_clock_start(&core->wall_clock, core->now);
+        wall_clock_start(&core->wall_clock, core->now, core->settings.idle_timeout_ms);
         node_recover(core);
         break;
     case EVENT_TICK:

@@ -4,27 +4,12 @@
 #include <string.h>
 
 #include "common/text.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
 
-#define KEY_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
-
-enum {
-    KEY_HINT_BYTES = 32,
-    KEY_HASH_DIGITS = 2 * sizeof(checksum),
-};
-
-/* A key is a harmless hint of the name, for people, and a hash of all of it. */
 struct layout_name layout_key(const char *name)
 {
-    struct layout_name key = {0};
-    /* By bytes, even within a character: stored directories have these names. */
-    memcpy(key.text, name, strnlen(name, KEY_HINT_BYTES));
-    for (char *at = key.text; *at; at++)
-        if (!strchr(KEY_CHARACTERS, *at))
-            *at = '_';
-    XXH128_hash_t hash = XXH3_128bits(name, strlen(name));
-    text_append(key.text, sizeof key.text, "-%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+    struct layout_name key;
+    job_key_make(name, key.text);
     return key;
 }
 
@@ -37,9 +22,7 @@ void job_init(struct job *job, uint32_t uid, const char *name)
 
 bool job_init_from_key(struct job *job, uint32_t uid, const char *key)
 {
-    const char *dash = strrchr(key, '-');
-    if (!dash || dash - key > KEY_HINT_BYTES || strlen(dash + 1) != KEY_HASH_DIGITS ||
-        key[strspn(key, KEY_CHARACTERS)] != '\0')
+    if (!job_key_is_valid(key))
         return false;
     *job = (struct job){.uid = uid};
     text_copy(job->key.text, sizeof job->key.text, key);

@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "common/error.h"
+#include "common/job_key.h"
 
 #define LAYOUT_USERS "users"
 #define LAYOUT_WORK "work"
@@ -22,7 +23,7 @@
 #define LAYOUT_SCRUBBED "scrubbed"
 
 enum {
-    LAYOUT_NAME_SIZE = 80
+    LAYOUT_NAME_SIZE = JOB_KEY_SIZE
 };
 
 /* One component of a path. */

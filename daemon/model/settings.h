@@ -3,6 +3,11 @@
 
 #include "daemon/model/message.h"
 
+enum {
+    /* The archive has all that the jobs' policies keep, and stands in for the nodes. */
+    ARCHIVE_KEEP_ALL = 0
+};
+
 /* What one user may take of this node. 0 is no bound. */
 struct quota {
     uint64_t disk_bytes, snapshot_bytes, connections;
@@ -34,6 +39,7 @@ struct core_settings {
     bool serves_all_users;
     size_t max_connections;
     int64_t failure_timeout_ms; /* a rank or a node that is silent for this long has failed */
+    int64_t idle_timeout_ms;    /* after which the daemon is stopped, or 0 */
     const char *archive;        /* its address, or NULL */
     bool serves_catalog;        /* to other nodes */
     const Pb__KnownNodes *known_nodes; /* as the store has them, or NULL */

@@ -9,6 +9,7 @@
 #include <libgen.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <systemd/sd-daemon.h>
 
 #include "common/address.h"
@@ -85,19 +86,9 @@ static struct listener *listen_at(uv_loop_t *loop, const struct sockaddr *addres
     return listener_new(loop, scope_take_fd(&fd));
 }
 
-/* Asks with the wrong type of socket, since a real connection would make systemd start its service.
- */
-static bool is_held(const struct sockaddr_un *address)
-{
-    scoped_fd fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    return connect(fd, (const struct sockaddr *)address, sizeof *address) == 0 ||
-           errno == EPROTOTYPE;
-}
-
 /* Returns the lock, or -1. */
-static int lock_and_remove_stale(const struct sockaddr_un *address, struct error *error)
+static int lock_and_remove_stale(const char *path, struct error *error)
 {
-    const char *path = address->sun_path;
     scoped_memory char *copy = memory_copy_text(path);
     if (!fs_make_path(dirname(copy), FS_PUBLIC_DIR)) {
         error_set_system(error, errno, "cannot make the directory of %s (see --socket)", path);
@@ -114,7 +105,7 @@ static int lock_and_remove_stale(const struct sockaddr_un *address, struct error
                   path);
         return -1;
     }
-    if (is_held(address)) {
+    if (address_is_listened_on(path)) {
         error_set(error, ERROR_BUSY,
                   "another program, probably systemd, listens on %s; use its epochd, stop "
                   "epochd.socket, or choose another --socket",
@@ -127,18 +118,17 @@ static int lock_and_remove_stale(const struct sockaddr_un *address, struct error
 
 static struct listener *make_unix(uv_loop_t *loop, const char *path, struct error *error)
 {
-    struct sockaddr_un address;
-    scoped_fd lock =
-        address_from_path(&address, path, error) ? lock_and_remove_stale(&address, error) : -1;
+    scoped_fd lock = address_check_path(path, error) ? lock_and_remove_stale(path, error) : -1;
     if (lock < 0)
         return NULL;
-    struct listener *listener = listen_at(loop, (struct sockaddr *)&address, sizeof address);
+    scoped_fd fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     /* Anyone may connect: the kernel tells us who it is. */
-    if (!listener || chmod(path, 0666) < 0) {
+    if (fd < 0 || !address_bind_path(fd, path) || chmod(path, 0666) < 0 ||
+        listen(fd, SOMAXCONN) < 0) {
         error_set_system(error, errno, "cannot listen on %s", path);
-        listener_close(listener);
         return NULL;
     }
+    struct listener *listener = listener_new(loop, scope_take_fd(&fd));
     listener->lock_fd = scope_take_fd(&lock);
     listener->path = memory_copy_text(path);
     return listener;

@@ -26,8 +26,6 @@
 #include "daemon/store/users.h"
 #include "proto/limits.h"
 
-#define LOCK_FILE "epochd.lock"
-
 /* Enough to read, move, remove and give away the files of any user. */
 static bool can_serve_all_users(void)
 {
@@ -53,7 +51,7 @@ static bool open_directory(struct store *store, const char *path, struct error *
     store->inode = status.st_ino;
     store->is_volatile = mounts_is_volatile(store->fd);
 
-    scoped_memory char *lock_path = memory_format("%s/" LOCK_FILE, store->path);
+    scoped_memory char *lock_path = memory_format("%s/" STORE_LOCK_FILE, store->path);
     scoped_memory char *what = memory_format("the state directory %s", store->path);
     store->lock_fd = lock_take(lock_path, what, "--state-dir", error);
     return store->lock_fd >= 0;

@@ -4,6 +4,8 @@
 #include "common/error.h"
 #include "daemon/store/store.h"
 
+#define STORE_LOCK_FILE "epochd.lock"
+
 /*
  * Creates the state directory if need be, locks it, and removes the temporary files of the last
  * daemon. Refuses one that is in use, of a newer format, or new and in the place of a mount that

@@ -25,6 +25,8 @@ void plan_draw(void)
     plan.tuning.repair_after_ms = chance_between(2000, 6000);
     plan.tuning.stop_timeout_ms = chance_between(3000, 20000);
     plan.tuning.archive_keep = 1 + chance_below(2);
+    if (plan.failure_timeout_ms % 4 == 0)
+        plan.tuning.archive_keep = ARCHIVE_KEEP_ALL;
     plan.tuning.snapshot_budget_bytes = (chance_one_in(3) ? 2 : 64) * UINT64_C(65536);
     if (chance_one_in(3))
         plan.tuning.scrub_every_ms = chance_between(1000, 8000);

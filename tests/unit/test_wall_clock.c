@@ -8,7 +8,7 @@
 static struct wall_clock started_clock(void)
 {
     struct wall_clock clock;
-    wall_clock_start(&clock, (struct moment){.unix_ms = START_MS});
+    wall_clock_start(&clock, (struct moment){.unix_ms = START_MS}, 0);
     return clock;
 }
 

@@ -7,7 +7,7 @@
 #include "client/cli/invocation/options.h"
 
 enum {
-    COMMAND_MAX_OPTIONS = 8
+    COMMAND_MAX_OPTIONS = 10
 };
 
 /* What a command's arguments name. */
@@ -16,7 +16,8 @@ enum subject {
     SUBJECT_JOB, /* and perhaps a checkpoint's id */
     SUBJECT_JOB_AND_PATH,
     SUBJECT_NODE,
-    SUBJECT_FILE, /* such a command needs no daemon */
+    SUBJECT_FILE,    /* such a command needs no daemon */
+    SUBJECT_COMMAND, /* a program and its arguments, after "--" */
 };
 
 struct command {
@@ -32,13 +33,16 @@ struct command {
     void (*print)(const json_t *result);
 
     /* The rest are optional. */
-    const char *activity;           /* for the progress line */
+    const char *activity; /* for the progress line */
+    enum transport_reach reach;
     bool may_create_job;            /* so an unknown name is not a typing error */
     const struct command *with_dir; /* takes this one's place if --dir is given */
     /* Refuses options that do not go together. */
     bool (*check_options)(const struct invocation *invocation, struct error *error);
     /* For a result that is not always a success. */
     enum exit_code (*exit_code)(const json_t *result);
+    /* Takes the place of the connection, `run` and `print`. Gives the exit status. */
+    int (*supervise)(const struct invocation *invocation);
     /* Takes the place of `run` and `print` on a terminal. */
     bool (*run_interactive)(struct invocation *invocation, struct error *error);
 };

@@ -21,7 +21,8 @@ const struct command ping_command = {
     .name = "ping",
     .usage = "",
     .summary = "check that the daemon answers",
-    .details = "Exit status 3 means that it does not.",
+    .details = "Exit status 3 means that it does not. This starts none.",
+    .reach = REACH_RUNNING,
     .run = run,
     .print = print,
 };

@@ -14,6 +14,19 @@ enum exit_code {
     EXIT_DAMAGE = 4,
     EXIT_TIMEOUT = 5,
     EXIT_JOB_ENDED = 6,
+    /* Of `run`, which otherwise gives its command's. */
+    EXIT_NOT_ARCHIVED = 74,
+    EXIT_STOPPED = 75,
+    EXIT_STOPPED_BY_OPERATOR = 76,
+};
+
+/* Text that is not given is NULL, and a number 0. */
+struct run_options {
+    char **command;
+    const char *archive, *state_dir, *config, *head;
+    uint32_t restarts, nodes, node_rank;
+    bool has_node_rank;
+    uint64_t stall_after_ms, grace_ms;
 };
 
 /* Its texts point into the command line. */
@@ -26,6 +39,7 @@ struct invocation {
     bool json, yes, best, tensorflow, as_one, new_archive;
     int64_t epoch, step, stage; /* EPOCHD_UNSET unless they are given */
     const char *prefix, *state_file;
+    struct run_options run;
 
     struct channel_options connection;
     struct channel *channel;     /* NULL if the command needs no daemon */

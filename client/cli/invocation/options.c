@@ -4,11 +4,15 @@
 #include <pwd.h>
 #include <string.h>
 
+#include "common/quantity.h"
 #include "common/rules.h"
 #include "epochd.h"
 
 enum {
-    DEFAULT_TIMEOUT_SECONDS = 30
+    DEFAULT_TIMEOUT_SECONDS = 30,
+    DEFAULT_GRACE_MS = 10 * 60 * 1000,
+    /* Workers report their progress once a second. */
+    LEAST_STALL_MS = 3000,
 };
 
 const struct option_spec option_specs[OPTION_COUNT] = {
@@ -30,6 +34,16 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_UNDO] = {"undo", NULL, "let the node take copies again"},
     [OPTION_FORGET] = {"forget", NULL, "forget a node that is down, and all that it held"},
     [OPTION_NEW_ARCHIVE] = {"new-archive", NULL, "use the archive that this node now has, or none"},
+    [OPTION_ARCHIVE] = {"archive", "WHERE",
+                        "a shared directory or s3://BUCKET/PREFIX, for this job alone"},
+    [OPTION_STATE_DIR] = {"state-dir", "DIR", "start a private daemon, on that disk"},
+    [OPTION_CONFIG] = {"config", "FILE", "more settings for a private daemon"},
+    [OPTION_RESTARTS] = {"restarts", "N", "launch the command again after so many failures"},
+    [OPTION_STALL_AFTER] = {"stall-after", "TIME", "a rank that is idle for so long has failed"},
+    [OPTION_GRACE] = {"grace", "TIME", "how long a stop may take; usually 10min"},
+    [OPTION_NODES] = {"nodes", "N", "outside Slurm: how many nodes run this"},
+    [OPTION_NODE_RANK] = {"node-rank", "I", "which of them this is, from 0"},
+    [OPTION_HEAD] = {"head", "HOST[:PORT]", "where the others reach the first"},
     [OPTION_JSON] = {"json", NULL, "print the result as JSON"},
     [OPTION_ADDRESS] = {"address", "ADDRESS",
                         "a socket, or tcp://HOST:PORT; by default $EPOCHD_ADDRESS"},
@@ -43,6 +57,7 @@ struct invocation options_defaults(void)
 {
     return (struct invocation){.connection.timeout_ms = DEFAULT_TIMEOUT_SECONDS * INT64_C(1000),
                                .node_mode = pb_NodeMode_DRAINING,
+                               .run.grace_ms = DEFAULT_GRACE_MS,
                                .epoch = EPOCHD_UNSET,
                                .step = EPOCHD_UNSET,
                                .stage = EPOCHD_UNSET,
@@ -83,6 +98,64 @@ static bool check_file_name(const char *name, const char *what, struct error *er
 {
     return rules_check_name(name, NAME_MAX, what, error) &&
            (!strchr(name, '/') || fail(error, ERROR_INVALID, "%s takes a name, not a path", what));
+}
+
+static bool set_count(uint32_t *count, enum option_id option, const char *text, uint32_t least,
+                      uint32_t most, struct error *error)
+{
+    uint64_t number;
+    if (!text_to_number(text, most, &number) || number < least)
+        return fail(error, ERROR_INVALID, "--%s takes a whole number from %u to %u",
+                    option_specs[option].name, least, most);
+    *count = (uint32_t)number;
+    return true;
+}
+
+static bool set_time(uint64_t *ms, enum option_id option, const char *text, uint64_t least_ms,
+                     struct error *error)
+{
+    if (!quantity_parse(text, MEASURE_TIME, ms, error))
+        return fail(error, ERROR_INVALID, "--%s: %s", option_specs[option].name, error->text);
+    return *ms >= least_ms ||
+           fail(error, ERROR_INVALID, "--%s must be at least %s", option_specs[option].name,
+                quantity_format(least_ms, MEASURE_TIME).text);
+}
+
+/* An empty one is most likely a variable that is not set. */
+static bool set_text(const char **field, enum option_id option, const char *text,
+                     struct error *error)
+{
+    *field = text;
+    return rules_check_name(text, LIMIT_STATE_DIR_BYTES, "its value", error) ||
+           fail(error, ERROR_INVALID, "--%s: %s", option_specs[option].name, error->text);
+}
+
+static bool apply_to_run(struct run_options *run, enum option_id option, const char *value,
+                         struct error *error)
+{
+    switch (option) {
+    case OPTION_ARCHIVE:
+        return set_text(&run->archive, option, value, error);
+    case OPTION_STATE_DIR:
+        return set_text(&run->state_dir, option, value, error);
+    case OPTION_CONFIG:
+        return set_text(&run->config, option, value, error);
+    case OPTION_HEAD:
+        return set_text(&run->head, option, value, error);
+    case OPTION_RESTARTS:
+        return set_count(&run->restarts, option, value, 0, LIMIT_RESTARTS, error);
+    case OPTION_NODES:
+        return set_count(&run->nodes, option, value, 1, LIMIT_NODES, error);
+    case OPTION_NODE_RANK:
+        run->has_node_rank = true;
+        return set_count(&run->node_rank, option, value, 0, LIMIT_NODES - 1, error);
+    case OPTION_STALL_AFTER:
+        return set_time(&run->stall_after_ms, option, value, LEAST_STALL_MS, error);
+    case OPTION_GRACE:
+        return set_time(&run->grace_ms, option, value, 1, error);
+    default:
+        return true;
+    }
 }
 
 bool options_apply(struct invocation *invocation, enum option_id option, const char *value,
@@ -140,6 +213,6 @@ bool options_apply(struct invocation *invocation, enum option_id option, const c
     case OPTION_TIMEOUT:
         return set_timeout(invocation, value, error);
     default:
-        return true;
+        return apply_to_run(&invocation->run, option, value, error);
     }
 }

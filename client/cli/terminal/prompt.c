@@ -14,6 +14,17 @@ void prompt_warn(const char *text)
     fprintf(stderr, "epochctl: %s\n", text);
 }
 
+void prompt_say(const char *format, ...)
+{
+    char text[2 * LIMIT_TEXT_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    text_vformat(text, sizeof text, format, arguments);
+    va_end(arguments);
+    text_clean(text);
+    prompt_warn(text);
+}
+
 /* A script has nobody to answer, and means what it says. */
 bool prompt_would_ask(bool assume_yes)
 {

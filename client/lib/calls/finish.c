@@ -1,12 +1,14 @@
 /* Finishing a stage of training, deleting the backups, and what identifies a stage. */
 #include "client/lib/calls/save.h"
 #include "client/lib/job/run_record.h"
+#include "client/lib/job/supervisor.h"
 #include "client/lib/liveness/reconnect.h"
 
 static void mark_finished(epochd_job *job)
 {
     series_rewind(&job->series, series_backup(&job->series), NULL);
     job->finished = true;
+    supervisor_report(job, RUN_REPORT_FINISHED);
 }
 
 static bool delete_backup(epochd_job *job, struct error *error)

@@ -28,7 +28,9 @@
 #include "client/lib/environment/launcher.h"
 #include "client/lib/environment/run_tags.h"
 #include "client/lib/job/notices.h"
+#include "client/lib/job/other_stores.h"
 #include "client/lib/job/run_record.h"
+#include "client/lib/job/supervisor.h"
 #include "client/lib/liveness/heartbeat.h"
 #include "client/lib/save/overlap.h"
 #include "client/lib/save/slots.h"
@@ -117,7 +119,14 @@ static bool join(epochd_job *job, const char *name, const epochd_join_options *o
     job->join_request.stage = joined->stage;
     identity_begin_stage(&job->identity, (struct stage){joined->stage, job->last_end});
     job->finished = joined->finished;
-    return series_load_known(&job->series, joined, job->keep, error);
+    if (!series_load_known(&job->series, joined, job->keep, error))
+        return false;
+    if (importing)
+        return true;
+    if (job->rank == 0 && joined->attempt == 1 && !request->fresh)
+        other_stores_check(job);
+    supervisor_attach(job);
+    return true;
 }
 
 /* Drops the worker's own reference. Checkpoints and outputs may still have theirs. */
@@ -125,6 +134,7 @@ static epochd_status disconnect_and_unlock(epochd_job *job, bool succeeded)
 {
     overlap_finish(job);
     heartbeat_stop(job->heartbeat);
+    supervisor_report(job, RUN_REPORT_LEFT);
     channel_close(job->client.channel);
     job->client.channel = NULL;
     backup_free(job->open_backup);

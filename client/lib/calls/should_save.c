@@ -31,6 +31,8 @@ static bool should_save(epochd_job *job, struct series *series, epochd_position 
         if (save_agreement_must_wait(job, series) && !await_decision(job, series, error))
             return false;
         series->is_due = save_agreement_count_check(series);
+        if (series->checks == series->stop_check)
+            series->ticket_before_stop = job->last_ticket;
         job->total_checks++;
         step_count_advance(&series->count, position);
         series->is_due |= schedule_advance(schedule, &series->policy, position);
@@ -92,5 +94,11 @@ epochd_status epochd_stop_on_signal(epochd_job *job, const char *series, int sig
     if (!job_lock(job, error))
         return api_status(false);
     struct series *opened = series_open(&job->series, series, error);
+    job->has_unasked_sigterm = false;
     return job_unlock(job, opened && signals_catch(&opened->stop_signals, signal_number, error));
+}
+
+epochd_status epochd_leave_signal_to(int64_t worker_pid, int signal_number)
+{
+    return api_status(signals_leave_to((pid_t)worker_pid, signal_number, api_error()));
 }

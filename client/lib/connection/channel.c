@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "client/lib/base/api.h"
+#include "common/own_store.h"
 
 enum {
     POLL_SLICE_MS = 100,
@@ -45,7 +46,13 @@ bool channel_break(struct channel *channel, const struct error *error)
 static enum read_result break_on_daemon_fault(struct channel *channel, const char *how)
 {
     struct error error;
-    error_set(&error, ERROR_UNAVAILABLE, "epochd %s; check its log, and that it is running", how);
+    const char *socket = channel->transport.address;
+    if (channel->transport.is_on_demand)
+        error_set(&error, ERROR_UNAVAILABLE, "epochd %s; see %.*s" OWN_STORE_LOG, how,
+                  (int)(strlen(socket) - strlen(OWN_STORE_SOCKET)), socket);
+    else
+        error_set(&error, ERROR_UNAVAILABLE, "epochd %s; check its log, and that it is running",
+                  how);
     channel_break(channel, &error);
     return READ_BROKEN;
 }
@@ -278,8 +285,9 @@ bool channel_send_hello(struct channel *channel, struct error *error)
                    .uid = geteuid(),
                    .has_pid = true,
                    .pid = (uint32_t)getpid()};
-    if (!transport_connect(&channel->transport, channel->options.timeout_ms, error) ||
-        !send_request(channel, error))
+    const struct channel_options *options = &channel->options;
+    struct own_daemon_wait wait = {options->timeout_ms, options->interrupted, options->context};
+    if (!transport_connect(&channel->transport, &wait, error) || !send_request(channel, error))
         return false;
     channel->hello_sent_ms = clock_steady_ms();
     return true;
@@ -300,6 +308,16 @@ bool channel_reopen(struct channel *channel, struct error *error)
     return true;
 }
 
+/* A daemon that stops for being idle drops the connections that it has not yet accepted. */
+static bool open_first(struct channel *channel, struct error *error)
+{
+    if (channel_reopen(channel, error))
+        return true;
+    const struct transport *transport = &channel->transport;
+    return transport->is_on_demand && error->code == ERROR_UNAVAILABLE &&
+           channel_reopen(channel, error);
+}
+
 struct channel *channel_open(const struct channel_options *options, struct error *error)
 {
     struct channel *channel = calloc(1, sizeof *channel);
@@ -310,9 +328,10 @@ struct channel *channel_open(const struct channel_options *options, struct error
     channel->options = *options;
     channel->transport.await = await;
     channel->transport.context = channel;
+    channel->transport.reach = options->reach;
     pthread_mutex_init(&channel->transport_mutex, NULL);
     if (transport_init(&channel->transport, options->address, options->key_file, error) &&
-        channel_reopen(channel, error))
+        open_first(channel, error))
         return channel;
     channel_close(channel);
     return NULL;

@@ -14,6 +14,7 @@
 struct channel_options {
     const char *address, *key_file; /* or NULL; only read by channel_open() */
     int64_t timeout_ms;
+    enum transport_reach reach;
     /* Gets each row and notice, also of kinds that we do not know. */
     void (*on_message)(void *owner, const pb_Reply *message);
     void *owner;

@@ -57,22 +57,24 @@ static bool await_tcp(void *context, short events, struct error *error)
     return transport->await(transport->context, events, error);
 }
 
-static bool connect_unix(struct transport *transport, const char *path, int64_t timeout_ms,
-                         struct error *error)
+/* Sets errno. */
+static bool try_socket(struct transport *transport, const char *path, int64_t timeout_ms)
 {
-    struct sockaddr_un address;
-    if (!address_from_path(&address, path, error))
-        return false;
     transport_close(transport);
     /* connect() waits while the daemon's queue of clients is full. */
     struct timeval timeout = {.tv_sec = timeout_ms / 1000 + 1};
     const int *fd = &transport->socket.fd;
-    if (nofork_socket_open(&transport->socket, AF_UNIX, 0) &&
-        setsockopt(*fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) == 0 &&
-        TEMP_FAILURE_RETRY(connect(*fd, (struct sockaddr *)&address, sizeof address)) == 0) {
-        text_copy(transport->address, sizeof transport->address, address.sun_path);
-        return true;
-    }
+    if (!nofork_socket_open(&transport->socket, AF_UNIX, 0) ||
+        setsockopt(*fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) < 0 ||
+        !address_connect_path(*fd, path))
+        return false;
+    if (path != transport->address)
+        text_copy(transport->address, sizeof transport->address, path);
+    return true;
+}
+
+static bool fail_to_reach(const char *path, struct error *error)
+{
     error_set_system(error, errno, "cannot reach epochd at %s", path);
     return fail(error, error->code,
                 "%s; start it (`systemctl start epochd`, or just `epochd`), or set EPOCHD_ADDRESS "
@@ -80,9 +82,50 @@ static bool connect_unix(struct transport *transport, const char *path, int64_t 
                 error->text);
 }
 
-bool transport_connect(struct transport *transport, int64_t timeout_ms, struct error *error)
+static bool connect_to_own(struct transport *transport, const struct own_daemon_wait *wait,
+                           struct error *error)
 {
-    const char *remote = text_after(TCP_SCHEME, transport->address);
+    const char *path = transport->address;
+    if (try_socket(transport, path, wait->timeout_ms))
+        return true;
+    if (errno == EAGAIN)
+        return fail_to_reach(path, error);
+    if (transport->reach != REACH_ANY)
+        return fail(error, ERROR_UNAVAILABLE,
+                    "cannot reach epochd: none is running; your own starts when it is needed");
+    return own_daemon_start(path, wait, error) &&
+           (try_socket(transport, path, wait->timeout_ms) || fail_to_reach(path, error));
+}
+
+static bool connect_by_default(struct transport *transport, const struct own_daemon_wait *wait,
+                               struct error *error)
+{
+    char path[PATH_MAX];
+    if (transport->reach != REACH_SERVICES && own_daemon_link_of_allocation(path) &&
+        try_socket(transport, path, wait->timeout_ms))
+        return true;
+    address_default_socket(path);
+    const char *const services[] = {path, SYSTEM_SOCKET};
+    for (size_t i = 0; i < COUNT_OF(services); i++) {
+        if (try_socket(transport, services[i], wait->timeout_ms))
+            return true;
+        if (errno == EAGAIN)
+            return fail_to_reach(services[i], error);
+    }
+    if (transport->reach == REACH_SERVICES)
+        return fail(error, ERROR_UNAVAILABLE, "this node has no service");
+    if (!own_daemon_locate(path, error))
+        return fail(error, error->code, "cannot reach epochd: %s", error->text);
+    text_copy(transport->address, sizeof transport->address, path);
+    transport->is_on_demand = true;
+    return connect_to_own(transport, wait, error);
+}
+
+bool transport_connect(struct transport *transport, const struct own_daemon_wait *wait,
+                       struct error *error)
+{
+    const char *address = transport->address;
+    const char *remote = text_after(TCP_SCHEME, address);
     if (remote) {
         transport_close(transport);
         transport->tls = dial(&(struct dialer){open_tcp, await_tcp, transport}, remote,
@@ -90,15 +133,12 @@ bool transport_connect(struct transport *transport, int64_t timeout_ms, struct e
         return transport->tls ||
                fail(error, error->code, "cannot reach epochd at %s: %s", remote, error->text);
     }
-    if (*transport->address)
-        return connect_unix(transport, transport->address, timeout_ms, error);
-
-    /* A user's own daemon comes first, and the system's second. */
-    char own[PATH_MAX];
-    address_default_socket(own, sizeof own);
-    struct error ignored;
-    return connect_unix(transport, own, timeout_ms, error) ||
-           connect_unix(transport, SYSTEM_SOCKET, timeout_ms, &ignored);
+    if (!*address)
+        return connect_by_default(transport, wait, error);
+    if (transport->is_on_demand)
+        return connect_to_own(transport, wait, error);
+    return address_check_path(address, error) &&
+           (try_socket(transport, address, wait->timeout_ms) || fail_to_reach(address, error));
 }
 
 ssize_t transport_receive(struct transport *transport, void *data, size_t size)

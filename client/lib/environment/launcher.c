@@ -41,7 +41,7 @@ static bool is_typed_in_srun_shell(void)
 }
 
 /* A batch script has SLURM_PROCID too, but is one process however many tasks it asked for. */
-static bool is_in_srun_step(void)
+bool launcher_is_in_srun_step(void)
 {
     const char *step = variable("SLURM_STEP_ID");
     uint64_t number;
@@ -81,11 +81,11 @@ static const struct launcher other_launchers[] = {
     {"SLURM_PROCID",
      "SLURM_STEP_NUM_TASKS",
      {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"},
-     is_in_srun_step},
+     launcher_is_in_srun_step},
     {"SLURM_PROCID",
      "SLURM_NTASKS",
      {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"},
-     is_in_srun_step},
+     launcher_is_in_srun_step},
     {"JOB_COMPLETION_INDEX", "EPOCHD_WORLD_SIZE", {NULL}, is_one_world},
 };
 
@@ -215,7 +215,7 @@ static void read_allocation(struct launch_info *launch)
 {
     const char *leader = variable("SLURM_JOB_ID_HET_GROUP_0");
     const char *id = leader ? leader : variable("SLURM_JOB_ID");
-    if (id && is_in_srun_step())
+    if (id && launcher_is_in_srun_step())
         text_copy(launch->allocation, sizeof launch->allocation, id);
     text_clean(launch->allocation);
 }

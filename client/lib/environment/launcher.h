@@ -14,3 +14,6 @@ struct launch_info {
 /* `rank` and `world_size` may each be EPOCHD_UNSET. */
 bool launcher_find_rank(int64_t rank, int64_t world_size, struct launch_info *launch,
                         struct error *error);
+
+/* Whether this process is a task of srun, or has been started by one. */
+bool launcher_is_in_srun_step(void);

@@ -13,7 +13,7 @@ enum {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct caught {
     atomic_uint arrivals;
-    _Atomic pid_t pid; /* that has installed the handler */
+    _Atomic pid_t pid; /* of the worker, in its children too */
     unsigned users;
     struct sigaction previous;
 } caught[SIGNAL_COUNT];
@@ -28,28 +28,36 @@ static bool is_meant_for_the_worker(const siginfo_t *info, pid_t worker)
     return sender != getpid() && sender != getppid() && sender != worker && kill(worker, 0) == 0;
 }
 
+/* PyTorch's handler in a data loader looks at the sender, which raise() would change. */
+static void pass_on(int number, const struct sigaction *handler, siginfo_t *info, void *context)
+{
+    sigaction(number, handler, NULL);
+    if (handler->sa_flags & SA_SIGINFO)
+        handler->sa_sigaction(number, info, context);
+    else
+        raise(number);
+}
+
 static void on_signal(int number, siginfo_t *info, void *context)
 {
-    (void)context;
     int errnum = errno;
     struct caught *signal = &caught[number - 1];
     if (signal->pid == getpid()) {
         signal->arrivals++;
     } else if (!is_meant_for_the_worker(info, signal->pid)) {
-        sigaction(number, &signal->previous, NULL);
-        raise(number);
+        pass_on(number, &signal->previous, info, context);
     }
     errno = errnum;
 }
 
-static bool install(int number, struct error *error)
+static bool install(int number, pid_t worker, struct error *error)
 {
     struct caught *signal = &caught[number - 1];
     struct sigaction ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
     struct sigaction previous;
-    if (signal->pid != getpid())
+    if (signal->pid != worker)
         signal->users = 0;
-    signal->pid = getpid();
+    signal->pid = worker;
     if (sigaction(number, &ours, &previous) < 0)
         return fail(error, ERROR_INVALID, "signal %d cannot be caught", number);
     if (previous.sa_sigaction != on_signal)
@@ -57,14 +65,35 @@ static bool install(int number, struct error *error)
     return true;
 }
 
+static bool check_number(int number, struct error *error)
+{
+    return (number >= 1 && number <= SIGNAL_COUNT) ||
+           fail(error, ERROR_INVALID, "there is no signal %d", number);
+}
+
+/* Without the mutex, which a forked child may have inherited locked. */
+bool signals_leave_to(pid_t worker, int number, struct error *error)
+{
+    if (worker <= 0 || worker == getpid())
+        return fail(error, ERROR_INVALID, "%d is not the pid of another process", worker);
+    return check_number(number, error) && install(number, worker, error);
+}
+
+bool signals_is_unclaimed(int number)
+{
+    struct sigaction current;
+    return sigaction(number, NULL, &current) == 0 &&
+           (current.sa_handler == SIG_DFL || current.sa_sigaction == on_signal);
+}
+
 bool signals_catch(struct signals *signals, int number, struct error *error)
 {
-    if (number < 1 || number > SIGNAL_COUNT)
-        return fail(error, ERROR_INVALID, "there is no signal %d", number);
+    if (!check_number(number, error))
+        return false;
     uint64_t bit = UINT64_C(1) << (number - 1);
     pthread_mutex_lock(&mutex);
     unsigned earlier = caught[number - 1].arrivals;
-    bool installed = install(number, error);
+    bool installed = install(number, getpid(), error);
     if (installed && !(signals->set & bit)) {
         caught[number - 1].users++;
         signals->set |= bit;

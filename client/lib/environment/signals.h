@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "common/error.h"
 
@@ -15,3 +16,7 @@ bool signals_catch(struct signals *signals, int number, struct error *error);
 /* Puts back the handler of each that no other set has. */
 void signals_release(const struct signals *signals);
 bool signals_have_arrived(const struct signals *signals);
+/* Whether the program has neither a handler of its own for it, nor ignores it. */
+bool signals_is_unclaimed(int number);
+/* In a worker's child: as if it had been forked after signals_catch(). */
+bool signals_leave_to(pid_t worker, int number, struct error *error);

@@ -4,11 +4,15 @@
 
 bool job_lock(epochd_job *job, struct error *error)
 {
-    return api_require(job, error) && client_lock(&job->client, error);
+    if (!api_require(job, error) || !client_lock(&job->client, error))
+        return false;
+    job->call_edges++;
+    return true;
 }
 
 epochd_status job_unlock(epochd_job *job, bool succeeded)
 {
+    job->call_edges++;
     return client_unlock(&job->client, succeeded);
 }
 

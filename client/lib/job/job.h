@@ -55,6 +55,12 @@ struct epochd_job {
     epochd_position last_end; /* of the stage before */
     bool finished;
 
+    /* Under `epochctl run`. */
+    atomic_bool is_supervised;
+    char supervisor[LIMIT_NAME_BYTES]; /* its socket */
+    bool has_unasked_sigterm;          /* it is caught, although the program has not asked */
+    atomic_uint_fast64_t call_edges; /* the starts and the ends of calls, after the join's start */
+
     /* When to save. */
     struct series_list series;
     uint32_t keep; /* the join's option */

@@ -1,6 +1,7 @@
 #include "client/lib/job/notices.h"
 
 #include "client/lib/job/save_agreement.h"
+#include "client/lib/job/supervisor.h"
 
 static void handle_save_result(epochd_job *job, const pb_SaveResult *result)
 {
@@ -12,6 +13,7 @@ static void handle_save_result(epochd_job *job, const pb_SaveResult *result)
         series->newest_id = result->commit.id;
         series->saved_epoch = result->commit.position.epoch;
         job->finished = false;
+        supervisor_note_commit(job, result);
     }
     if (result->has_failure) {
         struct error error;

@@ -13,6 +13,7 @@
  */
 #include "client/lib/job/save_agreement.h"
 
+#include "client/lib/job/supervisor.h"
 #include "common/text.h"
 
 enum {
@@ -55,8 +56,10 @@ static void add_save_point(epochd_job *job, const pb_SavePoint *save_point)
                     series->save_points[series->save_point_count - 1] == save_point->check;
     if (!is_known && series->save_point_count < SERIES_MAX_SAVE_POINTS)
         series->save_points[series->save_point_count++] = save_point->check;
-    if (save_point->stop && !series->stop_check)
+    if (save_point->stop && !series->stop_check) {
         series->stop_check = save_point->check;
+        supervisor_report(job, RUN_REPORT_STOPPING);
+    }
     if (save_point->stop || series->proposal == pb_Proposal_Kind_SAVE)
         series->proposal = pb_Proposal_Kind_DECISION;
 }
@@ -71,6 +74,7 @@ void save_agreement_give_up(epochd_job *job, const char *why)
 /* No poll will come. A rank must still stop when told, and save to learn that it is fenced. */
 static void decide_locally(epochd_job *job, bool fenced)
 {
+    supervisor_yield_to_sigterm(job);
     for (size_t i = 0; i < job->series.count; i++) {
         struct series *series = job->series.items[i];
         if (series->proposal == pb_Proposal_Kind_STOP)
@@ -108,6 +112,8 @@ void save_agreement_handle_notice(epochd_job *job, const pb_Reply *notice)
         handle_decision(job, &notice->decision);
     } else if (notice->which_body == pb_Reply_proposal_tag) {
         struct series *series = series_open(&job->series, notice->proposal.series, &ignored);
+        if (notice->proposal.kind == pb_Proposal_Kind_STOP)
+            supervisor_report(job, RUN_REPORT_TOLD_TO_STOP);
         if (series)
             save_agreement_propose(job, series, notice->proposal.kind);
     }

@@ -27,6 +27,7 @@ struct series {
     uint64_t save_points[SERIES_MAX_SAVE_POINTS]; /* checks to come, in order */
     size_t save_point_count;
     uint64_t stop_check; /* 0 if there is none */
+    uint64_t ticket_before_stop;
     struct signals stop_signals;
 };
 

@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "client/lib/job/save_agreement.h"
+#include "client/lib/job/supervisor.h"
 #include "client/lib/liveness/reconnect.h"
 #include "client/lib/save/slots.h"
 #include "common/parallel.h"
@@ -23,6 +24,7 @@ struct heartbeat {
     pthread_t thread;
     int stop_fd;
     int64_t interval_ms;
+    uint64_t reported_edges;
 };
 
 /* How long to sleep, unless the descriptor has something to read. */
@@ -57,9 +59,20 @@ static struct pause do_background_work(epochd_job *job, struct pause last, int64
     return next;
 }
 
+/* A call that waits has a deadline of its own, so it counts as progress. */
+static void report_progress(struct heartbeat *heartbeat)
+{
+    epochd_job *job = heartbeat->job;
+    uint64_t edges = job->call_edges;
+    bool is_in_a_call = edges % 2 == 0;
+    if (edges != heartbeat->reported_edges || is_in_a_call)
+        supervisor_report(job, RUN_REPORT_PROGRESS);
+    heartbeat->reported_edges = edges;
+}
+
 static void *run_heartbeat(void *argument)
 {
-    const struct heartbeat *heartbeat = argument;
+    struct heartbeat *heartbeat = argument;
     epochd_job *job = heartbeat->job;
     pthread_setname_np(pthread_self(), "epochd-beat");
     int64_t beat_at_ms = clock_steady_ms() + heartbeat->interval_ms;
@@ -69,6 +82,7 @@ static void *run_heartbeat(void *argument)
             channel_send_oneway(job->client.channel, pb_Request_heartbeat_tag, pb_Heartbeat_fields,
                                 &(pb_Heartbeat){.calls = job->total_checks});
             beat_at_ms = now_ms + heartbeat->interval_ms;
+            report_progress(heartbeat);
         }
         next = do_background_work(job, next, beat_at_ms - now_ms);
     }
@@ -82,8 +96,7 @@ struct heartbeat *heartbeat_start(epochd_job *job, struct error *error)
     int errnum = errno;
     if (heartbeat) {
         int64_t interval_ms = job->client.channel->welcome.failure_timeout_ms / BEATS_PER_TIMEOUT;
-        heartbeat->job = job;
-        heartbeat->stop_fd = stop_fd;
+        *heartbeat = (struct heartbeat){.job = job, .stop_fd = stop_fd};
         heartbeat->interval_ms = interval_ms < MAX_INTERVAL_MS ? interval_ms : MAX_INTERVAL_MS;
         errnum = parallel_start(&heartbeat->thread, run_heartbeat, heartbeat);
     }

@@ -10,6 +10,7 @@
 #include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/cluster/summary.h"
+#include "daemon/core/maintenance/archiver.h"
 #include "daemon/core/state/fanout.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/session.h"
@@ -54,6 +55,8 @@ static void send_rows(struct core *core, struct overview *overview, const struct
     Pb__JobRow row = summary_row(core, &entry->ledger);
     row.has_run_ended = true;
     row.run_ended = run_has_ended(&entry->ledger);
+    row.archive_lag = archiver_lag(core, &entry->ledger);
+    row.has_archive_lag = row.archive_lag != PB__ARCHIVE_LAG__UP_TO_DATE;
     if (entry->attempt_status) {
         row.state = attempt_status->forming ? "starting" : "running";
         row.workers = attempt_status->workers;

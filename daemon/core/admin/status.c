@@ -4,6 +4,7 @@
 #include "daemon/base/list.h"
 #include "daemon/core/admin/node_stats.h"
 #include "daemon/core/admin/selection.h"
+#include "daemon/core/cluster/trust.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/session.h"
@@ -30,7 +31,8 @@ static void send_status(struct core *core, struct task *task)
         .disk_problem = WIRE_ERROR(&stats.disk_problem),
         .archive_problem = WIRE_ERROR(&stats.archive_problem), .has_is_volatile = stats.is_volatile,
         .is_volatile = stats.is_volatile, .has_archive_is_volatile = stats.archive_is_volatile,
-        .archive_is_volatile = stats.archive_is_volatile);
+        .archive_is_volatile = stats.archive_is_volatile, .has_trust = true,
+        .trust = (Pb__Trust)trust_check(core, &(struct error){0}));
     if (task->error.code)
         session_finish(core, session, &task->error);
     else

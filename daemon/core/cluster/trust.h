@@ -5,10 +5,10 @@
 #include "daemon/core/state/state.h"
 
 enum trust {
-    TRUST_GIVEN,
-    TRUST_PENDING, /* it should come by itself, and soon */
-    TRUST_BLOCKED, /* it comes by itself once a node is back, or a failure has passed */
-    TRUST_REFUSED, /* until an operator acts */
+    TRUST_GIVEN = PB__TRUST__GIVEN,
+    TRUST_PENDING = PB__TRUST__PENDING, /* it should come by itself, and soon */
+    TRUST_BLOCKED = PB__TRUST__BLOCKED, /* once a node is back, or a failure has passed */
+    TRUST_REFUSED = PB__TRUST__REFUSED, /* until an operator acts */
 };
 
 /* Whether jobs may be started, listed and pruned. */

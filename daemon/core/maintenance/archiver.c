@@ -18,6 +18,7 @@
 #include "daemon/core/archive/monitor.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/maintenance/archive_loss.h"
+#include "daemon/core/maintenance/maintainer.h"
 #include "daemon/core/replica/archive_copy.h"
 #include "daemon/core/replica/gc.h"
 #include "daemon/core/replica/local_job.h"
@@ -28,6 +29,11 @@
 #include "daemon/model/message.h"
 #include "daemon/model/retention.h"
 #include "proto/protocol.h"
+
+enum {
+    /* Whatever the policy, a restore from the archive has one to fall back on. */
+    LEAST_KEPT_OF_ALL = 2
+};
 
 struct pass {
     struct local_job *local_job;
@@ -45,15 +51,22 @@ static struct bitset find_long_term(const struct ledger *ledger, const struct co
     return retention_long_term(series, record_series(ledger->record, name)->policy);
 }
 
+/* Whether the archive has it for as long as its policy keeps it. */
+static bool follows_policy(const struct core *core, const Pb__CommitRecord *commit)
+{
+    return core->settings.tuning.archive_keep == ARCHIVE_KEEP_ALL && !commit->pruned;
+}
+
 /* The newest that the archive should have, and lacks. */
-static const Pb__CommitRecord *candidate_in(const struct ledger *ledger, const char *name)
+static const Pb__CommitRecord *candidate_in(const struct core *core, const struct ledger *ledger,
+                                            const char *name)
 {
     SCOPED(commit_list_clear) struct commit_list series = ledger_series(ledger, name);
     SCOPED(bitset_clear) struct bitset long_term = find_long_term(ledger, &series, name);
     const Pb__CommitRecord *newest = ledger_newest_good(ledger, name);
     for (size_t i = series.count; i-- > 0;) {
         const Pb__CommitRecord *commit = series.commits[i];
-        if ((commit == newest || bitset_has(&long_term, i)) &&
+        if ((commit == newest || bitset_has(&long_term, i) || follows_policy(core, commit)) &&
             commit->condition == PB__CONDITION__GOOD && commit->archival != PB__ARCHIVAL__ARCHIVED)
             return commit;
     }
@@ -61,14 +74,15 @@ static const Pb__CommitRecord *candidate_in(const struct ledger *ledger, const c
 }
 
 /* The series take turns, so that a busy one cannot keep the others out. */
-static const Pb__CommitRecord *candidate(const struct ledger *ledger, size_t turn)
+static const Pb__CommitRecord *candidate(const struct core *core, const struct ledger *ledger,
+                                         size_t turn)
 {
     const Pb__JobRecord *record = ledger->record;
-    const Pb__CommitRecord *found = candidate_in(ledger, FINAL_SERIES);
+    const Pb__CommitRecord *found = candidate_in(core, ledger, FINAL_SERIES);
     if (!found)
-        found = candidate_in(ledger, PINNED_SERIES);
+        found = candidate_in(core, ledger, PINNED_SERIES);
     for (size_t i = 0; i < record->n_series && !found; i++)
-        found = candidate_in(ledger, record->series[(turn + i) % record->n_series]->name);
+        found = candidate_in(core, ledger, record->series[(turn + i) % record->n_series]->name);
     return found;
 }
 
@@ -104,13 +118,16 @@ static bool describe_arrival(struct core *core, void *owner, struct change *chan
     const char *name = arrived->checkpoint->series;
     SCOPED(commit_list_clear) struct commit_list series = ledger_series(ledger, name);
     SCOPED(bitset_clear) struct bitset long_term = find_long_term(ledger, &series, name);
+    uint32_t keep = core->settings.tuning.archive_keep;
+    if (keep == ARCHIVE_KEEP_ALL)
+        keep = LEAST_KEPT_OF_ALL;
     uint32_t good = 0;
     for (size_t i = series.count; i-- > 0 && change_has_room(change);) {
         const Pb__CommitRecord *commit = series.commits[i];
         if (commit != arrived && commit->archival != PB__ARCHIVAL__ARCHIVED)
             continue;
-        if (commit != arrived && good >= core->settings.tuning.archive_keep &&
-            !bitset_has(&long_term, i))
+        if (commit != arrived && good >= keep && !bitset_has(&long_term, i) &&
+            !follows_policy(core, commit))
             change_set_archival(change, commit, PB__ARCHIVAL__UNARCHIVED);
         good += commit->condition == PB__CONDITION__GOOD;
     }
@@ -168,10 +185,9 @@ static void intent_recorded(struct core *core, void *owner, const struct ledger 
 
 static bool describe_intent(struct core *core, void *owner, struct change *change)
 {
-    (void)core;
     struct pass *pass = owner;
     const struct ledger *ledger = change->ledger;
-    const Pb__CommitRecord *chosen = candidate(ledger, pass->local_job->archive_turn++);
+    const Pb__CommitRecord *chosen = candidate(core, ledger, pass->local_job->archive_turn++);
     pass->id = chosen ? chosen->checkpoint->id : 0;
     if (!chosen || chosen->archival == PB__ARCHIVAL__ARCHIVING)
         return false;
@@ -217,7 +233,7 @@ void archiver_review(struct core *core, struct local_job *local_job, const struc
     if (notice_recovery(core, local_job))
         local_job->archived_sequence = 0;
     /* While the sequence stands still, the archive's index could not follow. */
-    bool has_candidate = candidate(ledger, 0) && !record->rebuilt;
+    bool has_candidate = candidate(core, ledger, 0) && !record->rebuilt;
     bool is_scan_due = ledger->count && core->now.steady_ms - local_job->archive_scanned_ms >=
                                             core->settings.tuning.repair_after_ms;
     if (!has_candidate && !is_scan_due && local_job->archived_sequence == record->sequence)
@@ -235,10 +251,28 @@ void archiver_review(struct core *core, struct local_job *local_job, const struc
 bool archiver_needs_maintainer(const struct core *core, struct local_job *local_job,
                                const struct ledger *ledger)
 {
-    return archive_is_ready(core) && notice_recovery(core, local_job) && candidate(ledger, 0);
+    return archive_is_ready(core) && notice_recovery(core, local_job) && candidate(core, ledger, 0);
 }
 
-const Pb__CommitRecord *archiver_next(const struct ledger *ledger)
+const Pb__CommitRecord *archiver_next(const struct core *core, const struct ledger *ledger)
 {
-    return ledger->record && !ledger->record->rebuilt ? candidate(ledger, 0) : NULL;
+    return ledger->record && !ledger->record->rebuilt ? candidate(core, ledger, 0) : NULL;
+}
+
+Pb__ArchiveLag archiver_lag(const struct core *core, const struct ledger *ledger)
+{
+    if (!core->settings.archive || !candidate(core, ledger, 0))
+        return PB__ARCHIVE_LAG__UP_TO_DATE;
+    return ledger->record->rebuilt ? PB__ARCHIVE_LAG__UNTIL_NEXT_CHANGE : PB__ARCHIVE_LAG__BEHIND;
+}
+
+bool archiver_owes_index(struct core *core, const struct ledger *ledger)
+{
+    const Pb__JobRecord *record = ledger->record;
+    if (core->settings.tuning.archive_keep != ARCHIVE_KEEP_ALL || !record || record->rebuilt ||
+        maintainer_of(core, ledger) != core->settings.node)
+        return false;
+    struct job job;
+    job_init(&job, record->uid, record->name);
+    return local_job_open(core, &job)->archived_sequence != record->sequence;
 }

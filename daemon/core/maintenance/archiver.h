@@ -13,4 +13,10 @@ bool archiver_needs_maintainer(const struct core *core, struct local_job *local_
                                const struct ledger *ledger);
 
 /* One that the archive should have and lacks, or NULL. */
-const Pb__CommitRecord *archiver_next(const struct ledger *ledger);
+const Pb__CommitRecord *archiver_next(const struct core *core, const struct ledger *ledger);
+Pb__ArchiveLag archiver_lag(const struct core *core, const struct ledger *ledger);
+/*
+ * Whether this node has yet to tell the archive of a change, such as the end of the run. That is
+ * awaited only where the archive stands in for the nodes.
+ */
+bool archiver_owes_index(struct core *core, const struct ledger *ledger);

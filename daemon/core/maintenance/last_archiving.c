@@ -98,7 +98,11 @@ static void probe_helpers(struct core *core, const Pb__CommitRecord *commit, uin
 
 static void review(struct core *core, struct awaited *awaited, const struct ledger *ledger)
 {
-    const Pb__CommitRecord *next = archiver_next(ledger);
+    const Pb__CommitRecord *next = archiver_next(core, ledger);
+    if (!next && archiver_owes_index(core, ledger) && !archive_is_missing(core)) {
+        archiver_review(core, local_job_open(core, &awaited->job), ledger);
+        return;
+    }
     if (!next || has_caught_up(awaited, ledger)) {
         stop_waiting(core, awaited, NULL);
         return;
@@ -155,7 +159,8 @@ static void listed(struct core *core, struct query *query)
     SCOPED(ledger_clear) struct ledger ledger = {0};
     for (size_t next = 0; next < query->row_count;) {
         if (!ledger_load_next(&ledger, query, &next, &(struct error){0}) ||
-            !archiver_next(&ledger) || !concerns_us(core, &ledger))
+            !(archiver_next(core, &ledger) ? concerns_us(core, &ledger)
+                                           : archiver_owes_index(core, &ledger)))
             continue;
         struct awaited *awaited = memory_new(struct awaited);
         job_init(&awaited->job, ledger.record->uid, ledger.record->name);

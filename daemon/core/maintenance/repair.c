@@ -61,6 +61,9 @@ static bool can_be_repaired(const struct core *core, const Pb__CommitRecord *com
 {
     if (commit->condition != PB__CONDITION__GOOD || commit->pruned)
         return false;
+    /* Each new set of nodes would otherwise download all that the jobs have ever kept. */
+    if (commit->n_holdings == 0 && core->settings.tuning.archive_keep == ARCHIVE_KEEP_ALL)
+        return false;
     SCOPED(copies_clear) struct copies copies = copies_of(commit);
     SCOPED(copies_clear)
     struct copies needed = replicate_drop_spares(core, &copies, commit->copies);

@@ -16,9 +16,11 @@ static int64_t offset_ms(struct moment moment)
     return moment.unix_ms - moment.steady_ms;
 }
 
-void wall_clock_start(struct wall_clock *clock, struct moment now)
+void wall_clock_start(struct wall_clock *clock, struct moment now, int64_t lifetime_ms)
 {
-    *clock = (struct wall_clock){.started = now, .now = now};
+    bool is_brief = lifetime_ms && lifetime_ms / 2 < SETTLING_MS;
+    *clock = (struct wall_clock){
+        .started = now, .now = now, .settling_ms = is_brief ? lifetime_ms / 2 : SETTLING_MS};
 }
 
 /* The result covers the times that either did, and makes none of them older. */
@@ -51,5 +53,6 @@ bool wall_clock_has_passed(const struct wall_clock *clock, int64_t since_ms, int
             now_ms = unjumped_ms;
     }
     int64_t uptime_ms = clock->now.steady_ms - clock->started.steady_ms;
-    return since_ms <= now_ms - period_ms && (uptime_ms >= period_ms || uptime_ms >= SETTLING_MS);
+    return since_ms <= now_ms - period_ms &&
+           (uptime_ms >= period_ms || uptime_ms >= clock->settling_ms);
 }

@@ -6,6 +6,7 @@ from ctypes import byref, sizeof
 from types import EllipsisType, TracebackType
 from typing import Literal
 
+from epochd._api import data_loaders
 from epochd._api.backup import Metrics
 from epochd._api.output import Output
 from epochd._api.run import watch_exit
@@ -247,6 +248,7 @@ def join(
     if address is not None:
         options.address = native.to_path(address, "the address")
     encoded_name = native.to_text(name, "the job name")
+    data_loaders.shield_from(())
     connection = Connection()
     connection.join(encoded_name, options)
     return Job(connection)

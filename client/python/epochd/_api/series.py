@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref, c_int, c_int64, c_void_p, pointer, sizeof
 from typing import Any, NamedTuple
 
+from epochd._api import data_loaders
 from epochd._api.backup import Backup, Metrics, add_extras
 from epochd._api.checkpoint import Checkpoint
 from epochd._binding import native
@@ -170,6 +171,7 @@ class Saver:
             if number not in range(1, signal.NSIG):
                 raise Invalid(f"there is no signal {number!r}")
             self._call("stop_on_signal", number)
+            data_loaders.shield_from([number])
 
     def _call(self, name: str, *arguments: object) -> None:
         self._connection.call(name, self._name, *arguments)

@@ -175,6 +175,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "should_stop": (c_int, _HANDLE),
     "request_save": (_STATUS, _HANDLE, c_char_p),
     "request_stop": (_STATUS, _HANDLE, c_char_p),
+    "leave_signal_to": (_STATUS, c_int64, c_int),
     "stop_on_signal": (_STATUS, _HANDLE, c_char_p, c_int),
     "output_begin": (_STATUS, _HANDLE, c_char_p, POINTER(OutputOptions), _NEW_HANDLE),
     "output_path": (c_char_p, _HANDLE),

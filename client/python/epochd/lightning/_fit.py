@@ -16,11 +16,13 @@ So some of its methods are wrapped. In the order in which they run:
 A resume runs the hooks of the start, which set what no checkpoint holds, and then loads once more.
 """
 
+import signal
 from collections.abc import Callable
 from typing import Any
 
 from epochd._adapter.checks import warn_of_differences
 from epochd._adapter.failures import FailureLimit, back_up_at_end
+from epochd._api import data_loaders
 from epochd._api.job import Job
 from epochd._errors import Error, Invalid, Unavailable
 from epochd.lightning._backup import Point, Resume, Writer
@@ -149,6 +151,10 @@ class Fit:
         original()
         if self._signals:
             self._job.stop_on(*self._signals)
+        data_loaders.shield_from([signal.SIGTERM])
+        # Under Slurm, Lightning would requeue the job on this one, before it is archived.
+        if data_loaders.is_under_epochctl_run():
+            self._job.stop_on(signal.SIGUSR1)
 
     def _note_sigterm(self, *_: object) -> None:
         """Lightning would have each rank exit wherever it is, with no backup and status 0."""

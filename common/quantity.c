@@ -1,4 +1,4 @@
-#include "daemon/config/quantity.h"
+#include "common/quantity.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
