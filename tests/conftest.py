@@ -5,6 +5,7 @@ import pytest
 from cluster import Cluster
 from harness import Node, scratch_directory
 from repeats import SOAKING
+from runs import Runs, skip_if_there_is_a_service
 
 LAUNCHER_PREFIXES = ("SLURM_", "OMPI_", "PMI", "TORCHELASTIC_")
 OWN_NAMES = (
@@ -75,6 +76,13 @@ def scratch():
 def node(scratch):
     with Node(scratch) as running:
         yield running
+
+
+@pytest.fixture
+def runs(scratch):
+    skip_if_there_is_a_service()
+    with Runs(scratch) as starter:
+        yield starter
 
 
 @pytest.fixture

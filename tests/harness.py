@@ -311,7 +311,8 @@ class Node:
 
     def join(self, name="job", **options):
         defaults = {"address": self.socket, "timeout": TEST_TIMEOUT, "copies": 1}
-        job = epochd.join(name, **(defaults | options))
+        # Entered, so that a second join is a second launch.
+        job = epochd.join(name, **(defaults | options)).__enter__()
         self._resources.callback(job.__exit__, Exception, Exception(), None)
         return job
 

@@ -75,5 +75,6 @@ bench: all $(check_LTLIBRARIES) bench_native
 
 EXTRA_DIST += tests/cluster.py tests/conftest.py tests/etcd.py tests/harness.py tests/repeats.py \
 	tests/bulk_records.py tests/foreign.py tests/known_data.py tests/records.py tests/wire.py \
-	tests/s3.py tests/worker.py tests/requirements.txt tests/requirements-oldest.txt \
-	tests/bench tests/frameworks tests/system
+	tests/runs.py tests/s3.py tests/training.py tests/worker.py \
+	tests/requirements.txt tests/requirements-oldest.txt \
+	tests/bench tests/frameworks tests/slurm tests/system

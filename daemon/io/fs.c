@@ -20,7 +20,7 @@ enum {
 
 static int open_at(int dir, const char *name, int flags, mode_t mode)
 {
-    return dir < 0 ? -1 : openat(dir, name, flags | O_NOFOLLOW | O_CLOEXEC | O_NOCTTY, mode);
+    return dir == -1 ? -1 : openat(dir, name, flags | O_NOFOLLOW | O_CLOEXEC | O_NOCTTY, mode);
 }
 
 int fs_open_dir(int dir, const char *name)
@@ -50,7 +50,7 @@ int fs_open_beneath(int dir, const char *path)
 int fs_ensure_dir(int dir, const char *name, mode_t mode)
 {
     int fd = fs_open_dir(dir, name);
-    if (fd >= 0 || dir < 0 || errno != ENOENT)
+    if (fd >= 0 || dir == -1 || errno != ENOENT)
         return fd;
     return mkdirat(dir, name, mode) == 0 || errno == EEXIST ? fs_open_dir(dir, name) : -1;
 }
@@ -162,7 +162,7 @@ bool fs_write_synced(int dir, const char *name, mode_t mode, struct blob content
 
 bool fs_replace(int dir, const char *name, const char *draft, mode_t mode, struct blob contents)
 {
-    if (dir < 0 || !fs_remove_tree(dir, draft))
+    if (dir == -1 || !fs_remove_tree(dir, draft))
         return false;
     if (fs_write_synced(dir, draft, mode, contents) && renameat(dir, draft, dir, name) == 0)
         return fsync(dir) == 0;

@@ -109,6 +109,9 @@ static void launch_and_restart(struct run *run)
 static void stop_daemon(struct run *run)
 {
     private_daemon_stop(&run->daemon);
+    /* It would wait for the archive once more. */
+    if (run->daemon.pid && events_have_heard(run, NEWS_NOT_ARCHIVED))
+        kill(run->daemon.pid, SIGKILL);
     while (run->daemon.pid)
         events_wait(run);
 }

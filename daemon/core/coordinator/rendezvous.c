@@ -80,6 +80,8 @@ static char *warn_of_copies(const struct core *core, const struct attempt *attem
     bool is_known = core->membership->count <= 1 && attempt->ledger.record->last_id > 0;
     if (!attempt->short_of_copies || is_known)
         return NULL;
+    if (core->settings.archive && core->membership->count <= 1)
+        return NULL;
     return "no second node is up, so checkpoints have one copy, and are lost if this disk is; join "
            "with copies=1 to accept that";
 }

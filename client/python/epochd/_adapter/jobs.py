@@ -4,7 +4,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from epochd._api.job import Job, join
+from epochd._api.job import Job, forbid_replacing, join
 from epochd._errors import Error
 from epochd._log import warn
 
@@ -18,6 +18,7 @@ def acquire(name: str, user: object, **options: Any) -> Job:  # noqa: ANN401
         if name not in _shared:
             _shared[name] = (join(name, **options), set())
         job, users = _shared[name]
+        forbid_replacing(job)
         users.add(user)
         return job
 

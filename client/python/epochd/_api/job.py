@@ -1,6 +1,7 @@
 """Joining a job, and the calls that concern the whole of it."""
 
 import os
+import threading
 from collections.abc import Mapping
 from ctypes import byref, sizeof
 from types import EllipsisType, TracebackType
@@ -13,10 +14,13 @@ from epochd._api.run import watch_exit
 from epochd._api.series import Saver, Series
 from epochd._binding import native
 from epochd._binding.connection import Connection
-from epochd._errors import Invalid
+from epochd._errors import Error, Invalid
+from epochd._log import warn
 
 _MODES = {None: 0, "min": 1, "max": 2}
 _RESUMES = {None: 0, "same": 1, "any": 2}
+# As when a notebook's cell is run twice, the same join from the same thread replaces these.
+_replaceable: dict[object, "Job"] = {}
 
 
 def _to_amount(value: float | None, what: str) -> float:
@@ -178,6 +182,7 @@ class Job(Saver):
                 self._abandon()
 
     def __enter__(self) -> "Job":
+        forbid_replacing(self)
         return self
 
     def __exit__(
@@ -196,6 +201,7 @@ class Job(Saver):
 
     def _abandon(self) -> None:
         connection = self._connection
+        forbid_replacing(self)
         with connection.lock:
             self._remember_progress()
             connection.library.epochd_abandon(connection.take_job())
@@ -227,7 +233,8 @@ def join(
     Rank, world size and launch id come from the launcher unless they are given. `keep=None` keeps
     every backup. A backup with another `fingerprint` is refused, and so is one with another
     identity, unless `resume` is "any". `fresh` deletes the backup, at the first launch of a run.
-    `timeout` is in seconds without progress, and bounds all later waits too.
+    `timeout` is in seconds without progress, and bounds all later waits too. If this thread has
+    joined the job before, outside a `with` block, that is closed first.
     """
     if resume not in _RESUMES:
         raise Invalid(f'resume is {resume!r}; give "same" or "any"')
@@ -248,7 +255,25 @@ def join(
     if address is not None:
         options.address = native.to_path(address, "the address")
     encoded_name = native.to_text(name, "the job name")
+    place = (threading.current_thread(), encoded_name, options.address, rank)
+    _close_earlier(place)
     data_loaders.shield_from(())
     connection = Connection()
     connection.join(encoded_name, options)
-    return Job(connection)
+    job = _replaceable[place] = Job(connection)
+    return job
+
+
+def forbid_replacing(job: Job) -> None:
+    """For a job that something else closes. Another join of its name is then a second launch."""
+    for place, known in list(_replaceable.items()):
+        if known is job:
+            _replaceable.pop(place, None)
+
+
+def _close_earlier(place: object) -> None:
+    try:
+        if earlier := _replaceable.pop(place, None):
+            earlier.close()
+    except Error as error:
+        warn(f"on leaving the job, to join it again: {error}")
