@@ -41,6 +41,24 @@ def is_alive(pid):
     return False
 
 
+def own_daemons(directory):
+    """Those that have started by themselves, for a home below that directory."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            words = (process / "cmdline").read_bytes()
+            if b"--on-demand\0" in words and bytes(directory) in words:
+                found.append(int(process.name))
+    return found
+
+
+def stop_own_daemons(directory):
+    for pid in own_daemons(directory):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+    await_condition(lambda: not own_daemons(directory))
+
+
 class Run:
     def __init__(self, arguments, log, environment):
         self._log = log

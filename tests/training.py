@@ -78,6 +78,7 @@ def read_arguments():
     parser.add_argument("--resumes", type=int, default=1, help="before it finishes")
     parser.add_argument("--every", type=int, default=5)
     parser.add_argument("--fresh", action="store_true")
+    parser.add_argument("--stop-on-sigterm", action="store_true")
     parser.add_argument("--loader", help="takes batches from PyTorch's, with this start method")
     parser.add_argument("--ignores", choices=["should_save", "should_stop"])
     parser.add_argument("--once", default="", help="code for step 12 of the first launch")
@@ -100,6 +101,8 @@ def main():
         import torch  # noqa: F401
     job = epochd.join(arguments.job, fresh=arguments.fresh)
     job.series("backup", every_steps=arguments.every)
+    if arguments.stop_on_sigterm:
+        job.stop_on(signal.SIGTERM)
     saved = job.restore()
     state = saved.state() if saved else bytes([job.rank])
     start, launch = job.resume_at.step, len(events.of("start", job.rank))
@@ -116,6 +119,8 @@ def main():
             exec(arguments.once, names)
         if step == start + 13:
             events.note(job.rank, "training", step=step)
+        if step % 10 == 0:
+            events.note(job.rank, "progress", step=step)
         asks = arguments.ignores != "should_save"
         if not asks or job.should_save(0, step, last=step == end - 1):
             job.snapshot(0, {}, step=step, state=state)

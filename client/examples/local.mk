@@ -17,4 +17,5 @@ EXTRA_DIST += \
 	client/examples/keras_digits.py \
 	client/examples/lightning_digits.py \
 	client/examples/mpi_ring.c \
+	client/examples/slurm \
 	client/examples/trainer_tiny.py

@@ -2,9 +2,8 @@
  * Three kinds of empty file say whose an archive is, by their names alone:
  *
  *   epochd.labels/LABEL                             tells it from the catalog's other archives
- *   epochd.owners/GENERATION-CATALOG                the highest is the owner; with none,
- * epochd.store epochd.leases/NODE-CATALOG-SERIAL-DURATION-NAME that node was alive when it wrote
- * this
+ *   epochd.owners/GENERATION-CATALOG                the highest is the owner, else epochd.store's
+ *   epochd.leases/NODE-CATALOG-SERIAL-DURATION-NAME that node was alive when it wrote this
  *
  * No file here is ever written twice, so nothing needs a lock or a conditional write. It takes only
  * a store whose listings show all writes that have ended. Of two catalogs that claim the archive at
@@ -195,6 +194,14 @@ static bool write_owner(struct archive_handle *handle, struct archive_id last, u
                         error);
 }
 
+/* Otherwise an owner that is soon gone would leave the next one to wait for them again. */
+static void remove_expired(struct archive_handle *handle, const struct ownership_work *work)
+{
+    for (size_t i = 0; i < work->others.count; i++)
+        if (work->others.items[i].catalog != work->own.catalog)
+            remove_lease(handle, &work->others.items[i], &(struct error){0});
+}
+
 bool ownership_claim(struct archive_handle *handle, struct task *task, struct archive_id found,
                      struct error *error)
 {
@@ -204,6 +211,7 @@ bool ownership_claim(struct archive_handle *handle, struct task *task, struct ar
         (found.catalog != catalog &&
          !(acquire(handle, task, error) && write_owner(handle, found, catalog, error))))
         return false;
+    remove_expired(handle, &task->ownership);
     scoped_memory char *path = memory_format(LABELS_DIRECTORY "/%" PRIu64, id->label);
     return (found.label || handle->archive->backend->put(handle, path, (struct blob){0}, error)) &&
            ownership_read(handle, found.label ? found.label : id->label, id, error) &&

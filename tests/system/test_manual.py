@@ -47,3 +47,10 @@ def test_paths_from_the_top_of_the_source_exist(page):
 def test_the_readme_lists_every_page():
     listed = {SOURCE / link.partition("#")[0] for link in links_of(SOURCE / "README.md")}
     assert {page for page in PAGES if page.name != "README.md"} - listed == set()
+
+
+def test_the_recipes_for_slurm_are_the_files_that_are_tested():
+    shown = re.findall(r"(?ms)^```sh\n(#!.*?)^```$", (SOURCE / "docs/slurm.md").read_text())
+    assert sorted(shown) == sorted(
+        path.read_text() for path in SOURCE.glob("client/examples/slurm/*")
+    )

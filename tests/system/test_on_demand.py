@@ -1,6 +1,5 @@
 """The user's own daemon, which starts when a client needs it."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -19,7 +18,7 @@ from harness import (
     run,
     succeed,
 )
-from runs import PYTHON, is_alive, skip_if_there_is_a_service
+from runs import PYTHON, is_alive, own_daemons, skip_if_there_is_a_service, stop_own_daemons
 from training import Events
 
 import epochd
@@ -52,19 +51,10 @@ class User:
         (self.home / ".config/epochd/epochd.conf").write_text(text)
 
     def daemons(self):
-        found = []
-        for process in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                words = (process / "cmdline").read_bytes()
-                if b"--on-demand\0" in words and bytes(self.directory) in words:
-                    found.append(int(process.name))
-        return found
+        return own_daemons(self.directory)
 
     def stop_daemons(self):
-        for pid in self.daemons():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGTERM)
-        await_condition(lambda: not self.daemons())
+        stop_own_daemons(self.directory)
 
 
 @pytest.fixture

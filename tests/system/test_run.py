@@ -197,6 +197,7 @@ def test_what_is_not_archived_stays_for_the_next_run_on_that_node(runs):
 def test_a_store_is_dropped_once_another_run_has_had_the_archive(runs):
     lose_the_archive_and_stop(runs)
     runs.private((BUILD / "epochctl", "delete-backup", "job"), node="b").expect(0)
+    assert list((runs.archive / "epochd.leases").iterdir()) == []
     runs.private(runs.training()).expect(0)
     assert runs.events().steps("start") == [0, 0]
 

@@ -1,7 +1,7 @@
 """Follows docs/tutorial.md in one shell, and compares what it prints with the page.
 
 The page's `console` blocks are run, and its `python` block is saved as train.py. Its `sh` block
-builds epochd, so the build under test stands in for that.
+installs epochd, so the build under test stands in for that.
 """
 
 import contextlib
@@ -14,12 +14,13 @@ import sys
 import time
 
 from harness import BUILD, SOURCE, TEST_TIMEOUT, await_condition, native_environment
+from runs import skip_if_there_is_a_service, stop_own_daemons
 
 PAGE = (SOURCE / "docs/tutorial.md").read_text()
 HOME_ON_THE_PAGE = "/home/ada"
 
-# These only look, and may do so before the daemon has started or has handled a worker's exit.
-REPEATABLE = re.compile(r"epochctl (ping|jobs|ls|show)\b")
+# These only look, and may do so before the daemon has handled a worker's exit.
+REPEATABLE = re.compile(r"epochctl (jobs|ls|show)\b")
 
 VARYING = [
     (r"\d+ (s|min) ago", "AGE"),
@@ -71,14 +72,6 @@ class Shell:
         assert printed == comparable(expected), command
 
 
-def make_clone(home):
-    clone = home / "clone"
-    (clone / "build").mkdir(parents=True)
-    (clone / "build/default").symlink_to(BUILD)
-    (clone / "client").symlink_to(SOURCE / "client")
-    return clone
-
-
 def make_python3(home):
     """Ours, since it has NumPy, with what it needs to load a sanitized library."""
     sanitizer = [f"{name}={os.environ.get(name, '')}" for name in ("LD_PRELOAD", "ASAN_OPTIONS")]
@@ -91,16 +84,15 @@ def make_python3(home):
 
 @contextlib.contextmanager
 def shell_of_a_new_user(home):
-    path = f"{make_python3(home).parent}:{os.defpath}"
-    environment = native_environment(HOME=str(home), PATH=path, LC_ALL="C.UTF-8")
-    # The page must set these itself.
-    for name in ("PYTHONPATH", "EPOCHD_LIBRARY"):
-        environment.pop(name, None)
+    path = f"{make_python3(home).parent}:{BUILD}:{os.defpath}"
+    environment = native_environment(HOME=str(home), PATH=path, LC_ALL="C.UTF-8", XDG_STATE_HOME="")
+    (home / ".config/epochd").mkdir(parents=True)
+    (home / ".config/epochd/epochd.conf").write_text("node = alpha")
     with subprocess.Popen(
         ["bash"],
         stdin=subprocess.PIPE,
         text=True,
-        cwd=make_clone(home),
+        cwd=home,
         env=environment,
         start_new_session=True,
     ) as process:
@@ -108,9 +100,11 @@ def shell_of_a_new_user(home):
             yield Shell(process, home)
         finally:
             os.killpg(process.pid, signal.SIGKILL)
+            stop_own_daemons(home)
 
 
 def test_the_tutorial_prints_what_it_shows(scratch):
+    skip_if_there_is_a_service()
     with shell_of_a_new_user(scratch) as shell:
         for language, text in blocks():
             if language == "python":
@@ -118,5 +112,4 @@ def test_the_tutorial_prints_what_it_shows(scratch):
             elif language == "console":
                 for command, output in commands_in(text):
                     shell.expect(command, output)
-        shell.expect("wait $!; echo the daemon exited with $?", "the daemon exited with 0\n")
     assert (scratch / "tutorial/model/state.safetensors").is_file()

@@ -15,6 +15,7 @@ from typing import Any
 from epochd._binding import native
 
 _UTILS = "torch.utils.data._utils"
+_IN_FORKSERVER = "epochd._api.in_forkserver"
 _signals: set[int] = set()
 
 
@@ -27,6 +28,9 @@ def shield_from(signals: Iterable[int]) -> None:
     _signals.update(signals)
     if _signals and (utils := sys.modules.get(_UTILS)):
         utils.worker._worker_loop = _Loop(utils.worker._worker_loop)
+        server = importlib.import_module("multiprocessing.forkserver")
+        if _IN_FORKSERVER not in (preloaded := server._forkserver._preload_modules):
+            server.set_forkserver_preload([*preloaded, _IN_FORKSERVER])
 
 
 class _Loop:
