@@ -10,6 +10,7 @@
 #include "common/clock.h"
 #include "common/scope.h"
 #include "common/text.h"
+#include "daemon/io/authorities.h"
 
 enum {
     RETRY_PAUSE_MS = 100,
@@ -135,12 +136,9 @@ static CURL *prepare(const struct gateway *gateway, struct exchange *exchange)
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, exchange->problem);
-    set_path(curl, CURLOPT_CAINFO, config->etcd_ca);
+    authorities_trust(curl, config->etcd_ca);
     set_path(curl, CURLOPT_SSLCERT, config->etcd_cert);
     set_path(curl, CURLOPT_SSLKEY, config->etcd_key);
-    /* Or else the system's authorities would be trusted too. */
-    if (*config->etcd_ca)
-        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
     /*
      * If a kept connection ends before the answer, libcurl sends the request again and does not
      * say so. A change that was made would then seem to have been refused.

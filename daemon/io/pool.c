@@ -1,6 +1,5 @@
 #include "daemon/io/pool.h"
 
-#include <linux/ioprio.h>
 #include <pthread.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -15,7 +14,9 @@ enum {
     QUARTERS_FOR_A_USER = 3,
     /* Not the very lowest: on a machine that is always busy, a save must still get through. */
     NICENESS = 10,
-    IO_LEVEL = 7,
+    /* From linux/ioprio.h, which came only with Linux 5.15: the best-effort class, at level 7. */
+    IO_PRIORITY = 2 << 13 | 7,
+    IO_PRIORITY_OF_THREAD = 1,
 };
 
 struct work {
@@ -73,7 +74,7 @@ static struct work *next_work(const struct pool *pool)
 static void lower_priority(void)
 {
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
-    syscall(SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, IOPRIO_PRIO_VALUE(IOPRIO_CLASS_BE, IO_LEVEL));
+    syscall(SYS_ioprio_set, IO_PRIORITY_OF_THREAD, 0, IO_PRIORITY);
 }
 
 static void *serve(void *argument)

@@ -22,6 +22,7 @@ store_sources = \
 	daemon/files/inventory.c daemon/files/inventory.h \
 	daemon/files/manifest.c daemon/files/manifest.h \
 	daemon/files/source.c daemon/files/source.h \
+	daemon/io/authorities.c daemon/io/authorities.h \
 	daemon/io/fs.c daemon/io/fs.h \
 	daemon/io/ini.c daemon/io/ini.h \
 	daemon/io/mounts.c daemon/io/mounts.h \

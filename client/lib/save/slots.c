@@ -14,6 +14,10 @@
 #include "common/parallel.h"
 #include "common/scope.h"
 
+/* Linux has had it since 5.14, and glibc since 2.35. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 /* Linux has had it since 6.1, and glibc since 2.37. */
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25

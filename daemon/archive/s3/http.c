@@ -9,6 +9,7 @@
 #include "common/scope.h"
 #include "common/text.h"
 #include "daemon/base/memory.h"
+#include "daemon/io/authorities.h"
 #include "daemon/model/task.h"
 
 enum {
@@ -167,10 +168,7 @@ static void set_connection_options(const struct http *http, CURL *curl, bool is_
         curl_easy_setopt(curl, CURLOPT_PROXY, "");
         curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)LOCAL_TIMEOUT_MS);
     }
-    if (http->ca_file) {
-        curl_easy_setopt(curl, CURLOPT_CAINFO, http->ca_file);
-        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
-    }
+    authorities_trust(curl, http->ca_file);
 }
 
 static void set_request_options(struct exchange *exchange)
