@@ -1,6 +1,6 @@
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -include config.h -I$(top_srcdir)/client/include \
-	$(COMMON_CFLAGS) $(CORE_CFLAGS) $(DAEMON_CFLAGS)
+	$(COMMON_CFLAGS) $(CORE_CFLAGS) $(DAEMON_CFLAGS) $(NANOPB_CFLAGS)
 AM_CFLAGS = $(EPOCHD_CFLAGS) $(SANITIZER_CFLAGS)
 
 bin_PROGRAMS =
@@ -10,7 +10,7 @@ check_LTLIBRARIES =
 CLEANFILES =
 EXTRA_DIST = daemon/layers.txt client/lib/layers.txt client/cli/layers.txt \
 	bootstrap debian docs README.md NEWS.md CONTRIBUTING.md .clang-format .clang-tidy ruff.toml \
-	client/python/pyproject.toml client/python/epochd tests/lint tests/packages
+	pyproject.toml packaging client/python/pyproject.toml client/python/epochd tests/lint tests/packages
 
 # One make, with no recursion. Each part lists its own files.
 include proto/local.mk
@@ -47,5 +47,16 @@ packages: dist
 clean-local:
 	rm -rf pycache packages releases
 
-dist-hook:
+# The tarball has these in generated/, so that it builds without the generators. configure checks
+# the sums of their inputs.
+generated = $(daemon_messages) $(client_messages) $(man_pages)
+
+if !GENERATES
+$(generated): %: $(srcdir)/generated/%
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && cat $< >$@
+endif
+
+dist-hook: $(generated)
 	find $(distdir) -name __pycache__ -prune -exec rm -rf {} +
+	$(MKDIR_P) $(distdir)/generated && cp --parents $(generated) $(distdir)/generated
+	cd $(distdir) && sha256sum $(message_inputs) $(man_inputs) >generated/inputs.sha256

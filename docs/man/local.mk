@@ -1,9 +1,12 @@
 # A man page is a frame in this directory around a page of the manual, or around the public header,
 # so that no reference is written twice. They are made in man/: `make dist` takes all of docs/.
 
-man_MANS = man/epochctl.1 man/libepochd.3 man/epochd.conf.5 man/epochd.8
-CLEANFILES += $(man_MANS) $(man_MANS:=.text) man/header.md
+man_pages = man/epochctl.1 man/libepochd.3 man/epochd.conf.5 man/epochd.8
+man_inputs = docs/epochctl.md docs/configuration.md docs/epochd.md client/include/epochd.h \
+	docs/man/*
+CLEANFILES += $(man_pages) $(man_pages:=.text) man/header.md
 
+if GENERATES
 man/epochctl.1.text: docs/epochctl.md
 man/libepochd.3.text: man/header.md
 man/epochd.conf.5.text: docs/configuration.md
@@ -15,11 +18,15 @@ man/header.md: docs/man/header.awk client/include/epochd.h
 man/%.text: docs/man/page.awk docs/man/%.md
 	$(AM_V_at)$(MKDIR_P) $(@D) && $(AWK) -f $^ >$@
 
-$(man_MANS): %: %.text docs/man/style.sed
+$(man_pages): %: %.text docs/man/style.sed
 	$(AM_V_GEN)$(LOWDOWN) -s -Tman --out-no-smarty --parse-no-autolink --parse-no-super \
 		-M title=$(basename $(@F)) -M section=$(subst .,,$(suffix $@)) \
 		-M source='$(PACKAGE_STRING)' -o $@ $< && \
 		sed -i -z -f $(srcdir)/docs/man/style.sed $@
+endif
+
+if MAN
+man_MANS = $(man_pages)
 
 # So that `man epochd_join` works.
 functions = $(sort $(shell grep -oP '\bepochd_\w+(?=\x28)' $(srcdir)/client/include/epochd.h))
@@ -32,3 +39,4 @@ install-data-local:
 
 uninstall-local:
 	rm -f $(functions:%='$(DESTDIR)$(mandir)/man3/%.3')
+endif

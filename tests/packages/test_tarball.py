@@ -3,7 +3,7 @@
 import re
 import tarfile
 
-from harness import BUILD, SOURCE
+from harness import BUILD, SOURCE, run
 from machine import succeed
 
 # The licence is for the project's owner to choose.
@@ -20,7 +20,24 @@ def test_the_tarball_has_the_whole_source_and_nothing_that_was_built(packages):
     tracked = set(succeed("git", "-C", SOURCE, "ls-files").splitlines())
     assert tracked - files_in_tarball() == {".ci/run", ".gitignore"}
     added = {name.partition("/")[0] for name in files_in_tarball() - tracked}
-    assert added == {"Makefile.in", "aclocal.m4", "build-aux", "config.h.in", "configure", "m4"}
+    autotools = {"Makefile.in", "aclocal.m4", "build-aux", "config.h.in", "configure", "m4"}
+    assert added == autotools | {"generated"}
+
+
+def test_the_tarball_needs_generators_only_once_a_schema_has_changed(packages, scratch):
+    (tarball,) = BUILD.glob("epochd-*.tar.gz")
+    succeed("tar", "-C", scratch, "--strip-components=1", "-xf", tarball)
+    broken = (f"{name}=/bin/false" for name in ("PROTOC", "PROTOC_C", "PROTOC_NANOPB", "LOWDOWN"))
+    configure = ("./configure", "--config-cache", "--disable-dependency-tracking", *broken)
+    succeed(*configure, cwd=scratch)
+    succeed("make", "messages", "man/epochd.8", cwd=scratch, env={"MAKEFLAGS": ""})
+    for name in "proto/wire.pb.c", "proto/peer.pb-c.h", "man/epochd.8":
+        assert (scratch / name).read_text() == (BUILD / name).read_text()
+
+    with (scratch / "proto/wire.proto").open("a") as schema:
+        schema.write("message Added {}\n")
+    refusal = run(*configure, cwd=scratch).stderr
+    assert "apt install protobuf-compiler protobuf-c-compiler nanopb lowdown\n" in refusal
 
 
 def test_distclean_leaves_nothing_of_the_build(packages):
