@@ -1,5 +1,6 @@
 """The Python package, as pip installs it."""
 
+import re
 import shutil
 import sys
 
@@ -41,3 +42,22 @@ def test_the_installed_package_needs_only_the_standard_library(node, scratch, of
     absent = {"EPOCHD_LIBRARY": str(scratch / "absent.so")}
     result = run(sys.executable, "-S", "-c", program, env=place | absent)
     assert "Unavailable: cannot load libepochd" in result.stderr
+
+
+def test_a_build_from_the_root_names_all_that_it_lacks(scratch):
+    build = (sys.executable, "-m", "pip", "wheel", *OFFLINE, "-w", scratch, SOURCE)
+    result = run(*build, env={"PKG_CONFIG_LIBDIR": str(scratch), "PKG_CONFIG_PATH": ""})
+    assert result.returncode != 0
+    assert re.search(r"the build lacks jansson >= 2.11, .*libuv", result.stderr)
+    assert re.search(r"apt install libjansson-dev .*libuv1-dev", result.stderr)
+
+
+def test_a_command_on_the_path_leaves_no_trace_of_python(scratch):
+    shutil.copy(SOURCE / "packaging/launch.py", scratch)
+    (scratch / "epochctl").symlink_to("/bin/sh")
+    launcher = (sys.executable, "-c", "import launch; launch.epochctl()")
+    # With no locale, Python sets LC_CTYPE.
+    start = ("env", "--ignore-environment", "--ignore-signal=HUP", "GIVEN=a=b")
+    report = ("-c", "grep SigIgn /proc/$$/status; env")
+    direct = succeed(*start, "/bin/sh", *report, cwd=scratch)
+    assert succeed(*start, *launcher, *report, cwd=scratch) == direct

@@ -1,10 +1,13 @@
-"""One set of packages and one machine serve all these tests, so they run in one process."""
+"""One build of each kind and one machine serve all these tests, so they run in one process."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import BUILD, SOURCE, mounted, scratch_directory
-from machine import Machine, bootstrap, succeed
+from harness import BUILD, SOURCE, scratch_directory
+from machine import TOOLS, Machine, apt_before_boot, bootstrap, in_memory, succeed
+from repeats import SOAKING
+
+collect_ignore = [] if SOAKING else ["test_other_systems.py"]
 
 
 @pytest.fixture(scope="session")
@@ -14,21 +17,45 @@ def packages():
     return BUILD / "packages"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def wheel_build(request):
+    """It takes the time that the other tests leave, and they mostly wait."""
+    with ThreadPoolExecutor() as pool:
+        is_wanted = any("wheel" in test.fixturenames for test in request.session.items)
+        command = ("nice", "-n", "19", SOURCE / "bootstrap", "wheel")
+        yield is_wanted and pool.submit(succeed, *command, env={"MAKEFLAGS": ""})
+
+
 @pytest.fixture(scope="session")
-def booted(request):
-    # Unpacking and removing a system on a disk takes a minute more. O_DIRECT needs one, though.
+def wheel(wheel_build):
+    wheel_build.result()
+    (path,) = SOURCE.glob("build/wheel/*.whl")
+    return path
+
+
+@pytest.fixture(scope="session")
+def roots():
+    """A future: a directory with the root "python", which has only that, and "machine"."""
+
+    def make(directory):
+        bootstrap(directory / "python", "python3-venv")
+        succeed("cp", "--archive", directory / "python", directory / "machine")
+        apt_before_boot(directory / "machine", "install", *TOOLS)
+        return directory
+
+    with in_memory() as directory, ThreadPoolExecutor() as pool:
+        yield pool.submit(make, directory)
+
+
+@pytest.fixture(scope="session")
+def booted(roots, packages):
+    # O_DIRECT needs a disk.
     with (
-        scratch_directory() as scratch,
         scratch_directory() as disk,
-        mounted(scratch / "root", "-t", "tmpfs", "-o", "mode=755,size=2G", "tmpfs") as root,
+        Machine(roots.result() / "machine", disk, packages.glob("*.deb")) as machine,
     ):
-        with ThreadPoolExecutor() as pool:
-            bootstrapping = pool.submit(bootstrap, root)
-            packages = request.getfixturevalue("packages")
-            bootstrapping.result()
-        with Machine(root, disk, packages.glob("*.deb")) as machine:
-            machine.install()
-            yield machine
+        machine.install()
+        yield machine
 
 
 @pytest.fixture

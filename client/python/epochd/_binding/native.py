@@ -17,6 +17,7 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
+from pathlib import Path
 from typing import Any, SupportsIndex
 
 from epochd._errors import BY_STATUS, Error, Invalid, Unavailable
@@ -218,8 +219,10 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
 
 @functools.cache
 def library() -> CDLL:
+    bundled = Path(__file__).parent.parent / "_native/libepochd.so.0"
+    default = str(bundled) if bundled.exists() else bundled.name
     try:
-        loaded = CDLL(os.environ.get("EPOCHD_LIBRARY") or "libepochd.so.0")
+        loaded = CDLL(os.environ.get("EPOCHD_LIBRARY") or default)
         for name, (result, *arguments) in _FUNCTIONS.items():
             function = getattr(loaded, f"epochd_{name}")
             function.restype, function.argtypes = result, arguments
