@@ -5,12 +5,26 @@ import pytest
 from cluster import Cluster
 from harness import Node, scratch_directory
 from repeats import SOAKING
+from runs import Runs, skip_if_there_is_a_service
 
 LAUNCHER_PREFIXES = ("SLURM_", "OMPI_", "PMI", "TORCHELASTIC_")
-LAUNCHER_NAMES = {"RANK", "WORLD_SIZE", "TF_CONFIG", "JOB_COMPLETION_INDEX"} | {
-    f"EPOCHD_{name}"
-    for name in ("RANK", "WORLD_SIZE", "LAUNCH_ID", "ADDRESS", "KEY_FILE", "RESUME", "RUN_ID")
-}
+OWN_NAMES = (
+    "RANK",
+    "WORLD_SIZE",
+    "LAUNCH_ID",
+    "ADDRESS",
+    "KEY_FILE",
+    "RESUME",
+    "RUN_ID",
+    "RUN_SOCKET",
+)
+LAUNCHER_NAMES = {
+    "RANK",
+    "WORLD_SIZE",
+    "TF_CONFIG",
+    "JOB_COMPLETION_INDEX",
+    "KUBERNETES_SERVICE_HOST",
+} | {f"EPOCHD_{name}" for name in OWN_NAMES}
 # For the verdict of `./bootstrap check`. The processes that tests start must not add to it.
 COUNTS_FILE = os.environ.pop("EPOCHD_TEST_COUNTS", None)
 
@@ -22,6 +36,8 @@ def pytest_configure(config):
     for name in list(os.environ):
         if name in LAUNCHER_NAMES or name.startswith((*LAUNCHER_PREFIXES, "AWS_")):
             del os.environ[name]
+    # So that no test starts a daemon on the store of the user who runs it.
+    os.environ["XDG_STATE_HOME"] = "/dev/null/state"
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -60,6 +76,13 @@ def scratch():
 def node(scratch):
     with Node(scratch) as running:
         yield running
+
+
+@pytest.fixture
+def runs(scratch):
+    skip_if_there_is_a_service()
+    with Runs(scratch) as starter:
+        yield starter
 
 
 @pytest.fixture
