@@ -156,7 +156,6 @@ static void set_connection_options(const struct http *http, CURL *curl, bool is_
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     /* Requests that run side by side are to have a connection each. */
     curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(curl, CURLOPT_EXPECT_100_TIMEOUT_MS, (long)CONTINUE_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "epochd/" PACKAGE_VERSION);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MS);
