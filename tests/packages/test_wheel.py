@@ -36,7 +36,9 @@ class User:
         return self.container.attempt(f". venv/bin/activate; {script}", "alice", **environment)
 
     def run(self, script, **environment):
-        return self.container.run(f". venv/bin/activate; {script}", "alice", **environment)
+        result = self.attempt(script, **environment)
+        assert result.returncode == 0, f"{script}\n{result.stdout}{result.stderr}"
+        return result.stdout.strip()
 
     def python(self, code, **environment):
         return self.run(f"python -c {shlex.quote('import epochd' + chr(10) + code)}", **environment)
