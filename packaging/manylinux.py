@@ -42,8 +42,7 @@ def compile_into(native: Path, build: Path, toolchain: Path) -> None:
     (native / "lib").mkdir()
     shared = {library for file in built for library in needed_by(file, toolchain, extra)}
     for library in shared:
-        copy = shutil.copy(library, native / "lib")
-        programs.run(toolchain / f"bin/{HOST}-strip", "--strip-debug", copy)
+        shutil.copy(library, native / "lib")
     for file in built:
         # Unlike a RUNPATH, this comes before LD_LIBRARY_PATH.
         programs.run(patchelf, "--force-rpath", "--set-rpath", "$ORIGIN/lib", file)
