@@ -1,6 +1,7 @@
 """Builds in fresh roots, with no more than the build asks for. Only `soak` runs these."""
 
 import contextlib
+import json
 import re
 
 import pytest
@@ -13,7 +14,6 @@ DEBIAN_12, DEBIAN_13 = "bookworm", "trixie"
 INSTALL = "DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends"
 # Optimizing would take most of the time. The wheel's build does that with gcc 14.
 CONFIGURE = "cd /srv/source; ./configure --enable-werror CFLAGS=-O0"
-DEMO = "cd /srv/source; client/examples/demo.sh {} README.md"
 
 
 @contextlib.contextmanager
@@ -49,7 +49,8 @@ def test_the_tarball_builds_with_what_configure_asks_for(release):
             assert container.attempt(f"command -v {generator}").returncode != 0
         container.run(f"{CONFIGURE}; make -j$(nproc) install")
         assert container.path("/usr/local/share/man/man8/epochd.8").exists()
-        assert "equal, bit for bit" in container.run(DEMO.format("."))
+        demo = container.run("cd /srv/source; client/examples/demo.sh . README.md")
+        assert "equal, bit for bit" in demo
 
 
 def test_pip_builds_a_checkout_with_what_it_asks_for():
@@ -82,10 +83,19 @@ def test_it_is_cross_compiled_for_aarch64_and_runs_there():
             make -j$(nproc) all; make -j$(nproc) test_client test_daemon
             CK_TIMEOUT_MULTIPLIER=10 qemu-aarch64 ./test_client
             CK_TIMEOUT_MULTIPLIER=10 qemu-aarch64 ./test_daemon
-            mkdir emulated
         """)
-        for name in "epochd", "epochctl", "charmodel":
-            wrapper = container.source / "emulated" / name
-            wrapper.write_text(f'#!/bin/sh\nexec qemu-aarch64 /srv/source/{name} "$@"\n')
-            wrapper.chmod(0o755)
-        assert "equal, bit for bit" in container.run(DEMO.format("emulated"))
+        # The demo would give up on three emulated workers.
+        container.run(
+            """
+            cd /srv/source
+            qemu-aarch64 ./epochd --state-dir /srv/state --socket $EPOCHD_ADDRESS 2>log &
+            until qemu-aarch64 ./epochctl ping; do kill -0 $!; done
+            qemu-aarch64 ./charmodel job README.md /srv/model
+            qemu-aarch64 ./epochctl verify job --json >verified
+            kill $!; wait $!
+            """,
+            EPOCHD_ADDRESS="/srv/socket",
+        )
+        assert {row["ok"] for row in json.loads((container.source / "verified").read_text())} == {
+            True
+        }
