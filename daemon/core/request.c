@@ -44,7 +44,8 @@ static void welcome(struct core *core, struct session *session)
         .state_inode = settings->state_inode, .failure_timeout_ms = settings->failure_timeout_ms);
     if (session->caller.kind == CALLER_CLUSTER_KEY)
         session_act_as(core, session, session->request->hello->uid);
-    if (session->caller.kind != CALLER_LOCAL)
+    /* The kernel gives 0 for a caller outside our pid namespace, as in another pod. */
+    if (session->caller.kind != CALLER_LOCAL || session->pid == 0)
         session->pid = session->request->hello->pid;
     session_move(core, session, SESSION_UNJOINED);
     session_reply(core, session, REPLY(WELCOME, welcome, &welcome));
