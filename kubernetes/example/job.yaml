@@ -1,4 +1,4 @@
-# Two ranks that save and stop on SIGTERM, and resume in new pods. It needs Kubernetes 1.33.
+# Two ranks that save and stop on SIGTERM, and resume in new pods. It needs Kubernetes 1.29.
 apiVersion: batch/v1
 kind: Job
 metadata:
