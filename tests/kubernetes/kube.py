@@ -134,7 +134,9 @@ class Kubernetes:
 
         eventually(is_ready)
         options = (f"--kubeconfig={at}/kubeconfig", "--leader-elect=false", "--secure-port=0")
-        self._start(CONDA / "kube-controller-manager", *options)
+        # It would make this directory below /usr.
+        plugins = f"--flex-volume-plugin-dir={at}/plugins"
+        self._start(CONDA / "kube-controller-manager", *options, plugins)
         self._start(CONDA / "kube-scheduler", *options)
 
     @contextlib.contextmanager
