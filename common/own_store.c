@@ -13,7 +13,9 @@
 #define CLAIM "epochd.host"
 
 enum {
-    PASSWD_ENTRY_BYTES = 16 * 1024
+    PASSWD_ENTRY_BYTES = 16 * 1024,
+    /* Docker and Podman name a container so, unless they are told a name. */
+    CONTAINER_ID_DIGITS = 12,
 };
 
 /* The XDG specification says to ignore relative paths. */
@@ -63,13 +65,21 @@ static bool is_claimed_by_another(const char *base, const char *host)
     return readlink(link, claimant, sizeof claimant - 1) > 0 && strcmp(claimant, host) != 0;
 }
 
-/* On a local disk the host's name plays no part, since a laptop's or a container's changes. */
+/* Elsewhere the host's name must play no part, since a laptop's or a container's changes. */
+static bool is_shared_by_hosts(const char *path, struct utsname *host)
+{
+    if (file_system_of(path) != FILE_SYSTEM_NETWORK || uname(host) < 0)
+        return false;
+    return strlen(host->nodename) != CONTAINER_ID_DIGITS ||
+           strspn(host->nodename, "0123456789abcdef") != CONTAINER_ID_DIGITS;
+}
+
 bool own_store_path(char path[PATH_MAX])
 {
     struct utsname host;
     if (!own_store_base(path))
         return false;
-    if (file_system_of(path) == FILE_SYSTEM_NETWORK && uname(&host) == 0 &&
+    if (is_shared_by_hosts(path, &host) &&
         (!own_store_exists_at(path) || is_claimed_by_another(path, host.nodename)))
         text_append(path, PATH_MAX, "-%s", host.nodename);
     return true;
@@ -79,8 +89,7 @@ void own_store_claim(void)
 {
     char path[PATH_MAX];
     struct utsname host;
-    if (!own_store_base(path) || file_system_of(path) != FILE_SYSTEM_NETWORK ||
-        !own_store_exists_at(path) || uname(&host) < 0)
+    if (!own_store_base(path) || !is_shared_by_hosts(path, &host) || !own_store_exists_at(path))
         return;
     text_append(path, sizeof path, "/" CLAIM);
     (void)!symlink(host.nodename, path);

@@ -228,6 +228,7 @@ def test_nodes_that_share_a_home_have_a_store_each(user, shared_home):
     # As the last release has left it.
     user.store.with_name("epochd-a").rename(user.store)
     assert [state_dir_on(user, host) for host in "cac"] == ["epochd", "epochd-a", "epochd"]
+    assert state_dir_on(user, "3f9c01ab77de") == "epochd"
 
 
 @pytest.mark.root

@@ -123,7 +123,7 @@ static bool join(epochd_job *job, const char *name, const epochd_join_options *o
         return false;
     if (importing)
         return true;
-    if (job->rank == 0 && joined->attempt == 1 && !request->fresh)
+    if (job->rank == 0 && joined->series_count == 0 && !joined->finished && !request->fresh)
         other_stores_check(job);
     supervisor_attach(job);
     return true;
