@@ -13,6 +13,8 @@
 #include "daemon/files/identity.h"
 #include "daemon/io/fs.h"
 #include "daemon/io/lock.h"
+#include "daemon/model/message.h"
+#include "daemon/store/index.h"
 #include "daemon/store/open.h"
 
 #define NOTE_PREFIX "epochd.run-"
@@ -53,20 +55,62 @@ static bool remove_tree(const char *path, struct error *error)
            fail_errno(error, "cannot remove %s", path);
 }
 
-static bool set_aside(const struct config *config, struct error *error)
+/* The first change after a rebuild raises the sequence far above all that its nodes knew. */
+static bool has_gone_on_elsewhere(const Pb__JobIndex *archived, const Pb__JobIndex *local)
 {
-    scoped_memory char *aside = memory_format("%s.old", config->state_dir);
-    printf("what an earlier archive of that name left on this node is moved to %s\n", aside);
-    return remove_tree(aside, error) && (rename(config->state_dir, aside) == 0 ||
-                                         fail_errno(error, "cannot move %s", config->state_dir));
+    return archived && local &&
+           (archived->record->origin != local->record->origin ||
+            archived->record->sequence > local->record->sequence ||
+            archived->record->started_ms > local->record->started_ms);
+}
+
+static bool compare_jobs(const struct config *config, struct archive_handle *archive,
+                         struct task *task, bool *is_superseded, struct error *error)
+{
+    scoped_fd fd = fs_open_dir(AT_FDCWD, config->state_dir);
+    struct store store = {.path = (char *)config->state_dir, .fd = fd};
+    if (!archive->archive->backend->perform(archive, task, error))
+        return false;
+    for (size_t i = 0; i < task->inventory.count; i++) {
+        const Pb__Inventory *archived = task->inventory.items[i];
+        struct job job;
+        Pb__JobIndex *local;
+        job_init(&job, archived->uid, archived->job);
+        if (!store_read_index(&store, &job, &local, error))
+            return false;
+        *is_superseded |= has_gone_on_elsewhere(archived->index, local);
+        message_free(local);
+    }
+    return true;
+}
+
+static bool has_jobs(const struct config *config)
+{
+    scoped_memory char *indexes = memory_format("%s/" LAYOUT_INDEXES, config->state_dir);
+    return access(indexes, F_OK) == 0;
+}
+
+static bool fail_without_archive(const struct config *config, struct error *error)
+{
+    return fail(error, ERROR_UNAVAILABLE,
+                "the archive %s is missing or empty, but this node has checkpoints from a run on "
+                "it. Bring the archive back; or, to start over, give another one or remove %s",
+                config->archive, config->state_dir);
+}
+
+static bool remove_catalog(const struct config *config, struct error *error)
+{
+    scoped_memory char *database = memory_format("%s/catalog.db", config->state_dir);
+    scoped_memory char *journal = memory_format("%s-journal", database);
+    return remove_tree(journal, error) && remove_tree(database, error);
 }
 
 /*
  * What the last run left on this node may be newer than the archive, and is kept. But once another
- * run has owned the archive, the two have different checkpoints under the same numbers.
+ * run has changed a job, the two have different checkpoints under the same numbers.
  */
 static bool prepare_store(const struct config *config, struct archive_handle *archive,
-                          bool is_alone, struct error *error)
+                          struct task *inventory, bool is_alone, struct error *error)
 {
     struct archive_id found;
     uint64_t catalog = 0;
@@ -75,18 +119,23 @@ static bool prepare_store(const struct config *config, struct archive_handle *ar
     if ((exists && (lock < 0 || !read_catalog(config->state_dir, &catalog, error))) ||
         !ownership_read(archive, 0, &found, error))
         return false;
+    if (!found.catalog && has_jobs(config))
+        return fail_without_archive(config, error);
     if (!found.catalog)
         printf("the archive %s is new\n", config->archive);
-    if (!exists)
-        return true;
-    if (!found.catalog)
-        return set_aside(config, error);
-    if (found.catalog != catalog)
+    if (!has_jobs(config))
         return remove_tree(config->state_dir, error);
+
+    bool is_superseded = false;
+    if (found.catalog != catalog &&
+        !compare_jobs(config, archive, inventory, &is_superseded, error))
+        return false;
+    if (is_superseded) {
+        printf("the job has gone on elsewhere, so what an earlier run left here is dropped\n");
+        return remove_tree(config->state_dir, error);
+    }
     /* A cluster's catalog lists nodes that are no longer there, so each run builds its own. */
-    scoped_memory char *database = memory_format("%s/catalog.db", config->state_dir);
-    scoped_memory char *journal = memory_format("%s-journal", database);
-    return is_alone || (remove_tree(journal, error) && remove_tree(database, error));
+    return (is_alone && found.catalog == catalog) || remove_catalog(config, error);
 }
 
 static bool put_note(struct archive_handle *archive, const char *path, struct error *error)
@@ -107,12 +156,9 @@ static bool print_note(struct archive_handle *archive, const char *path, struct 
     return true;
 }
 
-static bool perform(const struct config *config, struct archive_handle *archive, const char *action,
-                    const char *note, struct error *error)
+static bool perform_on_note(struct archive_handle *archive, const char *action, const char *note,
+                            struct error *error)
 {
-    bool is_alone = strcmp(action, "prepare-alone") == 0;
-    if (is_alone || strcmp(action, "prepare") == 0)
-        return prepare_store(config, archive, is_alone, error);
     if (!note || strchr(note, '/'))
         return fail(error, ERROR_INVALID, "--with-note needs a name");
     scoped_memory char *path = memory_format(NOTE_PREFIX "%s", note);
@@ -126,10 +172,13 @@ static bool perform(const struct config *config, struct archive_handle *archive,
 }
 
 /* Not below a mount point that is not mounted, where it would hide the real one. */
-static bool make_directory(const struct archive *archive, struct error *error)
+static bool make_directory(const struct config *config, const struct archive *archive,
+                           bool prepares, struct error *error)
 {
     if (archive_is_url(archive->address) || access(archive->address, F_OK) == 0)
         return true;
+    if (prepares && has_jobs(config))
+        return fail_without_archive(config, error);
     return archive->backend->check_address(archive, error) &&
            (fs_make_path(archive->address, FS_PRIVATE_DIR) ||
             fail_errno(error, "cannot make the archive %s", archive->address));
@@ -138,10 +187,6 @@ static bool make_directory(const struct archive *archive, struct error *error)
 bool for_run_perform(const struct config *config, const char *action, const char *note,
                      struct error *error)
 {
-    struct archive archive;
-    struct archive_options options = config_archive_options(config);
-    struct store no_store = {0};
-    struct task task = {0};
     /* A note has a key in it. */
     umask(S_IRWXG | S_IRWXO);
     if (strcmp(action, "await-store") == 0) {
@@ -150,13 +195,24 @@ bool for_run_perform(const struct config *config, const char *action, const char
     }
     if (!*config->archive)
         return fail(error, ERROR_INVALID, "--for-run needs --archive");
+    struct archive archive;
+    struct archive_options options = config_archive_options(config);
+    struct store no_store = {0};
     if (!archive_start(&archive, config->archive, &options, &no_store, error))
         return false;
-    struct archive_handle *handle =
-        make_directory(&archive, error) ? archive.backend->open(&archive, &task, error) : NULL;
-    bool done = handle && perform(config, handle, action, note, error);
+
+    bool is_alone = strcmp(action, "prepare-alone") == 0;
+    bool prepares = is_alone || strcmp(action, "prepare") == 0;
+    struct task *task = memory_new(struct task);
+    task->kind = TASK_ARCHIVE_INVENTORY;
+    struct archive_handle *handle = make_directory(config, &archive, prepares, error)
+                                        ? archive.backend->open(&archive, task, error)
+                                        : NULL;
+    bool done = handle && (prepares ? prepare_store(config, handle, task, is_alone, error)
+                                    : perform_on_note(handle, action, note, error));
     if (handle)
         archive.backend->close(handle);
+    task_free(task);
     archive_stop(&archive);
     return done;
 }

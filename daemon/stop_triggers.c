@@ -34,12 +34,17 @@ static void on_signal(uv_signal_t *handle, int number)
     triggers->stop(triggers->context);
 }
 
-/* Nothing is written to that pipe, so it has been closed, perhaps by the supervisor's death. */
-static void on_supervisor_gone(uv_poll_t *poll, int status, int events)
+/* A byte says that the cluster is about to stop. The pipe also ends if the supervisor dies. */
+static void on_supervisor(uv_poll_t *poll, int status, int events)
 {
     (void)status;
     (void)events;
     const struct stop_triggers *triggers = poll->data;
+    char byte;
+    if (read(STDIN_FILENO, &byte, 1) > 0) {
+        log_set_level(LOG_ERR);
+        return;
+    }
     uv_poll_stop(poll);
     triggers->stop(triggers->context);
 }
@@ -66,7 +71,7 @@ struct stop_triggers *stop_triggers_open(uv_loop_t *loop, enum starter starter,
         .core = core, .stop = stop, .context = context, .is_supervised = starter == STARTER_RUN};
     if (triggers->is_supervised) {
         loop_poll_init(loop, &triggers->supervisor, STDIN_FILENO, triggers);
-        uv_poll_start(&triggers->supervisor, UV_READABLE, on_supervisor_gone);
+        uv_poll_start(&triggers->supervisor, UV_READABLE, on_supervisor);
     }
     for (size_t i = 0; !triggers->is_supervised && i < COUNT_OF(stop_signals); i++) {
         uv_signal_init(loop, &triggers->signals[i]);

@@ -57,8 +57,11 @@ static void put_program(struct printer *printer)
 static void put_command(struct printer *printer, const struct command *command)
 {
     struct cell usage = cell_of(STYLE_PLAIN, "Usage: epochctl %s", command->name);
+    if (command->subject == SUBJECT_COMMAND)
+        cell_append(&usage, " [OPTION]...");
     cell_join(&usage, " ", cell_of(STYLE_PLAIN, "%s", command->usage));
-    cell_append(&usage, " [OPTION]...");
+    if (command->subject != SUBJECT_COMMAND)
+        cell_append(&usage, " [OPTION]...");
     printer_put_line(printer, STYLE_PLAIN, usage.text);
     struct cell about = cell_of(STYLE_PLAIN, "%s. %s", command->summary, command->details);
     about.text[0] = (char)toupper(about.text[0]);

@@ -97,6 +97,7 @@ static const struct handler handlers[] = {
     BODY(REMOVE) = {UNJOINED, REQUIRES_CATALOG, request_check_selection, job_edit_begin},
     BODY(ROLL_BACK) = {UNJOINED, REQUIRES_CATALOG, request_check_selection, job_edit_begin},
     BODY(PIN) = {UNJOINED, REQUIRES_CATALOG, request_check_selection, job_edit_begin},
+    BODY(TAKE_BACK_EXIT) = {UNJOINED, REQUIRES_CATALOG, request_check_selection, job_edit_begin},
     BODY(UNPIN) = {UNJOINED, REQUIRES_CATALOG, request_check_selection, job_edit_begin},
     BODY(SAVE_REQUEST) = {UNJOINED, REQUIRES_CATALOG, request_check_save_request,
                           request_save_begin},

@@ -265,6 +265,15 @@ bool run_record_exit(struct change *change, uint64_t launch, int64_t now_ms)
     return true;
 }
 
+bool run_take_back_exit(struct change *change)
+{
+    if (!run_has_released_states(change->ledger) || !run_has_ended(change->ledger))
+        return false;
+    change_make_final(change);
+    change->record.clean_exit = NULL;
+    return true;
+}
+
 bool run_delete_released_states(struct change *change)
 {
     if (!run_has_released_states(change->ledger))

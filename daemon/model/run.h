@@ -45,4 +45,6 @@ bool run_finish_stage(struct change *change, uint32_t stage);
 /* Return false, and change nothing, if that launch has not finished the job, or if there are none.
  */
 bool run_record_exit(struct change *change, uint64_t launch, int64_t now_ms);
+/* Undoes that, if the final states are still there. */
+bool run_take_back_exit(struct change *change);
 bool run_delete_released_states(struct change *change);

@@ -142,6 +142,19 @@ def test_a_launch_on_another_daemon_is_told_of_the_checkpoints(user, node):
     user.run(*user.training("--once=crash()"))
     result = user.run(*user.training(), EPOCHD_ADDRESS=str(node.socket))
     assert f"has checkpoints in {user.store}" in result.stderr
+    result = user.run(EPOCHCTL, "run", "--state-dir", user.store, "--", *user.training())
+    assert "resumes from epoch 0, step 9" in result.stderr
+
+
+def test_a_job_is_brought_into_an_archive(user):
+    in_archive = (EPOCHCTL, "run", "--archive", user.directory / "archive", "--")
+    user.environment["TMPDIR"] = str(user.directory)
+    user.run(*user.training("--once=crash()"))
+    user.run(EPOCHCTL, "export", "job", last := user.directory / "last")
+    user.run(*in_archive, EPOCHCTL, "import", "job", last)
+    assert user.run(*in_archive, *user.training()).returncode == 0
+    assert user.events.steps("start") == [0, 10]
+    user.events.assert_unbroken()
 
 
 @pytest.mark.parametrize(

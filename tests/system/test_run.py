@@ -1,7 +1,6 @@
 """`epochctl run` on one node: restarts, stops, exit statuses and its daemon."""
 
 import os
-import shutil
 import signal
 
 import pytest
@@ -128,7 +127,7 @@ def test_ctrl_c_is_not_restarted(runs):
 
 def test_a_stall_is_restarted(runs):
     started = runs.private(runs.training("--once=hang()"), "--restarts=1", "--stall-after=8s")
-    started.expect(0, "rank 0 has made no progress for 8s")
+    started.expect(0, "rank 0 has made no call for 8s")
     assert runs.events().steps("start") == [0, 10]
 
 
@@ -144,11 +143,12 @@ def test_a_daemon_that_dies_is_started_again(runs):
 
 
 def test_nothing_outlives_a_run_that_is_killed(runs):
-    started = start_training(runs)
+    started = start_training(runs, command=("sh", "-c", '"$@"; true', "sh", *runs.training()))
     pids = started.daemon, runs.events().of("start")[0]["pid"]
     started.process.kill()
+    await_condition(lambda: not is_alive(pids[1]))
     runs.private(runs.training()).expect(0, "resumes from")
-    await_condition(lambda: not any(map(is_alive, pids)))
+    assert not is_alive(pids[0])
     runs.events().assert_unbroken()
 
 
@@ -177,37 +177,69 @@ def test_an_edit_between_two_runs_is_archived(runs):
 
 
 def lose_the_archive_and_stop(runs):
-    """Gives the step that only the node has."""
     started = start_training(runs, "--timeout=5", command=runs.training("--every=12"))
     await_condition(lambda: started.report("jobs")[0]["archived"])
     runs.archive.rename(away := runs.directory / "away")
     started.process.terminate()
     started.expect(NOT_ARCHIVED, "not all is archived", str(runs.stores()[0]))
     away.rename(runs.archive)
-    return runs.events().steps("stop")[0]
 
 
 def test_what_is_not_archived_stays_for_the_next_run_on_that_node(runs):
     lose_the_archive_and_stop(runs)
+    # A look at the archive takes it over, but changes no job.
+    runs.private((BUILD / "epochctl", "ls", "job"), node="b").expect(0)
     runs.private(runs.training()).expect(0)
     runs.events().assert_stop_has_lost_nothing()
     assert runs.stores() == []
 
 
-def test_a_store_is_dropped_once_another_run_has_had_the_archive(runs):
+def test_a_store_is_dropped_once_the_job_has_changed_elsewhere(runs):
     lose_the_archive_and_stop(runs)
     runs.private((BUILD / "epochctl", "delete-backup", "job"), node="b").expect(0)
     assert list((runs.archive / "epochd.leases").iterdir()) == []
-    runs.private(runs.training()).expect(0)
+    runs.private(runs.training()).expect(0, "is dropped")
     assert runs.events().steps("start") == [0, 0]
 
 
-def test_a_store_whose_archive_was_deleted_is_set_aside(runs):
+def test_a_run_is_refused_while_the_archive_of_its_store_is_away(runs):
     start_training(runs).kill()
-    shutil.rmtree(runs.archive)
-    runs.private(("sh", "-c", "ls $TMPDIR/epochd-*/*/store.old/users/*/jobs")).expect(
-        0, "is moved to", "job-"
-    )
+    runs.archive.rename(away := runs.directory / "away")
+    runs.private(("true",)).expect(1, "is missing or empty")
+    runs.archive.mkdir()
+    runs.private(("true",)).expect(1, "is missing or empty")
+    away.rename(runs.archive)
+    runs.private(runs.training()).expect(0, "resumes from")
+
+
+def test_a_job_that_finishes_while_the_archive_is_away_is_not_trained_again(runs):
+    away = runs.directory / "away"
+    command = runs.training("--steps=20", f"--once=os.rename('{runs.archive}', '{away}')")
+    runs.private(command, "--timeout=5").expect(NOT_ARCHIVED)
+    away.rename(runs.archive)
+    runs.private(command).expect(0)
+    assert runs.events().steps("start") == [0, 20]
+
+
+def test_a_job_is_not_trained_again_if_a_later_command_fails(runs):
+    for node, status in (("a", 3), ("b", 0), ("c", 0)):
+        command = ("sh", "-c", f'"$@" && exit {status}', "sh", *runs.training("--steps=7"))
+        runs.private(command, node=node).expect(status)
+    assert runs.events().steps("start") == [0, 7, 0]
+
+
+def test_a_new_run_that_fails_does_not_bring_back_the_last_ones_final_state(runs):
+    runs.private(runs.training("--steps=7")).expect(0)
+    runs.private((*PYTHON, "-c", "import epochd; epochd.join('job').restore(); exit(3)")).expect(3)
+    runs.private(runs.training("--steps=7")).expect(0)
+    assert runs.events().steps("start") == [0, 0]
+
+
+def test_a_file_that_is_missing_from_the_archive_costs_one_checkpoint(runs):
+    runs.private(runs.training("--once=crash()")).expect(128 + signal.SIGKILL)
+    max(runs.archive.glob("users/*/jobs/*/*/shard-0/*")).unlink()
+    runs.private(runs.training()).expect(0)
+    assert runs.events().steps("start") == [0, 5]
 
 
 def test_a_second_run_on_a_live_archive_is_refused(runs):
@@ -232,6 +264,14 @@ def test_a_state_directory_needs_no_archive(runs):
     runs.start(options, command).expect(128 + signal.SIGKILL)
     runs.start(options, command).expect(0)
     assert runs.events().steps("start") == [0, 10]
+
+
+def test_a_state_directory_is_used_either_with_an_archive_or_without(runs):
+    plain, archived = (("--state-dir", runs.directory / name) for name in ("plain", "archived"))
+    runs.start(plain, ("true",)).expect(0)
+    runs.private(("true",), *plain).expect(1, "runs without an archive")
+    runs.private(("true",), *archived).expect(0)
+    runs.start(archived, ("true",)).expect(1, "has been used with --archive")
 
 
 def test_the_nodes_service_is_used_and_its_archive_awaited(runs, scratch):

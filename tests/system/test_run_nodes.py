@@ -70,7 +70,7 @@ def test_after_a_power_cut_the_stores_that_are_left_are_used(runs):
     away.rename(runs.archive)
 
     # Each part has two copies, so the head's is not needed.
-    expect_all(runs.cluster("dbc", runs.training()), 0)
+    expect_all(runs.cluster("cdb", runs.training()), 0)
     assert runs.events().steps("start")[1] > saved
     runs.events(3).assert_unbroken()
 
@@ -141,3 +141,14 @@ def test_a_node_that_does_not_come_is_named(runs):
     waiting.process.terminate()
     waiting.expect(STOPPED)
     assert list(runs.archive.iterdir()) == []
+
+
+def test_a_signal_to_one_that_waits_for_the_others_stops_the_head_too(runs):
+    flags = ("--nodes=3", "--head=127.0.0.1")
+    head, *twins = (runs.private(("true",), *flags, f"--node-rank={rank}") for rank in (0, 1, 1))
+    # One is refused, which shows that the other has reached the head.
+    (refused,) = await_condition(lambda: [twin for twin in twins if twin.process.poll()])
+    refused.expect(1, "another node has this --node-rank")
+    twins.remove(refused)
+    twins[0].process.terminate()
+    expect_all([head, *twins], STOPPED)

@@ -24,9 +24,9 @@ const struct command run_command = {
     .summary = "launch a job, with a daemon and restarts",
     .details =
         "Run it once on each node. It uses the node's service, or else starts a private daemon "
-        "that takes over --archive. SIGTERM and SIGUSR1 have the job save and stop. Exit status: 0 "
-        "finished, 75 stopped, 76 stopped by `epochctl stop`, 74 not archived, or else the "
-        "command's.",
+        "that takes over --archive. SIGTERM and SIGUSR1 have the job save and stop. It waits 600 s "
+        "to start, and 3600 s for the archive, unless --timeout is given. Exit status: 0 finished, "
+        "75 stopped, 76 stopped by `epochctl stop`, 74 not archived, or else the command's.",
     .options = {OPTION_ARCHIVE, OPTION_STATE_DIR, OPTION_CONFIG, OPTION_RESTARTS,
                 OPTION_STALL_AFTER, OPTION_GRACE, OPTION_NODES, OPTION_NODE_RANK, OPTION_HEAD},
     .subject = SUBJECT_COMMAND,

@@ -173,6 +173,26 @@ void daemon_calls_request_stop(struct run *run, const char *job)
     channel_close(call.channel);
 }
 
+void daemon_calls_take_back_exits(struct run *run)
+{
+    json_t *jobs = run->workers.led_jobs;
+    struct call call = {run, 0, run->interrupts};
+    for (void *job = json_object_iter(jobs); job; job = json_object_iter_next(jobs, job)) {
+        struct error error;
+        pb_Selection selection = {.has_job = true};
+        SET_TEXT(selection.job, json_object_iter_key(job));
+        if (!json_is_true(json_object_iter_value(job)))
+            continue;
+        if (connect_anew(&call, &error))
+            channel_request(call.channel, pb_Request_take_back_exit_tag)->take_back_exit =
+                selection;
+        if (!call.channel || !channel_call(call.channel, pb_Reply_done_tag, &error))
+            prompt_say("job \"%s\" may count as ended, and start over: %s", selection.job,
+                       error.text);
+    }
+    channel_close(call.channel);
+}
+
 static int64_t archive_timeout_ms(const struct run *run)
 {
     if (run->plan.given_timeout_ms)
@@ -228,8 +248,8 @@ static enum verdict is_archived(struct call *call, struct error *error)
     }
     if (is_private && !list_job(call, NULL, error))
         return on_outage;
-    for (void *job = is_private ? NULL : json_object_iter(run->led_jobs); job;
-         job = json_object_iter_next(run->led_jobs, job))
+    json_t *jobs = is_private ? NULL : run->workers.led_jobs;
+    for (void *job = json_object_iter(jobs); job; job = json_object_iter_next(jobs, job))
         if (!list_job(call, json_object_iter_key(job), error))
             return on_outage;
     if (call->has_unarchivable)
@@ -241,7 +261,8 @@ static enum verdict is_archived(struct call *call, struct error *error)
 void daemon_calls_await_archive(struct run *run)
 {
     struct error error;
-    bool has_jobs = run->plan.is_private ? run->group.is_head : json_object_size(run->led_jobs) > 0;
+    bool has_jobs =
+        run->plan.is_private ? run->group.is_head : json_object_size(run->workers.led_jobs) > 0;
     if (has_jobs && !await(run, is_archived, 0, archive_timeout_ms(run), &error))
         give_up(run, &error);
 }

@@ -10,6 +10,9 @@
 void daemon_calls_await_ready(struct run *run);
 /* As `epochctl stop`, without waiting for the save. */
 void daemon_calls_request_stop(struct run *run, const char *job);
+/* So that the next run restores the jobs that this one has finished, and does not train them again.
+ */
+void daemon_calls_take_back_exits(struct run *run);
 /* Until a private daemon has committed all that was handed over. */
 void daemon_calls_await_commits(struct run *run);
 /* Until the archive has all of a private daemon's jobs, or a service's that were led from here. */

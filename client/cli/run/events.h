@@ -9,7 +9,6 @@ struct run {
     struct terms terms;
     struct group group;
     struct workers workers;
-    json_t *led_jobs; /* an object with the name of each whose chief has been here */
 
     struct private_daemon daemon;
     bool daemon_was_ready;

@@ -103,18 +103,11 @@ static void look_for_stall(const struct launch *launch, int64_t now_ms)
     char what[LIMIT_TEXT_BYTES];
     struct quantity_text limit = quantity_format((uint64_t)limit_ms, MEASURE_TIME);
     if (idle)
-        text_format(what, sizeof what, "rank %u has made no progress for %s", idle->rank,
-                    limit.text);
+        text_format(what, sizeof what, "training has stalled: rank %u has made no call for %s",
+                    idle->rank, limit.text);
     else
         text_format(what, sizeof what, "no worker has joined within %s", limit.text);
     tell_failure(run, EXIT_FAILURE, what);
-}
-
-static void note_led_jobs(struct run *run)
-{
-    for (size_t i = 0; i < run->workers.count; i++)
-        if (run->workers.items[i].rank == 0)
-            json_object_set_new(run->led_jobs, run->workers.items[i].job, json_true());
 }
 
 /* Again and again, since a daemon may be restarting, or the program go on to another stage. */
@@ -195,7 +188,6 @@ static bool advance(struct launch *launch)
 {
     struct run *run = launch->run;
     int64_t now_ms = clock_steady_ms();
-    note_led_jobs(run);
     if (!events_have_heard(run, NEWS_END))
         look_at_command(run);
     bool is_running = run->command || run->workers.count > 0;

@@ -154,6 +154,20 @@ static void admit(struct meeting *meeting, int listener, const struct key *key,
         link_own_host(&link, meeting->terms->listen);
 }
 
+/* Gives the first place that is free, as it is again if that node's process has gone. */
+static size_t hear_members(const struct group *group, struct error *error)
+{
+    size_t first = group->count;
+    for (size_t i = group->count; i-- > 0;) {
+        json_auto_t *farewell = link_receive(&group->members[i].link, 0);
+        if (farewell)
+            error_set(error, ERROR_INTERRUPTED, "a signal came before the launch, on node %s",
+                      group->members[i].node);
+        first = group->members[i].link.tls ? first : i;
+    }
+    return first;
+}
+
 static bool await_members(struct meeting *meeting, int listener, const struct key *key,
                           struct error *error)
 {
@@ -161,15 +175,15 @@ static bool await_members(struct meeting *meeting, int listener, const struct ke
     struct error problem = {0};
     check_hello(meeting, meeting->hello, &problem);
     /* Even with a problem, since the others should hear of it. */
-    for (size_t next = 0; next < group->count;) {
+    for (size_t next; (next = hear_members(group, &problem)) < group->count &&
+                      problem.code != ERROR_INTERRUPTED;) {
         char what[LIMIT_TEXT_BYTES];
         text_format(what, sizeof what, "`epochctl run` on node %zu of the nodes 0 to %zu", next + 1,
                     group->count);
-        if (group->members[next].link.tls)
-            next++;
-        else if (!may_wait_for(meeting, what, error))
+        if (!may_wait_for(meeting, what, error))
             return problem.code && fail(error, problem.code, "%s", problem.text);
-        else if (poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, SLICE_MS) > 0)
+        struct pollfd caller = {.fd = listener, .events = POLLIN};
+        for (size_t i = 0; i < group->count && poll(&caller, 1, i ? 0 : SLICE_MS) > 0; i++)
             admit(meeting, listener, key, &problem);
     }
     *error = problem;
@@ -286,6 +300,8 @@ static bool follow(struct meeting *meeting, struct error *error)
             pause_ms = pause_ms * 2 < LONGEST_PAUSE_MS ? pause_ms * 3 / 2 : pause_ms;
         }
     }
+    if (error->code == ERROR_INTERRUPTED)
+        link_send(link, json_object());
     return false;
 }
 

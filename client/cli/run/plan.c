@@ -6,6 +6,7 @@
 #include "client/cli/terminal/prompt.h"
 #include "client/lib/connection/own_daemon.h"
 #include "client/lib/environment/placement.h"
+#include "common/address.h"
 #include "common/own_store.h"
 #include "common/scope.h"
 
@@ -98,13 +99,24 @@ static bool choose_private(struct plan *plan, struct error *error)
     return true;
 }
 
+/* It would keep the store locked for minutes. */
+static bool uses_own_daemon_there(struct plan *plan)
+{
+    plan_resolve_path(plan->options->state_dir, plan->own_socket);
+    text_append(plan->own_socket, sizeof plan->own_socket, "/" OWN_STORE_SOCKET);
+    if (*plan->archive || plan->allocation.size > 1 || !address_is_listened_on(plan->own_socket))
+        return false;
+    plan->connection.address = plan->own_socket;
+    return true;
+}
+
 bool plan_choose_daemon(struct plan *plan, struct error *error)
 {
     const struct run_options *options = plan->options;
     if (options->archive)
         resolve_archive(plan);
     if (options->state_dir)
-        return choose_private(plan, error);
+        return uses_own_daemon_there(plan) || choose_private(plan, error);
 
     struct channel_options connection = plan->connection;
     connection.reach = REACH_SERVICES;

@@ -11,7 +11,8 @@ struct plan {
     struct channel_options connection; /* the address is the user's, or NULL */
     int64_t given_timeout_ms;          /* or 0 */
     bool is_private;
-    char archive[PATH_MAX]; /* absolute, or empty */
+    char own_socket[PATH_MAX]; /* of a daemon that has started by itself on --state-dir */
+    char archive[PATH_MAX];    /* absolute, or empty */
 };
 
 /* Fails if the job could start afresh although it has been saved. The allocation must be read. */

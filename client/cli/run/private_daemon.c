@@ -1,5 +1,6 @@
 #include "client/cli/run/private_daemon.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
@@ -12,11 +13,13 @@
 #include "client/lib/connection/own_daemon.h"
 #include "client/lib/environment/daemon_program.h"
 #include "common/file_system.h"
+#include "common/io.h"
 #include "common/job_key.h"
 #include "common/own_store.h"
 #include "common/scope.h"
 
 #define KEY_FILE "cluster.key"
+#define STORE "store"
 
 /* The first that is on a disk of this node, or else the first that can be written to. */
 static const char *choose_scratch(void)
@@ -59,21 +62,46 @@ static bool make_parent(const struct plan *plan, char path[PATH_MAX], struct err
     return make_own_directory(path, error);
 }
 
+static bool has_store_of_an_archive(const char *parent)
+{
+    DIR *directory = opendir(parent);
+    bool found = false;
+    for (const struct dirent *entry; !found && directory && (entry = readdir(directory));) {
+        char store[PATH_MAX];
+        text_format(store, sizeof store, "%s/%s/" STORE, parent, entry->d_name);
+        found = job_key_is_valid(entry->d_name) && own_store_exists_at(store);
+    }
+    if (directory)
+        closedir(directory);
+    return found;
+}
+
+/* Runs with and without an archive have different stores there. */
+static bool check_hides_no_store(const struct plan *plan, const char *parent, struct error *error)
+{
+    if (*plan->archive && own_store_exists_at(parent))
+        return fail(error, ERROR_INVALID,
+                    "%s has checkpoints of runs without an archive; give another --state-dir, and "
+                    "bring a job over with `epochctl export` and `epochctl import`",
+                    parent);
+    return *plan->archive || own_store_exists_at(parent) || !has_store_of_an_archive(parent) ||
+           fail(error, ERROR_INVALID,
+                "%s has been used with --archive; give that again, or another --state-dir", parent);
+}
+
 /* One for each archive and node, since jobs share nodes, and nodes may share the disk. */
 static bool make_directory(struct private_daemon *daemon, const struct plan *plan,
-                           struct error *error)
+                           const char *parent, const char *node, struct error *error)
 {
-    if (!make_parent(plan, daemon->directory, error))
-        return false;
+    text_copy(daemon->directory, PATH_MAX, parent);
     if (*plan->archive) {
         char name[PATH_MAX + LIMIT_NAME_BYTES];
         char key[JOB_KEY_SIZE];
-        text_format(name, sizeof name, "%s %s %s", files_name(plan->archive),
-                    plan->allocation.size > 1 ? plan->allocation.node : "", plan->archive);
+        text_format(name, sizeof name, "%s %s %s", files_name(plan->archive), node, plan->archive);
         job_key_make(name, key);
         text_append(daemon->directory, PATH_MAX, "/%s", key);
     }
-    text_format(daemon->store, PATH_MAX, *plan->archive ? "%s/store" : "%s", daemon->directory);
+    text_format(daemon->store, PATH_MAX, *plan->archive ? "%s/" STORE : "%s", daemon->directory);
     text_format(daemon->socket, PATH_MAX, "%s/run.sock", daemon->directory);
     return !*plan->archive || make_own_directory(daemon->directory, error);
 }
@@ -96,27 +124,46 @@ static bool lock_directory(struct private_daemon *daemon, const struct plan *pla
                 *plan->archive ? plan->archive : daemon->directory, daemon->socket);
 }
 
+/* Outside Slurm, a machine's name and rank may change between runs, so it takes the first free one.
+ */
+static bool take_directory(struct private_daemon *daemon, const struct plan *plan,
+                           const char *parent, struct error *error)
+{
+    const struct allocation *allocation = &plan->allocation;
+    if (plan->options->nodes <= 1)
+        return make_directory(daemon, plan, parent, allocation->size > 1 ? allocation->node : "",
+                              error) &&
+               (!allocation->is_first_on_node || lock_directory(daemon, plan, error));
+    error->code = ERROR_BUSY;
+    for (uint32_t i = 0; i < allocation->size && error->code == ERROR_BUSY; i++) {
+        char number[16];
+        text_format(number, sizeof number, "%u", i);
+        if (make_directory(daemon, plan, parent, number, error) &&
+            lock_directory(daemon, plan, error))
+            return true;
+    }
+    return false;
+}
+
 bool private_daemon_prepare(struct private_daemon *daemon, const struct plan *plan,
                             struct error *error)
 {
-    if (!make_directory(daemon, plan, error))
+    char parent[PATH_MAX];
+    if (!make_parent(plan, parent, error) || !check_hides_no_store(plan, parent, error) ||
+        !take_directory(daemon, plan, parent, error))
         return false;
-    if (!plan->allocation.is_first_on_node)
+    if (daemon->lock < 0)
         return true;
-    if (!lock_directory(daemon, plan, error))
-        return false;
     const char *action = plan->allocation.size > 1 ? "prepare" : "prepare-alone";
     struct helper_call call = {.action = *plan->archive ? action : "await-store",
                                .archive = plan->archive,
                                .state_dir = daemon->store,
                                .config = plan->options->config};
+    bool had_store = own_store_exists_at(daemon->store);
     bool is_prepared = helper_call(&call, error);
     daemon->had_store = own_store_exists_at(daemon->store);
-    char *rest = NULL;
-    for (const char *line = is_prepared ? strtok_r(call.output, "\n", &rest) : NULL; line;
-         line = strtok_r(NULL, "\n", &rest))
-        if (plan->allocation.rank == 0)
-            prompt_say("%s", line);
+    if (is_prepared && *call.output && (plan->allocation.rank == 0 || had_store))
+        prompt_say("%s", call.output);
     return is_prepared;
 }
 
@@ -168,6 +215,12 @@ bool private_daemon_start(struct private_daemon *daemon, const struct plan *plan
     daemon->pid = pid;
     link_for_other_steps(daemon);
     return true;
+}
+
+void private_daemon_expect_stop(const struct private_daemon *daemon)
+{
+    if (daemon->pid)
+        io_write_all(daemon->lifeline, "\n", 1);
 }
 
 void private_daemon_stop(struct private_daemon *daemon)

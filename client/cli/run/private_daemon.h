@@ -27,7 +27,9 @@ bool private_daemon_prepare(struct private_daemon *daemon, const struct plan *pl
 /* Also after it has died. Does not wait until it is ready. */
 bool private_daemon_start(struct private_daemon *daemon, const struct plan *plan,
                           const struct terms *terms, struct error *error);
-/* Does not wait either. */
+/* It then logs only errors, and so not that the other nodes are going. */
+void private_daemon_expect_stop(const struct private_daemon *daemon);
+/* Does not wait until it has. */
 void private_daemon_stop(struct private_daemon *daemon);
 /* Once it has exited. A directory without an archive behind it is always kept. */
 void private_daemon_clean_up(struct private_daemon *daemon, const struct plan *plan,

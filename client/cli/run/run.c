@@ -5,7 +5,8 @@
  * 2. Meet the other nodes (meeting.c).
  * 3. Start the private daemons, and wait until they have taken the archive over.
  * 4. Launch the command (launch.c). If it fails on any node, all launch it again.
- * 5. Wait until all that was handed over is committed and archived.
+ * 5. Wait until all that was handed over is committed and archived. Unless all has gone well, the
+ *    jobs that have finished do not count as ended.
  * 6. Stop the daemons, the head's last since it has the catalog, and remove their stores.
  *
  * What can fail:
@@ -50,7 +51,7 @@ static bool meet(struct run *run, struct error *error)
     if (!meeting_hold(&run->plan, &problem, &run->group, &run->terms, error))
         return false;
     run->watched = calloc(run->group.count + 2, sizeof *run->watched);
-    return (run->watched && run->led_jobs) || fail_memory(error);
+    return run->watched || fail_memory(error);
 }
 
 static bool start_daemons(struct run *run)
@@ -116,21 +117,6 @@ static void stop_daemon(struct run *run)
         events_wait(run);
 }
 
-static void archive_and_stop(struct run *run, bool has_launched)
-{
-    if (has_launched) {
-        daemon_calls_await_commits(run);
-        events_agree(run);
-        daemon_calls_await_archive(run);
-    }
-    events_agree(run);
-    if (!run->group.is_head)
-        stop_daemon(run);
-    events_agree(run);
-    stop_daemon(run);
-    events_agree(run);
-}
-
 static int status_of(const struct news *news, bool has_launched)
 {
     bool is_cut_short = !has_launched || (news->flags & (NEWS_FAILED | NEWS_STOPPED | NEWS_BROKEN));
@@ -146,6 +132,28 @@ static int status_of(const struct news *news, bool has_launched)
     return news->status && !is_ours ? news->status : EXIT_FAILURE;
 }
 
+static void archive(struct run *run, bool has_succeeded)
+{
+    if (!has_succeeded)
+        daemon_calls_take_back_exits(run);
+    daemon_calls_await_commits(run);
+    events_agree(run);
+    daemon_calls_await_archive(run);
+    if ((events_agree(run) & NEWS_NOT_ARCHIVED) && has_succeeded)
+        daemon_calls_take_back_exits(run);
+}
+
+static void stop_daemons(struct run *run)
+{
+    private_daemon_expect_stop(&run->daemon);
+    events_agree(run);
+    if (!run->group.is_head)
+        stop_daemon(run);
+    events_agree(run);
+    stop_daemon(run);
+    events_agree(run);
+}
+
 static int report_end(const struct run *run, const struct news *outcome, bool has_launched)
 {
     int status = status_of(outcome, has_launched);
@@ -155,7 +163,8 @@ static int report_end(const struct run *run, const struct news *outcome, bool ha
         prompt_say("%s", outcome->cause);
     if (has_launched && (run->group.agreed.flags & NEWS_NOT_ARCHIVED)) {
         if (run->daemon.lock >= 0)
-            prompt_say("the checkpoints stay in %s on node %s, for a next run there",
+            prompt_say("the checkpoints stay in %s on node %s; once the archive is back, run the "
+                       "same command there",
                        run->daemon.store, run->plan.allocation.node);
         return outcome->flags & NEWS_BROKEN ? status : EXIT_NOT_ARCHIVED;
     }
@@ -170,7 +179,9 @@ static int run_together(struct run *run)
     if (has_launched)
         launch_and_restart(run);
     struct news outcome = run->group.agreed;
-    archive_and_stop(run, has_launched);
+    if (has_launched)
+        archive(run, status_of(&outcome, has_launched) == EXIT_OK);
+    stop_daemons(run);
     int status = report_end(run, &outcome, has_launched);
     bool is_needed = run->plan.options->state_dir || (run->group.agreed.flags & NEWS_STORES_NEEDED);
     private_daemon_clean_up(&run->daemon, &run->plan,
@@ -198,7 +209,6 @@ int run_supervise(const struct invocation *invocation)
                                .given_timeout_ms = invocation->wait_ms},
                       .terms.port_holder = -1,
                       .workers.socket = -1,
-                      .led_jobs = json_object(),
                       .daemon = PRIVATE_DAEMON_INIT};
     struct error error;
     int status = meet(&run, &error) ? run_together(&run) : fail_early(&run, &error);
@@ -206,7 +216,6 @@ int run_supervise(const struct invocation *invocation)
     workers_close(&run.workers);
     scope_close(&run.terms.port_holder);
     scope_close(&run.signals);
-    json_decref(run.led_jobs);
     free(run.watched);
     return status;
 }

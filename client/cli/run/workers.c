@@ -15,7 +15,8 @@ enum {
 
 bool workers_open(struct workers *workers, struct error *error)
 {
-    *workers = (struct workers){socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
+    *workers = (struct workers){socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
+                                .led_jobs = json_object()};
     /* With no name given, the kernel picks an abstract one, which a container sees too. */
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (workers->socket < 0 ||
@@ -86,6 +87,10 @@ static void handle(struct workers *workers, pid_t pid, const struct run_report *
     default:
         break;
     }
+    if (report->rank == 0 &&
+        (report->kind == RUN_REPORT_JOINED || report->kind == RUN_REPORT_FINISHED))
+        json_object_set_new(workers->led_jobs, report->job,
+                            json_boolean(report->kind == RUN_REPORT_FINISHED));
     if (worker) {
         worker->has_left = report->kind == RUN_REPORT_LEFT;
         worker->progressed_ms = clock_steady_ms();
@@ -134,12 +139,13 @@ void workers_reset(struct workers *workers)
     for (size_t i = 0; i < workers->count; i++)
         free(workers->items[i].job);
     free(workers->items);
-    *workers = (struct workers){workers->socket};
+    *workers = (struct workers){workers->socket, .led_jobs = workers->led_jobs};
 }
 
 void workers_close(struct workers *workers)
 {
     workers_reset(workers);
+    json_decref(workers->led_jobs);
     scope_close(&workers->socket);
 }
 

@@ -1,6 +1,7 @@
 /* What this node's workers have reported in one launch: see proto/run_report.h. */
 #pragma once
 
+#include <jansson.h>
 #include <sys/types.h>
 
 #include "common/error.h"
@@ -18,6 +19,8 @@ struct workers {
     int socket;
     struct worker *items; /* those whose processes are alive */
     size_t count;
+    /* Over all launches: for each job whose chief has been here, whether it has finished. */
+    json_t *led_jobs;
 
     bool any_has_joined;
     bool were_told_to_stop, have_agreed_to_stop;

@@ -56,7 +56,7 @@ struct epochd_job {
     bool finished;
 
     /* Under `epochctl run`. */
-    atomic_bool is_supervised;
+    atomic_bool is_supervised, has_reached_supervisor;
     char supervisor[LIMIT_NAME_BYTES]; /* its socket */
     bool has_unasked_sigterm;          /* it is caught, although the program has not asked */
     atomic_uint_fast64_t call_edges; /* the starts and the ends of calls, after the join's start */

@@ -41,7 +41,8 @@ void other_stores_check(epochd_job *job)
             has_checkpoints(store, job->join_request.job))
             client_warn(&job->client,
                         "job \"%s\" is new to this daemon, but has checkpoints in %s; to go on "
-                        "from those, launch with `epochctl run --state-dir %s -- COMMAND`",
+                        "from those, launch with `epochctl run --state-dir %s -- COMMAND`, or "
+                        "export the job there and import it here",
                         job->join_request.job, store, store);
     }
     if (stores)

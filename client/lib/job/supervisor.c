@@ -8,10 +8,10 @@
 
 #include "common/scope.h"
 
-void supervisor_report(const epochd_job *job, enum run_report_kind kind)
+bool supervisor_report(const epochd_job *job, enum run_report_kind kind)
 {
     if (!job->is_supervised)
-        return;
+        return true;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     text_copy(address.sun_path + 1, sizeof address.sun_path - 1, job->supervisor);
     size_t size = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address.sun_path + 1);
@@ -22,9 +22,18 @@ void supervisor_report(const epochd_job *job, enum run_report_kind kind)
     scoped_fd fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     struct timeval timeout = {.tv_sec = 5};
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
-    TEMP_FAILURE_RETRY(sendto(fd, &report, sizeof report,
-                              kind == RUN_REPORT_PROGRESS ? MSG_DONTWAIT : 0,
-                              (struct sockaddr *)&address, (socklen_t)size));
+    return TEMP_FAILURE_RETRY(sendto(fd, &report, sizeof report,
+                                     kind == RUN_REPORT_PROGRESS ? MSG_DONTWAIT : 0,
+                                     (struct sockaddr *)&address, (socklen_t)size)) >= 0;
+}
+
+void supervisor_report_progress(epochd_job *job)
+{
+    if (!job->has_reached_supervisor || supervisor_report(job, RUN_REPORT_PROGRESS) ||
+        errno != ECONNREFUSED)
+        return;
+    job->has_reached_supervisor = false;
+    kill(getpid(), SIGTERM);
 }
 
 void supervisor_attach(epochd_job *job)
@@ -37,7 +46,8 @@ void supervisor_attach(epochd_job *job)
     job->has_unasked_sigterm =
         signals_is_unclaimed(SIGTERM) &&
         signals_catch(&series_backup(&job->series)->stop_signals, SIGTERM, &(struct error){0});
-    supervisor_report(job, RUN_REPORT_JOINED);
+    /* In another network namespace, it is out of reach from the start. */
+    job->has_reached_supervisor = supervisor_report(job, RUN_REPORT_JOINED);
 }
 
 void supervisor_note_commit(epochd_job *job, const pb_SaveResult *result)

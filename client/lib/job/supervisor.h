@@ -1,6 +1,6 @@
 /*
  * A worker under `epochctl run`. Without that, these do nothing. Call them with the job locked,
- * except supervisor_report().
+ * except the two that report.
  */
 #pragma once
 
@@ -9,7 +9,10 @@
 
 /* After the join. Has SIGTERM ask for a stop, unless the program has a use for it. */
 void supervisor_attach(epochd_job *job);
-void supervisor_report(const epochd_job *job, enum run_report_kind kind);
+/* Returns false, with errno set, if it could not be sent. */
+bool supervisor_report(const epochd_job *job, enum run_report_kind kind);
+/* From the heartbeat. If the supervisor has been killed, this process gets SIGTERM. */
+void supervisor_report_progress(epochd_job *job);
 void supervisor_note_commit(epochd_job *job, const pb_SaveResult *result);
 /*
  * The launch cannot save any more. If a SIGTERM was caught that the program had not asked for, it

@@ -66,7 +66,7 @@ static void report_progress(struct heartbeat *heartbeat)
     uint64_t edges = job->call_edges;
     bool is_in_a_call = edges % 2 == 0;
     if (edges != heartbeat->reported_edges || is_in_a_call)
-        supervisor_report(job, RUN_REPORT_PROGRESS);
+        supervisor_report_progress(job);
     heartbeat->reported_edges = edges;
 }
 

@@ -134,6 +134,8 @@ static bool describe(struct core *core, void *owner, struct change *change)
     Pb__Request__BodyCase kind = edit->session->request->body_case;
     edit->has_more = false;
     ledger_add_holders(change->ledger, &edit->former_holders);
+    if (kind == PB__REQUEST__BODY_TAKE_BACK_EXIT)
+        return run_take_back_exit(change);
     change_make_final(change);
     if (kind == PB__REQUEST__BODY_PURGE)
         return delete_backup(edit, change);
@@ -154,6 +156,8 @@ static void log_change(struct core *core, const struct job_edit *edit)
     const struct session *session = edit->session;
     const Pb__Selection *selection = edit->selection;
     Pb__Request__BodyCase kind = session->request->body_case;
+    if (kind == PB__REQUEST__BODY_TAKE_BACK_EXIT)
+        return;
     const char *verb = kind == PB__REQUEST__BODY_PIN         ? "pinned"
                        : kind == PB__REQUEST__BODY_UNPIN     ? "unpinned"
                        : kind == PB__REQUEST__BODY_ROLL_BACK ? "rolled back to"

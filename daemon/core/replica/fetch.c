@@ -224,6 +224,11 @@ static void ask(struct core *core, struct fetch *fetch, uint64_t source)
     task->archive = archive_recorded_id(core);
     task->part.commit = fetch->commit;
     task->part.number = fetch->part;
+    /* Nodes that do not last would never get to the scrub that finds a file missing for good. */
+    task->part.is_absence_loss = kind == TASK_ARCHIVE_DOWNLOAD &&
+                                 core->settings.tuning.archive_keep == ARCHIVE_KEEP_ALL &&
+                                 core->now.unix_ms - fetch->commit->archive_checked_ms >=
+                                     core->settings.tuning.repair_after_ms;
     bool bounded = true;
     for (size_t i = 0; i < fetch->request_count; i++)
         bounded &= fetch->requests[i].bounded;
