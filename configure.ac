@@ -77,6 +77,7 @@ EPOCHD_LIBRARIES([DAEMON], [[[libacl], [libacl1-dev]], [[expat], [libexpat1-dev]
   [[inih >= 48], [libinih-dev]], [[libsystemd], [libsystemd-dev]],
   [[libcurl >= 7.86], [libcurl4-openssl-dev]], [[libmicrohttpd >= 0.9.71], [libmicrohttpd-dev]]])
 AC_CHECK_HEADER([uthash.h], [], [EPOCHD_LACKS([uthash.h], [uthash-dev])])
+AC_ARG_VAR([LIBEPOCHD_LDFLAGS], [linker flags for the shared library alone, put before LDFLAGS])
 # Looked up when the tests are linked, so that it can be installed after the rest is built.
 AC_SUBST([CHECK_LIBS], ['`$(PKG_CONFIG) --libs check`'])
 AM_CONDITIONAL([SANITIZERS], [test "$enable_sanitizers" = yes])

@@ -21,19 +21,24 @@ JANSSON = "libjansson-epochd.so"
 
 # conda-forge lacks these, or their archives. Its xxHash does not choose vector code at run time.
 DEBIAN_HEADERS = "ini.h nanopb pb*.h protobuf-c systemd utf8proc.h uthash.h xxh*.h"
-DEBIAN_ARCHIVES = "libinih.a libprotobuf-c.a libprotobuf-nanopb.a libutf8proc.a libxxhash.a"
-DEBIAN_LIBRARIES = "libxxhash.so*"
+DEBIAN_LIBRARIES = "libinih.a libprotobuf-c.a libprotobuf-nanopb.a libutf8proc.a libxxhash.*"
 
-CLIENT_LIBS = "-l:libssl.a -l:libcrypto.a -l:libxxhash.a -lutf8proc -ljansson-epochd -ldl"
-DAEMON_LIBS = (
-    "-lssl -lcrypto -lutf8proc -ljansson-epochd -lacl -lexpat -lz -luv -lsqlite3 -linih "
-    "-l:libsystemd.so.0 -lcurl -lmicrohttpd"
-)
+# For each group in configure.ac.
+LIBS = {
+    "COMMON": "-lssl -lcrypto -lutf8proc -ljansson-epochd",
+    "CORE": "-lprotobuf-c -lxxhash",
+    "CLIENT": "-lxxhash",
+    "DAEMON": "-lacl -lexpat -lz -luv -lsqlite3 -linih -l:libsystemd.so.0 -lcurl -lmicrohttpd",
+}
 
 
 def compile_into(native: Path, build: Path, toolchain: Path) -> None:
     extra = build.with_name("extra")
     take_from_debian(extra)
+    # The library's link looks here first, and finds no shared libraries beside the archives.
+    (extra / "static").mkdir()
+    for archive in toolchain / "lib/libssl.a", toolchain / "lib/libcrypto.a", extra / "libxxhash.a":
+        (extra / "static" / archive.name).symlink_to(archive)
     patchelf = toolchain / "bin/patchelf"
     jansson = toolchain / "lib/libjansson.so"
     programs.run(patchelf, "--set-soname", JANSSON, "--output", extra / JANSSON, jansson)
@@ -47,7 +52,7 @@ def compile_into(native: Path, build: Path, toolchain: Path) -> None:
         # Unlike a RUNPATH, this comes before LD_LIBRARY_PATH.
         programs.run(patchelf, "--force-rpath", "--set-rpath", "$ORIGIN/lib", file)
 
-    linked_in = {*extra.glob("*.a"), extra / "uthash.h", toolchain / "lib/libcrypto.a"}
+    linked_in = {*extra.rglob("*.a"), extra / "uthash.h"}
     origins = {path.name: path for path in shared | linked_in} | {JANSSON: jansson}
     (native / "NOTICES").write_text(notices.for_files(origins, toolchain))
 
@@ -57,7 +62,7 @@ def take_from_debian(extra: Path) -> None:
     extra.mkdir()
     for directory, patterns in (
         ("/usr/include", DEBIAN_HEADERS),
-        (f"/usr/lib/{MACHINE}-linux-gnu", f"{DEBIAN_ARCHIVES} {DEBIAN_LIBRARIES}"),
+        (f"/usr/lib/{MACHINE}-linux-gnu", DEBIAN_LIBRARIES),
     ):
         for pattern in patterns.split():
             for path in Path(directory).glob(pattern):
@@ -65,12 +70,6 @@ def take_from_debian(extra: Path) -> None:
 
 
 def configure_options(toolchain: Path, extra: Path) -> list[str]:
-    libraries = {
-        "COMMON": "-pthread",
-        "CORE": "-lprotobuf-c -lxxhash",
-        "CLIENT": CLIENT_LIBS,
-        "DAEMON": DAEMON_LIBS,
-    }
     return [
         *(["--enable-werror"] if os.environ.get("CI") else []),
         f"CC={toolchain}/bin/{HOST}-gcc --sysroot={toolchain}/{HOST}/sysroot",
@@ -80,9 +79,10 @@ def configure_options(toolchain: Path, extra: Path) -> list[str]:
         f"CFLAGS=-O2 -fPIE -ffile-prefix-map={programs.SOURCE}/=",
         f"LDFLAGS=-L{extra} -L{toolchain}/lib -Wl,-rpath-link,{toolchain}/lib"
         " -pie -Wl,-s,--as-needed,-z,relro,-z,now",
+        f"LIBEPOCHD_LDFLAGS=-L{extra}/static",
         # With both variables of a group set, configure does not ask pkg-config.
-        *(f"{group}_CFLAGS=-pthread" for group in libraries),
-        *(f"{group}_LIBS={flags}" for group, flags in libraries.items()),
+        *(f"{group}_CFLAGS=-pthread" for group in LIBS),
+        *(f"{group}_LIBS={flags}" for group, flags in LIBS.items()),
     ]
 
 

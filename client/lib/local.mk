@@ -106,7 +106,7 @@ lib_LTLIBRARIES = libepochd.la
 libepochd_la_SOURCES =
 libepochd_la_LIBADD = libclient.la
 libepochd_la_LDFLAGS = -version-info 1:0:1 -Wl,-z,nodelete \
-	-Wl,--version-script=$(srcdir)/client/lib/libepochd.map
+	-Wl,--version-script=$(srcdir)/client/lib/libepochd.map $(LIBEPOCHD_LDFLAGS)
 EXTRA_libepochd_la_DEPENDENCIES = client/lib/libepochd.map
 EXTRA_DIST += client/lib/libepochd.map
 

@@ -161,10 +161,19 @@ def test_the_tag_is_for_any_python(wheel):
     assert wheel.name.endswith(f"-py3-none-manylinux_2_28_{platform.machine()}.whl")
 
 
-def test_checksums_choose_their_vector_code_where_xxhash_can(wheel, scratch):
+@pytest.fixture
+def daemon_imports(wheel, scratch):
     with zipfile.ZipFile(wheel) as archive:
-        symbols = succeed("nm", "--dynamic", archive.extract("epochd/_native/epochd", scratch))
-    assert ("XXH3_128bits_update_dispatch" in symbols) == (platform.machine() == "x86_64")
+        daemon = archive.extract("epochd/_native/epochd", scratch)
+    return set(re.findall(r" U (\w+)", succeed("nm", "--dynamic", daemon)))
+
+
+def test_checksums_choose_their_vector_code_where_xxhash_can(daemon_imports):
+    assert ("XXH3_128bits_update_dispatch" in daemon_imports) == (platform.machine() == "x86_64")
+
+
+def test_the_daemon_shares_one_openssl_with_libcurl(daemon_imports):
+    assert {"SSL_new", "HMAC"} <= daemon_imports
 
 
 def test_all_that_is_bundled_has_its_notice(wheel):
