@@ -10,7 +10,8 @@ check_LTLIBRARIES =
 CLEANFILES =
 EXTRA_DIST = daemon/layers.txt client/lib/layers.txt client/cli/layers.txt \
 	bootstrap debian docs README.md NEWS.md CONTRIBUTING.md .clang-format .clang-tidy ruff.toml \
-	pyproject.toml packaging client/python/pyproject.toml client/python/epochd tests/lint tests/packages
+	pyproject.toml packaging client/python/pyproject.toml client/python/epochd kubernetes \
+	tests/kubernetes tests/lint tests/packages
 
 # One make, with no recursion. Each part lists its own files.
 include proto/local.mk
