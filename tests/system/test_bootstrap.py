@@ -24,10 +24,15 @@ PYTEST = f"{sys.executable} -m pytest -q -n 2 -p conftest -p no:cacheprovider ..
 def bootstrap(scratch):
     """Takes the recipes of some targets, and gives the exit status and the last line."""
     # With these, it finds nothing to install.
-    programs = ("bin/dpkg-query", "bin/etcd", "bin/prometheus", "bin/promtool", "configure")
+    tools = ("dpkg-query", "etcd", "prometheus", "promtool", "minio", "garage", "rclone")
+    programs = (*(f"bin/{name}" for name in tools), "configure", "tests/kubernetes/install")
     files = dict.fromkeys(programs, "#!/bin/sh\necho installed\n")
     files |= {"tests/requirements.txt": "", "build/venv/requirements.txt": ""}
-    files |= {"test_sample.py": SAMPLE_TESTS, "build/default/Makefile": ""}
+    files |= {
+        "test_sample.py": SAMPLE_TESTS,
+        "build/default/Makefile": "",
+        "build/tools/slurm/usr": "",
+    }
     for name, text in files.items():
         (scratch / name).parent.mkdir(parents=True, exist_ok=True)
         (scratch / name).write_text(text)

@@ -6,7 +6,9 @@ import pytest
 from harness import SOURCE
 
 PAGES = sorted([*SOURCE.glob("*.md"), *SOURCE.glob("docs/*.md")])
-SOURCE_FOLDERS = "client|common|daemon|debian|docs|monitoring|proto|systemd|tests"
+SOURCE_FOLDERS = (
+    "client|common|daemon|debian|docs|kubernetes|monitoring|packaging|proto|systemd|tests"
+)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
