@@ -31,7 +31,7 @@ enum {
 static const char *const signs_of_the_service[] = {
     "/etc/systemd/system/epochd.service",     "/usr/local/lib/systemd/system/epochd.service",
     "/usr/lib/systemd/system/epochd.service", "/lib/systemd/system/epochd.service",
-    SYSTEM_STATE_DIR "/epochd.store",         SYSTEM_SOCKET,
+    (SYSTEM_STATE_DIR "/epochd.store"),       SYSTEM_SOCKET,
 };
 
 bool own_daemon_would_hide(struct error *error)
