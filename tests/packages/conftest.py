@@ -1,5 +1,6 @@
 """One build of each kind and one machine serve all these tests, so they run in one process."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,25 +11,22 @@ from repeats import SOAKING
 collect_ignore = [] if SOAKING else ["test_other_systems.py"]
 
 
+def build(*command):
+    """The full check has done that beforehand."""
+    if not os.environ.get("EPOCHD_TEST_PREBUILT"):
+        succeed(*command, env={"MAKEFLAGS": ""})
+
+
 @pytest.fixture(scope="session")
 def packages():
     """The directory that they are in."""
-    succeed("make", "-C", BUILD, "packages", env={"MAKEFLAGS": ""})
+    build("make", "-C", BUILD, "packages")
     return BUILD / "packages"
 
 
-@pytest.fixture(scope="session", autouse=True)
-def wheel_build(request):
-    """It takes the time that the other tests leave, and they mostly wait."""
-    with ThreadPoolExecutor() as pool:
-        is_wanted = any("wheel" in test.fixturenames for test in request.session.items)
-        command = ("nice", "-n", "19", SOURCE / "bootstrap", "wheel")
-        yield is_wanted and pool.submit(succeed, *command, env={"MAKEFLAGS": ""})
-
-
 @pytest.fixture(scope="session")
-def wheel(wheel_build):
-    wheel_build.result()
+def wheel():
+    build(SOURCE / "bootstrap", "wheel")
     (path,) = SOURCE.glob("build/wheel/*.whl")
     return path
 

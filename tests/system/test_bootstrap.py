@@ -82,11 +82,13 @@ def test_a_check_that_fails_names_the_step(bootstrap, recipes, step, counts):
 def test_a_full_check_that_fails_stops_what_runs_in_the_background(bootstrap, scratch):
     recipes = {
         "tidy": "echo $$$$ >pid; exec sleep 600",
-        "check-unit": "until test -s pid; do sleep 0.01; done; false",
         "faults.la": "true",
     }
+    (scratch / "build/sanitized").mkdir()
+    failing = "all:\n\tuntil test -s ../default/pid; do sleep 0.01; done; false\n"
+    (scratch / "build/sanitized/Makefile").write_text(failing)
     status, verdict = bootstrap("check --all", recipes)
     assert status != 0
-    assert verdict.startswith('FAILED at "Running the unit tests"')
+    assert verdict.startswith('FAILED at "Building in build/sanitized"')
     pid = int((scratch / "build/default/pid").read_text())
     await_condition(lambda: not Path(f"/proc/{pid}/cwd").exists())
