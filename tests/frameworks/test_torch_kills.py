@@ -17,7 +17,6 @@ def read_results(directory):
     return {path.name: read(path) for path in directory.iterdir()}
 
 
-@pytest.mark.soak
 @pytest.mark.parametrize(
     ("script", "modules"),
     [("torch_stages.py", ["torch", "torch._dynamo"]), ("tree_stages.py", ["jax.numpy"])],

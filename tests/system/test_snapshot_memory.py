@@ -42,10 +42,10 @@ def limited(scratch):
 @pytest.mark.root
 def test_a_slow_disk_does_not_get_a_worker_killed(limited):
     node, start = limited
-    (worker := start()).run(STATE.format(name="job", mib=100))
+    (worker := start()).run(STATE.format(name="job", mib=80))
     node.hold_disk()
     worker.run("for epoch in range(4): w[:] = epoch; job.snapshot(epoch, {'w': w})")
-    assert 100 * MIB < node.report("status")["snapshot_bytes"] < 101 * MIB
+    assert 80 * MIB < node.report("status")["snapshot_bytes"] < 81 * MIB
     node.clear_fault()
     assert worker.run("job.restore().read_into({'w': w}); int(w.min()), job.saved_epoch") == (3, 3)
 
