@@ -30,12 +30,6 @@ static bool write_identity(const struct store *store, struct identity identity, 
            fail_errno(error, "cannot write %s/" IDENTITY_FILE, store->path);
 }
 
-bool store_exists(const char *path)
-{
-    scoped_memory char *file = memory_format("%s/" IDENTITY_FILE, path);
-    return access(file, F_OK) == 0;
-}
-
 static bool has(const struct store *store, const char *name)
 {
     return faccessat(store->fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;

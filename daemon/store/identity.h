@@ -5,7 +5,6 @@
 #include "daemon/model/task.h"
 #include "daemon/store/store.h"
 
-bool store_exists(const char *path);
 /* Reads the store's format and identity, or gives a new store both. Repairs a damaged identity. */
 bool store_identify(struct store *store, struct error *error);
 bool store_bind(const struct store *store, struct task *task, struct error *error);

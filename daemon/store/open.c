@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/own_store.h"
 #include "common/rules.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
@@ -38,7 +39,7 @@ static bool can_serve_all_users(void)
 static bool open_directory(struct store *store, const char *path, struct error *error)
 {
     /* A new store would hide the real one, whose jobs would start afresh. */
-    if (!store_exists(path) && !mounts_check(path, "the state directory", error))
+    if (!own_store_exists_at(path) && !mounts_check(path, "the state directory", error))
         return false;
     if (!fs_make_path(path, FS_PASSAGE_DIR) || !(store->path = realpath(path, NULL)))
         return fail_errno(error, "cannot make the state directory %s (see --state-dir)", path);

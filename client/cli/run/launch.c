@@ -147,12 +147,18 @@ static const char *reason_to_end(const struct launch *launch, int64_t now_ms)
     return NULL;
 }
 
+/* To the workers, our own request looks the same. */
+static void tell_of_operators_stop(const struct launch *launch)
+{
+    if (launch->run->workers.were_told_to_stop && !launch->asked_ms)
+        group_tell(&launch->run->group, NEWS_TOLD_TO_STOP, 0, NULL);
+}
+
 static void pursue_stop(struct launch *launch, int64_t now_ms)
 {
     struct run *run = launch->run;
     bool is_warned = events_have_heard(run, NEWS_WARNED);
-    if (run->workers.were_told_to_stop && !launch->asked_ms)
-        group_tell(&run->group, NEWS_TOLD_TO_STOP, 0, NULL);
+    tell_of_operators_stop(launch);
     if (!launch->warned_ms && !run->workers.have_agreed_to_stop)
         run->workers.have_saved = false;
     if (is_warned && !launch->warned_ms) {
@@ -228,8 +234,7 @@ void launch_run(struct run *run, uint32_t restarts)
         events_wait(run);
         had_agreed |= run->workers.have_agreed_to_stop && !events_have_heard(run, NEWS_END);
     } while (advance(&launch));
-    if (run->workers.were_told_to_stop && !launch.asked_ms)
-        group_tell(&run->group, NEWS_TOLD_TO_STOP, 0, NULL);
+    tell_of_operators_stop(&launch);
     if (has_stopped(&launch, had_agreed))
         group_tell(&run->group, NEWS_STOPPED, 0, NULL);
 }
