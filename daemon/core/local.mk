@@ -45,6 +45,7 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/clean_exit.c daemon/core/coordinator/clean_exit.h \
 	daemon/core/coordinator/collective.c daemon/core/coordinator/collective.h \
 	daemon/core/coordinator/commit.c daemon/core/coordinator/commit.h \
+	daemon/core/coordinator/commit_change.c daemon/core/coordinator/commit_change.h \
 	daemon/core/coordinator/coordinator.c daemon/core/coordinator/coordinator.h \
 	daemon/core/coordinator/health.c daemon/core/coordinator/health.h \
 	daemon/core/coordinator/launch_end.c daemon/core/coordinator/launch_end.h \

@@ -179,6 +179,18 @@ static void keep_newest_fully_copied(const struct commit_list *series, struct bi
     }
 }
 
+/* The step before a crash may be what caused it. */
+static void keep_newest_ordinary(const struct commit_list *series, struct bitset *kept)
+{
+    for (size_t i = series->count; i-- > 0;) {
+        const Pb__CommitRecord *commit = series->commits[i];
+        if (commit->condition == PB__CONDITION__GOOD && !commit->pruned && !commit->follows_crash) {
+            bitset_add(kept, i);
+            return;
+        }
+    }
+}
+
 struct commit_list retention_prune(const struct commit_list *series, const Pb__Policy *policy)
 {
     struct commit_list pruned = {0};
@@ -187,6 +199,7 @@ struct commit_list retention_prune(const struct commit_list *series, const Pb__P
     SCOPED(bitset_clear) struct bitset kept = retention_long_term(series, policy);
     keep_newest(series, policy->keep, &kept);
     keep_newest_fully_copied(series, &kept);
+    keep_newest_ordinary(series, &kept);
     for (size_t i = 0; i < series->count; i++) {
         Pb__CommitRecord *commit = series->commits[i];
         if (!bitset_has(&kept, i) && !commit->pruned && commit->archival != PB__ARCHIVAL__ARCHIVING)
@@ -201,6 +214,7 @@ struct commit_list retention_surplus(const struct commit_list *series, const Pb_
     if (!policy || policy->keep == KEEP_ALL)
         return surplus;
     SCOPED(bitset_clear) struct bitset kept = retention_long_term(series, policy);
+    keep_newest_ordinary(series, &kept);
     uint32_t good = 0;
     for (size_t i = series->count; i-- > 0;) {
         Pb__CommitRecord *commit = series->commits[i];

@@ -15,7 +15,8 @@ enum {
  *
  * The newest `keep` good ones stay. Damaged and rejected ones do not count towards that; up to
  * `keep` of them stay for inspection, until `keep` good ones are newer. Long-term ones stay, and so
- * do one that is being archived, and the newest that has all its copies.
+ * do one that is being archived, the newest that has all its copies, and the newest that does not
+ * follow a crash.
  */
 struct commit_list retention_prune(const struct commit_list *series, const Pb__Policy *policy);
 

@@ -33,11 +33,11 @@
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/attempt_txn.h"
 #include "daemon/core/coordinator/barrier.h"
+#include "daemon/core/coordinator/commit_change.h"
 #include "daemon/core/coordinator/save.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/copies.h"
-#include "daemon/model/history.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
 #include "daemon/model/retention.h"
@@ -112,34 +112,7 @@ void commit_vote(struct core *core, struct attempt *attempt, uint64_t sender, co
 
 static void describe_commit(struct core *core, struct attempt *attempt, struct change *change)
 {
-    struct save *save = first_in_order(attempt);
-    history_add_commit(change, &save->checkpoint, core->now.unix_ms);
-    Pb__Series *series = change_series(change, save->checkpoint.series);
-    save->commit.previous = series->last_id;
-    series->last_id = save->checkpoint.id;
-    series->tries = 0;
-    if (save->chief->policy)
-        series->policy = save->chief->policy;
-    change_make_final(change);
-    change_put(change, &save->commit);
-    change->record.last_id = save->checkpoint.id;
-    /* An import into another series says nothing about the training. */
-    bool is_backup = commit_is_in(&save->commit, BACKUP_SERIES);
-    if (!attempt->join->importing || is_backup) {
-        /* The next launch joins with the first stage's. */
-        change->record.fingerprint = save->commit.stage ? "" : save->checkpoint.fingerprint;
-        change->record.finished = false;
-    }
-
-    SCOPED(commit_list_clear)
-    struct commit_list all = is_backup
-                                 ? ledger_stage(&attempt->ledger, BACKUP_SERIES, save->commit.stage)
-                                 : ledger_series(&attempt->ledger, series->name);
-    array_append(all.commits, all.count, &save->commit);
-    SCOPED(commit_list_clear) struct commit_list old = retention_prune(&all, save->chief->policy);
-    durability_spare(core, &all, &old);
-    for (size_t i = 0; i < old.count && change_has_room(change); i++)
-        change_prune(change, old.commits[i]);
+    commit_change_describe(core, attempt, first_in_order(attempt), change);
 }
 
 static void committed(struct core *core, struct attempt *attempt, const struct error *error,

@@ -1,4 +1,4 @@
-/* Commits a save that all ranks have offered, and decides which older checkpoints go. */
+/* Commits a save that all ranks have offered. */
 #pragma once
 
 #include "daemon/core/coordinator/attempt.h"
