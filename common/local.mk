@@ -2,6 +2,7 @@ noinst_LTLIBRARIES += libcommon.la
 libcommon_la_SOURCES = \
 	common/address.c \
 	common/address.h \
+	common/checksum.h \
 	common/clock.h \
 	common/dial.c \
 	common/dial.h \
@@ -17,6 +18,8 @@ libcommon_la_SOURCES = \
 	common/key.h \
 	common/mapping.c \
 	common/mapping.h \
+	common/memory_room.c \
+	common/memory_room.h \
 	common/own_store.c \
 	common/own_store.h \
 	common/parallel.c \

@@ -3,13 +3,13 @@
 #include <stddef.h>
 #include <sys/mman.h>
 
-void *mapping_open(int fd, uint64_t bytes, int protection)
+void *mapping_open(int fd, uint64_t bytes, int protection, int sharing)
 {
     char *room = mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (room == MAP_FAILED)
         return NULL;
     size_t before = -(uintptr_t)room % HUGE_PAGE_BYTES;
-    char *memory = mmap(room + before, bytes, protection, MAP_SHARED | MAP_FIXED, fd, 0);
+    char *memory = mmap(room + before, bytes, protection, sharing | MAP_FIXED, fd, 0);
     if (memory == MAP_FAILED) {
         munmap(room, bytes + HUGE_PAGE_BYTES);
         return NULL;

@@ -7,7 +7,7 @@ enum {
 };
 
 /*
- * A shared mapping of whole pages, placed so that it can use huge ones. The caller unmaps it, and
+ * A mapping of whole pages, placed so that it can use huge ones. The caller unmaps it, and
  * may close `fd` at once. Returns NULL with errno set.
  */
-void *mapping_open(int fd, uint64_t bytes, int protection);
+void *mapping_open(int fd, uint64_t bytes, int protection, int sharing);

@@ -1,5 +1,6 @@
 #include "daemon/driver.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <syslog.h>
@@ -93,7 +94,8 @@ static void perform(struct driver *driver, const struct action *action)
         driver->finished = true;
         break;
     case ACTION_SEND:
-        clients_send(driver->clients, action->connection, action->message, action->fd);
+        clients_send(driver->clients, action->connection, action->message,
+                     action->lends_fd ? fcntl(action->fd, F_DUPFD_CLOEXEC, 0) : action->fd);
         break;
     case ACTION_CLOSE:
         clients_close(driver->clients, action->connection);

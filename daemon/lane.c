@@ -7,6 +7,7 @@ enum lane lane_of(const struct task *task)
 {
     switch (task->kind) {
     case TASK_UNMAP_SLOT:
+    case TASK_CHECK_RESIDENT:
     case TASK_VERIFY_PART:
     case TASK_REMOVE_CHECKPOINT:
     case TASK_REMOVE_TEMP:
@@ -18,6 +19,8 @@ enum lane lane_of(const struct task *task)
     case TASK_WRITE_PART:
     case TASK_SHARE_SNAPSHOT:
     case TASK_SCRUB_PART:
+    case TASK_PRELOAD_PART:
+    case TASK_REWRITE_PART:
         return LANE_SAVE;
     case TASK_FETCH_PART:
         return LANE_NETWORK;

@@ -134,6 +134,7 @@ static struct tuning tuning_of(const struct config *config)
         .repair_after_ms = (int64_t)config->repair_after_ms,
         .stall_after_ms = (int64_t)config->stall_after_ms,
         .expire_after_ms = (int64_t)config->expire_after_ms,
+        .keep_in_memory_ms = (int64_t)config->keep_in_memory_ms,
         .keep_finished_ms = (int64_t)config->keep_finished_ms,
         .scrub_every_ms = (int64_t)config->scrub_every_ms,
         .stop_timeout_ms = (int64_t)config->stop_timeout_ms,

@@ -74,8 +74,10 @@ enum {
 
     /* A worker that is this far ahead of the disk waits. */
     LIMIT_SAVES_IN_FLIGHT = 32,
-    /* One being written, one waiting and one being filled. */
+    /* One being written, one waiting or staged, and one being filled. */
     LIMIT_SLOTS_PER_WORKER = 3,
+    /* On a node, that can stay for a restore. Each takes a descriptor. */
+    LIMIT_RESIDENT_SLOTS = 192,
     /* Checkpoints that one worker or reader keeps from pruning. Past it the oldest is let go. */
     LIMIT_HOLDS_PER_WORKER = 64,
 

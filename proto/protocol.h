@@ -16,6 +16,8 @@ enum {
     BEATS_PER_TIMEOUT = 5,
     /* Images in a slot start at a multiple of this, so that they can be written with O_DIRECT. */
     SLOT_ALIGNMENT = 4096,
+    /* Each block of a stored file has a checksum of its own. */
+    BLOCK_BYTES = 4 * 1024 * 1024,
     /* The epoch of the state before training. */
     INITIAL_EPOCH = -1,
 };

@@ -385,8 +385,13 @@ class Node:
             rows = [self.report("ls", job["name"], "--all", f"--user={job['uid']}") for job in jobs]
             return {row["path"] for row in itertools.chain(*rows)}
 
+        def has_slots():
+            status = self.report("status")
+            in_use = status["snapshot_bytes"] - status["resident_bytes"]
+            return in_use or (self.slots() and not status["resident_bytes"])
+
         await_condition(
-            lambda: not self.temporary() and not self.slots() and self.stored() == listed()
+            lambda: not self.temporary() and not has_slots() and self.stored() == listed()
         )
 
     def set_fault(self, action, call, path, skip=0):

@@ -101,7 +101,7 @@ typedef struct epochd_join_options {
 /* Collective: waits for all ranks. `options` may be NULL, and is not kept. */
 epochd_status epochd_join(const char *name, const epochd_join_options *options, epochd_job **job);
 
-/* Waits until all that this worker has handed over is committed, or has failed. */
+/* Waits until all that this worker has handed over, or staged, is committed or has failed. */
 epochd_status epochd_wait(epochd_job *job);
 
 /* Collective. Deletes all backups and final states, which finishes the job. May be repeated. */
@@ -198,11 +198,17 @@ typedef struct epochd_policy {
 
     /* A checkpoint from which this many launches in a row saved nothing is rejected. */
     int64_t set_aside_after;
+
+    /*
+     * Snapshots are staged: each stays in the daemon's memory until the next replaces it. One is
+     * committed this often, and at once when a rank dies, waits, or is asked to save or to stop.
+     */
+    double flush_seconds;
 } epochd_policy;
 
 #define EPOCHD_POLICY_INIT                                                                         \
     {                                                                                              \
-        sizeof(epochd_policy), EPOCHD_UNSET, 0, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0                    \
+        sizeof(epochd_policy), EPOCHD_UNSET, 0, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0                 \
     }
 
 /*
@@ -318,9 +324,12 @@ epochd_status epochd_snapshot(epochd_job *job, int64_t epoch, const epochd_tenso
 epochd_status epochd_fence(epochd_job *job);
 /*
  * Gets the memory for a snapshot of that size ready in the background, so that the first is quick.
- * Fails with EPOCHD_NO_SPACE if such a snapshot would not fit on this node's disk.
+ * With a series that is staged, that is memory for two. Fails with EPOCHD_NO_SPACE if such a
+ * snapshot would not fit on this node's disk.
  */
 epochd_status epochd_reserve(epochd_job *job, uint64_t bytes);
+/* The same for snapshots from that GPU: it also pins the memory, and warns later if it cannot. */
+epochd_status epochd_reserve_pinned(epochd_job *job, uint64_t bytes, int64_t device);
 
 /* When to save -------------------------------------------------------------------------------- */
 
@@ -427,8 +436,15 @@ int64_t epochd_checkpoint_world_size(const epochd_checkpoint *checkpoint);
 const epochd_metric *epochd_checkpoint_metrics(const epochd_checkpoint *checkpoint, size_t *count);
 /* Whether a worker has restored the state in which this stage finished. */
 int epochd_checkpoint_is_final(const epochd_checkpoint *checkpoint);
-/* The directory of the chief's files. */
+/*
+ * The directory of the chief's files. If a snapshot was restored from memory, the first call reads
+ * its file to verify it, which the calls for tensors have no need of.
+ */
+epochd_status epochd_checkpoint_files(epochd_checkpoint *checkpoint, const char **path);
+/* The same. If that fails, it gives a path at which there is nothing, and a warning says why. */
 const char *epochd_checkpoint_path(const epochd_checkpoint *checkpoint);
+/* The same without verifying, for a look at the names in it. */
+const char *epochd_checkpoint_location(const epochd_checkpoint *checkpoint);
 /* The directory of a rank's shard, or with EPOCHD_UNSET this worker's. Verifies it first. */
 epochd_status epochd_checkpoint_shard(epochd_checkpoint *checkpoint, int64_t rank,
                                       const char **path);

@@ -52,6 +52,8 @@ libclient_la_SOURCES = \
 	client/lib/environment/variable_origin.h \
 	client/lib/job/identity.c \
 	client/lib/job/identity.h \
+	client/lib/job/in_flight.c \
+	client/lib/job/in_flight.h \
 	client/lib/job/job.c \
 	client/lib/job/job.h \
 	client/lib/job/notices.c \
@@ -84,12 +86,18 @@ libclient_la_SOURCES = \
 	client/lib/save/overlap.h \
 	client/lib/save/pending_save.c \
 	client/lib/save/pending_save.h \
+	client/lib/save/slot_pages.c \
+	client/lib/save/slot_pages.h \
 	client/lib/save/slots.c \
 	client/lib/save/slots.h \
 	client/lib/save/snapshot_copy.c \
 	client/lib/save/snapshot_copy.h \
+	client/lib/save/staging.c \
+	client/lib/save/staging.h \
 	client/lib/tensors/cuda.c \
 	client/lib/tensors/cuda.h \
+	client/lib/tensors/resident.c \
+	client/lib/tensors/resident.h \
 	client/lib/tensors/safetensors_read.c \
 	client/lib/tensors/safetensors_read.h \
 	client/lib/tensors/safetensors_write.c \

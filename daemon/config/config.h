@@ -8,7 +8,7 @@
 #include "proto/limits.h"
 
 enum {
-    SETTINGS = 34,
+    SETTINGS = 35,
     /* In place of a line's number. */
     ORIGIN_DEFAULT = 0,
     ORIGIN_FLAG = -1,
@@ -45,7 +45,7 @@ struct config {
     struct share disk_reserve;
     uint64_t save_bandwidth, copy_bandwidth, scrub_bandwidth; /* in bytes a second */
     uint64_t failure_timeout_ms, repair_after_ms, stop_timeout_ms, idle_timeout_ms;
-    uint64_t stall_after_ms, expire_after_ms, scrub_every_ms, keep_finished_ms;
+    uint64_t stall_after_ms, expire_after_ms, scrub_every_ms, keep_finished_ms, keep_in_memory_ms;
     uint64_t metrics_labels, log_level;
 
     char file[PATH_MAX];   /* that was read, if one was */

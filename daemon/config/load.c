@@ -37,6 +37,7 @@ enum {
     /* A job that is launched again finds its daemon, and a laptop is not left with one. */
     ON_DEMAND_IDLE_TIMEOUT_MS = 10 * MINUTE_MS,
     DEFAULT_STALL_AFTER_MS = 30 * MINUTE_MS,
+    DEFAULT_KEEP_IN_MEMORY_MS = 10 * MINUTE_MS,
     DEFAULT_KEEP_FINISHED_MS = 24 * 60 * MINUTE_MS,
     /* Together, 18 TiB a round, at a rate that does not slow the training. */
     DEFAULT_SCRUB_EVERY_MS = 7 * 24 * 60 * MINUTE_MS,
@@ -70,6 +71,7 @@ void config_set_defaults(struct config *config)
         .repair_after_ms = DEFAULT_REPAIR_AFTER_MS,
         .stop_timeout_ms = DEFAULT_STOP_TIMEOUT_MS,
         .stall_after_ms = DEFAULT_STALL_AFTER_MS,
+        .keep_in_memory_ms = DEFAULT_KEEP_IN_MEMORY_MS,
         .keep_finished_ms = DEFAULT_KEEP_FINISHED_MS,
         .scrub_every_ms = DEFAULT_SCRUB_EVERY_MS,
         .log_level = LOG_INFO,

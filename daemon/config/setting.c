@@ -79,6 +79,8 @@ const struct setting settings[SETTINGS] = {
      FIELD(CHOICE, s3_instance_metadata), .choices = switches},
     {"snapshot-memory", "SIZE", "shared memory for all workers' snapshots",
      LIVE(SIZE, snapshot_memory_bytes), .off = "0"},
+    {"keep-in-memory", "TIME", "how long a crashed job's last snapshot stays there",
+     LIVE(TIME, keep_in_memory_ms), .off = "off", .least = SHORTEST_INTERVAL_MS},
     {"disk-reserve", "SIZE", "what stays free on the disk; or a percentage",
      LIVE(SHARE, disk_reserve), .off = "0"},
     {"user-disk", "SIZE", "the disk that each user may fill", LIVE(SIZE, user_disk_bytes),

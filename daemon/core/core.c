@@ -26,6 +26,7 @@
 #include "daemon/core/node.h"
 #include "daemon/core/replica/final_states.h"
 #include "daemon/core/replica/local_job.h"
+#include "daemon/core/replica/resident.h"
 #include "daemon/core/replica/temp_cleanup.h"
 #include "daemon/core/request.h"
 #include "daemon/core/state/progress.h"
@@ -57,7 +58,8 @@ struct core *core_new(const struct core_settings *settings)
         &core->groups,     &core->leases,         &core->fetches,     &core->replica_requests,
         &core->local_jobs, &core->takeovers,      &core->attempts,    &core->remote_leases,
         &core->readers,    &core->record_watches, &core->accounts,    &core->leftovers,
-        &core->exits,      &core->released_jobs,  &core->inventories, &core->adoptions};
+        &core->exits,      &core->released_jobs,  &core->inventories, &core->adoptions,
+        &core->residents};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     return core;
@@ -156,6 +158,7 @@ static void handle(struct core *core, const struct event *event)
         break;
     case EVENT_TASK_DONE:
         temp_cleanup_note(core, event->task);
+        residents_note_task(core, event->task);
         archive_monitor_note(core, event->task);
         task_finish(core, event->task);
         break;
@@ -190,7 +193,7 @@ int64_t core_step(struct core *core, const struct event *event, struct moment no
     stop_advance(core);
     bool idle = !*core->settings.address && list_is_empty(&core->sessions) &&
                 !stop_has_jobs(core) && list_is_empty(&core->tasks) && !core->stop_asked_ms &&
-                core->membership->open;
+                core->membership->open && list_is_empty(&core->residents);
     return core->ticked_ms + (idle ? IDLE_TICK_MS : TICK_MS);
 }
 

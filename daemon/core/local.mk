@@ -57,6 +57,7 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/save.c daemon/core/coordinator/save.h \
 	daemon/core/coordinator/save_agreement.c daemon/core/coordinator/save_agreement.h \
 	daemon/core/coordinator/save_request.c daemon/core/coordinator/save_request.h \
+	daemon/core/coordinator/staging.c daemon/core/coordinator/staging.h \
 	daemon/core/coordinator/takeover.c daemon/core/coordinator/takeover.h \
 	daemon/core/core.c daemon/core/core.h \
 	daemon/core/maintenance/archive_loss.c daemon/core/maintenance/archive_loss.h \
@@ -81,8 +82,10 @@ libcore_la_SOURCES = \
 	daemon/core/replica/lease.c daemon/core/replica/lease.h \
 	daemon/core/replica/local_job.c daemon/core/replica/local_job.h \
 	daemon/core/replica/persist.c daemon/core/replica/persist.h \
+	daemon/core/replica/preload.c daemon/core/replica/preload.h \
 	daemon/core/replica/remote_lease.c daemon/core/replica/remote_lease.h \
 	daemon/core/replica/replica_service.c daemon/core/replica/replica_service.h \
+	daemon/core/replica/resident.c daemon/core/replica/resident.h \
 	daemon/core/replica/room.c daemon/core/replica/room.h \
 	daemon/core/replica/slot.c daemon/core/replica/slot.h \
 	daemon/core/replica/temp_cleanup.c daemon/core/replica/temp_cleanup.h \

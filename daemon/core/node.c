@@ -17,6 +17,7 @@
 #include "daemon/core/replica/local_job.h"
 #include "daemon/core/replica/remote_lease.h"
 #include "daemon/core/replica/replica_service.h"
+#include "daemon/core/replica/resident.h"
 #include "daemon/core/replica/temp_cleanup.h"
 #include "daemon/core/request.h"
 #include "daemon/core/state/state.h"
@@ -79,6 +80,7 @@ void node_tick(struct core *core)
     }
     readers_tick(core);
     local_jobs_tick(core);
+    residents_tick(core);
     scrub_tick(core);
     temp_cleanup_tick(core);
     quota_tick(core);

@@ -76,6 +76,7 @@ static const struct handler handlers[] = {
     BODY(REJECT) = {WORKER, REQUIRES_GROUP, request_check_reject, local_collective_reject},
     BODY(DELETE_BACKUP) = {WORKER, REQUIRES_GROUP, NULL, local_collective_call},
     BODY(FINISH) = {WORKER, REQUIRES_GROUP, NULL, local_collective_call},
+    BODY(OPEN_RESIDENT) = {WORKER, REQUIRES_NOTHING, NULL, checkpoint_open_resident},
     BODY(LEAVE) = {WORKER, REQUIRES_NOTHING, NULL, session_leave},
     BODY(CHECK_FENCED) = {WORKER, REQUIRES_NOTHING, NULL, local_collective_check_fenced},
     BODY(EXIT) = {UNJOINED, REQUIRES_CATALOG, request_check_exit, exit_report_begin},

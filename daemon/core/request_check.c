@@ -68,6 +68,10 @@ static bool check_position(const Pb__Position *position, struct error *error)
 
 static bool check_policy(const Pb__Policy *policy, struct error *error)
 {
+    if (policy &&
+        (policy->flush_ms < 0 || policy->flush_ms > LIMIT_TIMEOUT_SECONDS * INT64_C(1000)))
+        return fail(error, ERROR_INVALID, "flush_seconds must be from 0 to %d",
+                    LIMIT_TIMEOUT_SECONDS);
     return !policy ||
            rules_check_text(policy->metric, LIMIT_NAME_BYTES, "the policy's metric", error);
 }

@@ -13,6 +13,7 @@
 #include "daemon/core/archive/monitor.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/maintenance/last_archiving.h"
+#include "daemon/core/replica/resident.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/dismissal.h"
 #include "daemon/model/event.h"
@@ -37,6 +38,7 @@ static void wind_down(struct core *core)
         emit(core, (struct action){.kind = ACTION_WINDING_DOWN});
     core->winding_down = true;
     rpcs_tick(core);
+    residents_drop_all(core);
     list_each (struct task, task, &core->tasks, link)
         task->cancelled = true;
     if (list_is_empty(&core->tasks) && core->queries == 0 && list_is_empty(&core->sessions) &&

@@ -9,10 +9,9 @@
 #include "daemon/model/message.h"
 #include "daemon/model/task.h"
 #include "proto/limits.h"
+#include "proto/protocol.h"
 
 enum {
-    /* Each has a checksum of its own. */
-    BLOCK_BYTES = 4 * 1024 * 1024,
     SNAPSHOT_MODE = 0444,
     /* Besides its path an entry takes under 64 bytes, and each TiB has 4 MiB of checksums. */
     PART_MANIFEST_BYTES = LIMIT_PART_TEBIBYTES * 4 * 1024 * 1024 + LIMIT_PART_ALL_PATHS_BYTES +

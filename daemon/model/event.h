@@ -81,7 +81,8 @@ struct action {
     uint32_t connection;
     uint64_t node;
     struct blob message;
-    int fd; /* to attach, or -1 */
+    int fd;        /* to attach, or -1 */
+    bool lends_fd; /* it stays the core's, and open until a later action */
     struct task *task;
     struct query *query;
     int priority; /* as in syslog */

@@ -22,6 +22,7 @@ struct tuning {
     int64_t repair_after_ms;
     int64_t stall_after_ms, expire_after_ms, scrub_every_ms; /* 0 for never */
     int64_t keep_finished_ms, stop_timeout_ms;
+    int64_t keep_in_memory_ms; /* 0 for not at all */
 };
 
 /* The strings must outlive the core. */

@@ -11,6 +11,7 @@
 struct counters {
     /* As a coordinator. */
     uint64_t attempts, commits, replaced_saves, restores, failed_restores;
+    uint64_t unwritten_snapshots; /* staged, and replaced by the next */
     uint64_t failed_saves[ERROR_CODE_COUNT];
     uint64_t commit_ms; /* in all, from the first hand-over of a save to its commit */
 
@@ -53,7 +54,7 @@ struct stats {
     int64_t started_ms;                    /* Unix time */
     uint32_t connections, workers, running_jobs, saves_in_flight;
     uint32_t nodes_up, nodes_down; /* as far as this node has cause to know */
-    uint64_t snapshot_bytes, snapshot_budget_bytes;
+    uint64_t snapshot_bytes, snapshot_budget_bytes, resident_bytes;
     uint64_t disk_free_bytes, disk_total_bytes, disk_reserve_bytes; /* a few seconds old */
 
     struct user_stats *users;

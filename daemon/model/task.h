@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "common/error.h"
+#include "daemon/base/checksum.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/model/archive_owner.h"
@@ -20,13 +21,18 @@ struct core;
 enum task_kind {
     /* On this node's store. Each comment starts with the member of the union that the task uses. */
     TASK_BIND, /* known_nodes: record which catalog the store belongs to, and its other nodes */
-    TASK_NEW_IDENTITY,      /* known_nodes: make the store another node, from the next start on */
-    TASK_PREPARE_USER,      /* prepare: make the directories of job.uid */
-    TASK_MAP_SLOT,          /* slot */
-    TASK_UNMAP_SLOT,        /* slot */
-    TASK_TAKE,              /* take: move a worker's directories out of its reach, and check them */
-    TASK_WRITE_PART,        /* part: store it, hashed and synced */
-    TASK_SHARE_SNAPSHOT,    /* part: hash its snapshot, and serve fetches from that */
+    TASK_NEW_IDENTITY,   /* known_nodes: make the store another node, from the next start on */
+    TASK_PREPARE_USER,   /* prepare: make the directories of job.uid */
+    TASK_MAP_SLOT,       /* slot */
+    TASK_UNMAP_SLOT,     /* slot */
+    TASK_CHECK_RESIDENT, /* part: seal and verify its snapshot, and see that its file is untouched
+                          */
+    TASK_REWRITE_PART,   /* part: store it from its resident snapshot, in place of any other */
+    TASK_PRELOAD_PART,   /* preload: read it into the page cache, if it is here and there is room */
+    TASK_MEASURE_MEMORY, /* is_memory_ample */
+    TASK_TAKE,           /* take: move a worker's directories out of its reach, and check them */
+    TASK_WRITE_PART,     /* part: store it, hashed and synced */
+    TASK_SHARE_SNAPSHOT, /* part: hash its snapshot, and serve fetches from that */
     TASK_UNSHARE_SNAPSHOTS, /* ref */
     TASK_VERIFY_PART,       /* part */
     TASK_SCRUB_PART,        /* part: the same, slowly, and from the disk and not its cache */
@@ -92,6 +98,16 @@ struct ownership_work {
     bool is_misconfigured; /* the error is one that only an operator can end */
 };
 
+/* The slot that a resident part is in. */
+struct resident_memory {
+    int fd;
+    void *start;
+    uint64_t bytes;
+    /* Out, from the check that has sealed it and found the part intact. Later ones leave them. */
+    struct blob manifest;
+    checksum digest; /* of the part's checksums */
+};
+
 struct task {
     enum task_kind kind;
     struct job job;
@@ -113,7 +129,14 @@ struct task {
             uint64_t bytes;
             void *memory;
             int fd; /* out: for the worker */
+            bool keeps_fd;
+            int kept_fd; /* out: a second one if so, or -1 */
         } slot;
+        struct {
+            struct checkpoint_ref ref;
+            uint32_t part;
+        } preload;
+        bool is_memory_ample;
         struct {
             struct taken_dir main, shard;
             uint64_t waiting_bytes; /* in: what its user has handed over before, and is unsettled */
@@ -127,7 +150,8 @@ struct task {
             uint64_t bytes;       /* in, what the source of a write takes; out, what was handled */
             bool is_absence_loss; /* it has been in the archive for long enough to show there */
             bool ends_scrub; /* of its checkpoint, which is stamped if this part is intact too */
-            uint64_t holder; /* the source of a fetch */
+            struct resident_memory *resident; /* that `snapshot` is in */
+            uint64_t holder;                  /* the source of a fetch */
             char address[LIMIT_ADDRESS_BYTES + 1];
         } part;
         const Pb__KnownNodes *known_nodes;

@@ -34,6 +34,7 @@ store_sources = \
 	daemon/store/perform.c daemon/store/perform.h \
 	daemon/store/read.c daemon/store/read.h \
 	daemon/store/receive.c daemon/store/receive.h \
+	daemon/store/resident.c daemon/store/resident.h \
 	daemon/store/scan.c daemon/store/scan.h \
 	daemon/store/shared_snapshots.c daemon/store/shared_snapshots.h \
 	daemon/store/slot.c daemon/store/slot.h \

@@ -6,6 +6,7 @@
 #include "daemon/store/identity.h"
 #include "daemon/store/index.h"
 #include "daemon/store/read.h"
+#include "daemon/store/resident.h"
 #include "daemon/store/scan.h"
 #include "daemon/store/shared_snapshots.h"
 #include "daemon/store/slot.h"
@@ -24,6 +25,10 @@ static operation *const operations[TASK_KIND_COUNT] = {
     [TASK_PREPARE_USER] = store_prepare_user,
     [TASK_MAP_SLOT] = store_map_slot,
     [TASK_UNMAP_SLOT] = store_unmap_slot,
+    [TASK_CHECK_RESIDENT] = store_check_resident,
+    [TASK_REWRITE_PART] = store_rewrite_part,
+    [TASK_PRELOAD_PART] = store_preload_part,
+    [TASK_MEASURE_MEMORY] = store_measure_memory,
     [TASK_TAKE] = store_take,
     [TASK_WRITE_PART] = store_write_part,
     [TASK_SHARE_SNAPSHOT] = store_share_snapshot,

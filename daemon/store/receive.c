@@ -222,8 +222,7 @@ bool part_receive(const struct store *store, struct task *task, struct part_sour
         return false;
     /* A fetch may overtake a copy from an archive that is stuck. */
     struct layout_name name = layout_part(task->part.number);
-    text_append(name.text, sizeof name.text,
-                task->kind == TASK_FETCH_PART ? ".fetched" : ".copied");
+    text_append(name.text, sizeof name.text, task_is_on_archive(task) ? ".copied" : ".fetched");
     scoped_memory char *incoming = store_draft_name(store, name.text);
     scoped_fd top =
         fs_remove_tree(place.directory, incoming)

@@ -19,11 +19,12 @@ bool store_map_slot(const struct store *store, struct task *task, struct error *
     (void)store;
     scoped_fd fd = memfd_create("epochd-slot", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0 || ftruncate(fd, (off_t)task->slot.bytes) < 0 ||
-        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0)
         return fail_errno(error, "cannot make snapshot memory, so the worker writes files");
-    task->slot.memory = mapping_open(fd, task->slot.bytes, PROT_READ);
+    task->slot.memory = mapping_open(fd, task->slot.bytes, PROT_READ, MAP_SHARED);
     if (!task->slot.memory)
         return fail_errno(error, "cannot map snapshot memory, so the worker writes files");
+    task->slot.kept_fd = task->slot.keeps_fd ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
     task->slot.fd = scope_take_fd(&fd);
     return true;
 }
@@ -32,6 +33,7 @@ bool store_unmap_slot(const struct store *store, struct task *task, struct error
 {
     (void)store;
     scope_close(&task->slot.fd);
+    scope_close(&task->slot.kept_fd);
     return munmap(task->slot.memory, task->slot.bytes) == 0 ||
            fail_errno(error, "cannot unmap snapshot memory");
 }

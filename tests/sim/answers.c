@@ -9,6 +9,7 @@
 #include "tests/sim/faults.h"
 #include "tests/sim/holdings.h"
 #include "tests/sim/plan.h"
+#include "tests/sim/slots.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
 
@@ -52,6 +53,17 @@ void answers_see_joined(struct worker *worker, const Pb__Joined *joined)
         job_model->newest_joined = joined->attempt;
 }
 
+/* Whether the chief has handed over a later save of that series. */
+static bool has_successor(const struct worker *worker, const struct step *step)
+{
+    const struct launch *launch = worker->launch;
+    for (size_t i = (size_t)(step - launch->steps) + 1; i < launch->step_count; i++)
+        if (launch->workers[0]->handed >> i & 1 &&
+            strcmp(launch->steps[i].series, step->series) == 0)
+            return true;
+    return false;
+}
+
 void answers_see_save_result(struct worker *worker, const Pb__SaveResult *settled)
 {
     const char *name = worker->client.name;
@@ -65,8 +77,12 @@ void answers_see_save_result(struct worker *worker, const Pb__SaveResult *settle
                 "whole or absent: %s hears of a commit that was not made", name);
         return;
     }
-    tally(settled->failure ? SEEN_FAILED_SAVE : SEEN_REPLACED_SNAPSHOT);
-    require(settled->failure || strcmp(step->series, BACKUP_SERIES) == 0,
+    bool is_staged = launch_policy(worker->launch, step->series)->flush_ms != 0;
+    tally(settled->failure ? SEEN_FAILED_SAVE
+          : is_staged      ? SEEN_REPLACED_STAGED
+                           : SEEN_REPLACED_SNAPSHOT);
+    require(settled->failure || ((is_staged || strcmp(step->series, BACKUP_SERIES) == 0) &&
+                                 has_successor(worker, step)),
             "no lost error: a save of %s is dropped without a word", name);
     if (settled->failure && strstr(settled->failure->text, "could not be confirmed"))
         return;
@@ -133,6 +149,18 @@ void answers_see_shard(const struct client *client, const struct saved *saved, u
             "one answer: %s is told that an intact shard is lost", client->name);
     if (!failure_of(reply))
         check_shard(client, saved, rank, reply->shard, 1);
+}
+
+void answers_see_resident(const struct client *client, const struct saved *saved, uint32_t part,
+                          const Pb__Resident *resident)
+{
+    if (!resident->has_bytes)
+        return;
+    struct content content;
+    memcpy(&content, slots_memory(client->attached_fd) + resident->offset, sizeof content);
+    require(content.launch == saved->launch && content.step == saved->step && content.part == part,
+            "one answer: %s is given other bytes from memory than were saved", client->name);
+    tally(SEEN_RESTORE_FROM_MEMORY);
 }
 
 void answers_let_go(const struct client *client, const struct saved *saved)

@@ -14,6 +14,8 @@ struct saved *answers_see_restored(struct worker *worker, const Pb__Reply *reply
 struct saved *answers_see_read(const struct client *client, const struct job_model *job_model,
                                const Pb__Choice *choice, const Pb__Reply *reply);
 
+void answers_see_resident(const struct client *client, const struct saved *saved, uint32_t part,
+                          const Pb__Resident *resident);
 void answers_see_shard(const struct client *client, const struct saved *saved, uint32_t rank,
                        const Pb__Reply *reply);
 /* The client has been reading that checkpoint until now. `saved` may be NULL. */

@@ -57,8 +57,13 @@ void changes_check_commit(const struct swap *swap, const struct saved *saved)
     check_handed_over(saved);
     const struct saved *last =
         job_model->saved_count ? job_model->saved[job_model->saved_count - 1] : NULL;
-    require(!last || (last->ref.id < id && (last->launch != launch || last->step < saved->step)),
-            "one answer: checkpoint %" PRIu64 " is committed out of order", id);
+    bool is_in_order = !last || last->ref.id < id;
+    /* A staged snapshot may be overtaken, but not by one of its own series. */
+    for (uint32_t later = saved->step + 1; later < launch->step_count; later++)
+        is_in_order &= !launch->steps[later].saved ||
+                       (launch->backup_policy.flush_ms &&
+                        !commit_is_in(saved->record, launch->steps[later].series));
+    require(is_in_order, "one answer: checkpoint %" PRIu64 " is committed out of order", id);
 }
 
 /* A rebuild knows no metrics of a checkpoint that it has not found. */
@@ -76,17 +81,19 @@ static void check_pruning(const struct swap *swap, const Pb__CommitRecord *prune
     uint32_t newer = 0;
     bool has_copied = !commit_is_fully_copied(pruned);
     bool has_better = !policy->keep_best;
+    bool has_ordinary = pruned->follows_crash;
     for (size_t i = 0; i < swap->after.count; i++) {
         const Pb__CommitRecord *kept = swap->after.commits[i];
         if (!commit_is_in(kept, series) || kept->pruned || kept->condition != PB__CONDITION__GOOD)
             continue;
         newer += kept->checkpoint->id > id;
         has_copied |= kept->checkpoint->id > id && commit_is_fully_copied(kept);
+        has_ordinary |= kept->checkpoint->id > id && !kept->follows_crash;
         has_better |= loss_of(kept) <= loss_of(pruned);
     }
     require(!pruned->pinned && commit_is_in(swap->committed->record, series) &&
                 (pruned->condition != PB__CONDITION__GOOD ||
-                 (newer >= policy->keep && has_copied && has_better)),
+                 (newer >= policy->keep && has_copied && has_better && has_ordinary)),
             "no silent fresh start: checkpoint %" PRIu64 " is pruned against the policy", id);
     tally(SEEN_PRUNING);
 }

@@ -82,6 +82,8 @@ static void see_commit(const struct swap *swap, const Pb__CommitRecord *commit)
     saved->launch->steps[saved->step].saved = saved;
     array_append(job_model->saved, job_model->saved_count, saved);
     tally(SEEN_COMMIT);
+    if (commit->follows_crash)
+        tally(SEEN_CRASH_COMMIT);
     if (swap->in_doubt)
         tally(SEEN_COMMIT_IN_DOUBT);
     if (saved->ref.attempt > saved->launch->attempt)

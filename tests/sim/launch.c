@@ -35,6 +35,14 @@ struct launch *launch_new(struct job_model *job_model, uint32_t world_size, uint
     return launch;
 }
 
+void launch_stage(struct launch *launch, int64_t flush_ms)
+{
+    launch->backup_policy.has_flush_ms = true;
+    launch->backup_policy.flush_ms = flush_ms;
+    launch->best_policy.has_flush_ms = chance_one_in(2);
+    launch->best_policy.flush_ms = launch->best_policy.has_flush_ms ? flush_ms : 0;
+}
+
 void launch_start(struct launch *launch, uint32_t ranks_per_host)
 {
     for (uint32_t rank = 0; rank < launch->world_size; rank++)
@@ -70,6 +78,8 @@ void launch_any(struct job_model *job_model)
     launch->backup_policy.keep = 1 + chance_below(3);
     launch->backup_policy.set_aside_after =
         last ? last->backup_policy.set_aside_after : chance_one_in(8);
+    if (chance_one_in(2))
+        launch_stage(launch, chance_between(1, MOST_STEPS * plan.step_ms));
     launch->names_shards = chance_one_in(8);
     launch->fresh = chance_one_in(job_model->is_lost ? 2 : 20);
     launch->skips_restore = chance_one_in(launch->fresh ? 2 : 30);

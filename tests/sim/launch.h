@@ -51,6 +51,8 @@ struct launch {
 
 /* A program that does nothing unusual, for the caller to alter and then start. */
 struct launch *launch_new(struct job_model *job_model, uint32_t world_size, uint32_t step_count);
+/* Its backups, and perhaps its other series. */
+void launch_stage(struct launch *launch, int64_t flush_ms);
 /* With 0, each rank goes to any node. */
 void launch_start(struct launch *launch, uint32_t ranks_per_host);
 /* Starts a program that is drawn by chance. */

@@ -27,11 +27,13 @@ void plan_draw(void)
     plan.tuning.archive_keep = 1 + chance_below(2);
     if (plan.failure_timeout_ms % 4 == 0)
         plan.tuning.archive_keep = ARCHIVE_KEEP_ALL;
-    plan.tuning.snapshot_budget_bytes = (chance_one_in(3) ? 2 : 64) * UINT64_C(65536);
+    plan.tuning.snapshot_budget_bytes =
+        (chance_one_in(3) ? 2 + chance_below(4) : 64) * UINT64_C(65536);
     if (chance_one_in(3))
         plan.tuning.scrub_every_ms = chance_between(1000, 8000);
     if (chance_one_in(2))
         plan.tuning.stall_after_ms = chance_between(1000, 3000);
+    plan.tuning.keep_in_memory_ms = chance_one_in(8) ? 0 : chance_between(500, 10000);
     plan.tuning.keep_finished_ms = chance_between(500, 20000);
     if (chance_one_in(8))
         plan.tuning.expire_after_ms = chance_between(500, 3000);

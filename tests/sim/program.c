@@ -102,6 +102,10 @@ static void settle(struct client *client, const Pb__Reply *notice)
 {
     (void)notice;
     struct worker *worker = worker_of(client);
+    if (!worker->is_waiting && !worker->launch->has_short_grace) {
+        worker->is_waiting = true;
+        worker_send_heartbeat(worker);
+    }
     if (worker->launch->has_short_grace)
         client_end(client);
     else if (worker->unsettled)
@@ -151,7 +155,9 @@ static void hand_over(struct worker *worker, Pb__SlotContents *slot)
                 .metrics = metrics, .alone = step->alone, .snapshot = step->snapshot,
                 .has_main_dir = !slot, .has_shard_dir = !slot && has_shard(worker), .slot = slot,
                 .failure = worker->is_spoilt ? &spoilt : NULL, .series = (char *)step->series,
-                .policy = launch_policy(launch, step->series));
+                .policy = launch_policy(launch, step->series),
+                .has_staged = slot && launch_policy(launch, step->series)->flush_ms, .staged = true,
+                .has_may_stay_resident = slot != NULL, .may_stay_resident = true);
     if (!worker->is_spoilt)
         worker->handed |= 1U << worker->step;
     client_call(&worker->client, REQUEST(HAND_OVER, hand_over, &save), PB__REPLY__BODY_DONE,
@@ -274,6 +280,52 @@ static void shard_opened(struct client *client, const Pb__Reply *reply)
         train(worker);
 }
 
+static void use_checkpoint(struct worker *worker, struct saved *saved)
+{
+    struct launch *launch = worker->launch;
+    worker->first_epoch = saved ? saved->record->checkpoint->position->epoch + 1 : 0;
+    if (++worker->restores == 1 && saved && launch->rejects) {
+        judge_checkpoint(worker, saved);
+    } else if (saved && saved->launch->world_size != launch->world_size) {
+        Pb__OpenShard last =
+            MESSAGE(open_shard, .id = saved->ref.id, .rank = saved->launch->world_size - 1);
+        client_call(&worker->client, REQUEST(OPEN_SHARD, open_shard, &last), PB__REPLY__BODY_SHARD,
+                    shard_opened);
+    } else {
+        train(worker);
+    }
+}
+
+static void resident_opened(struct client *client, const Pb__Reply *reply)
+{
+    struct worker *worker = worker_of(client);
+    if (worker->held && !failure_of(reply))
+        answers_see_resident(client, worker->held, worker->opened_part, reply->resident);
+    worker->launch->job_model->is_lost |= failure_of(reply) == ERROR_LOST;
+    if (worker->held && !failure_of(reply)) {
+        use_checkpoint(worker, (struct saved *)worker->held);
+    } else {
+        worker_survives(worker, failure_of(reply) ? failure_of(reply) : ERROR_UNAVAILABLE);
+        client_end(client);
+    }
+}
+
+/* One of its two parts is enough for the checks. */
+static bool open_resident(struct worker *worker, const Pb__Restored *restored)
+{
+    bool has_shard = restored->own_shard && restored->own_shard->is_resident;
+    if (!restored->is_resident && !has_shard)
+        return false;
+    worker->opened_part = has_shard && (!restored->is_resident || chance_one_in(2))
+                              ? part_of_shard(worker->rank)
+                              : CHIEF_PART;
+    Pb__OpenResident open = MESSAGE(open_resident, .id = restored->checkpoint->id,
+                                    .part = worker->opened_part, .from_disk = chance_one_in(4));
+    client_call(&worker->client, REQUEST(OPEN_RESIDENT, open_resident, &open),
+                PB__REPLY__BODY_RESIDENT, resident_opened);
+    return true;
+}
+
 static void restored(struct client *client, const Pb__Reply *reply)
 {
     struct worker *worker = worker_of(client);
@@ -289,17 +341,8 @@ static void restored(struct client *client, const Pb__Reply *reply)
             client_end(client);
         return;
     }
-    worker->first_epoch = saved ? saved->record->checkpoint->position->epoch + 1 : 0;
-    if (++worker->restores == 1 && saved && launch->rejects) {
-        judge_checkpoint(worker, saved);
-    } else if (saved && saved->launch->world_size != launch->world_size) {
-        Pb__OpenShard last =
-            MESSAGE(open_shard, .id = saved->ref.id, .rank = saved->launch->world_size - 1);
-        client_call(client, REQUEST(OPEN_SHARD, open_shard, &last), PB__REPLY__BODY_SHARD,
-                    shard_opened);
-    } else {
-        train(worker);
-    }
+    if (!open_resident(worker, reply->restored))
+        use_checkpoint(worker, saved);
 }
 
 static void restore(struct worker *worker)
@@ -307,7 +350,8 @@ static void restore(struct worker *worker)
     Pb__Restore restore = MESSAGE(
         restore, .choice = &(Pb__Choice)MESSAGE(choice, .series = BACKUP_SERIES, .has_stage = true),
         .policy = &worker->launch->backup_policy, .names_shards = worker->launch->names_shards,
-        .n_shards = worker->launch->names_shards, .shards = &(uint32_t){0});
+        .n_shards = worker->launch->names_shards, .shards = &(uint32_t){0},
+        .has_takes_resident = true, .takes_resident = worker->launch->serial % 8 != 0);
     worker->was_warned = false;
     client_call(&worker->client, REQUEST(RESTORE, restore, &restore), PB__REPLY__BODY_RESTORED,
                 restored);

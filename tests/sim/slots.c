@@ -3,10 +3,12 @@
 #include <string.h>
 
 #include "proto/protocol.h"
+#include "tests/sim/chance.h"
 #include "tests/sim/history.h"
 
 enum {
-    SLOT_BYTES = SLOT_ALIGNMENT + sizeof(struct content)
+    SEALED_AT = SLOT_ALIGNMENT + sizeof(struct content),
+    SLOT_BYTES = SEALED_AT + 1,
 };
 
 struct shared_part {
@@ -31,15 +33,17 @@ uint8_t *slots_memory(int fd)
 static void map(struct daemon *daemon, struct task *task)
 {
     task->slot.fd = (int)slots.count;
+    task->slot.kept_fd = task->slot.keeps_fd ? task->slot.fd : -1;
     task->slot.memory = memory_zeroed(1, SLOT_BYTES);
     array_append(slots.memory, slots.count, task->slot.memory);
     daemon->mapped_slots++;
 }
 
-/* Whatever still reads it gets nonsense. */
+/* Whatever still reads it gets nonsense, unless it is sealed: a worker may have that on its way. */
 static void unmap(struct daemon *daemon, const struct task *task)
 {
-    memset(task->slot.memory, 0, SLOT_BYTES);
+    if (!((uint8_t *)task->slot.memory)[SEALED_AT])
+        memset(task->slot.memory, 0, SLOT_BYTES);
     daemon->mapped_slots--;
 }
 
@@ -74,6 +78,22 @@ void slots_perform(struct daemon *daemon, struct task *task)
         share(daemon, task);
     else
         unshare(daemon, task);
+}
+
+void slots_check_resident(struct task *task, struct content stored)
+{
+    struct resident_memory *memory = task->part.resident;
+    if (memory->manifest.data)
+        return;
+    /* As its worker might have, before it died. */
+    if (chance_one_in(16))
+        memset((void *)task->part.snapshot, 0, sizeof stored);
+    ((uint8_t *)memory->start)[SEALED_AT] = true;
+    const struct content *found = task->part.snapshot;
+    if (found->launch == stored.launch && found->step == stored.step && found->part == stored.part)
+        memory->manifest = (struct blob){memory_zeroed(1, 1), 1};
+    else
+        error_set(&task->error, ERROR_LOST, "its checksum is wrong");
 }
 
 bool slots_read_shared(const struct daemon *holder, const struct task *fetch,

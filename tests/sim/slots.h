@@ -10,3 +10,5 @@ uint8_t *slots_memory(int fd);
 /* Reads the part that a fetch asks for, if the holder is sharing it. */
 bool slots_read_shared(const struct daemon *holder, const struct task *fetch,
                        struct content *content);
+/* Performs a TASK_CHECK_RESIDENT, given what the manifest describes. */
+void slots_check_resident(struct task *task, struct content stored);

@@ -132,6 +132,20 @@ static void verify_part(struct disk_op *disk_op)
     read_part(disk_op, disk_op->disk);
 }
 
+static void check_resident(struct disk_op *disk_op)
+{
+    const struct part *part = find_part(disk_op, disk_op->disk);
+    if (part)
+        slots_check_resident(disk_op->task, part->content);
+    if (!disk_op->task->error.code)
+        read_part(disk_op, disk_op->disk);
+}
+
+static void measure_memory(struct disk_op *disk_op)
+{
+    disk_op->task->is_memory_ample = !chance_one_in(64);
+}
+
 static void scrub_part(struct disk_op *disk_op)
 {
     tally(SEEN_SCRUB);
@@ -155,6 +169,13 @@ static void copy_from(struct disk_op *disk_op, const struct disk *source)
     const struct part *part = read_part(disk_op, source);
     if (part)
         receive(disk_op, part->content);
+}
+
+static void rewrite_part(struct disk_op *disk_op)
+{
+    struct content content;
+    memcpy(&content, disk_op->task->part.snapshot, sizeof content);
+    receive(disk_op, content);
 }
 
 static void fetch_part(struct disk_op *disk_op)
@@ -256,6 +277,10 @@ static const struct operation {
     [TASK_UNMAP_SLOT] = {"unmap slot", use_slot, NULL},
     [TASK_SHARE_SNAPSHOT] = {"share", use_slot, NULL},
     [TASK_UNSHARE_SNAPSHOTS] = {"unshare", use_slot, NULL},
+    [TASK_CHECK_RESIDENT] = {"check resident", check_resident, do_nothing},
+    [TASK_REWRITE_PART] = {"rewrite", rewrite_part, fail_copy},
+    [TASK_PRELOAD_PART] = {"preload", do_nothing, NULL},
+    [TASK_MEASURE_MEMORY] = {"measure memory", measure_memory, NULL},
     [TASK_TAKE] = {"take", take, do_nothing},
     [TASK_WRITE_PART] = {"write", write_part, fail_copy},
     [TASK_VERIFY_PART] = {"verify", verify_part, do_nothing},
@@ -290,7 +315,7 @@ static bool is_on_a_part(const struct task *task)
     return kind == TASK_WRITE_PART || kind == TASK_VERIFY_PART || kind == TASK_SCRUB_PART ||
            kind == TASK_FETCH_PART || kind == TASK_ARCHIVE_UPLOAD ||
            kind == TASK_ARCHIVE_DOWNLOAD || kind == TASK_ARCHIVE_VERIFY ||
-           kind == TASK_ARCHIVE_SCRUB;
+           kind == TASK_ARCHIVE_SCRUB || kind == TASK_CHECK_RESIDENT || kind == TASK_REWRITE_PART;
 }
 
 static void trace_disk_op(const struct disk_op *disk_op, const char *stage)
@@ -319,12 +344,13 @@ static void report(void *subject)
     struct part *part = is_on_a_part(task) ? find_part(disk_op, disk_op->disk) : NULL;
     if (part && !task->error.code) {
         part->synced |= task->kind != TASK_VERIFY_PART && task->kind != TASK_SCRUB_PART &&
-                        task->kind != TASK_ARCHIVE_VERIFY && task->kind != TASK_ARCHIVE_SCRUB;
+                        task->kind != TASK_ARCHIVE_VERIFY && task->kind != TASK_ARCHIVE_SCRUB &&
+                        task->kind != TASK_CHECK_RESIDENT;
         part->verified_ms = now_ms();
     }
     list_remove(&disk_op->in_daemon);
     if (task->kind != TASK_MEASURE_DISK && task->kind != TASK_ARCHIVE_PROBE &&
-        task->kind != TASK_ARCHIVE_LEASE)
+        task->kind != TASK_ARCHIVE_LEASE && task->kind != TASK_MEASURE_MEMORY)
         faults_notice_activity(disk_op->daemon->host);
     daemon_feed(disk_op->daemon, &(struct event){.kind = EVENT_TASK_DONE, .task = task});
 }

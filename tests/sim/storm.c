@@ -155,6 +155,36 @@ static void try_short_grace(struct job_model *job_model)
     tally(SEEN_SHORT_GRACE);
 }
 
+static uint32_t handed_by_all(const struct launch *launch)
+{
+    uint32_t steps = UINT32_MAX;
+    for (uint32_t rank = 0; rank < launch->world_size; rank++)
+        steps &= launch->workers[rank]->handed;
+    return steps;
+}
+
+/* The ranks drift apart, and are killed one by one at any moment. No timer helps. */
+static void try_staged_crash(struct job_model *job_model)
+{
+    trace("scenario", "a crash must cost no step that all have staged");
+    struct launch *launch = launch_new(job_model, 1 + chance_below(MOST_RANKS), MOST_STEPS);
+    launch_stage(launch, PATIENCE_MS);
+    launch->has_short_grace = true;
+    for (size_t i = 0; i < MOST_STEPS; i++)
+        launch->steps[i].snapshot = true;
+    launch_start(launch, 0);
+    agenda_run_until(now_ms() + chance_between(0, MOST_STEPS * plan.step_ms));
+    for (uint32_t i = 0, first = chance_below(MOST_RANKS); i < launch->world_size; i++) {
+        client_end(&launch->workers[(first + i) % launch->world_size]->client);
+        agenda_run_until(now_ms() + chance_between(0, plan.step_ms));
+    }
+    agenda_run_until(now_ms() + plan.message_ms);
+    check_progress(job_model);
+    uint32_t steps = handed_by_all(launch);
+    require(!steps || launch->steps[31 - __builtin_clz(steps)].saved,
+            "no lost error: the last step that all had staged is dropped");
+}
+
 /* Nothing may start afresh before the rebuild, nor be lost or revived by it. */
 static void try_rebuild(struct job_model *job_model)
 {
@@ -288,6 +318,8 @@ void scenario_storm(void)
         check_progress(job_model_at(i));
     if (chance_one_in(8))
         try_short_grace(job_model_at(0));
+    if (chance_one_in(4))
+        try_staged_crash(job_model_at(0));
     if (chance_one_in(8))
         try_rebuild(job_model_at(0));
     await_cleanup();

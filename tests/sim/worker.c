@@ -109,14 +109,21 @@ static void greeted_again(struct client *client, const Pb__Reply *reply)
         worker_join(worker_of(client), rejoined);
 }
 
+void worker_send_heartbeat(struct worker *worker)
+{
+    Pb__Heartbeat heartbeat =
+        MESSAGE(heartbeat, .calls = worker->step, .has_awaited_ticket = worker->is_waiting,
+                .awaited_ticket = MOST_STEPS);
+    client_tell(&worker->client, REQUEST(HEARTBEAT, heartbeat, &heartbeat));
+}
+
 static void beat(void *subject)
 {
     struct worker *worker = subject;
     struct client *client = &worker->client;
     if (client->ended)
         return;
-    client_tell(client, REQUEST(HEARTBEAT, heartbeat,
-                                &(Pb__Heartbeat)MESSAGE(heartbeat, .calls = worker->step)));
+    worker_send_heartbeat(worker);
     if (!client->socket && client->may_return && worker->joined) {
         worker->rejoining = true;
         client_connect(client, greeted_again);

@@ -35,6 +35,8 @@ struct worker {
     const struct saved *held;
     bool is_spoilt;             /* the save in hand, by a lost connection */
     uint32_t handed, unsettled; /* a bit for each step */
+    bool is_waiting;            /* for all of them */
+    uint32_t opened_part;       /* from memory */
 };
 
 static inline struct worker *worker_of(struct client *client)
@@ -48,6 +50,7 @@ struct worker *worker_start(struct launch *launch, uint32_t rank, struct host *h
 void worker_go_on(struct worker *worker, int64_t after_ms, void (*next)(struct worker *worker));
 /* As above, after waiting for a daemon that may be restarting. */
 void worker_reconnect(struct worker *worker, void (*next)(struct worker *worker));
+void worker_send_heartbeat(struct worker *worker);
 /* Returns false if the program ends with that, which a stubborn one does not. */
 bool worker_survives(struct worker *worker, enum error_code code);
 void worker_join(struct worker *worker, client_then *then);

@@ -28,11 +28,15 @@ def train(journal, launch, rank):
         note("joined")
         position = known_data.restore_known(job) or (-1, -1)
         note("restored", *position)
-        for epoch in itertools.count(position[0] + 1):
+        # Every other launch stages. Its epochs are odd, and so snapshots.
+        stages = launch % 2
+        job.series("backup", keep=2, flush_seconds=0.2 if stages else None)
+        for epoch in itertools.count(position[0] + 1 | stages, 1 + stages):
             known_data.hand_over_known(job, epoch, launch)
-            note("handed")
-            job.wait()
-            note("committed", epoch, launch)
+            note("handed", epoch, launch)
+            if not stages or epoch % 16 == 1:
+                job.wait()
+                note("committed", epoch, launch)
     except Exception as error:
         note("failed", type(error).__name__, repr(error))
 
@@ -44,6 +48,7 @@ def spawn(path, launch, rank):
 """
 # A daemon that restarts removes the directories that its workers are writing to.
 EXCUSABLE = {"PeerLost", "Unavailable", "Busy", "Fenced", "FileNotFoundError"}
+FLAGS = ("--repair-after", "1s", "--failure-timeout", "1s", "--keep-in-memory", "1s")
 
 
 class Training:
@@ -55,8 +60,10 @@ class Training:
             parent.run(TRAINER)
         self.ranks = []
         self.launch = self.offset = 0
-        self.newest = (-1, -1)
-        self.failed = False
+        # The first includes what all ranks have handed over, which a lost daemon can take along.
+        self.newest = self.certain = (-1, -1)
+        self.failed = self.has_lost_a_daemon = False
+        self.handed = collections.Counter()
         self.tally = collections.Counter()
 
     def stop(self):
@@ -68,6 +75,11 @@ class Training:
 
     def relaunch(self, chance):
         self.stop()
+        if not self.has_lost_a_daemon:
+            whole = (position for position, ranks in self.handed.items() if ranks == 3)
+            self.newest = max((self.newest, *whole))
+        self.handed.clear()
+        self.has_lost_a_daemon = False
         self.launch += 1
         self.floor, self.restored, self.failed = self.newest, set(), False
         for rank, parent in enumerate(chance.sample(self.parents, 3)):
@@ -78,6 +90,8 @@ class Training:
         if event == "failed":
             assert words[0] in EXCUSABLE, " ".join(words)
             self.failed = True
+        elif event == "handed":
+            self.handed[tuple(map(int, words))] += 1
         elif event in ("restored", "committed"):
             position = tuple(map(int, words))
             if event == "restored":
@@ -85,6 +99,7 @@ class Training:
                 assert len(self.restored) == 1, "the ranks got different checkpoints"
                 assert position >= self.floor, "a commit was lost"
             self.newest = max(self.newest, position)
+            self.certain = max(self.certain, position)
 
     def read(self):
         with self.path.open() as journal:
@@ -108,6 +123,10 @@ def wreak_havoc(cluster, training, chance, kills, *, of_daemons):
         time.sleep(chance.random() / 100)
         if of_daemons and chance.random() < 0.7:
             node = chance.choice(cluster.nodes)
+            training.has_lost_a_daemon = True
+            # The launch before this one may still be having its last save committed.
+            if not training.restored:
+                training.floor = training.newest = training.certain
             node.kill()
             node.start()
             training.tally["daemons killed"] += 1
@@ -144,7 +163,7 @@ def measure(node):
 def test_every_restore_is_right_and_nothing_piles_up(scratch, record_property):
     chance = random.Random(SEED)
     kills = rounds(20, 2000)
-    with Cluster(scratch, flags=("--repair-after", "1s", "--failure-timeout", "1s")) as cluster:
+    with Cluster(scratch, flags=FLAGS) as cluster:
         training = Training(cluster)
         try:
             wreak_havoc(cluster, training, chance, kills * 7 // 10, of_daemons=True)

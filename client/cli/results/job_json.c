@@ -6,6 +6,16 @@
 #include "client/cli/results/safety.h"
 #include "client/cli/results/user_json.h"
 
+static json_t *from_staged(const pb_Staged *staged)
+{
+    json_t *result = json_object();
+    field_set_text(result, "series", staged->series);
+    json_object_set_new(result, "epoch", json_integer(staged->position.epoch));
+    field_set_optional(result, "step", staged->position.has_step, staged->position.step);
+    json_object_set_new(result, "at", timestamp_or_null(true, staged->at_ms));
+    return result;
+}
+
 static void set_health(json_t *result, const pb_JobHealth *health)
 {
     const pb_Wait *wait = &health->wait;
@@ -19,6 +29,8 @@ static void set_health(json_t *result, const pb_JobHealth *health)
                                                      (json_int_t)wait->first_rank, "seconds",
                                                      (json_int_t)wait->waited_ms / 1000)
                                          : json_null());
+    json_object_set_new(result, "staged",
+                        health->has_staged ? from_staged(&health->staged) : json_null());
 }
 
 json_t *job_json_from_row(const pb_JobRow *row)

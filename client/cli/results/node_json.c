@@ -28,6 +28,7 @@ json_t *node_json_from_status(const pb_Welcome *welcome, const pb_Status *status
     field_set_number(result, "workers", status->workers);
     field_set_number(result, "saves_in_flight", status->saves_in_flight);
     field_set_number(result, "snapshot_bytes", status->snapshot_bytes);
+    field_set_number(result, "resident_bytes", status->resident_bytes);
     field_set_number(result, "snapshot_budget_bytes", status->snapshot_budget_bytes);
     field_set_number(result, "disk_free_bytes", status->disk_free_bytes);
     field_set_number(result, "disk_total_bytes", status->disk_total_bytes);

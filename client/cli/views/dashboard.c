@@ -190,6 +190,7 @@ static int put_body(struct printer *printer, struct dashboard *dashboard, int en
         {"SAVED", "saved", format_age, COLUMN_RIGHT},
         {"EPOCH", "saved_epoch", format_epoch, COLUMN_RIGHT, 5},
         {"STEP", "saved_step", format_plain, COLUMN_RIGHT | COLUMN_OPTIONAL, 5},
+        {"STAGED", NULL, job_table_staged, COLUMN_OPTIONAL, 4},
         {"COPIES", NULL, job_table_copies, 0, 4},
         {"SIZE", "bytes", format_size, COLUMN_RIGHT, 6},
         {NULL},

@@ -7,6 +7,7 @@
 #include "client/cli/views/checkpoint_view.h"
 #include "client/cli/views/format.h"
 #include "client/cli/views/job_health.h"
+#include "client/cli/views/job_table.h"
 #include "common/scope.h"
 #include "proto/protocol.h"
 
@@ -60,6 +61,16 @@ static struct cell format_failure(const json_t *job)
         format_cause(count ? STYLE_BAD : STYLE_PLAIN, job, "failure", text_of(job, "last_failure"));
     if (count > 1)
         cell_append(&cell, " (%lld in a row)", count);
+    return cell;
+}
+
+static struct cell format_staged(const json_t *job)
+{
+    const json_t *staged = json_object_get(job, "staged");
+    struct cell cell = job_table_staged(job);
+    if (*cell.text)
+        cell_append(&cell, " of \"%s\", %s; in memory, and committed if a rank dies",
+                    text_of(staged, "series"), format_age(json_object_get(staged, "at")).text);
     return cell;
 }
 
@@ -154,6 +165,7 @@ void job_details_print(const json_t *job)
         {"User", NULL, format_owner},
         {"Safety", NULL, job_health_explain_safety},
         {"State", NULL, format_launch},
+        {"Staged", NULL, format_staged},
         {"Waiting for", NULL, job_health_wait},
         {"Attempt", NULL, format_attempt},
         {"Ended", NULL, format_end},

@@ -43,6 +43,17 @@ struct cell job_table_copies(const json_t *job)
     return cell;
 }
 
+struct cell job_table_staged(const json_t *job)
+{
+    const json_t *staged = json_object_get(job, "staged");
+    if (!json_is_object(staged))
+        return cell_empty();
+    struct cell cell = cell_of(STYLE_PLAIN, "epoch %lld", number_of(staged, "epoch"));
+    if (has_value(staged, "step"))
+        cell_append(&cell, ", step %lld", number_of(staged, "step"));
+    return cell;
+}
+
 void job_table_print(const json_t *jobs)
 {
     struct column columns[] = {
@@ -54,6 +65,7 @@ void job_table_print(const json_t *jobs)
         {"SAVED", "saved", format_age, COLUMN_RIGHT},
         {"EPOCH", "saved_epoch", format_epoch, COLUMN_RIGHT},
         {"STEP", "saved_step", format_plain, COLUMN_RIGHT | COLUMN_OPTIONAL},
+        {"STAGED", NULL, job_table_staged, COLUMN_OPTIONAL},
         {"COPIES", NULL, job_table_copies},
         {"SIZE", "bytes", format_size, COLUMN_RIGHT, 2},
         {"NOTE", NULL, job_health_note, COLUMN_OPTIONAL | COLUMN_NOTE},

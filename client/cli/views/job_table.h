@@ -3,6 +3,7 @@
 
 #include "client/cli/terminal/cell.h"
 
+struct cell job_table_staged(const json_t *job);
 void job_table_print(const json_t *jobs);
 
 /* Those connected, of all: "3/4". */

@@ -45,6 +45,12 @@ static struct cell format_share(const json_t *object, const char *used_key, cons
     return cell;
 }
 
+static struct cell format_resident(const json_t *status)
+{
+    json_int_t bytes = number_of(status, "resident_bytes");
+    return bytes ? cell_of(STYLE_PLAIN, "%s of that", cell_of_size(bytes).text) : cell_empty();
+}
+
 struct cell node_view_format_snapshots(const json_t *status)
 {
     return format_share(status, "snapshot_bytes", "snapshot_budget_bytes", format_size);
@@ -154,6 +160,7 @@ void node_view_print(const json_t *status)
         {"Workers", "workers", format_plain},
         {"Saves in flight", "saves_in_flight", format_plain},
         {"Snapshot memory", NULL, node_view_format_snapshots},
+        {"Kept for restarts", NULL, format_resident},
         {"Disk", NULL, node_view_format_disk},
         {NULL},
     };

@@ -9,6 +9,7 @@
 #include "client/lib/liveness/reconnect.h"
 #include "common/scope.h"
 #include "common/text.h"
+#include "proto/protocol.h"
 
 struct epochd_checkpoint {
     struct client *client;
@@ -19,20 +20,76 @@ struct epochd_checkpoint {
     int lock_fd;
     bool has_reconnected;
     epochd_metric metrics[LIMIT_METRICS];
-    struct shard *own_shard; /* from the start or never, so it can be read after the job closes */
-    struct shard *opened;
+    /* From the start or never, so they can be read after the job closes. */
+    struct part *chief, *own_shard;
+    struct part *opened;
 };
 
-static struct shard *add_shard(epochd_checkpoint *checkpoint, int64_t rank, const pb_Shard *found)
+static bool call_open_resident(epochd_checkpoint *checkpoint, const struct part *part,
+                               bool from_disk, struct error *error)
+{
+    struct channel *channel = checkpoint->client->channel;
+    channel_request(channel, pb_Request_open_resident_tag)->open_resident =
+        (pb_OpenResident){epochd_checkpoint_id(checkpoint), part->number, from_disk};
+    return channel_call(channel, pb_Reply_resident_tag, error);
+}
+
+static bool map_resident(epochd_checkpoint *checkpoint, struct part *part, struct error *error)
+{
+    struct channel *channel = checkpoint->client->channel;
+    if (!call_open_resident(checkpoint, part, false, error))
+        return false;
+    scoped_fd fd = scope_take_fd(&channel->transport.attached_fd);
+    if (!channel->reply.resident.has_bytes)
+        return true;
+    part->resident = resident_open(checkpoint->job, fd, &channel->reply.resident);
+    return part->resident || fail_memory(error);
+}
+
+/* `found` may be in the channel's reply. */
+static struct part *add_part(epochd_checkpoint *checkpoint, uint32_t number, const pb_Shard *found,
+                             struct error *error)
 {
     size_t size = strlen(found->path) + 1;
-    struct shard *shard = malloc(sizeof *shard + size);
-    if (!shard)
+    struct part *part = malloc(sizeof *part + size);
+    if (!part) {
+        (void)fail_memory(error);
         return NULL;
-    *shard = (struct shard){.next = checkpoint->opened, .rank = rank, .empty = found->empty};
-    memcpy(shard->path, found->path, size);
-    checkpoint->opened = shard;
-    return shard;
+    }
+    *part = (struct part){.next = checkpoint->opened, .number = number, .empty = found->empty};
+    memcpy(part->path, found->path, size);
+    if (found->is_resident && !map_resident(checkpoint, part, error)) {
+        free(part);
+        return NULL;
+    }
+    part->is_file_verified = !part->resident;
+    return checkpoint->opened = part;
+}
+
+static void free_checkpoint(epochd_checkpoint *checkpoint)
+{
+    scope_close(&checkpoint->lock_fd);
+    free(checkpoint->job_name);
+    for (struct part *next; checkpoint->opened; checkpoint->opened = next) {
+        next = checkpoint->opened->next;
+        resident_close(checkpoint->opened->resident);
+        free(checkpoint->opened->state);
+        free(checkpoint->opened);
+    }
+    free(checkpoint);
+}
+
+static bool add_first_parts(epochd_checkpoint *checkpoint, struct error *error)
+{
+    const pb_Restored *restored = &checkpoint->restored;
+    pb_Shard chief = {.is_resident = restored->is_resident};
+    SET_TEXT(chief.path, restored->path);
+    if (!(checkpoint->chief = add_part(checkpoint, 0, &chief, error)))
+        return false;
+    if (!checkpoint->job || !restored->has_own_shard)
+        return true;
+    uint32_t number = (uint32_t)checkpoint->job->rank + 1;
+    return (checkpoint->own_shard = add_part(checkpoint, number, &restored->own_shard, error));
 }
 
 bool checkpoint_new(struct client *client, epochd_job *job, epochd_checkpoint **result,
@@ -41,16 +98,18 @@ bool checkpoint_new(struct client *client, epochd_job *job, epochd_checkpoint **
     epochd_checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
     if (!checkpoint)
         return fail_memory(error);
-    const pb_Restored *restored = &client->channel->reply.restored;
     checkpoint->client = client;
     checkpoint->job = job;
     checkpoint->lock_fd = -1;
-    checkpoint->restored = *restored;
-    const pb_Metric *metrics = checkpoint->restored.checkpoint.metrics;
-    for (size_t i = 0; i < restored->checkpoint.metrics_count; i++)
-        checkpoint->metrics[i] = (epochd_metric){metrics[i].name, metrics[i].value};
-    if (job && restored->has_own_shard)
-        checkpoint->own_shard = add_shard(checkpoint, job->rank, &restored->own_shard);
+    checkpoint->restored = client->channel->reply.restored;
+    const pb_Checkpoint *described = &checkpoint->restored.checkpoint;
+    for (size_t i = 0; i < described->metrics_count; i++)
+        checkpoint->metrics[i] =
+            (epochd_metric){described->metrics[i].name, described->metrics[i].value};
+    if (!add_first_parts(checkpoint, error)) {
+        free_checkpoint(checkpoint);
+        return false;
+    }
     client->refs++;
     *result = checkpoint;
     return true;
@@ -89,14 +148,7 @@ void epochd_checkpoint_close(epochd_checkpoint *checkpoint)
         client_unlock(client, true);
     }
     client_unref(client);
-    scope_close(&checkpoint->lock_fd);
-    free(checkpoint->job_name);
-    for (struct shard *next; checkpoint->opened; checkpoint->opened = next) {
-        next = checkpoint->opened->next;
-        free(checkpoint->opened->state);
-        free(checkpoint->opened);
-    }
-    free(checkpoint);
+    free_checkpoint(checkpoint);
 }
 
 int epochd_checkpoint_is_final(const epochd_checkpoint *checkpoint)
@@ -135,16 +187,61 @@ const epochd_metric *epochd_checkpoint_metrics(const epochd_checkpoint *checkpoi
     return checkpoint->metrics;
 }
 
-const char *epochd_checkpoint_path(const epochd_checkpoint *checkpoint)
+struct part *checkpoint_chief_part(const epochd_checkpoint *checkpoint)
 {
-    return checkpoint->restored.path;
+    return checkpoint->chief;
 }
 
-static bool open_shard(epochd_checkpoint *checkpoint, int64_t rank, struct shard **shard,
+/* The job may be closed or have saved again, so the daemon is asked only for a repair. */
+bool checkpoint_verify_file(epochd_checkpoint *checkpoint, struct part *part, struct error *error)
+{
+    if (part->is_file_verified)
+        return true;
+    char path[PATH_MAX];
+    text_format(path, sizeof path, "%s/" SNAPSHOT_FILE, part->path);
+    bool is_intact = resident_matches_file(part->resident, path);
+    if (!is_intact && client_lock(checkpoint->client, error)) {
+        is_intact = call_open_resident(checkpoint, part, true, error);
+        client_unlock(checkpoint->client, is_intact);
+    }
+    if (is_intact)
+        part->is_file_verified = true;
+    return is_intact ||
+           fail(error, error->code, "%s is damaged, or has been pruned: %s", path, error->text);
+}
+
+epochd_status epochd_checkpoint_files(epochd_checkpoint *checkpoint, const char **path)
+{
+    struct error *error = api_error();
+    if (!api_require(checkpoint, error) || !api_require(path, error) ||
+        !checkpoint_verify_file(checkpoint, checkpoint->chief, error))
+        return api_status(false);
+    *path = checkpoint->chief->path;
+    return EPOCHD_OK;
+}
+
+const char *epochd_checkpoint_path(const epochd_checkpoint *checkpoint)
+{
+    struct error error;
+    if (checkpoint_verify_file((epochd_checkpoint *)checkpoint, checkpoint->chief, &error))
+        return checkpoint->chief->path;
+    if (client_lock(checkpoint->client, &(struct error){0})) {
+        client_warn(checkpoint->client, "%s", error.text);
+        client_unlock(checkpoint->client, true);
+    }
+    return "/nonexistent/damaged-checkpoint";
+}
+
+const char *epochd_checkpoint_location(const epochd_checkpoint *checkpoint)
+{
+    return checkpoint->chief->path;
+}
+
+static bool open_shard(epochd_checkpoint *checkpoint, int64_t rank, struct part **shard,
                        struct error *error)
 {
     for (*shard = checkpoint->opened; *shard; *shard = (*shard)->next)
-        if ((*shard)->rank == rank)
+        if ((*shard)->number == rank + 1)
             return true;
     struct channel *channel = checkpoint->client->channel;
     channel_poll(channel);
@@ -162,11 +259,10 @@ static bool open_shard(epochd_checkpoint *checkpoint, int64_t rank, struct shard
     }
     if (!channel_call(channel, pb_Reply_shard_tag, error))
         return false;
-    *shard = add_shard(checkpoint, rank, &channel->reply.shard);
-    return *shard || fail_memory(error);
+    return (*shard = add_part(checkpoint, (uint32_t)rank + 1, &channel->reply.shard, error));
 }
 
-bool checkpoint_find_shard(epochd_checkpoint *checkpoint, int64_t rank, struct shard **shard,
+bool checkpoint_find_shard(epochd_checkpoint *checkpoint, int64_t rank, struct part **shard,
                            struct error *error)
 {
     if (!api_require(checkpoint, error))
@@ -177,7 +273,7 @@ bool checkpoint_find_shard(epochd_checkpoint *checkpoint, int64_t rank, struct s
     if (rank == EPOCHD_UNSET)
         rank = job->rank;
     *shard = checkpoint->own_shard;
-    if (*shard && rank == (*shard)->rank)
+    if (*shard && rank == (*shard)->number - 1)
         return true;
     if (!checkpoint_check_shard_number(rank, error) || !client_lock(checkpoint->client, error))
         return false;
@@ -190,8 +286,9 @@ epochd_status epochd_checkpoint_shard(epochd_checkpoint *checkpoint, int64_t ran
                                       const char **path)
 {
     struct error *error = api_error();
-    struct shard *shard;
-    if (!api_require(path, error) || !checkpoint_find_shard(checkpoint, rank, &shard, error))
+    struct part *shard;
+    if (!api_require(path, error) || !checkpoint_find_shard(checkpoint, rank, &shard, error) ||
+        !checkpoint_verify_file(checkpoint, shard, error))
         return api_status(false);
     *path = shard->path;
     return EPOCHD_OK;

@@ -1,13 +1,18 @@
 /* A checkpoint whose files the daemon keeps for a worker or a reader, until it is closed. */
 #pragma once
 
-#include "client/lib/job/job.h"
+#include <stdatomic.h>
 
-/* Belongs to its checkpoint. */
-struct shard {
-    struct shard *next;
-    int64_t rank;
+#include "client/lib/job/job.h"
+#include "client/lib/tensors/resident.h"
+
+/* A rank's shard, or the chief's files. It belongs to its checkpoint. */
+struct part {
+    struct part *next;
+    uint32_t number; /* as in OpenResident */
     bool empty;
+    struct resident *resident; /* or NULL */
+    atomic_bool is_file_verified;
     void *state; /* once it has been asked for */
     size_t state_bytes;
     char path[];
@@ -26,5 +31,8 @@ bool checkpoint_check_shard_number(int64_t rank, struct error *error);
  * Not while locked. The first time, it blocks while the daemon verifies the shard. `rank` may be
  * EPOCHD_UNSET, for the worker's own.
  */
-bool checkpoint_find_shard(epochd_checkpoint *checkpoint, int64_t rank, struct shard **shard,
+bool checkpoint_find_shard(epochd_checkpoint *checkpoint, int64_t rank, struct part **shard,
                            struct error *error);
+struct part *checkpoint_chief_part(const epochd_checkpoint *checkpoint);
+/* Not while locked. Before anything is read at the part's path: it may have been resident. */
+bool checkpoint_verify_file(epochd_checkpoint *checkpoint, struct part *part, struct error *error);

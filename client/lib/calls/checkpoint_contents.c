@@ -11,11 +11,15 @@
 
 #define scoped_tensors SCOPED(close_tensors) epochd_tensors *
 
-static epochd_tensors *open_snapshot(const char *directory, struct error *error)
+static epochd_tensors *open_snapshot(epochd_checkpoint *checkpoint, struct part *part,
+                                     struct error *error)
 {
+    epochd_tensors *tensors = NULL;
+    if (part->resident && (!safetensors_open_resident(part->resident, &tensors, error) || tensors))
+        return tensors;
     char path[PATH_MAX];
-    text_format(path, sizeof path, "%s/" SNAPSHOT_FILE, directory);
-    return safetensors_open(path, error);
+    text_format(path, sizeof path, "%s/" SNAPSHOT_FILE, part->path);
+    return checkpoint_verify_file(checkpoint, part, error) ? safetensors_open(path, error) : NULL;
 }
 
 epochd_status epochd_checkpoint_tensors(epochd_checkpoint *checkpoint, epochd_tensors **tensors)
@@ -23,7 +27,7 @@ epochd_status epochd_checkpoint_tensors(epochd_checkpoint *checkpoint, epochd_te
     struct error *error = api_error();
     if (!api_require(tensors, error) || !api_require(checkpoint, error))
         return api_status(false);
-    *tensors = open_snapshot(epochd_checkpoint_path(checkpoint), error);
+    *tensors = open_snapshot(checkpoint, checkpoint_chief_part(checkpoint), error);
     return api_status(*tensors);
 }
 
@@ -31,10 +35,11 @@ epochd_status epochd_checkpoint_shard_tensors(epochd_checkpoint *checkpoint, int
                                               epochd_tensors **tensors)
 {
     struct error *error = api_error();
-    struct shard *shard;
+    struct part *shard;
     if (!api_require(tensors, error) || !checkpoint_find_shard(checkpoint, rank, &shard, error))
         return api_status(false);
-    *tensors = shard->empty ? safetensors_open(NULL, error) : open_snapshot(shard->path, error);
+    *tensors =
+        shard->empty ? safetensors_open(NULL, error) : open_snapshot(checkpoint, shard, error);
     return api_status(*tensors);
 }
 
@@ -79,12 +84,14 @@ epochd_status epochd_checkpoint_read_into(epochd_checkpoint *checkpoint,
 }
 
 /* A shard that is no snapshot has no tensors. */
-static epochd_tensors *open_any_tensors(const struct shard *shard, struct error *error)
+static epochd_tensors *open_any_tensors(epochd_checkpoint *checkpoint, struct part *shard,
+                                        struct error *error)
 {
     char path[PATH_MAX];
     text_format(path, sizeof path, "%s/" SNAPSHOT_FILE, shard->path);
-    bool absent = access(path, F_OK) < 0 && errno == ENOENT && access(shard->path, F_OK) == 0;
-    return safetensors_open(absent ? NULL : path, error);
+    bool absent = !shard->resident && access(path, F_OK) < 0 && errno == ENOENT &&
+                  access(shard->path, F_OK) == 0;
+    return absent ? safetensors_open(NULL, error) : open_snapshot(checkpoint, shard, error);
 }
 
 /* `found_in` has one more than the rank, or 0. Nothing is read until all have been found. */
@@ -92,9 +99,9 @@ static bool gather_from_shard(epochd_checkpoint *checkpoint, int64_t rank,
                               const epochd_tensor *tensors, size_t count, int64_t *found_in,
                               struct error *error)
 {
-    struct shard *shard;
+    struct part *shard;
     scoped_tensors file = checkpoint_find_shard(checkpoint, rank, &shard, error)
-                              ? open_any_tensors(shard, error)
+                              ? open_any_tensors(checkpoint, shard, error)
                               : NULL;
     for (size_t i = 0; file && i < count; i++) {
         if (!tensors[i].name || !safetensors_find(file, tensors[i].name))
@@ -146,16 +153,17 @@ int64_t epochd_owner_of(const char *name, int64_t world_size)
     return (int64_t)(XXH3_64bits(name, strlen(name)) % (uint64_t)world_size);
 }
 
-static bool allocate_state(struct shard *shard, size_t bytes, struct error *error)
+static bool allocate_state(struct part *shard, size_t bytes, struct error *error)
 {
     shard->state = malloc(bytes ? bytes : 1);
     shard->state_bytes = bytes;
     return shard->state || fail_memory(error);
 }
 
-static bool read_state_tensor(struct shard *shard, struct error *error)
+static bool read_state_tensor(epochd_checkpoint *checkpoint, struct part *shard,
+                              struct error *error)
 {
-    scoped_tensors file = open_any_tensors(shard, error);
+    scoped_tensors file = open_any_tensors(checkpoint, shard, error);
     const epochd_tensor *saved = file ? safetensors_find(file, STATE_NAME) : NULL;
     if (!saved || saved->ndim != 1)
         return file != NULL;
@@ -165,13 +173,13 @@ static bool read_state_tensor(struct shard *shard, struct error *error)
     return safetensors_match(file, &into, 1, error) && safetensors_read(file, &into, 1, error);
 }
 
-static bool read_state(struct shard *shard, struct error *error)
+static bool read_state(epochd_checkpoint *checkpoint, struct part *shard, struct error *error)
 {
     char path[PATH_MAX];
     text_format(path, sizeof path, "%s/" STATE_NAME, shard->path);
     scoped_fd fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 && errno == ENOENT)
-        return read_state_tensor(shard, error);
+    if (shard->resident || (fd < 0 && errno == ENOENT))
+        return read_state_tensor(checkpoint, shard, error);
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0)
         return fail_errno(error, "cannot open %s", path);
@@ -185,13 +193,13 @@ epochd_status epochd_checkpoint_state(epochd_checkpoint *checkpoint, int64_t ran
 {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     struct error *error = api_error();
-    struct shard *shard;
+    struct part *shard;
     if (!api_require(state, error) || !api_require(bytes, error) ||
         !checkpoint_find_shard(checkpoint, rank, &shard, error))
         return api_status(false);
     /* Not the job's lock: a worker's own shard can be read after the job is closed. */
     pthread_mutex_lock(&mutex);
-    bool read = shard->state || read_state(shard, error);
+    bool read = shard->state || read_state(checkpoint, shard, error);
     if (!read) {
         free(shard->state);
         shard->state = NULL;

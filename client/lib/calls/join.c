@@ -35,6 +35,7 @@
 #include "client/lib/save/overlap.h"
 #include "client/lib/save/slots.h"
 #include "client/lib/tensors/cuda.h"
+#include "client/lib/tensors/resident.h"
 #include "common/rules.h"
 #include "common/text.h"
 
@@ -135,10 +136,12 @@ static epochd_status disconnect_and_unlock(epochd_job *job, bool succeeded)
     overlap_finish(job);
     heartbeat_stop(job->heartbeat);
     supervisor_report(job, RUN_REPORT_LEFT);
+    /* First, since the daemon can keep a slot for a restart only if nobody can write to it. */
+    slots_unmap_all(job);
+    residents_release(job, 0);
     channel_close(job->client.channel);
     job->client.channel = NULL;
     backup_free(job->open_backup);
-    slots_unmap_all(job);
     cuda_free(job->cuda);
     free(job->main_header.text);
     free(job->shard_header.text);

@@ -65,8 +65,10 @@ static bool set_policy(const epochd_job *job, struct series *series, const epoch
                         .every_steps = given.every_steps,
                         .overhead = given.overhead};
     if (!to_ms(given.keep_every_hours * 3600, "keep_every_hours", &policy.keep_every_ms, error) ||
-        !to_ms(given.every_seconds, "every_seconds", &policy.every_ms, error))
+        !to_ms(given.every_seconds, "every_seconds", &policy.every_ms, error) ||
+        !to_ms(given.flush_seconds, "flush_seconds", &policy.flush_ms, error))
         return false;
+    policy.has_flush_ms = policy.flush_ms != 0;
     SET_TEXT(policy.metric, given.metric ? given.metric : "");
     bool has_keep_rule = policy.keep_best || policy.keep_every_epochs || policy.keep_every_steps ||
                          policy.keep_every_ms;

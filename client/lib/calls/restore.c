@@ -6,6 +6,7 @@
  *    "backup", add the stage, its label, and on the chief the identity to compare.
  * 3. The reply comes once all ranks have asked, and the parts are verified on their nodes. It has a
  *    checkpoint, which the daemon keeps for this worker, or none if nothing is saved.
+ *    A snapshot that is still in memory is verified there, and read from there.
  * 4. Move the series to that position. checkpoint.c has the handle that the program gets.
  *
  * What can fail:
@@ -19,6 +20,7 @@
 #include "client/lib/calls/save.h"
 #include "client/lib/job/run_record.h"
 #include "client/lib/liveness/reconnect.h"
+#include "client/lib/save/slots.h"
 #include "common/rules.h"
 #include "common/text.h"
 
@@ -95,6 +97,10 @@ static bool restore(epochd_job *job, const epochd_restore_options *options,
     }
     if (!set_choice(&request->choice, &chosen, error) || !set_shards(request, &chosen, error))
         job_defer_failure(job, error);
+    request->has_takes_resident = request->takes_resident = true;
+    if (!request->choice.which_which)
+        request->given_up_slots = slots_give_up(job, series->newest_id);
+    request->has_given_up_slots = request->given_up_slots != 0;
     if (!job_call_collectively(job, &request->has_failure, &request->failure, pb_Reply_restored_tag,
                                error))
         return false;

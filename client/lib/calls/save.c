@@ -6,7 +6,8 @@
  * 2. The data goes into directories in the daemon's store, or into a slot of shared memory.
  * 3. save_hand_over() passes those to the daemon, and the program goes on training.
  * 4. The daemons commit the checkpoint once all ranks have handed over. The result comes later,
- *    as a notice, which epochd_wait() waits for.
+ *    as a notice, which epochd_wait() waits for. A staged snapshot has none until the next
+ *    replaces it or it is flushed, which a wait asks for.
  *
  * What can fail:
  * - A bad position or series, or a backup that is still open: the call fails, and no save begins.
@@ -18,8 +19,11 @@
  */
 #include "client/lib/calls/save.h"
 
+#include "client/lib/job/in_flight.h"
 #include "client/lib/liveness/reconnect.h"
 #include "client/lib/save/overlap.h"
+#include "client/lib/save/staging.h"
+#include "client/lib/tensors/resident.h"
 #include "common/rules.h"
 #include "common/text.h"
 
@@ -96,6 +100,8 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
         return fail(error, ERROR_INVALID, "a backup is still open; end it before the next save");
 
     overlap_finish(job);
+    residents_release(job, 0);
+
     save->job = job;
     save->request.ticket = ++job->last_ticket;
     SET_TEXT(save->request.series, save->series->name);
@@ -110,6 +116,7 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
     if (copy_metrics(&save->request, &chosen, &save->failure) && job->rank == 0)
         warn_of_missing_metric(save);
     describe_training(save);
+    save->may_stage = staging_allows(job, save->series);
     /* should_save must not say no on the chief for a save that the others know nothing of. */
     if (!chosen.alone || job->world_size == 1)
         save->series->schedule.last_saved = position_from_wire(&save->request.position);
@@ -132,7 +139,8 @@ bool save_finish(struct save *save, struct error *error)
 bool save_await_all(epochd_job *job, struct error *error)
 {
     overlap_finish(job);
-    return job_await_saves(job, 0, error);
+    in_flight_flush(job);
+    return in_flight_await(job, 0, error);
 }
 
 epochd_status epochd_wait(epochd_job *job)

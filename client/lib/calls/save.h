@@ -14,5 +14,5 @@ bool save_return(const struct save *save, struct error *error);
 /* save_hand_over() and then save_return(). It returns this save's failure too. */
 bool save_finish(struct save *save, struct error *error);
 
-/* As job_await_saves() for all saves, including one that is still being copied. */
+/* As in_flight_await() for all saves, including one that is still being copied. */
 bool save_await_all(epochd_job *job, struct error *error);

@@ -72,7 +72,7 @@ static epochd_status propose(epochd_job *job, const char *name, pb_Proposal_Kind
         return api_status(false);
     struct series *series = series_open(&job->series, name, error);
     if (series) {
-        save_agreement_propose(job, series, kind);
+        save_agreement_request(job, series, kind);
         save_agreement_tick(job);
     }
     return job_unlock(job, series);

@@ -3,7 +3,8 @@
  * before and after these.
  *
  * 1. Lay the tensors out as two safetensors files: the chief's, and this rank's shard.
- * 2. Acquire a slot of shared memory from the daemon, which later writes it to disk.
+ * 2. Acquire a slot of shared memory from the daemon, which later writes it to disk, or
+ *    with flush_seconds keeps it staged.
  * 3. Copy the files into the slot, on several threads, and hand it over. With `overlap` the call
  *    returns first, and one thread does both in the background.
  *
@@ -19,6 +20,7 @@
 #include "client/lib/calls/save.h"
 #include "client/lib/save/overlap.h"
 #include "client/lib/save/slots.h"
+#include "client/lib/save/staging.h"
 #include "common/parallel.h"
 #include "common/rules.h"
 #include "common/scope.h"
@@ -61,8 +63,8 @@ static bool acquire_slot(struct snapshot *snapshot)
     struct mapped_slot *slot = slots_acquire(save->job, bytes, &save->failure);
     if (!slot)
         return false;
-    if (snapshot->cuda && !slot->is_pinned)
-        slot->is_pinned = cuda_pin(snapshot->cuda, slot->memory, slot->bytes);
+    if (snapshot->cuda)
+        slots_want_pin(slot, save->options.cuda->device);
     snapshot->memory = slot->memory;
     save->request.has_slot = true;
     save->request.slot = (pb_SlotContents){.index = (uint32_t)(slot - save->job->slots),
@@ -71,6 +73,15 @@ static bool acquire_slot(struct snapshot *snapshot)
                                            .shard_bytes = snapshot->shard.bytes};
     snapshot_start_gpu_copies(snapshot);
     return true;
+}
+
+static void write_files(struct snapshot *snapshot)
+{
+    struct save *save = &snapshot->save;
+    if (save->request.staged && !save->failure.code)
+        staging_note_no_slot(save->job);
+    save->request.staged = false;
+    snapshot_write_files(snapshot);
 }
 
 static bool plan(struct snapshot *snapshot, const epochd_tensor *tensors, size_t tensor_count,
@@ -104,9 +115,10 @@ epochd_status epochd_snapshot(epochd_job *job, int64_t epoch, const epochd_tenso
         return job_unlock(job, false);
     }
     save->request.snapshot = true;
+    save->request.has_staged = save->request.staged = save->may_stage;
     if (plan(snapshot, tensors, tensor_count, shard, shard_count)) {
         if (!acquire_slot(snapshot)) {
-            snapshot_write_files(snapshot);
+            write_files(snapshot);
         } else if (save->options.overlap && overlap_begin(job, snapshot)) {
             return job_unlock(job, save_return(save, error));
         } else {
@@ -126,11 +138,22 @@ epochd_status epochd_fence(epochd_job *job)
     return job_unlock(job, true);
 }
 
-epochd_status epochd_reserve(epochd_job *job, uint64_t bytes)
+static epochd_status reserve(epochd_job *job, uint64_t bytes, const int64_t *device)
 {
     struct error *error = api_error();
     if (!job_lock(job, error))
         return api_status(false);
     overlap_finish(job);
-    return job_unlock(job, slots_reserve(job, bytes, error));
+    return job_unlock(job,
+                      slots_reserve(job, staging_is_wanted(job) ? 2 : 1, bytes, device, error));
+}
+
+epochd_status epochd_reserve(epochd_job *job, uint64_t bytes)
+{
+    return reserve(job, bytes, NULL);
+}
+
+epochd_status epochd_reserve_pinned(epochd_job *job, uint64_t bytes, int64_t device)
+{
+    return reserve(job, bytes, &device);
 }

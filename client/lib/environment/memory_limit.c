@@ -1,140 +1,6 @@
 #include "client/lib/environment/memory_limit.h"
 
 #include <pthread.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "client/lib/base/files.h"
-#include "common/scope.h"
-#include "common/text.h"
-
-enum {
-    /* One part in this many of a limit is left for the program's small needs, and for its files. */
-    MARGIN_PARTS = 16,
-    KIB = 1024,
-};
-
-/* Version 1 shows no limit as a number near the largest. */
-#define NO_LIMIT (INT64_MAX / 2)
-
-/* A number in a file, after the key that starts its line. */
-struct field {
-    const char *file, *key;
-};
-
-struct cgroup_version {
-    const char *mount_type; /* as in mountinfo */
-    struct field limits[2], usage, caches[2];
-};
-
-static const struct cgroup_version version_1 = {
-    " - cgroup ",
-    {{"memory.limit_in_bytes", ""}, {"memory.stat", "hierarchical_memory_limit "}},
-    {"memory.usage_in_bytes", ""},
-    {{"memory.stat", "total_active_file "}, {"memory.stat", "total_inactive_file "}},
-};
-
-static const struct cgroup_version version_2 = {
-    " - cgroup2 ",
-    {{"memory.max", ""}, {"memory.high", ""}},
-    {"memory.current", ""},
-    {{"memory.stat", "active_file "}, {"memory.stat", "inactive_file "}},
-};
-
-static void close_file(FILE **file)
-{
-    if (*file)
-        (void)fclose(*file);
-}
-
-static int64_t read_field(const char *directory, struct field field, int64_t otherwise)
-{
-    char path[PATH_MAX];
-    SCOPED(close_file)
-    FILE *file = files_join(path, directory, field.file) ? fopen(path, "re") : NULL;
-    scoped_memory char *line = NULL;
-    for (size_t size = 0; file && getline(&line, &size, file) > 0;) {
-        const char *text = text_after(field.key, line);
-        char *end = NULL;
-        int64_t number = text ? strtoll(text, &end, 10) : 0;
-        if (text)
-            return end == text ? otherwise : number;
-    }
-    return otherwise;
-}
-
-/* Each line is NUMBER:CONTROLLERS:PATH. Version 2 has the memory unless version 1 does. */
-static const struct cgroup_version *find_own_cgroup(char path[PATH_MAX])
-{
-    const struct cgroup_version *version = NULL;
-    SCOPED(close_file) FILE *file = fopen("/proc/self/cgroup", "re");
-    scoped_memory char *line = NULL;
-    for (size_t size = 0; file && version != &version_1 && getline(&line, &size, file) > 0;) {
-        char *rest = line;
-        strsep(&rest, ":");
-        const char *controllers = strsep(&rest, ":");
-        if (!rest || (*controllers && !strstr(controllers, "memory")))
-            continue;
-        version = *controllers ? &version_1 : &version_2;
-        text_copy(path, PATH_MAX, strsep(&rest, "\n"));
-    }
-    return version;
-}
-
-/* In a container, a mount may show only the part of the hierarchy under its `root`. */
-static bool find_in_mount(struct memory_limit *limit, const struct cgroup_version *version,
-                          const char *own, char *line)
-{
-    const char *type = strstr(line, version->mount_type);
-    if (!type || (version == &version_1 && !strstr(type, "memory")))
-        return false;
-    for (int skipped = 0; skipped < 3; skipped++)
-        strsep(&line, " ");
-    const char *root = strsep(&line, " ");
-    const char *point = strsep(&line, " ");
-    const char *below = point ? text_after(strcmp(root, "/") == 0 ? "" : root, own) : NULL;
-    if (!below || (*below && *below != '/'))
-        return false;
-    text_format(limit->directory, PATH_MAX, "%s%s", point, below);
-    limit->mount_length = strlen(point);
-    return true;
-}
-
-void memory_limit_find(struct memory_limit *limit)
-{
-    char own[PATH_MAX];
-    const struct cgroup_version *version = find_own_cgroup(own);
-    SCOPED(close_file) FILE *file = version ? fopen("/proc/self/mountinfo", "re") : NULL;
-    scoped_memory char *line = NULL;
-    limit->version = NULL;
-    /* The last one counts, since it may hide the others. */
-    for (size_t size = 0; file && getline(&line, &size, file) > 0;)
-        if (find_in_mount(limit, version, own, line))
-            limit->version = version;
-}
-
-static int64_t bytes_left_in(const char *directory, const struct cgroup_version *version)
-{
-    int64_t limit_bytes = NO_LIMIT;
-    for (size_t i = 0; i < COUNT_OF(version->limits); i++) {
-        int64_t found = read_field(directory, version->limits[i], NO_LIMIT);
-        limit_bytes = found < limit_bytes ? found : limit_bytes;
-    }
-    if (limit_bytes == NO_LIMIT)
-        return INT64_MAX;
-    /* The kernel takes the cache of files back before it kills. Slots are not in these numbers. */
-    int64_t used = read_field(directory, version->usage, 0);
-    for (size_t i = 0; i < COUNT_OF(version->caches); i++)
-        used -= read_field(directory, version->caches[i], 0);
-    return limit_bytes - limit_bytes / MARGIN_PARTS - used;
-}
-
-static int64_t read_own_status_bytes(const char *key)
-{
-    return read_field("/proc/self", (struct field){"status", key}, 0) * KIB;
-}
 
 /* A save comes between steps, when the memory that a step needs may have been given back. */
 static int64_t bytes_below_peak(void)
@@ -145,27 +11,22 @@ static int64_t bytes_below_peak(void)
     if (pthread_mutex_trylock(&mutex) != 0)
         return 0;
     /* The kernel's own peak includes the slots. */
-    int64_t shared = read_own_status_bytes("RssShmem:");
+    int64_t shared = memory_room_proc_bytes("self/status", "RssShmem:");
     peak_shared = shared > peak_shared ? shared : peak_shared;
-    int64_t highest = read_own_status_bytes("VmHWM:") - peak_shared;
+    int64_t highest = memory_room_proc_bytes("self/status", "VmHWM:") - peak_shared;
     peak = highest > peak ? highest : peak;
-    int64_t below = peak - (read_own_status_bytes("VmRSS:") - shared);
+    int64_t below = peak - (memory_room_proc_bytes("self/status", "VmRSS:") - shared);
     pthread_mutex_unlock(&mutex);
     return below > 0 ? below : 0;
 }
 
-int64_t memory_limit_bytes_left(const struct memory_limit *limit)
+int64_t memory_limit_bytes_left(const struct memory_room *room)
 {
-    if (!limit->version)
-        return INT64_MAX;
-    char directory[PATH_MAX];
-    text_copy(directory, sizeof directory, limit->directory);
-    int64_t least = INT64_MAX;
-    for (char *end = strchr(directory, '\0'); end && end >= directory + limit->mount_length;
-         end = strrchr(directory, '/')) {
-        *end = '\0';
-        int64_t left = bytes_left_in(directory, limit->version);
-        least = left < least ? left : least;
-    }
-    return least == INT64_MAX ? least : least - bytes_below_peak();
+    int64_t left = memory_room_cgroup_bytes(room);
+    return left == INT64_MAX ? left : left - bytes_below_peak();
+}
+
+bool memory_limit_is_ample(const struct memory_room *room)
+{
+    return memory_room_spare_bytes(room) >= bytes_below_peak();
 }

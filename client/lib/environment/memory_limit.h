@@ -1,19 +1,13 @@
-/* How much more memory this process can use before a cgroup's limit kills or throttles it. */
+/* How much more memory this process can use, besides what it has been seen to need at its peak. */
 #pragma once
 
-#include <limits.h>
-#include <stddef.h>
+#include <stdbool.h>
 #include <stdint.h>
 
-struct memory_limit {
-    const struct cgroup_version *version; /* NULL if no cgroup controls the memory */
-    char directory[PATH_MAX];             /* of this process's own */
-    size_t mount_length;                  /* of the start of that path which is the mount point */
-};
+#include "common/memory_room.h"
 
-void memory_limit_find(struct memory_limit *limit);
-/*
- * What is left under the tightest limit, less a margin and what this process has been seen to need
- * at its peak. It is negative if even that is not left, and INT64_MAX without a limit.
+/* Before a cgroup's limit kills or throttles it. It may be negative, and is INT64_MAX without one.
  */
-int64_t memory_limit_bytes_left(const struct memory_limit *limit);
+int64_t memory_limit_bytes_left(const struct memory_room *room);
+/* Whether its slots could stay after a crash, with room for the restart beside them. */
+bool memory_limit_is_ample(const struct memory_room *room);

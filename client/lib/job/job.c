@@ -55,16 +55,10 @@ bool job_call_collectively(epochd_job *job, bool *has_failure, pb_Error *failure
     return job_report_failure(job, error);
 }
 
-bool job_await_saves(epochd_job *job, unsigned limit, struct error *error)
+void job_send_heartbeat(epochd_job *job, pb_Heartbeat more)
 {
-    while (job->saves_in_flight > limit) {
-        if (channel_await_notice(job->client.channel, error))
-            continue;
-        if (!job->client.channel->broken.code)
-            return false;
-        error_set(error, error->code, "a save may not have been committed: %s", error->text);
-        job_defer_failure(job, error);
-        job->saves_in_flight = 0;
-    }
-    return true;
+    more.calls = job->total_checks;
+    more.awaited_ticket = job->awaited_ticket;
+    more.has_awaited_ticket = more.awaited_ticket != 0;
+    channel_send_oneway(job->client.channel, pb_Request_heartbeat_tag, pb_Heartbeat_fields, &more);
 }

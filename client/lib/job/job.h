@@ -26,10 +26,25 @@ struct mapped_slot {
     uint64_t bytes;
     atomic_uint_fast64_t populated_bytes; /* how far threads have got with allocating its pages */
     pthread_t populator;                  /* which does that ahead of the first snapshot */
-    bool has_populator, is_pinned, has_limit;
-    atomic_bool is_too_large;  /* for the worker's memory limit */
-    struct memory_limit limit; /* its own, since its populator reads it without the lock */
+    bool has_populator, has_limit, was_used;
+    atomic_bool is_too_large; /* for the worker's memory limit */
+    struct memory_room limit; /* its own, since its populator reads it without the lock */
     int64_t acquired_ms;
+    uint64_t ticket, commit_id; /* of the save that it holds, or 0 */
+
+    /* For copies from a GPU. The populator pins it, and has these until it is joined. */
+    bool wants_pin;
+    int64_t device;
+    struct cuda *pinner; /* NULL unless it is pinned */
+    struct error pin_failure;
+};
+
+/* One that is handed over, and has no result yet. */
+struct save_in_flight {
+    uint64_t ticket;
+    struct series *series;
+    struct mapped_slot *slot; /* or NULL */
+    bool is_staged;           /* and not waited for */
 };
 
 /* Where this rank is in the agreement on a save point. */
@@ -68,8 +83,11 @@ struct epochd_job {
     atomic_uint_fast64_t total_checks; /* in all series; each heartbeat reports it */
 
     /* Saves. */
-    uint64_t last_ticket;     /* tickets number this worker's saves */
-    unsigned saves_in_flight; /* handed over, and with no result yet */
+    uint64_t last_ticket; /* tickets number this worker's saves */
+    struct save_in_flight in_flight[LIMIT_SAVES_IN_FLIGHT];
+    unsigned in_flight_count;
+    atomic_uint_fast64_t
+        awaited_ticket; /* the last that a wait was for; each heartbeat reports it */
     struct error deferred_failure;
     bool is_saving;             /* from the beginning of a save to its hand-over */
     epochd_backup *open_backup; /* begun and not ended, or NULL */
@@ -80,7 +98,8 @@ struct epochd_job {
     struct safetensors_header main_header, shard_header;
     struct mapped_slot slots[LIMIT_SLOTS_PER_WORKER];
     int64_t slots_checked_ms;
-    bool warned_of_memory;
+    int64_t stage_again_ms; /* after there was no memory for that */
+    bool has_ample_memory, warned_of_memory, warned_of_staging, warned_of_pin;
 };
 
 /* As client_lock() and client_unlock(). The calls that follow need the job locked. */
@@ -92,11 +111,8 @@ void job_defer_failure(epochd_job *job, const struct error *error);
 /* Fails with the deferred failure, if there is one, and forgets it. */
 bool job_report_failure(epochd_job *job, struct error *error);
 
-/*
- * Blocks until at most `limit` saves are in flight, and defers their failures. It fails only for an
- * interruption or a time-out.
- */
-bool job_await_saves(epochd_job *job, unsigned limit, struct error *error);
+/* Sends what every heartbeat says, with what `more` has besides. Needs no lock. */
+void job_send_heartbeat(epochd_job *job, pb_Heartbeat more);
 /*
  * Sends the collective request in job->client.channel, and blocks for its reply. A deferred failure
  * goes into its fields `has_failure` and `failure`, so that the call fails on all ranks or on none.

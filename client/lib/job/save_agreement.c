@@ -13,6 +13,7 @@
  */
 #include "client/lib/job/save_agreement.h"
 
+#include "client/lib/job/in_flight.h"
 #include "client/lib/job/supervisor.h"
 #include "common/text.h"
 
@@ -21,13 +22,19 @@ enum {
     PROPOSAL_RETRY_MS = 500
 };
 
-void save_agreement_propose(epochd_job *job, struct series *series, pb_Proposal_Kind kind)
+static void propose(epochd_job *job, struct series *series, pb_Proposal_Kind kind)
 {
     if (kind <= series->proposal || series->stop_check)
         return;
     series->proposal = kind;
     job->agreement.proposed_ms = 0;
     job->agreement.gave_up &= job->agreement.promised_poll != 0;
+}
+
+void save_agreement_request(epochd_job *job, struct series *series, pb_Proposal_Kind kind)
+{
+    series->is_save_requested = true;
+    propose(job, series, kind);
 }
 
 static void promise(epochd_job *job, const pb_Poll *poll)
@@ -115,7 +122,7 @@ void save_agreement_handle_notice(epochd_job *job, const pb_Reply *notice)
         if (notice->proposal.kind == pb_Proposal_Kind_STOP)
             supervisor_report(job, RUN_REPORT_TOLD_TO_STOP);
         if (series)
-            save_agreement_propose(job, series, notice->proposal.kind);
+            save_agreement_request(job, series, notice->proposal.kind);
     }
 }
 
@@ -123,10 +130,10 @@ void save_agreement_handle_notice(epochd_job *job, const pb_Reply *notice)
 void save_agreement_propose_if_triggered(epochd_job *job, struct series *series, bool timed)
 {
     if (signals_have_arrived(&series->stop_signals))
-        save_agreement_propose(job, series, pb_Proposal_Kind_STOP);
+        propose(job, series, pb_Proposal_Kind_STOP);
     if (timed && job->rank == 0 && series->save_point_count == 0 &&
-        schedule_timer_is_due(&series->schedule, &series->policy, job->saves_in_flight == 0))
-        save_agreement_propose(job, series, pb_Proposal_Kind_SAVE);
+        schedule_timer_is_due(&series->schedule, &series->policy, !in_flight_is_writing(job)))
+        propose(job, series, pb_Proposal_Kind_SAVE);
 }
 
 void save_agreement_send_proposal(epochd_job *job)
@@ -171,9 +178,12 @@ bool save_agreement_count_check(struct series *series)
     series->checks++;
     /* A save point that has come too late is still used, so that all ranks make as many saves. */
     bool is_save_point = series->save_point_count && series->save_points[0] <= series->checks;
-    if (is_save_point)
+    if (is_save_point) {
         memmove(series->save_points, series->save_points + 1,
                 --series->save_point_count * sizeof *series->save_points);
+        series->must_commit |= series->is_save_requested;
+        series->is_save_requested = false;
+    }
     return is_save_point || save_agreement_has_reached_stop(series);
 }
 

@@ -7,7 +7,7 @@
 void save_agreement_handle_notice(epochd_job *job, const pb_Reply *notice);
 
 /* Records that this rank wants a save or a stop. */
-void save_agreement_propose(epochd_job *job, struct series *series, pb_Proposal_Kind kind);
+void save_agreement_request(epochd_job *job, struct series *series, pb_Proposal_Kind kind);
 /* The same if a stop signal has come, or, with `timed`, if the series' timer is due. */
 void save_agreement_propose_if_triggered(epochd_job *job, struct series *series, bool timed);
 /* Sends what is proposed, unless it has just been sent. */

@@ -20,6 +20,10 @@ struct series {
     uint64_t newest_id; /* commits may be reported out of order */
 
     struct step_count count; /* of the positions asked about or saved */
+    uint64_t last_ticket;
+    struct error staged_loss; /* of that save, which no wait has reported yet */
+    bool is_save_requested;   /* by this rank or an operator, until the next save point */
+    bool must_commit;         /* so its next save is not staged */
     struct schedule schedule;
     uint64_t checks;
     bool is_due; /* at the last check */

@@ -8,6 +8,7 @@
 #include "client/lib/job/supervisor.h"
 #include "client/lib/liveness/reconnect.h"
 #include "client/lib/save/slots.h"
+#include "client/lib/tensors/resident.h"
 #include "common/parallel.h"
 #include "common/scope.h"
 
@@ -17,6 +18,8 @@ enum {
     /* A call that is under way reads the notices itself, or will soon be over. */
     FIRST_PAUSE_IN_A_CALL_MS = 10,
     MAX_PAUSE_IN_A_CALL_MS = 200,
+    /* A program that leaves its restored checkpoint open is done with it by then. */
+    RESIDENT_IDLE_MS = 60 * 1000,
 };
 
 struct heartbeat {
@@ -52,6 +55,7 @@ static struct pause do_background_work(epochd_job *job, struct pause last, int64
     bool is_disconnected = reconnect_once(job);
     save_agreement_tick(job);
     slots_release_unused(job);
+    residents_release(job, RESIDENT_IDLE_MS);
     bool expects_input = !channel->broken.code || channel->hello_sent_ms;
     struct pause next = {is_disconnected ? PAUSE_WHILE_DISCONNECTED_MS : until_beat_ms,
                          expects_input ? channel->transport.socket.fd : -1};
@@ -79,8 +83,7 @@ static void *run_heartbeat(void *argument)
     for (struct pause next = {0, -1}; sleep_unless_stopped(heartbeat, next);) {
         int64_t now_ms = clock_steady_ms();
         if (now_ms >= beat_at_ms) {
-            channel_send_oneway(job->client.channel, pb_Request_heartbeat_tag, pb_Heartbeat_fields,
-                                &(pb_Heartbeat){.calls = job->total_checks});
+            job_send_heartbeat(job, (pb_Heartbeat){0});
             beat_at_ms = now_ms + heartbeat->interval_ms;
             report_progress(heartbeat);
         }

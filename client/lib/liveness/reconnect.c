@@ -21,6 +21,7 @@
 
 #include <poll.h>
 
+#include "client/lib/job/in_flight.h"
 #include "client/lib/save/overlap.h"
 #include "client/lib/save/slots.h"
 #include "common/text.h"
@@ -33,7 +34,7 @@ enum {
 static void discard_daemon_state(epochd_job *job)
 {
     struct error ignored;
-    job_await_saves(job, 0, &ignored);
+    in_flight_await(job, 0, &ignored);
     job->daemon_is_stopping = false;
     overlap_fail(job, &job->client.channel->broken);
     slots_unmap_all(job);

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 
 #include "client/lib/base/files.h"
+#include "client/lib/job/in_flight.h"
+#include "client/lib/save/slot_pages.h"
 #include "common/scope.h"
 #include "common/text.h"
 
@@ -52,7 +54,7 @@ bool save_hand_over(struct save *save, struct error *error)
     struct channel *channel = job->client.channel;
     channel_poll(channel);
     /* A rank that skipped a hand-over would be out of step with the others from then on. */
-    if (!job_await_saves(job, LIMIT_SAVES_IN_FLIGHT - 1, error))
+    if (!in_flight_await(job, LIMIT_SAVES_IN_FLIGHT - 1, error))
         channel_break(channel, error);
     save_fail(save, &channel->broken);
 
@@ -67,9 +69,20 @@ bool save_hand_over(struct save *save, struct error *error)
         SET_TEXT(request->failure.text, save->failure.text);
     }
 
+    struct mapped_slot *slot = request->has_slot ? &job->slots[request->slot.index] : NULL;
+    if (slot) {
+        slot->ticket = request->ticket;
+        slot_pages_close(slot);
+        request->has_may_stay_resident = request->may_stay_resident = job->has_ample_memory;
+    }
+    /* Without room the channel is broken, and the call fails. */
+    if (!channel->broken.code)
+        in_flight_add(
+            job, (struct save_in_flight){request->ticket, save->series, slot, request->staged});
     bool accepted = channel_call(channel, pb_Reply_done_tag, error);
+    if (!accepted)
+        in_flight_end(job, save->request.ticket, NULL);
     job->join_request.resume.next_save += !save->request.alone;
-    job->saves_in_flight += accepted;
     job->is_saving = job->is_awaited = false;
     return accepted;
 }

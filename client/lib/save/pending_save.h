@@ -9,6 +9,7 @@ struct save {
     int64_t began_ns;
     epochd_save_options options; /* what they point to lasts only until the call returns */
     pb_HandOver request;
+    bool may_stage;       /* if it is a snapshot, and needs no files */
     struct error failure; /* makes this a failed save, of which all ranks are told */
     char main_path[PATH_MAX], shard_path[PATH_MAX]; /* empty until they are made */
 };

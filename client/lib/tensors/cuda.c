@@ -173,17 +173,34 @@ bool cuda_read(struct cuda *cuda, struct extent from, uint8_t *to, struct error 
     return true;
 }
 
-bool cuda_pin(struct cuda *cuda, void *memory, uint64_t bytes)
+static bool register_memory(const struct cuda *cuda, void *memory, uint64_t bytes,
+                            struct error *error)
 {
-    scoped_context scope = push_context(cuda, &(struct error){0});
-    return scope.cuda && cuda->driver.cuMemHostRegister_v2(memory, bytes, REGISTER_PORTABLE) == 0;
+    scoped_context scope = push_context(cuda, error);
+    return scope.cuda && CALL(cuMemHostRegister_v2, memory, bytes, REGISTER_PORTABLE);
 }
 
-void cuda_unpin(struct cuda *cuda, void *memory)
+struct cuda *cuda_pin(int64_t device, void *memory, uint64_t bytes, struct error *error)
+{
+    struct cuda *cuda = new_cuda(device, error);
+    if (cuda && register_memory(cuda, memory, bytes, error))
+        return cuda;
+    cuda_free(cuda);
+    return NULL;
+}
+
+static void unregister_memory(const struct cuda *cuda, void *memory)
 {
     scoped_context scope = push_context(cuda, &(struct error){0});
     if (scope.cuda)
         cuda->driver.cuMemHostUnregister(memory);
+}
+
+void cuda_unpin(struct cuda *pinner, void *memory)
+{
+    if (pinner)
+        unregister_memory(pinner, memory);
+    cuda_free(pinner);
 }
 
 static void destroy_stream_and_event(const struct cuda *cuda)

@@ -18,8 +18,8 @@ bool cuda_await_copies(struct cuda *cuda, struct error *error);
 /* Copies from a GPU or from the host, and waits for that. */
 bool cuda_read(struct cuda *cuda, struct extent from, uint8_t *to, struct error *error);
 
-/* If this fails, copies to that memory are only slower. */
-bool cuda_pin(struct cuda *cuda, void *memory, uint64_t bytes);
-void cuda_unpin(struct cuda *cuda, void *memory);
+/* For all GPUs. Gives what holds that one's context until cuda_unpin(), which accepts NULL. */
+struct cuda *cuda_pin(int64_t device, void *memory, uint64_t bytes, struct error *error);
+void cuda_unpin(struct cuda *pinner, void *memory);
 /* Accepts NULL. */
 void cuda_free(struct cuda *cuda);

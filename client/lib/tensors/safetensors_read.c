@@ -9,6 +9,7 @@
 
 #include "client/lib/tensors/safetensors_write.h"
 #include "client/lib/tensors/tensor_shape.h"
+#include "client/lib/tensors/uncached_copy.h"
 #include "common/io.h"
 #include "common/parallel.h"
 #include "common/rules.h"
@@ -17,7 +18,9 @@
 
 struct epochd_tensors {
     int fd;
-    uint64_t data_offset, data_bytes;
+    struct resident *resident; /* in place of the file, with its bytes at `memory` */
+    const uint8_t *memory;
+    uint64_t file_bytes, data_offset, data_bytes;
     json_t *header; /* owns the names; once read, it maps each to its index */
     epochd_tensor *list;
     uint64_t *offsets;
@@ -88,24 +91,31 @@ static bool read_entries(epochd_tensors *tensors, struct error *error)
     return !state || index_entry(tensors, state, error);
 }
 
+static bool read_at(const epochd_tensors *tensors, void *to, size_t size, uint64_t offset)
+{
+    if (!tensors->memory)
+        return io_read_all_at(tensors->fd, to, size, offset);
+    uncached_copy(to, tensors->memory + offset, size);
+    return true;
+}
+
 static bool read_header(epochd_tensors *tensors, struct error *error)
 {
-    struct stat status;
     uint64_t length = 0;
-    if (fstat(tensors->fd, &status) < 0 ||
-        (!io_read_all_at(tensors->fd, &length, SAFETENSORS_LENGTH_BYTES, 0) && errno != ENODATA))
+    if (tensors->file_bytes >= SAFETENSORS_LENGTH_BYTES &&
+        !read_at(tensors, &length, SAFETENSORS_LENGTH_BYTES, 0))
         return fail_errno(error, "reading failed");
     length = le64toh(length);
     if (length > LIMIT_TENSOR_HEADER_BYTES ||
-        SAFETENSORS_LENGTH_BYTES + length > (uint64_t)status.st_size)
+        SAFETENSORS_LENGTH_BYTES + length > tensors->file_bytes)
         return fail(error, ERROR_INVALID, "it is not a safetensors file");
     tensors->data_offset = SAFETENSORS_LENGTH_BYTES + length;
-    tensors->data_bytes = (uint64_t)status.st_size - tensors->data_offset;
+    tensors->data_bytes = tensors->file_bytes - tensors->data_offset;
 
     scoped_memory char *text = malloc(length + 1);
     if (!text)
         return fail_memory(error);
-    if (!io_read_all_at(tensors->fd, text, length, SAFETENSORS_LENGTH_BYTES))
+    if (!read_at(tensors, text, length, SAFETENSORS_LENGTH_BYTES))
         return fail_errno(error, "reading failed");
     tensors->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
     if (!json_is_object(tensors->header))
@@ -121,8 +131,10 @@ static bool open_file(epochd_tensors *tensors, const char *path, struct error *e
                     "there is no %s: either this checkpoint is no snapshot, so read its files "
                     "instead, or it has been pruned, so read it before the next save",
                     path);
-    if (tensors->fd < 0)
+    struct stat status;
+    if (tensors->fd < 0 || fstat(tensors->fd, &status) < 0)
         return fail_errno(error, "cannot open %s", path);
+    tensors->file_bytes = (uint64_t)status.st_size;
     return read_header(tensors, error) ||
            fail(error, error->code, "cannot use %s: %s", path, error->text);
 }
@@ -141,6 +153,26 @@ epochd_tensors *safetensors_open(const char *path, struct error *error)
     return NULL;
 }
 
+bool safetensors_open_resident(struct resident *resident, epochd_tensors **tensors,
+                               struct error *error)
+{
+    uint64_t bytes;
+    const uint8_t *memory = resident_use(resident, &bytes);
+    *tensors = memory ? safetensors_open(NULL, error) : NULL;
+    if (!*tensors) {
+        if (memory)
+            resident_end_use(resident);
+        return !memory;
+    }
+    **tensors =
+        (epochd_tensors){.fd = -1, .resident = resident, .memory = memory, .file_bytes = bytes};
+    if (read_header(*tensors, error))
+        return true;
+    safetensors_close(*tensors);
+    *tensors = NULL;
+    return fail(error, error->code, "cannot use the snapshot: %s", error->text);
+}
+
 void safetensors_close(epochd_tensors *tensors)
 {
     if (!tensors)
@@ -151,6 +183,8 @@ void safetensors_close(epochd_tensors *tensors)
     free(tensors->offsets);
     json_decref(tensors->header);
     scope_close(&tensors->fd);
+    if (tensors->resident)
+        resident_end_use(tensors->resident);
     free(tensors);
 }
 
@@ -222,7 +256,7 @@ static void *read_pieces(void *argument)
                 tensors->offsets[safetensors_find(tensors, tensor->name) - tensors->list];
             size_t size =
                 bytes - at < SAFETENSORS_PIECE_BYTES ? bytes - at : SAFETENSORS_PIECE_BYTES;
-            if (!io_read_all_at(tensors->fd, (uint8_t *)tensor->data + at, size, offset + at))
+            if (!read_at(tensors, (uint8_t *)tensor->data + at, size, offset + at))
                 reading->errnum = errno;
             own = reading->taken++;
         }
@@ -235,6 +269,9 @@ bool safetensors_read(const epochd_tensors *tensors, const epochd_tensor *into, 
 {
     if (count == 0)
         return true;
+    if (tensors->resident && resident_is_inherited(tensors->resident))
+        return fail(error, ERROR_INVALID,
+                    "these tensors were opened before a fork; open them again");
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++)
         total += bytes_of(&into[i]);

@@ -2,9 +2,13 @@
 #pragma once
 
 #include "client/lib/base/api.h"
+#include "client/lib/tensors/resident.h"
 
 /* The caller closes it. With a NULL path, a set of no tensors. */
 epochd_tensors *safetensors_open(const char *path, struct error *error);
+/* The same from memory. Succeeds with NULL in *tensors if that has been released. */
+bool safetensors_open_resident(struct resident *resident, epochd_tensors **tensors,
+                               struct error *error);
 /* Accepts NULL. */
 void safetensors_close(epochd_tensors *tensors);
 

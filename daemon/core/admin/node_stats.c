@@ -11,6 +11,7 @@
 #include "daemon/core/coordinator/health.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/local_job.h"
+#include "daemon/core/replica/resident.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/local_group.h"
 #include "daemon/core/worker/session.h"
@@ -123,6 +124,7 @@ struct stats node_stats(const struct core *core)
         .started_ms = core->started.unix_ms,
         .connections = (uint32_t)core->connection_count,
         .snapshot_bytes = core->snapshot_bytes,
+        .resident_bytes = residents_bytes(core),
         .snapshot_budget_bytes = core->settings.tuning.snapshot_budget_bytes,
         .disk_free_bytes = core->disk.free_bytes,
         .disk_total_bytes = core->disk.total_bytes,

@@ -40,6 +40,7 @@ static void free_attempt(struct core *core, struct attempt *attempt)
     free(attempt->members);
     map_clear(&attempt->members_by_node);
     free(attempt->fresh_notice);
+    free(attempt->flush_clocks);
     free(attempt->ranks);
     barrier_clear(&attempt->joined);
     ledger_clear(&attempt->ledger);
@@ -102,6 +103,7 @@ struct attempt *attempt_new(struct core *core, const struct job *job, struct led
     attempt->job = *job;
     ledger_take(&attempt->ledger, ledger);
     attempt->after_txn = after_txn;
+    attempt->begun_ms = core->now.steady_ms;
     attempt->number = attempt->ledger.record->attempt;
     attempt->last_id = attempt->ledger.record->last_id;
     attempt->join = message_copy(join);

@@ -57,6 +57,7 @@ struct barrier {
 struct attempt;
 struct agreement;
 struct collective;
+struct flush_clock;
 struct restore;
 
 /* One change to the catalog: what it is, and what follows from it. */
@@ -91,6 +92,7 @@ struct attempt {
     struct map members_by_node;
     struct barrier joined;
     uint32_t gone, away;
+    bool has_crashed;          /* one of those that are gone has died */
     struct error disagreement; /* dooms a forming attempt */
 
     struct error refusal, missing_rank; /* see SaveRefusals in peer.proto */
@@ -107,6 +109,9 @@ struct attempt {
     struct list saves, failed_saves;
     uint64_t next_save, last_id, saves_begun;
     struct error missed_saves; /* for saves that a rank missed while it was away */
+    int64_t begun_ms;
+    struct flush_clock *flush_clocks; /* of the series that are staged, from their first commit */
+    size_t flush_clock_count;
     struct collective *call;
     struct restore *restore; /* of that call, if it is one */
     uint64_t round;
@@ -149,7 +154,7 @@ bool attempt_is_superseded(const struct attempt *attempt);
 #define SAVE_REFUSALS(attempt)                                                                     \
     MESSAGE(save_refusals, .refusal = WIRE_ERROR(&(attempt)->refusal),                             \
             .missing_rank = WIRE_ERROR(&(attempt)->missing_rank),                                  \
-            .missing_from = (attempt)->missing_from)
+            .missing_from = (attempt)->missing_from, .has_crashed = (attempt)->has_crashed)
 
 /* As PEER(), for a Reply that a node passes on to its workers. */
 #define NOTICE(KIND, field, body)                                                                  \

@@ -3,8 +3,8 @@
  *
  * 1. Each worker hands its part to its node (worker/handover.c), which offers it to the
  *    coordinator.
- * 2. When all ranks have offered the same position (save.c), the save is queued. Saves are written
- *    one at a time, in the chief's order.
+ * 2. When all ranks have offered the same position (save.c), the save is queued, or else staged
+ *    until it is due (staging.c). Saves are written one at a time, in the chief's order.
  * 3. The coordinator numbers the checkpoint, and sends Write. Each node hashes and syncs its parts,
  *    has other nodes fetch copies (replica/persist.c), and votes.
  * 4. With all votes in, one swap on the job's record commits the checkpoint. The same swap drops
@@ -35,6 +35,7 @@
 #include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/commit_change.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/core/coordinator/staging.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/copies.h"
@@ -43,11 +44,11 @@
 #include "daemon/model/retention.h"
 #include "proto/protocol.h"
 
-/* Only saves that the chief has offered have a place in the order. */
+/* Only saves that the chief has offered have a place in the order, and staged ones not yet. */
 static struct save *first_in_order(struct attempt *attempt)
 {
     list_each (struct save, save, &attempt->saves, link)
-        if (save->chief)
+        if (save->chief && save->state != SAVE_STAGED)
             return save;
     return NULL;
 }
@@ -56,18 +57,11 @@ static void begin_writing(struct core *core, struct attempt *attempt, struct sav
 {
     const Pb__Offer *chief = save->chief;
     save_move(core, attempt, save, SAVE_WRITING);
-    save->checkpoint = (Pb__Checkpoint)MESSAGE(
-        checkpoint, .id = ++attempt->last_id, .attempt = attempt->number, .series = chief->series,
-        .position = chief->position, .n_metrics = chief->n_metrics, .metrics = chief->metrics,
-        .world_size = attempt->join->world_size, .created_ms = core->now.unix_ms,
-        .fingerprint = attempt->join->fingerprint, .has_steps = chief->has_steps,
-        .steps = chief->steps);
-    save->commit = (Pb__CommitRecord)MESSAGE(
-        commit_record, .format = RECORD_FORMAT, .checkpoint = &save->checkpoint, .reason = "",
-        .parts = {(save->parts.capacity + 7) / 8, save->parts.bits},
-        .copies = attempt_copies(attempt), .has_stage = chief->stage > 0, .stage = chief->stage,
-        .n_identity = chief->n_identity, .identity = chief->identity, .has_label = chief->has_label,
-        .label = chief->label);
+    /* A staged save that came earlier may yet be queued. */
+    list_remove(&save->link);
+    list_prepend(&attempt->saves, &save->link);
+    save_describe(core, attempt, save);
+    save->checkpoint.id = ++attempt->last_id;
     save->voters = barrier_of_members(core, attempt, &save->ranks);
 
     Pb__Write write =
@@ -124,7 +118,8 @@ static void committed(struct core *core, struct attempt *attempt, const struct e
         return;
     }
     core->counters.commits++;
-    core->counters.commit_ms += (uint64_t)(core->now.steady_ms - save->begun_ms);
+    core->counters.commit_ms += (uint64_t)(core->now.steady_ms - save->queued_ms);
+    staging_note_commit(core, attempt, save);
     attempt->failing = 0;
     attempt->met_rebuild = false;
     attempt->last_failure.code = ERROR_NONE;
@@ -209,6 +204,7 @@ static struct save *first_with_room(struct core *core, struct attempt *attempt)
 void commit_advance(struct core *core, struct attempt *attempt)
 {
     static const struct txn commit = {describe_commit, committed};
+    staging_advance(core, attempt);
     replace_outrun_backups(core, attempt);
     struct save *save = first_with_room(core, attempt);
     if (save && save->state == SAVE_QUEUED) {

@@ -40,6 +40,9 @@ static void deliver(struct core *core, struct attempt *attempt, uint64_t sender,
     case PB__PEER__BODY_OFFER:
         saves_offer(core, attempt, sender, message->offer);
         break;
+    case PB__PEER__BODY_FLUSH:
+        saves_await(attempt, message->flush);
+        break;
     case PB__PEER__BODY_VOTE:
         commit_vote(core, attempt, sender, message->vote);
         break;
@@ -131,6 +134,7 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
         return true;
     case PB__PEER__BODY_PRESENCE:
     case PB__PEER__BODY_OFFER:
+    case PB__PEER__BODY_FLUSH:
     case PB__PEER__BODY_VOTE:
     case PB__PEER__BODY_CALL:
     case PB__PEER__BODY_RESTORE_CHECK_RESULT:

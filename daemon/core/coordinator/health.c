@@ -6,6 +6,7 @@
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/collective.h"
 #include "daemon/core/coordinator/save.h"
+#include "daemon/core/coordinator/staging.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/message.h"
 #include "proto/limits.h"
@@ -63,6 +64,13 @@ static Pb__Wait describe_wait(const struct core *core, const struct barrier *bar
     return wait;
 }
 
+static Pb__Staged describe_staged(const struct core *core, const struct save *save)
+{
+    return (Pb__Staged)MESSAGE(staged, .series = save->chief->series,
+                               .position = save->chief->position,
+                               .at_ms = core->now.unix_ms - (core->now.steady_ms - save->begun_ms));
+}
+
 void health_report(struct core *core, const struct attempt *attempt, struct rpc_caller caller)
 {
     if (!attempt) {
@@ -72,11 +80,13 @@ void health_report(struct core *core, const struct attempt *attempt, struct rpc_
     char *step;
     const struct barrier *barrier = find_wait(attempt, &step);
     Pb__Wait wait = barrier ? describe_wait(core, barrier, step) : (Pb__Wait)PB__WAIT__INIT;
+    const struct save *save = staging_find(attempt);
+    Pb__Staged staged = save ? describe_staged(core, save) : (Pb__Staged)PB__STAGED__INIT;
     Pb__JobHealth health =
         MESSAGE(job_health, .stalled_ranks = health_count_stalled(attempt),
                 .failed_saves = attempt->failing,
                 .last_failure = attempt->failing ? WIRE_ERROR(&attempt->last_failure) : NULL,
-                .wait = barrier ? &wait : NULL);
+                .wait = barrier ? &wait : NULL, .staged = save ? &staged : NULL);
     for (uint32_t i = 0; i < attempt->join->world_size; i++)
         health.missing_ranks += attempt->ranks[i].presence != PB__PRESENCE__STATE__ALIVE &&
                                 attempt->ranks[i].presence != PB__PRESENCE__STATE__LEFT;

@@ -33,6 +33,7 @@ static void depart(struct core *core, struct attempt *attempt, uint32_t rank)
     } else {
         error_set(&error, ERROR_PEER_LOST, "%s has died; launch the job again to resume", who.text);
         rank_log(core, LOG_WARNING, attempt, rank, "%s has died", who.text);
+        attempt->has_crashed = true;
     }
     if (fail_if_forming(core, attempt, &error))
         return;

@@ -27,9 +27,11 @@ enum {
     REMEMBERED_FAILURES = 2 * LIMIT_SAVES_IN_FLIGHT,
 };
 
-/* COLLECTING -> QUEUED -> WRITING -> WRITTEN -> RECORDING. A save may end in any of them. */
+/* COLLECTING -> (STAGED) -> QUEUED -> WRITING -> WRITTEN -> RECORDING. A save may end in any of
+ * them. */
 static const struct state_rule rules[] = {
-    [SAVE_COLLECTING] = {"save collecting", STATE(SAVE_QUEUED)},
+    [SAVE_COLLECTING] = {"save collecting", STATE(SAVE_STAGED) | STATE(SAVE_QUEUED)},
+    [SAVE_STAGED] = {"save staged", STATE(SAVE_QUEUED)},
     [SAVE_QUEUED] = {"save queued", STATE(SAVE_WRITING)},
     [SAVE_WRITING] = {"save writing", STATE(SAVE_WRITTEN)},
     [SAVE_WRITTEN] = {"save written", STATE(SAVE_RECORDING)},
@@ -46,6 +48,26 @@ struct failed_save {
 void save_move(struct core *core, struct attempt *attempt, struct save *save, enum save_state state)
 {
     save->state = state_move(core, &attempt->job, rules, save->state, state);
+    if (state == SAVE_QUEUED)
+        save->queued_ms = save->all_staged ? core->now.steady_ms : save->begun_ms;
+}
+
+void save_describe(const struct core *core, const struct attempt *attempt, struct save *save)
+{
+    const Pb__Offer *chief = save->chief;
+    save->checkpoint = (Pb__Checkpoint)MESSAGE(
+        checkpoint, .attempt = attempt->number, .series = chief->series,
+        .position = chief->position, .n_metrics = chief->n_metrics, .metrics = chief->metrics,
+        .world_size = attempt->join->world_size, .created_ms = core->now.unix_ms,
+        .fingerprint = attempt->join->fingerprint, .has_steps = chief->has_steps,
+        .steps = chief->steps);
+    save->commit = (Pb__CommitRecord)MESSAGE(
+        commit_record, .format = RECORD_FORMAT, .checkpoint = &save->checkpoint, .reason = "",
+        .parts = {(save->parts.capacity + 7) / 8, save->parts.bits},
+        .copies = attempt_copies(attempt), .has_stage = chief->stage > 0, .stage = chief->stage,
+        .n_identity = chief->n_identity, .identity = chief->identity, .has_label = chief->has_label,
+        .label = chief->label, .has_follows_crash = save->follows_crash,
+        .follows_crash = save->follows_crash);
 }
 
 static void free_save(struct save *save)
@@ -205,7 +227,7 @@ static struct save *open_save(const struct core *core, struct attempt *attempt,
     save->serial = ++attempt->saves_begun;
     save->begun_ms = core->now.steady_ms;
     save->first = message_copy(offer);
-    save->all_snapshots = true;
+    save->all_snapshots = save->all_staged = true;
     save->ranks = barrier_make(attempt->join->world_size);
     save->parts = bitset_make(part_of_shard(attempt->join->world_size));
     bitset_add(&save->parts, CHIEF_PART);
@@ -257,6 +279,8 @@ void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
         return;
     }
     save->all_snapshots &= offer->snapshot;
+    save->all_staged &= offer->staged;
+    save->is_awaited |= offer->awaited;
     if (offer->has_shard)
         bitset_add(&save->parts, part_of_shard(offer->rank));
     if (offer->rank == 0) {
@@ -265,7 +289,13 @@ void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
         list_append(&attempt->saves, &save->link);
     }
     if (save->chief && (offer->key->alone || bitset_is_full(&save->ranks.present)))
-        save_move(core, attempt, save, SAVE_QUEUED);
+        save_move(core, attempt, save, save->all_staged ? SAVE_STAGED : SAVE_QUEUED);
+}
+
+void saves_await(struct attempt *attempt, const Pb__SaveKey *key)
+{
+    list_each (struct save, save, &attempt->saves, link)
+        save->is_awaited |= save_key_equal(save->first->key, key);
 }
 
 const struct barrier *saves_find_wait(const struct attempt *attempt)

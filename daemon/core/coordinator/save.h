@@ -11,6 +11,7 @@
 
 enum save_state {
     SAVE_COLLECTING,
+    SAVE_STAGED, /* whole, and kept in its slots until it is due or replaced */
     SAVE_QUEUED,
     SAVE_WRITING,
     SAVE_WRITTEN,
@@ -21,9 +22,11 @@ struct save {
     struct list link;
     enum save_state state;
     uint64_t serial; /* among the saves that the attempt has begun */
-    int64_t begun_ms;
+    int64_t begun_ms, queued_ms;
     Pb__Offer *first, *chief;
-    bool all_snapshots;
+    bool all_snapshots, all_staged;
+    bool is_awaited; /* by a rank or a daemon, so it is not to stay staged */
+    bool follows_crash;
     struct barrier ranks, voters;
 
     struct bitset parts;
@@ -36,6 +39,8 @@ struct save {
 
 void save_move(struct core *core, struct attempt *attempt, struct save *save,
                enum save_state state);
+/* Fills in its checkpoint and its commit, with no id yet. It must have the chief's offer. */
+void save_describe(const struct core *core, const struct attempt *attempt, struct save *save);
 /* Both tell all members, and free the save. */
 void save_conclude(struct core *core, struct attempt *attempt, struct save *save,
                    Pb__SaveEnd *message);
@@ -44,6 +49,7 @@ void save_fail(struct core *core, struct attempt *attempt, struct save *save,
 
 void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
                  const Pb__Offer *offer);
+void saves_await(struct attempt *attempt, const Pb__SaveKey *key);
 void saves_tick(struct core *core, struct attempt *attempt);
 /* Those that have offered the oldest save that lacks a rank, or NULL. */
 const struct barrier *saves_find_wait(const struct attempt *attempt);

@@ -64,11 +64,24 @@ static void answer(struct core *core, struct save_request *save_request, Pb__Err
     free(save_request);
 }
 
+static bool would_meet(const struct save_request *save_request, const char *series, uint64_t serial)
+{
+    return serial > save_request->saves_before && strcmp(series, save_request->series) == 0;
+}
+
+bool save_requests_wait_for(const struct attempt *attempt, const char *series, uint64_t serial)
+{
+    list_each (struct save_request, save_request, &attempt->save_requests, link)
+        if (!save_request->commit && would_meet(save_request, series, serial))
+            return true;
+    return false;
+}
+
 void save_requests_note_end(struct core *core, struct attempt *attempt, const char *series,
                             uint64_t serial, const Pb__SaveEnd *save_end)
 {
     list_each (struct save_request, save_request, &attempt->save_requests, link) {
-        if (serial <= save_request->saves_before || strcmp(series, save_request->series) != 0)
+        if (!would_meet(save_request, series, serial))
             continue;
         if (save_end->commit) {
             message_free(save_request->commit);

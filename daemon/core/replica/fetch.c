@@ -1,4 +1,5 @@
-/* Tries this node's own copy, then the holders that are up, then the archive, then the rest. */
+/* Tries this node's disk and its memory, then the holders that are up, the archive, and the rest.
+ */
 #include "daemon/core/replica/fetch.h"
 
 #include <assert.h>
@@ -19,6 +20,7 @@
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/local_job.h"
+#include "daemon/core/replica/resident.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
@@ -181,6 +183,19 @@ static void note_failure(struct core *core, struct fetch *fetch, uint64_t source
 
 static void try_next(struct core *core, struct fetch *fetch);
 
+static void tried(struct core *core, struct task *task);
+
+static bool rewrite_from_memory(struct core *core, struct fetch *fetch)
+{
+    struct task *task =
+        resident_rewrite(core, &fetch->job, fetch->commit, fetch->part, tried, fetch);
+    if (task) {
+        task->progressed = &fetch->progressed;
+        fetch->task = task;
+    }
+    return task != NULL;
+}
+
 static void tried(struct core *core, struct task *task)
 {
     struct fetch *fetch = task->owner;
@@ -190,11 +205,18 @@ static void tried(struct core *core, struct task *task)
         finish(core, fetch, &task->error);
         return;
     }
+    if (task->kind == TASK_REWRITE_PART) {
+        try_next(core, fetch);
+        return;
+    }
     /* One that was slower starts again, and finds the part here. */
     if (task->kind == TASK_ARCHIVE_DOWNLOAD && task->cancelled && !core->winding_down)
         fetch->next = 0;
     else
         note_failure(core, fetch, fetch->sources.items[fetch->next++], &task->error);
+    if (task->kind == TASK_VERIFY_PART && task->error.code == ERROR_LOST &&
+        rewrite_from_memory(core, fetch))
+        return;
     if (task->kind != TASK_ARCHIVE_DOWNLOAD || !merge_with_duplicate(core, fetch, false))
         try_next(core, fetch);
 }
@@ -265,12 +287,8 @@ static void try_next(struct core *core, struct fetch *fetch)
 /* Files that are on their way out would pass the check, and then vanish. */
 static void begin_unless_removing(struct core *core, struct fetch *fetch)
 {
-    list_each (struct task, task, &core->tasks, link)
-        if (task->kind == TASK_REMOVE_CHECKPOINT &&
-            checkpoint_ref_equal(task->ref, checkpoint_ref_of(fetch->commit->checkpoint)) &&
-            job_equal(&task->job, &fetch->job))
-            return;
-    try_next(core, fetch);
+    if (!core_is_removing(core, &fetch->job, checkpoint_ref_of(fetch->commit->checkpoint)))
+        try_next(core, fetch);
 }
 
 /* With that part's holders alone: a large job has thousands, and a node asks for many parts. */

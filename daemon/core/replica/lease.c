@@ -27,6 +27,7 @@ struct lease *lease_new(struct core *core, const struct job *job, const Pb__Comm
     lease->job = *job;
     lease->commit = message_copy(commit);
     lease->verified = bitset_make(part_of_shard(commit->checkpoint->world_size));
+    lease->resident = bitset_make(lease->verified.capacity);
     list_append(&core->leases, &lease->in_core);
     job_table_add(&core->leases_by_job, job, &lease->in_job);
     return lease_ref(lease);
@@ -55,6 +56,7 @@ void lease_unref(struct core *core, struct lease *lease)
         remove_unless_leased(core, &lease->job, checkpoint_ref_of(lease->commit->checkpoint));
     free(lease->damage_note);
     bitset_clear(&lease->verified);
+    bitset_clear(&lease->resident);
     message_free(lease->commit);
     free(lease);
 }
@@ -62,6 +64,25 @@ void lease_unref(struct core *core, struct lease *lease)
 static bool is_of(const struct lease *lease, struct checkpoint_ref ref)
 {
     return checkpoint_ref_equal(checkpoint_ref_of(lease->commit->checkpoint), ref);
+}
+
+bool lease_has_verified(const struct lease *lease, uint32_t part)
+{
+    return bitset_has(&lease->verified, part) || bitset_has(&lease->resident, part);
+}
+
+bool lease_is_only_resident(const struct lease *lease, uint32_t part)
+{
+    return bitset_has(&lease->resident, part) && !bitset_has(&lease->verified, part);
+}
+
+bool lease_exists(const struct core *core, const struct job *job, struct checkpoint_ref ref)
+{
+    const struct list *leases = job_table_find(&core->leases_by_job, job);
+    list_each (struct lease, lease, leases, in_job)
+        if (is_of(lease, ref))
+            return true;
+    return false;
 }
 
 bool lease_is_alone(const struct core *core, const struct lease *lease)

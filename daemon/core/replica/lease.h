@@ -13,7 +13,9 @@ struct lease {
     unsigned refs;
     struct job job;
     Pb__CommitRecord *commit;
-    struct bitset verified;    /* parts */
+    struct bitset verified;    /* parts, on the disk */
+    struct bitset resident;    /* and in memory */
+    bool takes_resident;       /* its readers can do with that */
     uint64_t chief_source;     /* the node to ask first for the chief's part, or 0 */
     char *damage_note;         /* tells of a damaged copy that was skipped */
     bool bounded;              /* what is fetched for it must fit the quota and the reserve */
@@ -28,6 +30,11 @@ struct lease *lease_new(struct core *core, const struct job *job, const Pb__Comm
 struct lease *lease_ref(struct lease *lease);
 void lease_unref(struct core *core, struct lease *lease);
 
+/* On the disk or in memory. */
+bool lease_has_verified(const struct lease *lease, uint32_t part);
+bool lease_is_only_resident(const struct lease *lease, uint32_t part);
+/* Whether anybody on this node holds that checkpoint. */
+bool lease_exists(const struct core *core, const struct job *job, struct checkpoint_ref ref);
 /* Whether nobody else on this node holds that checkpoint. */
 bool lease_is_alone(const struct core *core, const struct lease *lease);
 

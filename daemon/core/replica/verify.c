@@ -7,6 +7,7 @@
 #include "daemon/core/replica/damage.h"
 #include "daemon/core/replica/fetch.h"
 #include "daemon/core/replica/lease.h"
+#include "daemon/core/replica/resident.h"
 #include "daemon/core/state/fanout.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
@@ -17,6 +18,7 @@ struct verification {
     struct lease *lease;
     struct fanout fetches;
     bool records_damage;
+    bool *progressed;
     struct error error;
     lease_verified *done;
     void *owner;
@@ -55,40 +57,76 @@ static void fetched(struct core *core, void *owner, uint32_t part, const struct 
     fanout_finish(core, &verification->fetches, error);
 }
 
-static void verify_part(struct core *core, struct verification *verification, uint32_t part,
-                        bool *progressed)
+static void verify_file(struct core *core, struct verification *verification, uint32_t part)
 {
     struct lease *lease = verification->lease;
-    if (!commit_has_part(lease->commit, part)) {
-        bitset_add(&lease->verified, part);
-        return;
-    }
-    fanout_add(&verification->fetches);
     fetch_part(core,
                &(struct fetch_request){.job = &lease->job,
                                        .commit = lease->commit,
                                        .part = part,
                                        .first_source = part == CHIEF_PART ? lease->chief_source : 0,
                                        .bounded = lease->bounded,
-                                       .progressed = progressed,
+                                       .progressed = verification->progressed,
                                        .done = fetched,
                                        .owner = verification});
+}
+
+static void resident_checked(struct core *core, void *owner, uint32_t part, bool is_intact)
+{
+    struct verification *verification = owner;
+    if (is_intact) {
+        bitset_add(&verification->lease->resident, part);
+        fanout_finish(core, &verification->fetches, NULL);
+    } else {
+        verify_file(core, verification, part);
+    }
+}
+
+static void verify_part(struct core *core, struct verification *verification, uint32_t part,
+                        bool takes_resident)
+{
+    struct lease *lease = verification->lease;
+    if (part >= lease->verified.capacity || bitset_has(&lease->verified, part))
+        return;
+    if (!commit_has_part(lease->commit, part)) {
+        bitset_add(&lease->verified, part);
+        return;
+    }
+    fanout_add(&verification->fetches);
+    if (takes_resident)
+        resident_check(core, lease, part, resident_checked, verification);
+    else
+        verify_file(core, verification, part);
+}
+
+static struct verification *begin(struct lease *lease, bool *progressed, lease_verified *done,
+                                  void *owner)
+{
+    struct verification *verification = memory_new(struct verification);
+    *verification = (struct verification){.lease = lease_ref(lease),
+                                          .records_damage = !lease->is_restore_candidate,
+                                          .done = done,
+                                          .owner = owner};
+    verification->progressed = progressed;
+    lease->is_restore_candidate = false;
+    fanout_begin(&verification->fetches, all_fetched, verification);
+    return verification;
 }
 
 void lease_verify(struct core *core, struct lease *lease, const uint32_t *parts, size_t count,
                   bool *progressed, lease_verified *done, void *owner)
 {
-    struct verification *verification = memory_new(struct verification);
-    *verification = (struct verification){.lease = lease_ref(lease),
-
-                                          .records_damage = !lease->is_restore_candidate,
-                                          .done = done,
-                                          .owner = owner};
-    lease->is_restore_candidate = false;
-    fanout_begin(&verification->fetches, all_fetched, verification);
+    struct verification *verification = begin(lease, progressed, done, owner);
     for (size_t i = 0; i < count; i++)
-        if (parts[i] < lease->verified.capacity && !bitset_has(&lease->verified, parts[i]))
-            verify_part(core, verification, parts[i], progressed);
+        verify_part(core, verification, parts[i], lease->takes_resident);
+    fanout_finish(core, &verification->fetches, NULL);
+}
+
+void lease_verify_file(struct core *core, struct lease *lease, uint32_t part, bool *progressed,
+                       lease_verified *done, void *owner)
+{
+    struct verification *verification = begin(lease, progressed, done, owner);
+    verify_part(core, verification, part, false);
     fanout_finish(core, &verification->fetches, NULL);
 }
 

@@ -17,6 +17,9 @@ typedef void lease_verified(struct core *core, void *owner, struct lease *lease,
  */
 void lease_verify(struct core *core, struct lease *lease, const uint32_t *parts, size_t count,
                   bool *progressed, lease_verified *done, void *owner);
+/* The same for one part, where a copy in memory will not do. */
+void lease_verify_file(struct core *core, struct lease *lease, uint32_t part, bool *progressed,
+                       lease_verified *done, void *owner);
 /* The same in the background. */
 void lease_repair(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
                   const uint32_t *parts, size_t count);

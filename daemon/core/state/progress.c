@@ -31,6 +31,7 @@ void progress_tick(struct core *core)
         /* Nothing is queued behind a scrub, and a probe of the archive says nothing of the disk. */
         core->disk_progressed |= has_moved && task->kind != TASK_SCRUB_PART &&
                                  task->kind != TASK_ARCHIVE_SCRUB &&
+                                 task->kind != TASK_PRELOAD_PART &&
                                  (!task_is_on_archive(task) || task_uses_archive(task));
         if (task->progressed && has_moved)
             *task->progressed = true;

@@ -26,6 +26,15 @@ bool core_is_coordinating(const struct core *core, const struct job *job)
            !list_is_empty(job_table_find(&core->takeovers_by_job, job));
 }
 
+bool core_is_removing(const struct core *core, const struct job *job, struct checkpoint_ref ref)
+{
+    list_each (struct task, task, &core->tasks, link)
+        if (task->kind == TASK_REMOVE_CHECKPOINT && checkpoint_ref_equal(task->ref, ref) &&
+            job_equal(&task->job, job))
+            return true;
+    return false;
+}
+
 uint64_t core_new_id(struct core *core)
 {
     uint32_t serial = ++core->last_serial;

@@ -97,6 +97,9 @@ struct core {
     struct multimap fetches_by_part;
     size_t local_job_count, busy_local_jobs;
     uint64_t snapshot_bytes;
+    struct list residents; /* oldest first */
+    size_t slot_fds;
+    bool is_measuring_memory;
     struct disk_space disk; /* as last measured */
     int64_t measure_at_ms;
     struct scrub *scrub; /* under way, or NULL */
@@ -112,6 +115,8 @@ typedef void completion(struct core *core, void *owner, const struct error *erro
 /* Whether this node has, or is starting, an attempt of the job. */
 bool core_is_coordinating(const struct core *core, const struct job *job);
 
+/* Whether a task is removing that checkpoint from this node. */
+bool core_is_removing(const struct core *core, const struct job *job, struct checkpoint_ref ref);
 /* Not 0, and never given before, on any node. */
 uint64_t core_new_id(struct core *core);
 

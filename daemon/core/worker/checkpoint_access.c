@@ -10,6 +10,7 @@
 #include "daemon/base/bitset.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/replica/lease.h"
+#include "daemon/core/replica/resident.h"
 #include "daemon/core/replica/verify.h"
 #include "daemon/core/state/read_ledger.h"
 #include "daemon/core/state/state.h"
@@ -23,8 +24,10 @@
 static Pb__Shard locate_shard(const struct core *core, const struct lease *lease, uint32_t rank)
 {
     uint32_t part = part_of_shard(rank);
+    bool is_resident = lease_is_only_resident(lease, part);
     return (Pb__Shard)MESSAGE(shard, .path = lease_part_path(core, lease, part),
-                              .empty = !commit_has_part(lease->commit, part));
+                              .empty = !commit_has_part(lease->commit, part),
+                              .has_is_resident = is_resident, .is_resident = is_resident);
 }
 
 void checkpoint_give(struct core *core, struct session *session, struct lease *lease,
@@ -39,9 +42,11 @@ void checkpoint_give(struct core *core, struct session *session, struct lease *l
         restored->has_stage = lease->commit->has_stage;
         restored->stage = lease->commit->stage;
         restored->path = lease_part_path(core, lease, CHIEF_PART);
+        restored->has_is_resident = restored->is_resident =
+            lease_is_only_resident(lease, CHIEF_PART);
     }
     if (lease && session->state == SESSION_WORKING &&
-        bitset_has(&lease->verified, part_of_shard(session->rank))) {
+        lease_has_verified(lease, part_of_shard(session->rank))) {
         shard = locate_shard(core, lease, session->rank);
         restored->own_shard = &shard;
     }
@@ -50,17 +55,23 @@ void checkpoint_give(struct core *core, struct session *session, struct lease *l
     free(shard.path);
 }
 
+static void refuse_part(struct core *core, struct session *session, const struct lease *lease,
+                        const struct error *error)
+{
+    struct error named;
+    error_set(&named, error->code, "cannot use checkpoint %" PRIu64 ": %s%s",
+              lease->commit->checkpoint->id, error->text,
+              session->state == SESSION_WORKING ? "; reject it to move to the one before" : "");
+    emit_log(core, LOG_ERR, &session->job, "%s", named.text);
+    session_finish(core, session, &named);
+}
+
 static void shard_verified(struct core *core, void *owner, struct lease *lease,
                            const struct error *error)
 {
     struct session *session = owner;
     if (error->code) {
-        struct error named;
-        error_set(&named, error->code, "cannot use checkpoint %" PRIu64 ": %s%s",
-                  lease->commit->checkpoint->id, error->text,
-                  session->state == SESSION_WORKING ? "; reject it to move to the one before" : "");
-        emit_log(core, LOG_ERR, &session->job, "%s", named.text);
-        session_finish(core, session, &named);
+        refuse_part(core, session, lease, error);
     } else {
         Pb__Shard shard = locate_shard(core, lease, session->request->open_shard->rank);
         session_reply(core, session, REPLY(SHARD, shard, &shard));
@@ -97,14 +108,12 @@ static void shard_tried(struct core *core, void *session, struct lease *lease,
         shard_verified(core, session, lease, error);
 }
 
-static bool check_shard(const struct lease *lease, const Pb__OpenShard *open, struct error *error)
+static bool check_held(const struct lease *lease, uint64_t id, struct error *error)
 {
-    if (!lease)
-        return fail(error, ERROR_INVALID,
-                    "checkpoint %" PRIu64
-                    " is no longer held; open its shards before the next save or read",
-                    open->id);
-    return checkpoint_has_shard(lease->commit->checkpoint, open->rank, error);
+    return lease || fail(error, ERROR_INVALID,
+                         "checkpoint %" PRIu64
+                         " is no longer held; open its shards before the next save or read",
+                         id);
 }
 
 static void open_shard(struct core *core, struct session *session, lease_verified *done)
@@ -112,7 +121,8 @@ static void open_shard(struct core *core, struct session *session, lease_verifie
     const Pb__OpenShard *open = session->request->open_shard;
     struct lease *lease = session_leases_find(session, open->id);
     struct error error;
-    if (!check_shard(lease, open, &error)) {
+    if (!check_held(lease, open->id, &error) ||
+        !checkpoint_has_shard(lease->commit->checkpoint, open->rank, &error)) {
         session_finish(core, session, &error);
         return;
     }
@@ -170,6 +180,36 @@ void checkpoint_open_shard(struct core *core, struct session *session)
     job_init(&session->job, session->uid, open->job);
     session_leases_release(core, session, open->id);
     read_ledger(core, core->catalog, &session->job, lease_again, session_ref(session));
+}
+
+static void file_verified(struct core *core, void *owner, struct lease *lease,
+                          const struct error *error)
+{
+    struct session *session = owner;
+    if (lease->damage_note)
+        session_warn(core, session, lease->damage_note);
+    if (error->code)
+        refuse_part(core, session, lease, error);
+    else
+        session_reply(core, session, REPLY(RESIDENT, resident, &(Pb__Resident)PB__RESIDENT__INIT));
+    session_unref(core, session);
+}
+
+void checkpoint_open_resident(struct core *core, struct session *session)
+{
+    const Pb__OpenResident *open = session->request->open_resident;
+    struct lease *lease = session_leases_find(session, open->id);
+    struct error error;
+    Pb__Resident found;
+    int fd;
+    if (!check_held(lease, open->id, &error))
+        session_finish(core, session, &error);
+    else if (!open->from_disk && session->caller.kind == CALLER_LOCAL &&
+             resident_lend(core, lease, open->part, &found, &fd))
+        session_reply_with_fd(core, session, REPLY(RESIDENT, resident, &found), fd, true);
+    else
+        lease_verify_file(core, lease, open->part, &session->progressed, file_verified,
+                          session_ref(session));
 }
 
 void checkpoint_release(struct core *core, struct session *session)

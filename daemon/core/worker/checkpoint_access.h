@@ -12,4 +12,5 @@ void checkpoint_give(struct core *core, struct session *session, struct lease *l
 
 /* Requests. */
 void checkpoint_open_shard(struct core *core, struct session *session);
+void checkpoint_open_resident(struct core *core, struct session *session);
 void checkpoint_release(struct core *core, struct session *session);

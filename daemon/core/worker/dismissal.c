@@ -10,6 +10,7 @@
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/lifecycle.h"
 #include "daemon/core/worker/local_group.h"
+#include "daemon/core/worker/local_save.h"
 #include "daemon/core/worker/session.h"
 #include "daemon/model/message.h"
 
@@ -71,6 +72,7 @@ static void send_away(struct core *core, struct session *session)
 
 static void dismiss(struct core *core, struct session *session, struct front front, bool may_stay)
 {
+    local_saves_flush(core, session, UINT64_MAX);
     Pb__Stopping stopping =
         MESSAGE(stopping, .has_is_awaited = true, .is_awaited = is_awaited(session, front));
     if (has_save_in_flight(session) || (may_stay && can_answer(session)))

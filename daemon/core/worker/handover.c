@@ -45,7 +45,8 @@ static Pb__Offer *describe_offer(const struct session *session, Pb__FileNames *c
                 .policy = session->rank == 0 ? save->policy : NULL, .has_stage = save->has_stage,
                 .stage = save->stage, .n_identity = session->rank == 0 ? save->n_identity : 0,
                 .identity = save->identity, .has_steps = save->has_steps, .steps = save->steps,
-                .has_label = save->has_label, .label = save->label);
+                .has_label = save->has_label, .label = save->label,
+                .staged = save->staged && !failure && !save->has_main_dir && !save->has_shard_dir);
     return message_copy(&offer);
 }
 
@@ -115,6 +116,8 @@ static void accept_slot(struct core *core, struct session *session)
     if (contents) {
         offer.slot = slot_ref(session->slots[contents->index]);
         offer.slot->busy = true;
+        slot_forget_parts(offer.slot);
+        offer.may_stay_resident = session->request->hand_over->may_stay_resident;
         uint8_t *memory = offer.slot->memory;
         if (session->rank == 0)
             offer.main = (struct source){.snapshot = memory, .bytes = contents->main_bytes};

@@ -10,6 +10,7 @@
 #include "daemon/core/replica/account.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/local_group.h"
+#include "daemon/core/worker/local_save.h"
 #include "daemon/core/worker/session.h"
 #include "daemon/core/worker/slots.h"
 #include "daemon/model/event.h"
@@ -101,7 +102,10 @@ static void depart(struct core *core, struct session *session)
 {
     report_presence(core, session, session->presence);
     session_leases_release_all(core, session, NULL);
-    slots_release_all(core, session);
+    const Pb__SaveRefusals *refusals = session->group ? session->group->save_refusals : NULL;
+    bool has_crashed =
+        session->presence == PB__PRESENCE__STATE__DIED || (refusals && refusals->has_crashed);
+    slots_release_all(core, session, has_crashed);
     struct task *task =
         emit_task(core, TASK_REMOVE_WORK, &session->job, work_removed, session_ref(session));
     task->progressed = &session->progressed;
@@ -163,7 +167,7 @@ void session_end(struct core *core, struct session *session, const struct error 
 static void watch_for_stall(struct core *core, struct session *session)
 {
     int64_t limit_ms = core->settings.tuning.stall_after_ms;
-    if (session->request || session->saves_in_flight)
+    if (session->request || session->saves_in_flight > session->staged_saves)
         session->active_ms = core->now.steady_ms;
     bool stalled = limit_ms && core->now.steady_ms - session->active_ms >= limit_ms;
     if (stalled == session->stalled || session->presence != PB__PRESENCE__STATE__ALIVE)
@@ -181,6 +185,7 @@ void session_note_request(struct core *core, struct session *session, const Pb__
         session->calls = request->heartbeat->calls;
         session->is_ready_for_stop |= request->heartbeat->is_ready_for_stop;
         slots_release_unmapped(core, session, request->heartbeat->unmapped_slots);
+        local_saves_flush(core, session, request->heartbeat->awaited_ticket);
     }
     if (session->presence == PB__PRESENCE__STATE__SILENT)
         set_presence(core, session, PB__PRESENCE__STATE__ALIVE);

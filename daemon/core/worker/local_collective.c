@@ -9,6 +9,7 @@
 #include "daemon/core/worker/checkpoint_access.h"
 #include "daemon/core/worker/local_group.h"
 #include "daemon/core/worker/session.h"
+#include "daemon/core/worker/slots.h"
 #include "daemon/model/message.h"
 #include "daemon/model/run.h"
 #include "proto/protocol.h"
@@ -20,6 +21,7 @@ void local_collective_call(struct core *core, struct session *session)
     if (session_is_serving(session, PB__REQUEST__BODY_RESTORE)) {
         call.what_case = PB__COLLECTIVE_CALL__WHAT_RESTORE;
         call.restore = session->request->restore;
+        slots_release_for_restore(core, session, call.restore->given_up_slots);
     } else if (session_is_serving(session, PB__REQUEST__BODY_FINISH)) {
         call.what_case = PB__COLLECTIVE_CALL__WHAT_FINISH;
         call.finish = session->request->finish;
@@ -46,6 +48,20 @@ static void checked(struct core *core, void *owner, struct lease *lease, const s
     local_group_unref(core, group);
 }
 
+static bool takes_resident(const struct session *session)
+{
+    return session_is_serving(session, PB__REQUEST__BODY_RESTORE) &&
+           session->request->restore->takes_resident;
+}
+
+static bool all_take_resident(const struct local_group *group)
+{
+    list_each (struct session, session, &group->sessions, in_group)
+        if (!takes_resident(session))
+            return false;
+    return true;
+}
+
 void local_collective_check(struct core *core, struct local_group *group,
                             const Pb__RestoreCheck *check)
 {
@@ -54,6 +70,7 @@ void local_collective_check(struct core *core, struct local_group *group,
     local_group_set_candidate(core, group, lease_new(core, &group->job, check->commit));
     group->candidate->chief_source = check->chief_source;
     group->candidate->is_restore_candidate = true;
+    group->candidate->takes_resident = all_take_resident(group);
     /* The coordinator records what is fetched for it. */
     if (!check->commit->pruned)
         lease_cancel_removal(core, group->candidate);
@@ -76,8 +93,12 @@ static void bring_in_step(struct core *core, struct session *session, const Pb__
     resume->next_save = outcome->next_save;
     resume->must_restore = outcome->must_restore;
     const Pb__CommitRecord *restored = outcome->restored ? session->group->candidate->commit : NULL;
-    if (restored && commit_is_resumable(restored))
+    if (restored && commit_is_resumable(restored)) {
         resume->restored_id = restored->checkpoint->id;
+        session->backup = checkpoint_ref_of(restored->checkpoint);
+    }
+    if (!session_is_serving(session, PB__REQUEST__BODY_RESTORE))
+        session->backup.id = 0;
     session_send(core, session, REPLY(RESUME, resume, resume));
 }
 
@@ -92,7 +113,9 @@ static void end_call(struct core *core, struct session *session, const Pb__Outco
         return;
     }
     /* It came back after the checks were over. */
-    if (outcome->restored && !session->group->candidate) {
+    const struct lease *candidate = session->group->candidate;
+    if (outcome->restored &&
+        (!candidate || (candidate->takes_resident && !takes_resident(session)))) {
         struct error missed;
         error_set(&missed, ERROR_PEER_LOST, "this node was out of reach during the restore");
         session_finish(core, session, &missed);

@@ -17,6 +17,7 @@
 #include "daemon/core/replica/lease.h"
 #include "daemon/core/replica/local_job.h"
 #include "daemon/core/replica/persist.h"
+#include "daemon/core/replica/resident.h"
 #include "daemon/core/replica/slot.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/local_group.h"
@@ -27,6 +28,7 @@
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 #include "daemon/model/task.h"
+#include "proto/protocol.h"
 
 struct local_save {
     struct list in_group;
@@ -114,18 +116,78 @@ static void place_offer(struct core *core, struct local_group *group, const stru
     local_group_send(core, group, PEER(OFFER, offer, offer->message));
 }
 
-void local_save_add(struct core *core, struct local_group *group, const struct offer *offer)
+void local_save_add(struct core *core, struct local_group *group, struct offer *offer)
 {
     session_ref(offer->session)->saves_in_flight++;
+    offer->is_staged = offer->message->staged;
+    offer->session->staged_saves += offer->is_staged;
     place_offer(core, group, offer);
+}
+
+/* Its worker may be waiting for a slot, to see what becomes of this one. */
+static void unstage(struct core *core, struct offer *offer)
+{
+    core->due.request_retry |= offer->is_staged && offer->session->waiting;
+    offer->session->staged_saves -= offer->is_staged;
+    offer->is_staged = false;
+}
+
+static struct offer *find_offer(const struct local_save *save, const struct session *session)
+{
+    for (size_t i = 0; i < save->offer_count; i++)
+        if (save->offers[i].session == session)
+            return &save->offers[i];
+    return NULL;
+}
+
+/* Also in a group that has lost its coordinator, since the next one gets those offers. */
+void local_saves_flush(struct core *core, struct session *session, uint64_t ticket)
+{
+    if (!session->staged_saves)
+        return;
+    const struct list *groups = job_table_find(&core->groups_by_job, &session->job);
+    list_each (struct local_group, group, groups, in_job) {
+        list_each (struct local_save, save, &group->saves, in_group) {
+            struct offer *offer = find_offer(save, session);
+            if (!offer || !offer->is_staged || offer->ticket > ticket)
+                continue;
+            unstage(core, offer);
+            offer->message->awaited = true;
+            local_group_send(core, group, PEER(FLUSH, flush, &save->key));
+        }
+    }
+}
+
+static bool has_newer_offer(const struct local_group *group, const struct offer *offer)
+{
+    list_each (struct local_save, save, &group->saves, in_group) {
+        const struct offer *other = find_offer(save, offer->session);
+        if (other && other->ticket > offer->ticket && !save->save_end &&
+            strcmp(other->message->series, offer->message->series) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool local_saves_will_free_slot(const struct session *session)
+{
+    if (!session->staged_saves || !session->group)
+        return false;
+    list_each (struct local_save, save, &session->group->saves, in_group) {
+        const struct offer *offer = find_offer(save, session);
+        if (offer && offer->is_staged && offer->slot && has_newer_offer(session->group, offer))
+            return true;
+    }
+    return false;
 }
 
 static void free_slots(struct core *core, struct local_save *save)
 {
     for (size_t i = 0; i < save->offer_count; i++) {
+        unstage(core, &save->offers[i]);
         if (save->offers[i].slot)
             save->offers[i].slot->busy = false;
-        slot_unref(core, save->offers[i].slot);
+        resident_unref_slot(core, save->offers[i].slot);
         save->offers[i].slot = NULL;
     }
 }
@@ -180,6 +242,13 @@ static void warn_of_stray_file(struct core *core, const struct local_save *save,
     }
 }
 
+static void note_contents(const struct offer *offer, const Pb__CommitRecord *commit)
+{
+    slot_add_part(offer->slot, commit, CHIEF_PART, offer->main.snapshot, offer->main.bytes);
+    slot_add_part(offer->slot, commit, part_of_shard(offer->session->rank), offer->shard.snapshot,
+                  offer->shard.bytes);
+}
+
 void local_save_write(struct core *core, struct local_group *group, const Pb__Write *write)
 {
     struct local_save *save = open_local_save(group, write->key);
@@ -196,7 +265,10 @@ void local_save_write(struct core *core, struct local_group *group, const Pb__Wr
         error_set(&persist->error, ERROR_UNAVAILABLE, "what was handed over is gone");
 
     for (size_t i = 0; i < save->offer_count; i++) {
-        const struct offer *offer = &save->offers[i];
+        struct offer *offer = &save->offers[i];
+        unstage(core, offer);
+        if (offer->may_stay_resident)
+            note_contents(offer, write->commit);
         persist_add(persist, CHIEF_PART, &offer->main);
         persist_add(persist, part_of_shard(offer->session->rank), &offer->shard);
         if (write->chief_files)
@@ -247,6 +319,9 @@ static void tell_workers(struct core *core, struct local_save *save)
         Pb__SaveResult result =
             MESSAGE(save_result, .has_ticket = true, .ticket = offer->ticket,
                     .commit = save->save_end->commit, .failure = save->save_end->failure);
+        if (result.commit && strcmp(result.commit->series, BACKUP_SERIES) == 0)
+            offer->session->backup =
+                (struct checkpoint_ref){.id = result.commit->id, .attempt = save->group->attempt};
         if (save->save_end->warning && offer->session->rank == 0)
             session_warn(core, offer->session, save->save_end->warning);
         session_send(core, offer->session, REPLY(SAVE_RESULT, save_result, &result));
@@ -319,12 +394,10 @@ void local_saves_abandon(struct core *core, struct local_group *group, const str
 
 static void offer_again(struct core *core, struct local_save *save, struct session *session)
 {
-    for (size_t i = 0; i < save->offer_count; i++) {
-        if (save->offers[i].session == session) {
-            place_offer(core, session->group, &save->offers[i]);
-            save->offers[i] = save->offers[--save->offer_count];
-            break;
-        }
+    struct offer *offer = find_offer(save, session);
+    if (offer) {
+        place_offer(core, session->group, offer);
+        *offer = save->offers[--save->offer_count];
     }
     if (save->offer_count == 0)
         abandon(core, save, &session->search.error);

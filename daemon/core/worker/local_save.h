@@ -16,13 +16,19 @@ struct offer {
     Pb__Offer *message;
     struct source main, shard;
     struct slot *slot;
+    bool is_staged; /* it counts in its session's staged_saves */
+    bool may_stay_resident;
     struct names discarded_files;
 };
 
 /* Takes over what `offer` owns, and tells the group's coordinator. */
-void local_save_add(struct core *core, struct local_group *group, const struct offer *offer);
+void local_save_add(struct core *core, struct local_group *group, struct offer *offer);
 /* A worker has found a coordinator again: it gets the offers that the last one had not acted on. */
 void local_saves_offer_again(struct core *core, struct session *session);
+/* Has the worker's staged snapshots committed, up to that ticket. */
+void local_saves_flush(struct core *core, struct session *session, uint64_t ticket);
+/* Whether one of them will give up its slot as soon as the other ranks have caught up. */
+bool local_saves_will_free_slot(const struct session *session);
 void local_save_write(struct core *core, struct local_group *group, const Pb__Write *write);
 void local_save_end(struct core *core, struct local_group *group, const Pb__SaveEnd *save_end);
 /* Fails the saves that were to be written for a coordinator that is lost, or else all. */

@@ -11,6 +11,7 @@
 #include "daemon/base/memory.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/lease.h"
+#include "daemon/core/replica/preload.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/local_group.h"
 #include "daemon/model/event.h"
@@ -57,14 +58,24 @@ struct session *session_ref(struct session *session)
     return session;
 }
 
+/* What a restart will ask this node for. The last of the job's workers sees to the chief's part. */
+static void preload_backup(struct core *core, const struct session *session)
+{
+    preload_part(core, &session->job, session->backup, part_of_shard(session->rank));
+    if (!session->group || list_is_empty(&session->group->sessions))
+        preload_part(core, &session->job, session->backup, CHIEF_PART);
+}
+
 void session_unref(struct core *core, struct session *session)
 {
     if (--session->refs > 0)
         return;
-    if (session->group) {
+    if (session->group)
         list_remove(&session->in_group);
+    if (session->backup.id)
+        preload_backup(core, session);
+    if (session->group)
         local_group_unref(core, session->group);
-    }
     list_remove(&session->in_core);
     /* Only now, so that hanging up is no way to have more requests under way than the quota. */
     session->account->connections--;
@@ -109,18 +120,19 @@ bool session_check_is_served(const struct core *core, const struct session *sess
 }
 
 static void send_with_fd(struct core *core, struct session *session, const Pb__Reply *message,
-                         int fd)
+                         int fd, bool lends_fd)
 {
     emit(core, (struct action){.kind = ACTION_SEND,
                                .connection = session->connection,
                                .message = message_pack(message),
-                               .fd = fd});
+                               .fd = fd,
+                               .lends_fd = lends_fd});
 }
 
 void session_send(struct core *core, struct session *session, const Pb__Reply *message)
 {
     if (session->state != SESSION_CLOSED)
-        send_with_fd(core, session, message, -1);
+        send_with_fd(core, session, message, -1, false);
 }
 
 void session_warn(struct core *core, struct session *session, const char *text)
@@ -151,10 +163,10 @@ void session_reply(struct core *core, struct session *session, const Pb__Reply *
 }
 
 void session_reply_with_fd(struct core *core, struct session *session, const Pb__Reply *reply,
-                           int fd)
+                           int fd, bool lends_fd)
 {
     assert(session->state != SESSION_CLOSED);
-    send_with_fd(core, session, reply, fd);
+    send_with_fd(core, session, reply, fd, lends_fd);
     forget_request(session);
 }
 

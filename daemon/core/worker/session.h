@@ -71,6 +71,8 @@ struct session {
     uint64_t call_attempt, call_round;
     uint64_t last_ticket, next_save, next_lone_save;
     unsigned saves_in_flight;
+    unsigned staged_saves;        /* those of them that nobody is waiting for, or writing */
+    struct checkpoint_ref backup; /* the last that it saved or restored; its id is 0 if none */
     struct slot *slots[LIMIT_SLOTS_PER_WORKER]; /* NULL where an index is unused */
 };
 
@@ -108,7 +110,7 @@ void session_show_progress(struct core *core, struct session *session, uint64_t 
 /* These end the request, and free it. */
 void session_reply(struct core *core, struct session *session, const Pb__Reply *reply);
 void session_reply_with_fd(struct core *core, struct session *session, const Pb__Reply *reply,
-                           int fd);
+                           int fd, bool lends_fd);
 /* Replies `failure`, or `done` if that is NULL. */
 void session_finish_with(struct core *core, struct session *session, Pb__Error *failure);
 void session_finish(struct core *core, struct session *session, const struct error *error);

@@ -5,9 +5,11 @@
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/replica/final_states.h"
+#include "daemon/core/replica/resident.h"
 #include "daemon/core/replica/room.h"
 #include "daemon/core/replica/slot.h"
 #include "daemon/core/state/state.h"
+#include "daemon/core/worker/local_save.h"
 #include "daemon/core/worker/session.h"
 #include "daemon/model/event.h"
 #include "daemon/model/message.h"
@@ -27,7 +29,7 @@ struct mapping {
 
 static void replace(struct core *core, struct session *session, size_t index, struct slot *slot)
 {
-    slot_unref(core, session->slots[index]);
+    resident_unref_slot(core, session->slots[index]);
     session->slots[index] = slot;
 }
 
@@ -41,8 +43,22 @@ void slots_release_unmapped(struct core *core, struct session *session, uint32_t
             replace(core, session, i, NULL);
 }
 
-void slots_release_all(struct core *core, struct session *session)
+static void mark_for_restore(struct session *session, uint32_t indices)
 {
+    for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
+        if (indices >> i & 1 && session->slots[i])
+            session->slots[i]->is_for_restore = true;
+}
+
+void slots_release_for_restore(struct core *core, struct session *session, uint32_t indices)
+{
+    mark_for_restore(session, indices);
+    slots_release_unmapped(core, session, indices);
+}
+
+void slots_release_all(struct core *core, struct session *session, bool has_crashed)
+{
+    mark_for_restore(session, has_crashed ? UINT32_MAX : 0);
     for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
         replace(core, session, i, NULL);
 }
@@ -66,6 +82,8 @@ static size_t find_idle(const struct session *session, uint64_t bytes)
 {
     for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++) {
         const struct slot *slot = session->slots[i];
+        if (session->request->acquire_slot->excluded_slots >> i & 1)
+            continue;
         if (slot ? !slot->busy && slot->bytes >= bytes : bytes == 0)
             return i;
     }
@@ -76,7 +94,8 @@ static void mapped(struct core *core, struct task *task)
 {
     scoped_memory struct mapping *mapping = task->owner;
     struct session *session = mapping->session;
-    mapping->slot->memory = task->error.code ? NULL : task->slot.memory;
+    if (!task->error.code)
+        slot_set_mapped(mapping->slot, task);
     if (task->error.code || session->state == SESSION_CLOSED) {
         task_log_failure(core, task);
         slot_discard(core, mapping->slot, task->slot.fd);
@@ -85,7 +104,7 @@ static void mapped(struct core *core, struct task *task)
         size_t index = find_idle(session, 0);
         replace(core, session, index, mapping->slot);
         Pb__Slot message = describe(session, index);
-        session_reply_with_fd(core, session, REPLY(SLOT, slot, &message), task->slot.fd);
+        session_reply_with_fd(core, session, REPLY(SLOT, slot, &message), task->slot.fd, false);
     }
     session_unref(core, session);
 }
@@ -97,6 +116,13 @@ static void grant(struct core *core, struct session *session)
     bool can_pass_memory = session->caller.kind == CALLER_LOCAL;
     size_t fitting = wanted ? find_idle(session, wanted) : NO_SLOT;
     size_t spare = find_idle(session, 0);
+    /* A staged snapshot is about to be replaced, and its slot is quicker than a new one. */
+    session->waiting = wanted && fitting == NO_SLOT && local_saves_will_free_slot(session) &&
+                       core->now.steady_ms - session->asked_ms < core->settings.failure_timeout_ms;
+    if (session->waiting)
+        return;
+    if (fitting != NO_SLOT)
+        slot_forget_parts(session->slots[fitting]);
     if (fitting != NO_SLOT || spare == NO_SLOT || wanted == 0 || wanted > budget ||
         !can_pass_memory) {
         reply(core, session, fitting);
@@ -105,13 +131,15 @@ static void grant(struct core *core, struct session *session)
     /* The spare is only given up once its replacement exists: the worker has it mapped too. */
     uint64_t bytes = (wanted + SLOT_GRAIN_BYTES - 1) / SLOT_GRAIN_BYTES * SLOT_GRAIN_BYTES;
     uint64_t spare_bytes = session->slots[spare] ? session->slots[spare]->bytes : 0;
-    if (!slot_can_afford(core, session->account, bytes - spare_bytes)) {
+    if (!residents_make_room(core, session->account, bytes - spare_bytes)) {
         reply(core, session, NO_SLOT);
         return;
     }
     struct mapping mapping = {session_ref(session), slot_new(core, &session->job, bytes)};
-    emit_task(core, TASK_MAP_SLOT, &session->job, mapped, memory_copy(&mapping, sizeof mapping))
-        ->slot.bytes = bytes;
+    struct task *task = emit_task(core, TASK_MAP_SLOT, &session->job, mapped,
+                                  memory_copy(&mapping, sizeof mapping));
+    task->slot.bytes = bytes;
+    task->slot.keeps_fd = mapping.slot->has_fd;
 }
 
 static struct room room_for(const struct session *session)

@@ -37,8 +37,6 @@ class Checkpoint:
     metrics: dict[str, float]
     world_size: int
     """That of the launch which saved it."""
-    path: Path
-    """The directory of the chief's files."""
     final: bool
     """From `Job.restore`: it is the state in which this stage of training finished."""
     follows_gap: bool
@@ -62,7 +60,18 @@ class Checkpoint:
         self.step = None if position.step == native.UNSET else position.step
         self.metrics = {metric.name.decode(): metric.value for metric in metrics[: count.value]}
         self.world_size = library.epochd_checkpoint_world_size(handle)
-        self.path = Path(os.fsdecode(library.epochd_checkpoint_path(handle)))
+        self._location = Path(os.fsdecode(library.epochd_checkpoint_location(handle)))
+
+    @property
+    def path(self) -> Path:
+        """The directory of the chief's files.
+
+        If a snapshot was restored from memory, the first use of this reads its file to verify it.
+        """
+        with self._connection.lock:
+            if self._close.alive:
+                self._call("files", byref(c_char_p()))
+        return self._location
 
     def shard(self, rank: int | None = None) -> Path:
         """The directory of that rank's shard, or of this worker's own, verified."""
@@ -175,3 +184,8 @@ class Checkpoint:
         ):
             raise native.last_error(status)
         into.copy_back()
+
+
+def names_in(saved: Checkpoint) -> set[str]:
+    """At the top of the chief's part. Unlike `path`, this reads no file."""
+    return {path.name for path in saved._location.iterdir()}

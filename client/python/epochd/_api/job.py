@@ -76,11 +76,15 @@ class Job(Saver):
         every_seconds: float | None = None,
         overhead: float | None = None,
         set_aside_after: int | None = None,
+        flush_seconds: float | None = None,
     ) -> Series:
         """A sequence of checkpoints with a policy of its own, which outlives the run.
 
         With only a name, it has the policy that it last saved under. The name "backup" gives the
         job's own saves a policy. All ranks must give the same.
+
+        With `flush_seconds`, snapshots are staged: each stays in the daemon's memory until the next
+        replaces it. One is committed that often, and at once when a rank dies or waits.
         """
         if mode not in _MODES:
             raise Invalid(f'the mode is {mode!r}; give "min" or "max"')
@@ -100,6 +104,7 @@ class Job(Saver):
             every_seconds=_to_amount(every_seconds, "every_seconds"),
             overhead=_to_amount(overhead, "overhead"),
             set_aside_after=native.to_count(set_aside_after, "set_aside_after", "no such rule"),
+            flush_seconds=_to_amount(flush_seconds, "flush_seconds"),
         )
         is_blank = bytes(policy) == bytes(native.Policy(size=policy.size, keep=native.UNSET))
         connection, encoded = self._connection, native.to_text(name, "the series' name")
@@ -124,7 +129,7 @@ class Job(Saver):
         return Output(self._connection, template, epoch, step, metrics)
 
     def wait(self) -> None:
-        """Returns when all that was handed over is settled, and raises if any of it failed."""
+        """Returns when all that was handed over or staged is settled. Raises if any failed."""
         self._connection.call("wait")
 
     def identify(self, traits: Mapping[str, object]) -> None:

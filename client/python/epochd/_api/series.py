@@ -1,6 +1,7 @@
 """Saving and restoring, which a job and a series do alike."""
 
 import signal
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref, c_int, c_int64, c_void_p, pointer, sizeof
 from typing import Any, NamedTuple
@@ -138,10 +139,16 @@ class Saver:
         self._connection.fence()
 
     def reserve(self, nbytes: int) -> None:
-        """Gets the memory for a snapshot of that size ready, in the background."""
+        """Gets the memory for a snapshot of that size ready, in the background.
+
+        If PyTorch is using a GPU by then, the memory is pinned too.
+        """
         if (nbytes := native.to_integer(nbytes, "the size")) < 0:
             raise Invalid(f"the size is {nbytes}; give the bytes of this rank's snapshot")
-        self._connection.call("reserve", nbytes)
+        if (device := self._gpu_in_use()) is None:
+            self._connection.call("reserve", nbytes)
+        else:
+            self._connection.call("reserve_pinned", nbytes, device)
 
     def should_save(self, epoch: int, step: int | None = None, *, last: bool = False) -> bool:
         """Whether the policy, a request or a stop calls for a save at this finished position.
@@ -175,6 +182,14 @@ class Saver:
 
     def _call(self, name: str, *arguments: object) -> None:
         self._connection.call(name, self._name, *arguments)
+
+    def _gpu_in_use(self) -> int | None:
+        torch = sys.modules.get("torch")
+        if self._connection.gpu_device is not None or not (torch and torch.version.cuda):
+            return self._connection.gpu_device
+        from epochd._binding.arrays import devices_in_use
+
+        return next(iter(devices_in_use(torch.cuda)), None)
 
     def _save_options(self, step: int | None) -> native.SaveOptions:
         return native.SaveOptions(

@@ -93,6 +93,7 @@ class Policy(Structure):
         ("every_seconds", c_double),
         ("overhead", c_double),
         ("set_aside_after", c_int64),
+        ("flush_seconds", c_double),
     )
 
 
@@ -173,6 +174,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "should_save": (_STATUS, _HANDLE, c_char_p, c_int64, c_int64, c_int, POINTER(c_int)),
     "fence": (_STATUS, _HANDLE),
     "reserve": (_STATUS, _HANDLE, c_uint64),
+    "reserve_pinned": (_STATUS, _HANDLE, c_uint64, c_int64),
     "should_stop": (c_int, _HANDLE),
     "request_save": (_STATUS, _HANDLE, c_char_p),
     "request_stop": (_STATUS, _HANDLE, c_char_p),
@@ -202,7 +204,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "checkpoint_position": (Position, _HANDLE),
     "checkpoint_world_size": (c_int64, _HANDLE),
     "checkpoint_metrics": (POINTER(Metric), _HANDLE, POINTER(c_size_t)),
-    "checkpoint_path": (c_char_p, _HANDLE),
+    "checkpoint_files": (_STATUS, _HANDLE, POINTER(c_char_p)),
+    "checkpoint_location": (c_char_p, _HANDLE),
     "checkpoint_shard": (_STATUS, _HANDLE, c_int64, POINTER(c_char_p)),
     "checkpoint_series": (c_char_p, _HANDLE),
     "checkpoint_follows_gap": (c_int, _HANDLE),

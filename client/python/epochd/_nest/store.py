@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from epochd._adapter.checks import check_version
-from epochd._api.checkpoint import Checkpoint
+from epochd._api.checkpoint import Checkpoint, names_in
 from epochd._errors import Invalid, Mismatch
 from epochd._nest.array_kinds import ArrayKind
 from epochd._nest.codec import Atom, Decoder, Encoder, Node, Value, references, refuse
@@ -48,7 +48,7 @@ def parsing_metadata(saved: Checkpoint) -> Iterator[None]:
 
 def is_snapshot(saved: Checkpoint) -> bool:
     """Whether the chief's part is as `snapshot` leaves it, and not a framework's own files."""
-    return {path.name for path in saved.path.iterdir()} <= {"state.safetensors"}
+    return names_in(saved) <= {"state.safetensors"}
 
 
 def read_document(saved: Checkpoint, rank: int | None, name: str, writer: str) -> dict[str, Any]:

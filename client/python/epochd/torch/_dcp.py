@@ -38,7 +38,7 @@ from torch.futures import Future
 
 from epochd._adapter.failures import MAX_FAILURES
 from epochd._adapter.saving import Logs, Saving
-from epochd._api.checkpoint import Checkpoint
+from epochd._api.checkpoint import Checkpoint, names_in
 from epochd._api.job import Job
 from epochd._api.series import Series
 from epochd._binding.arrays import dtype_name
@@ -228,7 +228,8 @@ class StorageReader(_NoPath, storage.StorageReader):
                 f"a StorageReader needs a Checkpoint, not {saved!r}; "
                 "if restore() gives None, nothing is saved, so skip the load"
             )
-        return _NativeReader(saved) if any(saved.path.glob("*.metadata")) else super().__new__(cls)
+        is_native = any(name.endswith(".metadata") for name in names_in(saved))
+        return _NativeReader(saved) if is_native else super().__new__(cls)
 
     def __init__(self, saved: Checkpoint) -> None:
         self._saved = saved
