@@ -12,6 +12,7 @@
 
 #include "common/error.h"
 #include "common/io.h"
+#include "common/mapping.h"
 #include "common/parallel.h"
 #include "common/scope.h"
 #include "daemon/base/list.h"
@@ -103,6 +104,11 @@ void part_reader_close(struct part_reader *reader)
     scope_close(&reader->fd);
 }
 
+enum {
+    /* Whatever the cores, since a disk needs many requests at once. */
+    READING_THREADS = PARALLEL_MAX_THREADS
+};
+
 struct checking {
     struct part_reader *reader;
     struct task *task;
@@ -114,6 +120,15 @@ static bool hash_block(void *context, const struct block *block, struct error *e
     const struct checking *checking = context;
     return block_hash_file(block, checking->reader->fd) ||
            unreadable(checking->reader, checking->path, error);
+}
+
+/* It stays in the cache, so that whoever has asked for it need not read the disk again. */
+static bool load_block(void *context, const struct block *block, struct error *error)
+{
+    const struct checking *checking = context;
+    if (block->size == BLOCK_BYTES)
+        mapping_load(checking->reader->fd, block->offset, block->size);
+    return hash_block(context, block, error);
 }
 
 /* The cache would hide damage on the disk, and filling it would push out the training's data. */
@@ -138,9 +153,9 @@ static bool check_entry(struct part_reader *reader, struct task *task, const Pb_
     scoped_memory char *path = path_of(reader, entry);
     struct pass pass = {.task = task,
                         .bytes = entry->bytes,
-                        .threads = entry->bytes > BLOCK_BYTES && !scrubs ? parallel_cpus() : 1,
+                        .threads = scrubs ? 1 : READING_THREADS,
                         .buffer_bytes = PART_CHUNK_BYTES,
-                        .work = scrubs ? scrub_block : hash_block,
+                        .work = scrubs ? scrub_block : load_block,
                         .context = &(struct checking){reader, task, path}};
     return part_reader_open_entry(reader, entry, error) && blocks_check(&pass, entry, error);
 }

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/mapping.h"
 #include "common/memory_room.h"
 #include "common/parallel.h"
 #include "common/scope.h"
@@ -15,6 +16,7 @@
 #include "daemon/store/read.h"
 #include "daemon/store/receive.h"
 #include "daemon/store/walk.h"
+#include "proto/protocol.h"
 
 /* The kernel refuses while any mapping could write, and counts a shared one of ours as such. */
 static bool seal(const struct resident_memory *memory, struct error *error)
@@ -118,7 +120,6 @@ bool store_measure_memory(const struct store *store, struct task *task, struct e
 
 struct preloading {
     struct task *task;
-    uint8_t *buffer;
     int64_t room_bytes;
 };
 
@@ -130,19 +131,18 @@ static bool read_file(void *context, const struct walk_entry *entry, struct erro
     /* What does not fit would only push out what came before it. */
     if ((preloading->room_bytes -= bytes) < 0)
         return fail(error, ERROR_NO_SPACE, "it does not fit in memory");
-    for (off_t at = 0; at < bytes; at += PART_CHUNK_BYTES, task->progress++)
-        if (task->cancelled || pread(entry->fd, preloading->buffer, PART_CHUNK_BYTES, at) <= 0)
-            return fail(error, ERROR_UNAVAILABLE, "it was not read to its end");
-    return true;
+    for (off_t at = 0; at < bytes && !task->cancelled; at += BLOCK_BYTES, task->progress++)
+        mapping_load(entry->fd, (uint64_t)at,
+                     (uint64_t)(bytes - at < BLOCK_BYTES ? bytes - at : BLOCK_BYTES));
+    return !task->cancelled || fail(error, ERROR_UNAVAILABLE, "epochd is stopping");
 }
 
 /* Never fails: a restore verifies the part in any case, and reports what is wrong with it. */
 bool store_preload_part(const struct store *store, struct task *task, struct error *error)
 {
     scoped_fd directory = store_open_checkpoint(store, &task->job, task->preload.ref);
-    scoped_memory uint8_t *buffer = memory_zeroed(PART_CHUNK_BYTES, 1);
     if (directory >= 0)
         walk(directory, layout_part(task->preload.part).text, geteuid(), read_file,
-             &(struct preloading){task, buffer, spare_memory_bytes()}, error);
+             &(struct preloading){task, spare_memory_bytes()}, error);
     return true;
 }

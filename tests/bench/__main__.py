@@ -1,10 +1,12 @@
 """Runs the sections that are named, or all. The machine should be otherwise idle."""
 
 import importlib
+import logging
 import sys
 
 SECTIONS = (
     "saves",
+    "staging",
     "large",
     "restores",
     "copies",
@@ -15,6 +17,7 @@ SECTIONS = (
     "failure_detection",
 )
 
+logging.getLogger("epochd").setLevel(logging.ERROR)
 for section in sys.argv[1:] or SECTIONS:
     print(f"\n== {section}", flush=True)
     importlib.import_module(section).main()

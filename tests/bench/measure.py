@@ -108,6 +108,14 @@ def write_directly(data, path):
     os.close(fd)
 
 
+def read_directly(path, data):
+    """With O_DIRECT, eight requests at a time."""
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECT)
+    starts = range(0, data.nbytes, 4 * MIB)
+    in_threads(8, lambda at: os.preadv(fd, [data[at : at + 4 * MIB]], at), starts)
+    os.close(fd)
+
+
 def raw_write(data, *paths):
     milliseconds = timed(in_threads, len(paths), lambda path: write_directly(data, path), paths)
     for path in paths:

@@ -1,12 +1,23 @@
 """Ways to save a state durably. Each runs in a process of its own, and imports only its library."""
 
+import itertools
 import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
-from measure import THREADS, copy_in_threads, huge_pages, make_state, timed, write_directly
+from harness import await_condition
+from measure import (
+    THREADS,
+    copy_in_threads,
+    huge_pages,
+    interleaved,
+    make_state,
+    timed,
+    write_directly,
+)
 
 import epochd
 
@@ -77,6 +88,23 @@ class Peer:
         durable.result()
         return elapsed - update - steps * (pace + self.pace()) / 2
 
+    def step(self, products):
+        for _ in range(products):
+            self.matrix @ self.matrix
+        self.update()
+
+    def when_staging(self):
+        """The time that a step loses to a save in memory, on all cores."""
+
+        def step_with_save():
+            self.stage()
+            self.step(20)
+
+        found = interleaved(
+            3, plain=lambda: timed(self.step, 20), save=lambda: timed(step_with_save)
+        )
+        return found["save"] - found["plain"]
+
 
 class Machine(Peer):
     """The least that any save costs: a plain copy and a raw write, with no checksum."""
@@ -86,6 +114,8 @@ class Machine(Peer):
 
     def begin(self):
         copy_in_threads(self.whole, self.target, THREADS)
+
+    stage = begin
 
     def finish(self):
         write_directly(self.target, self.path / "state")
@@ -120,6 +150,72 @@ class Torch(Peer):
 
     def begin(self):
         self.torch.save(self.tensors, self.path / "state")
+
+
+class EpochdStaged(Torch):
+    def prepare(self):
+        super().prepare()
+        self.job = epochd.join(str(self.path), copies=1)
+        self.job.series("backup", every_steps=1, flush_seconds=600)
+        self.steps = itertools.count()
+
+    def stage(self, *, overlap=False):
+        if self.job.should_save(0, step := next(self.steps)):
+            self.job.snapshot(0, self.tensors, step=step, overlap=overlap)
+
+    def with_overlap(self, step_ms, rounds):
+        """Steps of that length on one core, with a save beside each and with none."""
+        products = round((step_ms - timed(self.update)) / self.pace())
+
+        def step(saves):
+            if saves:
+                self.stage(overlap=True)
+            for _ in range(products):
+                self.matrix @ self.matrix
+            self.job.fence()
+            self.update()
+
+        step(True)
+        return interleaved(rounds, none=lambda: timed(step, False), save=lambda: timed(step, True))
+
+
+def configure_dlrover(directory):
+    """Its sockets and shared memory are named after the run."""
+    os.environ.update(
+        TORCHELASTIC_RUN_ID=directory.name, DLROVER_EVENT_ENABLE="false", DLROVER_LOG_LEVEL="ERROR"
+    )
+
+
+def clean_up_after_dlrover(directory):
+    for memory in Path("/dev/shm").glob(f"{directory.name}_*"):
+        memory.unlink()
+    shutil.rmtree(Path("/tmp/ckpt_sock", directory.name), ignore_errors=True)
+
+
+def dlrover_checkpointer(path):
+    from dlrover.trainer.torch.flash_checkpoint import checkpointer, ddp
+
+    return ddp.DdpCheckpointer(str(path)), checkpointer.StorageType
+
+
+class Dlrover(Torch):
+    """Flash checkpoint. Its own process writes from shared memory, with torch.save."""
+
+    def prepare(self):
+        super().prepare()
+        configure_dlrover(self.path.parent.parent)
+        self.checkpointer, self.storage = dlrover_checkpointer(self.path)
+        self.steps = itertools.count(1)
+
+    def stage(self):
+        self.checkpointer.save_checkpoint(next(self.steps), self.tensors, "", self.storage.MEMORY)
+
+    def begin(self):
+        self.checkpointer.save_checkpoint(next(self.steps), self.tensors, "", self.storage.DISK)
+
+    def finish(self):
+        await_condition((self.path / "dlrover_latest.txt").exists)
+        super().finish()
 
 
 class Safetensors(Torch):

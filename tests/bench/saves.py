@@ -19,24 +19,26 @@ from measure import (
     report,
     timed,
 )
+from peers import clean_up_after_dlrover
 
 ROUNDS = 3
 DCP = ("DcpThread", "DcpProcess")
-PEERS = (*DCP, "Orbax", "Safetensors", "Torch", "TensorFlow")
+PEERS = (*DCP, "Dlrover", "Orbax", "Safetensors", "Torch", "TensorFlow")
 
 
 @contextlib.contextmanager
-def running_peers(node, names, nbytes):
+def running_peers(node, names, nbytes, **environment):
     """Gives a function that has one of them take a measurement."""
     path = os.pathsep.join((os.environ["PYTHONPATH"], str(Path(__file__).parent)))
-    workers = {name: node.worker(PYTHONPATH=path) for name in names}
+    workers = {name: node.worker(PYTHONPATH=path, **environment) for name in names}
     for name, worker in workers.items():
         worker.run(f"import peers; peer = peers.{name}(Path('{node.directory / name}'), {nbytes})")
-    yield lambda name, method: lambda: workers[name].run(f"peer.{method}()")
+    yield lambda name, method, *arguments: lambda: workers[name].run(f"peer.{method}(*{arguments})")
     # So that they end the processes which they have started.
     for worker in workers.values():
         worker.process.stdin.close()
         worker.process.wait()
+    clean_up_after_dlrover(node.directory)
 
 
 def against_the_machine(node):
@@ -103,7 +105,7 @@ def against_the_peers(node):
         min(idle[name]["durable"] for name in DCP),
         1 / 3,
     )
-    report("compute lost", lost["Epochd"], "the best DCP", min(lost[name] for name in DCP), 0.25)
+    report("compute lost", lost["Epochd"], "the best DCP", min(lost[name] for name in DCP), 0.2)
     report("compute lost", lost["Epochd"], "the best peer", min(lost[name] for name in PEERS), 1)
 
 
