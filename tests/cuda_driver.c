@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -19,7 +20,8 @@ enum {
 static char contents[DEVICE_BYTES];
 static char *device;
 static _Thread_local int contexts, capture_mode;
-static int pinned, waits_for_event, failure, pointer_failure;
+static _Atomic int retained, pinned, pin_failure;
+static int waits_for_event, failure, pointer_failure;
 static struct {
     void *to;
     size_t offset, bytes;
@@ -61,19 +63,23 @@ void mock_fail_pointers(int error)
     pointer_failure = error;
 }
 
+void mock_fail_pins(int error)
+{
+    pin_failure = error;
+}
+
 /* clang-format off */
 int cuDeviceGet(int *found, int ordinal) { return *found = ordinal; }
-int cuDevicePrimaryCtxRetain(void **context, int ordinal) { *context = contents; return 0; }
-int cuDevicePrimaryCtxRelease_v2(int ordinal) { assert(!pinned); return 0; }
+int cuDevicePrimaryCtxRetain(void **context, int ordinal) { *context = contents; retained++; return 0; }
+int cuDevicePrimaryCtxRelease_v2(int ordinal) { assert(--retained > 0 || !pinned); return 0; }
 int cuCtxPushCurrent_v2(void *context) { contexts++; return 0; }
 int cuCtxPopCurrent_v2(void **context) { assert(!capture_mode); return --contexts; }
 int cuStreamCreate(void **stream, unsigned flags) { *stream = copies; return !contexts; }
 int cuStreamDestroy_v2(void *stream) { assert(contexts); return 0; }
 int cuStreamWaitEvent(void *stream, void *event, unsigned flags) { waits_for_event = 1; return 0; }
-int cuEventCreate(void **event, unsigned flags) { *event = &pinned; return !contexts; }
+int cuEventCreate(void **event, unsigned flags) { *event = &failure; return !contexts; }
 int cuEventDestroy_v2(void *event) { return 0; }
 int cuEventRecord(void *event, void *stream) { waits_for_event = 0; return stream == (void *)copies; }
-int cuMemHostRegister_v2(void *memory, size_t bytes, unsigned flags) { pinned++; return !contexts; }
 int cuMemHostUnregister(void *memory) { pinned--; return !contexts; }
 /* clang-format on */
 
@@ -83,6 +89,15 @@ int cuThreadExchangeStreamCaptureMode(int *mode)
     capture_mode = *mode;
     *mode = previous;
     return 0;
+}
+
+int cuMemHostRegister_v2(void *memory, size_t bytes, unsigned flags)
+{
+    /* It is slow, so the program's own thread must not wait for it. And it needs to write. */
+    assert(contexts && gettid() != getpid());
+    assert(madvise(memory, bytes, MADV_POPULATE_WRITE) == 0);
+    pinned += !pin_failure;
+    return pin_failure;
 }
 
 int cuPointerGetAttribute(unsigned *type, int attribute, uint64_t address)

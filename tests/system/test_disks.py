@@ -108,7 +108,7 @@ def node_with_disk(scratch, size, *flags):
 
 
 def test_a_damaged_checkpoint_makes_room(scratch):
-    with node_with_disk(scratch, "28M", "--disk-reserve", "1M") as node:
+    with node_with_disk(scratch, "28M", "--disk-reserve", "1M", "--keep-in-memory", "off") as node:
         job = node.join(keep=2)
 
         def snapshot(epoch):

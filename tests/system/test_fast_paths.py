@@ -153,14 +153,13 @@ take = Tensors._take_array
 def take_from_gpu(self, name, value):
     if value is not on_gpu:
         return take(self, name, value)
-    self._gpu.stream = native.CudaStream(0, None)
+    self._gpu.device, self._gpu.stream = 0, native.CudaStream(0, None)
     return value, address
 
 Tensors._take_array = take_from_gpu
 job.snapshot(0, dict(cpu=np.ones(3), gpu=on_gpu), shard=dict(gpu=on_gpu), overlap={overlap})
 saved = job.restore()
-arrays = (*saved.tensors().values(), saved.shard_tensors()["gpu"])
-[array.sum() for array in arrays], driver.mock_pinned()
+[array.sum() for array in (*saved.tensors().values(), saved.shard_tensors()["gpu"])]
 """
 
 
@@ -169,13 +168,32 @@ def test_the_calls_to_a_stand_in_for_cudas_driver(scratch, budget, overlap):
     with Node(scratch, flags=("--snapshot-memory", budget)) as node:
         (worker,) = node.workers(1)
         found = worker.run(ON_A_GPU.format(library=BUILD / ".libs/libcuda.so.1", overlap=overlap))
-        assert found == ([3, 499999500000, 499999500000], budget != "0")
+        assert found == [3, 499999500000, 499999500000]
         with pytest.raises(epochd.Unavailable, match="cuPointerGetAttribute failed with error 700"):
             worker.run("driver.mock_fail_pointers(700); job.snapshot(1, dict(gpu=on_gpu))")
         worker.run("driver.mock_fail_pointers(0)")
         with pytest.raises(epochd.Unavailable, match="cuStreamSynchronize failed with error 700"):
             worker.run("driver.mock_fail(700); job.snapshot(1, dict(gpu=on_gpu))")
         assert (worker.run("job.close(); driver.mock_pinned()"), node.epochs()) == (0, [0])
+
+
+@pytest.mark.parametrize("reserves", [False, True])
+def test_a_slot_is_pinned_in_the_background_and_a_failure_is_told_once(node, reserves):
+    (worker,) = node.workers(1)
+    worker.run(ON_A_GPU.format(library=BUILD / ".libs/libcuda.so.1", overlap=False))
+    save = "job.snapshot(1, dict(gpu=on_gpu)); job.wait()"
+    worker.run("job.reserve(on_gpu.nbytes)" if reserves else save)
+    worker.run("await_condition(lambda: driver.mock_pinned() == 1)")
+    worker.run(f"""
+import logging.handlers
+logging.getLogger("epochd").addHandler(told := logging.handlers.BufferingHandler(99))
+driver.mock_fail_pins(2)
+job.reserve(2 * on_gpu.nbytes)
+for _ in range(3): {save}
+""")
+    (warning,) = worker.run("[record.getMessage() for record in told.buffer]")
+    assert "cannot pin" in warning
+    assert "cuMemHostRegister_v2 failed with error 2" in warning
 
 
 STILL_BEING_WRITTEN = """

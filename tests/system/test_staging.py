@@ -1,5 +1,6 @@
 """With flush_seconds, snapshots stay in memory, and a crash costs one step."""
 
+import errno
 import mmap
 import os
 import random
@@ -123,6 +124,18 @@ def test_training_goes_on_in_memory_while_the_disk_is_busy(node):
     crash(job)
     node.clear_fault()
     assert (restored_step(node), steps(node)) == (39, [0, 39])
+
+
+def test_a_flush_that_fails_is_reported_and_the_next_one_commits(node):
+    (job,) = staging([node.join()], flush_seconds=0.3)
+    node.set_fault(errno.EIO, "sync", "chief")
+    stage(job, 0)
+    await_condition(lambda: node.report("jobs")[0]["failed_saves"])
+    node.clear_fault()
+    with pytest.raises(epochd.Unavailable, match="step 0 failed"):
+        job.wait()
+    stage(job, 1)
+    await_condition(lambda: steps(node) == [1])
 
 
 def train(job, steps):

@@ -108,8 +108,8 @@ struct attempt {
 
     struct list saves, failed_saves;
     uint64_t next_save, last_id, saves_begun;
-    struct error missed_saves; /* for saves that a rank missed while it was away */
-    int64_t begun_ms;
+    struct error missed_saves;        /* for saves that a rank missed while it was away */
+    int64_t begun_ms, flush_again_ms; /* the second, if the last flush has not committed */
     struct flush_clock *flush_clocks; /* of the series that are staged, from their first commit */
     size_t flush_clock_count;
     struct collective *call;

@@ -26,7 +26,9 @@
 
 enum {
     /* Ranks reach a wait a little apart, and only the last snapshot before it is worth writing. */
-    CATCH_UP_MS = 1000
+    CATCH_UP_MS = 1000,
+    /* A program gives up after a few failed saves, which a brief fault must not use up at once. */
+    RETRY_MS = 60 * 1000,
 };
 
 /* Of a series' last commit. */
@@ -52,6 +54,7 @@ void staging_note_commit(const struct core *core, struct attempt *attempt, const
 {
     if (!flush_ms_of(save))
         return;
+    attempt->flush_again_ms = 0;
     struct flush_clock now = {.handed_over_ms = save->begun_ms,
                               .took_ms = core->now.steady_ms - save->queued_ms};
     text_copy(now.series, sizeof now.series, save->chief->series);
@@ -68,6 +71,8 @@ static bool timer_is_due(const struct core *core, const struct attempt *attempt,
 {
     const struct flush_clock *clock = find_clock(attempt, save->chief->series);
     int64_t flush_ms = flush_ms_of(save);
+    if (core->now.steady_ms < attempt->flush_again_ms)
+        return false;
     /* The coordinator before this one may have been about to flush. */
     if (!clock)
         return attempt->join->resume || core->now.steady_ms - attempt->begun_ms >= flush_ms;
@@ -103,6 +108,8 @@ static bool is_due(const struct core *core, const struct attempt *attempt, const
 static void flush(struct core *core, struct attempt *attempt, struct save *save)
 {
     save->follows_crash = attempt->has_crashed || attempt_is_superseded(attempt);
+    int64_t flush_ms = flush_ms_of(save);
+    attempt->flush_again_ms = core->now.steady_ms + (flush_ms < RETRY_MS ? flush_ms : RETRY_MS);
     save_move(core, attempt, save, SAVE_QUEUED);
 }
 
