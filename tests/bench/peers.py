@@ -1,6 +1,8 @@
 """Ways to save a state durably. Each runs in a process of its own, and imports only its library."""
 
+import atexit
 import itertools
+import multiprocessing
 import os
 import shutil
 import time
@@ -206,6 +208,9 @@ class Dlrover(Torch):
         configure_dlrover(self.path.parent.parent)
         self.checkpointer, self.storage = dlrover_checkpointer(self.path)
         self.steps = itertools.count(1)
+        # It takes no notice of SIGTERM.
+        for saver in multiprocessing.active_children():
+            atexit.register(saver.kill)
 
     def stage(self):
         self.checkpointer.save_checkpoint(next(self.steps), self.tensors, "", self.storage.MEMORY)
@@ -215,6 +220,7 @@ class Dlrover(Torch):
 
     def finish(self):
         await_condition((self.path / "dlrover_latest.txt").exists)
+        await_condition(lambda: not any((self.path / "._dlrover_ckpt_stage").iterdir()))
         super().finish()
 
 

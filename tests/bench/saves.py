@@ -33,12 +33,18 @@ def running_peers(node, names, nbytes, **environment):
     workers = {name: node.worker(PYTHONPATH=path, **environment) for name in names}
     for name, worker in workers.items():
         worker.run(f"import peers; peer = peers.{name}(Path('{node.directory / name}'), {nbytes})")
-    yield lambda name, method, *arguments: lambda: workers[name].run(f"peer.{method}(*{arguments})")
-    # So that they end the processes which they have started.
-    for worker in workers.values():
-        worker.process.stdin.close()
-        worker.process.wait()
-    clean_up_after_dlrover(node.directory)
+    try:
+        yield (
+            lambda name, method, *arguments: (
+                lambda: workers[name].run(f"peer.{method}(*{arguments})")
+            )
+        )
+    finally:
+        # So that they end the processes which they have started.
+        for worker in workers.values():
+            worker.process.stdin.close()
+            worker.process.wait()
+        clean_up_after_dlrover(node.directory)
 
 
 def against_the_machine(node):
