@@ -32,7 +32,7 @@ struct tls {
     struct key own_key, caller_key;
     enum tls_purpose purpose; /* TLS_PURPOSE_COUNT until it is known */
     struct version own_version, other_version;
-    bool sends_bulk;
+    bool is_bulk;
     size_t sent_with_key;
 };
 
@@ -314,22 +314,21 @@ ssize_t tls_send(struct tls *tls, const void *data, size_t size)
 {
     size_t count = 0;
     ERR_clear_error();
-    int result = SSL_write_ex(tls->ssl, data, size, &count);
-    tls->sent_with_key += count;
-    /* Only where we do not read: until the update is out, OpenSSL reads nothing. */
-    if (result > 0 && tls->sends_bulk && tls->sent_with_key >= BULK_BYTES_PER_KEY &&
+    /* Just before a write, since OpenSSL reads nothing until the update is out. */
+    if (tls->is_bulk && tls->sent_with_key >= BULK_BYTES_PER_KEY &&
         SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
         tls->sent_with_key = 0;
+    int result = SSL_write_ex(tls->ssl, data, size, &count);
+    tls->sent_with_key += count;
     return conclude(tls, result, count);
 }
 
-void tls_prepare_for_bulk(struct tls *tls, bool sends)
+void tls_prepare_for_bulk(struct tls *tls)
 {
-    tls->sends_bulk = sends;
-    SSL_clear_mode(tls->ssl, SSL_MODE_RELEASE_BUFFERS);
+    tls->is_bulk = true;
+    SSL_set_mode(tls->ssl, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     SSL_set_default_read_buffer_len(tls->ssl, BULK_READ_BYTES);
-    SSL_set_read_ahead(tls->ssl, !sends);
-    setsockopt(tls->fd, IPPROTO_TCP, TCP_CORK, &(int){sends}, sizeof(int));
+    SSL_set_read_ahead(tls->ssl, 1);
 }
 
 bool tls_has_pending(const struct tls *tls)

@@ -37,7 +37,10 @@ bool tls_check_versions(const struct tls *tls, const char *other_end, const char
 /* As recv() and send(). After EAGAIN, the same bytes must be sent again. */
 ssize_t tls_receive(struct tls *tls, void *data, size_t size);
 ssize_t tls_send(struct tls *tls, const void *data, size_t size);
-/* Larger reads and segments, for a connection on which one side sends until it closes. */
-void tls_prepare_for_bulk(struct tls *tls, bool sends);
+/*
+ * For a connection whose ends take turns, and read until EAGAIN before they poll. It reads ahead
+ * and changes its key now and then, and bytes that must be sent again may have moved.
+ */
+void tls_prepare_for_bulk(struct tls *tls);
 /* Whether there is input that poll() cannot see. */
 bool tls_has_pending(const struct tls *tls);

@@ -17,7 +17,7 @@ enum lane lane_of(const struct task *task)
     case TASK_MEASURE_DISK:
         return task->disk.scope == WALK_NOTHING ? LANE_QUICK : LANE_BULK;
     case TASK_WRITE_PART:
-    case TASK_SHARE_SNAPSHOT:
+    case TASK_SHARE_PART:
     case TASK_SCRUB_PART:
     case TASK_PRELOAD_PART:
     case TASK_REWRITE_PART:

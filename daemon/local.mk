@@ -30,16 +30,22 @@ libdaemon_la_SOURCES = \
 	daemon/monitor/metrics.c daemon/monitor/metrics.h \
 	daemon/monitor/monitor.c daemon/monitor/monitor.h \
 	daemon/monitor/service.c daemon/monitor/service.h \
+	daemon/net/answer.c daemon/net/answer.h \
 	daemon/net/clients.c daemon/net/clients.h \
 	daemon/net/connection.c daemon/net/connection.h \
 	daemon/net/connector.c daemon/net/connector.h \
+	daemon/net/download.c daemon/net/download.h \
+	daemon/net/holder.c daemon/net/holder.h \
+	daemon/net/kept_streams.c daemon/net/kept_streams.h \
 	daemon/net/links.c daemon/net/links.h \
 	daemon/net/listener.c daemon/net/listener.h \
 	daemon/net/network.c daemon/net/network.h \
 	daemon/net/port.c daemon/net/port.h \
 	daemon/net/rate_limit.c daemon/net/rate_limit.h \
+	daemon/net/sender.c daemon/net/sender.h \
 	daemon/net/stream.c daemon/net/stream.h \
 	daemon/net/transfer.c daemon/net/transfer.h \
+	daemon/net/transfer_frames.h \
 	daemon/net/versions.c daemon/net/versions.h \
 	daemon/on_demand.c daemon/on_demand.h \
 	daemon/runtime.c daemon/runtime.h \

@@ -41,9 +41,9 @@ static bool take_block(struct passing *passing, struct block *block)
     return taken;
 }
 
-static uint8_t *allocate_buffer(const struct pass *pass)
+uint8_t *blocks_allocate_buffer(size_t bytes)
 {
-    size_t bytes = slot_align(pass->bytes < pass->buffer_bytes ? pass->bytes : pass->buffer_bytes);
+    bytes = slot_align(bytes);
     if (bytes < BLOCK_BYTES)
         return memory_require(aligned_alloc(SLOT_ALIGNMENT, bytes + SLOT_ALIGNMENT));
     /* The disk takes huge pages in fewer and larger requests. */
@@ -56,7 +56,8 @@ static void *work_on_blocks(void *argument)
 {
     struct passing *passing = argument;
     const struct pass *pass = passing->pass;
-    scoped_memory uint8_t *buffer = allocate_buffer(pass);
+    scoped_memory uint8_t *buffer =
+        blocks_allocate_buffer(pass->bytes < pass->buffer_bytes ? pass->bytes : pass->buffer_bytes);
     struct block block = {.buffer = buffer};
     struct error error = {0};
     while (take_block(passing, &block) && pass->work(pass->context, &block, &error))
@@ -93,9 +94,14 @@ bool blocks_check(const struct pass *pass, const Pb__Entry *entry, struct error 
     if (entry->checksum.len == sums.size &&
         (!sums.size || memcmp(found, entry->checksum.data, sums.size) == 0))
         return true;
+    return blocks_fail_check(pass->task, entry, error);
+}
+
+bool blocks_fail_check(const struct task *task, const Pb__Entry *entry, struct error *error)
+{
     scoped_memory char *path = manifest_entry_path(entry);
     return fail(error, ERROR_LOST, "%s/%s has the wrong checksum",
-                layout_part(pass->task->part.number).text, path);
+                layout_part(task->part.number).text, path);
 }
 
 static void free_state(XXH3_state_t **state)

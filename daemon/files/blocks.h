@@ -35,6 +35,10 @@ struct pass {
 bool blocks_pass(const struct pass *pass, struct blob *sums, struct error *error);
 /* The same, and fails with Lost if they are not the entry's. */
 bool blocks_check(const struct pass *pass, const Pb__Entry *entry, struct error *error);
+/* That failure, for a caller that compares them itself. */
+bool blocks_fail_check(const struct task *task, const Pb__Entry *entry, struct error *error);
+/* Aligned for O_DIRECT, and of at most BLOCK_BYTES. The caller frees it. */
+uint8_t *blocks_allocate_buffer(size_t bytes);
 
 /* Sets the block's checksum, reading through a buffer of PART_CHUNK_BYTES. Sets errno. */
 bool block_hash_file(const struct block *block, int fd);

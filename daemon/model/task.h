@@ -32,12 +32,12 @@ enum task_kind {
     TASK_MEASURE_MEMORY, /* is_memory_ample */
     TASK_TAKE,           /* take: move a worker's directories out of its reach, and check them */
     TASK_WRITE_PART,     /* part: store it, hashed and synced */
-    TASK_SHARE_SNAPSHOT, /* part: hash its snapshot, and serve fetches from that */
-    TASK_UNSHARE_SNAPSHOTS, /* ref */
-    TASK_VERIFY_PART,       /* part */
-    TASK_SCRUB_PART,        /* part: the same, slowly, and from the disk and not its cache */
-    TASK_FETCH_PART,        /* part: store a verified copy from the holder, in place of any other */
-    TASK_WRITE_INDEX,       /* index */
+    TASK_SHARE_PART,     /* part: hash it, and serve fetches before it is stored */
+    TASK_UNSHARE_PARTS,  /* ref */
+    TASK_VERIFY_PART,    /* part */
+    TASK_SCRUB_PART,     /* part: the same, slowly, and from the disk and not its cache */
+    TASK_FETCH_PART,     /* part: store a verified copy from the holder, in place of any other */
+    TASK_WRITE_INDEX,    /* index */
     TASK_REMOVE_CHECKPOINT, /* ref */
     TASK_REMOVE_TEMP,       /* prefix: workers' directories, whether taken or not */
     TASK_REMOVE_WORK,       /* prefix: only those that were not taken */

@@ -45,8 +45,9 @@ static bool may_go_on(struct stream *stream, ssize_t count, short events, struct
 {
     if (count > 0)
         return true;
-    return errno == EAGAIN ? await(stream, events, error)
-                           : fail(error, ERROR_UNAVAILABLE, "the connection was lost");
+    stream->is_lost = errno != EAGAIN;
+    return stream->is_lost ? fail(error, ERROR_UNAVAILABLE, "the connection was lost")
+                           : await(stream, events, error);
 }
 
 bool stream_send(struct stream *stream, const void *data, size_t size, struct error *error)

@@ -10,6 +10,7 @@ struct stream {
     struct tls *tls;
     int64_t timeout_ms; /* for each wait */
     const atomic_bool *cancelled;
+    bool is_lost; /* a call has failed since the connection has ended, and not for a wait */
 };
 
 /* Fails if `key` is NULL, or the other daemon has another version. Close it even then. */

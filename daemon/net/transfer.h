@@ -1,4 +1,4 @@
-/* The bytes of a part, from one node to another, on a connection and threads of their own. */
+/* The bytes of a part, from one node to another, on connections and threads of their own. */
 #pragma once
 
 #include <uv.h>
@@ -15,7 +15,10 @@ void transfers_set_bandwidth(struct transfers *transfers, uint64_t bandwidth);
 /* Breaks off what is being sent. */
 void transfers_free(struct transfers *transfers);
 
-/* Takes over the socket and its TLS, and sends the part that is asked for. */
+/* Takes over the socket and its TLS, and sends what is asked for on it. */
 void transfers_serve(struct transfers *transfers, int fd, struct tls *tls);
-/* Performs a TASK_FETCH_PART. Blocks; any number of threads may call it at once. */
+/*
+ * Performs a TASK_FETCH_PART, whose bytes are then those that crossed the network. Blocks; any
+ * number of threads may call it at once.
+ */
 void transfers_fetch(const struct transfers *transfers, struct task *task);

@@ -21,6 +21,7 @@ store_sources = \
 	daemon/files/identity.c daemon/files/identity.h \
 	daemon/files/inventory.c daemon/files/inventory.h \
 	daemon/files/manifest.c daemon/files/manifest.h \
+	daemon/files/range.h \
 	daemon/files/source.c daemon/files/source.h \
 	daemon/io/authorities.c daemon/io/authorities.h \
 	daemon/io/fs.c daemon/io/fs.h \
@@ -28,15 +29,17 @@ store_sources = \
 	daemon/io/mounts.c daemon/io/mounts.h \
 	daemon/store/checkpoints.c daemon/store/checkpoints.h \
 	daemon/store/directories.c daemon/store/directories.h \
+	daemon/store/held_part.c daemon/store/held_part.h \
 	daemon/store/identity.c daemon/store/identity.h \
 	daemon/store/index.c daemon/store/index.h \
+	daemon/store/older_copy.c daemon/store/older_copy.h \
 	daemon/store/open.c daemon/store/open.h \
 	daemon/store/perform.c daemon/store/perform.h \
 	daemon/store/read.c daemon/store/read.h \
 	daemon/store/receive.c daemon/store/receive.h \
 	daemon/store/resident.c daemon/store/resident.h \
 	daemon/store/scan.c daemon/store/scan.h \
-	daemon/store/shared_snapshots.c daemon/store/shared_snapshots.h \
+	daemon/store/shared_parts.c daemon/store/shared_parts.h \
 	daemon/store/slot.c daemon/store/slot.h \
 	daemon/store/space.c daemon/store/space.h \
 	daemon/store/store.h \

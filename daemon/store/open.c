@@ -21,7 +21,7 @@
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 #include "daemon/store/identity.h"
-#include "daemon/store/shared_snapshots.h"
+#include "daemon/store/shared_parts.h"
 #include "daemon/store/store.h"
 #include "daemon/store/usage.h"
 #include "daemon/store/users.h"
@@ -72,7 +72,7 @@ bool store_open(struct store *store, const char *path, struct error *error)
     *store = (struct store){.fd = -1,
                             .lock_fd = -1,
                             .serves_all_users = can_serve_all_users(),
-                            .snapshots = shared_snapshots_new(),
+                            .shared_parts = shared_parts_new(),
                             .usage = usage_new()};
     if (!open_directory(store, path, error) || !store_identify(store, error) ||
         !make_layout(store, error)) {
@@ -91,9 +91,9 @@ void store_close(struct store *store)
 {
     scope_close(&store->fd);
     scope_close(&store->lock_fd);
-    shared_snapshots_free(store->snapshots);
+    shared_parts_free(store->shared_parts);
     usage_free(store->usage);
-    store->snapshots = NULL;
+    store->shared_parts = NULL;
     store->usage = NULL;
     message_free(store->known_nodes);
     store->known_nodes = NULL;

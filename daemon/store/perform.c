@@ -8,7 +8,7 @@
 #include "daemon/store/read.h"
 #include "daemon/store/resident.h"
 #include "daemon/store/scan.h"
-#include "daemon/store/shared_snapshots.h"
+#include "daemon/store/shared_parts.h"
 #include "daemon/store/slot.h"
 #include "daemon/store/space.h"
 #include "daemon/store/store.h"
@@ -31,8 +31,8 @@ static operation *const operations[TASK_KIND_COUNT] = {
     [TASK_MEASURE_MEMORY] = store_measure_memory,
     [TASK_TAKE] = store_take,
     [TASK_WRITE_PART] = store_write_part,
-    [TASK_SHARE_SNAPSHOT] = store_share_snapshot,
-    [TASK_UNSHARE_SNAPSHOTS] = store_unshare_snapshots,
+    [TASK_SHARE_PART] = store_share_part,
+    [TASK_UNSHARE_PARTS] = store_unshare_parts,
     [TASK_VERIFY_PART] = store_verify_part,
     [TASK_SCRUB_PART] = store_scrub_part,
     [TASK_WRITE_INDEX] = store_write_index,

@@ -74,8 +74,8 @@ static bool read_chunk(struct part_source *source, const Pb__Entry *entry, uint6
     return unreadable(reader, path, error);
 }
 
-bool part_reader_open(struct part_reader *reader, const struct store *store,
-                      const struct task *task, struct error *error)
+bool part_reader_open_files(struct part_reader *reader, const struct store *store,
+                            const struct task *task, struct error *error)
 {
     struct checkpoint_ref ref = checkpoint_ref_of_copy(task->part.commit, store->is_archive);
     *reader = (struct part_reader){.source.read = read_chunk,
@@ -86,8 +86,14 @@ bool part_reader_open(struct part_reader *reader, const struct store *store,
                                        task->part.commit->condition == PB__CONDITION__DAMAGED,
                                    .directory = store_open_checkpoint(store, &task->job, ref),
                                    .fd = -1};
-    if (reader->directory < 0)
-        return unreadable(reader, "its directory", error);
+    return reader->directory >= 0 || unreadable(reader, "its directory", error);
+}
+
+bool part_reader_open(struct part_reader *reader, const struct store *store,
+                      const struct task *task, struct error *error)
+{
+    if (!part_reader_open_files(reader, store, task, error))
+        return false;
     struct layout_name manifest = layout_manifest(reader->part);
     if (!manifest_read(reader->directory, reader->part, &reader->source.sealed_manifest))
         return unreadable(reader, manifest.text, error);

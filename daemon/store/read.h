@@ -22,6 +22,9 @@ struct part_reader {
 /* Close it even on failure. */
 bool part_reader_open(struct part_reader *reader, const struct store *store,
                       const struct task *task, struct error *error);
+/* The same without the manifest, which a part that is being written does not have yet. */
+bool part_reader_open_files(struct part_reader *reader, const struct store *store,
+                            const struct task *task, struct error *error);
 /* Checks that it is there, with the right kind and size. read() does this by itself. */
 bool part_reader_open_entry(struct part_reader *reader, const Pb__Entry *entry,
                             struct error *error);

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/io.h"
 #include "common/scope.h"
 #include "common/text.h"
 #include "daemon/base/checksum.h"
@@ -127,17 +128,35 @@ int part_open_to_fill(int top, const Pb__Entry *entry)
     return fd;
 }
 
+/* Only a large file has O_DIRECT, and needs whole pages. Any other is started on its way. */
+bool part_fill_range(int top, const Pb__Entry *entry, const struct range *block,
+                     struct error *error)
+{
+    size_t size = entry->bytes >= BLOCK_BYTES ? slot_align(block->size) : block->size;
+    memset(block->buffer + block->size, 0, size - block->size);
+    scoped_memory char *path = manifest_entry_path(entry);
+    scoped_fd fd = part_open_to_fill(top, entry);
+    return (fd >= 0 && io_write_all_at(fd, block->buffer, size, block->offset) &&
+            sync_file_range(fd, (off_t)block->offset, (off_t)size, SYNC_FILE_RANGE_WRITE) == 0) ||
+           fail_errno(error, "cannot write \"%s\"", path);
+}
+
+static bool cut_to_size(int top, const Pb__Entry *entry)
+{
+    scoped_fd fd = part_open_to_fill(top, entry);
+    struct stat status;
+    return fd >= 0 && fstat(fd, &status) == 0 &&
+           ((uint64_t)status.st_size == entry->bytes || ftruncate(fd, (off_t)entry->bytes) == 0);
+}
+
 static bool fill_all(const struct receiver *receiver, struct error *error)
 {
     const Pb__Manifest *manifest = receiver->source->manifest;
     if (!receiver->source->fill(receiver->source, receiver->top, error))
         return false;
-    for (size_t i = 0; i < manifest->n_entries; i++) {
-        const Pb__Entry *entry = manifest->entries[i];
-        scoped_fd fd = entry->directory ? -1 : part_open_to_fill(receiver->top, entry);
-        if (!entry->directory && (fd < 0 || ftruncate(fd, (off_t)entry->bytes) < 0))
+    for (size_t i = 0; i < manifest->n_entries; i++, receiver->task->progress++)
+        if (!manifest->entries[i]->directory && !cut_to_size(receiver->top, manifest->entries[i]))
             return fail_errno(error, "cannot cut a file to its size");
-    }
     return true;
 }
 
@@ -159,7 +178,7 @@ static bool write_contents(const struct receiver *receiver, struct error *error)
     const Pb__Manifest *manifest = receiver->source->manifest;
     if (receiver->top < 0)
         return fail_errno(error, "cannot make a directory for it");
-    for (size_t i = 0; i < manifest->n_entries; i++)
+    for (size_t i = 0; i < manifest->n_entries; i++, receiver->task->progress++)
         if (!write_entry(receiver, manifest->entries[i], error))
             return false;
     if (receiver->source->fill && !fill_all(receiver, error))

@@ -10,7 +10,7 @@
 
 #include "daemon/model/message.h"
 
-struct shared_snapshots;
+struct shared_parts;
 struct throttle;
 struct usage;
 
@@ -24,7 +24,7 @@ struct store {
     bool serves_all_users, is_archive;
     bool is_shared;   /* with the group of its directory, for daemons whose uids differ */
     bool is_volatile; /* it is on tmpfs or ramfs */
-    struct shared_snapshots *snapshots; /* NULL in an archive, as is the next */
+    struct shared_parts *shared_parts; /* NULL in an archive, as is the next */
     struct usage *usage;
 
     struct throttle *save_throttle, *scrub_throttle; /* or NULL */

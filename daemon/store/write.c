@@ -3,16 +3,19 @@
  * written and synced; then every directory on the way to it is synced. Any failure, above all of an
  * fsync, fails the part and is never tried again: the kernel reports a lost write only once. The
  * core then has the whole checkpoint removed.
+ *
+ * A part that is shared first is hashed then, and its directory is moved then. Its write does the
+ * rest.
  */
 #include "daemon/store/write.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/parallel.h"
 #include "common/scope.h"
 #include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
@@ -25,7 +28,7 @@
 #include "daemon/model/task.h"
 #include "daemon/store/checkpoints.h"
 #include "daemon/store/directories.h"
-#include "daemon/store/shared_snapshots.h"
+#include "daemon/store/shared_parts.h"
 #include "daemon/store/space.h"
 #include "daemon/store/store.h"
 #include "daemon/store/usage.h"
@@ -38,22 +41,33 @@ enum {
 };
 
 struct writer {
+    const struct store *store;
     struct task *task;
-    struct throttle *throttle;
-    int directory; /* the checkpoint's */
-    Pb__Manifest manifest;
+    bool hashes, writes;
+    Pb__Manifest *manifest;
     uint64_t bytes;
 
     int fd; /* of the file in hand */
     const char *path;
-    struct blob known_sums; /* of a snapshot that was hashed to be shared */
 };
+
+static void writer_clear(struct writer *writer)
+{
+    message_free(writer->manifest);
+}
+
+static Pb__Manifest *new_manifest(const struct task *task)
+{
+    Pb__Manifest manifest = manifest_of(task);
+    return message_copy(&manifest);
+}
 
 static void add_entry(struct writer *writer, const char *path, mode_t mode, uint64_t bytes,
                       const struct blob *sums)
 {
     Pb__Entry entry = manifest_entry_of(path, mode, bytes, sums);
-    array_append(writer->manifest.entries, writer->manifest.n_entries, message_copy(&entry));
+    if (writer->hashes)
+        array_append(writer->manifest->entries, writer->manifest->n_entries, message_copy(&entry));
     writer->bytes += bytes;
 }
 
@@ -62,24 +76,32 @@ static bool add_file(struct writer *writer, mode_t mode, struct pass pass, struc
     struct blob sums;
     pass.task = writer->task;
     pass.context = writer;
+    /* The copies wait for these checksums. */
+    if (!writer->writes && pass.bytes > BLOCK_BYTES)
+        pass.threads = parallel_cpus();
     bool passed = blocks_pass(&pass, &sums, error);
     add_entry(writer, writer->path, mode, pass.bytes, &sums);
     free(sums.data);
     return passed;
 }
 
-/* Starts the block on its way to the disk, which then works while we hash. */
-static bool flush_block(void *context, const struct block *block, struct error *error)
+/* Starts the block on its way to the disk, which then works while we go on. */
+static bool flush_block(const struct writer *writer, const struct block *block)
+{
+    throttle_pass(writer->store->save_throttle, block->size, &writer->task->progress);
+    return sync_file_range(writer->fd, (off_t)block->offset, (off_t)block->size,
+                           SYNC_FILE_RANGE_WRITE) == 0;
+}
+
+static bool pass_file_block(void *context, const struct block *block, struct error *error)
 {
     const struct writer *writer = context;
-    throttle_pass(writer->throttle, block->size, &writer->task->progress);
-    return (sync_file_range(writer->fd, (off_t)block->offset, (off_t)block->size,
-                            SYNC_FILE_RANGE_WRITE) == 0 &&
-            block_hash_file(block, writer->fd)) ||
+    return ((!writer->writes || flush_block(writer, block)) &&
+            (!writer->hashes || block_hash_file(block, writer->fd))) ||
            fail_errno(error, "cannot store \"%s\"", writer->path);
 }
 
-static bool hash_entry(void *context, const struct walk_entry *entry, struct error *error)
+static bool pass_entry(void *context, const struct walk_entry *entry, struct error *error)
 {
     struct writer *writer = context;
     mode_t mode = entry->status.st_mode;
@@ -93,7 +115,7 @@ static bool hash_entry(void *context, const struct walk_entry *entry, struct err
     struct pass pass = {.bytes = (uint64_t)entry->status.st_size,
                         .threads = 1,
                         .buffer_bytes = PART_CHUNK_BYTES,
-                        .work = flush_block};
+                        .work = pass_file_block};
     return add_file(writer, mode, pass, error);
 }
 
@@ -105,85 +127,114 @@ static bool sync_entry(void *context, const struct walk_entry *entry, struct err
            fail_errno(error, "cannot sync \"%s\"", *entry->path ? entry->path : ".");
 }
 
-/* Two walks, so that many small files share a few journal commits. */
-static bool write_taken(const struct store *store, struct writer *writer, const char *part,
-                        struct error *error)
+static bool claim_room(const struct store *store, const struct task *task, struct error *error)
 {
-    const struct task *task = writer->task;
-    scoped_fd temp = store_open_area(store, task->job.uid, LAYOUT_TEMP);
-    if (temp < 0 || renameat(temp, task->part.taken.text, writer->directory, part) < 0)
-        return fail_errno(error, "cannot move it into place");
-    return walk(writer->directory, part, geteuid(), hash_entry, writer, error) &&
-           walk(writer->directory, part, geteuid(), sync_entry, writer, error);
+    uint64_t bytes = usage_of_file(task->part.bytes);
+    return store_check_reserve(store, task, task->part.snapshot ? bytes : 0, error) &&
+           usage_add_part(store, task, bytes, error);
 }
 
-static bool save_block(void *context, const struct block *block, struct error *error)
+static bool move_into_place(const struct writer *writer, int directory, struct error *error)
+{
+    const struct task *task = writer->task;
+    if (!claim_room(writer->store, task, error))
+        return false;
+    scoped_fd temp = store_open_area(writer->store, task->job.uid, LAYOUT_TEMP);
+    return (temp >= 0 && renameat(temp, task->part.taken.text, directory,
+                                  layout_part(task->part.number).text) == 0) ||
+           fail_errno(error, "cannot move it into place");
+}
+
+/* Syncing has a walk of its own, so that many small files share a few journal commits. */
+static bool pass_taken(struct writer *writer, int directory, struct error *error)
+{
+    struct layout_name part = layout_part(writer->task->part.number);
+    return (!writer->hashes || move_into_place(writer, directory, error)) &&
+           walk(directory, part.text, geteuid(), pass_entry, writer, error) &&
+           (!writer->writes || walk(directory, part.text, geteuid(), sync_entry, writer, error));
+}
+
+static bool pass_snapshot_block(void *context, const struct block *block, struct error *error)
 {
     const struct writer *writer = context;
-    throttle_pass(writer->throttle, block->size, &writer->task->progress);
     const uint8_t *data = (const uint8_t *)writer->task->part.snapshot + block->offset;
-    const checksum *known = (const checksum *)writer->known_sums.data;
-    *block->sum = known ? known[block->offset / BLOCK_BYTES] : checksum_of(data, block->size);
+    if (writer->hashes)
+        *block->sum = checksum_of(data, block->size);
+    if (!writer->writes)
+        return true;
+    throttle_pass(writer->store->save_throttle, block->size, &writer->task->progress);
     return block_write(block, writer->fd, data) || fail_errno(error, "cannot write " SNAPSHOT_FILE);
 }
 
-static bool write_snapshot(const struct store *store, struct writer *writer, const char *part,
-                           struct error *error)
+static bool pass_snapshot(struct writer *writer, struct error *error)
 {
-    shared_snapshots_find_sums(store->snapshots, writer->task, &writer->known_sums);
-    uint64_t size = writer->task->part.bytes;
-    scoped_fd directory = fs_ensure_dir(writer->directory, part, FS_PUBLIC_DIR);
-    scoped_fd fd = writer->fd = fs_create_file(directory, SNAPSHOT_FILE, SNAPSHOT_MODE);
+    struct pass pass = {
+        .bytes = writer->task->part.bytes, .threads = SAVE_THREADS, .work = pass_snapshot_block};
     writer->path = SNAPSHOT_FILE;
+    return add_file(writer, SNAPSHOT_MODE, pass, error);
+}
+
+static bool write_snapshot(struct writer *writer, int directory, struct error *error)
+{
+    const struct task *task = writer->task;
+    if (!claim_room(writer->store, task, error))
+        return false;
+    uint64_t size = task->part.bytes;
+    scoped_fd top = fs_ensure_dir(directory, layout_part(task->part.number).text, FS_PUBLIC_DIR);
+    scoped_fd fd = writer->fd = fs_create_file(top, SNAPSHOT_FILE, SNAPSHOT_MODE);
     if (fd < 0 || !fs_make_room(fd, slot_align(size)))
         return fail_errno(error, "cannot write " SNAPSHOT_FILE);
     /* Again, since other saves may have been making room at the same time. */
-    return store_check_reserve(store, writer->task, 0, error) &&
-           add_file(writer, SNAPSHOT_MODE,
-                    (struct pass){.bytes = size, .threads = SAVE_THREADS, .work = save_block},
-                    error) &&
-           ((ftruncate(fd, (off_t)size) == 0 && fsync(fd) == 0 && fsync(directory) == 0) ||
+    return store_check_reserve(writer->store, task, 0, error) && pass_snapshot(writer, error) &&
+           ((ftruncate(fd, (off_t)size) == 0 && fsync(fd) == 0 && fsync(top) == 0) ||
             fail_errno(error, "cannot sync " SNAPSHOT_FILE));
 }
 
-static bool write_manifest(const struct writer *writer, struct error *error)
+static bool write_manifest(const Pb__Manifest *manifest, int directory, struct error *error)
 {
-    struct blob sealed = message_seal(&writer->manifest);
+    struct blob sealed = message_seal(manifest);
     scoped_memory uint8_t *bytes = sealed.data;
-    return fs_write_synced(writer->directory, layout_manifest(writer->manifest.part).text, 0444,
+    return fs_write_synced(directory, layout_manifest(manifest->part).text, 0444,
                            (struct blob){bytes, sealed.size}) ||
            fail_errno(error, "cannot write its manifest");
 }
 
-static bool write_contents(const struct store *store, struct task *task, int directory,
-                           struct error *error)
+static bool fail_for_part(const struct store *store, const struct task *task, struct error *error)
 {
-    struct writer writer = {
-        .task = task,
-        .throttle = store->save_throttle,
-        .directory = directory,
-        .manifest = manifest_of(task),
-    };
-    struct layout_name part = layout_part(task->part.number);
-    bool written = (task->part.snapshot ? write_snapshot(store, &writer, part.text, error)
-                                        : write_taken(store, &writer, part.text, error)) &&
-                   write_manifest(&writer, error);
-    task->part.bytes = writer.bytes;
-    for (size_t i = 0; i < writer.manifest.n_entries; i++)
-        message_free(writer.manifest.entries[i]);
-    free(writer.manifest.entries);
-    free(writer.known_sums.data);
-    return written;
+    return fail(error, error->code, "part %s in %s: %s", layout_part(task->part.number).text,
+                store->path, error->text);
+}
+
+static bool hash_taken(struct writer *writer, struct error *error)
+{
+    scoped_place place;
+    return place_open(&place, writer->store, writer->task, error) &&
+           pass_taken(writer, place.directory, error);
+}
+
+bool store_share_part(const struct store *store, struct task *task, struct error *error)
+{
+    SCOPED(writer_clear)
+    struct writer writer = {store, task, .hashes = true, .manifest = new_manifest(task)};
+    if (!(task->part.snapshot ? pass_snapshot(&writer, error) : hash_taken(&writer, error)))
+        return fail_for_part(store, task, error);
+    shared_parts_add(store->shared_parts, task, writer.manifest);
+    writer.manifest = NULL;
+    return true;
 }
 
 bool store_write_part(const struct store *store, struct task *task, struct error *error)
 {
-    uint64_t bytes = usage_of_file(task->part.bytes);
+    Pb__Manifest *shared = shared_parts_copy_manifest(store->shared_parts, task);
+    SCOPED(writer_clear)
+    struct writer writer = {store, task, .hashes = !shared, .writes = true,
+                            .manifest = shared ? shared : new_manifest(task)};
     scoped_place place;
-    return (place_open(&place, store, task, error) &&
-            store_check_reserve(store, task, task->part.snapshot ? bytes : 0, error) &&
-            usage_add_part(store, task, bytes, error) &&
-            write_contents(store, task, place.directory, error) && place_sync(&place, error)) ||
-           fail(error, error->code, "part %s in %s: %s", layout_part(task->part.number).text,
-                store->path, error->text);
+    bool written = place_open(&place, store, task, error) &&
+                   (task->part.snapshot ? write_snapshot(&writer, place.directory, error)
+                                        : pass_taken(&writer, place.directory, error)) &&
+                   write_manifest(writer.manifest, place.directory, error) &&
+                   place_sync(&place, error);
+    task->part.bytes = writer.bytes;
+    return written || fail_for_part(store, task, error);
 }

@@ -5,4 +5,5 @@
 #include "daemon/model/task.h"
 #include "daemon/store/store.h"
 
+bool store_share_part(const struct store *store, struct task *task, struct error *error);
 bool store_write_part(const struct store *store, struct task *task, struct error *error);

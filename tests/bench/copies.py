@@ -1,72 +1,111 @@
 """1 GiB between two daemons, which here share the cores and the disk."""
 
+import itertools
 import os
-import time
+import subprocess
+from pathlib import Path
 
+import numpy as np
 from cluster import Cluster
-from harness import await_condition, outcomes, scratch_directory
+from harness import BUILD, await_condition, outcomes, scratch_directory
 from measure import (
     GIB,
+    MIB,
     THREADS,
     huge_pages,
     interleaved,
     make_state,
-    native,
-    raw_write,
     report,
     timed,
+    unwatched,
+    write_directly,
 )
 
 import epochd
 
+ROUNDS = 3
 
-def main():
-    arrays, data = make_state(GIB)[1], huge_pages(GIB)
-    with scratch_directory() as scratch, Cluster(scratch, 2) as cluster:
-        alpha, beta = cluster
-        job = alpha.join(copies=2)
+
+def loopback_bytes():
+    """By the kernel's count, with all headers."""
+    (line,) = (line for line in Path("/proc/net/dev").read_text().splitlines() if " lo:" in line)
+    return int(line.split(":")[1].split()[0])
+
+
+def bare_cipher(data, paths, streams):
+    """Plain TCP with AES-GCM at both ends, beside a raw write to each path."""
+    command = [BUILD / "bench_native", "cipher", str(streams)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"ready\n"
+
+        def send():
+            os.write(process.stdin.fileno(), b"\n")
+            assert process.stdout.readline()
+
+        writes = (lambda path=path: write_directly(data, path) for path in paths)
+        milliseconds = timed(outcomes, send, *writes)
+    for path in paths:
+        path.unlink()
+    os.sync()
+    return milliseconds
+
+
+def time_copies(scratch, whole, arrays, data):
+    seeds = itertools.count()
+    with Cluster(scratch, 0) as cluster:
+        alpha, beta = (cluster.add(command=unwatched()) for _ in range(2))
+        job = alpha.join(copies=2, keep=3)
         with alpha.join("remote") as saver:
             saver.snapshot(0, arrays)
 
-        def commit():
-            job.snapshot(0, arrays)
-            milliseconds = timed(job.wait)
+        def commit(epoch, state):
+            job.snapshot(epoch, state)
+            return timed(job.wait)
+
+        def commits():
+            found = {"first": commit(0, arrays)}
+            whole[:] += 1
+            found["all changed"] = commit(1, arrays)
+            chance = np.random.default_rng(next(seeds))
+            changed = chance.choice([*arrays], len(arrays) // 20, replace=False)
+            for name in changed:
+                arrays[name] += 1
+            before = loopback_bytes()
+            # A new tensor in front moves all the others.
+            found["some changed"] = commit(2, {"history": np.ones(101)} | arrays)
+            found["sent"] = (loopback_bytes() - before) / MIB
+            found["changed"] = sum(arrays[name].nbytes for name in changed) / MIB
             job.delete_backup()
-            return settled(milliseconds)
+            return settled(found)
 
         def fetch():
             return settled(timed(lambda: epochd.latest("remote", address=beta.socket).close()))
 
-        def settled(milliseconds):
+        def settled(result):
             await_condition(lambda: not beta.stored())
             os.sync()
-            return milliseconds
+            return result
 
-        def disk(files):
-            start = time.process_time()
-            wall = raw_write(data, *(scratch / str(number) for number in range(files)))
-            return {"wall": wall, "cpu": (time.process_time() - start) * 1000}
+        def baseline(writes):
+            paths = [scratch / str(number) for number in range(writes)]
+            return lambda: min(bare_cipher(data, paths, streams) for streams in (1, THREADS))
 
-        found = interleaved(
-            3,
-            both=lambda: timed(outcomes, lambda: native("tls"), lambda: disk(1)),
-            all=lambda: timed(outcomes, lambda: native("tls"), lambda: disk(2)),
-            commit=commit,
-            fetch=fetch,
-            tls=lambda: dict(zip(("wall", "cpu"), native("tls"), strict=True)),
-            one=lambda: disk(1),
-            two=lambda: disk(2),
+        return interleaved(
+            ROUNDS, commits=commits, fetch=fetch, bare=baseline(0), one=baseline(1), two=baseline(2)
         )
-    tls = found["tls"]
-    print(f"raw TLS with one raw write: {found['both']:.0f} ms; with two: {found['all']:.0f}")
-    for figure, ours, raw in (
-        ("commit with a second copy", "commit", "two"),
-        ("fetch from a peer", "fetch", "one"),
-    ):
-        limits = {
-            "TLS": tls["wall"],
-            "disk": found[raw]["wall"],
-            "CPU": (tls["cpu"] + found[raw]["cpu"]) / THREADS,
-        }
-        named = ", ".join(f"{name} {value:.0f}" for name, value in limits.items())
-        report(figure, found[ours], f"the slowest of {named}", max(limits.values()), 1 / 0.7)
+
+
+def main():
+    (whole, arrays), data = make_state(GIB), huge_pages(GIB)
+    for place, parent in (("on the disk", "/var/tmp"), ("on tmpfs", "/dev/shm")):
+        with scratch_directory(parent) as scratch:
+            found = time_copies(scratch, whole, arrays, data)
+        commits, figure = found["commits"], f"commit with a second copy, {place}"
+        report(figure, commits["first"], "TCP with the bare cipher", found["bare"], 1.25)
+        report(figure, commits["first"], "that beside two raw writes", found["two"], 1.25)
+        report("fetch from a peer", found["fetch"], "that beside one", found["one"], 1.25)
+        report("all changed", commits["all changed"], "no older copy", commits["first"], 1.1)
+        report("sent for a twentieth", commits["sent"], "all", GIB / MIB, 0.1, "MiB")
+        print(
+            f"  {commits['changed']:.1f} MiB had changed; it took {commits['some changed']:.0f} ms"
+        )

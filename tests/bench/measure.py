@@ -129,3 +129,8 @@ def native(*arguments):
     result = run(BUILD / "bench_native", *arguments)
     assert result.returncode == 0, result.stderr
     return [float(word) for word in result.stdout.split()]
+
+
+def unwatched(build=BUILD):
+    """A command for a Node without tests/faults.c, which adds to each call to the disk."""
+    return ("env", "-u", "LD_PRELOAD", build / "epochd")

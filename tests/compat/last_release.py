@@ -11,6 +11,8 @@ VERSION = "0.1.0"
 COMMIT = "058720c0d9807c3885fe6e6909bc3c908a1530c6"
 # Holds its source, and what is built from that.
 DIRECTORY = BUILD / "releases" / VERSION
+# The same for benchmarks.
+OPTIMIZED = DIRECTORY.with_name(f"{VERSION}-optimized")
 RULE = "tested: ; $(MAKE) $(BUILT_SOURCES) && $(MAKE) epochd libepochd.la"
 
 
@@ -22,27 +24,28 @@ def require_history():
         )
 
 
-def compile_source():
-    """Only what the tests run, and without optimization, which would take most of the time."""
-    shutil.rmtree(DIRECTORY, ignore_errors=True)
-    (DIRECTORY / "m4").mkdir(parents=True)
-    succeed("git", "-C", SOURCE, "archive", f"--output={DIRECTORY}/source.tar", COMMIT)
+def compile_source(directory):
+    """Only what the tests run, and for them without optimization, which takes most of the time."""
+    level = "-O2" if directory == OPTIMIZED else "-O0"
+    shutil.rmtree(directory, ignore_errors=True)
+    (directory / "m4").mkdir(parents=True)
+    succeed("git", "-C", SOURCE, "archive", f"--output={directory}/source.tar", COMMIT)
     for command in (
         ("tar", "-xf", "source.tar"),
         ("autoreconf", "--install"),
-        ("./configure", "--disable-dependency-tracking", "CFLAGS=-O0"),
+        ("./configure", "--disable-dependency-tracking", f"CFLAGS={level}"),
         ("make", f"-j{os.cpu_count()}", f"--eval={RULE}", "tested"),
     ):
         # The variables that our own make was given are not for this one.
-        succeed(*command, cwd=DIRECTORY, env={"MAKEFLAGS": ""}, timeout=10 * TEST_TIMEOUT)
+        succeed(*command, cwd=directory, env={"MAKEFLAGS": ""}, timeout=10 * TEST_TIMEOUT)
 
 
-def build():
+def build(directory=DIRECTORY):
     """Once for each build directory, however many test processes ask."""
-    DIRECTORY.parent.mkdir(exist_ok=True)
-    with (DIRECTORY.parent / "lock").open("w") as lock:
+    directory.parent.mkdir(exist_ok=True)
+    with (directory.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (DIRECTORY / "built").exists():
+        if not (directory / "built").exists():
             require_history()
-            compile_source()
-            (DIRECTORY / "built").touch()
+            compile_source(directory)
+            (directory / "built").touch()

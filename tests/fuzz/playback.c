@@ -75,10 +75,9 @@ ssize_t tls_send(struct tls *tls, const void *data, size_t size)
     return (ssize_t)size;
 }
 
-void tls_prepare_for_bulk(struct tls *tls, bool sends)
+void tls_prepare_for_bulk(struct tls *tls)
 {
     (void)tls;
-    (void)sends;
 }
 
 bool tls_has_pending(const struct tls *tls)

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "daemon/io/fs.h"
+#include "daemon/store/held_part.h"
 #include "daemon/store/open.h"
 #include "daemon/store/perform.h"
 #include "daemon/store/read.h"
 #include "daemon/store/receive.h"
-#include "daemon/store/shared_snapshots.h"
 #include "tests/fuzz/fuzz.h"
 
 #define ARCHIVE "archive"
@@ -208,20 +208,34 @@ static void finish_stopping(struct world *world, struct host *host)
     world_cut_link(world);
 }
 
+struct remote_part {
+    struct part_source source;
+    struct held_part held;
+};
+
+static bool read_held(struct part_source *source, const Pb__Entry *entry, uint64_t offset,
+                      void *buffer, size_t size, struct error *error)
+{
+    struct held_part *held = &container_of(source, struct remote_part, source)->held;
+    const uint8_t *bytes = held_part_borrow(held, entry, offset, size, error);
+    if (bytes)
+        memcpy(buffer, bytes, size);
+    held_part_return(held);
+    return bytes != NULL;
+}
+
 static bool fetch(const struct host *host, const struct host *holder, struct task *task,
                   struct error *error)
 {
     if (!holder)
         return fail(error, ERROR_UNAVAILABLE, "it is out of reach");
-    struct snapshot_reader snapshot;
-    if (snapshot_reader_open(&snapshot, holder->store.snapshots, task)) {
-        bool stored = part_receive(&host->store, task, &snapshot.source, error);
-        part_source_clear(&snapshot.source);
-        return stored;
-    }
-    scoped_reader reader;
-    return part_reader_open(&reader, &holder->store, task, error) &&
-           part_receive(&host->store, task, &reader.source, error);
+    struct remote_part remote = {.source.read = read_held, .held = {&holder->store, task}};
+    bool stored = held_part_read_manifest(&remote.held, &remote.source.sealed_manifest, error) &&
+                  part_source_unseal(&remote.source, task, error) &&
+                  part_receive(&host->store, task, &remote.source, error);
+    held_part_close(&remote.held);
+    part_source_clear(&remote.source);
+    return stored;
 }
 
 static void run_task(struct world *world, const struct host *host, struct task *task)

@@ -16,7 +16,8 @@ struct shared_part {
     const struct job_model *job_model;
     struct checkpoint_ref ref;
     uint32_t part;
-    const void *memory;
+    const void *snapshot; /* or NULL */
+    struct content files;
 };
 
 /* Never freed, since a worker's mapping outlives the daemon's. */
@@ -47,13 +48,14 @@ static void unmap(struct daemon *daemon, const struct task *task)
     daemon->mapped_slots--;
 }
 
-static void share(struct daemon *daemon, const struct task *task)
+void slots_share(struct daemon *daemon, const struct task *task, struct content files)
 {
     struct shared_part *shared_part = memory_new(struct shared_part);
     *shared_part = (struct shared_part){.job_model = job_model_of(&task->job),
                                         .ref = checkpoint_ref_of(task->part.commit->checkpoint),
                                         .part = task->part.number,
-                                        .memory = task->part.snapshot};
+                                        .snapshot = task->part.snapshot,
+                                        .files = files};
     list_append(&daemon->shared_parts, &shared_part->in_daemon);
 }
 
@@ -74,8 +76,6 @@ void slots_perform(struct daemon *daemon, struct task *task)
         map(daemon, task);
     else if (task->kind == TASK_UNMAP_SLOT)
         unmap(daemon, task);
-    else if (task->kind == TASK_SHARE_SNAPSHOT)
-        share(daemon, task);
     else
         unshare(daemon, task);
 }
@@ -104,7 +104,8 @@ bool slots_read_shared(const struct daemon *holder, const struct task *fetch,
             shared_part->part == fetch->part.number &&
             checkpoint_ref_equal(shared_part->ref,
                                  checkpoint_ref_of(fetch->part.commit->checkpoint))) {
-            memcpy(content, shared_part->memory, sizeof *content);
+            memcpy(content, shared_part->snapshot ? shared_part->snapshot : &shared_part->files,
+                   sizeof *content);
             return true;
         }
     }

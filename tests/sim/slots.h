@@ -4,10 +4,12 @@
 #include "tests/sim/disk.h"
 #include "tests/sim/host.h"
 
-/* Maps, unmaps, shares or unshares. */
+/* Maps, unmaps or unshares. */
 void slots_perform(struct daemon *daemon, struct task *task);
 uint8_t *slots_memory(int fd);
 /* Reads the part that a fetch asks for, if the holder is sharing it. */
+/* `files` is what the part has, unless it is a snapshot. */
+void slots_share(struct daemon *daemon, const struct task *task, struct content files);
 bool slots_read_shared(const struct daemon *holder, const struct task *fetch,
                        struct content *content);
 /* Performs a TASK_CHECK_RESIDENT, given what the manifest describes. */

@@ -92,19 +92,33 @@ static void take(struct disk_op *disk_op)
     take_dir(disk_op, &disk_op->task->take.shard);
 }
 
+static struct content move_into_place(struct disk_op *disk_op)
+{
+    const char *name = disk_op->task->part.taken.text;
+    const struct temp_dir *temp_dir = disk_find_temp_dir(disk_op->disk, name);
+    require(temp_dir && temp_dir->taken, "whole or absent: %s removed %s before it was stored",
+            disk_op->disk->name, name);
+    struct content content = temp_dir->content;
+    disk_remove_temp_dirs(disk_op->disk, name, true);
+    make_directory(disk_op);
+    return content;
+}
+
+static void share_part(struct disk_op *disk_op)
+{
+    const struct task *task = disk_op->task;
+    slots_share(disk_op->daemon, task,
+                task->part.snapshot ? (struct content){0} : move_into_place(disk_op));
+}
+
 static void write_part(struct disk_op *disk_op)
 {
     struct task *task = disk_op->task;
     struct content content;
-    if (task->part.snapshot) {
+    if (task->part.snapshot)
         memcpy(&content, task->part.snapshot, sizeof content);
-    } else {
-        const struct temp_dir *temp_dir = disk_find_temp_dir(disk_op->disk, task->part.taken.text);
-        require(temp_dir && temp_dir->taken, "whole or absent: %s removed %s before it was stored",
-                disk_op->disk->name, task->part.taken.text);
-        content = temp_dir->content;
-        disk_remove_temp_dirs(disk_op->disk, task->part.taken.text, true);
-    }
+    else if (!slots_read_shared(disk_op->daemon, task, &content))
+        content = move_into_place(disk_op);
     require(!find_part(disk_op, disk_op->disk), "whole or absent: %s writes over a part",
             disk_op->disk->name);
     directory_put(make_directory(disk_op), task->part.number, content);
@@ -275,8 +289,8 @@ static const struct operation {
     [TASK_PREPARE_USER] = {"admit user", do_nothing, do_nothing},
     [TASK_MAP_SLOT] = {"map slot", use_slot, do_nothing},
     [TASK_UNMAP_SLOT] = {"unmap slot", use_slot, NULL},
-    [TASK_SHARE_SNAPSHOT] = {"share", use_slot, NULL},
-    [TASK_UNSHARE_SNAPSHOTS] = {"unshare", use_slot, NULL},
+    [TASK_SHARE_PART] = {"share", share_part, fail_copy},
+    [TASK_UNSHARE_PARTS] = {"unshare", use_slot, NULL},
     [TASK_CHECK_RESIDENT] = {"check resident", check_resident, do_nothing},
     [TASK_REWRITE_PART] = {"rewrite", rewrite_part, fail_copy},
     [TASK_PRELOAD_PART] = {"preload", do_nothing, NULL},

@@ -119,7 +119,7 @@ def test_ranks_restore_on_other_and_on_empty_nodes(cluster):
 
 
 def sends(cluster, part):
-    return [node.log.count(f"sent {part} of") for node in cluster]
+    return [node.log.count(f"sending {part} of") for node in cluster]
 
 
 def test_a_node_fetches_once_and_only_what_is_asked_for(scratch):

@@ -158,8 +158,8 @@ TEST(a_long_transfer_changes_its_key)
         RECORDS = 300 * 1024 * 1024 / RECORD_BYTES
     };
     connect_ends();
-    tls_prepare_for_bulk(answerer.tls, true);
-    tls_prepare_for_bulk(caller.tls, false);
+    tls_prepare_for_bulk(answerer.tls);
+    tls_prepare_for_bulk(caller.tls);
     int64_t extra_bytes = 0;
     for (uint32_t i = 0; i < RECORDS; i++)
         extra_bytes += pass_record(i) - (RECORD_BYTES + RECORD_OVERHEAD_BYTES);

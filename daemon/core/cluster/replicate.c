@@ -28,6 +28,11 @@ enum {
     LEAST_BYTES_PER_MS = 8 * 1024,
     /* After this it gets another try, which may hold up one more save. */
     AVOIDED_MS = 10 * 60 * 1000,
+    /*
+     * Jobs start at different turns, to share the load, but near this node on the ring. So a part
+     * goes where its last copy is, which spares bytes, even if nodes further on have come or gone.
+     */
+    FIRST_TURNS = 16,
 };
 
 struct replication {
@@ -169,8 +174,8 @@ static bool plan_round(const struct core *core, const struct replication *replic
 {
     /* Damage at the source, or a daemon that is ending, would fail on every other node too. */
     bool hopeless = replication->refusal.code == ERROR_LOST || core->winding_down;
-    uint32_t first_turn =
-        (uint32_t)XXH3_64bits(replication->job.name, strlen(replication->job.name));
+    uint64_t first_turn =
+        XXH3_64bits(replication->job.name, strlen(replication->job.name)) % FIRST_TURNS;
     bool enough = true;
     for (size_t i = 0; i < replication->parts.count; i++) {
         uint32_t part = replication->parts.items[i];

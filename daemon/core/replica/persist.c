@@ -1,6 +1,7 @@
 /*
- * Directories are written, and then copied from the disk. Snapshots are hashed and shared, so that
- * other nodes fetch them from memory while they are written here.
+ * Parts that need copies are hashed and shared first, so that other nodes fetch them while they are
+ * written here. A part that needs none is hashed as it is written, and is copied afterwards only if
+ * this node's copy does not count.
  */
 #include "daemon/core/replica/persist.h"
 
@@ -33,8 +34,8 @@ enum phase {
 };
 
 /*
- * IDLE -> MAKING_ROOM -+-> WRITING -> COPYING -------------------------+-> IDLE   directories
- *                      +-> SHARING -> WRITING_AND_COPYING -> UNSHARING -+          snapshots
+ * IDLE -> MAKING_ROOM -+-> WRITING -> COPYING -------------------------+-> IDLE   one copy
+ *                      +-> SHARING -> WRITING_AND_COPYING -> UNSHARING -+          more
  */
 static const struct state_rule rules[] = {
     [PHASE_IDLE] = {"parts idle", STATE(PHASE_MAKING_ROOM)},
@@ -50,8 +51,10 @@ static void task_ended(struct core *core, struct task *task)
 {
     struct persist *persist = task->owner;
 
-    if (task->kind == TASK_WRITE_PART) {
+    /* To share a directory is to move it among the job's checkpoints. */
+    if (task->kind != TASK_UNSHARE_PARTS)
         local_job_open(core, &task->job);
+    if (task->kind == TASK_WRITE_PART) {
         persist->bytes += task->part.bytes;
         accounts_note_written(core, task->job.uid, task->error.code ? 0 : task->part.bytes);
     }
@@ -136,14 +139,6 @@ static void make_copies(struct core *core, struct persist *persist)
                     persist->progressed, copies_made, persist);
 }
 
-static bool can_share(const struct persist *persist)
-{
-    for (size_t i = 0; i < persist->parts.count; i++)
-        if (!persist->sources[i].snapshot)
-            return false;
-    return persist->parts.count > 0 && persist->commit->copies > 1;
-}
-
 static enum phase next_phase(const struct persist *persist)
 {
     bool wanted = persist->parts.count > 0 && !persist->error.code && !persist->abandoned;
@@ -151,7 +146,7 @@ static enum phase next_phase(const struct persist *persist)
     case PHASE_IDLE:
         return PHASE_MAKING_ROOM;
     case PHASE_MAKING_ROOM:
-        return can_share(persist) ? PHASE_SHARING : PHASE_WRITING;
+        return wanted && persist->commit->copies > 1 ? PHASE_SHARING : PHASE_WRITING;
     case PHASE_WRITING:
         return wanted ? PHASE_COPYING : PHASE_IDLE;
     case PHASE_SHARING:
@@ -190,13 +185,13 @@ static void advance(struct core *core, void *owner, const struct error *error)
     if (phase == PHASE_MAKING_ROOM)
         make_room(core, persist);
     if (phase == PHASE_SHARING)
-        start_for_each_part(core, persist, TASK_SHARE_SNAPSHOT);
+        start_for_each_part(core, persist, TASK_SHARE_PART);
     if (phase == PHASE_WRITING || phase == PHASE_WRITING_AND_COPYING)
         start_for_each_part(core, persist, TASK_WRITE_PART);
     if (phase == PHASE_COPYING || phase == PHASE_WRITING_AND_COPYING)
         make_copies(core, persist);
     if (phase == PHASE_UNSHARING)
-        start_task(core, persist, TASK_UNSHARE_SNAPSHOTS)->ref =
+        start_task(core, persist, TASK_UNSHARE_PARTS)->ref =
             checkpoint_ref_of(persist->commit->checkpoint);
     fanout_finish(core, &persist->work, NULL);
 }
