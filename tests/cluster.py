@@ -65,7 +65,7 @@ class Cluster:
     def __iter__(self):
         return iter(self.nodes)
 
-    def add(self, *flags, address=None, state=None, command=(BUILD / "epochd",)):
+    def add(self, *flags, address=None, state=None, command=(BUILD / "epochd",), waits=True):
         name = NAMES[len(self.nodes)]
         (self.directory / name).mkdir()
         node = Node(self.directory / name, name=name, state=state, command=command)
@@ -79,7 +79,7 @@ class Cluster:
         )
         self.nodes.append(self._resources.enter_context(node))
         # Returns once that node's membership has this one, too.
-        for other in self.running():
+        for other in self.running() if waits else ():
             await_condition(lambda other=other: name in self.membership(other))
         return node
 

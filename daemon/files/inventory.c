@@ -62,11 +62,8 @@ static void add_part(Pb__Inventory *inventory, Pb__StoredCheckpoint **stored, ui
         free(inventory->job);
         inventory->job = memory_copy_text(manifest->job);
     }
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < manifest->n_entries; i++)
-        bytes += manifest->entries[i]->bytes;
     array_append((*stored)->parts, (*stored)->n_parts, manifest->part);
-    array_append((*stored)->bytes, (*stored)->n_bytes, bytes);
+    array_append((*stored)->bytes, (*stored)->n_bytes, manifest_bytes(manifest));
 }
 
 bool inventory_add_part(Pb__Inventory *inventory, Pb__StoredCheckpoint **stored,

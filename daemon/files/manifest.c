@@ -61,6 +61,14 @@ Pb__Manifest *manifest_unseal(struct blob sealed, struct error *error)
     return NULL;
 }
 
+uint64_t manifest_bytes(const Pb__Manifest *manifest)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < manifest->n_entries; i++)
+        bytes += manifest->entries[i]->bytes;
+    return bytes;
+}
+
 bool manifest_is_of(const Pb__Manifest *manifest, const struct job *job, struct checkpoint_ref ref,
                     uint32_t part)
 {

@@ -33,5 +33,7 @@ char *manifest_entry_path(const Pb__Entry *entry);
 bool manifest_read(int directory, uint32_t part, struct blob *sealed);
 /* As message_unseal(). Its sizes are within the limits of a part, and agree with its checksums. */
 Pb__Manifest *manifest_unseal(struct blob sealed, struct error *error);
+/* Of all its files. */
+uint64_t manifest_bytes(const Pb__Manifest *manifest);
 bool manifest_is_of(const Pb__Manifest *manifest, const struct job *job, struct checkpoint_ref ref,
                     uint32_t part);

@@ -4,9 +4,11 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <syslog.h>
 
 #include "common/error.h"
+#include "common/scope.h"
 #include "daemon/files/manifest.h"
 #include "daemon/files/range.h"
 #include "daemon/io/log.h"
@@ -22,7 +24,7 @@ struct answer {
     struct task task; /* only names the part */
     struct held_part part;
     size_t range, done;  /* where the next piece is */
-    struct blob message; /* the manifest or an error, in place of any more pieces */
+    struct blob message; /* a PartHead or an Error, in place of any more pieces */
     bool is_sent;
 
     /* The frame under way. */
@@ -62,32 +64,59 @@ static bool check_fetch(const Pb__Fetch *fetch, const struct store *store, struc
     return is_valid || fail(error, ERROR_UNAVAILABLE, "it was asked for ranges that cannot be");
 }
 
-static bool prepare(struct answer *answer, const struct store *store, struct error *error)
+static bool read_contents(struct held_part *part, const Pb__Manifest *manifest, uint8_t *contents,
+                          struct error *error)
 {
-    const Pb__Fetch *fetch = answer->fetch;
-    if (!check_fetch(fetch, store, error))
-        return false;
-    job_init(&answer->task.job, fetch->uid, fetch->job);
-    answer->task.part.commit = fetch->commit;
-    answer->task.part.number = fetch->part;
-    answer->part = (struct held_part){store, &answer->task};
-    if (fetch->n_ranges > 0)
-        return true;
-    if (!held_part_read_manifest(&answer->part, &answer->message, error))
-        return false;
-    begin_frame(answer, answer->message.size, 0);
-    log_write(LOG_DEBUG, "sending %s of checkpoint %" PRIu64, layout_part(fetch->part).text,
-              fetch->commit->checkpoint->id);
+    for (size_t i = 0; i < manifest->n_entries; i++) {
+        const Pb__Entry *file = manifest->entries[i];
+        if (file->bytes == 0)
+            continue;
+        const uint8_t *bytes = held_part_borrow(part, file, 0, file->bytes, error);
+        if (!bytes)
+            return false;
+        contents = mempcpy(contents, bytes, file->bytes);
+        held_part_return(part);
+    }
     return true;
+}
+
+static void begin_head(struct answer *answer, struct throttle *throttle)
+{
+    struct error error;
+    SCOPED(part_source_clear) struct part_source source = {0};
+    if (!held_part_read_manifest(&answer->part, &source, &error)) {
+        refuse(answer, &error);
+        return;
+    }
+    uint64_t bytes = manifest_bytes(source.manifest);
+    size_t size = bytes <= SMALL_PART_BYTES ? bytes : 0;
+    scoped_memory uint8_t *contents = memory_zeroed(size, 1);
+    if (size && !read_contents(&answer->part, source.manifest, contents, &error)) {
+        refuse(answer, &error);
+        return;
+    }
+    struct blob sealed = source.sealed_manifest;
+    answer->message = message_pack(&(Pb__PartHead)MESSAGE(
+        part_head, .sealed_manifest = {sealed.size, sealed.data}, .contents = {size, contents}));
+    begin_frame(answer, answer->message.size, 0);
+    throttle_pass(throttle, size, &answer->task.progress);
+    log_write(LOG_DEBUG, "sending %s of checkpoint %" PRIu64, layout_part(answer->fetch->part).text,
+              answer->fetch->commit->checkpoint->id);
 }
 
 struct answer *answer_new(const struct store *store, struct blob request)
 {
     struct answer *answer = memory_new(struct answer);
-    answer->fetch = pb__fetch__unpack(NULL, request.size, request.data);
+    const Pb__Fetch *fetch = answer->fetch = pb__fetch__unpack(NULL, request.size, request.data);
     struct error error;
-    if (!prepare(answer, store, &error))
+    if (!check_fetch(fetch, store, &error)) {
         refuse(answer, &error);
+        return answer;
+    }
+    job_init(&answer->task.job, fetch->uid, fetch->job);
+    answer->task.part.commit = fetch->commit;
+    answer->task.part.number = fetch->part;
+    answer->part = (struct held_part){store, &answer->task};
     return answer;
 }
 
@@ -155,7 +184,9 @@ static bool send_piece(struct answer *answer, struct tls *tls)
 
 bool answer_send_frame(struct answer *answer, struct tls *tls, struct throttle *throttle)
 {
-    if (!answer->has_frame)
+    if (!answer->has_frame && answer->fetch->n_ranges == 0)
+        begin_head(answer, throttle);
+    else if (!answer->has_frame)
         begin_piece(answer, throttle);
     if (!answer->message.data)
         return send_piece(answer, tls);

@@ -8,11 +8,11 @@
 
 struct answer;
 
-/* Any request has an answer, if only an error. These two may wait for the disk. */
+/* Any request has an answer, if only an error. */
 struct answer *answer_new(const struct store *store, struct blob request);
 /*
- * Sends one frame, when the throttle lets it. Fails with EAGAIN if the socket is full. After any
- * other failure the connection is of no more use.
+ * Sends one frame, and may wait for the disk and the throttle. Fails with EAGAIN if the socket is
+ * full. After any other failure the connection is of no more use.
  */
 bool answer_send_frame(struct answer *answer, struct tls *tls, struct throttle *throttle);
 bool answer_is_sent(const struct answer *answer);

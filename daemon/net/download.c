@@ -1,5 +1,5 @@
 /*
- * 1. Get the manifest, and look for an older copy of the part on this node.
+ * 1. Get the manifest. A small part comes with it; for any other, look for an older copy here.
  * 2. Each of a few threads takes the next batch of blocks, and reads what the older copy has.
  * 3. It asks the holder for the blocks that do not match the manifest, and gets the pieces of them
  *    that differ. Each request has a connection to itself.
@@ -38,6 +38,7 @@ struct download {
     struct part_source source;
     struct holder *holder;
     const struct store *store;
+    const uint8_t *unread;    /* of a small part's contents */
     struct older_copy *older; /* or NULL */
     int top;
     size_t buffer_bytes;
@@ -180,14 +181,35 @@ static bool fill(struct part_source *source, int top, struct error *error)
     return is_filled;
 }
 
+static bool read_contents(struct part_source *source, const Pb__Entry *entry, uint64_t offset,
+                          void *buffer, size_t size, struct error *error)
+{
+    (void)entry, (void)offset, (void)error;
+    struct download *download = container_of(source, struct download, source);
+    memcpy(buffer, download->unread, size);
+    download->unread += size;
+    return true;
+}
+
 bool download_part(const struct store *store, struct holder *holder, struct error *error)
 {
+    Pb__PartHead *head = holder_get_head(holder, error);
+    if (!head)
+        return false;
     struct download download = {
-        .source.fill = fill, .holder = holder, .store = store, .mutex = PTHREAD_MUTEX_INITIALIZER};
+        .source.sealed_manifest = {head->sealed_manifest.data, head->sealed_manifest.len},
+        .holder = holder,
+        .store = store,
+        .unread = head->contents.data,
+        .mutex = PTHREAD_MUTEX_INITIALIZER};
     struct part_source *source = &download.source;
-    bool is_stored = holder_get_manifest(holder, &source->sealed_manifest, error) &&
-                     part_source_unseal(source, holder->task, error) &&
-                     part_receive(store, holder->task, source, error);
-    part_source_clear(source);
+    bool is_known = part_source_unseal(source, holder->task, error);
+    if (is_known && manifest_bytes(source->manifest) == head->contents.len)
+        source->read = read_contents;
+    else
+        source->fill = fill;
+    bool is_stored = is_known && part_receive(store, holder->task, source, error);
+    message_free(source->manifest);
+    message_free(head);
     return is_stored;
 }

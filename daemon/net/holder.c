@@ -7,7 +7,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "common/scope.h"
 #include "common/tls.h"
@@ -17,12 +16,12 @@
 #include "proto/limits.h"
 #include "proto/protocol.h"
 
-/* Its answer goes into the ranges, or if it has none, into the manifest. */
+/* Its answer goes into the ranges, or if it has none, into `head`. */
 struct request {
     struct blob frame;
     const struct range *ranges;
     size_t count;
-    struct blob *manifest;
+    struct blob *head;
 };
 
 static bool receive_body(struct stream *stream, size_t size, size_t most, struct blob *body,
@@ -76,10 +75,11 @@ static bool exchange(struct holder *holder, struct stream *stream, const struct 
                      struct error *error)
 {
     size_t size;
-    bool is_answered = stream_send(stream, request->frame.data, request->frame.size, error) &&
-                       (request->count > 0 || (receive_length(stream, &size, error) &&
-                                               receive_body(stream, size, PART_MANIFEST_BYTES,
-                                                            request->manifest, error)));
+    bool is_answered =
+        stream_send(stream, request->frame.data, request->frame.size, error) &&
+        (request->count > 0 || (receive_length(stream, &size, error) &&
+                                receive_body(stream, size, PART_MANIFEST_BYTES + SMALL_PART_BYTES,
+                                             request->head, error)));
     for (size_t i = 0; is_answered && i < request->count; i++)
         is_answered = receive_range(holder, stream, &request->ranges[i], error);
     if (is_answered)
@@ -137,9 +137,17 @@ static bool ask(struct holder *holder, struct request request, Pb__FileRange **r
     return send_request(holder, &request, error);
 }
 
-bool holder_get_manifest(struct holder *holder, struct blob *sealed, struct error *error)
+Pb__PartHead *holder_get_head(struct holder *holder, struct error *error)
 {
-    return ask(holder, (struct request){.manifest = sealed}, NULL, error);
+    struct blob frame = {0};
+    bool is_answered = ask(holder, (struct request){.head = &frame}, NULL, error);
+    Pb__PartHead *head = is_answered ? pb__part_head__unpack(NULL, frame.size, frame.data) : NULL;
+    free(frame.data);
+    if (head)
+        holder->received_bytes += head->contents.len;
+    else if (is_answered)
+        error_set(error, ERROR_UNAVAILABLE, "its answer is malformed");
+    return head;
 }
 
 static Pb__FileRange *describe(const Pb__Manifest *manifest, const struct range *range)

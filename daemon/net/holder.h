@@ -20,8 +20,8 @@ struct holder {
     atomic_uint_fast64_t received_bytes; /* of files */
 };
 
-/* The caller frees it, even on failure. */
-bool holder_get_manifest(struct holder *holder, struct blob *sealed, struct error *error);
+/* Unchecked. The caller frees it. */
+Pb__PartHead *holder_get_head(struct holder *holder, struct error *error);
 /* From 1 to RANGES_PER_BATCH of them, unchecked. Of a guess, only what seems wrong is replaced. */
 bool holder_get_ranges(struct holder *holder, const Pb__Manifest *manifest,
                        const struct range *ranges, size_t count, struct error *error);

@@ -2,7 +2,7 @@
  * What the two ends of a transfer agree on. The fetching side sends a Fetch, reads all of its
  * answer, and may then send another. The holder remembers nothing from one to the next.
  *
- * A Fetch with no ranges is answered by one frame, with the sealed manifest. Otherwise there is a
+ * A Fetch with no ranges is answered by one frame, with a PartHead. Otherwise there is a
  * frame for each piece of each range, which is empty if the fetching side has that piece already.
  * A frame whose length has FAILURE_BIT set holds an Error instead, and ends the answer.
  */
@@ -14,6 +14,8 @@
 #define FAILURE_BIT (UINT32_C(1) << 31)
 
 enum {
+    /* A part of no more than this comes with its manifest, which spares a round trip. */
+    SMALL_PART_BYTES = 32 * 1024,
     /* The least that is sent for a change. */
     GUESSED_PIECE_BYTES = 32 * 1024,
     /*

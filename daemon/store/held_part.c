@@ -10,19 +10,20 @@
 #include "daemon/store/read.h"
 #include "daemon/store/shared_parts.h"
 
-bool held_part_read_manifest(const struct held_part *part, struct blob *sealed, struct error *error)
+bool held_part_read_manifest(const struct held_part *part, struct part_source *source,
+                             struct error *error)
 {
-    Pb__Manifest *shared = shared_parts_copy_manifest(part->store->shared_parts, part->task);
-    if (shared) {
-        *sealed = message_seal(shared);
-        message_free(shared);
+    source->manifest = shared_parts_copy_manifest(part->store->shared_parts, part->task);
+    if (source->manifest) {
+        source->sealed_manifest = message_seal(source->manifest);
         return true;
     }
     scoped_reader reader;
     if (!part_reader_open(&reader, part->store, part->task, error))
         return false;
-    *sealed = reader.source.sealed_manifest;
-    reader.source.sealed_manifest = (struct blob){0};
+    source->manifest = reader.source.manifest;
+    source->sealed_manifest = reader.source.sealed_manifest;
+    reader.source = (struct part_source){0};
     return true;
 }
 

@@ -3,6 +3,7 @@
 
 #include "common/error.h"
 #include "daemon/base/memory.h"
+#include "daemon/files/source.h"
 #include "daemon/model/message.h"
 #include "daemon/model/task.h"
 #include "daemon/store/read.h"
@@ -21,8 +22,8 @@ struct held_part {
     struct blob buffer;
 };
 
-/* The caller frees it. */
-bool held_part_read_manifest(const struct held_part *part, struct blob *sealed,
+/* Sets both of the source's manifests. Clear it afterwards. */
+bool held_part_read_manifest(const struct held_part *part, struct part_source *source,
                              struct error *error);
 
 /*

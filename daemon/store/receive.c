@@ -67,19 +67,31 @@ static bool receive_block(void *context, const struct block *block, struct error
                           part_chunk_at(filling->entry, offset), error))
             return false;
     }
-    memset(block->buffer + block->size, 0, slot_align(block->size) - block->size);
     return true;
 }
 
+/* Such a file has O_DIRECT where it can, and so is written in whole pages and then cut. */
+static bool is_large(const Pb__Entry *entry)
+{
+    return entry->bytes >= BLOCK_BYTES;
+}
+
 /* Starts a buffered block on its way to the disk, which then works while the next one arrives. */
+static bool write_range(int fd, const Pb__Entry *entry, const struct range *block)
+{
+    size_t size = is_large(entry) ? slot_align(block->size) : block->size;
+    memset(block->buffer + block->size, 0, size - block->size);
+    return io_write_all_at(fd, block->buffer, size, block->offset) &&
+           sync_file_range(fd, (off_t)block->offset, (off_t)size, SYNC_FILE_RANGE_WRITE) == 0;
+}
+
 static bool store_block(void *context, const struct block *block, struct error *error)
 {
     const struct filling *filling = context;
     *block->sum = checksum_of(block->buffer, block->size);
+    struct range range = {.offset = block->offset, .size = block->size, .buffer = block->buffer};
     filling->receiver->task->disk_calls++;
-    bool written = block_write(block, filling->fd, block->buffer) &&
-                   sync_file_range(filling->fd, (off_t)block->offset, (off_t)block->size,
-                                   SYNC_FILE_RANGE_WRITE) == 0;
+    bool written = write_range(filling->fd, filling->entry, &range);
     filling->receiver->task->disk_calls--;
     return written || fail_errno(error, "cannot write \"%s\"", filling->path);
 }
@@ -94,8 +106,9 @@ static bool fill(const struct receiver *receiver, const Pb__Entry *entry, int fd
                         .fetch = receive_block,
                         .work = store_block,
                         .context = &(struct filling){receiver, entry, path, fd}};
-    return blocks_check(&pass, entry, error) && (ftruncate(fd, (off_t)entry->bytes) == 0 ||
-                                                 fail_errno(error, "cannot write \"%s\"", path));
+    return blocks_check(&pass, entry, error) &&
+           (!is_large(entry) || ftruncate(fd, (off_t)entry->bytes) == 0 ||
+            fail_errno(error, "cannot write \"%s\"", path));
 }
 
 static bool write_entry(const struct receiver *receiver, const Pb__Entry *entry,
@@ -112,7 +125,7 @@ static bool write_entry(const struct receiver *receiver, const Pb__Entry *entry,
     receiver->task->part.bytes += entry->bytes;
     if (entry->directory)
         return true;
-    if (entry->bytes >= BLOCK_BYTES && !fs_make_room(fd, slot_align(entry->bytes)))
+    if (is_large(entry) && !fs_make_room(fd, slot_align(entry->bytes)))
         return fail_errno(error, "cannot write \"%s\"", path);
     return receiver->source->fill || fill(receiver, entry, fd, path, error);
 }
@@ -123,21 +136,17 @@ int part_open_to_fill(int top, const Pb__Entry *entry)
     const char *name;
     scoped_fd parent = fs_make_parent(top, path, &name);
     int fd = parent < 0 ? -1 : openat(parent, name, O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd >= 0 && entry->bytes >= BLOCK_BYTES)
+    if (fd >= 0 && is_large(entry))
         fs_make_room(fd, 0);
     return fd;
 }
 
-/* Only a large file has O_DIRECT, and needs whole pages. Any other is started on its way. */
 bool part_fill_range(int top, const Pb__Entry *entry, const struct range *block,
                      struct error *error)
 {
-    size_t size = entry->bytes >= BLOCK_BYTES ? slot_align(block->size) : block->size;
-    memset(block->buffer + block->size, 0, size - block->size);
     scoped_memory char *path = manifest_entry_path(entry);
     scoped_fd fd = part_open_to_fill(top, entry);
-    return (fd >= 0 && io_write_all_at(fd, block->buffer, size, block->offset) &&
-            sync_file_range(fd, (off_t)block->offset, (off_t)size, SYNC_FILE_RANGE_WRITE) == 0) ||
+    return (fd >= 0 && write_range(fd, entry, block)) ||
            fail_errno(error, "cannot write \"%s\"", path);
 }
 

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/io.h"
 #include "common/parallel.h"
 #include "common/scope.h"
 #include "daemon/base/checksum.h"
@@ -37,7 +38,9 @@
 
 enum {
     /* One hashes while the others wait for the disk. */
-    SAVE_THREADS = 3
+    SAVE_THREADS = 3,
+    /* Below this, a copy into the cache costs less than making room and cutting the file. */
+    LEAST_DIRECT_BYTES = 256 * 1024,
 };
 
 struct writer {
@@ -154,6 +157,11 @@ static bool pass_taken(struct writer *writer, int directory, struct error *error
            (!writer->writes || walk(directory, part.text, geteuid(), sync_entry, writer, error));
 }
 
+static bool is_written_directly(const struct task *task)
+{
+    return task->part.bytes >= LEAST_DIRECT_BYTES;
+}
+
 static bool pass_snapshot_block(void *context, const struct block *block, struct error *error)
 {
     const struct writer *writer = context;
@@ -163,7 +171,10 @@ static bool pass_snapshot_block(void *context, const struct block *block, struct
     if (!writer->writes)
         return true;
     throttle_pass(writer->store->save_throttle, block->size, &writer->task->progress);
-    return block_write(block, writer->fd, data) || fail_errno(error, "cannot write " SNAPSHOT_FILE);
+    bool is_written = is_written_directly(writer->task)
+                          ? block_write(block, writer->fd, data)
+                          : io_write_all(writer->fd, data, block->size);
+    return is_written || fail_errno(error, "cannot write " SNAPSHOT_FILE);
 }
 
 static bool pass_snapshot(struct writer *writer, struct error *error)
@@ -182,11 +193,13 @@ static bool write_snapshot(struct writer *writer, int directory, struct error *e
     uint64_t size = task->part.bytes;
     scoped_fd top = fs_ensure_dir(directory, layout_part(task->part.number).text, FS_PUBLIC_DIR);
     scoped_fd fd = writer->fd = fs_create_file(top, SNAPSHOT_FILE, SNAPSHOT_MODE);
-    if (fd < 0 || !fs_make_room(fd, slot_align(size)))
+    bool is_direct = is_written_directly(task);
+    if (fd < 0 || (is_direct && !fs_make_room(fd, slot_align(size))))
         return fail_errno(error, "cannot write " SNAPSHOT_FILE);
     /* Again, since other saves may have been making room at the same time. */
     return store_check_reserve(writer->store, task, 0, error) && pass_snapshot(writer, error) &&
-           ((ftruncate(fd, (off_t)size) == 0 && fsync(fd) == 0 && fsync(top) == 0) ||
+           (((!is_direct || ftruncate(fd, (off_t)size) == 0) && fsync(fd) == 0 &&
+             fsync(top) == 0) ||
             fail_errno(error, "cannot sync " SNAPSHOT_FILE));
 }
 

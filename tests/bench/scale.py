@@ -6,7 +6,7 @@ import resource
 
 from cluster import Cluster
 from compat import last_release
-from harness import BUILD, scratch_directory
+from harness import BUILD, await_condition, scratch_directory
 from measure import interleaved, native, report, unwatched
 
 
@@ -18,7 +18,9 @@ def launcher(ranks, nodes, build=BUILD):
         scratch_directory() as scratch,
         Cluster(scratch, 0, flags=("--failure-timeout", 30)) as cluster,
     ):
-        sockets = [cluster.add(command=unwatched(build)).socket for _ in range(nodes)]
+        sockets = [cluster.add(command=unwatched(build), waits=False).socket for _ in range(nodes)]
+        for node in cluster:
+            await_condition(lambda node=node: len(cluster.membership(node)) == nodes)
 
         def launch():
             times = native("launch", f"job {next(numbers)}", ranks, *sockets)

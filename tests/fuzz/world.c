@@ -230,8 +230,7 @@ static bool fetch(const struct host *host, const struct host *holder, struct tas
     if (!holder)
         return fail(error, ERROR_UNAVAILABLE, "it is out of reach");
     struct remote_part remote = {.source.read = read_held, .held = {&holder->store, task}};
-    bool stored = held_part_read_manifest(&remote.held, &remote.source.sealed_manifest, error) &&
-                  part_source_unseal(&remote.source, task, error) &&
+    bool stored = held_part_read_manifest(&remote.held, &remote.source, error) &&
                   part_receive(&host->store, task, &remote.source, error);
     held_part_close(&remote.held);
     part_source_clear(&remote.source);

@@ -4,12 +4,20 @@
 #include <string.h>
 
 #include "common/scope.h"
+#include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
 #include "daemon/core/cluster/durability.h"
 #include "daemon/core/cluster/peers.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/membership.h"
+
+enum {
+    /* Jobs start at different ones, to share the load. With few, distant nodes may come and go. */
+    FIRST_TURNS = 16,
+    /* Less goes to one node: to ask several would cost more than they could share. */
+    LEAST_DEALT_BYTES = 1024 * 1024,
+};
 
 static bool shares_domain(const struct core *core, const struct peer *peer,
                           const struct nodes *holders)
@@ -50,6 +58,12 @@ uint64_t placement_choose(const struct core *core, uint64_t origin, uint64_t tur
             best[count++] = node;
     }
     return count ? best[turn % count] : 0;
+}
+
+uint64_t placement_turn(const struct job *job, size_t index, uint64_t bytes)
+{
+    uint64_t first = XXH3_64bits(job->name, strlen(job->name)) % FIRST_TURNS;
+    return first + (bytes < LEAST_DEALT_BYTES ? 0 : index);
 }
 
 uint64_t placement_next(const struct core *core, uint64_t turn, uint32_t wanted,

@@ -3,12 +3,10 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 #include <syslog.h>
 
 #include "common/error.h"
 #include "common/scope.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
 #include "daemon/core/cluster/durability.h"
@@ -28,11 +26,6 @@ enum {
     LEAST_BYTES_PER_MS = 8 * 1024,
     /* After this it gets another try, which may hold up one more save. */
     AVOIDED_MS = 10 * 60 * 1000,
-    /*
-     * Jobs start at different turns, to share the load, but near this node on the ring. So a part
-     * goes where its last copy is, which spares bytes, even if nodes further on have come or gone.
-     */
-    FIRST_TURNS = 16,
 };
 
 struct replication {
@@ -174,16 +167,15 @@ static bool plan_round(const struct core *core, const struct replication *replic
 {
     /* Damage at the source, or a daemon that is ending, would fail on every other node too. */
     bool hopeless = replication->refusal.code == ERROR_LOST || core->winding_down;
-    uint64_t first_turn =
-        XXH3_64bits(replication->job.name, strlen(replication->job.name)) % FIRST_TURNS;
     bool enough = true;
     for (size_t i = 0; i < replication->parts.count; i++) {
         uint32_t part = replication->parts.items[i];
+        uint64_t turn = placement_turn(&replication->job, i, replication->bytes);
         SCOPED(nodes_clear)
         struct nodes holders = replicate_counted_holders(core, &replication->result.copies, part);
         while (!hopeless) {
-            uint64_t node = placement_next(core, first_turn + i, replication->commit->copies,
-                                           &holders, &replication->refusers);
+            uint64_t node = placement_next(core, turn, replication->commit->copies, &holders,
+                                           &replication->refusers);
             if (!node)
                 break;
             nodes_add(&holders, node);
