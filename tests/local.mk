@@ -25,6 +25,7 @@ test_daemon_SOURCES = $(unit_support) \
 	tests/unit/test_fs.c \
 	tests/unit/test_records.c \
 	tests/unit/test_retention.c \
+	tests/unit/test_sender.c \
 	tests/unit/test_text.c \
 	tests/unit/test_tls.c \
 	tests/unit/test_wall_clock.c

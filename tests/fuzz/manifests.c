@@ -10,6 +10,7 @@
 #include "daemon/io/fs.h"
 #include "daemon/io/log.h"
 #include "daemon/net/transfer.h"
+#include "daemon/net/transfer_frames.h"
 #include "daemon/store/open.h"
 #include "daemon/store/perform.h"
 #include "daemon/store/read.h"
@@ -18,7 +19,6 @@
 #include "tests/fuzz/playback.h"
 #include "tests/fuzz/structured.h"
 
-#define FAILURE_BIT 0x80
 #define IDENTITY "format 1\nnode 1\ncatalog 0\n"
 
 enum {
@@ -53,10 +53,14 @@ static struct blob ship(const Pb__Shipment *shipment)
         fill_in_checksums(manifest->entries[i]);
     struct blob stream = {0};
     scoped_blob sealed = message_seal(manifest);
-    frames_add(&stream, sealed);
+    uint64_t bytes = manifest_bytes(manifest);
+    frames_add_message(&stream, &(Pb__PartHead)MESSAGE(
+                                    part_head, .sealed_manifest = {sealed.size, sealed.data},
+                                    .contents = {bytes <= SMALL_PART_BYTES ? bytes : 0, zeros}));
     if (shipment->failure) {
+        size_t start = stream.size;
         frames_add_message(&stream, shipment->failure);
-        stream.data[FRAME_HEADER_BYTES + sealed.size] |= FAILURE_BIT;
+        frame_put_length(stream.data + start, frame_length(stream.data + start) | FAILURE_BIT);
     }
     for (size_t i = 0; i < manifest->n_entries; i++) {
         const Pb__Entry *entry = manifest->entries[i];

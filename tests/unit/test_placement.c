@@ -61,6 +61,33 @@ TEST_EACH(copies_go_evenly_to_other_nodes_and_domains, COUNT_OF(clusters))
     core_free(core);
 }
 
+static uint64_t choose_for(const struct core *core, const char *name, size_t index, uint64_t bytes)
+{
+    struct job job;
+    job_init(&job, 0, name);
+    return placement_choose(core, 1, placement_turn(&job, index, bytes),
+                            &(struct nodes){(uint64_t[]){1}, 1}, &(struct nodes){0});
+}
+
+TEST(a_part_goes_to_the_same_node_when_a_distant_one_is_down)
+{
+    struct core *core = core_with_membership("........................................");
+    uint64_t chosen = choose_for(core, "job", 3, UINT32_MAX);
+    size_t own_place = membership_find(core->membership, 1)->place_on_ring;
+    core->membership->ring[(own_place + 30) % core->membership->count]->down = true;
+    ck_assert_uint_eq(choose_for(core, "job", 3, UINT32_MAX), chosen);
+    core_free(core);
+}
+
+TEST(parts_are_dealt_out_unless_they_are_small)
+{
+    struct core *core = core_with_membership("...");
+    ck_assert_uint_ne(choose_for(core, "job", 0, UINT32_MAX),
+                      choose_for(core, "job", 1, UINT32_MAX));
+    ck_assert_uint_eq(choose_for(core, "job", 0, 4096), choose_for(core, "job", 1, 4096));
+    core_free(core);
+}
+
 TEST(a_second_copy_in_the_same_domain_is_better_than_none)
 {
     struct core *core = core_with_membership("aab");

@@ -18,6 +18,8 @@
 
 enum {
     POLL_SLICE_MS = 100,
+    /* For a program that cannot interrupt a wait. A node may have hundreds of ranks in one. */
+    LONG_POLL_SLICE_MS = 1000,
     /* Lets the daemon's own time-out, which says more, arrive first. */
     TIMEOUT_MARGIN_MS = 2000,
     SMALL_FRAME_BYTES = 512,
@@ -68,15 +70,16 @@ static bool await(void *context, short events, struct error *error)
 {
     const struct channel *channel = context;
     const struct channel_options *options = &channel->options;
+    int slice_ms = options->interrupted ? POLL_SLICE_MS : LONG_POLL_SLICE_MS;
     for (int64_t waited_ms = 0; waited_ms < options->timeout_ms + TIMEOUT_MARGIN_MS;) {
         struct pollfd watched = {.fd = channel->transport.socket.fd, .events = events};
-        int ready = poll(&watched, 1, POLL_SLICE_MS);
+        int ready = poll(&watched, 1, slice_ms);
         if (ready > 0)
             return true;
         if (!check_is_uninterrupted(options, error))
             return false;
         /* A stream of signals, as from a profiler, must not make the wait endless. */
-        waited_ms += ready == 0 ? POLL_SLICE_MS : 1;
+        waited_ms += ready == 0 ? slice_ms : 1;
     }
     return fail(error, ERROR_TIMEOUT,
                 "waited %g s for epochd on node %s, which made no progress; check it and its disk",

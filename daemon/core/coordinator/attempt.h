@@ -104,6 +104,8 @@ struct attempt {
     bool has_told_start;       /* whether it resumes or starts over */
     char *fresh_notice;
     bool progressed; /* since the last tick */
+    bool has_unshown_progress;
+    int64_t progress_shown_ms;
     int64_t disk_progressed_ms;
 
     struct list saves, failed_saves;

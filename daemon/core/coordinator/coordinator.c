@@ -152,14 +152,25 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
     }
 }
 
+/* Each notice wakes every rank. They wait 2 s beyond their time-outs, so few are needed. */
+static void show_progress(struct core *core, struct attempt *attempt)
+{
+    attempt->has_unshown_progress |= attempt->progressed;
+    attempt->progressed = false;
+    if (!attempt->has_unshown_progress ||
+        core->now.steady_ms - attempt->progress_shown_ms < 3 * TICK_MS)
+        return;
+    attempt_broadcast(core, attempt, PEER(PROGRESS, progress, EMPTY_MESSAGE));
+    attempt->has_unshown_progress = false;
+    attempt->progress_shown_ms = core->now.steady_ms;
+}
+
 void coordinator_tick(struct core *core)
 {
     takeovers_tick(core);
     clean_exits_tick(core);
     list_each (struct attempt, attempt, &core->attempts, in_core) {
-        if (attempt->progressed)
-            attempt_broadcast(core, attempt, PEER(PROGRESS, progress, EMPTY_MESSAGE));
-        attempt->progressed = false;
+        show_progress(core, attempt);
         /* The catalog was rebuilt, and no attempt outlives that. */
         if (attempt->ledger.catalog != core->catalog && attempt->state == ATTEMPT_RUNNING &&
             !attempt->txn)
