@@ -35,6 +35,8 @@ libcommon_la_SOURCES = \
 	common/text.h \
 	common/tls.c \
 	common/tls.h \
+	common/tls_records.c \
+	common/tls_records.h \
 	proto/limits.h \
 	proto/protocol.h \
 	proto/run_report.h

@@ -9,13 +9,10 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "common/tls_records.h"
 #include "proto/protocol.h"
 
 enum {
-    /* No more: OpenSSL moves all that it has read ahead, for each record of 16 KiB. */
-    BULK_READ_BYTES = 64 * 1024,
-    /* One AES-GCM key is good for 360 GiB (RFC 8446, 5.5), and OpenSSL never changes it unasked. */
-    BULK_BYTES_PER_KEY = 256 * 1024 * 1024,
     /* Of a TLS extension, from the range for private use. */
     VERSION_EXTENSION = 0xff45,
 };
@@ -33,7 +30,7 @@ struct tls {
     enum tls_purpose purpose; /* TLS_PURPOSE_COUNT until it is known */
     struct version own_version, other_version;
     bool is_bulk;
-    size_t sent_with_key;
+    struct tls_records records; /* in place of OpenSSL's, for bulk */
 };
 
 static const char *const protocols[TLS_PURPOSE_COUNT] = {
@@ -230,6 +227,7 @@ void tls_free(struct tls *tls)
 {
     if (!tls)
         return;
+    tls_records_clear(&tls->records);
     SSL_free(tls->ssl);
     explicit_bzero(tls, sizeof *tls);
     free(tls);
@@ -304,6 +302,8 @@ static ssize_t conclude(const struct tls *tls, int result, size_t count)
 
 ssize_t tls_receive(struct tls *tls, void *data, size_t size)
 {
+    if (tls->is_bulk)
+        return tls_records_receive(&tls->records, data, size);
     size_t count = 0;
     ERR_clear_error();
     int result = SSL_read_ex(tls->ssl, data, size, &count);
@@ -312,26 +312,22 @@ ssize_t tls_receive(struct tls *tls, void *data, size_t size)
 
 ssize_t tls_send(struct tls *tls, const void *data, size_t size)
 {
+    if (tls->is_bulk)
+        return tls_records_send(&tls->records, data, size);
     size_t count = 0;
     ERR_clear_error();
-    /* Just before a write, since OpenSSL reads nothing until the update is out. */
-    if (tls->is_bulk && tls->sent_with_key >= BULK_BYTES_PER_KEY &&
-        SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
-        tls->sent_with_key = 0;
     int result = SSL_write_ex(tls->ssl, data, size, &count);
-    tls->sent_with_key += count;
     return conclude(tls, result, count);
 }
 
+/* OpenSSL has read nothing past the handshake, and with no tickets it has nothing more to say. */
 void tls_prepare_for_bulk(struct tls *tls)
 {
     tls->is_bulk = true;
-    SSL_set_mode(tls->ssl, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
-    SSL_set_default_read_buffer_len(tls->ssl, BULK_READ_BYTES);
-    SSL_set_read_ahead(tls->ssl, 1);
+    tls->records = (struct tls_records){tls->ssl, tls->fd};
 }
 
 bool tls_has_pending(const struct tls *tls)
 {
-    return SSL_pending(tls->ssl) > 0;
+    return SSL_pending(tls->ssl) > 0 || tls->records.unread_bytes > 0;
 }

@@ -38,8 +38,8 @@ bool tls_check_versions(const struct tls *tls, const char *other_end, const char
 ssize_t tls_receive(struct tls *tls, void *data, size_t size);
 ssize_t tls_send(struct tls *tls, const void *data, size_t size);
 /*
- * For a connection whose ends take turns, and read until EAGAIN before they poll. It reads ahead
- * and changes its key now and then, and bytes that must be sent again may have moved.
+ * Goes over to the records of tls_records.h. Both ends must, once, straight after the handshake.
+ * Bytes that have to be sent again may then have moved.
  */
 void tls_prepare_for_bulk(struct tls *tls);
 /* Whether there is input that poll() cannot see. */

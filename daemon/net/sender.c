@@ -69,7 +69,7 @@ static bool receive(struct caller *caller, uint8_t *buffer, size_t size)
     return true;
 }
 
-/* Without a cork, each record of 16 KiB would go through the network's code by itself. */
+/* Without a cork, each header and each small piece would take a packet of its own. */
 static void set_cork(const struct caller *caller, int is_corked)
 {
     setsockopt(caller->fd, IPPROTO_TCP, TCP_CORK, &is_corked, sizeof is_corked);

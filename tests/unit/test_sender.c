@@ -79,6 +79,7 @@ static struct caller call(void)
         answered = tls_handshake(answerer, &error);
         assert_succeeds(called >= 0 && answered >= 0);
     }
+    tls_prepare_for_bulk(caller.tls);
     sender_add(sender, fds[1], answerer);
     return caller;
 }

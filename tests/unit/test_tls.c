@@ -1,18 +1,16 @@
 /* Both ends of a TLS connection, in one thread. */
+#include <openssl/evp.h>
 #include <openssl/ssl.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "common/text.h"
+#include "common/tls_records.h"
 #include "daemon/net/connection.h"
 #include "proto/protocol.h"
 #include "tests/unit/unit.h"
 
 enum {
-    RECORD_BYTES = 16 * 1024,
-    /* The header, the inner type and the tag. */
-    RECORD_OVERHEAD_BYTES = 5 + 1 + 16,
-    KEY_UPDATE_BYTES = RECORD_OVERHEAD_BYTES + 5,
+    RECORD_BYTES = 16 * 1024
 };
 
 struct end {
@@ -42,18 +40,6 @@ static void close_end(struct end end)
 {
     tls_free(end.tls);
     close(end.fd);
-}
-
-/* Returns what it took on the wire, or 0 if it did not arrive as it was sent. */
-static int pass_record(uint32_t number)
-{
-    static uint32_t sent[RECORD_BYTES / sizeof number], received[RECORD_BYTES / sizeof number];
-    int on_wire = 0;
-    sent[0] = number;
-    bool passed = tls_send(answerer.tls, sent, RECORD_BYTES) == RECORD_BYTES &&
-                  ioctl(caller.fd, FIONREAD, &on_wire) == 0 &&
-                  tls_receive(caller.tls, received, RECORD_BYTES) == RECORD_BYTES;
-    return passed && received[0] == number ? on_wire : 0;
 }
 
 TEST(daemons_of_one_version_accept_each_other)
@@ -152,18 +138,111 @@ TEST(a_version_that_is_cut_short_fails_the_handshake)
     close_end(answerer);
 }
 
-TEST(a_long_transfer_changes_its_key)
+static void connect_for_bulk(void)
 {
-    enum {
-        RECORDS = 300 * 1024 * 1024 / RECORD_BYTES
-    };
     connect_ends();
     tls_prepare_for_bulk(answerer.tls);
     tls_prepare_for_bulk(caller.tls);
-    int64_t extra_bytes = 0;
-    for (uint32_t i = 0; i < RECORDS; i++)
-        extra_bytes += pass_record(i) - (RECORD_BYTES + RECORD_OVERHEAD_BYTES);
-    ck_assert_int_eq(extra_bytes, KEY_UPDATE_BYTES);
+}
+
+TEST(bulk_arrives_whatever_the_sizes_of_its_sends_and_reads)
+{
+    static uint8_t sent[3 * TLS_RECORD_BYTES], received[sizeof sent];
+    for (size_t i = 0; i < sizeof sent; i++)
+        sent[i] = (uint8_t)(i % 251);
+    connect_for_bulk();
+    for (size_t most = 1001; most < 1000 * sizeof sent; most *= 1000) {
+        memset(received, 0, sizeof received);
+        for (size_t out = 0, in = 0; in < sizeof sent;) {
+            ssize_t count =
+                out < sizeof sent ? tls_send(caller.tls, sent + out, sizeof sent - out) : 0;
+            out += count > 0 ? (size_t)count : 0;
+            size_t room = sizeof sent - in < most ? sizeof sent - in : most;
+            count = tls_receive(answerer.tls, received + in, room);
+            ck_assert(count > 0 || errno == EAGAIN);
+            in += count > 0 ? (size_t)count : 0;
+        }
+        ck_assert(memcmp(sent, received, sizeof sent) == 0);
+    }
+    close_end(caller);
+    close_end(answerer);
+}
+
+struct record {
+    uint8_t bytes[FRAME_HEADER_BYTES + sizeof(uint64_t) + TLS_RECORD_TAG_BYTES];
+};
+
+/* Of eight zeros, taken off the socket before the other end sees it. */
+static struct record intercept(struct end from, struct end to)
+{
+    struct record record;
+    ck_assert(tls_send(from.tls, &(uint64_t){0}, sizeof(uint64_t)) == sizeof(uint64_t));
+    ck_assert(recv(to.fd, &record, sizeof record, 0) == sizeof record);
+    return record;
+}
+
+static bool caller_accepts(struct record record)
+{
+    uint64_t plain = 1;
+    ck_assert(send(answerer.fd, &record, sizeof record, 0) == sizeof record);
+    ssize_t count = tls_receive(caller.tls, &plain, sizeof plain);
+    ck_assert(count < 0 || plain == 0);
+    return count > 0;
+}
+
+TEST_EACH(a_changed_bulk_record_ends_the_connection, sizeof(struct record))
+{
+    connect_for_bulk();
+    struct record record = intercept(answerer, caller);
+    record.bytes[_i] ^= 4;
+    ck_assert(!caller_accepts(record));
+    ck_assert(!caller_accepts(intercept(answerer, caller)));
+    /* A length that is too great, and within the limit, is still waiting for its bytes. */
+    ck_assert(errno == ECONNRESET || _i == 2);
+    close_end(caller);
+    close_end(answerer);
+}
+
+TEST_EACH(a_bulk_record_out_of_its_place_is_refused, 3)
+{
+    connect_for_bulk();
+    struct record first = intercept(answerer, caller);
+    struct record misplaced[] = {first, intercept(answerer, caller), intercept(caller, answerer)};
+    ck_assert(_i > 0 || caller_accepts(first));
+    ck_assert(!caller_accepts(misplaced[_i]));
+    close_end(caller);
+    close_end(answerer);
+}
+
+/* With the key that docs/protocol.md gives for it. */
+static bool opens_as_documented(SSL *ssl, struct record record, uint64_t number)
+{
+    static const char label[] = "EXPERIMENTAL epochd caller records";
+    uint8_t key[16];
+    uint8_t plain[sizeof(uint64_t)];
+    uint64_t generation = htobe64(number / 1024);
+    uint32_t nonce[] = {0, 0, htobe32((uint32_t)number)};
+    uint8_t *body = record.bytes + FRAME_HEADER_BYTES;
+    EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
+    bool opens = SSL_export_keying_material(ssl, key, sizeof key, label, strlen(label),
+                                            (uint8_t *)&generation, sizeof generation, 1) &&
+                 EVP_DecryptInit(cipher, EVP_aes_128_gcm(), key, (uint8_t *)nonce) &&
+                 EVP_DecryptUpdate(cipher, NULL, &(int){0}, record.bytes, FRAME_HEADER_BYTES) &&
+                 EVP_DecryptUpdate(cipher, plain, &(int){0}, body, sizeof plain) &&
+                 EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG, 16, body + sizeof plain) &&
+                 EVP_DecryptFinal(cipher, plain, &(int){0});
+    EVP_CIPHER_CTX_free(cipher);
+    return opens;
+}
+
+TEST(each_bulk_record_has_its_own_nonce_and_the_key_changes)
+{
+    connect_ends();
+    /* Its first member. */
+    SSL *ssl = *(SSL **)answerer.tls;
+    tls_prepare_for_bulk(caller.tls);
+    for (uint64_t number = 0; number < TLS_RECORDS_PER_KEY + 2; number++)
+        ck_assert(opens_as_documented(ssl, intercept(caller, answerer), number));
     close_end(caller);
     close_end(answerer);
 }
