@@ -79,12 +79,12 @@ TEST(a_part_goes_to_the_same_node_when_a_distant_one_is_down)
     core_free(core);
 }
 
-TEST(parts_are_dealt_out_unless_they_are_small)
+TEST(small_parts_are_dealt_to_fewer_nodes)
 {
-    struct core *core = core_with_membership("...");
+    struct core *core = core_with_membership("....");
     ck_assert_uint_ne(choose_for(core, "job", 0, UINT32_MAX),
-                      choose_for(core, "job", 1, UINT32_MAX));
-    ck_assert_uint_eq(choose_for(core, "job", 0, 4096), choose_for(core, "job", 1, 4096));
+                      choose_for(core, "job", 2, UINT32_MAX));
+    ck_assert_uint_eq(choose_for(core, "job", 0, 4096), choose_for(core, "job", 2, 4096));
     core_free(core);
 }
 

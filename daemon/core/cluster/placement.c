@@ -15,8 +15,9 @@
 enum {
     /* Jobs start at different ones, to share the load. With few, distant nodes may come and go. */
     FIRST_TURNS = 16,
-    /* Less goes to one node: to ask several would cost more than they could share. */
-    LEAST_DEALT_BYTES = 1024 * 1024,
+    /* Less goes to a few nodes: to ask one for each part would cost more than they could share. */
+    SMALL_BYTES = 1024 * 1024,
+    TURNS_WHEN_SMALL = 2,
 };
 
 static bool shares_domain(const struct core *core, const struct peer *peer,
@@ -63,7 +64,7 @@ uint64_t placement_choose(const struct core *core, uint64_t origin, uint64_t tur
 uint64_t placement_turn(const struct job *job, size_t index, uint64_t bytes)
 {
     uint64_t first = XXH3_64bits(job->name, strlen(job->name)) % FIRST_TURNS;
-    return first + (bytes < LEAST_DEALT_BYTES ? 0 : index);
+    return first + (bytes < SMALL_BYTES ? index % TURNS_WHEN_SMALL : index);
 }
 
 uint64_t placement_next(const struct core *core, uint64_t turn, uint32_t wanted,
