@@ -29,7 +29,11 @@
 
 enum {
     /* For one part. One core cannot decrypt as fast as a good network delivers. */
-    MOST_STREAMS = 4,
+    MOST_STREAMS = 8,
+    /* One receives while the other writes. */
+    FEWEST_STREAMS = 2,
+    /* Divided by the parts under way, which bounds the memory of their buffers. */
+    SHARED_STREAMS = 16,
     /* Less is not worth another thread and another handshake. */
     BYTES_PER_STREAM = 2 * BLOCK_BYTES,
 };
@@ -38,6 +42,7 @@ struct download {
     struct part_source source;
     struct holder *holder;
     const struct store *store;
+    atomic_uint *under_way;
     const uint8_t *unread;    /* of a small part's contents */
     struct older_copy *older; /* or NULL */
     int top;
@@ -156,6 +161,15 @@ static void *run_stream(void *argument)
     return NULL;
 }
 
+static unsigned count_streams(uint64_t bytes, unsigned parts_under_way)
+{
+    unsigned share = SHARED_STREAMS / parts_under_way;
+    share = share < FEWEST_STREAMS ? FEWEST_STREAMS : share;
+    share = share > MOST_STREAMS ? MOST_STREAMS : share;
+    uint64_t useful = 1 + bytes / BYTES_PER_STREAM;
+    return useful < share ? (unsigned)useful : share;
+}
+
 static bool run_streams(struct download *download, struct error *error)
 {
     const Pb__Manifest *manifest = download->source.manifest;
@@ -163,8 +177,8 @@ static bool run_streams(struct download *download, struct error *error)
     for (size_t i = 0; i < manifest->n_entries; i++)
         bytes += slot_align(manifest->entries[i]->bytes);
     download->buffer_bytes = bytes < BLOCK_BYTES ? bytes : BLOCK_BYTES;
-    uint64_t streams = 1 + bytes / BYTES_PER_STREAM;
-    parallel_run(streams < MOST_STREAMS ? (unsigned)streams : MOST_STREAMS, run_stream, download);
+    parallel_run(count_streams(bytes, ++*download->under_way), run_stream, download);
+    --*download->under_way;
     *error = download->error;
     return !error->code;
 }
@@ -191,7 +205,8 @@ static bool read_contents(struct part_source *source, const Pb__Entry *entry, ui
     return true;
 }
 
-bool download_part(const struct store *store, struct holder *holder, struct error *error)
+bool download_part(const struct store *store, struct holder *holder, atomic_uint *under_way,
+                   struct error *error)
 {
     Pb__PartHead *head = holder_get_head(holder, error);
     if (!head)
@@ -200,6 +215,7 @@ bool download_part(const struct store *store, struct holder *holder, struct erro
         .source.sealed_manifest = {head->sealed_manifest.data, head->sealed_manifest.len},
         .holder = holder,
         .store = store,
+        .under_way = under_way,
         .unread = head->contents.data,
         .mutex = PTHREAD_MUTEX_INITIALIZER};
     struct part_source *source = &download.source;

@@ -23,6 +23,7 @@ struct transfers {
     int64_t timeout_ms;
     struct sender *sender;
     struct kept_streams *streams;
+    atomic_uint downloads;
 };
 
 struct transfers *transfers_new(uv_loop_t *loop, const struct store *store, const struct key *key,
@@ -55,10 +56,10 @@ void transfers_serve(struct transfers *transfers, int fd, struct tls *tls)
     sender_add(transfers->sender, fd, tls);
 }
 
-void transfers_fetch(const struct transfers *transfers, struct task *task)
+void transfers_fetch(struct transfers *transfers, struct task *task)
 {
     struct holder holder = {task, transfers->streams, transfers->key, transfers->timeout_ms};
-    if (!download_part(transfers->store, &holder, &task->error))
+    if (!download_part(transfers->store, &holder, &transfers->downloads, &task->error))
         return;
     task->error.code = ERROR_NONE;
     task->part.bytes = holder.received_bytes;

@@ -21,4 +21,4 @@ void transfers_serve(struct transfers *transfers, int fd, struct tls *tls);
  * Performs a TASK_FETCH_PART, whose bytes are then those that crossed the network. Blocks; any
  * number of threads may call it at once.
  */
-void transfers_fetch(const struct transfers *transfers, struct task *task);
+void transfers_fetch(struct transfers *transfers, struct task *task);
