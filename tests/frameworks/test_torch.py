@@ -3,6 +3,7 @@
 import collections
 import json
 import random
+import re
 import textwrap
 import threading
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from cluster import Cluster
 from harness import on_all, together
 from safetensors.torch import load_file
 from torch import nn
@@ -326,3 +328,24 @@ def test_each_import_waits_until_it_is_needed(node):
         assert not {"ml_dtypes", "jax", "torch.distributed.checkpoint"} & {*sys.modules}
     """
     node.worker().run(textwrap.dedent(code))
+
+
+def test_a_frozen_base_crosses_the_network_once(scratch):
+    """The history changes the header's length, and moves the tensors behind it."""
+    base = nn.Sequential(*(nn.Linear(512, 512) for _ in range(20))).requires_grad_(False)
+    head, log = nn.Linear(512, 16), {}
+    optimizer = torch.optim.AdamW(head.parameters())
+    with Cluster(scratch, 2, flags=("--log-level", "debug")) as cluster:
+        alpha, beta = cluster
+        job = alpha.join(copies=2)
+        checkpointer = Checkpointer(job, log=log, head=head, base=base, optimizer=optimizer)
+        for epoch in range(3):
+            head(base(torch.randn(4, 512))).sum().backward()
+            optimizer.step()
+            log[f"loss {epoch}"] = torch.rand(7**epoch, dtype=torch.float64)
+            checkpointer.save(epoch)
+            job.wait()
+        sends = re.findall(r"fetched chief .* for which (\d+) bytes were sent", beta.log)
+    first, *later = map(int, sends)
+    assert len(later) == 2
+    assert max(later) < first / 20
