@@ -71,15 +71,18 @@ static bool receive_range(struct holder *holder, struct stream *stream, const st
     return true;
 }
 
+static bool receive_head(struct stream *stream, struct blob *head, struct error *error)
+{
+    size_t size;
+    return receive_length(stream, &size, error) &&
+           receive_body(stream, size, PART_MANIFEST_BYTES + SMALL_PART_BYTES, head, error);
+}
+
 static bool exchange(struct holder *holder, struct stream *stream, const struct request *request,
                      struct error *error)
 {
-    size_t size;
-    bool is_answered =
-        stream_send(stream, request->frame.data, request->frame.size, error) &&
-        (request->count > 0 || (receive_length(stream, &size, error) &&
-                                receive_body(stream, size, PART_MANIFEST_BYTES + SMALL_PART_BYTES,
-                                             request->head, error)));
+    bool is_answered = stream_send(stream, request->frame.data, request->frame.size, error) &&
+                       (!request->head || receive_head(stream, request->head, error));
     for (size_t i = 0; is_answered && i < request->count; i++)
         is_answered = receive_range(holder, stream, &request->ranges[i], error);
     if (is_answered)

@@ -1,12 +1,13 @@
 /*
- * A connection has a thread only while it can go on. Whenever it would wait for its socket, it goes
- * back to the loop, so a node that is idle or stuck holds no thread.
+ * A connection has a thread only while it can go on. When it would have to wait for its socket, it
+ * goes back to the loop, so a node that is idle or stuck holds no thread.
  */
 #include "daemon/net/sender.h"
 
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -23,6 +24,9 @@
 
 enum {
     SENDING_THREADS = 64,
+    /* While threads are plenty, one waits this long itself, which spares the way through the loop.
+     */
+    LINGER_MS = 10,
     /* Past this, the one that has been idle for longest must dial again. */
     IDLE_CALLERS = 128,
 };
@@ -50,6 +54,7 @@ struct sender {
     struct pool *pool;
     struct throttle throttle;
     atomic_bool closing;
+    atomic_uint busy_callers; /* that have a thread, or wait for one */
     /* Those that wait for a request, and for room in their sockets. The longest waits come first.
      */
     struct list idle, blocked;
@@ -109,16 +114,29 @@ static bool send_frame(struct caller *caller)
     return true;
 }
 
+static bool linger(const struct caller *caller)
+{
+    struct pollfd watched = {.fd = caller->fd, .events = caller->answer ? POLLOUT : POLLIN};
+    return caller->sender->busy_callers <= SENDING_THREADS / 2 && poll(&watched, 1, LINGER_MS) > 0;
+}
+
 static void serve(void *context, void *item)
 {
     const struct sender *sender = context;
     struct caller *caller = item;
     while (!sender->closing) {
-        if (!(caller->answer ? send_frame(caller) : receive_request(caller))) {
-            caller->has_ended = errno != EAGAIN;
+        if (caller->answer ? send_frame(caller) : receive_request(caller))
+            continue;
+        caller->has_ended = errno != EAGAIN;
+        if (caller->has_ended || !linger(caller))
             return;
-        }
     }
+}
+
+static void submit(struct caller *caller)
+{
+    caller->sender->busy_callers++;
+    pool_submit(caller->sender->pool, caller);
 }
 
 static void drop(struct caller *caller)
@@ -139,13 +157,14 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     struct caller *caller = poll->data;
     uv_poll_stop(poll);
     list_remove(&caller->link);
-    pool_submit(caller->sender->pool, caller);
+    submit(caller);
 }
 
 static void served(void *context, void *item)
 {
     struct sender *sender = context;
     struct caller *caller = item;
+    sender->busy_callers--;
     if (caller->has_ended) {
         drop(caller);
         return;
@@ -164,7 +183,7 @@ void sender_add(struct sender *sender, int fd, struct tls *tls)
     *caller = (struct caller){.sender = sender, .fd = fd, .tls = tls};
     list_init(&caller->link);
     loop_poll_init(sender->sweep.loop, &caller->poll, fd, caller);
-    pool_submit(sender->pool, caller);
+    submit(caller);
 }
 
 static void drop_until(struct list *callers, uint64_t now_ms)

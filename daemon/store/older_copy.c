@@ -302,17 +302,31 @@ static struct mark locate(const struct older_copy *copy, const struct range *blo
     return (struct mark){0};
 }
 
-/* Past the cache, or else out of it afterwards, since it would push out the training's data. */
+/* O_DIRECT reads whole pages, so a block that has moved is read from a little before it. */
+static bool read_past_cache(int fd, uint8_t *buffer, uint64_t start)
+{
+    size_t early = start % SLOT_ALIGNMENT;
+    fcntl(fd, F_SETFL, O_DIRECT);
+    if (!io_read_all_at(fd, buffer, BLOCK_BYTES, start - early))
+        return false;
+    if (early == 0)
+        return true;
+    memmove(buffer, buffer + early, BLOCK_BYTES - early);
+    fcntl(fd, F_SETFL, 0);
+    posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+    return io_read_all_at(fd, buffer + BLOCK_BYTES - early, early, start + BLOCK_BYTES - early);
+}
+
+/* It is kept out of the cache, where it would push out the training's data. */
 static bool read_block(const struct older_copy *copy, const struct range *block, int64_t start)
 {
     struct extent extent = clip(copy->files[block->file].entry, start, block->size);
     scoped_fd fd = extent.size ? open_file(copy, block->file) : -1;
     if (fd < 0)
         return false;
-    if (extent.size < block->size)
-        memset(block->buffer, 0, block->size);
-    if (extent.size == BLOCK_BYTES && start % SLOT_ALIGNMENT == 0)
-        fcntl(fd, F_SETFL, O_DIRECT);
+    if (extent.size == BLOCK_BYTES)
+        return read_past_cache(fd, block->buffer, (uint64_t)start);
+    memset(block->buffer, 0, block->size);
     bool is_read = io_read_all_at(fd, block->buffer + (extent.start - start), extent.size,
                                   (uint64_t)extent.start);
     posix_fadvise(fd, extent.start, (off_t)extent.size, POSIX_FADV_DONTNEED);

@@ -23,7 +23,7 @@ from measure import (
 
 import epochd
 
-ROUNDS = 3
+ROUNDS = 5
 
 
 def loopback_bytes():
@@ -50,7 +50,7 @@ def bare_cipher(data, paths, streams):
     return milliseconds
 
 
-def time_copies(scratch, whole, arrays, data):
+def time_copies(scratch, whole, arrays, data, *, with_changes):
     seeds = itertools.count()
     with Cluster(scratch, 0) as cluster:
         alpha, beta = (cluster.add(command=unwatched()) for _ in range(2))
@@ -62,10 +62,9 @@ def time_copies(scratch, whole, arrays, data):
             job.snapshot(epoch, state)
             return timed(job.wait)
 
-        def commits():
-            found = {"first": commit(0, arrays)}
+        def changes():
             whole[:] += 1
-            found["all changed"] = commit(1, arrays)
+            found = {"all changed": commit(1, arrays)}
             chance = np.random.default_rng(next(seeds))
             changed = chance.choice([*arrays], len(arrays) // 20, replace=False)
             for name in changed:
@@ -75,6 +74,10 @@ def time_copies(scratch, whole, arrays, data):
             found["some changed"] = commit(2, {"history": np.ones(101)} | arrays)
             found["sent"] = (loopback_bytes() - before) / MIB
             found["changed"] = sum(arrays[name].nbytes for name in changed) / MIB
+            return found
+
+        def commits():
+            found = {"first": commit(0, arrays)} | (changes() if with_changes else {})
             job.delete_backup()
             return settled(found)
 
@@ -95,17 +98,22 @@ def time_copies(scratch, whole, arrays, data):
         )
 
 
+def report_times(found, place):
+    figure, ours = f"commit with a second copy, {place}", found["commits"]["first"]
+    report(figure, ours, "TCP with the bare cipher", found["bare"], 1.25)
+    report(figure, ours, "that beside two raw writes", found["two"], 1.25)
+    report(f"fetch from a peer, {place}", found["fetch"], "that beside one", found["one"], 1.25)
+
+
 def main():
     (whole, arrays), data = make_state(GIB), huge_pages(GIB)
-    for place, parent in (("on the disk", "/var/tmp"), ("on tmpfs", "/dev/shm")):
-        with scratch_directory(parent) as scratch:
-            found = time_copies(scratch, whole, arrays, data)
-        commits, figure = found["commits"], f"commit with a second copy, {place}"
-        report(figure, commits["first"], "TCP with the bare cipher", found["bare"], 1.25)
-        report(figure, commits["first"], "that beside two raw writes", found["two"], 1.25)
-        report("fetch from a peer", found["fetch"], "that beside one", found["one"], 1.25)
-        report("all changed", commits["all changed"], "no older copy", commits["first"], 1.1)
-        report("sent for a twentieth", commits["sent"], "all", GIB / MIB, 0.1, "MiB")
-        print(
-            f"  {commits['changed']:.1f} MiB had changed; it took {commits['some changed']:.0f} ms"
-        )
+    with scratch_directory() as scratch:
+        found = time_copies(scratch, whole, arrays, data, with_changes=True)
+    report_times(found, "on the disk")
+    commits = found["commits"]
+    report("all has changed", commits["all changed"], "no older copy", commits["first"], 1.1)
+    report("sent when a twentieth has changed", commits["sent"], "all", GIB / MIB, 0.1, "MiB")
+    print(f"  {commits['changed']:.1f} MiB had changed; it took {commits['some changed']:.0f} ms")
+    # More checkpoints would here time how the machine hands out memory that it has never used.
+    with scratch_directory("/dev/shm") as scratch:
+        report_times(time_copies(scratch, whole, arrays, data, with_changes=False), "on tmpfs")
