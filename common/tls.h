@@ -37,7 +37,10 @@ bool tls_check_versions(const struct tls *tls, const char *other_end, const char
 /* As recv() and send(). After EAGAIN, the same bytes must be sent again. */
 ssize_t tls_receive(struct tls *tls, void *data, size_t size);
 ssize_t tls_send(struct tls *tls, const void *data, size_t size);
-/* Larger reads and segments, for a connection on which one side sends until it closes. */
-void tls_prepare_for_bulk(struct tls *tls, bool sends);
+/*
+ * Goes over to the records of tls_records.h. Both ends must, once, straight after the handshake.
+ * Bytes that have to be sent again may then have moved.
+ */
+void tls_prepare_for_bulk(struct tls *tls);
 /* Whether there is input that poll() cannot see. */
 bool tls_has_pending(const struct tls *tls);

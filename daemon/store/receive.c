@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/io.h"
 #include "common/scope.h"
 #include "common/text.h"
 #include "daemon/base/checksum.h"
@@ -66,19 +67,31 @@ static bool receive_block(void *context, const struct block *block, struct error
                           part_chunk_at(filling->entry, offset), error))
             return false;
     }
-    memset(block->buffer + block->size, 0, slot_align(block->size) - block->size);
     return true;
 }
 
+/* Such a file has O_DIRECT where it can, and so is written in whole pages and then cut. */
+static bool is_large(const Pb__Entry *entry)
+{
+    return entry->bytes >= BLOCK_BYTES;
+}
+
 /* Starts a buffered block on its way to the disk, which then works while the next one arrives. */
+static bool write_range(int fd, const Pb__Entry *entry, const struct range *block)
+{
+    size_t size = is_large(entry) ? slot_align(block->size) : block->size;
+    memset(block->buffer + block->size, 0, size - block->size);
+    return io_write_all_at(fd, block->buffer, size, block->offset) &&
+           sync_file_range(fd, (off_t)block->offset, (off_t)size, SYNC_FILE_RANGE_WRITE) == 0;
+}
+
 static bool store_block(void *context, const struct block *block, struct error *error)
 {
     const struct filling *filling = context;
     *block->sum = checksum_of(block->buffer, block->size);
+    struct range range = {.offset = block->offset, .size = block->size, .buffer = block->buffer};
     filling->receiver->task->disk_calls++;
-    bool written = block_write(block, filling->fd, block->buffer) &&
-                   sync_file_range(filling->fd, (off_t)block->offset, (off_t)block->size,
-                                   SYNC_FILE_RANGE_WRITE) == 0;
+    bool written = write_range(filling->fd, filling->entry, &range);
     filling->receiver->task->disk_calls--;
     return written || fail_errno(error, "cannot write \"%s\"", filling->path);
 }
@@ -93,8 +106,9 @@ static bool fill(const struct receiver *receiver, const Pb__Entry *entry, int fd
                         .fetch = receive_block,
                         .work = store_block,
                         .context = &(struct filling){receiver, entry, path, fd}};
-    return blocks_check(&pass, entry, error) && (ftruncate(fd, (off_t)entry->bytes) == 0 ||
-                                                 fail_errno(error, "cannot write \"%s\"", path));
+    return blocks_check(&pass, entry, error) &&
+           (!is_large(entry) || ftruncate(fd, (off_t)entry->bytes) == 0 ||
+            fail_errno(error, "cannot write \"%s\"", path));
 }
 
 static bool write_entry(const struct receiver *receiver, const Pb__Entry *entry,
@@ -111,7 +125,7 @@ static bool write_entry(const struct receiver *receiver, const Pb__Entry *entry,
     receiver->task->part.bytes += entry->bytes;
     if (entry->directory)
         return true;
-    if (entry->bytes >= BLOCK_BYTES && !fs_make_room(fd, slot_align(entry->bytes)))
+    if (is_large(entry) && !fs_make_room(fd, slot_align(entry->bytes)))
         return fail_errno(error, "cannot write \"%s\"", path);
     return receiver->source->fill || fill(receiver, entry, fd, path, error);
 }
@@ -122,9 +136,26 @@ int part_open_to_fill(int top, const Pb__Entry *entry)
     const char *name;
     scoped_fd parent = fs_make_parent(top, path, &name);
     int fd = parent < 0 ? -1 : openat(parent, name, O_WRONLY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd >= 0 && entry->bytes >= BLOCK_BYTES)
+    if (fd >= 0 && is_large(entry))
         fs_make_room(fd, 0);
     return fd;
+}
+
+bool part_fill_range(int top, const Pb__Entry *entry, const struct range *block,
+                     struct error *error)
+{
+    scoped_memory char *path = manifest_entry_path(entry);
+    scoped_fd fd = part_open_to_fill(top, entry);
+    return (fd >= 0 && write_range(fd, entry, block)) ||
+           fail_errno(error, "cannot write \"%s\"", path);
+}
+
+static bool cut_to_size(int top, const Pb__Entry *entry)
+{
+    scoped_fd fd = part_open_to_fill(top, entry);
+    struct stat status;
+    return fd >= 0 && fstat(fd, &status) == 0 &&
+           ((uint64_t)status.st_size == entry->bytes || ftruncate(fd, (off_t)entry->bytes) == 0);
 }
 
 static bool fill_all(const struct receiver *receiver, struct error *error)
@@ -132,12 +163,9 @@ static bool fill_all(const struct receiver *receiver, struct error *error)
     const Pb__Manifest *manifest = receiver->source->manifest;
     if (!receiver->source->fill(receiver->source, receiver->top, error))
         return false;
-    for (size_t i = 0; i < manifest->n_entries; i++) {
-        const Pb__Entry *entry = manifest->entries[i];
-        scoped_fd fd = entry->directory ? -1 : part_open_to_fill(receiver->top, entry);
-        if (!entry->directory && (fd < 0 || ftruncate(fd, (off_t)entry->bytes) < 0))
+    for (size_t i = 0; i < manifest->n_entries; i++, receiver->task->progress++)
+        if (!manifest->entries[i]->directory && !cut_to_size(receiver->top, manifest->entries[i]))
             return fail_errno(error, "cannot cut a file to its size");
-    }
     return true;
 }
 
@@ -159,7 +187,7 @@ static bool write_contents(const struct receiver *receiver, struct error *error)
     const Pb__Manifest *manifest = receiver->source->manifest;
     if (receiver->top < 0)
         return fail_errno(error, "cannot make a directory for it");
-    for (size_t i = 0; i < manifest->n_entries; i++)
+    for (size_t i = 0; i < manifest->n_entries; i++, receiver->task->progress++)
         if (!write_entry(receiver, manifest->entries[i], error))
             return false;
     if (receiver->source->fill && !fill_all(receiver, error))
