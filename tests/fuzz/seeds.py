@@ -158,7 +158,11 @@ def tampered(plays):
     ]
     header = JOB | {"uid": 0, "attempt": 1}
     yield {"steps": [{"message": header | body} for body in bodies]}
-    offer = BACKUP | zeros("snapshot has_shard") | {"position": {"epoch": 0}, "policy": POLICY}
+    offer = (
+        BACKUP
+        | zeros("snapshot has_shard staged awaited")
+        | {"position": {"epoch": 0}, "policy": POLICY}
+    )
     offer |= {"rank": 1, "key": {"number": 0, "alone": 1}}
     steps = join(0, 0, 2) + join(1, 1, 2) + [save(0, 0, alone=1)[0] | {"work": 0}]
     yield {"steps": [*steps, {"message": header | {"offer": offer}}]}

@@ -152,9 +152,8 @@ def test_a_requested_save_is_committed_at_once(node, request_):
     jobs = staging(node.join_all(2))
     together(jobs, lambda job: train(job, range(3)))
     getattr(jobs[1], request_)()
-    together(jobs, lambda job: train(job, range(3, 10)))
-    await_condition(lambda: steps(node))
-    assert len(steps(node)) == 1
+    (stop,) = set(together(jobs, lambda job: train(job, range(3, 10))))
+    await_condition(lambda: stop in steps(node) if stop else steps(node))
     assert steps(node)[0] >= 3
 
 
