@@ -4,7 +4,11 @@ AM_CPPFLAGS = -include config.h -I$(top_srcdir)/client/include \
 AM_CFLAGS = $(EPOCHD_CFLAGS) $(SANITIZER_CFLAGS)
 
 bin_PROGRAMS =
+# libtool doubles the time to compile, so only what goes into the shared library uses it.
 noinst_LTLIBRARIES =
+noinst_LIBRARIES =
+# Not "r", since some objects have the same name.
+ARFLAGS = qc
 check_PROGRAMS =
 check_LTLIBRARIES =
 CLEANFILES =

@@ -1,5 +1,5 @@
-noinst_LTLIBRARIES += libdaemon.la
-libdaemon_la_SOURCES = \
+noinst_LIBRARIES += libdaemon.a
+libdaemon_a_SOURCES = \
 	daemon/catalog/catalog.h \
 	daemon/catalog/database.c daemon/catalog/database.h \
 	daemon/catalog/embedded.c daemon/catalog/embedded.h \
@@ -51,11 +51,11 @@ libdaemon_la_SOURCES = \
 	daemon/runtime.c daemon/runtime.h \
 	daemon/stop_triggers.c daemon/stop_triggers.h \
 	$(store_sources)
-libdaemon_la_LIBADD = libcore.la $(DAEMON_LIBS)
+with_daemon = libdaemon.a $(with_core) $(DAEMON_LIBS)
 
 bin_PROGRAMS += epochd
 epochd_SOURCES = daemon/main.c
-epochd_LDADD = libdaemon.la
+epochd_LDADD = $(with_daemon)
 
 dist_pkgdata_DATA = monitoring/alerts.yml
 EXTRA_DIST += monitoring/alerts_test.yml

@@ -29,11 +29,11 @@ test_daemon_SOURCES = $(unit_support) \
 	tests/unit/test_text.c \
 	tests/unit/test_tls.c \
 	tests/unit/test_wall_clock.c
-test_daemon_LDADD = libdaemon.la $(CHECK_LIBS)
+test_daemon_LDADD = $(with_daemon) $(CHECK_LIBS)
 
 # The system tests run this against each kind of catalog.
 test_catalog_SOURCES = $(unit_support) tests/unit/test_catalog.c
-test_catalog_LDADD = libdaemon.la $(CHECK_LIBS)
+test_catalog_LDADD = $(with_daemon) $(CHECK_LIBS)
 
 test_client_SOURCES = $(unit_support) \
 	tests/unit/test_api.c \

@@ -1,5 +1,5 @@
-noinst_LTLIBRARIES += libcli.la
-libcli_la_SOURCES = \
+noinst_LIBRARIES += libcli.a
+libcli_a_SOURCES = \
 	client/cli/arguments.c \
 	client/cli/arguments.h \
 	client/cli/candidate/candidate.c \
@@ -208,7 +208,7 @@ libcli_la_SOURCES = \
 
 bin_PROGRAMS += epochctl
 epochctl_SOURCES = client/cli/main.c
-epochctl_LDADD = libcli.la libclient.la
+epochctl_LDADD = libcli.a libclient.la
 
 # bash-completion looks for a file with the name of the command.
 completiondir = $(datadir)/bash-completion/completions

@@ -1,6 +1,6 @@
 # The core links without libuv or SQLite, which keeps it free of I/O.
-noinst_LTLIBRARIES += libcore.la
-libcore_la_SOURCES = \
+noinst_LIBRARIES += libcore.a
+libcore_a_SOURCES = \
 	daemon/base/bitset.h \
 	daemon/base/checksum.h \
 	daemon/base/list.h \
@@ -42,6 +42,7 @@ libcore_la_SOURCES = \
 	daemon/core/coordinator/attempt_txn.c daemon/core/coordinator/attempt_txn.h \
 	daemon/core/coordinator/barrier.c daemon/core/coordinator/barrier.h \
 	daemon/core/coordinator/broadcast.c daemon/core/coordinator/broadcast.h \
+	daemon/core/coordinator/catalog_stop.c daemon/core/coordinator/catalog_stop.h \
 	daemon/core/coordinator/clean_exit.c daemon/core/coordinator/clean_exit.h \
 	daemon/core/coordinator/collective.c daemon/core/coordinator/collective.h \
 	daemon/core/coordinator/commit.c daemon/core/coordinator/commit.h \
@@ -134,5 +135,5 @@ libcore_la_SOURCES = \
 	daemon/model/stats.c daemon/model/stats.h \
 	daemon/model/task.c daemon/model/task.h \
 	daemon/model/validate.c daemon/model/validate.h
-nodist_libcore_la_SOURCES = $(daemon_messages)
-libcore_la_LIBADD = libcommon.la $(CORE_LIBS)
+nodist_libcore_a_SOURCES = $(daemon_messages)
+with_core = libcore.a libcommon.la $(CORE_LIBS)

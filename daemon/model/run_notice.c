@@ -49,12 +49,24 @@ static struct phrase describe_job(const Pb__JobRecord *record, uint32_t stage)
     return out;
 }
 
+/* The launch before this one may have had no rank left to tell. */
+static const char *find_staged_loss(const Pb__JobRecord *record)
+{
+    size_t count = record->n_launches;
+    const Pb__Ending *ending = count >= 2 ? record->launches[count - 2]->ending : NULL;
+    return ending ? ending->staged_loss : NULL;
+}
+
 char *run_notice_resume(const struct ledger *ledger, const Pb__CommitRecord *commit, int64_t now_ms)
 {
     const Pb__JobRecord *record = ledger->record;
     struct phrase job = describe_job(record, commit->stage);
     struct phrase save =
         describe_save(commit->checkpoint->position, commit->checkpoint->created_ms, now_ms);
+    const char *loss = find_staged_loss(record);
+    if (loss && !run_is_final(ledger, commit))
+        return memory_format("%s resumes from %s; it had staged more, but %s", job.text, save.text,
+                             loss);
     if (!run_is_final(ledger, commit))
         return memory_format("%s resumes from %s", job.text, save.text);
     return memory_format(
@@ -77,6 +89,10 @@ char *run_notice_start_over(const struct ledger *ledger, int64_t now_ms)
     const Pb__JobRecord *record = ledger->record;
     const char *cause =
         record->finished || record->clean_exit ? "it has finished" : "its backup was deleted";
+    const char *loss = find_staged_loss(record);
+    if (loss)
+        return memory_format("%s starts over; it had staged a snapshot, but %s",
+                             describe_job(record, 0).text, loss);
     const Pb__PastCommit *last = last_backup(record);
     if (last)
         return memory_format("%s starts over, since %s; it had reached %s",

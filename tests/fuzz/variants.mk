@@ -20,7 +20,7 @@ fuzz/daemon/io/pool.o fuzz/daemon/files/blocks.o: \
 
 -include $(shell find $(variant) -name '*.d' 2>/dev/null)
 
-variant_daemon = $(call variant_objects,$(libdaemon_la_SOURCES) $(libcore_la_SOURCES) \
+variant_daemon = $(call variant_objects,$(libdaemon_a_SOURCES) $(libcore_a_SOURCES) \
 	$(daemon_messages) $(libcommon_la_SOURCES))
 variant_client = $(call variant_objects,$(libclient_la_SOURCES) $(client_messages) \
 	$(libcommon_la_SOURCES))
@@ -30,7 +30,7 @@ variant_link = $(AM_V_CCLD)$(variant_cc) -pthread -o $@ $^ -Wl,--as-needed $(DAE
 # Of an archive, a target takes only what it calls. So the first can stand in for parts of the rest.
 $(variant)/support.a: $(call variant_objects,$(fuzz_support))
 $(variant)/daemon.a: $(variant_daemon)
-$(variant)/client.a: $(variant_client) $(call variant_objects,$(libcli_la_SOURCES))
+$(variant)/client.a: $(variant_client) $(call variant_objects,$(libcli_a_SOURCES))
 $(variant)/%.a:
 	$(AM_V_GEN)rm -f $@ && $(AR) qcT $@ $^
 

@@ -54,7 +54,7 @@ simulate_SOURCES = \
 	tests/sim/voter.h \
 	tests/sim/worker.c \
 	tests/sim/worker.h
-simulate_LDADD = libcore.la
+simulate_LDADD = $(with_core)
 
 SIM_SEEDS = 150
 SIM_SOAK_SEEDS = 100000

@@ -4,6 +4,8 @@ import errno
 import mmap
 import os
 import random
+import re
+import shutil
 import signal
 import time
 
@@ -174,6 +176,87 @@ def test_a_daemon_that_is_told_to_stop_commits_first(scratch, stopped):
         assert steps(cluster.nodes[0]) == [4]
         together(jobs, lambda job: (train(job, range(5, 8)), job.wait()))
         assert steps(cluster.nodes[0])[-1] == 7
+
+
+@pytest.mark.parametrize("chief_stops_too", [False, True])
+def test_the_catalogs_node_waits_for_what_others_have_staged(scratch, chief_stops_too):
+    with Cluster(scratch, 2) as cluster:
+        head, other = cluster
+        (job,) = staging([other.join()])
+        stage(job, 0)
+        other.hold_disk()
+        stopping = [head, other][: 1 + chief_stops_too]
+        for node in stopping:
+            node.process.terminate()
+        await_condition(other.fault_was_hit)
+        other.clear_fault()
+        for node in stopping:
+            node.await_exit(0)
+        head.start()
+        assert steps(head) == [0]
+
+
+def test_a_stop_that_loses_a_staged_step_fails(node):
+    stage(*staging([node.join()]), 0)
+    node.set_fault(errno.EIO, "sync", "chief")
+    node.process.terminate()
+    node.await_exit(1)
+
+
+@pytest.mark.parametrize("has_commit", [False, True])
+def test_the_commit_after_a_crash_shows_and_so_does_its_failure(node, has_commit, caplog):
+    (job,) = staging([node.join()])
+    if has_commit:
+        stage(job, 0)
+        job.wait()
+    stage(job, 1)
+    node.hold_disk()
+    crash(job)
+    await_condition(node.fault_was_hit)
+    assert (node.report("show", "job")["state"], staged_step(node)) == ("running", 1)
+    assert "being committed" in node.ctl("show", "job").stdout
+    # The manifest, which is written next, then has no place.
+    (part,) = node.state.glob(f"users/*/jobs/*/*{1 + has_commit}-1")
+    shutil.rmtree(part)
+    node.clear_fault()
+    await_condition(lambda: node.report("show", "job")["events"][-1]["kind"] == "end")
+    assert "step 1 failed" in node.report("show", "job")["events"][-1]["cause"]
+    assert bool(node.join().restore()) == has_commit
+    assert re.search("it had staged .* but the save at epoch 0, step 1 failed", caplog.messages[-1])
+
+
+def test_a_job_cannot_finish_on_an_older_step_than_one_that_was_lost(node):
+    (job,) = staging([node.join()])
+    train(job, [0])
+    job.wait()
+    train(job, [1])
+    node.kill()
+    node.start()
+    for _ in range(2):
+        with pytest.raises(epochd.Unavailable, match="save it again"):
+            job.finish()
+    assert job.should_save(0, 1, last=True)
+    stage(job, 1)
+    job.finish()
+    assert steps(node)[-1] == 1
+    crash(job)
+    await_condition(lambda: not node.slots())
+
+
+def test_an_operators_save_commits_what_is_staged_if_no_step_follows(node):
+    stage(*staging([node.join()]), 0)
+    assert node.ctl("backup", "job", "--timeout=2").returncode == 5
+    await_condition(lambda: steps(node) == [0])
+
+
+def test_a_third_staged_series_is_a_warning(node, caplog):
+    job = node.join()
+    series = [job.series(name, flush_seconds=HOUR) for name in "abc"]
+    for step in range(2):
+        for one in series:
+            stage(one, step)
+    job.wait()
+    assert "at most 2 series can be staged" in warnings_in(caplog)[0]
 
 
 @pytest.mark.parametrize("killed", [0, 1])

@@ -69,8 +69,10 @@ static struct cell format_staged(const json_t *job)
     const json_t *staged = json_object_get(job, "staged");
     struct cell cell = job_table_staged(job);
     if (*cell.text)
-        cell_append(&cell, " of \"%s\", %s; in memory, and committed if a rank dies",
-                    text_of(staged, "series"), format_age(json_object_get(staged, "at")).text);
+        cell_append(&cell, " of \"%s\", %s; %s", text_of(staged, "series"),
+                    format_age(json_object_get(staged, "at")).text,
+                    number_of(job, "missing_ranks") ? "being committed"
+                                                    : "in memory, and committed if a rank dies");
     return cell;
 }
 

@@ -40,7 +40,10 @@ struct cell job_health_safety(const json_t *job)
 struct cell job_health_explain_safety(const json_t *job)
 {
     const struct description *description = &descriptions[safety_of_job(job)];
-    return cell_of(description->style, "%s: %s", description->label, description->meaning);
+    bool is_only_staged = safety_of_job(job) == SAFETY_UNSAVED && has_value(job, "staged");
+    return cell_of(description->style, "%s: %s", description->label,
+                   is_only_staged ? "it would outlive a rank's crash, but not the loss of a node"
+                                  : description->meaning);
 }
 
 struct cell job_health_wait(const json_t *job)

@@ -40,9 +40,22 @@ static void warn_of_unsaved_end(epochd_job *job)
     bool is_later =
         checked.epoch > saved.epoch ||
         (checked.epoch == saved.epoch && saved.step != EPOCHD_UNSET && checked.step > saved.step);
-    if (is_later && job->rank == 0)
+    if (is_later && job->rank == 0 && !series_backup(&job->series)->is_last_lost)
         client_warn(&job->client, "training went on after the last backup, so a relaunch would "
                                   "repeat that part; give last=True to the last should_save");
+}
+
+/* The backup before it may be flush_seconds older, and must not pass for the final state. */
+static void demand_last_backup(epochd_job *job)
+{
+    struct series *backup = series_backup(&job->series);
+    if (!backup->is_last_lost)
+        return;
+    struct error error;
+    error_set(&error, ERROR_UNAVAILABLE,
+              "the last snapshot is not committed; save it again, and then finish");
+    job_defer_failure(job, &error);
+    backup->schedule.last_saved = (epochd_position){EPOCHD_UNSET, EPOCHD_UNSET};
 }
 
 static bool finish_stage(epochd_job *job, struct error *error)
@@ -50,6 +63,7 @@ static bool finish_stage(epochd_job *job, struct error *error)
     warn_of_unsaved_end(job);
     if (!save_await_all(job, error))
         return false;
+    demand_last_backup(job);
     reconnect_blocking(job);
     pb_Finish *request = &channel_request(job->client.channel, pb_Request_finish_tag)->finish;
     request->stage = job->join_request.stage;

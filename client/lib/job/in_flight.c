@@ -5,6 +5,7 @@ void in_flight_add(epochd_job *job, struct save_in_flight save)
     job->in_flight[job->in_flight_count++] = save;
     save.series->last_ticket = save.ticket;
     save.series->staged_loss.code = ERROR_NONE;
+    save.series->is_last_lost = false;
 }
 
 /*
@@ -15,10 +16,15 @@ static void lose_staged(epochd_job *job, const struct save_in_flight *save,
                         const struct error *error)
 {
     if (job->rank == 0)
-        client_warn(&job->client, "a staged snapshot is lost, and the next takes its place: %s",
-                    error->text);
+        client_warn(&job->client, "a staged snapshot is lost: %s", error->text);
     if (save->ticket == save->series->last_ticket)
         save->series->staged_loss = *error;
+}
+
+static void note_failure(const struct save_in_flight *save)
+{
+    if (save->series && save->series->policy.flush_ms && save->ticket == save->series->last_ticket)
+        save->series->is_last_lost = true;
 }
 
 static struct save_in_flight take(epochd_job *job, uint64_t ticket)
@@ -41,6 +47,7 @@ void in_flight_end(epochd_job *job, uint64_t ticket, const pb_SaveResult *result
         save.slot->commit_id = result->commit.id;
     if (!result || !result->has_failure)
         return;
+    note_failure(&save);
     struct error error;
     error_set_received(&error, result->failure.code, result->failure.text);
     if (save.is_staged && error.code == ERROR_PEER_LOST)
@@ -87,6 +94,8 @@ void in_flight_flush(epochd_job *job)
 static void lose_all(epochd_job *job, struct error *error)
 {
     error_set(error, error->code, "a save may not have been committed: %s", error->text);
+    for (unsigned i = 0; i < job->in_flight_count; i++)
+        note_failure(&job->in_flight[i]);
     if (in_flight_is_writing(job) || !job->client.channel->can_reconnect)
         job_defer_failure(job, error);
     else

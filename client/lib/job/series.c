@@ -80,6 +80,7 @@ void series_rewind(struct series_list *list, struct series *series, const pb_Che
 {
     resume_after(series, saved ? &saved->position : NULL);
     series->schedule.last_saved = series->reached;
+    series->is_last_lost = false;
     for (size_t i = 0; i < list->count; i++) {
         schedule_reset_position(&list->items[i]->schedule);
         list->items[i]->count.is_resumed = true;

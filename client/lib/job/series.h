@@ -22,6 +22,7 @@ struct series {
     struct step_count count; /* of the positions asked about or saved */
     uint64_t last_ticket;
     struct error staged_loss; /* of that save, which no wait has reported yet */
+    bool is_last_lost;        /* it stages, and that save has failed, reported or not */
     bool is_save_requested;   /* by this rank or an operator, until the next save point */
     bool must_commit;         /* so its next save is not staged */
     struct schedule schedule;

@@ -80,8 +80,10 @@ bool save_hand_over(struct save *save, struct error *error)
         in_flight_add(
             job, (struct save_in_flight){request->ticket, save->series, slot, request->staged});
     bool accepted = channel_call(channel, pb_Reply_done_tag, error);
-    if (!accepted)
+    if (!accepted) {
         in_flight_end(job, save->request.ticket, NULL);
+        save->series->is_last_lost = save->series->policy.flush_ms != 0;
+    }
     job->join_request.resume.next_save += !save->request.alone;
     job->is_saving = job->is_awaited = false;
     return accepted;

@@ -94,7 +94,9 @@ static void answered(struct core *core, void *owner, uint64_t node, const Pb__Rp
     (void)error;
     struct entry *entry = owner;
     entry->answered |= reply && node == entry->ledger.record->coordinator;
-    if (reply && reply->attempt_status && reply->attempt_status->workers && !entry->attempt_status)
+    const Pb__AttemptStatus *status = reply ? reply->attempt_status : NULL;
+    /* With no worker left, it has not stopped until what they had staged is committed. */
+    if (status && (status->workers || status->health->staged) && !entry->attempt_status)
         entry->attempt_status = message_copy(reply->attempt_status);
     fanout_finish(core, &entry->overview->questions, NULL);
 }

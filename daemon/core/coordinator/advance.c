@@ -41,6 +41,7 @@ static void free_attempt(struct core *core, struct attempt *attempt)
     map_clear(&attempt->members_by_node);
     free(attempt->fresh_notice);
     free(attempt->flush_clocks);
+    free(attempt->staged_loss);
     free(attempt->ranks);
     barrier_clear(&attempt->joined);
     ledger_clear(&attempt->ledger);

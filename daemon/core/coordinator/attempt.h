@@ -125,6 +125,7 @@ struct attempt {
     struct error last_failure; /* since the last success */
     Pb__EventRow *failures[LIMIT_PAST_FAILURES];
     size_t failure_count;
+    char *staged_loss; /* why the last such save failed, unless a commit has followed */
     char ending[LIMIT_CAUSE_BYTES + 1];
     bool has_ended;
 };

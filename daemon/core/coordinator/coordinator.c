@@ -6,6 +6,7 @@
 #include "daemon/core/coordinator/advance.h"
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/attempt_txn.h"
+#include "daemon/core/coordinator/catalog_stop.h"
 #include "daemon/core/coordinator/clean_exit.h"
 #include "daemon/core/coordinator/collective.h"
 #include "daemon/core/coordinator/commit.h"
@@ -119,6 +120,9 @@ bool coordinator_receive(struct core *core, uint64_t sender, const struct job *j
         save_requests_add(core, attempt, (struct rpc_caller){sender, message->rpc},
                           message->save_request);
         return true;
+    case PB__PEER__BODY_CATALOG_STOP:
+        catalog_stop_begin(core, (struct rpc_caller){sender, message->rpc});
+        return true;
     case PB__PEER__BODY_EXIT:
         clean_exits_add(core, job, (struct rpc_caller){sender, message->rpc}, message->exit);
         return true;
@@ -169,6 +173,7 @@ void coordinator_tick(struct core *core)
 {
     takeovers_tick(core);
     clean_exits_tick(core);
+    catalog_stop_tick(core);
     list_each (struct attempt, attempt, &core->attempts, in_core) {
         show_progress(core, attempt);
         /* The catalog was rebuilt, and no attempt outlives that. */

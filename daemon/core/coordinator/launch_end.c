@@ -1,6 +1,7 @@
 #include "daemon/core/coordinator/launch_end.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/error.h"
 #include "common/scope.h"
@@ -121,9 +122,14 @@ void launch_end_record(struct core *core, struct attempt *attempt)
     launch_end_note(attempt, attempt->last_failure.code
                                  ? attempt->last_failure.text
                                  : "its workers closed it, and kept the backup");
+    if (attempt->staged_loss && !strstr(attempt->ending, attempt->staged_loss)) {
+        text_append(attempt->ending, sizeof attempt->ending, "; %s", attempt->staged_loss);
+        text_clean(attempt->ending);
+    }
     bool finished = record_was_finished_by(record, record->launch);
     Pb__Ending ending = MESSAGE(ending, .at_ms = core->now.unix_ms, .attempt = attempt->number,
-                                .cause = finished ? NULL : attempt->ending);
+                                .cause = finished ? NULL : attempt->ending,
+                                .staged_loss = finished ? NULL : attempt->staged_loss);
     struct launch_end launch_end = {attempt->job, record->launch, message_copy(&ending)};
     job_txn_run(core, &attempt->job, &job_txn, memory_copy(&launch_end, sizeof launch_end));
 }

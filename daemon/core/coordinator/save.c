@@ -10,6 +10,7 @@
 #include <syslog.h>
 
 #include "common/error.h"
+#include "common/text.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
@@ -129,6 +130,13 @@ void save_fail(struct core *core, struct attempt *attempt, struct save *save,
     core->counters.failed_saves[error.code]++;
     attempt->failing++;
     attempt_note_failure(core, attempt, &error);
+    /* There may be no rank left to hear of it. */
+    if (save->all_staged && save->state != SAVE_COLLECTING) {
+        free(attempt->staged_loss);
+        attempt->staged_loss = memory_format("%.*s", LIMIT_CAUSE_BYTES, error.text);
+        text_clean(attempt->staged_loss);
+        core->has_lost_staged |= core->stop_asked_ms != 0;
+    }
     if (save->state == SAVE_COLLECTING && !save->first->key->alone)
         remember_failure(attempt, save->first->key->number, &error);
     Pb__SaveEnd message = MESSAGE(save_end, .failure = WIRE_ERROR(&error), .in_doubt = in_doubt);

@@ -69,10 +69,13 @@ static bool would_meet(const struct save_request *save_request, const char *seri
     return serial > save_request->saves_before && strcmp(series, save_request->series) == 0;
 }
 
-bool save_requests_wait_for(const struct attempt *attempt, const char *series, uint64_t serial)
+bool save_requests_wait_for(const struct attempt *attempt, const char *series, uint64_t serial,
+                            int64_t overdue_ms)
 {
     list_each (struct save_request, save_request, &attempt->save_requests, link)
-        if (!save_request->commit && would_meet(save_request, series, serial))
+        if (!save_request->commit &&
+            would_meet(save_request, series,
+                       save_request->since_ms <= overdue_ms ? UINT64_MAX : serial))
             return true;
     return false;
 }

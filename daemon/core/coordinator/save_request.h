@@ -12,8 +12,10 @@ void save_requests_add(struct core *core, struct attempt *attempt, struct rpc_ca
 /* `serial` is the save's place among those that the attempt has begun. */
 void save_requests_note_end(struct core *core, struct attempt *attempt, const char *series,
                             uint64_t serial, const Pb__SaveEnd *save_end);
-/* Whether an operator is waiting for a commit, and that save would do. */
-bool save_requests_wait_for(const struct attempt *attempt, const char *series, uint64_t serial);
+/* Whether an operator is waiting for a commit, and that save would do. For one that has
+ * waited since `overdue_ms`, any save of the series is better than none. */
+bool save_requests_wait_for(const struct attempt *attempt, const char *series, uint64_t serial,
+                            int64_t overdue_ms);
 void save_requests_tick(struct core *core, struct attempt *attempt);
 /* The attempt is at its end. */
 void save_requests_conclude(struct core *core, struct attempt *attempt);

@@ -12,6 +12,7 @@
  */
 #include "daemon/core/coordinator/staging.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/scope.h"
@@ -55,6 +56,8 @@ void staging_note_commit(const struct core *core, struct attempt *attempt, const
     if (!flush_ms_of(save))
         return;
     attempt->flush_again_ms = 0;
+    free(attempt->staged_loss);
+    attempt->staged_loss = NULL;
     struct flush_clock now = {.handed_over_ms = save->begun_ms,
                               .took_ms = core->now.steady_ms - save->queued_ms};
     text_copy(now.series, sizeof now.series, save->chief->series);
@@ -99,7 +102,8 @@ static bool is_due(const struct core *core, const struct attempt *attempt, const
 {
     if (attempt->gone || attempt->away || attempt->call || attempt_is_superseded(attempt) ||
         timer_is_due(core, attempt, save) ||
-        save_requests_wait_for(attempt, save->chief->series, save->serial))
+        save_requests_wait_for(attempt, save->chief->series, save->serial,
+                               core->now.steady_ms - CATCH_UP_MS))
         return true;
     const struct save *next = find_next(attempt, save, false);
     return save->is_awaited && (!next || core->now.steady_ms - next->begun_ms >= CATCH_UP_MS);
@@ -181,7 +185,7 @@ const struct save *staging_find(const struct attempt *attempt)
 {
     const struct save *found = NULL;
     list_each (struct save, save, &attempt->saves, link)
-        if (save->state == SAVE_STAGED &&
+        if (save->all_staged && save->state != SAVE_COLLECTING &&
             (!found || strcmp(save->chief->series, BACKUP_SERIES) == 0))
             found = save;
     return found;

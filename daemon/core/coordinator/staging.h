@@ -8,5 +8,5 @@
 void staging_advance(struct core *core, struct attempt *attempt);
 /* Of any save, since its series' next flush counts from it. */
 void staging_note_commit(const struct core *core, struct attempt *attempt, const struct save *save);
-/* The backup's, or else any, or NULL. */
+/* The backup's newest, or else any, or NULL. It may be on its way to the disk. */
 const struct save *staging_find(const struct attempt *attempt);

@@ -38,6 +38,7 @@ struct core {
     bool has_sent_away;    /* some, which will come back to the next daemon */
     bool has_archived_last, winding_down;
     bool has_left_unarchived; /* for want of time */
+    bool has_lost_staged;     /* since it was told to stop */
     int64_t disk_progressed_ms;
     bool disk_progressed; /* some task made progress before this tick */
     struct counters counters;
@@ -103,6 +104,11 @@ struct core {
     struct disk_space disk; /* as last measured */
     int64_t measure_at_ms;
     struct scrub *scrub; /* under way, or NULL */
+
+    struct {
+        size_t awaited_nodes; /* on the catalog's node */
+        uint64_t caller, rpc; /* on any other, or 0 */
+    } catalog_stop;
 
     /* As a coordinator. */
     struct list takeovers, attempts, exits;

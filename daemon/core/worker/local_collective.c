@@ -97,8 +97,11 @@ static void bring_in_step(struct core *core, struct session *session, const Pb__
         resume->restored_id = restored->checkpoint->id;
         session->backup = checkpoint_ref_of(restored->checkpoint);
     }
-    if (!session_is_serving(session, PB__REQUEST__BODY_RESTORE))
+    /* It has finished, so a restart is unlikely however it exits. */
+    if (!session_is_serving(session, PB__REQUEST__BODY_RESTORE)) {
         session->backup.id = 0;
+        slots_forget_contents(session);
+    }
     session_send(core, session, REPLY(RESUME, resume, resume));
 }
 

@@ -43,6 +43,13 @@ void slots_release_unmapped(struct core *core, struct session *session, uint32_t
             replace(core, session, i, NULL);
 }
 
+void slots_forget_contents(struct session *session)
+{
+    for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)
+        if (session->slots[i])
+            slot_forget_parts(session->slots[i]);
+}
+
 static void mark_for_restore(struct session *session, uint32_t indices)
 {
     for (size_t i = 0; i < LIMIT_SLOTS_PER_WORKER; i++)

@@ -13,3 +13,5 @@ void slots_release_for_restore(struct core *core, struct session *session, uint3
 /* The worker is gone. A save keeps the slot that it is reading, and after a crash so does a
  * restore. */
 void slots_release_all(struct core *core, struct session *session, bool has_crashed);
+/* Nothing that they hold now is to stay resident. */
+void slots_forget_contents(struct session *session);
