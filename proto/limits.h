@@ -35,10 +35,12 @@ enum {
     LIMIT_RESTARTS = 1000 * 1000,
     /* Of one user on one node, which keeps each in memory and patrols it every minute. */
     LIMIT_JOBS = 10 * 1000,
-    /* Of one job. Each commit sends and stores a mark, which lists them all. */
+    /* Of one job. Its index lists them all, and has to fit in a frame between daemons. */
     LIMIT_CHECKPOINTS = 100 * 1000,
     /* Beyond those, so that a series which keeps everything cannot stop the job's backups. */
     LIMIT_SPARE_BACKUPS = 1000,
+    /* A node rewrites a job's whole index once one entry in this many has changed. */
+    LIMIT_ENTRIES_PER_CHANGE = 64,
 
     LIMIT_METRICS = 256,
     /* Their policies are part of the job's record, and of the reply to a join. */

@@ -8,7 +8,10 @@ from wire import Fixed
 
 
 def multiply_checkpoint(node, count, *, archived=False):
-    """The node has one job with one checkpoint. Those that are archived have no files here."""
+    """
+    The node has one job with one checkpoint. Each copy has its id for an epoch. Those that are
+    archived have no files here.
+    """
     ids = range(2, count + 1)
     elsewhere = {6: None, 9: 2, 10: True} if archived else {}
     with catalog_in(node.state) as catalog:
@@ -18,7 +21,9 @@ def multiply_checkpoint(node, count, *, archived=False):
             (
                 (
                     key[:-20] + b"%020d" % number,
-                    edited_record(commit, {2: {1: number}, 12: number - 1} | elsewhere),
+                    edited_record(
+                        commit, {2: {1: number, 4: {1: number}}, 12: number - 1} | elsewhere
+                    ),
                 )
                 for number in ids
             ),
@@ -35,7 +40,9 @@ def multiply_checkpoint(node, count, *, archived=False):
         copy = first.with_name(f"{number:08}-1")
         shutil.copytree(first, copy, ignore=lambda *_: manifests, copy_function=os.link)
         for name, manifest in manifests.items():
-            (copy / name).write_bytes(edited_record(manifest, {4: {2: {1: number}}}))
+            (copy / name).write_bytes(
+                edited_record(manifest, {4: {2: {1: number, 4: {1: number}}}})
+            )
 
 
 def multiply_node(node, count):

@@ -19,6 +19,7 @@ unit_support = tests/unit/main.c tests/unit/unit.h
 check_PROGRAMS += $(unit_tests) test_catalog bench_native
 
 test_daemon_SOURCES = $(unit_support) \
+	tests/unit/test_index.c \
 	tests/unit/test_limits.c \
 	tests/unit/test_map.c \
 	tests/unit/test_placement.c \
@@ -69,7 +70,7 @@ soak-system: all $(check_LTLIBRARIES)
 	EPOCHD_TEST_SOAK=1 timeout 2h $(MAKE) $(AM_MAKEFLAGS) pytest \
 		PYTEST_ARGS='-m soak $(srcdir)/tests/system'
 
-bench: all $(check_LTLIBRARIES) bench_native
+bench: all $(check_LTLIBRARIES) bench_native simulate
 	$(test_python) $(srcdir)/tests/bench $(BENCH_ARGS)
 
 .PHONY: check-unit check-system pytest soak-system bench

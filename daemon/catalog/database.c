@@ -211,6 +211,32 @@ static bool select_rows(sqlite3 *database, const char *sql, struct query *query)
     return failed(database, &query->error);
 }
 
+/* It seeks past each group, so that their lengths cost nothing. */
+static bool select_groups(sqlite3 *database, struct query *query)
+{
+    scoped_statement statement =
+        prepare(database,
+                "SELECT key, x'', revision FROM entries "
+                "WHERE key >= ?2 AND key < CAST(?1 || x'ff' AS BLOB) ORDER BY key",
+                query->key);
+    int result = SQLITE_ERROR;
+    if (statement)
+        sqlite3_bind_blob(statement, 2, query->key, (int)strlen(query->key), SQLITE_STATIC);
+    while (statement && (result = sqlite3_step(statement)) == SQLITE_ROW) {
+        const char *key = (const char *)sqlite3_column_text(statement, 0);
+        if (!key || !query_wants_row(query, key))
+            continue;
+        query_add_row(query, read_row(statement));
+        char *next = query_key_after_group(query);
+        sqlite3_reset(statement);
+        sqlite3_bind_blob(statement, 2, next, (int)strlen(next), free);
+    }
+    if (result == SQLITE_DONE)
+        return true;
+    query_clear_rows(query);
+    return failed(database, &query->error);
+}
+
 static bool apply(sqlite3 *database, const struct edit *edit, int64_t revision, struct error *error)
 {
     static const char *const sql[] = {
@@ -284,9 +310,13 @@ void database_answer(sqlite3 *database, struct query *query)
         select_rows(database, "SELECT key, value, revision FROM entries WHERE key = ?1", query);
         break;
     case QUERY_LIST:
-        select_rows(database,
-                    "SELECT key, value, revision FROM entries WHERE " HAS_PREFIX " ORDER BY key",
-                    query);
+        if (query->group_depth)
+            select_groups(database, query);
+        else
+            select_rows(database,
+                        "SELECT key, value, revision FROM entries WHERE " HAS_PREFIX
+                        " ORDER BY key",
+                        query);
         break;
     case QUERY_SWAP:
         swap(database, query);

@@ -48,23 +48,37 @@ static void add_rows(const struct etcd *etcd, struct query *query, const json_t 
     const json_t *found = json_object_get(range, "kvs");
     for (size_t i = 0; i < json_array_size(found); i++) {
         const json_t *item = json_array_get(found, i);
-        query_add_row(query, (struct row){etcd_decode_key(etcd->prefix, item),
-                                          etcd_decode(json_object_get(item, "value")),
-                                          etcd_number_at(item, "mod_revision")});
+        char *key = etcd_decode_key(etcd->prefix, item);
+        if (query_wants_row(query, key))
+            query_add_row(query, (struct row){key, etcd_decode(json_object_get(item, "value")),
+                                              etcd_number_at(item, "mod_revision")});
+        else
+            free(key);
     }
+}
+
+static json_t *describe_next_page(const struct etcd *etcd, const struct query *query,
+                                  int64_t moment)
+{
+    json_t *request = etcd_new_range(etcd->prefix, query->key, query->kind == QUERY_LIST);
+    if (query->row_count) {
+        scoped_memory char *last = query->group_depth
+                                       ? query_key_after_group(query)
+                                       : memory_copy_text(query->rows[query->row_count - 1].key);
+        json_object_set_new(request, "key", etcd_encode_key(etcd->prefix, last, JUST_AFTER));
+    }
+    if (query->group_depth)
+        json_object_set_new(request, "keys_only", json_true());
+    json_object_set_new(request, "revision", json_integer(moment));
+    json_object_set_new(request, "limit", json_integer(PAGE_ROWS));
+    return request;
 }
 
 /* Returns whether to start again. */
 static bool read_pages(const struct etcd *etcd, struct query *query, int64_t moment)
 {
     for (bool more = true; more;) {
-        json_t *request = etcd_new_range(etcd->prefix, query->key, query->kind == QUERY_LIST);
-        if (query->row_count)
-            json_object_set_new(
-                request, "key",
-                etcd_encode_key(etcd->prefix, query->rows[query->row_count - 1].key, JUST_AFTER));
-        json_object_set_new(request, "revision", json_integer(moment));
-        json_object_set_new(request, "limit", json_integer(PAGE_ROWS));
+        json_t *request = describe_next_page(etcd, query, moment);
         struct gateway_reply reply =
             gateway_call(etcd->gateway, GATEWAY_READ, request, &query->error);
         if (!reply.body) {

@@ -47,12 +47,7 @@ struct stream {
 
 static char *scope_of(const char *key)
 {
-    size_t length = 0;
-    for (int i = 0; i < SCOPE_COMPONENTS && key[length]; i++) {
-        length += strcspn(key + length, "/");
-        length += key[length] == '/';
-    }
-    return memory_format("%.*s", (int)length, key);
+    return memory_format("%.*s", (int)key_prefix_length(key, SCOPE_COMPONENTS), key);
 }
 
 static void await_changes(void *context, void *item)

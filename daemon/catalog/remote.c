@@ -49,7 +49,7 @@ static void send_query(struct remote *remote, struct request *request)
     Pb__Query message =
         MESSAGE(query, .id = request->id, .kind = query->kind, .catalog = query->catalog,
                 .key = query->key, .revision = query->revision, .wait_ms = query->wait_ms,
-                .n_edits = query->edit_count, .edits = listed);
+                .n_edits = query->edit_count, .edits = listed, .group_depth = query->group_depth);
     connection_send(remote->connection, message_pack(&message), -1);
     request->sent = true;
 }
@@ -148,8 +148,10 @@ static void connected(void *owner, int fd, struct tls *tls, const struct error *
     if (tls) {
         remote->connection = connection_new(remote->timer.loop, fd, tls, &kind, remote);
         connection_keep_alive(remote->connection, remote->timeout_ms);
-        list_each (struct request, request, &remote->requests, link)
+        list_each (struct request, request, &remote->requests, link) {
+            request->query->has_reconnected = true;
             send_query(remote, request);
+        }
         return;
     }
     uv_timer_start(&remote->timer, reconnect_or_fail, RECONNECT_MS, 0);

@@ -94,6 +94,7 @@ static void serve(struct peer *peer, const Pb__Query *message)
         query_new(message->kind, message->catalog, memory_copy_text(message->key));
     query->revision = message->revision;
     query->wait_ms = message->wait_ms;
+    query->group_depth = message->group_depth;
     for (size_t i = 0; i < message->n_edits; i++) {
         const Pb__QueryEdit *edit = message->edits[i];
         struct blob value = {memory_copy(edit->value.data, edit->value.len), edit->value.len};

@@ -7,7 +7,9 @@
 #include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/admin/auto_rebuild.h"
+#include "daemon/core/admin/census.h"
 #include "daemon/core/admin/drain.h"
 #include "daemon/core/admin/node_stats.h"
 #include "daemon/core/archive/adoption.h"
@@ -41,11 +43,14 @@
 #include "daemon/model/settings.h"
 #include "daemon/model/stats.h"
 #include "daemon/model/validate.h"
+#include "proto/limits.h"
 
 struct core *core_new(const struct core_settings *settings)
 {
     struct core *core = memory_new(struct core);
     core->settings = *settings;
+    if (!settings->entries_per_change)
+        core->settings.entries_per_change = LIMIT_ENTRIES_PER_CHANGE;
     core->catalog = settings->catalog_id;
     core->reconcile = reconcile_begin;
     core->membership = membership_new();
@@ -70,6 +75,7 @@ void core_free(struct core *core)
     node_free(core);
     final_states_free(core);
     clean_exits_free(core);
+    census_free(core->census);
     membership_free(core->membership);
     free(core->registration);
     known_nodes_free(core->known_nodes);
@@ -182,6 +188,9 @@ static void do_due_work(struct core *core)
             requests_retry(core);
         }
     }
+    if (core->due.changed_nodes.count)
+        local_jobs_note_nodes(core, &core->due.changed_nodes);
+    nodes_clear(&core->due.changed_nodes);
 }
 
 int64_t core_step(struct core *core, const struct event *event, struct moment now)

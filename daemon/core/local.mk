@@ -3,11 +3,13 @@ noinst_LIBRARIES += libcore.a
 libcore_a_SOURCES = \
 	daemon/base/bitset.h \
 	daemon/base/checksum.h \
+	daemon/base/ids.c daemon/base/ids.h \
 	daemon/base/list.h \
 	daemon/base/map.c daemon/base/map.h \
 	daemon/base/memory.c daemon/base/memory.h \
 	daemon/base/nodes.c daemon/base/nodes.h \
 	daemon/core/admin/auto_rebuild.c daemon/core/admin/auto_rebuild.h \
+	daemon/core/admin/census.c daemon/core/admin/census.h \
 	daemon/core/admin/drain.c daemon/core/admin/drain.h \
 	daemon/core/admin/edit.c daemon/core/admin/edit.h \
 	daemon/core/admin/list_checkpoints.c daemon/core/admin/list_checkpoints.h \
@@ -68,6 +70,7 @@ libcore_a_SOURCES = \
 	daemon/core/maintenance/last_archiving.c daemon/core/maintenance/last_archiving.h \
 	daemon/core/maintenance/maintainer.c daemon/core/maintenance/maintainer.h \
 	daemon/core/maintenance/orphans.c daemon/core/maintenance/orphans.h \
+	daemon/core/maintenance/own_copies.c daemon/core/maintenance/own_copies.h \
 	daemon/core/maintenance/reconcile.c daemon/core/maintenance/reconcile.h \
 	daemon/core/maintenance/repair.c daemon/core/maintenance/repair.h \
 	daemon/core/maintenance/scrub.c daemon/core/maintenance/scrub.h \
@@ -81,6 +84,7 @@ libcore_a_SOURCES = \
 	daemon/core/replica/gc.c daemon/core/replica/gc.h \
 	daemon/core/replica/inventory.c daemon/core/replica/inventory.h \
 	daemon/core/replica/lease.c daemon/core/replica/lease.h \
+	daemon/core/replica/local_index.c daemon/core/replica/local_index.h \
 	daemon/core/replica/local_job.c daemon/core/replica/local_job.h \
 	daemon/core/replica/persist.c daemon/core/replica/persist.h \
 	daemon/core/replica/preload.c daemon/core/replica/preload.h \
@@ -117,11 +121,15 @@ libcore_a_SOURCES = \
 	daemon/model/archive_owner.c daemon/model/archive_owner.h \
 	daemon/model/candidates.c daemon/model/candidates.h \
 	daemon/model/change.c daemon/model/change.h \
+	daemon/model/commit_list.c daemon/model/commit_list.h \
 	daemon/model/copies.c daemon/model/copies.h \
 	daemon/model/crash_loop.c daemon/model/crash_loop.h \
 	daemon/model/disk_limits.c daemon/model/disk_limits.h \
 	daemon/model/event.h \
+	daemon/model/excerpt.c daemon/model/excerpt.h \
 	daemon/model/history.c daemon/model/history.h \
+	daemon/model/holders.c daemon/model/holders.h \
+	daemon/model/index.c daemon/model/index.h \
 	daemon/model/job_table.c daemon/model/job_table.h \
 	daemon/model/layout.c daemon/model/layout.h \
 	daemon/model/ledger.c daemon/model/ledger.h \

@@ -122,8 +122,11 @@ void node_receive(struct core *core, uint64_t sender, const struct job *job,
     case PB__PEER__BODY_ANSWER:
         receive_answer(core, sender, job, message);
         break;
-    case PB__PEER__BODY_INDEX:
-        local_job_apply_index(core, job, message->index);
+    case PB__PEER__BODY_EXCERPT:
+        local_job_receive(core, job, message->excerpt);
+        break;
+    case PB__PEER__BODY_REMINDER:
+        local_job_remind(core, job);
         break;
     case PB__PEER__BODY_DISCARD:
         remove_unless_leased(core, job, checkpoint_ref_of(message->discard));

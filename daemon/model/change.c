@@ -33,6 +33,7 @@ void change_make_final(struct change *change)
 {
     change->record.sequence += change->record.rebuilt ? SEQUENCE_LEAP : 0;
     change->record.rebuilt = false;
+    change->is_final = true;
 }
 
 void change_put(struct change *change, const Pb__CommitRecord *commit)
@@ -181,6 +182,13 @@ bool change_has_room(const struct change *change)
 {
     /* The last edit is the job's record. */
     return change->query->edit_count < QUERY_MAX_EDITS - 1;
+}
+
+/* A rebuild finds a commit by its manifests, but looks for none after a job's end. */
+bool change_needs_index(const struct change *change)
+{
+    const Pb__JobRecord *before = change->ledger->record;
+    return change->is_final && (before->finished || before->last_id == change->record.last_id);
 }
 
 struct query *change_finish(struct change *change)

@@ -14,6 +14,7 @@ struct change {
     const struct ledger *ledger;
     Pb__JobRecord record;
     struct query *query;
+    bool is_final;
 
     Pb__Series series, *all_series[LIMIT_SERIES]; /* what `record` may come to point to */
     Pb__Run run;
@@ -33,6 +34,8 @@ void change_make_final(struct change *change);
 /* Whether one more checkpoint can be changed. */
 bool change_has_room(const struct change *change);
 struct query *change_finish(struct change *change);
+/* Whether a rebuild would undo what a user has asked for, unless some index shows this change. */
+bool change_needs_index(const struct change *change);
 
 void change_put(struct change *change, const Pb__CommitRecord *commit);
 /* With these copies besides its own. It sorts them. */

@@ -6,8 +6,12 @@
 
 #include "common/error.h"
 #include "common/scope.h"
+#include "common/text.h"
+#include "daemon/base/ids.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
+#include "daemon/model/commit_list.h"
+#include "daemon/model/holders.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 #include "daemon/model/query.h"
@@ -16,6 +20,10 @@
 
 #define JOB_PREFIX "jobs/%" PRIu32 "/%s/"
 #define RECORD_NAME "job"
+
+enum {
+    JOB_PREFIX_COMPONENTS = 3
+};
 
 char *ledger_record_key(const struct job *job)
 {
@@ -49,6 +57,19 @@ struct query *ledger_query_all(uint64_t catalog, const uint32_t *uid)
 {
     return query_new(QUERY_LIST, catalog,
                      uid ? memory_format("jobs/%" PRIu32 "/", *uid) : memory_copy_text("jobs/"));
+}
+
+struct query *ledger_query_by_key(uint64_t catalog, const char *key)
+{
+    int length = (int)key_prefix_length(key, JOB_PREFIX_COMPONENTS);
+    return query_new(QUERY_LIST, catalog, memory_format("%.*s", length, key));
+}
+
+struct query *ledger_query_revisions(uint64_t catalog)
+{
+    struct query *query = ledger_query_all(catalog, NULL);
+    query->group_depth = JOB_PREFIX_COMPONENTS;
+    return query;
 }
 
 struct query *ledger_watch_record(uint64_t catalog, const struct job *job)
@@ -89,14 +110,17 @@ static bool load_rows(struct ledger *ledger, const struct row *rows, size_t coun
     if (!ledger->record)
         return false;
 
-    for (size_t i = 1; i < count; i++) {
-        Pb__CommitRecord *commit = read_row(&pb__commit_record__descriptor, &rows[i], error);
-        if (!commit)
-            return false;
-        array_append(ledger->commits, ledger->count, commit);
-    }
-    if (ledger->count)
-        qsort(ledger->commits, ledger->count, sizeof(Pb__CommitRecord *), compare_commits);
+    /* The rows are by series, and it is quick to put only the newest. */
+    scoped_memory Pb__CommitRecord **commits = memory_zeroed(count, sizeof(Pb__CommitRecord *));
+    size_t read = 0;
+    while (read < count - 1 &&
+           (commits[read] = read_row(&pb__commit_record__descriptor, &rows[read + 1], error)))
+        read++;
+    qsort(commits, read, sizeof(Pb__CommitRecord *), compare_commits);
+    for (size_t i = 0; i < read; i++)
+        ledger_put(ledger, commits[i]);
+    if (read < count - 1)
+        return false;
     if (ledger->count != ledger->record->commit_count)
         return fail(error, ERROR_UNAVAILABLE,
                     "the catalog is damaged: %s counts %" PRIu32 " checkpoints, but %zu are listed",
@@ -104,20 +128,11 @@ static bool load_rows(struct ledger *ledger, const struct row *rows, size_t coun
     return true;
 }
 
-/* The length of "jobs/UID/KEY/". */
-static size_t job_prefix_length(const char *key)
-{
-    size_t length = 0;
-    for (int slashes = 0; key[length] && slashes < 3; length++)
-        slashes += key[length] == '/';
-    return length;
-}
-
 bool ledger_load_next(struct ledger *ledger, const struct query *query, size_t *next,
                       struct error *error)
 {
     const struct row *first = &query->rows[*next];
-    size_t prefix_length = job_prefix_length(first->key);
+    size_t prefix_length = key_prefix_length(first->key, JOB_PREFIX_COMPONENTS);
     size_t count = 0;
     for (; *next < query->row_count; ++*next, count++)
         if (strncmp(query->rows[*next].key, first->key, prefix_length) != 0)
@@ -168,6 +183,10 @@ int64_t ledger_revision(const struct query *query)
 
 void ledger_clear(struct ledger *ledger)
 {
+    for (size_t i = 0; i < ledger->series_count; i++)
+        commit_list_clear(&ledger->series[i]);
+    free(ledger->series);
+    holders_clear(&ledger->holders);
     messages_free(ledger->commits, ledger->count);
     message_free(ledger->record);
     *ledger = (struct ledger){0};
@@ -199,22 +218,15 @@ bool ledger_has_room(const struct ledger *ledger, const char *series, struct err
                 ledger->count, LIMIT_CHECKPOINTS + spare);
 }
 
-static int compare_id(const void *key, const void *item)
+static struct commit_list all_of(const struct ledger *ledger)
 {
-    return COMPARE(*(const uint64_t *)key, (*(Pb__CommitRecord *const *)item)->checkpoint->id);
-}
-
-static Pb__CommitRecord **find_place(const struct ledger *ledger, uint64_t id)
-{
-    if (ledger->count == 0)
-        return NULL;
-    return bsearch(&id, ledger->commits, ledger->count, sizeof(Pb__CommitRecord *), compare_id);
+    return (struct commit_list){ledger->commits, ledger->count};
 }
 
 Pb__CommitRecord *ledger_find(const struct ledger *ledger, uint64_t id)
 {
-    Pb__CommitRecord **place = find_place(ledger, id);
-    return place ? *place : NULL;
+    struct commit_list all = all_of(ledger);
+    return commit_list_find(&all, id);
 }
 
 Pb__CommitRecord *ledger_require(const struct ledger *ledger, uint64_t id, struct error *error)
@@ -238,95 +250,111 @@ bool commit_check_series(const Pb__CommitRecord *commit, const char *series, str
                 commit->checkpoint->id, commit->checkpoint->series, series);
 }
 
+/* Returns series_count if it has no checkpoint in that one. */
+static size_t place_of_series(const struct ledger *ledger, const char *name)
+{
+    size_t place = 0;
+    while (place < ledger->series_count && !commit_is_in(ledger->series[place].commits[0], name))
+        place++;
+    return place;
+}
+
+/* The ledger's own list. */
+static struct commit_list view_series(const struct ledger *ledger, const char *name)
+{
+    if (!name)
+        return all_of(ledger);
+    size_t place = place_of_series(ledger, name);
+    return place < ledger->series_count ? ledger->series[place] : (struct commit_list){0};
+}
+
 struct commit_list ledger_series(const struct ledger *ledger, const char *series)
 {
+    struct commit_list view = view_series(ledger, series);
     struct commit_list commit_list = {0};
-    for (size_t i = 0; i < ledger->count; i++)
-        if (commit_is_in(ledger->commits[i], series))
-            array_append(commit_list.commits, commit_list.count, ledger->commits[i]);
+    for (size_t i = 0; i < view.count; i++)
+        array_append(commit_list.commits, commit_list.count, view.commits[i]);
     return commit_list;
 }
 
 struct commit_list ledger_stage(const struct ledger *ledger, const char *series, uint32_t stage)
 {
+    struct commit_list view = view_series(ledger, series);
     struct commit_list commit_list = {0};
-    for (size_t i = 0; i < ledger->count; i++)
-        if (ledger->commits[i]->stage == stage && commit_is_in(ledger->commits[i], series))
-            array_append(commit_list.commits, commit_list.count, ledger->commits[i]);
+    for (size_t i = 0; i < view.count; i++)
+        if (view.commits[i]->stage == stage)
+            array_append(commit_list.commits, commit_list.count, view.commits[i]);
     return commit_list;
-}
-
-void commit_list_clear(struct commit_list *commit_list)
-{
-    free(commit_list->commits);
-    *commit_list = (struct commit_list){0};
 }
 
 Pb__CommitRecord *ledger_newest_good(const struct ledger *ledger, const char *series)
 {
-    for (size_t i = ledger->count; i-- > 0;)
-        if (ledger->commits[i]->condition == PB__CONDITION__GOOD &&
-            commit_is_in(ledger->commits[i], series))
-            return ledger->commits[i];
+    struct commit_list view = view_series(ledger, series);
+    for (size_t i = view.count; i-- > 0;)
+        if (view.commits[i]->condition == PB__CONDITION__GOOD)
+            return view.commits[i];
     return NULL;
-}
-
-static int compare_nodes(const void *left, const void *right)
-{
-    return COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
-}
-
-/* nodes_add() would take the square of their number, on each node at each reconcile. */
-static void add_holders(const Pb__CommitRecord *commit, struct nodes *nodes)
-{
-    size_t count = nodes->count;
-    scoped_memory uint64_t *known = memory_copy(nodes->items, count * sizeof *known);
-    qsort(known, count, sizeof *known, compare_nodes);
-    for (size_t i = 0; i < commit->n_holdings; i++)
-        if (!bsearch(&commit->holdings[i]->node, known, count, sizeof *known, compare_nodes))
-            array_append(nodes->items, nodes->count, commit->holdings[i]->node);
 }
 
 void ledger_add_holders(const struct ledger *ledger, struct nodes *nodes)
 {
-    for (size_t i = 0; i < ledger->count; i++)
-        add_holders(ledger->commits[i], nodes);
+    for (size_t i = 0; i < ledger->holders.count; i++)
+        nodes_add(nodes, ledger->holders.items[i].node);
 }
 
-Pb__JobIndex *ledger_index(const struct ledger *ledger)
+void ledger_drop(struct ledger *ledger, const struct ids *ids)
 {
-    Pb__JobIndex index = MESSAGE(job_index, .format = RECORD_FORMAT, .catalog = ledger->catalog,
-                                 .record = ledger->record);
-    Pb__JobIndex *made = message_copy(&index);
-    for (size_t i = 0; i < ledger->count; i++) {
-        const Pb__CommitRecord *commit = ledger->commits[i];
-        const Pb__Checkpoint *checkpoint = commit->checkpoint;
-        Pb__IndexEntry kept = MESSAGE(
-            index_entry, .id = checkpoint->id, .attempt = checkpoint->attempt,
-            .position = checkpoint->position, .condition = commit->condition,
-            .reason = commit->reason, .archival = commit->archival, .pruned = commit->pruned,
-            .series = checkpoint->series, .pinned = commit->pinned, .previous = commit->previous,
-            .has_generation = commit->has_generation, .generation = commit->generation,
-            .has_stage = commit->has_stage, .stage = commit->stage);
-        array_append(made->entries, made->n_entries, message_copy(&kept));
+    struct commit_list dropped = {0};
+    for (size_t i = 0; i < ids->count; i++) {
+        Pb__CommitRecord *commit = ledger_find(ledger, ids->items[i]);
+        if (!commit)
+            continue;
+        holders_remove(&ledger->holders, commit);
+        array_append(dropped.commits, dropped.count, commit);
     }
-    return made;
+    struct commit_list all = all_of(ledger);
+    commit_list_remove(&all, ids);
+    ledger->count = all.count;
+    for (size_t i = ledger->series_count; i-- > 0;) {
+        commit_list_remove(&ledger->series[i], ids);
+        if (ledger->series[i].count > 0)
+            continue;
+        commit_list_clear(&ledger->series[i]);
+        ledger->series[i] = ledger->series[--ledger->series_count];
+    }
+    messages_free(dropped.commits, dropped.count);
 }
 
-static int compare_kept_id(const void *key, const void *item)
+void ledger_put(struct ledger *ledger, Pb__CommitRecord *commit)
 {
-    return COMPARE(*(const uint64_t *)key, (*(Pb__IndexEntry *const *)item)->id);
+    uint64_t id = commit->checkpoint->id;
+    if (ledger_find(ledger, id))
+        ledger_drop(ledger, &(struct ids){&id, 1});
+    struct commit_list all = all_of(ledger);
+    commit_list_insert(&all, commit);
+    ledger->commits = all.commits;
+    ledger->count = all.count;
+    size_t place = place_of_series(ledger, commit->checkpoint->series);
+    if (place == ledger->series_count)
+        array_append(ledger->series, ledger->series_count, (struct commit_list){0});
+    commit_list_insert(&ledger->series[place], commit);
+    holders_add(&ledger->holders, commit);
 }
 
-const Pb__IndexEntry *index_find(const Pb__JobIndex *index, struct checkpoint_ref ref)
+static void add_deleted(const struct ledger *ledger, const struct job *job, const struct edit *edit,
+                        struct ids *deleted)
 {
-    Pb__IndexEntry **place = index->n_entries ? bsearch(&ref.id, index->entries, index->n_entries,
-                                                        sizeof(Pb__IndexEntry *), compare_kept_id)
-                                              : NULL;
-    return place && (*place)->attempt == ref.attempt ? *place : NULL;
+    uint64_t id;
+    if (edit->kind == EDIT_DELETE && text_to_number(strrchr(edit->key, '/') + 1, UINT64_MAX, &id))
+        ids_add(deleted, id);
+    for (size_t i = 0; edit->kind == EDIT_DELETE_PREFIX && i < ledger->count; i++) {
+        scoped_memory char *key = ledger_commit_key(job, ledger->commits[i]);
+        if (edit_covers(edit, key))
+            ids_add(deleted, ledger->commits[i]->checkpoint->id);
+    }
 }
 
-static void apply_put(struct ledger *ledger, const struct edit *edit)
+static void apply_put(struct ledger *ledger, const struct edit *edit, struct ids *changed)
 {
     struct error error;
     if (is_record_key(edit->key)) {
@@ -337,40 +365,22 @@ static void apply_put(struct ledger *ledger, const struct edit *edit)
     }
     Pb__CommitRecord *commit =
         memory_require(message_unseal(&pb__commit_record__descriptor, edit->value, &error));
-    Pb__CommitRecord **place = find_place(ledger, commit->checkpoint->id);
-    if (place) {
-        message_free(*place);
-        *place = commit;
-    } else {
-        array_append(ledger->commits, ledger->count, commit);
-    }
+    ids_add(changed, commit->checkpoint->id);
+    ledger_put(ledger, commit);
 }
 
-static void apply_deletions(struct ledger *ledger, const struct job *job, const struct query *swap)
+/* Deletions come first, since a checkpoint that moves to another series is deleted and put. */
+struct ids ledger_apply(struct ledger *ledger, const struct job *job, const struct query *swap)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < ledger->count; i++) {
-        char *key = ledger_commit_key(job, ledger->commits[i]);
-        bool deleted = false;
-        for (size_t j = 0; j < swap->edit_count; j++)
-            deleted |= swap->edits[j].kind != EDIT_PUT && edit_covers(&swap->edits[j], key);
-        free(key);
-        if (deleted)
-            message_free(ledger->commits[i]);
-        else
-            ledger->commits[kept++] = ledger->commits[i];
-    }
-    ledger->count = kept;
-}
-
-void ledger_apply(struct ledger *ledger, const struct job *job, const struct query *swap)
-{
+    struct ids changed = {0};
+    for (size_t i = 0; i < swap->edit_count; i++)
+        add_deleted(ledger, job, &swap->edits[i], &changed);
+    ledger_drop(ledger, &changed);
     for (size_t i = 0; i < swap->edit_count; i++)
         if (swap->edits[i].kind == EDIT_PUT)
-            apply_put(ledger, &swap->edits[i]);
-    if (ledger->count != ledger->record->commit_count)
-        apply_deletions(ledger, job, swap);
+            apply_put(ledger, &swap->edits[i], &changed);
     ledger->revision = swap->revision;
+    return changed;
 }
 
 const Pb__Series *record_series(const Pb__JobRecord *record, const char *name)

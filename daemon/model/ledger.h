@@ -9,7 +9,10 @@
 #pragma once
 
 #include "common/error.h"
+#include "daemon/base/ids.h"
 #include "daemon/base/nodes.h"
+#include "daemon/model/commit_list.h"
+#include "daemon/model/holders.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 #include "daemon/model/query.h"
@@ -22,12 +25,11 @@ struct ledger {
     Pb__CommitRecord **commits; /* oldest first */
     size_t count;
     bool is_damaged; /* it is empty since read_ledger() could not make sense of its rows */
-};
 
-/* Some of a ledger's checkpoints, which it borrows. */
-struct commit_list {
-    Pb__CommitRecord **commits;
-    size_t count;
+    /* ledger_put() and ledger_drop() keep these, so that a commit need not look at all the rest. */
+    struct holders holders;
+    struct commit_list *series; /* none is empty */
+    size_t series_count;
 };
 
 /* The caller frees these. Wherever a series may be NULL, that stands for all. */
@@ -38,6 +40,10 @@ char *ledger_commit_key(const struct job *job, const Pb__CommitRecord *commit);
 /* Queries whose rows ledger_load() reads. A NULL `uid` lists all users' jobs. */
 struct query *ledger_query(uint64_t catalog, const struct job *job);
 struct query *ledger_query_all(uint64_t catalog, const uint32_t *uid);
+/* For the job that any of its keys belongs to. */
+struct query *ledger_query_by_key(uint64_t catalog, const char *key);
+/* Of all jobs, only the keys and revisions of their records. */
+struct query *ledger_query_revisions(uint64_t catalog);
 /* A query whose row ledger_read_record() reads. No key has this revision, so it ends at once. */
 #define REVISION_UNSEEN (-1)
 struct query *ledger_watch_record(uint64_t catalog, const struct job *job);
@@ -68,19 +74,21 @@ Pb__CommitRecord *ledger_newest_good(const struct ledger *ledger, const char *se
 /* Oldest first. */
 struct commit_list ledger_series(const struct ledger *ledger, const char *series);
 struct commit_list ledger_stage(const struct ledger *ledger, const char *series, uint32_t stage);
-void commit_list_clear(struct commit_list *commit_list);
 bool commit_is_in(const Pb__CommitRecord *commit, const char *series);
 bool commit_check_series(const Pb__CommitRecord *commit, const char *series, struct error *error);
 
 /* Adds the nodes that hold any of its checkpoints. */
 void ledger_add_holders(const struct ledger *ledger, struct nodes *nodes);
 
-/* The caller frees it. */
-Pb__JobIndex *ledger_index(const struct ledger *ledger);
-const Pb__IndexEntry *index_find(const Pb__JobIndex *index, struct checkpoint_ref ref);
-
-/* Brings the ledger up to date with a swap that has succeeded. */
-void ledger_apply(struct ledger *ledger, const struct job *job, const struct query *swap);
+/* Takes the commit over, in place of any with its id. */
+void ledger_put(struct ledger *ledger, Pb__CommitRecord *commit);
+/* Skips the ids that it does not have. */
+void ledger_drop(struct ledger *ledger, const struct ids *ids);
+/*
+ * Brings the ledger up to date with a swap that has succeeded, and gives the ids of the checkpoints
+ * that it has put or deleted.
+ */
+struct ids ledger_apply(struct ledger *ledger, const struct job *job, const struct query *swap);
 
 /* Gives a blank, with no name, for one that the record does not know. `record` may be NULL. */
 const Pb__Series *record_series(const Pb__JobRecord *record, const char *name);

@@ -97,6 +97,7 @@ static bool read_node(const struct membership *old, struct membership *fresh, co
     const struct peer *known = membership_find(old, record->node);
     if (known && known->record->started_ms == record->started_ms)
         *peer = *known;
+    peer->has_changed = !known || known->revision != row->revision;
     peer->record = record;
     peer->revision = row->revision;
     peer->place_in_domain = 0;

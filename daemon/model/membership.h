@@ -20,6 +20,7 @@
 struct peer {
     Pb__NodeRecord *record;
     int64_t revision; /* of the record */
+    bool has_changed; /* in the last load */
     size_t place_on_ring, place_in_domain;
     bool heard, down, probing;
     int64_t down_since_ms, probe_at_ms, probed_ms;

@@ -79,7 +79,7 @@ struct blob message_seal(const void *message)
     return blob;
 }
 
-static bool check_seal(struct blob sealed, struct error *error)
+static bool check_seal(struct blob sealed, uint32_t known_format, struct error *error)
 {
     if (sealed.size < sizeof(checksum))
         return fail(error, ERROR_LOST, "it is cut short");
@@ -91,17 +91,24 @@ static bool check_seal(struct blob sealed, struct error *error)
     Pb__Versioned *versioned = pb__versioned__unpack(NULL, size, sealed.data);
     uint32_t format = versioned ? versioned->format : 0;
     message_free(versioned);
-    if (format > RECORD_FORMAT)
+    if (format > known_format)
         return fail(error, ERROR_UNAVAILABLE,
-                    "it has format %" PRIu32 ", and this epochd knows up to %d; upgrade epochd",
-                    format, RECORD_FORMAT);
+                    "it has format %" PRIu32 ", and this epochd knows up to %" PRIu32
+                    "; upgrade epochd",
+                    format, known_format);
     return true;
 }
 
 void *message_unseal(const ProtobufCMessageDescriptor *type, struct blob sealed,
                      struct error *error)
 {
-    if (!check_seal(sealed, error))
+    return message_unseal_up_to(RECORD_FORMAT, type, sealed, error);
+}
+
+void *message_unseal_up_to(uint32_t known_format, const ProtobufCMessageDescriptor *type,
+                           struct blob sealed, struct error *error)
+{
+    if (!check_seal(sealed, known_format, error))
         return NULL;
     void *message =
         protobuf_c_message_unpack(type, NULL, sealed.size - sizeof(checksum), sealed.data);

@@ -29,7 +29,9 @@ void messages_free(void *messages, size_t count);
 
 enum {
     /* Of manifests, indexes and catalog records. */
-    RECORD_FORMAT = 1
+    RECORD_FORMAT = 1,
+    /* Of an index that has only the changes since another. */
+    INDEX_CHANGES_FORMAT = 2,
 };
 
 /* A stored message is followed by its checksum. */
@@ -37,6 +39,9 @@ struct blob message_seal(const void *message);
 /* Fails with Lost for damage or nonsense, and with Unavailable for a format that is too new. */
 void *message_unseal(const ProtobufCMessageDescriptor *type, struct blob sealed,
                      struct error *error);
+/* The same, for a reader that knows formats beyond RECORD_FORMAT. */
+void *message_unseal_up_to(uint32_t known_format, const ProtobufCMessageDescriptor *type,
+                           struct blob sealed, struct error *error);
 
 bool position_equal(const Pb__Position *a, const Pb__Position *b);
 

@@ -59,6 +59,29 @@ void query_free(struct query *query)
     free(query);
 }
 
+size_t key_prefix_length(const char *key, uint32_t components)
+{
+    size_t length = 0;
+    for (uint32_t slashes = 0; key[length] && slashes < components; length++)
+        slashes += key[length] == '/';
+    return length;
+}
+
+bool query_wants_row(const struct query *query, const char *key)
+{
+    if (!query->group_depth || query->row_count == 0)
+        return true;
+    const char *last = query->rows[query->row_count - 1].key;
+    return strncmp(key, last, key_prefix_length(last, query->group_depth)) != 0;
+}
+
+/* No UTF-8 has 0xff. */
+char *query_key_after_group(const struct query *query)
+{
+    const char *last = query->rows[query->row_count - 1].key;
+    return memory_format("%.*s\xff", (int)key_prefix_length(last, query->group_depth), last);
+}
+
 int64_t query_found_revision(const struct query *query)
 {
     return query->row_count ? query->rows[0].revision : REVISION_NONE;

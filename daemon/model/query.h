@@ -55,13 +55,19 @@ struct query {
     char *key;
     int64_t revision;
     int64_t wait_ms;
+    /*
+     * Unless this is 0, the keys that share so many components are a group, and a listing has only
+     * the first row of each, with no value.
+     */
+    uint32_t group_depth;
     struct edit *edits;
     size_t edit_count;
 
     struct row *rows; /* out */
     size_t row_count;
-    struct error error; /* out */
-    bool in_doubt;      /* out: a swap failed, but its edits may have been made all the same */
+    struct error error;   /* out */
+    bool in_doubt;        /* out: a swap failed, but its edits may have been made all the same */
+    bool has_reconnected; /* out: so the catalog may have been put back from an old copy */
 
     /* For the catalog to call. */
     void (*answered)(void *context, struct query *query);
@@ -83,6 +89,14 @@ void query_refuse(struct query *query);
 
 void query_clear_rows(struct query *query);
 void query_free(struct query *query);
+
+/* For a listing: whether the next row, which has this key, belongs in the answer. */
+bool query_wants_row(const struct query *query, const char *key);
+/* For one of groups that has rows: a key between its last group and the next. The caller frees it.
+ */
+char *query_key_after_group(const struct query *query);
+/* The length of its first components, with the slash after each. */
+size_t key_prefix_length(const char *key, uint32_t components);
 
 /* Of the key that a QUERY_WATCH asked for. */
 int64_t query_found_revision(const struct query *query);

@@ -28,10 +28,10 @@ static double metric_of(const Pb__Checkpoint *checkpoint, const char *name)
 /* Series but the backup outlive a fresh start. What another model left is not ours to judge. */
 static bool is_another_models(const struct commit_list *series, size_t place)
 {
-    const Pb__Checkpoint *checkpoint = series->commits[place]->checkpoint;
-    return !commit_is_in(series->commits[place], BACKUP_SERIES) &&
-           fingerprints_conflict(checkpoint->fingerprint,
-                                 series->commits[series->count - 1]->checkpoint->fingerprint);
+    const Pb__CommitRecord *newest = series->commits[series->count - 1];
+    const char *own = newest->checkpoint->fingerprint;
+    return *own && fingerprints_conflict(series->commits[place]->checkpoint->fingerprint, own) &&
+           !commit_is_in(newest, BACKUP_SERIES);
 }
 
 static int compare_scores(const void *left, const void *right)
@@ -128,6 +128,11 @@ static void keep_spaced(const struct commit_list *series, int64_t interval_ms, s
     }
 }
 
+bool retention_may_prune(const Pb__Policy *policy)
+{
+    return policy && policy->keep != KEEP_ALL;
+}
+
 bool retention_has_long_term_rule(const Pb__Policy *policy)
 {
     return policy && (policy->keep_best || policy->keep_every_epochs || policy->keep_every_steps ||
@@ -137,9 +142,9 @@ bool retention_has_long_term_rule(const Pb__Policy *policy)
 struct bitset retention_long_term(const struct commit_list *series, const Pb__Policy *policy)
 {
     struct bitset kept = bitset_make(series->count);
+    bool are_final = series->count > 0 && commit_is_in(series->commits[0], FINAL_SERIES);
     for (size_t i = 0; i < series->count; i++)
-        if (series->commits[i]->pinned || commit_is_in(series->commits[i], FINAL_SERIES) ||
-            is_another_models(series, i))
+        if (are_final || series->commits[i]->pinned || is_another_models(series, i))
             bitset_add(&kept, i);
     if (!policy)
         return kept;
@@ -194,7 +199,7 @@ static void keep_newest_ordinary(const struct commit_list *series, struct bitset
 struct commit_list retention_prune(const struct commit_list *series, const Pb__Policy *policy)
 {
     struct commit_list pruned = {0};
-    if (!policy || policy->keep == KEEP_ALL)
+    if (!retention_may_prune(policy))
         return pruned;
     SCOPED(bitset_clear) struct bitset kept = retention_long_term(series, policy);
     keep_newest(series, policy->keep, &kept);
@@ -211,7 +216,7 @@ struct commit_list retention_prune(const struct commit_list *series, const Pb__P
 struct commit_list retention_surplus(const struct commit_list *series, const Pb__Policy *policy)
 {
     struct commit_list surplus = {0};
-    if (!policy || policy->keep == KEEP_ALL)
+    if (!retention_may_prune(policy))
         return surplus;
     SCOPED(bitset_clear) struct bitset kept = retention_long_term(series, policy);
     keep_newest_ordinary(series, &kept);

@@ -1,4 +1,4 @@
-/* Which checkpoints of a series its policy wants. Lists given here are oldest first. */
+/* Which checkpoints of a series its policy wants. Each list is of one series. */
 #pragma once
 
 #include "daemon/base/bitset.h"
@@ -9,6 +9,9 @@
 enum {
     KEEP_ALL = 0
 };
+
+/* `policy` may be NULL, here and below, and then keeps all. */
+bool retention_may_prune(const Pb__Policy *policy);
 
 /*
  * Those that go, oldest first, given that the last of the series has just been committed.

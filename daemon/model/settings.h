@@ -45,5 +45,6 @@ struct core_settings {
     bool serves_catalog;        /* to other nodes */
     const Pb__KnownNodes *known_nodes; /* as the store has them, or NULL */
     bool is_volatile;                  /* the state directory is in memory */
+    size_t entries_per_change;         /* 0 for LIMIT_ENTRIES_PER_CHANGE */
     struct tuning tuning;
 };

@@ -38,6 +38,15 @@ static bool check_holding(const void *message)
     return are_parts(holding->parts, holding->n_parts);
 }
 
+static bool check_excerpt(const void *message)
+{
+    const Pb__Excerpt *excerpt = message;
+    for (size_t i = 1; i < excerpt->n_removed; i++)
+        if (excerpt->removed[i - 1] >= excerpt->removed[i])
+            return false;
+    return true;
+}
+
 static bool check_stock(const void *message)
 {
     const Pb__StoredCheckpoint *stock = message;
@@ -90,6 +99,7 @@ static const struct {
     {&pb__checkpoint__descriptor, check_checkpoint},
     {&pb__job_record__descriptor, check_job_record},
     {&pb__holding__descriptor, check_holding},
+    {&pb__excerpt__descriptor, check_excerpt},
     {&pb__stored_checkpoint__descriptor, check_stock},
     {&pb__entry__descriptor, check_entry},
     {&pb__join__descriptor, check_join},

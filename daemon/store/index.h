@@ -7,8 +7,9 @@
 #include "daemon/model/task.h"
 #include "daemon/store/store.h"
 
-/* Gives NULL for an index that is missing or damaged. */
+/* Gives the whole index, or NULL for one that is missing or damaged. */
 bool store_read_index(const struct store *store, const struct job *job, Pb__JobIndex **index,
                       struct error *error);
 
+/* Changes fail with Lost unless they follow the index that is there. */
 bool store_write_index(const struct store *store, struct task *task, struct error *error);

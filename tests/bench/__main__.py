@@ -13,7 +13,9 @@ SECTIONS = (
     "object_store",
     "overheads",
     "scale",
+    "launches",
     "growth",
+    "kept",
     "failure_detection",
 )
 

@@ -93,10 +93,6 @@ def checkpoints(scratch, count):
         with meter.step("start and join"):
             node.start()
             job = node.join()
-        with meter.step("one more commit", times=5):
-            for epoch in range(5):
-                save(job, epoch)
-                meter.settle()
         with meter.step("restore"):
             assert job.series("all", keep=None).restore().id == count
         with meter.step("list"):

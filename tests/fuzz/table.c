@@ -62,7 +62,7 @@ void table_answer(struct table *table, struct query *query)
                              query->key};
         for (size_t i = 0; i < table->count; i++) {
             const struct row *row = &table->rows[i];
-            if (edit_covers(&range, row->key))
+            if (edit_covers(&range, row->key) && query_wants_row(query, row->key))
                 query_add_row(query, make_row(row->key, row->value, row->revision));
         }
     } else if (table_revision(table, query->key) != query->revision) {

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "common/scope.h"
+#include "common/text.h"
 #include "tests/sim/agenda.h"
 #include "tests/sim/chance.h"
 #include "tests/sim/faults.h"
@@ -28,7 +29,7 @@ static struct {
     int64_t revision;
     struct list askings, watchers;
     int64_t cut_until_ms[MOST_HOSTS];
-    uint64_t bytes_read;
+    uint64_t bytes_read, job_rows_read;
 } catalog = {.askings = {&catalog.askings, &catalog.askings},
              .watchers = {&catalog.watchers, &catalog.watchers}};
 
@@ -108,8 +109,10 @@ static void read_rows(struct query *query)
     for (size_t i = place_of(query->key);
          i < catalog.count && edit_covers(&range, catalog.rows[i].key); i++) {
         const struct row *row = &catalog.rows[i];
-        query_add_row(
-            query, (struct row){memory_copy_text(row->key), copy_blob(row->value), row->revision});
+        struct blob value = query->group_depth ? (struct blob){0} : row->value;
+        if (query_wants_row(query, row->key))
+            query_add_row(
+                query, (struct row){memory_copy_text(row->key), copy_blob(value), row->revision});
     }
 }
 
@@ -136,6 +139,11 @@ void catalog_execute(struct query *query)
 uint64_t catalog_bytes_read(void)
 {
     return catalog.bytes_read;
+}
+
+uint64_t catalog_job_rows_read(void)
+{
+    return catalog.job_rows_read;
 }
 
 static int64_t latency(void)
@@ -192,6 +200,7 @@ static void answer_read(struct asking *asking)
     catalog_execute(query);
     for (size_t i = 0; i < query->row_count; i++)
         catalog.bytes_read += query->rows[i].value.size;
+    catalog.job_rows_read += text_after("jobs/", query->key) ? query->row_count : 0;
     answer(asking, 0);
 }
 

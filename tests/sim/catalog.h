@@ -11,6 +11,7 @@ void catalog_execute(struct query *query);
 
 /* Of all rows that have been sent to the nodes. */
 uint64_t catalog_bytes_read(void);
+uint64_t catalog_job_rows_read(void);
 
 /* An empty one takes its place. */
 void catalog_lose(void);

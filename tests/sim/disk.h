@@ -65,7 +65,7 @@ struct disk {
     bool given_up;     /* the catalog has at some time had its node as gone */
     Pb__NodeMode mode; /* as the catalog has it */
     struct list directories, removed, temp_dirs;
-    Pb__JobIndex *indexes[MOST_JOBS];
+    Pb__JobIndex *indexes[MOST_JOBS], *bases[MOST_JOBS]; /* the second as last written whole */
 };
 
 /* Disks are never freed. */

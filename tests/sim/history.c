@@ -10,6 +10,7 @@
 #include "tests/sim/catalog.h"
 #include "tests/sim/changes.h"
 #include "tests/sim/holdings.h"
+#include "tests/sim/indexes.h"
 #include "tests/sim/tally.h"
 #include "tests/sim/trace.h"
 
@@ -115,6 +116,7 @@ static void see_job_change(const struct daemon *daemon, struct job_model *job_mo
     struct swap swap = {.daemon = daemon, .job_model = job_model, .in_doubt = in_doubt};
     if (!read_ledger(job_model, &swap.after))
         return;
+    indexes_see_ledger(job_model->index, &swap.after);
     for (size_t i = 0; i < swap.after.count; i++) {
         const Pb__CommitRecord *commit = swap.after.commits[i];
         struct saved *saved = job_model_find(job_model, checkpoint_ref_of(commit->checkpoint));

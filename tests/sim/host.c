@@ -222,6 +222,7 @@ void host_start(struct host *host)
         .archive = plan.has_archive ? "archive" : NULL,
         .is_volatile = host->disk->is_volatile,
         .known_nodes = host->disk->known_nodes,
+        .entries_per_change = plan.entries_per_change,
         .tuning = cluster.tuning,
     });
     daemon_feed(daemon, &(struct event){.kind = EVENT_START});

@@ -26,6 +26,8 @@ simulate_SOURCES = \
 	tests/sim/holdings.h \
 	tests/sim/host.c \
 	tests/sim/host.h \
+	tests/sim/indexes.c \
+	tests/sim/indexes.h \
 	tests/sim/launch.c \
 	tests/sim/launch.h \
 	tests/sim/links.c \

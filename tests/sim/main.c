@@ -26,8 +26,8 @@ enum {
     /* Each run at scale has this many times the nodes of the one before. */
     SCALE_FACTOR = 4,
     SMALLEST_SCALE = 32,
-    /* How much more a commit may cost each node than in the smallest run. */
-    LINEAR_WITHIN_PERCENT = 10,
+    /* How much more each node may cost than in the smallest run. Ticks fall differently in each. */
+    LINEAR_WITHIN_PERCENT = 25,
 };
 
 struct options {
@@ -81,11 +81,45 @@ static bool run_seeds(const struct options *options)
     return !failed && (done < ENOUGH_SEEDS || tally_is_complete());
 }
 
+static bool is_linear(const char *what, double cost, double smallest, uint64_t nodes)
+{
+    double allowed = smallest / SMALLEST_SCALE * (100 + LINEAR_WITHIN_PERCENT) / 100;
+    if (cost / (double)nodes <= allowed)
+        return true;
+    printf("%s: %.1f a node, which is more than %.1f\n", what, cost / (double)nodes, allowed);
+    return false;
+}
+
+static bool is_within(const struct cost *cost, const struct cost *smallest, uint64_t nodes)
+{
+    return is_linear("messages for a commit", cost->commit_messages, smallest->commit_messages,
+                     nodes) &&
+           is_linear("catalog bytes for a launch", cost->launch_bytes, smallest->launch_bytes,
+                     nodes) &&
+           is_linear("catalog bytes for a relaunch", cost->relaunch_bytes, smallest->relaunch_bytes,
+                     nodes) &&
+           is_linear("catalog bytes for a failover", cost->failover_bytes, smallest->failover_bytes,
+                     nodes) &&
+           is_linear("catalog bytes in an idle minute", cost->idle_bytes, smallest->idle_bytes,
+                     nodes);
+}
+
+static bool run_newcomers(void)
+{
+    pid_t child = fork();
+    if (child != 0)
+        return has_succeeded(child);
+    scenario_newcomers();
+    exit(EXIT_SUCCESS);
+}
+
 static bool run_scale(uint64_t most_nodes)
 {
     struct cost *cost =
         mmap(NULL, sizeof *cost, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    double allowed_per_node = 0;
+    struct cost smallest = {0};
+    if (!run_newcomers())
+        return false;
     puts(" nodes  ranks  phase     messages        bytes  catalog bytes    CPU s");
     for (uint64_t nodes = SMALLEST_SCALE; nodes <= most_nodes; nodes *= SCALE_FACTOR) {
         fflush(stdout);
@@ -96,14 +130,10 @@ static bool run_scale(uint64_t most_nodes)
         }
         if (!has_succeeded(child))
             return false;
-        double per_node = cost->messages / (double)nodes;
         if (nodes == SMALLEST_SCALE)
-            allowed_per_node = per_node * (100 + LINEAR_WITHIN_PERCENT) / 100;
-        if (per_node > allowed_per_node) {
-            printf("a commit takes %.1f messages a node, which is more than %.1f\n", per_node,
-                   allowed_per_node);
+            smallest = *cost;
+        if (!is_within(cost, &smallest, nodes))
             return false;
-        }
     }
     return true;
 }

@@ -29,6 +29,8 @@ void plan_draw(void)
         plan.tuning.archive_keep = ARCHIVE_KEEP_ALL;
     plan.tuning.snapshot_budget_bytes =
         (chance_one_in(3) ? 2 + chance_below(4) : 64) * UINT64_C(65536);
+    /* Jobs here keep few checkpoints, and would otherwise always write their whole index. */
+    plan.entries_per_change = plan.job_timeout_ms % 4 != 0;
     if (chance_one_in(3))
         plan.tuning.scrub_every_ms = chance_between(1000, 8000);
     if (chance_one_in(2))

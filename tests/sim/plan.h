@@ -20,6 +20,7 @@ struct plan {
     int64_t failure_timeout_ms;
     int64_t job_timeout_ms;
     int64_t clock_error_ms; /* at most, either way */
+    size_t entries_per_change;
     struct tuning tuning;
 
     /* The longest that these take, faults aside. */

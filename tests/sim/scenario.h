@@ -9,8 +9,10 @@ void scenario_storm(void);
 /* Each ends with this. */
 void scenario_stop_all(void);
 
+/* What grows with the nodes, and must not grow faster. */
 struct cost {
-    double messages, bytes; /* between nodes, for one commit */
+    double commit_messages;
+    double launch_bytes, relaunch_bytes, idle_bytes, failover_bytes; /* from the catalog */
 };
 
 enum {
@@ -19,3 +21,5 @@ enum {
 
 /* One job with a rank on each of a node's GPUs, and no faults. */
 struct cost scenario_scale(size_t nodes);
+/* Nodes start, and a job is looked at again only if they matter to it. */
+void scenario_newcomers(void);

@@ -12,6 +12,7 @@
 #include "tests/sim/chance.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/history.h"
+#include "tests/sim/indexes.h"
 #include "tests/sim/links.h"
 #include "tests/sim/scan.h"
 #include "tests/sim/slots.h"
@@ -220,9 +221,7 @@ static void unarchive_part(struct disk_op *disk_op)
 
 static void write_index(struct disk_op *disk_op)
 {
-    Pb__JobIndex **index = &disk_op->disk->indexes[job_of(disk_op)];
-    message_free(*index);
-    *index = message_copy(disk_op->task->index);
+    indexes_write(disk_op->disk, job_of(disk_op), disk_op->task->index);
 }
 
 static struct directory *doomed_directory(const struct disk_op *disk_op)

@@ -271,7 +271,8 @@ static bool all_have_stopped(void)
 void scenario_stop_all(void)
 {
     for (size_t i = 0; i < plan.host_count; i++)
-        host_stop(host_at(i), -1);
+        if (host_at(i)->daemon)
+            host_stop(host_at(i), -1);
     require(agenda_await(all_have_stopped, PATIENCE_MS), "no hang: a daemon does not stop");
 }
 

@@ -53,6 +53,7 @@ static const char *const names[OCCASION_COUNT] = {
     [SEEN_RELEASE] = "final states released by a clean exit",
     [SEEN_EXPIRY] = "expired checkpoints",
     [SEEN_SCRUB] = "scrubbed parts",
+    [SEEN_INDEX_CHANGES] = "indexes written as changes",
     [SEEN_REJECTION] = "rejected checkpoints",
     [SEEN_RESTORE] = "restores",
     [SEEN_RESHARDING] = "restores with another world size",

@@ -1,6 +1,7 @@
 """On ext4 one file's fsync saves others too, so a power cut can miss one that is left out."""
 
 import pytest
+from bulk_records import multiply_checkpoint
 from cluster import Cluster
 from harness import await_condition
 from known_data import save_known
@@ -27,3 +28,16 @@ def test_every_file_and_directory_of_a_commit_is_synced(scratch, epoch):
             assert unsynced(node, node.path_of(epoch)) == []
             await_condition(lambda node=node: list(node.state.glob("marks/*/job-*")))
             await_condition(lambda node=node: not unsynced(node, node.state / "marks"))
+
+
+def test_the_changes_to_an_index_and_their_base_are_synced(node):
+    with node.join() as job:
+        job.series("all", keep=None).snapshot(0, {})
+    node.stop()
+    multiply_checkpoint(node, 100)
+    node.start()
+    node.set_fault("note+", "sync", node.state)
+    save_known(node.join(), 1000)
+    marks = node.state / "marks"
+    (base,) = marks.glob("*/*.base")
+    assert {base, base.with_suffix(""), base.parent}.isdisjoint(unsynced(node, marks))

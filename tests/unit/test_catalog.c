@@ -222,6 +222,33 @@ TEST(a_long_list_of_any_bytes_comes_back_whole)
     close_catalog();
 }
 
+TEST(a_listing_of_groups_has_the_first_key_of_each)
+{
+    open_catalog();
+    /* Longer than a page of etcd's. */
+    for (int swaps = 0; swaps < 3; swaps++) {
+        struct query *swap = new_query(QUERY_SWAP, "none", REVISION_NONE);
+        for (int i = 0; i < QUERY_MAX_EDITS; i++) {
+            scoped_memory char *name = memory_format("a/series/%d-%d", swaps, i);
+            add_edit(swap, EDIT_PUT, name, "1");
+        }
+        apply(swap);
+    }
+    const char *names[] = {"a-b/job", "a/job", "a0/job", "b/job"};
+    int64_t revisions[COUNT_OF(names)];
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        revisions[i] = apply(new_put(names[i], REVISION_NONE, "1"));
+
+    scoped_query list = new_query(QUERY_LIST, "", 0);
+    list->group_depth = 3;
+    ck_assert_uint_eq(await(submit(list))->row_count, COUNT_OF(names));
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        ck_assert_str_eq(list->rows[i].key + strlen(prefix), names[i]);
+        ck_assert(list->rows[i].revision == revisions[i] && list->rows[i].value.size == 0);
+    }
+    close_catalog();
+}
+
 TEST(a_query_for_another_catalog_is_refused)
 {
     open_catalog();

@@ -5,17 +5,15 @@
 #include <string.h>
 
 #include "common/error.h"
-#include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/admin/census.h"
 #include "daemon/core/admin/selection.h"
 #include "daemon/core/cluster/durability.h"
 #include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/session.h"
-#include "daemon/model/copies.h"
-#include "daemon/model/ledger.h"
 #include "daemon/model/membership.h"
 #include "daemon/model/message.h"
 #include "daemon/model/query.h"
@@ -43,41 +41,50 @@ static void finish(struct core *core, struct drain *drain, const struct error *e
     free(drain);
 }
 
-static bool count_job(const struct core *core, const struct drain *drain,
-                      const struct ledger *ledger, uint64_t *parts, struct error *error)
+static bool count_job(const struct drain *drain, const struct counted_job *job, size_t all,
+                      size_t eligible, uint64_t *parts, struct error *error)
 {
-    size_t all = peers_count_eligible(core);
-    size_t eligible = peer_is_volatile(core, drain->node) ? all : durability_count_eligible(core);
-    for (size_t i = 0; i < ledger->count; i++) {
-        const Pb__CommitRecord *commit = ledger->commits[i];
-        const Pb__Holding *holding = commit_holding(commit, drain->node);
-        if (!holding || commit->condition != PB__CONDITION__GOOD)
+    if (job->problem)
+        return fail(error, ERROR_UNAVAILABLE, "%s", job->problem);
+    for (size_t i = 0; i < job->holder_count; i++) {
+        const struct held_parts *held = &job->holders[i];
+        if (held->node != drain->node)
             continue;
-        *parts += holding->n_parts;
-        if (commit->copies > eligible)
+        *parts += held->good;
+        if (held->most_copies > eligible)
             return fail(error, ERROR_UNAVAILABLE,
                         "job \"%s\" needs %" PRIu32 " copies, and the number of other nodes up is "
                         "%zu%s; the node keeps its copies, and is draining until --undo",
-                        ledger->record->name, commit->copies, eligible,
+                        job->name, held->most_copies, eligible,
                         eligible < all ? ", without those that store in memory" : "");
     }
     return true;
 }
 
-static void counted(struct core *core, struct query *query)
+/* Those that are left on the node. */
+static uint64_t count_parts(const struct core *core, const struct drain *drain, struct error *error)
 {
-    struct drain *drain = query->owner;
-    struct error *error = &query->error;
-    SCOPED(ledger_clear) struct ledger ledger = {0};
+    const struct census *census = core->census;
+    size_t all = peers_count_eligible(core);
+    size_t eligible = peer_is_volatile(core, drain->node) ? all : durability_count_eligible(core);
     uint64_t parts = 0;
-    for (size_t next = 0; next < query->row_count && !error->code;)
-        if (ledger_load_next(&ledger, query, &next, error))
-            count_job(core, drain, &ledger, &parts, error);
+    if (!error->code && census->catalog != core->catalog)
+        error_set(error, ERROR_UNAVAILABLE,
+                  "the catalog was wiped or replaced, and has to be rebuilt");
+    for (size_t i = 0; i < census->count && !error->code; i++)
+        count_job(drain, &census->jobs[i], all, eligible, &parts, error);
+    return parts;
+}
 
+static void counted(struct core *core, void *owner, const struct error *census_error)
+{
+    struct drain *drain = owner;
+    struct error error = *census_error;
+    uint64_t parts = count_parts(core, drain, &error);
     if (parts != drain->parts_left)
         drain->progressed_ms = core->now.steady_ms;
-    if (!error->code && core->now.steady_ms - drain->progressed_ms >= STALL_LIMIT_MS)
-        error_set(error, ERROR_TIMEOUT,
+    if (!error.code && core->now.steady_ms - drain->progressed_ms >= STALL_LIMIT_MS)
+        error_set(&error, ERROR_TIMEOUT,
                   "%" PRIu64 " parts are not moving; see the logs of the nodes that hold them",
                   parts);
     drain->parts_left = parts;
@@ -85,8 +92,8 @@ static void counted(struct core *core, struct query *query)
     session_show_progress(core, drain->session, drain->most_parts - parts, drain->most_parts);
     drain->counted_ms = core->now.steady_ms;
     drain->busy = false;
-    if (error->code || parts == 0)
-        finish(core, drain, error);
+    if (error.code || parts == 0)
+        finish(core, drain, &error);
 }
 
 static void swapped(struct core *core, struct query *query)
@@ -131,7 +138,7 @@ static void advance(struct core *core, struct drain *drain)
         membership_put(swap, &record);
         emit_query(core, swap, swapped, drain);
     } else if (peer_mode(core, drain->node) == PB__NODE_MODE__DRAINING) {
-        emit_query(core, ledger_query_all(core->catalog, NULL), counted, drain);
+        census_take(core, &drain->session->progressed, counted, drain);
     } else {
         struct error error = {0};
         if (drain->mode == PB__NODE_MODE__DRAINING)

@@ -12,9 +12,7 @@
 #include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
-#include "daemon/base/nodes.h"
 #include "daemon/core/admin/selection.h"
-#include "daemon/core/cluster/announce.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/replica/local_job.h"
 #include "daemon/core/state/state.h"
@@ -31,7 +29,6 @@ struct job_edit {
     const Pb__Selection *selection;
     struct error refusal;
     bool must_close, has_more;
-    struct nodes former_holders;
 };
 
 static bool is_closed(struct job_edit *edit, const struct change *change)
@@ -133,7 +130,6 @@ static bool describe(struct core *core, void *owner, struct change *change)
     struct job_edit *edit = owner;
     Pb__Request__BodyCase kind = edit->session->request->body_case;
     edit->has_more = false;
-    ledger_add_holders(change->ledger, &edit->former_holders);
     if (kind == PB__REQUEST__BODY_TAKE_BACK_EXIT)
         return run_take_back_exit(change);
     change_make_final(change);
@@ -184,21 +180,16 @@ static void committed(struct core *core, void *owner, const struct ledger *ledge
         if (session->state != SESSION_CLOSED)
             emit_to_peer(core, core->settings.node, &session->job, 0,
                          PEER(CLOSE_JOB, close_job, &close_job));
+    } else if (edit->has_more) {
+        edit_job(core, session);
     } else {
-        nodes_add(&edit->former_holders, core->settings.node);
-        announce_index(core, &session->job, ledger, &edit->former_holders);
-        if (edit->has_more) {
-            edit_job(core, session);
-        } else {
-            log_change(core, edit);
-            /* Our own copy of the index is still on its way here. */
-            local_job_reconcile(core, &session->job);
-            local_job_await(core, &session->job, &session->progressed, reconciled,
-                            session_ref(session));
-        }
+        log_change(core, edit);
+        /* Our own excerpt is still on its way here. */
+        local_job_reconcile(core, &session->job);
+        local_job_await(core, &session->job, &session->progressed, reconciled,
+                        session_ref(session));
     }
     session_unref(core, session);
-    nodes_clear(&edit->former_holders);
     free(edit);
 }
 

@@ -5,15 +5,14 @@
 #include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/admin/census.h"
 #include "daemon/core/cluster/peers.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/state/fanout.h"
 #include "daemon/core/state/state.h"
 #include "daemon/core/worker/session.h"
-#include "daemon/model/ledger.h"
 #include "daemon/model/membership.h"
 #include "daemon/model/message.h"
-#include "daemon/model/query.h"
 
 /* Its rows wait for the nodes to answer, and then go out in order. */
 struct node_listing {
@@ -68,22 +67,16 @@ static void add_node(struct core *core, struct node_listing *listing, uint64_t n
 }
 
 /* In the order of the ring. The caller frees it. */
-static uint64_t *count_parts(const struct core *core, const struct query *query)
+static uint64_t *count_parts(const struct core *core)
 {
     const struct membership *membership = core->membership;
     uint64_t *parts = memory_zeroed(membership->count, sizeof *parts);
-    SCOPED(ledger_clear) struct ledger ledger = {0};
-    struct error ignored;
-    for (size_t next = 0; next < query->row_count;) {
-        if (!ledger_load_next(&ledger, query, &next, &ignored))
-            continue;
-        for (size_t i = 0; i < ledger.count; i++) {
-            for (size_t j = 0; j < ledger.commits[i]->n_holdings; j++) {
-                const Pb__Holding *holding = ledger.commits[i]->holdings[j];
-                const struct peer *peer = membership_find(core->membership, holding->node);
-                if (peer)
-                    parts[peer->place_on_ring] += holding->n_parts;
-            }
+    for (size_t i = 0; i < core->census->count; i++) {
+        const struct counted_job *job = &core->census->jobs[i];
+        for (size_t j = 0; j < job->holder_count; j++) {
+            const struct peer *peer = membership_find(membership, job->holders[j].node);
+            if (peer)
+                parts[peer->place_on_ring] += job->holders[j].all;
         }
     }
     return parts;
@@ -100,15 +93,15 @@ static void describe_problem(const struct core *core, const struct peer *peer, s
                   core->settings.node_name);
 }
 
-static void nodes_listed(struct core *core, struct query *query)
+static void counted(struct core *core, void *session, const struct error *error)
 {
     const struct membership *membership = core->membership;
     struct node_listing *listing =
         memory_zeroed(1, sizeof *listing + membership->count * sizeof(struct entry));
-    *listing = (struct node_listing){.session = query->owner};
+    *listing = (struct node_listing){.session = session};
     fanout_begin(&listing->probes, finish, listing);
-    scoped_memory uint64_t *parts = count_parts(core, query);
-    for (size_t i = 0; i < membership->count && !query->error.code; i++) {
+    scoped_memory uint64_t *parts = count_parts(core);
+    for (size_t i = 0; i < membership->count && !error->code; i++) {
         const Pb__NodeRecord *record = membership->ring[i]->record;
         struct error problem = {0};
         describe_problem(core, membership->ring[i], &problem);
@@ -120,11 +113,10 @@ static void nodes_listed(struct core *core, struct query *query)
         if (record->mode != PB__NODE_MODE__GONE)
             add_node(core, listing, record->node, &row);
     }
-    fanout_finish(core, &listing->probes, &query->error);
+    fanout_finish(core, &listing->probes, error);
 }
 
 void list_nodes_begin(struct core *core, struct session *session)
 {
-    emit_query(core, ledger_query_all(core->membership->catalog, NULL), nodes_listed,
-               session_ref(session));
+    census_take(core, &session->progressed, counted, session_ref(session));
 }

@@ -19,6 +19,7 @@
 #include "daemon/core/cluster/summary.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
+#include "daemon/model/index.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
@@ -231,7 +232,7 @@ static void rebuild_entry(const struct findings *findings, const Pb__IndexEntry 
     const Pb__CommitRecord *listed =
         is_listed_job ? ledger_find(findings->listed, entry->id) : NULL;
     if (listed && keeps_listed(findings, listed)) {
-        array_append(ledger->commits, ledger->count, message_copy(listed));
+        ledger_put(ledger, message_copy(listed));
         return;
     }
     struct found_parts found = gather(findings, ref);
@@ -267,7 +268,7 @@ static void rebuild_entry(const struct findings *findings, const Pb__IndexEntry 
         commit.condition = PB__CONDITION__GOOD;
         commit.reason = "";
     }
-    array_append(ledger->commits, ledger->count, message_copy(&commit));
+    ledger_put(ledger, message_copy(&commit));
     messages_free(commit.holdings, commit.n_holdings);
 }
 
@@ -331,10 +332,10 @@ static void rebuild_unindexed(const struct findings *findings, struct ledger *le
             commit.reason = NOT_FOUND;
         }
         if (whole || found.is_in_archive) {
-            array_append(ledger->commits, ledger->count, message_copy(&commit));
+            ledger_put(ledger, message_copy(&commit));
             record->last_id = refs[i].id > record->last_id ? refs[i].id : record->last_id;
             record->finished = record->removed = false;
-            note_in_series(record, ledger->commits[ledger->count - 1]);
+            note_in_series(record, ledger_find(ledger, refs[i].id));
             free(record->fingerprint);
             record->fingerprint = memory_copy_text(commit.checkpoint->fingerprint);
         }
@@ -365,7 +366,7 @@ bool rebuild_job(const struct core *core, const struct job *job, const struct le
     struct findings findings = {.core = core,
                                 .job = job,
                                 .listed = listed,
-                                .own_index = listed->record ? ledger_index(listed) : NULL,
+                                .own_index = listed->record ? index_of(listed) : NULL,
                                 .reports = reports,
                                 .count = count,
                                 .archive_is_new = rebuilt_job->archive_is_new,
@@ -384,7 +385,7 @@ bool rebuild_job(const struct core *core, const struct job *job, const struct le
 
     for (size_t i = 0; chosen && i < findings.chosen->n_entries; i++) {
         rebuild_entry(&findings, findings.chosen->entries[i], ledger);
-        leave_old_archive(&findings, ledger->commits[i]);
+        leave_old_archive(&findings, ledger_find(ledger, findings.chosen->entries[i]->id));
     }
     if (rebuilt_job->replaces) {
         rebuild_unindexed(&findings, ledger);

@@ -5,6 +5,7 @@
 
 #include "common/error.h"
 #include "daemon/base/memory.h"
+#include "daemon/core/cluster/announce.h"
 #include "daemon/core/state/read_ledger.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
@@ -17,6 +18,7 @@ struct running_txn {
     struct ledger ledger;
     const struct job_txn *steps;
     void *owner;
+    bool needs_index;
 };
 
 static void finish(struct core *core, struct running_txn *txn, const struct error *error)
@@ -38,7 +40,7 @@ static void swapped(struct core *core, struct query *query)
         return;
     }
     if (!query->error.code)
-        ledger_apply(&txn->ledger, &txn->job, query);
+        announce_swap(core, &txn->job, &txn->ledger, query, txn->needs_index);
     finish(core, txn, &query->error);
 }
 
@@ -52,6 +54,7 @@ static void ledger_read(struct core *core, void *owner, struct ledger *ledger,
         struct change change;
         change_begin(&change, &txn->job, &txn->ledger);
         if (txn->steps->describe(core, txn->owner, &change)) {
+            txn->needs_index = change_needs_index(&change);
             emit_query(core, change_finish(&change), swapped, txn);
             return;
         }

@@ -1,4 +1,4 @@
-/* A change to a job by someone other than its coordinator, which fences nobody. */
+/* A change to a job by someone other than its coordinator. It fences nobody, and is announced. */
 #pragma once
 
 #include "common/error.h"

@@ -2,6 +2,7 @@
 
 #include <syslog.h>
 
+#include "daemon/base/nodes.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/membership.h"
@@ -36,7 +37,7 @@ void liveness_note_message(struct core *core, uint64_t node)
         return;
     if (peer->down) {
         emit_log(core, LOG_NOTICE, NULL, "node %s is back", peer->record->name);
-        core->due.reconcile_all = true;
+        nodes_add(&core->due.changed_nodes, node);
     }
     peer->heard = true;
     peer->down = peer->probing = false;

@@ -45,6 +45,7 @@ static void free_attempt(struct core *core, struct attempt *attempt)
     free(attempt->ranks);
     barrier_clear(&attempt->joined);
     ledger_clear(&attempt->ledger);
+    audience_clear(core, &attempt->job, &attempt->audience);
     message_free(attempt->join);
     list_remove(&attempt->in_core);
     job_table_remove(&core->attempts_by_job, &attempt->job, &attempt->in_job);

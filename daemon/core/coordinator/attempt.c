@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/scope.h"
 #include "daemon/base/bitset.h"
 #include "daemon/base/list.h"
 #include "daemon/base/map.h"
@@ -63,11 +64,12 @@ void attempt_broadcast(struct core *core, const struct attempt *attempt, Pb__Pee
             attempt_send(core, attempt, attempt->members[i]->node, message);
 }
 
-void attempt_announce(struct core *core, const struct attempt *attempt, struct nodes *others)
+void attempt_announce(struct core *core, struct attempt *attempt)
 {
+    SCOPED(nodes_clear) struct nodes members = {0};
     for (size_t i = 0; i < attempt->member_count; i++)
-        nodes_add(others, attempt->members[i]->node);
-    announce_index(core, &attempt->job, &attempt->ledger, others);
+        nodes_add(&members, attempt->members[i]->node);
+    audience_extend(core, &attempt->job, &attempt->audience, &attempt->ledger, &members);
 }
 
 uint32_t attempt_copies(const struct attempt *attempt)

@@ -9,6 +9,7 @@
 #include "daemon/base/list.h"
 #include "daemon/base/map.h"
 #include "daemon/base/nodes.h"
+#include "daemon/core/cluster/announce.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/event.h"
@@ -77,12 +78,13 @@ struct attempt {
     Pb__Join *join; /* the chief's */
 
     struct ledger ledger;
-    const struct txn *txn; /* of the change in flight */
+    struct audience audience; /* its members */
+    const struct txn *txn;    /* of the change in flight */
     /* Is called after the `done` of each, and may free the attempt. */
     void (*after_txn)(struct core *core, struct attempt *attempt, const struct error *error);
     bool in_doubt;    /* the ledger may be behind the catalog */
     bool met_rebuild; /* since the job's last commit */
-    bool is_txn_in_doubt, has_told_outage;
+    bool is_txn_in_doubt, txn_needs_index, has_told_outage;
     uint64_t txn_id;
     int64_t txn_begun_ms, txn_retry_at_ms; /* the second is 0 unless it waits */
 
@@ -102,9 +104,9 @@ struct attempt {
     bool has_unrestored_stage; /* the same for backups alone, after a stage has finished */
     bool needs_more_changes;   /* for the fresh start or the finish under way */
     bool has_told_start;       /* whether it resumes or starts over */
-    char *fresh_notice;
-    bool progressed; /* since the last tick */
+    bool progressed;           /* since the last tick */
     bool has_unshown_progress;
+    char *fresh_notice;
     int64_t progress_shown_ms;
     int64_t disk_progressed_ms;
 
@@ -144,8 +146,8 @@ void attempt_move(struct core *core, struct attempt *attempt, enum attempt_state
 void attempt_send(struct core *core, const struct attempt *attempt, uint64_t node,
                   Pb__Peer *message);
 void attempt_broadcast(struct core *core, const struct attempt *attempt, Pb__Peer *message);
-/* Sends the job's index to all members and holders, and to `others`, which it adds them to. */
-void attempt_announce(struct core *core, const struct attempt *attempt, struct nodes *others);
+/* Sees to it that all members have their excerpts of the ledger, and hear of its changes. */
+void attempt_announce(struct core *core, struct attempt *attempt);
 /* Returns member_count for a node that is no member. */
 size_t attempt_member_index(const struct attempt *attempt, uint64_t node);
 void attempt_add_member(struct attempt *attempt, uint64_t node, const char *name);

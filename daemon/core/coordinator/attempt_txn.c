@@ -11,6 +11,7 @@
 #include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/nodes.h"
+#include "daemon/core/cluster/announce.h"
 #include "daemon/core/cluster/registration.h"
 #include "daemon/core/cluster/trust.h"
 #include "daemon/core/coordinator/attempt.h"
@@ -35,9 +36,9 @@ static void finish_recording(struct core *core, struct attempt *attempt, struct 
 
 static void reload(struct core *core, struct attempt *attempt);
 
-static void succeed(struct core *core, struct attempt *attempt, struct nodes *former_holders)
+static void succeed(struct core *core, struct attempt *attempt)
 {
-    attempt_announce(core, attempt, former_holders);
+    attempt_announce(core, attempt);
     attempt->in_doubt = false;
     finish_recording(core, attempt, &(struct error){0});
 }
@@ -71,10 +72,8 @@ static void swapped(struct core *core, struct query *query)
         retry_or_fail(core, attempt, &query->error);
         return;
     }
-    SCOPED(nodes_clear) struct nodes former_holders = {0};
-    ledger_add_holders(&attempt->ledger, &former_holders);
-    ledger_apply(&attempt->ledger, &attempt->job, query);
-    succeed(core, attempt, &former_holders);
+    announce_swap(core, &attempt->job, &attempt->ledger, query, attempt->txn_needs_index);
+    succeed(core, attempt);
 }
 
 static void swap(struct core *core, struct attempt *attempt)
@@ -84,6 +83,7 @@ static void swap(struct core *core, struct attempt *attempt)
     attempt->txn->describe(core, attempt, &change);
     change.record.has_txn = true;
     change.record.txn = attempt->txn_id;
+    attempt->txn_needs_index = change_needs_index(&change);
     emit_query(core, change_finish(&change), swapped, attempt);
 }
 
@@ -114,15 +114,18 @@ static void reloaded(struct core *core, void *owner, struct ledger *ledger,
         return;
     }
     bool was_made = attempt->is_txn_in_doubt && ledger->record->txn == attempt->txn_id;
-    SCOPED(nodes_clear) struct nodes former_holders = {0};
-    ledger_add_holders(&attempt->ledger, &former_holders);
+    SCOPED(nodes_clear) struct nodes told = {0};
+    nodes_add(&told, core->settings.node);
+    ledger_add_holders(&attempt->ledger, &told);
     ledger_take(&attempt->ledger, ledger);
-    if (was_made)
-        succeed(core, attempt, &former_holders);
-    else if (attempt->txn->describe)
+    if (was_made) {
+        announce_whole(core, &attempt->job, &attempt->ledger, &told);
+        succeed(core, attempt);
+    } else if (attempt->txn->describe) {
         swap(core, attempt);
-    else
+    } else {
         finish_recording(core, attempt, &failure);
+    }
 }
 
 static void reload(struct core *core, struct attempt *attempt)

@@ -79,7 +79,6 @@ static void recorded(struct core *core, void *owner, const struct ledger *ledger
     struct exits *exits = owner;
     if (ledger && exits->has_ended) {
         emit_log(core, LOG_INFO, &exits->job, "its program has exited cleanly");
-        announce_index(core, &exits->job, ledger, &exits->holders);
         announce_reconcile(core, &exits->job, &exits->holders);
     }
     rpc_finish(core, exits->last, error);

@@ -9,7 +9,7 @@
  *    has other nodes fetch copies (replica/persist.c), and votes.
  * 4. With all votes in, one swap on the job's record commits the checkpoint. The same swap drops
  *    the older ones that the series' policy no longer wants (model/retention.c).
- * 5. The members and holders get the job's new index, remove what it does not list (replica/gc.c),
+ * 5. The members and holders hear of the change, remove what it has dropped (replica/gc.c),
  *    and tell their workers.
  *
  * Any failure before the swap fails the save for all ranks, and its files are removed: a rank that

@@ -29,6 +29,8 @@ void commit_change_describe(struct core *core, struct attempt *attempt, struct s
         change->record.finished = false;
     }
 
+    if (!retention_may_prune(save->chief->policy))
+        return;
     SCOPED(commit_list_clear)
     struct commit_list all = is_backup
                                  ? ledger_stage(&attempt->ledger, BACKUP_SERIES, save->commit.stage)

@@ -39,9 +39,7 @@ static void run(struct core *core, struct attempt *attempt, bool must_restore)
     attempt_log(core, LOG_INFO, attempt, "attempt %" PRIu64 " %s, world size %" PRIu32,
                 attempt->number, attempt->join->resume ? "continues the last" : "started",
                 attempt->join->world_size);
-    /* Whatever earlier attempts left unfinished can no longer be committed. */
-    SCOPED(nodes_clear) struct nodes told = {0};
-    attempt_announce(core, attempt, &told);
+    attempt_announce(core, attempt);
     if (must_restore)
         attempt_demand_restore(core, attempt, true);
 }

@@ -13,6 +13,7 @@
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/archive/monitor.h"
+#include "daemon/core/cluster/announce.h"
 #include "daemon/core/coordinator/advance.h"
 #include "daemon/core/coordinator/rendezvous.h"
 #include "daemon/core/replica/local_job.h"
@@ -65,12 +66,13 @@ static void swapped(struct core *core, struct query *query)
     } else if (query->error.code) {
         answer_and_free(core, takeover, &query->error);
     } else if (takeover->chief) {
-        ledger_apply(&takeover->ledger, &takeover->job, query);
+        announce_swap(core, &takeover->job, &takeover->ledger, query, false);
         rendezvous_begin(
             core, attempt_new(core, &takeover->job, &takeover->ledger, takeover->chief->join),
             takeover->chief);
         free_takeover(core, takeover);
     } else {
+        announce_swap(core, &takeover->job, &takeover->ledger, query, false);
         answer_and_free(core, takeover, NULL);
     }
 }
@@ -141,6 +143,7 @@ static void ledger_read(struct core *core, void *owner, struct ledger *ledger,
 {
     struct takeover *takeover = owner;
     struct error failure = *error;
+    core->auto_rebuild.is_wanted |= ledger->is_damaged;
     ledger_take(&takeover->ledger, ledger);
     if (failure.code || !may_take_over(core, takeover, &failure)) {
         answer_and_free(core, takeover, &failure);

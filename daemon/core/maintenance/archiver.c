@@ -25,6 +25,7 @@
 #include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
 #include "daemon/model/copies.h"
+#include "daemon/model/index.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
 #include "daemon/model/retention.h"
@@ -180,7 +181,7 @@ static void intent_recorded(struct core *core, void *owner, const struct ledger 
         return;
     }
     pass->commit = message_copy(commit);
-    gc_begin(core, &pass->local_job->job, ledger_index(ledger), true, NULL, intent_indexed, pass);
+    gc_begin(core, &pass->local_job->job, index_of(ledger), true, NULL, intent_indexed, pass);
 }
 
 static bool describe_intent(struct core *core, void *owner, struct change *change)
@@ -245,13 +246,12 @@ void archiver_review(struct core *core, struct local_job *local_job, const struc
                           .sequence = record->sequence,
                           .label = core->membership->archive_label,
                           .has_candidate = has_candidate};
-    gc_begin(core, &local_job->job, ledger_index(ledger), true, NULL, collected, pass);
+    gc_begin(core, &local_job->job, index_of(ledger), true, NULL, collected, pass);
 }
 
-bool archiver_needs_maintainer(const struct core *core, struct local_job *local_job,
-                               const struct ledger *ledger)
+bool archiver_needs_maintainer(const struct core *core, struct local_job *local_job)
 {
-    return archive_is_ready(core) && notice_recovery(core, local_job) && candidate(core, ledger, 0);
+    return archive_is_ready(core) && notice_recovery(core, local_job);
 }
 
 const Pb__CommitRecord *archiver_next(const struct core *core, const struct ledger *ledger)

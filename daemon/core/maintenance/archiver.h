@@ -9,8 +9,7 @@
 void archiver_review(struct core *core, struct local_job *local_job, const struct ledger *ledger);
 /* For the other nodes: true once after an outage here, which may have failed the maintainer's pass.
  */
-bool archiver_needs_maintainer(const struct core *core, struct local_job *local_job,
-                               const struct ledger *ledger);
+bool archiver_needs_maintainer(const struct core *core, struct local_job *local_job);
 
 /* One that the archive should have and lacks, or NULL. */
 const Pb__CommitRecord *archiver_next(const struct core *core, const struct ledger *ledger);

@@ -9,8 +9,6 @@
 
 #include "common/error.h"
 #include "daemon/base/memory.h"
-#include "daemon/base/nodes.h"
-#include "daemon/core/cluster/announce.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/cluster/peers.h"
 #include "daemon/core/replica/local_job.h"
@@ -28,7 +26,6 @@
 
 struct expiry {
     struct job job;
-    struct nodes former_holders;
     size_t count;
     bool has_more;
 };
@@ -86,7 +83,6 @@ static bool describe(struct core *core, void *owner, struct change *change)
                              core->now.unix_ms);
         return true;
     }
-    ledger_add_holders(ledger, &expiry->former_holders);
     for (size_t i = 0; i < ledger->count && change_has_room(change); i++) {
         const Pb__CommitRecord *commit = ledger->commits[i];
         if (!can_expire(ledger->record, commit))
@@ -111,10 +107,8 @@ static void expired(struct core *core, void *owner, const struct ledger *ledger,
                  "has not run for longer than expire-after: removed %zu checkpoints from the nodes",
                  expiry->count);
         core->counters.expired_jobs += !expiry->has_more;
-        announce_index(core, &expiry->job, ledger, &expiry->former_holders);
         local_job_reconcile_soon(core, &expiry->job);
     }
-    nodes_clear(&expiry->former_holders);
     free(expiry);
 }
 

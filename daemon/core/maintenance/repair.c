@@ -26,6 +26,7 @@
 #include "daemon/model/copies.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/membership.h"
 #include "daemon/model/message.h"
 
 enum {
@@ -80,12 +81,25 @@ static bool can_be_repaired(const struct core *core, const Pb__CommitRecord *com
     return repairable;
 }
 
-bool repair_is_due(const struct core *core, const struct ledger *ledger)
+static bool has_lasting_copies(const struct core *core, const Pb__CommitRecord *commit)
 {
-    for (size_t i = 0; i < ledger->count; i++)
-        if (can_be_repaired(core, ledger->commits[i]))
-            return true;
-    return false;
+    for (size_t i = 0; i < commit->n_holdings; i++) {
+        const struct peer *peer = membership_find(core->membership, commit->holdings[i]->node);
+        if (!peer || !peer_takes_copies(peer) || peer->record->is_volatile)
+            return false;
+    }
+    return commit_is_fully_copied(commit);
+}
+
+bool repair_is_needless(const struct core *core, const struct ledger *ledger)
+{
+    for (size_t i = 0; i < ledger->count; i++) {
+        const Pb__CommitRecord *commit = ledger->commits[i];
+        if (commit->condition == PB__CONDITION__GOOD && !commit->pruned &&
+            !has_lasting_copies(core, commit))
+            return false;
+    }
+    return true;
 }
 
 /* Returns whether anything about it has changed. */

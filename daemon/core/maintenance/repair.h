@@ -5,6 +5,7 @@
 #include "daemon/core/state/state.h"
 #include "daemon/model/ledger.h"
 
-bool repair_is_due(const struct core *core, const struct ledger *ledger);
+/* Whether all copies are where they can stay, so that no other node could be of use. */
+bool repair_is_needless(const struct core *core, const struct ledger *ledger);
 /* Takes on the newest checkpoints that can be repaired, and then has the local job reconciled. */
 void repair_review(struct core *core, struct local_job *local_job, const struct ledger *ledger);

@@ -61,28 +61,47 @@ static void verified(struct core *core, void *owner, struct lease *lease, const 
         job_txn_run(core, &lease->job, &job_txn, owner);
 }
 
-/* Returns whether it has begun. */
-static bool review(struct core *core, struct local_job *local_job, const Pb__CommitRecord *commit)
+static bool is_to_record(const struct core *core, const struct local_job *local_job,
+                         const Pb__CommitRecord *commit)
 {
-    const struct found_checkpoint *found =
-        scan_find(&local_job->scan, checkpoint_ref_of(commit->checkpoint));
+    /* At a join, all nodes would change the record at once. The restore records what it uses. */
+    if (!list_is_empty(&local_job->waiters) ||
+        peer_mode(core, core->settings.node) != PB__NODE_MODE__ACTIVE)
+        return false;
+    struct checkpoint_ref ref = checkpoint_ref_of(commit->checkpoint);
+    const struct found_checkpoint *found = scan_find(&local_job->scan, ref);
     if (!found || commit->pruned || commit->condition != PB__CONDITION__GOOD)
         return false;
     const Pb__Holding *own = commit_holding(commit, core->settings.node);
-    struct unlisted unlisted = {0};
+    bool has_more = false;
     for (size_t i = 0; i < found->parts.count; i++)
-        if (commit_has_part(commit, found->parts.items[i]) &&
-            !holding_has(own, found->parts.items[i]))
-            numbers_add(&unlisted.parts, found->parts.items[i]);
+        has_more |= !holding_has(own, found->parts.items[i]);
+    /* Whoever else has it records it, or removes it. */
+    return has_more && !lease_exists(core, &local_job->job, ref);
+}
+
+bool unlisted_copies_exist(const struct core *core, const struct local_job *local_job,
+                           const struct ledger *ledger)
+{
+    for (size_t i = 0; i < ledger->count; i++)
+        if (is_to_record(core, local_job, ledger->commits[i]))
+            return true;
+    return false;
+}
+
+/* Returns whether it has begun. */
+static bool record(struct core *core, struct local_job *local_job, const Pb__CommitRecord *commit)
+{
+    const struct numbers *found =
+        &scan_find(&local_job->scan, checkpoint_ref_of(commit->checkpoint))->parts;
+    const Pb__Holding *own = commit_holding(commit, core->settings.node);
+    struct unlisted unlisted = {0};
+    for (size_t i = 0; i < found->count; i++)
+        if (commit_has_part(commit, found->items[i]) && !holding_has(own, found->items[i]))
+            numbers_add(&unlisted.parts, found->items[i]);
     if (unlisted.parts.count == 0)
         return false;
     unlisted.lease = lease_new(core, &local_job->job, commit);
-    /* Whoever else has it records it, or removes it. */
-    if (!lease_is_alone(core, unlisted.lease)) {
-        lease_unref(core, unlisted.lease);
-        numbers_clear(&unlisted.parts);
-        return false;
-    }
     lease_verify(core, unlisted.lease, unlisted.parts.items, unlisted.parts.count, NULL, verified,
                  memory_copy(&unlisted, sizeof unlisted));
     return true;
@@ -91,11 +110,8 @@ static bool review(struct core *core, struct local_job *local_job, const Pb__Com
 void unlisted_copies_review(struct core *core, struct local_job *local_job,
                             const struct ledger *ledger)
 {
-    /* At a join, all nodes would change the record at once. The restore records what it uses. */
-    if (!list_is_empty(&local_job->waiters) ||
-        peer_mode(core, core->settings.node) != PB__NODE_MODE__ACTIVE)
-        return;
     for (size_t i = ledger->count; i-- > 0;)
-        if (review(core, local_job, ledger->commits[i]))
+        if (is_to_record(core, local_job, ledger->commits[i]) &&
+            record(core, local_job, ledger->commits[i]))
             return;
 }

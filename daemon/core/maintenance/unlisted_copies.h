@@ -9,6 +9,8 @@
 #include "daemon/core/state/state.h"
 #include "daemon/model/ledger.h"
 
-/* During a reconcile. */
+/* Both during a reconcile. An excerpt will do for the first. */
+bool unlisted_copies_exist(const struct core *core, const struct local_job *local_job,
+                           const struct ledger *ledger);
 void unlisted_copies_review(struct core *core, struct local_job *local_job,
                             const struct ledger *ledger);

@@ -77,9 +77,6 @@ static void recorded(struct core *core, void *owner, const struct ledger *ledger
         else
             emit_log(core, LOG_ERR, &report->job, "checkpoints are marked damaged: %s",
                      report->reason);
-        SCOPED(nodes_clear) struct nodes told = {0};
-        nodes_add(&told, core->settings.node);
-        announce_index(core, &report->job, ledger, &told);
         /* Its maintainer has figures to correct. */
         if (ledger->record->coordinator)
             announce_reconcile(core, &report->job,

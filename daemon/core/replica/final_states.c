@@ -7,8 +7,6 @@
 #include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
-#include "daemon/base/nodes.h"
-#include "daemon/core/cluster/announce.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/replica/account.h"
 #include "daemon/core/replica/local_job.h"
@@ -36,7 +34,6 @@ struct deletion {
     struct job job;
     int64_t exited_ms; /* a later run's states are not those that were meant */
     const char *cause;
-    struct nodes holders;
     bool has_deleted, progressed;
     completion *ready; /* once they are off this node's disk; may be NULL */
     void *owner;
@@ -61,7 +58,6 @@ static bool describe(struct core *core, void *owner, struct change *change)
     (void)core;
     struct deletion *deletion = owner;
     const Pb__CleanExit *exit = change->record.clean_exit;
-    ledger_add_holders(change->ledger, &deletion->holders);
     deletion->has_deleted =
         exit && exit->at_ms == deletion->exited_ms && run_delete_released_states(change);
     return deletion->has_deleted;
@@ -72,7 +68,6 @@ static void removed(struct core *core, void *owner, const struct error *reconcil
     struct deletion *deletion = owner;
     if (deletion->ready)
         deletion->ready(core, deletion->owner, reconcile_error);
-    nodes_clear(&deletion->holders);
     free(deletion);
 }
 
@@ -86,7 +81,6 @@ static void deleted(struct core *core, void *owner, const struct ledger *ledger,
     }
     emit_log(core, LOG_INFO, &deletion->job, "deleted the final state of its last run: %s",
              deletion->cause);
-    announce_index(core, &deletion->job, ledger, &deletion->holders);
     local_job_reconcile(core, &deletion->job);
     local_job_await(core, &deletion->job, &deletion->progressed, removed, deletion);
 }

@@ -14,6 +14,7 @@
 #include "daemon/core/state/fanout.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/archive_owner.h"
+#include "daemon/model/index.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
@@ -22,7 +23,7 @@
 struct gc {
     struct job job;
     Pb__JobIndex *index;
-    bool in_archive;
+    bool in_archive, has_written;
     struct archive_id archive;
     bool *progressed;
     struct scan scan;
@@ -43,7 +44,7 @@ static struct task *start(struct core *core, struct gc *gc, enum task_kind kind,
 static void finish(struct core *core, void *owner, const struct error *error)
 {
     struct gc *gc = owner;
-    gc->done(core, gc->owner, &(struct gc_result){error, gc->index, &gc->scan});
+    gc->done(core, gc->owner, &(struct gc_result){error, gc->index, &gc->scan, gc->has_written});
     scan_clear(&gc->scan);
     message_free(gc->index);
     free(gc);
@@ -68,10 +69,13 @@ static void remove_unwanted(struct core *core, struct gc *gc)
     }
 }
 
-/* Even if that failed: a full disk must not keep us from making room. */
+/* Even if a whole one has failed: a full disk must not keep us from making room. */
 static void index_written(struct core *core, struct task *task)
 {
-    remove_unwanted(core, container_of(task->owner, struct gc, tasks));
+    struct gc *gc = container_of(task->owner, struct gc, tasks);
+    gc->has_written = !task->error.code;
+    if (gc->has_written || !gc->index->has_base_sequence)
+        remove_unwanted(core, gc);
     fanout_task_done(core, task);
 }
 
@@ -104,5 +108,20 @@ void gc_begin(struct core *core, const struct job *job, Pb__JobIndex *index, boo
                       .owner = owner};
     fanout_begin(&gc->tasks, finish, gc);
     start(core, gc, in_archive ? TASK_ARCHIVE_SCAN_JOB : TASK_SCAN_JOB, scanned);
+    fanout_finish(core, &gc->tasks, NULL);
+}
+
+void gc_begin_changes(struct core *core, const struct job *job, Pb__JobIndex *changes,
+                      struct scan changed, bool *progressed, gc_done *done, void *owner)
+{
+    struct gc *gc = memory_new(struct gc);
+    *gc = (struct gc){.job = *job,
+                      .index = changes,
+                      .progressed = progressed,
+                      .scan = changed,
+                      .done = done,
+                      .owner = owner};
+    fanout_begin(&gc->tasks, finish, gc);
+    start(core, gc, TASK_WRITE_INDEX, index_written)->index = changes;
     fanout_finish(core, &gc->tasks, NULL);
 }

@@ -5,8 +5,6 @@
 #include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/memory.h"
-#include "daemon/base/nodes.h"
-#include "daemon/core/cluster/announce.h"
 #include "daemon/core/cluster/durability.h"
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/replica/account.h"
@@ -26,7 +24,6 @@
 struct clearing {
     struct job job;
     struct room room;
-    struct nodes holders;
     size_t count;
     bool progressed;
     completion *done;
@@ -48,7 +45,6 @@ static void finish(struct core *core, void *owner, const struct error *error)
 {
     (void)error;
     scoped_memory struct clearing *clearing = owner;
-    nodes_clear(&clearing->holders);
     if (clearing->done)
         clearing->done(core, clearing->owner, &(struct error){0});
 }
@@ -58,7 +54,6 @@ static bool describe(struct core *core, void *owner, struct change *change)
     struct clearing *clearing = owner;
     const struct ledger *ledger = change->ledger;
     clearing->count = 0;
-    ledger_add_holders(ledger, &clearing->holders);
     /* After a rebuild, what counts as damaged may be on a node that has yet to come back. */
     for (size_t i = 0; i < ledger->record->n_series && !ledger->record->rebuilt; i++) {
         const Pb__Series *series = ledger->record->series[i];
@@ -105,7 +100,6 @@ static void pruned(struct core *core, void *owner, const struct ledger *ledger,
     emit_log(core, LOG_WARNING, &clearing->job,
              "pruned %zu damaged, rejected or surplus checkpoints: a save needs the room",
              clearing->count);
-    announce_index(core, &clearing->job, ledger, &clearing->holders);
     local_job_reconcile(core, &clearing->job);
     local_job_await(core, &clearing->job, &clearing->progressed, removed, clearing);
 }

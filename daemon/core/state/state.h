@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "daemon/base/list.h"
 #include "daemon/base/map.h"
+#include "daemon/base/nodes.h"
 #include "daemon/core/state/wall_clock.h"
 #include "daemon/model/disk_limits.h"
 #include "daemon/model/event.h"
@@ -47,9 +48,10 @@ struct core {
     size_t action_count, actions_taken;
     /* Work that a lower layer asks of a higher one. core_step() does it before it returns. */
     struct {
-        bool membership_sync; /* there may be something to record in the catalog */
-        bool reconcile_all;   /* a node or the archive has come or gone */
-        bool request_retry;   /* a request that waits may now be served */
+        bool membership_sync;       /* there may be something to record in the catalog */
+        bool reconcile_all;         /* the catalog, the archive or this node has changed */
+        struct nodes changed_nodes; /* others, which are back or have a new record */
+        bool request_retry;         /* a request that waits may now be served */
     } due;
     /* Registered by core_new(), so that replica/ need not know of maintenance/. */
     void (*reconcile)(struct core *core, struct local_job *local_job);
@@ -76,6 +78,7 @@ struct core {
     } auto_rebuild;
     struct {
         bool begun, stale, busy, watching;
+        bool was_cut_off; /* from the catalog, since it last read the membership */
         int64_t retry_at_ms;
     } membership_sync;
     struct {
@@ -86,6 +89,8 @@ struct core {
     } orphan_search;
     struct list rpcs, drains, adoptions;
     struct map rpcs_by_id;
+    struct job_table audiences_by_job;
+    struct census *census; /* NULL until it is first taken */
 
     /* As a node. */
     struct session **by_connection;

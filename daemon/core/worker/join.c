@@ -2,7 +2,7 @@
  * A join:
  *
  * 1. Make the user's directories, and reconcile the job. That catches a catalog which has forgotten
- *    the job, before it can start it afresh.
+ *    the job, before it can start it afresh. Only the chief's node reads the ledger for it.
  * 2. The chief asks its own node to start an attempt: see coordinator/takeover.c.
  * 3. Every other rank watches the job's record, and asks the coordinator that is named there. It is
  *    admitted, refused, or told to wait for the next attempt.
@@ -147,7 +147,10 @@ static void search(struct core *core, struct session *session)
     session->search.busy = true;
     session->search.begun_ms = core->now.steady_ms;
     session->search.revision = REVISION_UNSEEN;
-    local_job_reconcile(core, &session->job);
+    if (session->rank == 0)
+        local_job_reconcile(core, &session->job);
+    else
+        local_job_check(core, &session->job);
     local_job_await(core, &session->job, &session->progressed, reconciled, session_ref(session));
 }
 
