@@ -6,10 +6,10 @@
 #include <syslog.h>
 #include <unistd.h>
 
+#include "common/checksum.h"
 #include "common/clock.h"
 #include "common/scope.h"
 #include "daemon/archive/archive.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/core.h"
 #include "daemon/io/log.h"

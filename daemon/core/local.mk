@@ -2,7 +2,6 @@
 noinst_LIBRARIES += libcore.a
 libcore_a_SOURCES = \
 	daemon/base/bitset.h \
-	daemon/base/checksum.h \
 	daemon/base/ids.c daemon/base/ids.h \
 	daemon/base/list.h \
 	daemon/base/map.c daemon/base/map.h \

@@ -3,12 +3,12 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "common/checksum.h"
 #include "common/error.h"
 #include "common/io.h"
 #include "common/mapping.h"
 #include "common/parallel.h"
 #include "common/scope.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
 #include "daemon/files/manifest.h"
 #include "daemon/model/layout.h"

@@ -1,8 +1,8 @@
 /* A file has a checksum for each block, so that several threads can go through it at once. */
 #pragma once
 
+#include "common/checksum.h"
 #include "common/error.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
 #include "daemon/model/message.h"
 #include "daemon/model/task.h"

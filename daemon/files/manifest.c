@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "common/checksum.h"
 #include "common/error.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
 #include "daemon/io/fs.h"
 #include "daemon/model/layout.h"

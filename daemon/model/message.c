@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/checksum.h"
 #include "common/text.h"
-#include "daemon/base/checksum.h"
 #include "daemon/model/validate.h"
 #include "proto/protocol.h"
 

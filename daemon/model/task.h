@@ -6,8 +6,8 @@
 
 #include <stdatomic.h>
 
+#include "common/checksum.h"
 #include "common/error.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/model/archive_owner.h"

@@ -15,9 +15,9 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "common/checksum.h"
 #include "common/parallel.h"
 #include "common/scope.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/list.h"
 #include "daemon/files/blocks.h"
 #include "daemon/files/manifest.h"

@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "daemon/base/checksum.h"
+#include "common/checksum.h"
 #include "daemon/files/blocks.h"
 
 #define FAILURE_BIT (UINT32_C(1) << 31)

@@ -11,9 +11,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/checksum.h"
 #include "common/io.h"
 #include "common/scope.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
 #include "daemon/files/manifest.h"
 #include "daemon/io/fs.h"

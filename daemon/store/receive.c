@@ -11,11 +11,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/checksum.h"
 #include "common/error.h"
 #include "common/io.h"
 #include "common/scope.h"
 #include "common/text.h"
-#include "daemon/base/checksum.h"
 #include "daemon/files/blocks.h"
 #include "daemon/files/manifest.h"
 #include "daemon/files/source.h"

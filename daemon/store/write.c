@@ -14,11 +14,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/checksum.h"
 #include "common/error.h"
 #include "common/io.h"
 #include "common/parallel.h"
 #include "common/scope.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
 #include "daemon/files/blocks.h"
 #include "daemon/files/manifest.h"

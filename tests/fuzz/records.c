@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include "daemon/base/checksum.h"
+#include "common/checksum.h"
 #include "daemon/io/fs.h"
 #include "tests/fuzz/play.h"
 #include "tests/fuzz/twist.h"

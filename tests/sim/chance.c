@@ -1,6 +1,6 @@
 #include "tests/sim/chance.h"
 
-#include "daemon/base/checksum.h"
+#include "common/checksum.h"
 
 static struct {
     uint64_t seed, draws;

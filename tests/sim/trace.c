@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/base/checksum.h"
+#include "common/checksum.h"
 #include "tests/sim/agenda.h"
 
 static struct {

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/checksum.h"
 #include "common/scope.h"
 #include "common/text.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
 #include "daemon/files/manifest.h"
 #include "daemon/model/layout.h"

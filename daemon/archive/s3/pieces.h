@@ -1,7 +1,7 @@
 /* The keys of a part's objects, and the pieces in which its files are sent. */
 #pragma once
 
-#include "daemon/base/checksum.h"
+#include "common/checksum.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/message.h"
 

@@ -3,8 +3,8 @@
 #include <limits.h>
 #include <string.h>
 
+#include "common/checksum.h"
 #include "common/scope.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
 #include "daemon/core/cluster/durability.h"

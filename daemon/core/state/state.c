@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <syslog.h>
 
+#include "common/checksum.h"
 #include "common/error.h"
 #include "common/text.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/model/event.h"

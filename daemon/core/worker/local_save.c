@@ -10,8 +10,8 @@
 #include <string.h>
 #include <syslog.h>
 
+#include "common/checksum.h"
 #include "common/error.h"
-#include "daemon/base/checksum.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/replica/lease.h"

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "common/checksum.h"
