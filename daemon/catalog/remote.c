@@ -46,10 +46,10 @@ static void send_query(struct remote *remote, struct request *request)
                                           .value = {edit->value.size, edit->value.data});
         listed[i] = &edits[i];
     }
-    Pb__Query message =
-        MESSAGE(query, .id = request->id, .kind = query->kind, .catalog = query->catalog,
-                .key = query->key, .revision = query->revision, .wait_ms = query->wait_ms,
-                .n_edits = query->edit_count, .edits = listed, .group_depth = query->group_depth);
+    Pb__Query message = MESSAGE(
+        query, .id = request->id, .kind = query->kind, .catalog = query->catalog, .key = query->key,
+        .revision = query->revision, .wait_ms = query->wait_ms, .n_edits = query->edit_count,
+        .edits = listed, .has_group_depth = true, .group_depth = query->group_depth);
     connection_send(remote->connection, message_pack(&message), -1);
     request->sent = true;
 }

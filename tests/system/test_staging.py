@@ -323,6 +323,17 @@ def test_other_series_and_files_pass_a_staged_snapshot(node):
     assert staged_step(node) is None
 
 
+def test_the_chiefs_lone_saves_keep_their_place_among_staged_ones(node):
+    chief, other = staging(node.join_all(2), keep=None)
+    together((chief, other), lambda job: stage(job, 0))
+    stage(chief, 1)
+    with chief.backup(0, step=2, alone=True):
+        pass
+    stage(other, 1)
+    together((chief, other), epochd.Job.wait)
+    assert steps(node) == [1, 2]
+
+
 @pytest.mark.parametrize("budget", ["0", "64K"])
 def test_without_memory_for_two_each_snapshot_is_written(scratch, budget, caplog):
     with Node(scratch, flags=("--snapshot-memory", budget)) as node:

@@ -88,14 +88,16 @@ static bool is_of_same_series(const struct save *a, const struct save *b)
     return strcmp(a->first->series, b->first->series) == 0;
 }
 
-/* The next of its series that is whole, or the next that is not. */
-static struct save *find_next(const struct attempt *attempt, const struct save *save, bool whole)
+/* The next of its series in the chief's order, or else one that the chief has yet to offer. */
+static struct save *find_next(const struct attempt *attempt, const struct save *save)
 {
-    for (struct save *next = list_after(&attempt->saves, save, struct save, link); next;
+    struct save *found = NULL;
+    for (struct save *next = list_after(&attempt->saves, save, struct save, link);
+         next && !(found && found->chief);
          next = list_after(&attempt->saves, next, struct save, link))
-        if (is_of_same_series(save, next) && (next->state != SAVE_COLLECTING) == whole)
-            return next;
-    return NULL;
+        if (is_of_same_series(save, next) && (!found || next->chief))
+            found = next;
+    return found;
 }
 
 static bool is_due(const struct core *core, const struct attempt *attempt, const struct save *save)
@@ -105,7 +107,7 @@ static bool is_due(const struct core *core, const struct attempt *attempt, const
         save_requests_wait_for(attempt, save->chief->series, save->serial,
                                core->now.steady_ms - CATCH_UP_MS))
         return true;
-    const struct save *next = find_next(attempt, save, false);
+    const struct save *next = find_next(attempt, save);
     return save->is_awaited && (!next || core->now.steady_ms - next->begun_ms >= CATCH_UP_MS);
 }
 
@@ -160,8 +162,8 @@ static void give_way(struct core *core, struct attempt *attempt, struct save *sa
 static bool replace_one(struct core *core, struct attempt *attempt)
 {
     list_each (struct save, save, &attempt->saves, link) {
-        struct save *newer = save->state == SAVE_STAGED ? find_next(attempt, save, true) : NULL;
-        if (newer) {
+        struct save *newer = save->state == SAVE_STAGED ? find_next(attempt, save) : NULL;
+        if (newer && newer->state != SAVE_COLLECTING) {
             give_way(core, attempt, save, newer);
             return true;
         }
