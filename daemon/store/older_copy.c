@@ -19,6 +19,7 @@
 #include "daemon/io/fs.h"
 #include "daemon/model/layout.h"
 #include "daemon/store/directories.h"
+#include "daemon/store/scan.h"
 #include "proto/protocol.h"
 
 enum {
@@ -58,19 +59,6 @@ static bool is_worth_guessing(const Pb__Entry *entry)
     return !entry->directory && entry->bytes >= LEAST_FILE_BYTES;
 }
 
-static void list_checkpoints(int job, struct scan *scan)
-{
-    scoped_names names = {0};
-    fs_list(job, SIZE_MAX, &names);
-    for (size_t i = 0; i < names.count; i++) {
-        struct found_checkpoint found = {0};
-        if (layout_parse_checkpoint(names.items[i], &found.ref))
-            array_append(scan->found, scan->count, found);
-    }
-    if (scan->count)
-        qsort(scan->found, scan->count, sizeof *scan->found, checkpoint_ref_compare);
-}
-
 static Pb__Manifest *read_manifest(int directory, uint32_t part)
 {
     struct blob sealed;
@@ -87,7 +75,7 @@ static void choose(struct older_copy *copy, const struct store *store)
     const char *series = copy->wanted->commit->checkpoint->series;
     scoped_fd job = store_open_job(store, &copy->task->job);
     SCOPED(scan_clear) struct scan scan = {0};
-    list_checkpoints(job, &scan);
+    store_list_checkpoints(store, &copy->task->job, &scan, &(struct error){0});
     bool is_same_series = false;
     for (size_t i = 1; i <= scan.count && i <= CANDIDATES && !is_same_series; i++) {
         scoped_fd directory =

@@ -86,8 +86,8 @@ static bool list_parts(int job_dir, const char *name, struct found_checkpoint *f
     return true;
 }
 
-static bool list_checkpoints(const struct store *store, const struct job *job, struct scan *scan,
-                             struct error *error)
+bool store_list_checkpoints(const struct store *store, const struct job *job, struct scan *scan,
+                            struct error *error)
 {
     scoped_fd job_dir = store_open_job(store, job);
     scoped_names names = {0};
@@ -113,7 +113,7 @@ bool store_scan_job(const struct store *store, struct task *task, struct error *
     task->scan.index_sequence = index ? index->record->sequence : 0;
     message_free(index);
     uint64_t serial = usage_serial(store);
-    if (!list_checkpoints(store, &task->job, &task->scan, error))
+    if (!store_list_checkpoints(store, &task->job, &task->scan, error))
         return false;
     if (task->scan.with_parts)
         usage_reconcile(store, &task->job, &task->scan, serial);
@@ -155,7 +155,7 @@ static bool add_inventory(const struct store *store, struct task *task, const st
     Pb__Inventory *inventory = inventory_begin(job, index);
 
     SCOPED(scan_clear) struct scan scan = {.with_parts = true};
-    bool listed = list_checkpoints(store, job, &scan, error);
+    bool listed = store_list_checkpoints(store, job, &scan, error);
     for (size_t i = 0; listed && i < scan.count; i++, task->progress++)
         listed = add_checkpoint(store, job, &scan.found[i], inventory, error);
     inventory_finish(inventory, task);

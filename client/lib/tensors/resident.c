@@ -1,3 +1,6 @@
+/* The wheel links this library with xxHash's archive, which has no code to choose at run time. */
+#define XXH_DISPATCH_DISABLE_REPLACE
+
 #include "client/lib/tensors/resident.h"
 
 #include <fcntl.h>
