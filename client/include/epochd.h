@@ -249,11 +249,15 @@ typedef struct epochd_save_options {
     int64_t overlap; /* nonzero: return before the copy; see epochd_fence() */
     /* If any tensor is on a GPU, or in host memory that a stream writes; or else NULL. */
     const epochd_cuda_stream *cuda;
+    /* With overlap, that many of the first tensors, and of the shard's, need no fence. */
+    size_t unfenced_count, unfenced_shard_count;
+    /* How long the program took to get this save ready, which a policy's `overhead` counts. */
+    double preparation_seconds;
 } epochd_save_options;
 
 #define EPOCHD_SAVE_OPTIONS_INIT                                                                   \
     {                                                                                              \
-        sizeof(epochd_save_options), EPOCHD_UNSET, 0, NULL, 0, NULL, NULL, 0, 0, NULL              \
+        sizeof(epochd_save_options), EPOCHD_UNSET, 0, NULL, 0, NULL, NULL, 0, 0, NULL, 0, 0, 0     \
     }
 
 typedef struct epochd_backup epochd_backup;
@@ -474,7 +478,15 @@ typedef struct epochd_tensors epochd_tensors;
 epochd_status epochd_checkpoint_tensors(epochd_checkpoint *checkpoint, epochd_tensors **tensors);
 epochd_status epochd_checkpoint_shard_tensors(epochd_checkpoint *checkpoint, int64_t rank,
                                               epochd_tensors **tensors);
-/* Their `data` is NULL. Valid until epochd_tensors_close(). */
+/*
+ * On the chief, straight after a snapshot: its `tensors` where they lie in shared memory, so that
+ * another thread can write them in another format. NULL if it went to files, or failed. They stay
+ * as they are until epochd_release(), and readable until they are closed. While they are held, no
+ * save is due for a policy's `overhead`. A second hold releases the first.
+ */
+epochd_status epochd_hold(epochd_job *job, epochd_tensors **tensors);
+epochd_status epochd_release(epochd_job *job);
+/* Their `data` is NULL, unless they are from epochd_hold(). Valid until epochd_tensors_close(). */
 const epochd_tensor *epochd_tensors_list(const epochd_tensors *tensors, size_t *count);
 /* As epochd_checkpoint_read_into(). */
 epochd_status epochd_tensors_read_into(const epochd_tensors *tensors, const epochd_tensor *into,

@@ -1,5 +1,6 @@
 """What makes saves quick must not make them wrong: overlap, blocks, caps and the GPU's path."""
 
+import itertools
 import os
 import time
 from ctypes import c_char_p
@@ -34,6 +35,30 @@ def test_an_overlapped_snapshot_is_of_the_moment_before_the_fence(node):
 
     together(jobs, train)
     assert node.slots() == 2
+
+
+def test_only_the_arrays_that_overlap_names_need_a_fence(node):
+    job = node.join()
+    arrays = {name: np.zeros(32 * MIB, np.uint8) for name in ("fenced", "free", "own")}
+    fenced, free, own = arrays.values()
+    job.snapshot(0, {"fenced": fenced, "free": free}, shard={"own": own}, overlap={"fenced"})
+    own[-1] = free[-1] = 1
+    job.fence()
+    fenced[-1] = 1
+    job.restore().read_into({"fenced": fenced, "free": free}, shard={"own": own})
+    assert not any(array[-1] for array in arrays.values())
+
+
+def test_the_time_that_a_snapshot_took_to_prepare_counts_as_overhead(node):
+    job = node.join()
+    job.series("backup", overhead=0.999, flush_seconds=600)
+    job.snapshot(0, {"w": np.zeros(1)}, step=0, preparation_seconds=10_000_000)
+    assert not any(job.should_save(0, step) for step in range(1, 2000))
+    job.snapshot(0, {"w": np.zeros(1)}, step=2000)
+    steps = itertools.count(2001)
+    await_condition(lambda: job.should_save(0, next(steps)))
+    with pytest.raises(epochd.Invalid, match="preparation_seconds is -"):
+        job.snapshot(1, {}, preparation_seconds=-1)
 
 
 def test_an_overlapped_snapshot_needs_no_further_call_nor_the_programs_reference(node):
@@ -163,12 +188,15 @@ saved = job.restore()
 """
 
 
-@pytest.mark.parametrize(("budget", "overlap"), [("64M", False), ("64M", True), ("0", True)])
+@pytest.mark.parametrize(
+    ("budget", "overlap"),
+    [("64M", False), ("64M", True), ("64M", {"cpu"}), ("64M", {"gpu"}), ("0", True)],
+)
 def test_the_calls_to_a_stand_in_for_cudas_driver(scratch, budget, overlap):
     with Node(scratch, flags=("--snapshot-memory", budget)) as node:
         (worker,) = node.workers(1)
         found = worker.run(ON_A_GPU.format(library=BUILD / ".libs/libcuda.so.1", overlap=overlap))
-        assert found == [3, 499999500000, 499999500000]
+        assert sorted(found) == [3, 499999500000, 499999500000]
         with pytest.raises(epochd.Unavailable, match="cuPointerGetAttribute failed with error 700"):
             worker.run("driver.mock_fail_pointers(700); job.snapshot(1, dict(gpu=on_gpu))")
         worker.run("driver.mock_fail_pointers(0)")

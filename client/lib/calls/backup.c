@@ -42,7 +42,7 @@ void backup_free(epochd_backup *backup)
 
 static void write_state(struct save *save)
 {
-    struct extent extent = {save->options.state, save->options.state_bytes};
+    struct extent extent = {.data = save->options.state, .bytes = save->options.state_bytes};
     if (save->options.state)
         save_write_file(save, true, STATE_NAME,
                         &(struct safetensors_layout){.extents = &extent, .extent_count = 1});

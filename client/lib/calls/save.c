@@ -27,6 +27,10 @@
 #include "common/rules.h"
 #include "common/text.h"
 
+enum {
+    MAX_PREPARATION_SECONDS = 365 * 24 * 3600
+};
+
 static bool copy_metrics(pb_HandOver *request, const epochd_save_options *options,
                          struct error *error)
 {
@@ -96,6 +100,9 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
         !(save->series = series_open(&job->series, chosen.series, error)) ||
         !rules_check_saved_series(save->series->name, error))
         return false;
+    if (!(chosen.preparation_seconds >= 0 && chosen.preparation_seconds <= MAX_PREPARATION_SECONDS))
+        return fail(error, ERROR_INVALID, "preparation_seconds is %g; give 0 to %d",
+                    chosen.preparation_seconds, MAX_PREPARATION_SECONDS);
     if (job->open_backup)
         return fail(error, ERROR_INVALID, "a backup is still open; end it before the next save");
 
@@ -103,12 +110,13 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
     residents_release(job, 0);
 
     save->job = job;
+    job->last_slot = NULL;
     save->request.ticket = ++job->last_ticket;
     SET_TEXT(save->request.series, save->series->name);
     save->request.has_policy = !job->join_request.importing;
     save->request.policy = save->series->policy;
     save->options = chosen;
-    save->began_ns = clock_steady_ns();
+    save->began_ns = clock_steady_ns() - (int64_t)(chosen.preparation_seconds * 1e9);
     save->request.alone = chosen.alone;
     reconnect_blocking(job);
     job->is_saving = true;

@@ -6,7 +6,7 @@
  * 2. Acquire a slot of shared memory from the daemon, which later writes it to disk, or
  *    with flush_seconds keeps it staged.
  * 3. Copy the files into the slot, on several threads, and hand it over. With `overlap` the call
- *    returns first, and one thread does both in the background.
+ *    returns first, and one thread does both in the background, for all but the unfenced tensors.
  *
  * What can fail:
  * - The daemon has no slot to give, or it would not fit under the worker's memory limit: the files
@@ -71,6 +71,8 @@ static bool acquire_slot(struct snapshot *snapshot)
                                            .main_bytes = snapshot->main.bytes,
                                            .shard_offset = snapshot_shard_offset(snapshot),
                                            .shard_bytes = snapshot->shard.bytes};
+    save->job->last_slot = slot;
+    snapshot_copy_unfenced(snapshot, parallel_cpus());
     snapshot_start_gpu_copies(snapshot);
     return true;
 }
@@ -135,6 +137,26 @@ epochd_status epochd_fence(epochd_job *job)
     if (!job_lock(job, api_error()))
         return api_status(false);
     overlap_finish(job);
+    return job_unlock(job, true);
+}
+
+epochd_status epochd_hold(epochd_job *job, epochd_tensors **tensors)
+{
+    struct error *error = api_error();
+    if (!api_require(tensors, error))
+        return api_status(false);
+    *tensors = NULL;
+    if (!job_lock(job, error))
+        return api_status(false);
+    overlap_finish(job);
+    return job_unlock(job, slots_hold(job, tensors, error));
+}
+
+epochd_status epochd_release(epochd_job *job)
+{
+    if (!job_lock(job, api_error()))
+        return api_status(false);
+    job->held_slots = 0;
     return job_unlock(job, true);
 }
 

@@ -31,6 +31,7 @@ struct mapped_slot {
     struct memory_room limit; /* its own, since its populator reads it without the lock */
     int64_t acquired_ms;
     uint64_t ticket, commit_id; /* of the save that it holds, or 0 */
+    uint64_t main_bytes;        /* of the chief's file at its start, once that is whole; or 0 */
 
     /* For copies from a GPU. The populator pins it, and has these until it is joined. */
     bool wants_pin;
@@ -97,6 +98,8 @@ struct epochd_job {
     struct cuda *cuda; /* NULL until one comes from a GPU */
     struct safetensors_header main_header, shard_header;
     struct mapped_slot slots[LIMIT_SLOTS_PER_WORKER];
+    struct mapped_slot *last_slot; /* that of the last save, or NULL */
+    uint32_t held_slots;           /* the bit of the one that the program is reading, or 0 */
     int64_t slots_checked_ms;
     int64_t stage_again_ms; /* after there was no memory for that */
     bool has_ample_memory, warned_of_memory, warned_of_staging, warned_of_pin;

@@ -132,7 +132,8 @@ void save_agreement_propose_if_triggered(epochd_job *job, struct series *series,
     if (signals_have_arrived(&series->stop_signals))
         propose(job, series, pb_Proposal_Kind_STOP);
     if (timed && job->rank == 0 && series->save_point_count == 0 &&
-        schedule_timer_is_due(&series->schedule, &series->policy, !in_flight_is_writing(job)))
+        schedule_timer_is_due(&series->schedule, &series->policy,
+                              !in_flight_is_writing(job) && !job->held_slots))
         propose(job, series, pb_Proposal_Kind_SAVE);
 }
 

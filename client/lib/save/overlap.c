@@ -7,6 +7,7 @@
 
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "common/parallel.h"
 
@@ -96,7 +97,10 @@ void overlap_finish(epochd_job *job)
     await_copy(overlap);
     if (!overlap->is_handed_over)
         hand_over(overlap);
-    overlap->snapshot->save.series->schedule.stall_ns += clock_steady_ns() - began_ns;
+    /* A copy on the host takes a core from the program, even if that has not waited for it. */
+    int64_t waited_ns = clock_steady_ns() - began_ns;
+    overlap->snapshot->save.series->schedule.stall_ns +=
+        MAX(waited_ns, overlap->snapshot->host_copy_ns);
     snapshot_free(overlap->snapshot);
     free(overlap);
     job->overlap = NULL;

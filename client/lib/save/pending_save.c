@@ -72,6 +72,7 @@ bool save_hand_over(struct save *save, struct error *error)
     struct mapped_slot *slot = request->has_slot ? &job->slots[request->slot.index] : NULL;
     if (slot) {
         slot->ticket = request->ticket;
+        slot->main_bytes = request->slot.main_bytes;
         slot_pages_close(slot);
         request->has_may_stay_resident = request->may_stay_resident = job->has_ample_memory;
     }

@@ -12,6 +12,7 @@
 #include "client/lib/save/overlap.h"
 #include "client/lib/save/slot_pages.h"
 #include "client/lib/save/staging.h"
+#include "client/lib/tensors/safetensors_read.h"
 #include "common/mapping.h"
 #include "common/scope.h"
 
@@ -101,6 +102,23 @@ uint32_t slots_give_up(epochd_job *job, uint64_t commit_id)
     return 0;
 }
 
+bool slots_hold(epochd_job *job, epochd_tensors **tensors, struct error *error)
+{
+    const struct mapped_slot *slot = job->last_slot;
+    job->held_slots = 0;
+    if (!slot || slot->main_bytes == 0)
+        return true;
+    /* A second mapping of the same pages, which outlasts whatever becomes of the slot. */
+    void *mapping = mremap(slot->memory, 0, slot->main_bytes, MREMAP_MAYMOVE);
+    if (mapping == MAP_FAILED)
+        return true;
+    mprotect(mapping, slot->main_bytes, PROT_READ);
+    if (!(*tensors = safetensors_open_mapping(mapping, slot->main_bytes, error)))
+        return false;
+    job->held_slots = 1U << (slot - job->slots);
+    return true;
+}
+
 /* Before any page of a new slot is made. */
 static void check_memory_limit(epochd_job *job, struct mapped_slot *slot)
 {
@@ -125,6 +143,7 @@ static struct mapped_slot *acquire(epochd_job *job, uint64_t bytes, uint32_t exc
                                    struct error *error)
 {
     struct channel *channel = job->client.channel;
+    excluded |= job->held_slots;
     channel_request(channel, pb_Request_acquire_slot_tag)->acquire_slot =
         (pb_AcquireSlot){.bytes = bytes,
                          .has_unmapped_slots = true,
@@ -150,7 +169,7 @@ static struct mapped_slot *acquire(epochd_job *job, uint64_t bytes, uint32_t exc
         check_memory_limit(job, slot);
     }
     slot->acquired_ms = clock_steady_ms();
-    slot->ticket = slot->commit_id = 0;
+    slot->ticket = slot->commit_id = slot->main_bytes = 0;
     return slot->bytes >= bytes ? slot : NULL;
 }
 

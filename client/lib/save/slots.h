@@ -18,6 +18,8 @@ bool slots_reserve(epochd_job *job, unsigned count, uint64_t bytes, const int64_
                    struct error *error);
 /* Unmaps the one that holds that commit, so that it can be restored from. Returns its bit, or 0. */
 uint32_t slots_give_up(epochd_job *job, uint64_t commit_id);
+/* As epochd_hold(), where *tensors is NULL at first. */
+bool slots_hold(epochd_job *job, epochd_tensors **tensors, struct error *error);
 /* Releases spare ones that are idle, and any whose memory the program needs. */
 void slots_release_unused(epochd_job *job);
 /* Unmaps all, without telling the daemon. */

@@ -135,6 +135,8 @@ bool cuda_order_after(struct cuda **cuda, const epochd_cuda_stream *stream, stru
 static bool start_extent(const struct cuda *cuda, struct extent *extent, uint8_t *to,
                          struct error *error)
 {
+    if (!extent->data || extent->bytes == 0)
+        return true;
     uint64_t address = (uintptr_t)extent->data;
     unsigned type = 0;
     int result = cuda->driver.cuPointerGetAttribute(&type, ATTRIBUTE_MEMORY_TYPE, address);
@@ -153,8 +155,7 @@ bool cuda_start_copies(struct cuda *cuda, struct safetensors_layout *layout, uin
     scoped_context scope = push_context(cuda, error);
     bool started = scope.cuda != NULL;
     for (size_t i = 0; started && i < layout->extent_count; to += layout->extents[i++].bytes)
-        started =
-            layout->extents[i].bytes == 0 || start_extent(cuda, &layout->extents[i], to, error);
+        started = start_extent(cuda, &layout->extents[i], to, error);
     return started;
 }
 

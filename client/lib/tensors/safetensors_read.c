@@ -5,6 +5,7 @@
 #include <jansson.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "client/lib/tensors/safetensors_write.h"
@@ -20,6 +21,7 @@ struct epochd_tensors {
     int fd;
     struct resident *resident; /* in place of the file, with its bytes at `memory` */
     const uint8_t *memory;
+    void *mapping; /* in place of both: `memory`, where this is to unmap it */
     uint64_t file_bytes, data_offset, data_bytes;
     json_t *header; /* owns the names; once read, it maps each to its index */
     epochd_tensor *list;
@@ -173,6 +175,24 @@ bool safetensors_open_resident(struct resident *resident, epochd_tensors **tenso
     return fail(error, error->code, "cannot use the snapshot: %s", error->text);
 }
 
+epochd_tensors *safetensors_open_mapping(void *mapping, uint64_t bytes, struct error *error)
+{
+    epochd_tensors *tensors = safetensors_open(NULL, error);
+    if (!tensors) {
+        munmap(mapping, bytes);
+        return NULL;
+    }
+    *tensors =
+        (epochd_tensors){.fd = -1, .memory = mapping, .mapping = mapping, .file_bytes = bytes};
+    if (!read_header(tensors, error)) {
+        safetensors_close(tensors);
+        return NULL;
+    }
+    for (size_t i = 0; i < tensors->count; i++)
+        tensors->list[i].data = (uint8_t *)mapping + tensors->offsets[i];
+    return tensors;
+}
+
 void safetensors_close(epochd_tensors *tensors)
 {
     if (!tensors)
@@ -185,6 +205,8 @@ void safetensors_close(epochd_tensors *tensors)
     scope_close(&tensors->fd);
     if (tensors->resident)
         resident_end_use(tensors->resident);
+    if (tensors->mapping)
+        munmap(tensors->mapping, tensors->file_bytes);
     free(tensors);
 }
 

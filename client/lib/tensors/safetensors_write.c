@@ -30,7 +30,7 @@ static bool lay_out(struct safetensors_layout *layout, const epochd_tensor *tens
                 return false;
             if (dtype_bytes(tensors[i].dtype) != width)
                 continue;
-            layout->extents[layout->extent_count++] = (struct extent){tensors[i].data, bytes};
+            layout->extents[layout->extent_count++] = (struct extent){tensors[i].data, bytes, i};
             offsets[2 * i] = layout->bytes;
             offsets[2 * i + 1] = layout->bytes += bytes;
         }
@@ -138,7 +138,7 @@ bool safetensors_plan(struct safetensors_layout *layout, const epochd_tensor *te
     if (!lay_out(layout, tensors, count, offsets, error) ||
         !update_header(header, tensors, count, offsets, error))
         return false;
-    layout->extents[0] = (struct extent){header->text, header->size};
+    layout->extents[0] = (struct extent){header->text, header->size, SIZE_MAX};
     layout->bytes += header->size;
     return true;
 }
@@ -149,6 +149,23 @@ void safetensors_layout_clear(struct safetensors_layout *layout)
     *layout = (struct safetensors_layout){0};
 }
 
+bool safetensors_split(struct safetensors_layout *layout, size_t count,
+                       struct safetensors_layout *first, struct error *error)
+{
+    *first = (struct safetensors_layout){0};
+    if (count == 0 || layout->extent_count == 0)
+        return true;
+    struct extent *extents = calloc(layout->extent_count, sizeof *extents);
+    if (!extents)
+        return fail_memory(error);
+    for (size_t i = 0; i < layout->extent_count; i++) {
+        extents[i] = layout->extents[i];
+        (extents[i].tensor < count ? layout->extents : extents)[i].data = NULL;
+    }
+    *first = (struct safetensors_layout){extents, layout->extent_count, layout->bytes};
+    return true;
+}
+
 uint64_t safetensors_sample(const struct safetensors_layout *layout)
 {
     uint64_t hash = 0;
@@ -156,7 +173,7 @@ uint64_t safetensors_sample(const struct safetensors_layout *layout)
         const struct extent *extent = &layout->extents[i];
         size_t size = extent->bytes < SAMPLE_BYTES ? extent->bytes : SAMPLE_BYTES;
         /* At its start, its middle and its end. */
-        for (uint64_t halves = 0; size > 0 && halves <= 2; halves++)
+        for (uint64_t halves = 0; extent->data && size > 0 && halves <= 2; halves++)
             hash = XXH3_64bits_withSeed(
                 (const uint8_t *)extent->data + (extent->bytes - size) * halves / 2, size, hash);
     }

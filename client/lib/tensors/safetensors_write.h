@@ -17,6 +17,7 @@ enum {
 struct extent {
     const void *data;
     uint64_t bytes;
+    size_t tensor; /* its index among those that were planned */
 };
 
 /* All zeros is no file at all. */
@@ -37,6 +38,9 @@ struct safetensors_header {
 bool safetensors_plan(struct safetensors_layout *layout, const epochd_tensor *tensors, size_t count,
                       struct safetensors_header *header, struct error *error);
 void safetensors_layout_clear(struct safetensors_layout *layout);
+/* Moves the data of the first `count` tensors to `first`, which is otherwise a layout with none. */
+bool safetensors_split(struct safetensors_layout *layout, size_t count,
+                       struct safetensors_layout *first, struct error *error);
 
 /* A hash of a few bytes from each extent, which a step of training is all but sure to change. */
 uint64_t safetensors_sample(const struct safetensors_layout *layout);

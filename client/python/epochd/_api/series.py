@@ -2,7 +2,8 @@
 
 import signal
 import sys
-from collections.abc import Callable, Iterable, Mapping
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
 from ctypes import byref, c_int, c_int64, c_void_p, pointer, sizeof
 from typing import Any, NamedTuple
 
@@ -123,16 +124,21 @@ class Saver:
         step: int | None = None,
         metrics: Metrics | None = None,
         state: bytes | None = None,
-        overlap: bool = False,
+        overlap: bool | Collection[str] = False,
+        preparation_seconds: float = 0,
     ) -> None:
         """The fast path: copies arrays into shared memory, and returns.
 
         `tensors` are kept from the chief, and `shard` and `state` from every rank. With `overlap`
-        it returns before the copy, and the arrays must not change until `fence` has returned.
+        it returns before the copy, and the arrays must not change until `fence` has returned. If
+        that is a set of names, only those are copied later. `preparation_seconds` is the time that
+        it took to get the arrays, which counts towards a policy's `overhead`.
         """
         epoch, options = native.to_integer(epoch, "the epoch"), self._save_options(step)
         options.overlap = bool(overlap)
-        self._snapshot(epoch, options, tensors, shard, metrics, state)
+        options.preparation_seconds = native.to_real(preparation_seconds, "preparation_seconds")
+        fenced = overlap if isinstance(overlap, Collection) else None
+        self._snapshot(epoch, options, tensors, shard, metrics, state, fenced)
 
     def fence(self) -> None:
         """Waits until the arrays of a snapshot with `overlap` have been copied."""
@@ -224,21 +230,24 @@ class Saver:
         shard: Mapping[str, Any] | None,
         metrics: Metrics | None,
         state: bytes | None,
+        fenced: Collection[str] | None = None,
     ) -> None:
         from epochd._binding.arrays import Gpu, Tensors
 
-        connection = self._connection
+        connection, began = self._connection, time.monotonic()
         with connection.lock:
             gpu = Gpu(connection.gpu_device)
             try:
                 add_extras(options, metrics, state)
-                main = Tensors(tensors if self.is_chief else {}, gpu=gpu)
-                own = Tensors({} if shard is None else shard, gpu=gpu)
+                main = Tensors(tensors if self.is_chief else {}, gpu=gpu, last=fenced)
+                own = Tensors({} if shard is None else shard, gpu=gpu, last=fenced)
             except Exception:
                 # Aborts this rank's part, so that the others hear of it and stay in step.
                 with Backup(connection, epoch, options, None):
                     raise
             contents = (main.described, main.count, own.described, own.count)
+            options.unfenced_count, options.unfenced_shard_count = main.first_count, own.first_count
+            options.preparation_seconds += time.monotonic() - began
             if gpu.stream:
                 connection.gpu_device, options.cuda = gpu.device, pointer(gpu.stream)
             connection.fence()

@@ -4,7 +4,7 @@ import functools
 import struct
 import sys
 from array import array
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -111,10 +111,18 @@ class Gpu:
 
 
 class Tensors:
-    """Arrays as the library wants them. Those laid out otherwise are stood in for by copies."""
+    """Arrays as the library wants them. Those laid out otherwise are stood in for by copies.
+
+    If some are named to come `last`, `first_count` is the number of the others.
+    """
 
     def __init__(
-        self, values: Mapping[str, Any], *, to_fill: bool = False, gpu: Gpu | None = None
+        self,
+        values: Mapping[str, Any],
+        *,
+        to_fill: bool = False,
+        gpu: Gpu | None = None,
+        last: Collection[str] | None = None,
     ) -> None:
         if not isinstance(values, Mapping):
             raise Invalid(f"tensors must be a dict of names to arrays, not {type(values).__name__}")
@@ -128,7 +136,10 @@ class Tensors:
         await_pinned(values.values())
         torch_tensor = getattr(sys.modules.get("torch"), "Tensor", ())
         rows = []
-        for name, value in values.items():
+        first = [] if last is None else [name for name in values if name not in last]
+        self.first_count = len(first)
+        for name in dict.fromkeys([*first, *values]):
+            value = values[name]
             take = self._take_tensor if isinstance(value, torch_tensor) else self._take_array
             plain, address = take(name, value)
             if not (code := DTYPE_CODES.get(dtype_name(plain.dtype))):

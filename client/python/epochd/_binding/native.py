@@ -75,6 +75,9 @@ class SaveOptions(Structure):
         ("state_bytes", c_size_t),
         ("overlap", c_int64),
         ("cuda", POINTER(CudaStream)),
+        ("unfenced_count", c_size_t),
+        ("unfenced_shard_count", c_size_t),
+        ("preparation_seconds", c_double),
     )
 
 
@@ -215,6 +218,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "checkpoint_read_into": (_STATUS, _HANDLE, *_TENSORS, *_TENSORS),
     "checkpoint_tensors": (_STATUS, _HANDLE, _NEW_HANDLE),
     "checkpoint_shard_tensors": (_STATUS, _HANDLE, c_int64, _NEW_HANDLE),
+    "hold": (_STATUS, _HANDLE, POINTER(_HANDLE)),
+    "release": (_STATUS, _HANDLE),
     "tensors_list": (POINTER(Tensor), _HANDLE, POINTER(c_size_t)),
     "tensors_read_into": (_STATUS, _HANDLE, *_TENSORS),
     "tensors_close": (None, _HANDLE),
