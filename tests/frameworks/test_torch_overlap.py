@@ -56,7 +56,8 @@ class Training:
 
 def test_saves_overlap_once_the_hook_has_been_seen_to_fence(node, monkeypatch):
     training = Training(node.join(), monkeypatch)
-    assert training.run(*[training.optimizer.step] * 4) == [False, False, True, True]
+    overlapped = training.run(*[training.optimizer.step] * 4)
+    assert ["model/0.weight" in names for names in overlapped] == [False, False, True, True]
     with pytest.raises(epochd.Invalid, match="give the optimizer"):
         Checkpointer(training.job, model=training.model, overlap=True)
 
@@ -72,7 +73,8 @@ def test_weights_that_move_before_the_step_get_no_overlap(node, monkeypatch):
     for _ in range(2):
         training.move_weights()
         training.optimizer.step()
-    assert not any(training.run(training.move_weights))
+    names = training.run(training.move_weights)[-1]
+    assert {name.partition("/")[0] for name in names} == {"optimizer"}
 
 
 def test_a_step_that_was_captured_in_a_graph_gets_no_overlap(node, monkeypatch):

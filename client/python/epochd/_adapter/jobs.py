@@ -8,6 +8,10 @@ from epochd._api.job import Job, forbid_replacing, join
 from epochd._errors import Error
 from epochd._log import warn
 
+EPOCH_POLICY = {"every_epochs": 1}
+# A crash costs seconds, and the loss of a node five minutes.
+STAGED_POLICY = {"every_epochs": 1, "overhead": 0.01, "flush_seconds": 300}
+
 _lock = threading.Lock()
 _shared: dict[str, tuple[Job, set[object]]] = {}
 
@@ -42,6 +46,8 @@ def name_of(job: Job) -> str:
         return next(name for name, (joined, _) in _shared.items() if joined is job)
 
 
-def begin_backups(job: Job, policy: Mapping[str, Any] | None) -> None:
+def begin_backups(
+    job: Job, policy: Mapping[str, Any] | None, default: Mapping[str, Any] = EPOCH_POLICY
+) -> None:
     # A blank policy would keep that of an earlier launch.
-    job.series("backup", **(policy or {"every_epochs": 1}))
+    job.series("backup", **(policy or default))

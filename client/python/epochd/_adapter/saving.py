@@ -1,7 +1,7 @@
 """What the Checkpointers and the DCP writer do alike with their job or series."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from epochd._adapter.failures import FailureLimit
@@ -56,7 +56,7 @@ class Saving:
         tensors: Mapping[str, Any],
         shard: Mapping[str, Any] | None,
         *,
-        overlap: bool = False,
+        overlap: Collection[str] = (),
     ) -> None:
         with self._failure_limit.tolerate():
             ranked = self._saver._connection.ranked_metrics

@@ -13,6 +13,7 @@ from epochd._nest.codec import ATOMS, Atom, Value
 from epochd._nest.objects import MAKERS, Reduction, Rules
 from epochd._nest.store import SupportedTypes
 from epochd._torch_common.devices import device_for
+from epochd._torch_common.sharding import is_sharded
 
 
 def _constant(kind: type, name: str) -> Any:  # noqa: ANN401
@@ -27,10 +28,6 @@ def to_dtype(name: str) -> torch.dtype:
     return dtype
 
 
-def _is_sharded(kind: type) -> bool:
-    return any(base.__name__ in ("DTensor", "ShardedTensor") for base in kind.__mro__)
-
-
 class _Tensors(ArrayKind):
     name = "torch"
 
@@ -41,7 +38,7 @@ class _Tensors(ArrayKind):
         kind = type(value)
         if not (kind is torch.nn.Parameter or (kind is torch.Tensor and not vars(value))):
             # For `take` to refuse, since this rank has only a piece of it.
-            return _is_sharded(kind)
+            return is_sharded(value)
         return value.layout is torch.strided and not (
             value.is_nested or value.is_quantized or value.is_meta
         )
@@ -116,8 +113,9 @@ def _safe_globals() -> list[object]:
     return [entry[0] if isinstance(entry, tuple) else entry for entry in listed]
 
 
+TENSORS = _Tensors()
 TORCH = SupportedTypes(
-    (_Tensors(), *NUMPY_KINDS),
+    (TENSORS, *NUMPY_KINDS),
     ATOMS
     | {
         f"torch.{kind.__name__}": Atom(kind, dtype_name, functools.partial(_constant, kind))

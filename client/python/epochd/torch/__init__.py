@@ -14,7 +14,7 @@ A `Checkpointer` goes like this:
 1. `restore` identifies the experiment from the parts, and restores the job.
 2. It loads the parts (`_loading`) from a snapshot, or from imported files (`_imported`).
 3. `save` takes each part's state (`_parts`), flattens it to named tensors (`epochd._nest`), and
-   makes a snapshot. With `overlap`, the optimizer's next step waits for the copy (`_overlap`).
+   makes a snapshot. With `overlap`, the optimizer's next step waits for the copy (`overlap`).
 
 What can fail:
 
@@ -38,10 +38,10 @@ from epochd._errors import Invalid
 from epochd._log import warn
 from epochd._nest.store import Packed, Stored, is_snapshot
 from epochd._torch_common.identity import part_traits
+from epochd._torch_common.overlap import Overlap
 from epochd._torch_common.tensors import TORCH
 from epochd.torch._imported import read_files
 from epochd.torch._loading import Loading
-from epochd.torch._overlap import Overlap
 from epochd.torch._parts import (
     DefaultGenerators,
     DictMemory,
@@ -141,7 +141,7 @@ class Checkpointer:
             self._note_memory()
             tensors = self._pack(shared, per_rank=False) if self._rank == 0 else {}
             shard = self._pack(own, per_rank=True) if own else None
-            overlap = bool(self._overlap and self._overlap.prepare(tensors, shard or {}))
+            overlap = self._overlap.find_fenced(tensors, shard or {}) if self._overlap else ()
         self._saving.snapshot(epoch, step, metrics, tensors, shard, overlap=overlap)
 
     def _note_memory(self) -> None:

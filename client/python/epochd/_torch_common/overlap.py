@@ -5,29 +5,54 @@ step to the hook of the next, have always been seen to stay unchanged. So a wrap
 hook, or that moves the weights before the inner step, gets no overlap.
 """
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from epochd._api.series import Saver
-from epochd._binding.arrays import await_pinned
 from epochd._errors import Invalid
+from epochd._torch_common.sharding import local_part
 
 
-def _stepped_by(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    values = [value for group in optimizer.param_groups for value in group["params"]]
-    values += (value for state in optimizer.state.values() for value in state.values())
+def _stepped_by(optimizer: torch.optim.Optimizer, *, with_weights: bool) -> list[torch.Tensor]:
+    values = [value for state in optimizer.state.values() for value in state.values()]
+    if with_weights:
+        values += (value for group in optimizer.param_groups for value in group["params"])
     plain = (torch.Tensor, torch.nn.Parameter)
-    return [value for value in values if type(value) in plain and value.layout is torch.strided]
+    return [
+        value
+        for value in values
+        if type(local := local_part(value)) in plain and local.layout is torch.strided
+    ]
 
 
-class _StepObserver:
+def runs_hooks(optimizer: object) -> bool:
+    """Only PyTorch's own constructor makes a step run hooks, and some wrappers skip it."""
+    return hasattr(optimizer, "_optimizer_step_pre_hooks")
+
+
+def find_fenced(
+    observers: Iterable["StepObserver"], *packs: Mapping[str, Any], unfenced: Iterable[Any] = ()
+) -> set[str]:
+    """For one save: the names that are fenced in all the packs that have them."""
+    fenced = {local_part(each).data_ptr() for observer in observers for each in observer.fenced()}
+    fenced -= {each.data_ptr() for each in unfenced if torch.is_tensor(each)}
+    found: dict[bool, set[str]] = {False: set(), True: set()}
+    for pack in packs if fenced else ():
+        for name, value in pack.items():
+            found[torch.is_tensor(value) and value.data_ptr() in fenced].add(name)
+    return found[True] - found[False]
+
+
+class StepObserver:
     """Of one optimizer. A tensor's version counts its changes in place."""
 
-    def __init__(self, saver: Saver, optimizer: torch.optim.Optimizer) -> None:
+    def __init__(
+        self, saver: Saver, optimizer: torch.optim.Optimizer, *, with_weights: bool
+    ) -> None:
         self._saver = saver
+        self._with_weights = with_weights
         self._optimizer = optimizer
         self._after_step: list[tuple[torch.Tensor, int]] = []
         self._unfenced: set[int] = set()
@@ -35,8 +60,14 @@ class _StepObserver:
         self._has_stepped_since_save = False
         self._was_captured = False
         uncompiled: Any = torch.compiler.disable
-        optimizer.register_step_pre_hook(uncompiled(self._before))
-        optimizer.register_step_post_hook(uncompiled(self._after))
+        self._hooks = (
+            optimizer.register_step_pre_hook(uncompiled(self._before)),
+            optimizer.register_step_post_hook(uncompiled(self._after)),
+        )
+
+    def remove(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
 
     def fenced(self) -> list[torch.Tensor]:
         """For one save."""
@@ -65,19 +96,19 @@ class _StepObserver:
 
     def _after(self, *_: object) -> None:
         self._has_stepped_since_save = True
-        self._after_step = [(tensor, tensor._version) for tensor in _stepped_by(self._optimizer)]
+        stepped = _stepped_by(self._optimizer, with_weights=self._with_weights)
+        self._after_step = [(tensor, tensor._version) for tensor in stepped]
 
 
 class Overlap:
+    """Of a Checkpointer, whose program has asked for it. So the weights count too."""
+
     def __init__(self, saver: Saver, parts: Sequence[object]) -> None:
         optimizers = [part for part in parts if isinstance(part, torch.optim.Optimizer)]
         if not optimizers:
             raise Invalid("overlap ends at an optimizer's step; give the optimizer as a part")
-        # Only PyTorch's own constructor makes a step run hooks, and some wrappers skip it.
         self._observers = [
-            _StepObserver(saver, optimizer)
-            for optimizer in optimizers
-            if hasattr(optimizer, "_optimizer_step_pre_hooks")
+            StepObserver(saver, each, with_weights=True) for each in optimizers if runs_hooks(each)
         ]
         layers = [
             layer for part in parts if isinstance(part, torch.nn.Module) for layer in part.modules()
@@ -85,18 +116,5 @@ class Overlap:
         # An embedding with a max_norm rescales its rows as it looks them up.
         self._unfenced = [layer.weight for layer in layers if getattr(layer, "max_norm", None)]
 
-    def prepare(self, *packs: dict[str, Any]) -> bool:
-        """Whether most bytes are fenced. If so, replaces the rest, such as buffers, with copies."""
-        fenced = {tensor.data_ptr() for observer in self._observers for tensor in observer.fenced()}
-        fenced -= {tensor.data_ptr() for tensor in self._unfenced if torch.is_tensor(tensor)}
-        tensors = [value for pack in packs for value in pack.values() if torch.is_tensor(value)]
-        if sum(each.nbytes * (1 if each.data_ptr() in fenced else -1) for each in tensors) <= 0:
-            return False
-        for pack in packs:
-            await_pinned(pack.values())
-            for name, value in pack.items():
-                if not isinstance(value, torch.Tensor):
-                    pack[name] = copy.copy(value)
-                elif value.data_ptr() not in fenced:
-                    pack[name] = value.clone()
-        return True
+    def find_fenced(self, *packs: Mapping[str, Any]) -> set[str]:
+        return find_fenced(self._observers, *packs, unfenced=self._unfenced)
