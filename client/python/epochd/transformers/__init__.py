@@ -44,12 +44,12 @@ from epochd._adapter import jobs, stages
 from epochd._adapter.checks import require_release, signals_of
 from epochd._adapter.data_digest import digest_of
 from epochd._adapter.failures import MAX_FAILURES, FailureLimit
+from epochd._adapter.patches import Method, intercepting, overriding, wrap
 from epochd._api.job import Job
 from epochd._errors import Invalid
 from epochd.transformers._identity import model_and_arguments
 from epochd.transformers._loop import Loop, refuse_own_loop
 from epochd.transformers._output import read_state
-from epochd.transformers._patch import Method, intercepting, overriding, wrap
 from epochd.transformers._progress import Progress
 from epochd.transformers._restart import Restart
 from epochd.transformers._source import Named, choose

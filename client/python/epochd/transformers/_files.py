@@ -20,8 +20,8 @@ from transformers import PreTrainedModel, Trainer, TrainerState
 from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 from transformers.utils import SAFE_WEIGHTS_NAME, WEIGHTS_NAME
 
+from epochd._adapter.patches import overriding
 from epochd._errors import Invalid
-from epochd.transformers._patch import overriding
 
 # Under the usual name, `from_pretrained` would take it for the whole model.
 _PEFT_WEIGHTS_NAME = "epochd_weights.pt"

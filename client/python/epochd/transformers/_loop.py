@@ -23,11 +23,12 @@ import torch
 from transformers import Trainer, TrainingArguments
 
 from epochd._adapter.failures import FailureLimit, back_up_at_end
+from epochd._adapter.patches import Method, intercepting
 from epochd._api.job import Job
 from epochd._errors import Invalid
-from epochd.transformers._data import Data, check_loader, has_own_skip
+from epochd._torch_common.prepared_loaders import Data
+from epochd.transformers._data import check_loader, has_own_skip
 from epochd.transformers._identity import note_optimizer, warm_up
-from epochd.transformers._patch import Method, intercepting
 from epochd.transformers._progress import Plan, Progress
 
 

@@ -21,12 +21,13 @@ from transformers import Trainer
 
 from epochd._api.backup import Backup
 from epochd._errors import Invalid
+from epochd._torch_common.prepared_loaders import Data
 from epochd._torch_common.random_state import get_random_state
 from epochd._torch_common.schedulers import find_settings
 from epochd.transformers import _files as files
 from epochd.transformers import _output as output
 from epochd.transformers._callbacks import Callbacks
-from epochd.transformers._data import Data, Evaluations
+from epochd.transformers._data import Evaluations
 from epochd.transformers._layers import get_layers
 
 # The first had no document, and held only what the Trainer's own routines write.

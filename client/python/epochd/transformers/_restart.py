@@ -9,9 +9,9 @@ import torch
 from transformers import TrainingArguments
 from transformers.trainer_utils import TrainOutput
 
+from epochd._adapter.patches import Method, intercepting, overriding
 from epochd._api.job import Job
 from epochd.transformers._loop import Loop
-from epochd.transformers._patch import Method, intercepting, overriding
 from epochd.transformers._progress import Progress
 from epochd.transformers._resume import Resume
 

@@ -13,16 +13,17 @@ from typing import Any
 import torch
 
 from epochd._adapter.checks import check_version
+from epochd._adapter.patches import overriding
 from epochd._api.checkpoint import Checkpoint
 from epochd._errors import Invalid
 from epochd._log import warn
+from epochd._torch_common.prepared_loaders import Pass
 from epochd._torch_common.random_state import set_random_state
 from epochd._torch_common.schedulers import renew_settings
 from epochd.transformers import _files as files
 from epochd.transformers import _output as output
-from epochd.transformers._data import Pass, has_own_skip
+from epochd.transformers._data import has_own_skip
 from epochd.transformers._layers import SavedLayers
-from epochd.transformers._patch import overriding
 from epochd.transformers._progress import (
     BEST_NAME,
     DOCUMENT_NAME,
