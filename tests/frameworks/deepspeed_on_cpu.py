@@ -1,0 +1,31 @@
+"""DeepSpeed on CPU ranks over Gloo, with nothing to compile.
+
+Import this before DeepSpeed: in the test, and as a module that the ranks' process preloads. Then
+give the engine an optimizer of PyTorch's, since DeepSpeed compiles its own.
+"""
+
+import os
+
+os.environ.update(DS_ACCELERATOR="cpu", TORCHDYNAMO_DISABLE="1", GLOO_SOCKET_IFNAME="lo")
+
+import deepspeed.comm.torch
+
+# It would compile an all-reduce over shared memory.
+deepspeed.comm.torch.build_shm_op = lambda: None
+# PyTorch has half precision on every CPU, if slowly.
+deepspeed.get_accelerator().is_fp16_supported = lambda: True
+
+
+def config(stage, **settings):
+    """Under ZeRO-3, parameters of more than 16 elements are released between their uses."""
+    zero = {"stage": stage, "reduce_bucket_size": 4096}
+    if stage == 3:
+        zero |= {"stage3_param_persistence_threshold": 16, "stage3_prefetch_bucket_size": 4096}
+    else:
+        zero |= {"allgather_bucket_size": 4096}
+    return {
+        "zero_optimization": zero | settings.pop("zero_optimization", {}),
+        "zero_allow_untested_optimizer": True,
+        "zero_force_ds_cpu_optimizer": False,
+        **settings,
+    }
