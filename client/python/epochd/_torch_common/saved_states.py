@@ -6,7 +6,7 @@ Nothing here is collective. A rank opens only the shards that it takes to find i
 import copy
 import functools
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -22,7 +22,8 @@ from epochd._torch_common.sharding import Piece, intersect, is_dtensor, is_shard
 from epochd._torch_common.snapshots import DOCUMENT_NAME, FILES_PREFIX, PICKLE_NAME
 from epochd._torch_common.tensors import TENSORS
 
-_Wanted = list[tuple[Sharded, Piece]]
+# The tensors that are yet to be read, by their names and what they are for. So ties are kept.
+_Wanted = dict[tuple[str, int], tuple[Sharded, torch.Tensor]]
 
 
 def _allocate_like(like: Any, value: Sharded | torch.Tensor) -> Any:  # noqa: ANN401
@@ -38,6 +39,11 @@ def _allocate_like(like: Any, value: Sharded | torch.Tensor) -> Any:  # noqa: AN
     mesh, placements = like.device_mesh, getattr(value, "placements", None)
     placements = placements if len(placements or ()) == mesh.ndim else None
     return tensor.empty(value.shape, dtype=value.dtype, device_mesh=mesh, placements=placements)
+
+
+def _read_files(read: Callable[..., dict[str, Contents]], start: str) -> dict[str, Contents]:
+    found = read(where=lambda name: name.startswith(start))
+    return {name.removeprefix(start): contents for name, contents in found.items()}
 
 
 class SavedStates:
@@ -63,13 +69,14 @@ class SavedStates:
 
     def files(self, prefix: str = "") -> dict[str, Contents]:
         """Those whose names begin so, by the rest of their names."""
-        start = FILES_PREFIX + prefix
-        found = self.checkpoint.tensors(where=lambda name: name.startswith(start))
-        return {name.removeprefix(start): contents for name, contents in found.items()}
+        return _read_files(self.checkpoint.tensors, FILES_PREFIX + prefix)
+
+    def own_files(self, rank: int) -> dict[str, Contents]:
+        return _read_files(functools.partial(self.checkpoint.shard_tensors, rank), FILES_PREFIX)
 
     def fit_weights(self, weights: Mapping[str, Value], module: torch.nn.Module) -> Value:
         """For `module.load_state_dict`. The names must be the module's."""
-        wanted: _Wanted = []
+        wanted: _Wanted = {}
         present, fitted = module.state_dict(), copy.copy(weights)
         for name, value in weights.items():
             like: Any = present.get(name)
@@ -83,7 +90,7 @@ class SavedStates:
         """For `optimizer.load_state_dict`. It must have the groups that it was saved with."""
         if not state.keys() >= {"state", "param_groups"}:
             return self.whole(state)
-        wanted: _Wanted = []
+        wanted: _Wanted = {}
         indices = (index for group in state["param_groups"] for index in group["params"])
         weights = (each for group in optimizer.param_groups for each in group["params"])
         weight_at = dict(zip(indices, weights, strict=False))
@@ -96,7 +103,7 @@ class SavedStates:
 
     def whole(self, value: Value) -> Value:
         """With a plain tensor for each `Sharded` in its dicts, lists and tuples."""
-        wanted: _Wanted = []
+        wanted: _Wanted = {}
         value = self._fit(value, None, wanted)
         self._fill(wanted)
         return value
@@ -120,7 +127,6 @@ class SavedStates:
             raise Mismatch(f"checkpoint {saved.id} cannot be loaded: {error}") from error
 
     def _fit(self, value: Value, like: Value, wanted: _Wanted) -> Value:
-        """Adds to `wanted` the pieces that are yet to be read."""
         if isinstance(value, dict):
             fitted = copy.copy(value)
             for key, item in value.items():
@@ -129,9 +135,9 @@ class SavedStates:
         if type(value) in (list, tuple):
             return type(value)(self._fit(item, like, wanted) for item in value)
         if isinstance(value, Sharded):
-            tensor = _allocate_like(like, value)
-            wanted += ((value, piece) for piece in pieces_of(tensor))
-            return tensor
+            if (key := (value.name, id(like))) not in wanted:
+                wanted[key] = (value, _allocate_like(like, value))
+            return wanted[key][1]
         # It was saved by a launch that did not shard it.
         if (
             torch.is_tensor(value)
@@ -153,7 +159,8 @@ class SavedStates:
         place = (distributed.get_rank() + 0.5) / distributed.get_world_size() if is_member else 0
         return sorted(range(count), key=lambda rank: abs(rank + 0.5 - place * count))
 
-    def _fill(self, wanted: _Wanted) -> None:
+    def _fill(self, tensors: _Wanted) -> None:
+        wanted = [(value, piece) for value, each in tensors.values() for piece in pieces_of(each)]
         lacking = [piece.data.numel() for _, piece in wanted]
         for rank in self._nearest_ranks():
             if not any(lacking):
@@ -164,7 +171,7 @@ class SavedStates:
             if count:
                 raise Invalid(f"checkpoint {self.checkpoint.id} lacks a part of {value.name!r}")
 
-    def _fill_from(self, rank: int, wanted: _Wanted) -> list[tuple[int, int]]:
+    def _fill_from(self, rank: int, wanted: list[tuple[Sharded, Piece]]) -> list[tuple[int, int]]:
         """Gives the index of each piece that it has added to, and how many elements."""
         data: dict[str, Any] = {}
         copies, counts = [], []

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,3 +120,35 @@ def intersect(piece: Piece, offsets: list[int], shape: list[int]) -> tuple[Box, 
         ours.append(slice(start - at, end - at))
         theirs.append(slice(start - other_at, end - other_at))
     return tuple(ours), tuple(theirs)
+
+
+def find_rank_states(state: Mapping[str, Any], optimizer: Any) -> dict[int, dict[str, Any]]:  # noqa: ANN401
+    """What an optimizer keeps for a sharded weight in plain tensors, and so for this rank alone.
+
+    `state` is its `state_dict`. A count of steps is the same on all ranks.
+    """
+    weights = (each for group in optimizer.param_groups for each in group["params"])
+    found = {
+        index: {
+            name: value
+            for name, value in state["state"][index].items()
+            if torch.is_tensor(value) and not is_sharded(value) and name != "step"
+        }
+        for index, weight in enumerate(weights)
+        if is_sharded(weight) and index in state.get("state", ())
+    }
+    return {index: values for index, values in found.items() if values}
+
+
+def put_rank_states(
+    state: Mapping[str, Any], own: Mapping[int, Mapping[str, Any]], *, is_alike: bool
+) -> None:
+    """Into a saved `state_dict`. On another number of ranks, the chief's will do for a scalar."""
+    for index, values in own.items():
+        if is_alike:
+            state["state"][index].update(values)
+        elif names := [name for name, value in values.items() if value.ndim]:
+            raise Invalid(
+                f"the optimizer keeps {names[0]!r} for each rank's shard and not as a DTensor, so "
+                "it cannot resume on another number of ranks; launch as before"
+            )

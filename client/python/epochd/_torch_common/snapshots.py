@@ -1,8 +1,8 @@
 """An adapter's states through `snapshot`. `saved_states` reads them back.
 
 The chief's part has the plain tensors of the shared state, its pickle, and copies of files. Each
-rank's shard has its pieces of that state's sharded tensors, and the tensors and the pickle of its
-own state. In each, a document in JSON describes the tensors.
+rank's shard has its pieces of that state's sharded tensors, and the same three of its
+own. In each, a document in JSON describes the tensors.
 """
 
 import contextlib
@@ -44,16 +44,11 @@ def _states_per_weight(optimizer: Any) -> int:  # noqa: ANN401
     return int(bool(settings.get("momentum")))
 
 
-def _main_part(shared: Pickled, files: Mapping[str, Any]) -> dict[str, Any]:
+def _contents(state: Pickled, files: Mapping[str, Any], **more: object) -> dict[str, Any]:
     # The files come before the pickle, so that they keep their offsets as it grows.
     copies = {FILES_PREFIX + name: contents for name, contents in files.items()}
-    document = to_document({"tensors": shared.entries})
-    return shared.tensors | copies | {PICKLE_NAME: shared.data, DOCUMENT_NAME: document}
-
-
-def _shard(shared: Pickled, own: Pickled) -> dict[str, Any]:
-    document = to_document({"tensors": own.entries, "blocks": shared.blocks})
-    return shared.pieces | own.tensors | {PICKLE_NAME: own.data, DOCUMENT_NAME: document}
+    document = to_document({"tensors": state.entries} | more)
+    return state.tensors | copies | {PICKLE_NAME: state.data, DOCUMENT_NAME: document}
 
 
 class Snapshots:
@@ -109,12 +104,14 @@ class Snapshots:
         *,
         steady: Iterable[Any] = (),
         get_files: Callable[[], Mapping[str, Any]] = dict,
+        get_own_files: Callable[[], Mapping[str, Any]] = dict,
         hold: bool = False,
     ) -> HeldSnapshot | None:
         """All ranks call this. It first waits for a write in the background.
 
         `get_states` gives what all ranks share, and this rank's own. A rank but the chief need give
-        only as much of the first as has sharded tensors. `get_files` is called on the chief.
+        only as much of the first as has sharded tensors. `get_files` is called on the chief,
+        and `get_own_files` on every rank.
 
         The state of the `steady` optimizers is copied beside training, until their next step. Name
         them only if no code of the program's can change that state sooner, or fence before it does.
@@ -126,8 +123,8 @@ class Snapshots:
             began = time.monotonic()
             shared_state, own_state = get_states()
             shared, own = Pickled(shared_state), Pickled(own_state, "own", is_own=True)
-            tensors = _main_part(shared, get_files()) if self._job.is_chief else {}
-            shard = _shard(shared, own)
+            tensors = _contents(shared, get_files()) if self._job.is_chief else {}
+            shard = shared.pieces | _contents(own, get_own_files(), blocks=shared.blocks)
             fenced = find_fenced(self._observers_of(() if hold else steady), tensors, shard)
         except Exception:
             # Aborts this rank's part, so that the others hear of it and stay in step.

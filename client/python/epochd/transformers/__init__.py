@@ -14,14 +14,15 @@ A call of `train` goes like this:
 3. `Restart` runs the Trainer's loop, and loads each part when the Trainer is ready for it
    (`_restart`, `_resume`). The loader is read up to the saved position (`_data`).
 4. After each step and each epoch, `Loop` backs up if the job says so, and once more when training
-   ends (`_loop`). `_progress` says what a backup holds.
+   ends (`_loop`). `_backup` says what it holds. The Trainer's own checkpoint of that step is
+   written from it, in the background (`_checkpoints`).
 5. That becomes the stage's final state, unless training returned early, and the job is left.
 
 What can fail:
 
 - The backup is of another experiment: `Mismatch`, before any training.
-- The trainer could not resume: `Invalid`, for a sharded model, a loop of its own, a loader that
-  cannot skip batches, or a state that cannot be pickled.
+- The trainer could not resume: `Invalid`, for a loop of its own, a loader that cannot skip
+  batches, a state that cannot be pickled, or a kind of sharding that `_parts` does not know.
 - A save fails: a warning, up to `max_failures` in a row, and also at the end of training. `Fenced`
   always raises, as do `Lost` during training and the save before a stop.
 - `train` raises: the job is left, and the backup stays, unless Optuna has pruned a trial on one
@@ -47,19 +48,19 @@ from epochd._adapter.failures import MAX_FAILURES, FailureLimit
 from epochd._adapter.patches import Method, intercepting, overriding, wrap
 from epochd._api.job import Job
 from epochd._errors import Invalid
+from epochd.transformers._export import export
 from epochd.transformers._identity import model_and_arguments
 from epochd.transformers._loop import Loop, refuse_own_loop
 from epochd.transformers._output import read_state
+from epochd.transformers._parts import check_sharding
 from epochd.transformers._progress import Progress
 from epochd.transformers._restart import Restart
 from epochd.transformers._source import Named, choose
 
-__all__ = ["attach"]
+__all__ = ["attach", "export"]
 
 require_release("Transformers", transformers.__version__, "4.57")
 
-_SHARDINGS = ("is_fsdp_enabled", "is_deepspeed_enabled", "is_distributed_loading_by_transformers")
-_DEFAULT_POLICY: dict[str, Any] = {"every_epochs": 1, "overhead": 0.01}
 _RESUME = "resume_from_checkpoint"
 
 
@@ -83,15 +84,14 @@ def attach(
 ) -> None:
     """Has `trainer.train` back up to that job, and resume from it. Replaces an earlier call.
 
-    `policy` holds arguments of `Job.series`. Without it, a backup follows each epoch and each of
-    the Trainer's own checkpoints, and others come as often as 1% of the time allows. A signal in
+    `policy` holds arguments of `Job.series`. Without it, a backup is staged after each epoch and
+    each of the Trainer's own checkpoints, and as often as 1% of the time allows. A signal in
     `stop_on` acts as `epochctl stop` does: all ranks save, and `train` raises `SystemExit(75)`.
     `max_failures` saves may fail in a row. The other arguments go to `epochd.join`.
     """
     if not isinstance(trainer, Trainer):
         raise Invalid(f"attach takes a Trainer first, not {type(trainer).__name__}")
-    if any(getattr(trainer, name, False) for name in _SHARDINGS):
-        raise Invalid("this trainer shards the model, and a backup needs it whole")
+    check_sharding(trainer)
     signals = signals_of(stop_on)
     if not hasattr(trainer, "_epochd"):
         trainer.train = wrap(trainer.train, functools.partial(_train, trainer))
@@ -135,15 +135,15 @@ def _run_loop(
     with contextlib.ExitStack() as stack:
         stack.callback(jobs.release, name, trainer)
         stack.enter_context(overriding(trainer.callback_handler, on_train_begin=on_train_begin))
-        job.series("backup", **(settings.policy or _DEFAULT_POLICY))
+        jobs.begin_backups(job, settings.policy, jobs.STAGED_POLICY)
         if settings.signals:
             job.stop_on(*settings.signals)
         failure_limit = FailureLimit(job, settings.max_failures)
         if not trainer.args.auto_find_batch_size:
             # An older release has taken that of the checkpoint which the program names.
             batch_size = trainer.args.train_batch_size
-        progress = Progress(trainer, output_dir, batch_size)
-        loop = Loop(progress, name, job, failure_limit, bool(settings.policy))
+        progress = Progress(trainer, trial, batch_size)
+        loop = Loop(progress, name, job, failure_limit, settings.policy)
         stack.enter_context(loop.following())
         stack.push(lambda kind, *_: _delete_if_pruned(job, kind))
 

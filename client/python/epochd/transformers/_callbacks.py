@@ -5,10 +5,10 @@ import pickle
 from collections.abc import Mapping
 from typing import Any
 
-from transformers import EarlyStoppingCallback, Trainer, TrainerState
+from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainerState
 from transformers.trainer_callback import ExportableState
 
-from epochd.transformers._files import check_pickling
+from epochd._torch_common.snapshots import check_storable
 
 
 class Callbacks:
@@ -22,7 +22,7 @@ class Callbacks:
         self._trainer = trainer
         states = self._export()
         for name, state in states.items():
-            check_pickling(state, f"the state of {name}")
+            check_storable(state, f"the state of {name}")
         self._given = {
             name: [copy.deepcopy(state.get("args", {})) for state in each]
             for name, each in states.items()
@@ -64,6 +64,21 @@ class Callbacks:
             for callback in self._trainer.callback_handler.callbacks
             if isinstance(callback, EarlyStoppingCallback)
         )
+
+    def listening_to(self, *events: str) -> list[Any]:
+        """Those that do anything at one of these events."""
+        return [
+            callback
+            for callback in self._trainer.callback_handler.callbacks
+            for event in events
+            if getattr(getattr(callback, event), "__func__", None)
+            is not getattr(TrainerCallback, event)
+        ]
+
+    def has_foreign(self, *events: str) -> bool:
+        """Whether any such is the program's, and so may do anything at all."""
+        modules = (type(callback).__module__ for callback in self.listening_to(*events))
+        return not all(module.startswith("transformers.") for module in modules)
 
     def _by_class(self) -> dict[str, list[Any]]:
         found: dict[str, list[Any]] = {}

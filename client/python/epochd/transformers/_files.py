@@ -1,13 +1,7 @@
-"""The model, the optimizer and the Trainer's state in a backup, under the Trainer's file names.
-
-The Trainer's own routines do not carry all that trains: they refuse tied weights in a plain module
-and NumPy's numbers in a scheduler, rename some models' tensors and then load none of them, and
-leave out a PEFT model's buffers. So they are used only where a subclass or the device needs them.
-"""
+"""Checkpoints as the Trainer's own routines write and read them."""
 
 import copy
 import dataclasses
-import io
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,7 +9,6 @@ from typing import Any
 
 import safetensors
 import torch
-from torch.serialization import default_restore_location
 from transformers import PreTrainedModel, Trainer, TrainerState
 from transformers.trainer import OPTIMIZER_NAME, SCALER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 from transformers.utils import SAFE_WEIGHTS_NAME, WEIGHTS_NAME
@@ -23,31 +16,18 @@ from transformers.utils import SAFE_WEIGHTS_NAME, WEIGHTS_NAME
 from epochd._adapter.patches import overriding
 from epochd._errors import Invalid
 
-# Under the usual name, `from_pretrained` would take it for the whole model.
-_PEFT_WEIGHTS_NAME = "epochd_weights.pt"
+_LOADERS = ("_load_from_checkpoint", "_load_optimizer_and_scheduler", "_load_rng_state")
+# Of any other, only the Trainer knows the random state.
+_KNOWN_DEVICES = ("cpu", "cuda", "xpu")
 
 
-def load(path: Path, device: object = "cpu") -> Any:  # noqa: ANN401
-    """What was on any accelerator goes to `device`."""
-
-    def place(storage: Any, origin: str) -> Any:  # noqa: ANN401
-        return storage if origin == "cpu" else default_restore_location(storage, str(device))  # type: ignore[no-untyped-call]
-
-    return torch.load(path, map_location=place, weights_only=False)
-
-
-def check_pickling(value: object, what: str) -> None:
-    try:
-        torch.save(value, io.BytesIO())
-    except Exception as error:
-        raise Invalid(f"{what} cannot be pickled, so it could not resume: {error}") from error
+def overrides(trainer: Trainer, methods: Iterable[str]) -> bool:
+    return any(getattr(type(trainer), name) is not getattr(Trainer, name) for name in methods)
 
 
 def needs_own_routines(trainer: Trainer) -> bool:
     """A subclass that loads in its own way may need whatever it saves in its own way."""
-    loaders = ("_load_from_checkpoint", "_load_optimizer_and_scheduler")
-    is_special = any(getattr(type(trainer), name) is not getattr(Trainer, name) for name in loaders)
-    return is_special or trainer.args.device.type == "xla"
+    return overrides(trainer, _LOADERS) or trainer.args.device.type not in _KNOWN_DEVICES
 
 
 def write_with_own_routines(trainer: Trainer, path: Path) -> None:
@@ -73,38 +53,29 @@ def write_with_own_routines(trainer: Trainer, path: Path) -> None:
         checkpoint.rmdir()
 
 
-def write(trainer: Trainer, path: Path) -> None:
-    model = getattr(trainer.model, "_orig_mod", trainer.model)
-    weights = _renamed(model.state_dict(), {})
-    if hasattr(model, "peft_config"):
-        frozen = _frozen_base(model, trainer.optimizer)
-        for name in list(weights):
-            # A quantized weight keeps its scales under its own name.
-            if any(name.rsplit(".", depth)[0] in frozen for depth in range(3)):
-                del weights[name]
-        model.save_pretrained(str(path))
-        torch.save(weights, path / _PEFT_WEIGHTS_NAME)
-    else:
-        if isinstance(model, PreTrainedModel):
-            model.config.to_json_file(path / "config.json")
-        torch.save(weights, path / WEIGHTS_NAME)
-    torch.save(trainer.optimizer.state_dict(), path / OPTIMIZER_NAME)
-    torch.save(trainer.lr_scheduler.state_dict(), path / SCHEDULER_NAME)
-    if trainer.accelerator.scaler is not None:
-        torch.save(trainer.accelerator.scaler.state_dict(), path / SCALER_NAME)
+def write_optimizer(path: Path, states: dict[str, Any]) -> None:
+    names = {"optimizer": OPTIMIZER_NAME, "scheduler": SCHEDULER_NAME, "scaler": SCALER_NAME}
+    for key, name in names.items():
+        if states.get(key) is not None:
+            torch.save(states[key], path / name)
 
 
-def read(trainer: Trainer, path: Path) -> None:
-    """The Trainer reads the scaler by itself."""
-    is_partial = (path / _PEFT_WEIGHTS_NAME).exists()
-    weights = load(path / (_PEFT_WEIGHTS_NAME if is_partial else WEIGHTS_NAME))
-    names = {_uncompiled(name): name for name in trainer.model.state_dict()}
-    result = trainer.model.load_state_dict(_renamed(weights, names), strict=not is_partial)
-    if result.unexpected_keys:
-        raise Invalid(f"the backup has {result.unexpected_keys[0]}, which this model lacks")
-    del weights
-    trainer.optimizer.load_state_dict(load(path / OPTIMIZER_NAME))
-    trainer.lr_scheduler.load_state_dict(load(path / SCHEDULER_NAME))
+def write_random_states(path: Path, states: list[dict[str, Any]]) -> None:
+    """From each rank's `get_random_state`."""
+    for rank, state in enumerate(states):
+        version, words, gauss = state["python"]
+        numpy, key = state["numpy"], state["numpy"]["state"]
+        legacy = (numpy["bit_generator"], *key.values(), numpy["has_gauss"], numpy["gauss"])
+        written = {
+            "python": (version, tuple(words.tolist()), gauss),
+            "numpy": legacy if "key" in key else numpy,
+            "cpu": state["torch"],
+        }
+        if cuda := state["devices"].get("cuda"):
+            written["cuda"] = cuda["states"] if len(states) > 1 else state["cuda"]
+        torch.save(
+            written, path / (f"rng_state_{rank}.pth" if len(states) > 1 else "rng_state.pth")
+        )
 
 
 def read_foreign_optimizer(trainer: Trainer, path: Path) -> None:
@@ -115,9 +86,10 @@ def read_foreign_optimizer(trainer: Trainer, path: Path) -> None:
             part.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))
 
 
-def write_state(state: TrainerState, path: Path) -> None:
-    """For the Trainer and for people. What JSON cannot hold is exact in the backup's document."""
-    fields = {field.name: getattr(state, field.name) for field in dataclasses.fields(state)}
+def write_state(state: dict[str, Any], path: Path) -> None:
+    """From the attributes of a `TrainerState`. What JSON cannot hold becomes text."""
+    known = {field.name for field in dataclasses.fields(TrainerState)}
+    fields = {name: value for name, value in state.items() if name in known}
     text = json.dumps(fields, indent=2, default=_to_json, skipkeys=True)
     (path / TRAINER_STATE_NAME).write_text(text, "utf-8")
 
@@ -144,29 +116,6 @@ def read_foreign_weights(trainer: Trainer, path: Path) -> None:
 def _to_json(value: object) -> object:
     is_number = getattr(value, "shape", None) == () and hasattr(value, "item")
     return value.item() if is_number else repr(value)  # type: ignore[attr-defined]
-
-
-def _uncompiled(name: str) -> str:
-    return name.replace("_orig_mod.", "")
-
-
-def _renamed(weights: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
-    """In place, which keeps the modules' versions that a state dict has as an attribute."""
-    for name in list(weights):
-        weights[names.get(name, _uncompiled(name))] = weights.pop(name)
-    return weights
-
-
-def _frozen_base(model: Any, optimizer: torch.optim.Optimizer) -> set[str]:  # noqa: ANN401
-    """The parameters that each launch loads from the base model, and that nothing changes."""
-    trained = {id(each) for group in optimizer.param_groups for each in group["params"]}
-    return {
-        _uncompiled(name)
-        for name, parameter in model.named_parameters(remove_duplicate=False)
-        if not parameter.requires_grad
-        and id(parameter) not in trained
-        and set(name.split(".")).isdisjoint(model.peft_config)
-    }
 
 
 def _stored_names(path: Path) -> set[str]:

@@ -13,10 +13,12 @@ from epochd._torch_common.param_groups import get_groups, name_parameters, set_g
 
 
 def get_layers(trainer: Trainer, groups_before_epoch: int) -> dict[str, Any]:
+    """DeepSpeed's groups hold its partitions, and cannot change."""
     names = name_parameters(trainer.model)
+    groups = [] if trainer.is_deepspeed_enabled else get_groups(trainer.model, trainer.optimizer)
     return {
         "requires_grad": {name: each.requires_grad for each, name in names.items()},
-        "groups": get_groups(trainer.model, trainer.optimizer),
+        "groups": groups,
         "groups_before_epoch": groups_before_epoch,
     }
 
@@ -30,7 +32,8 @@ class SavedLayers:
     def load_optimizer(self, load: Callable[[], None]) -> None:
         optimizer = self._trainer.optimizer
         count = len(optimizer.param_groups)
-        set_groups(self._trainer.model, optimizer, self._state["groups"])
+        if self._state["groups"]:
+            set_groups(self._trainer.model, optimizer, self._state["groups"])
         load()
         self._groups = list(optimizer.param_groups)
         del optimizer.param_groups[count:]

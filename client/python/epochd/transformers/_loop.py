@@ -16,7 +16,7 @@ load the best model, which an unbroken run would not have done there.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 import torch
@@ -27,6 +27,9 @@ from epochd._adapter.patches import Method, intercepting
 from epochd._api.job import Job
 from epochd._errors import Invalid
 from epochd._torch_common.prepared_loaders import Data
+from epochd._torch_common.snapshots import Snapshots
+from epochd.transformers._backup import Writer
+from epochd.transformers._checkpoints import Checkpoints
 from epochd.transformers._data import check_loader, has_own_skip
 from epochd.transformers._identity import note_optimizer, warm_up
 from epochd.transformers._progress import Plan, Progress
@@ -41,14 +44,24 @@ def refuse_own_loop(trainer: Trainer) -> NoReturn:
 
 class Loop:
     def __init__(
-        self, progress: Progress, name: str, job: Job, failure_limit: FailureLimit, has_policy: bool
+        self,
+        progress: Progress,
+        name: str,
+        job: Job,
+        failure_limit: FailureLimit,
+        policy: Mapping[str, Any],
     ) -> None:
         self._progress = progress
         self._trainer = progress.trainer
         self._name = name
         self._job = job
         self._failure_limit = failure_limit
-        self._has_policy = has_policy
+        # One more backup is harmless if it is only staged.
+        self._follows_checkpoints = not policy or bool(policy.get("flush_seconds"))
+        self._snapshots = Snapshots(job)
+        self._writer = Writer(progress, job, self._snapshots)
+        self._checkpoints = Checkpoints(progress, self._snapshots.background)
+        self._may_postpone = False
         self._is_due = False
         self._is_in_step = False
         self._is_ending_step = False
@@ -60,8 +73,10 @@ class Loop:
     @contextlib.contextmanager
     def following(self) -> Iterator[None]:
         with (
+            self._snapshots,
             intercepting(
                 self._trainer,
+                _save_checkpoint=self._save_checkpoint,
                 set_initial_training_values=self._plan,
                 get_batch_samples=self._fetch,
                 get_eval_dataloader=self._progress.evaluations.note,
@@ -72,6 +87,7 @@ class Loop:
                 on_train_begin=self._on_train_begin,
                 on_epoch_begin=self._on_epoch_begin,
                 on_substep_end=self._on_substep_end,
+                on_pre_optimizer_step=self._fence,
                 on_step_end=self._on_step_end,
                 on_save=self._on_save,
                 on_epoch_end=self._on_epoch_end,
@@ -83,9 +99,16 @@ class Loop:
         self._job.identify(note_optimizer(self._trainer, (self._name, self._job.stage)))
 
     def back_up_at_end(self) -> None:
+        self._checkpoints.write_if_owed()
+        self._checkpoints.wait()
         self._has_ended = True
         self._progress.has_returned_early = not self._progress.is_done
         back_up_at_end(self._job, self._hand_over)
+
+    def write_checkpoint_again(self) -> None:
+        """The one that the backup owed. Collective."""
+        trainer = self._trainer
+        trainer._save_checkpoint(trainer.model_wrapped, self._progress.trial)
 
     def _plan(self, plan: Method, args: TrainingArguments, loader: Any, *rest: object) -> object:  # noqa: ANN401
         if not args.ignore_data_skip and not has_own_skip(self._trainer):
@@ -103,7 +126,8 @@ class Loop:
 
     def _on_train_begin(self, notify: Method, *event: object, **named: object) -> object:
         self.identify_optimizer()
-        self._progress.check_can_be_saved()
+        self._writer.begin()
+        self._checkpoints.begin()
         return notify(*event, **named)
 
     def _on_epoch_begin(self, notify: Method, *event: object, **named: object) -> object:
@@ -135,19 +159,41 @@ class Loop:
         return control
 
     def _on_save(self, notify: Method, *event: object, **named: object) -> object:
-        self._is_due |= not self._has_policy
+        self._is_due |= self._follows_checkpoints
         return notify(*event, **named)
 
     def _on_epoch_end(self, notify: Method, *event: object, **named: object) -> object:
         self._is_ending_epoch = True
+        return self._fence(notify, *event, **named)
+
+    def _fence(self, notify: Method, *event: object, **named: object) -> object:
+        self._job.fence()
         return notify(*event, **named)
+
+    def _save_checkpoint(self, save: Method, *arguments: object, **named: object) -> object:
+        if self._may_postpone and self._will_back_up() and self._checkpoints.postpone():
+            return None
+        return self._checkpoints.write_now(save, *arguments, **named)
+
+    def _will_back_up(self) -> bool:
+        """Whether a backup comes before anything can change what a checkpoint holds."""
+        progress, args = self._progress, self._trainer.args
+        if self._has_ended or self._is_in_step or self._trainer.control.should_training_stop:
+            return False
+        if self._is_ending_epoch or not progress.is_pass_over:
+            return self._follows_checkpoints
+        by_epoch = "epoch" in (args.eval_strategy, args.logging_strategy, args.save_strategy)
+        is_quiet = not by_epoch and not progress.callbacks.has_foreign("on_epoch_end")
+        return self._follows_checkpoints and is_quiet
 
     def _log_evaluate_and_save(
         self, original: Method, loss: torch.Tensor, *rest: object, **named: object
     ) -> object:
         progress, ends_epoch = self._progress, self._is_ending_epoch
-        self._is_ending_step = self._is_ending_epoch = False
+        self._snapshots.background.poll()
+        self._may_postpone = True
         result = original(loss, *rest, **named)
+        self._is_ending_step = self._is_ending_epoch = self._may_postpone = False
         if self._has_ended:
             return result
         progress.loss = loss
@@ -187,9 +233,11 @@ class Loop:
     def _save_if_due(self) -> None:
         if self._is_due:
             self._is_due = False
+            # Its failure is the Trainer's, and no failed save.
+            self._snapshots.background.wait()
             self._failure_limit.save_or_stop(self._job, self._hand_over)
+            self._checkpoints.write_if_owed()
 
     def _hand_over(self) -> None:
-        epoch, step = self._progress.position
-        with self._job.backup(epoch, step=step) as backup:
-            self._progress.write(backup)
+        if held := self._writer.write(owes_checkpoint=self._checkpoints.is_owed):
+            self._checkpoints.write_if_owed(held)

@@ -1,22 +1,27 @@
-"""The checkpoints that the Trainer writes by itself: which to resume from, and the best one."""
+"""The checkpoints that the Trainer writes by itself, and which of them are whole."""
 
-import filecmp
 import json
 import os
 import re
-import shutil
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from transformers import TrainingArguments
-from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
+from transformers.trainer import (
+    OPTIMIZER_NAME,
+    OPTIMIZER_NAME_BIN,
+    SCHEDULER_NAME,
+    TRAINER_STATE_NAME,
+)
+
+from epochd._api.checkpoint import Checkpoint
+from epochd._errors import Invalid
 
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)")
 # What `enable_jit_checkpoint` keeps in a checkpoint while it writes it.
 _INCOMPLETE = "checkpoint-is-incomplete.txt"
-_NOT_OF_THE_MODEL = re.compile(rf"{OPTIMIZER_NAME}|{SCHEDULER_NAME}|scaler\.pt|rng_state.*\.pth")
 
 
 def list_checkpoints(directory: Path) -> list[Path]:
@@ -39,9 +44,24 @@ def read_state(checkpoint: Path) -> dict[str, Any] | None:
     return state if is_whole and isinstance(state.get("global_step"), int) else None
 
 
+def require_state(saved: Checkpoint) -> dict[str, Any]:
+    if not (state := read_state(saved.path)):
+        names = ", ".join(sorted(path.name for path in saved.path.iterdir())[:5]) or "no files"
+        raise Invalid(
+            f"checkpoint {saved.id} is not the Trainer's: it has {names}, and no whole "
+            "trainer_state.json; import a checkpoint-N, or give another job name or fresh=True"
+        )
+    return state
+
+
 def has_optimizer(checkpoint: Path) -> bool:
-    """Not so with `save_only_model`."""
-    return all(zipfile.is_zipfile(checkpoint / name) for name in (OPTIMIZER_NAME, SCHEDULER_NAME))
+    """Not so with `save_only_model`. FSDP and DeepSpeed may write directories."""
+    if any(path.is_dir() for path in checkpoint.glob("global_step*")):
+        return True
+    is_there = (checkpoint / "optimizer_0").is_dir() or any(
+        zipfile.is_zipfile(checkpoint / name) for name in (OPTIMIZER_NAME, OPTIMIZER_NAME_BIN)
+    )
+    return is_there and zipfile.is_zipfile(checkpoint / SCHEDULER_NAME)
 
 
 def has_random_state(checkpoint: Path, args: TrainingArguments) -> bool:
@@ -50,16 +70,10 @@ def has_random_state(checkpoint: Path, args: TrainingArguments) -> bool:
     return zipfile.is_zipfile(checkpoint / name)
 
 
-def copy_model(checkpoint: Path, to: Path) -> None:
-    """Writes only the files that differ, so that one which a kill cuts short is written again."""
-    for directory, _, names in os.walk(checkpoint):
-        (inside := to / Path(directory).relative_to(checkpoint)).mkdir(parents=True, exist_ok=True)
-        for name in names:
-            source, copy = Path(directory, name), inside / name
-            if _NOT_OF_THE_MODEL.fullmatch(name):
-                continue
-            if not copy.exists() or not filecmp.cmp(source, copy, shallow=False):
-                shutil.copyfile(source, copy)
+def list_files(directory: Path) -> dict[str, Path]:
+    """By their paths within it."""
+    found = (path for path in sorted(directory.rglob("*")) if path.is_file())
+    return {str(path.relative_to(directory)): path for path in found}
 
 
 def read_mtimes(directory: Path) -> dict[str, int]:

@@ -33,7 +33,7 @@ class Restart:
         progress, resume = self._progress, self._resume
         if self._trainer.args.auto_find_batch_size and resume.batch_size:
             progress.batch_size = min(progress.batch_size, resume.batch_size)
-        resume.load_model()
+        self._until_first_epoch.enter_context(resume.begin())
         options["resume_from_checkpoint"] = str(resume.path)
         with (
             intercepting(
@@ -154,3 +154,5 @@ class Restart:
         if not self._has_finished_loading:
             self._has_finished_loading = True
             self._resume.finish_loading()
+            if self._resume.owes_checkpoint:
+                self._loop.write_checkpoint_again()

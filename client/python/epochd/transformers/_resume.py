@@ -5,34 +5,27 @@ Those points come in the order of the methods of `Resume`.
 
 import contextlib
 import functools
-import json
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
+import transformers.trainer
 
-from epochd._adapter.checks import check_version
-from epochd._adapter.patches import overriding
+from epochd._adapter.patches import Method, intercepting
 from epochd._api.checkpoint import Checkpoint
-from epochd._errors import Invalid
 from epochd._log import warn
 from epochd._torch_common.prepared_loaders import Pass
 from epochd._torch_common.random_state import set_random_state
 from epochd._torch_common.schedulers import renew_settings
 from epochd.transformers import _files as files
 from epochd.transformers import _output as output
+from epochd.transformers._backup import Stored, open_stored
+from epochd.transformers._best import SavedBest, copy_model
 from epochd.transformers._data import has_own_skip
 from epochd.transformers._layers import SavedLayers
-from epochd.transformers._progress import (
-    BEST_NAME,
-    DOCUMENT_NAME,
-    FORMAT_VERSION,
-    RANK_NAME,
-    STATE_NAME,
-    Plan,
-    Progress,
-)
+from epochd.transformers._progress import Plan, Progress
 
 
 class Resume:
@@ -40,6 +33,8 @@ class Resume:
 
     # Whether the job's newest backup is of this very moment.
     is_backed_up = False
+    # Whether the Trainer's own checkpoint of this moment may be missing.
+    owes_checkpoint = False
 
     def __init__(self, progress: Progress, path: Path, state: dict[str, Any]) -> None:
         self.path = path
@@ -50,8 +45,11 @@ class Resume:
         self._state = state
         self._random_states = path
 
-    def load_model(self) -> None:
-        self._trainer._load_from_checkpoint(str(self.path))
+    def begin(self) -> contextlib.AbstractContextManager[object]:
+        """Gives a context that lasts until training begins."""
+        if not self._loads_late:
+            self._load_model()
+        return contextlib.nullcontext()
 
     def find_place(self, steps_per_epoch: int) -> None:
         plan = self._progress.plan
@@ -64,7 +62,7 @@ class Resume:
         self._go_to(int(epoch), steps)
 
     def load_optimizer(self, natively: Callable[[], None]) -> None:
-        if files.needs_own_routines(self._trainer):
+        if files.needs_own_routines(self._trainer) or self._progress.parts.are_sharded:
             natively()
         else:
             files.read_foreign_optimizer(self._trainer, self.path)
@@ -100,6 +98,14 @@ class Resume:
         """When the Trainer would, which in mid-epoch is after it has fetched a step's batches."""
         self._load_devices_random_states()
 
+    @property
+    def _loads_late(self) -> bool:
+        """The Trainer loads such a model by itself, once it has sharded it."""
+        return bool(self._trainer.is_fsdp_enabled or self._trainer.is_deepspeed_enabled)
+
+    def _load_model(self) -> None:
+        self._trainer._load_from_checkpoint(str(self.path))
+
     def _load_devices_random_states(self) -> None:
         type(self._trainer)._load_rng_state(self._trainer, str(self._random_states))
 
@@ -111,7 +117,7 @@ class Resume:
     def _replace_best(self, name: str) -> None:
         trainer, place = self._trainer, self._progress.output_dir / name
         if name == f"checkpoint-{self.step}" and trainer.args.should_save and not place.is_dir():
-            output.copy_model(self.path, place)
+            copy_model(self.path, place)
         if place.is_dir():
             trainer.state.best_model_checkpoint = str(place)
         elif trainer.args.process_index == 0:
@@ -128,7 +134,7 @@ class _ForeignResume(Resume):
             self._finished_epoch = saved.epoch if saved.step is None else None
             self._random_states = saved.shard(self._trainer.args.process_index % saved.world_size)
 
-    def load_model(self) -> None:
+    def _load_model(self) -> None:
         files.read_foreign_weights(self._trainer, self.path)
 
     def find_place(self, steps_per_epoch: int) -> None:
@@ -140,27 +146,37 @@ class _ForeignResume(Resume):
 class _BackupResume(Resume):
     is_backed_up = True
 
-    def __init__(self, progress: Progress, saved: Checkpoint, state: dict[str, Any]) -> None:
-        super().__init__(progress, saved.path, state)
-        self._document = json.loads((saved.path / DOCUMENT_NAME).read_bytes())
-        check_version(saved, self._document, FORMAT_VERSION)
-        self._is_final = saved.final
-        self._random_states = saved.shard(self._trainer.args.process_index % saved.world_size)
-        self._own = files.load(self._random_states / RANK_NAME, self._trainer.args.device)
-        self._layers = SavedLayers(self._trainer, self._document["layers"])
+    def __init__(self, progress: Progress, saved: Checkpoint, stored: Stored) -> None:
+        super().__init__(progress, Path(), stored.shared["trainer_state"])
+        self.owes_checkpoint = stored.shared["owes_checkpoint"]
+        self._saved, self._stored, self._shared = saved, stored, stored.shared
+        self._rank = self._trainer.args.process_index % saved.world_size
+        self._own = stored.read_own(self._rank)
+        self._layers = SavedLayers(self._trainer, self._shared["layers"])
         self._can_replay = False
 
-    def load_model(self) -> None:
-        """Otherwise it waits for the optimizer, so that a `Mismatch` leaves it untouched."""
-        if self._document["has_own_routines"]:
-            super().load_model()
+    def begin(self) -> contextlib.AbstractContextManager[object]:
+        if not self._stored.states:
+            self.path, self._random_states = self._saved.path, self._saved.shard(self._rank)
+            return super().begin()
+        # The model waits for the optimizer, so that a `Mismatch` leaves it untouched.
+        with contextlib.ExitStack() as stack:
+            self.path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="epochd-")))
+            files.write_state(self._state | {"log_history": []}, self.path)
+            skip = functools.partial(_skip_loading, str(self.path))
+            stack.enter_context(intercepting(self._trainer, _load_from_checkpoint=skip))
+            if self._trainer.is_deepspeed_enabled:
+                stack.enter_context(
+                    intercepting(transformers.trainer, deepspeed_load_checkpoint=skip)
+                )
+            return stack.pop_all()
 
     def find_place(self, steps_per_epoch: int) -> None:
-        progress, old = self._progress, Plan(**self._document["plan"])
+        progress, old = self._progress, Plan(**self._shared["plan"])
         plan, was = progress.plan, Pass(**self._own["data"]["passes"][-1])
         plan.losses_from, plan.has_stopped = old.losses_from, old.has_stopped
         # An early return becomes final when the program goes on to train that model further.
-        plan.has_stopped |= self._is_final and self._document["has_returned_early"]
+        plan.has_stopped |= self._saved.final and self._shared["has_returned_early"]
         if plan.batching == old.batching:
             plan.surplus_steps = old.surplus_steps
             is_left_to_trainer = self._trainer.args.ignore_data_skip or has_own_skip(self._trainer)
@@ -186,14 +202,13 @@ class _BackupResume(Resume):
         plan.surplus_steps = self.step - was.epoch * steps_per_epoch - progress.data.current.steps
 
     def load_optimizer(self, natively: Callable[[], None]) -> None:
-        document, read = self._document, functools.partial(files.read, self._trainer, self.path)
-        self._layers.load_optimizer(natively if document["has_own_routines"] else read)
+        self._layers.load_optimizer(self._load_parts if self._stored.states else natively)
         # With larger steps, a new schedule might end before the steps already taken.
-        if self._progress.plan.samples_per_step <= Plan(**document["plan"]).samples_per_step:
-            renew_settings(self._trainer.lr_scheduler, document["scheduler_settings"])
+        if self._progress.plan.samples_per_step <= Plan(**self._shared["plan"]).samples_per_step:
+            renew_settings(self._trainer.lr_scheduler, self._shared["scheduler_settings"])
 
     def load_state(self) -> None:
-        vars(self._trainer.state).update(files.load(self.path / STATE_NAME))
+        vars(self._trainer.state).update(self._state)
         self._progress.callbacks.load_state_dict(self._own["callbacks"])
 
     def load_losses(self) -> None:
@@ -206,28 +221,17 @@ class _BackupResume(Resume):
             trainer.objective = own["objective"]
 
     def find_best(self) -> contextlib.AbstractContextManager[object]:
-        trainer, directory = self._trainer, self._progress.output_dir
-        state, copy = trainer.state, self.path / BEST_NAME
-        # A later stage may have put its own checkpoints in the directory.
-        has_ended = self._is_final and self._progress.is_done
-        may_write = trainer.args.should_save and not (
-            has_ended and output.list_checkpoints(directory)
-        )
-        if state.best_model_checkpoint:
-            best = directory / Path(state.best_model_checkpoint).name
-            if may_write and copy.is_dir():
-                output.copy_model(copy, best)
-            if not best.is_dir() and not copy.is_dir():
+        progress, state = self._progress, self._trainer.state
+        has_ended = self._saved.final and progress.is_done
+        with contextlib.ExitStack() as stack:
+            if self.owes_checkpoint and state.best_global_step == state.global_step:
                 state.best_model_checkpoint = None
-            elif Path(state.best_model_checkpoint) != best:
-                state.best_model_checkpoint = str(best)
-        if may_write:
-            output.restore_mtimes(directory, self._document["ages"])
-        ending = contextlib.ExitStack()
-        if has_ended and copy.is_dir():
-            ending.enter_context(overriding(trainer.args, save_total_limit=None))
-            ending.enter_context(overriding(state, best_model_checkpoint=str(copy)))
-        return ending
+            elif state.best_model_checkpoint:
+                best = SavedBest(progress, self._stored.read_best, self._saved.world_size)
+                stack.enter_context(best.putting_back(has_ended=has_ended))
+            if self._trainer.args.should_save and not has_ended:
+                output.restore_mtimes(progress.output_dir, self._shared["ages"])
+            return stack.pop_all()
 
     def begin_epoch_again(self) -> None:
         self._layers.begin_epoch_again()
@@ -258,13 +262,21 @@ class _BackupResume(Resume):
             self._load_devices_random_states()
             set_random_state(self._own["random"])
 
+    def _load_parts(self) -> None:
+        assert self._stored.states
+        self._progress.parts.check_fits(self._shared)
+        self._progress.parts.load_states(self._stored.states, self._shared, self._own)
+
+    def _load_devices_random_states(self) -> None:
+        if not self._stored.states:
+            super()._load_devices_random_states()
+
+
+def _skip_loading(path: str, load: Method, *arguments: object, **named: object) -> object:
+    return None if path in arguments else load(*arguments, **named)
+
 
 def open_backup(progress: Progress, saved: Checkpoint) -> Resume:
-    if not (state := output.read_state(saved.path)):
-        names = ", ".join(sorted(path.name for path in saved.path.iterdir())[:5]) or "no files"
-        raise Invalid(
-            f"checkpoint {saved.id} is not the Trainer's: it has {names}, and no whole "
-            "trainer_state.json; import a checkpoint-N, or give another job name or fresh=True"
-        )
-    kind = _BackupResume if (saved.path / DOCUMENT_NAME).exists() else _ForeignResume
-    return kind(progress, saved, state)
+    if stored := open_stored(saved):
+        return _BackupResume(progress, saved, stored)
+    return _ForeignResume(progress, saved, output.require_state(saved))
