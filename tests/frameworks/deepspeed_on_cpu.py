@@ -8,10 +8,10 @@ import os
 
 os.environ.update(DS_ACCELERATOR="cpu", TORCHDYNAMO_DISABLE="1", GLOO_SOCKET_IFNAME="lo")
 
-import deepspeed.comm.torch
+import deepspeed
 
 # It would compile an all-reduce over shared memory.
-deepspeed.comm.torch.build_shm_op = lambda: None
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 # PyTorch has half precision on every CPU, if slowly.
 deepspeed.get_accelerator().is_fp16_supported = lambda: True
 

@@ -1,7 +1,5 @@
 """The life of a Trainer's run, in this process: backups, stops, identity and named checkpoints."""
 
-import errno
-import json
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +13,7 @@ from trainer_helpers import JUDGED, Crash, Net, crash, every, outcome, positions
 from transformers import EarlyStoppingCallback, TrainerCallback, TrainingArguments
 
 import epochd
+from epochd._torch_common.snapshots import Snapshots
 from epochd.transformers import attach
 
 make = trainer_helpers.make
@@ -198,11 +197,7 @@ def test_a_second_attach_replaces_the_first(node, make):
 
 
 def test_failed_saves_warn_up_to_the_limit_but_a_stop_needs_its_save(make, caplog, monkeypatch):
-    save = torch.save
-    full = Mock(side_effect=OSError(errno.ENOSPC, "full"))
-    monkeypatch.setattr(
-        torch, "save", lambda a, to: (save if hasattr(to, "write") else full)(a, to)
-    )
+    monkeypatch.setattr(epochd.Job, "snapshot", Mock(side_effect=epochd.NoSpace("full")))
     assert make(every(steps=5)).train().global_step == 18
     assert "a save failed (3 of 3" in caplog.text
     with pytest.raises(epochd.NoSpace):
@@ -213,15 +208,14 @@ def test_failed_saves_warn_up_to_the_limit_but_a_stop_needs_its_save(make, caplo
 
 def test_a_lost_backup_is_not_a_fresh_start(node, make):
     make.crashing(every(epochs=1), 8)
-    next(node.path_of(0).rglob("optimizer.pt")).unlink()
+    next(node.path_of(0).rglob("state.safetensors")).unlink()
     with pytest.raises(epochd.Lost):
         make(every(epochs=1)).train()
 
 
 def test_a_newer_format_is_refused(node, make):
-    with node.join() as job, job.backup(0) as backup:
-        (backup.path / "trainer_state.json").write_text(json.dumps({"global_step": 6}))
-        (backup.path / "epochd.json").write_text(json.dumps({"version": 3}))
+    with node.join() as job:
+        Snapshots(job).save(0, None, lambda: ({"trainer_state": {}, "version": 3}, None))
     with pytest.raises(epochd.Invalid, match="upgrade"):
         make({}).train()
     assert positions(node) == [(0, None)]

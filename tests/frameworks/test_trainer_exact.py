@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 import torch
 import trainer_helpers
-from trainer_helpers import JUDGED, ROWS, Net, every, outcome
+from trainer_helpers import JUDGED, ROWS, adapted, every, outcome
 from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, default_data_collator
 from transformers.trainer_callback import ExportableState
+
+import epochd
 
 make = trainer_helpers.make
 
@@ -224,27 +226,12 @@ def test_a_half_deleted_checkpoint_does_not_outlive_a_whole_one(make):
     assert sorted(path.name for path in make.output.iterdir()) == ["checkpoint-4", "checkpoint-6"]
 
 
-class Adapted(Net):
-    """As PEFT's models: a frozen base, a named adapter, and a save that holds only the latter."""
-
-    def __init__(self):
-        super().__init__()
-        self.requires_grad_(False)
-        self.peft_config = {"default": None}
-        self.lora = torch.nn.ModuleDict({"default": torch.nn.Linear(3, 3)})
-
-    def forward(self, x, labels):
-        return super().forward(x + self.lora["default"](x), labels)
-
-    def save_pretrained(self, path):
-        torch.save(self.lora.state_dict(), f"{path}/adapter_model.bin")
-
-
 def test_an_adapted_model_keeps_its_buffers_and_leaves_out_its_base(node, make):
-    make.check_resumes([9], parts=lambda: {"model": Adapted()})
-    stored = torch.load(next(node.directory.rglob("epochd_weights.pt")))
-    assert "layers.1.running_mean" in stored
-    assert "layers.0.weight" not in stored
+    make.check_resumes([9], parts=adapted)
+    with epochd.latest("job", "epochd.final", node.socket) as saved:
+        stored = saved.tensors()
+    assert "model/base_model.model.layers.1.running_mean" in stored
+    assert not any("base_layer" in name for name in stored)
 
 
 @pytest.mark.parametrize(("length", "end"), [({}, 8 + 2 + 3), ({"max_steps": 18}, 18)])

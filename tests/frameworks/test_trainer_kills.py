@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 from cluster import Cluster
@@ -13,12 +14,15 @@ from launches import Launcher, survive_kills
 
 STAGES = Path(__file__).with_name("scripts") / "trainer_stages.py"
 RANKS = STAGES.with_name("trainer_ranks.py")
+SHARDED = STAGES.with_name("trainer_sharded.py")
+EXPORT = STAGES.with_name("trainer_export.py")
 EXAMPLE = SOURCE / "client/examples/trainer_tiny.py"
 
 
 @pytest.fixture(scope="module")
 def launcher(tmp_path_factory):
-    modules = ("epochd.transformers", "transformers.models.gpt2.modeling_gpt2")
+    models = (f"transformers.models.{name}.modeling_{name}" for name in ("gpt2", "llama"))
+    modules = ("deepspeed_on_cpu", "epochd.transformers", *models)
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     with Launcher(tmp_path_factory.mktemp("logs"), *modules, **offline) as running:
         yield running
@@ -68,18 +72,19 @@ def test_an_early_return_and_then_fine_tuning_are_two_stages(launcher, node, ste
     assert read_results(out) == read_results(plain)
 
 
-def start_ranks(launcher, nodes, command):
+def start_ranks(launcher, nodes, command, **environment):
     """A rank on each node. `command` gives its words for a node."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         common = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": probe.getsockname()[1]}
-    common |= {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 1, "LOCAL_RANK": 0, "GLOO_SOCKET_IFNAME": "lo"}
+    common |= {"WORLD_SIZE": len(list(nodes)), "LOCAL_WORLD_SIZE": 1, "LOCAL_RANK": 0}
+    common |= {"GLOO_SOCKET_IFNAME": "lo", **environment}
     return [
         launcher.start(node, *command(node), RANK=rank, **common) for rank, node in enumerate(nodes)
     ]
 
 
 def finish(ranks):
-    assert [rank.wait() for rank in ranks] == [0, 0], [rank.output for rank in ranks]
+    assert [rank.wait() for rank in ranks] == [0] * len(ranks), [rank.output for rank in ranks]
     return ranks[0].output
 
 
@@ -109,6 +114,96 @@ def test_two_nodes_lose_the_chiefs_and_end_with_the_best_model(launcher, scratch
         shutil.rmtree(chief.directory / "out")
         assert first_step(finish(start((other, chief), "job", "out"))) == 14
         assert last_and_best(other, "out") == expected
+
+
+class Sharded:
+    """Launches of that script on two nodes."""
+
+    unbroken: ClassVar = {}
+
+    def __init__(self, launcher, cluster, sharding):
+        self.launcher, self.cluster, self.sharding = launcher, cluster, sharding
+
+    def start(self, job, name, nodes=None, sharding=None, **environment):
+        command = (SHARDED, job, self.cluster.directory / name, sharding or self.sharding)
+        return start_ranks(self.launcher, nodes or self.cluster, lambda _: command, **environment)
+
+    def run(self, job, name, **options):
+        finish(self.start(job, name, **options))
+        return json.loads((self.cluster.directory / name / "results.json").read_text())
+
+    def run_unbroken(self):
+        if self.sharding not in self.unbroken:
+            self.unbroken[self.sharding] = self.run("", "plain")
+        return self.unbroken[self.sharding]
+
+    def kill_at(self, step):
+        first, last = self.start("job", "out", KILL_AT=step)
+        assert last.wait() == -signal.SIGKILL, last.output
+        first.kill()
+        await_condition(lambda: step - 1 in [row["step"] for row in self.cluster.checkpoints()])
+
+
+def check_goes_on(found, expected, step):
+    """From the weights after that many steps, and then with the same as the unbroken run."""
+    assert found.pop("first") == expected[f"after {step}"]
+    assert found.pop("steps") == expected["steps"][step:]
+    assert found == {name: expected[name] for name in found}
+
+
+def soak(*values):
+    return [pytest.param(value, marks=pytest.mark.soak) for value in values]
+
+
+@pytest.mark.parametrize(
+    "sharding", ["fsdp", "zero3", *soak("fsdp-dcp", "zero1", "zero2", "loaded-tp", "loaded-fsdp")]
+)
+def test_a_sharded_model_is_killed_loses_a_disk_and_ends_the_same(launcher, scratch, sharding):
+    with Cluster(scratch, 2) as cluster:
+        runs = Sharded(launcher, cluster, sharding)
+        expected = runs.run_unbroken()
+        assert expected["share of weights"] == (1 if sharding in ("zero1", "zero2") else 0.5)
+        assert expected["share of moments"] < (0.9 if sharding == "loaded-tp" else 0.51)
+
+        runs.kill_at(6)
+        cluster.replace(cluster.nodes[1])
+        shutil.rmtree(scratch / "out")
+        launcher.run(cluster.nodes[0], EXPORT, "job", exported := scratch / "export/checkpoint-6")
+        check_goes_on(runs.run("job", "out"), expected, 6)
+
+        if sharding in ("fsdp", "zero1", "zero2", "zero3"):
+            found = runs.run("", "stock", RESUME_FROM=exported)
+            assert (found["first"], found["after 8"]) == (expected["after 6"], expected["after 8"])
+        whole = Sharded(launcher, cluster, "none")
+        found = whole.run("", "opened", nodes=cluster.nodes[:1], PRETRAINED=exported)
+        assert found["first"] == expected["after 6"]
+
+
+@pytest.mark.parametrize(
+    ("count", "sharding"), [(3, "fsdp"), pytest.param(1, "none", marks=pytest.mark.soak)]
+)
+def test_fsdp_resumes_on_another_number_of_ranks(launcher, scratch, count, sharding):
+    with Cluster(scratch, 2) as cluster:
+        runs = Sharded(launcher, cluster, "fsdp")
+        expected = runs.run_unbroken()
+        runs.kill_at(3)
+        found = runs.run("job", "out", nodes=[*cluster, *cluster][:count], sharding=sharding)
+        assert (found["first"], found["steps"][0]) == (expected["after 3"], 3)
+        assert found["best"] == expected["after 2"]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("count", "sharding", "cause"),
+    [(1, "zero3", "the number of ranks was 2, and is now 1"), (2, "fsdp", "made with DeepSpeed")],
+)
+def test_deepspeed_says_that_it_cannot(launcher, scratch, count, sharding, cause):
+    with Cluster(scratch, 2) as cluster:
+        runs = Sharded(launcher, cluster, "zero3")
+        runs.kill_at(3)
+        chief, *_ = runs.start("job", "out", cluster.nodes[:count], sharding)
+        assert chief.wait() == 1
+        assert cause in chief.output
 
 
 def test_an_import_resumes_each_of_two_ranks_exactly(launcher, node):

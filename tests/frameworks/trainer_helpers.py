@@ -5,6 +5,7 @@ import os
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 
+import peft
 import pytest
 import torch
 from harness import TEST_TIMEOUT
@@ -44,6 +45,10 @@ class Net(nn.Module):
     def forward(self, x, labels):
         y = self.layers(x)
         return {"loss": (y - labels).pow(2).mean(), "logits": y}
+
+
+def adapted():
+    return {"model": peft.get_peft_model(Net(), peft.LoraConfig(target_modules=["layers.0"]))}
 
 
 class Events(TrainerCallback):

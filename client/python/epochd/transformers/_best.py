@@ -62,7 +62,7 @@ class SavedBest:
             restore_files(files, best)
         is_intact = may_write or all(is_same_file(files[name], best / name) for name in files)
         # Each rank's answers come after it has written.
-        has_copy, is_intact = zip(*gather_object([(bool(files), is_intact)]), strict=True)
+        has_copy, are_intact = zip(*gather_object([(bool(files), is_intact)]), strict=True)
         del files
         if not any(has_copy) and not best.is_dir():
             state.best_model_checkpoint = None
@@ -71,7 +71,7 @@ class SavedBest:
         with contextlib.ExitStack() as ending:
             if has_ended and any(has_copy):
                 ending.enter_context(overriding(args, save_total_limit=None))
-            if args.load_best_model_at_end and not all(is_intact):
+            if args.load_best_model_at_end and not all(are_intact):
                 ending.enter_context(self._from_a_copy())
             yield
 

@@ -114,9 +114,10 @@ class Loop:
         if not args.ignore_data_skip and not has_own_skip(self._trainer):
             check_loader(loader)
         self._progress.data = Data(loader)
+        samples_per_rank = self._trainer._train_batch_size * args.gradient_accumulation_steps
         self._progress.plan = Plan(
             self._progress.batch_size,
-            args.world_size,
+            self._trainer.get_total_train_batch_size(args) // samples_per_rank,
             args.gradient_accumulation_steps,
             self._progress.data.length,
         )

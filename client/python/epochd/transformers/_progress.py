@@ -17,6 +17,7 @@ class Plan:
     """How the data is cut into steps, and what the Trainer's state does not say of the run."""
 
     batch_size: int
+    # Ranks that get the same batches, as under tensor parallelism, count as one.
     world_size: int
     accumulation: int
     # None for a dataset without a length.

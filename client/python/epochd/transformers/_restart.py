@@ -78,6 +78,7 @@ class Restart:
         return epochs, self._steps_per_epoch, *others, max_steps
 
     def _load_optimizer(self, load: Method, path: str) -> None:
+        self._resume.check_fits()
         self._loop.identify_optimizer()
         self._job.check_identity()
         self._resume.load_optimizer(functools.partial(load, path))

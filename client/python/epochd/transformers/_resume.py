@@ -61,6 +61,9 @@ class Resume:
         plan.losses_from = self.step
         self._go_to(int(epoch), steps)
 
+    def check_fits(self) -> None:
+        """The Trainer checks its own files as it loads them."""
+
     def load_optimizer(self, natively: Callable[[], None]) -> None:
         if files.needs_own_routines(self._trainer) or self._progress.parts.are_sharded:
             natively()
@@ -201,6 +204,9 @@ class _BackupResume(Resume):
         self._go_to(was.epoch, steps)
         plan.surplus_steps = self.step - was.epoch * steps_per_epoch - progress.data.current.steps
 
+    def check_fits(self) -> None:
+        self._progress.parts.check_fits(self._shared)
+
     def load_optimizer(self, natively: Callable[[], None]) -> None:
         self._layers.load_optimizer(self._load_parts if self._stored.states else natively)
         # With larger steps, a new schedule might end before the steps already taken.
@@ -264,7 +270,6 @@ class _BackupResume(Resume):
 
     def _load_parts(self) -> None:
         assert self._stored.states
-        self._progress.parts.check_fits(self._shared)
         self._progress.parts.load_states(self._stored.states, self._shared, self._own)
 
     def _load_devices_random_states(self) -> None:
