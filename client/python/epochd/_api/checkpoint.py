@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -189,3 +190,10 @@ class Checkpoint:
 def names_in(saved: Checkpoint) -> set[str]:
     """At the top of the chief's part. Unlike `path`, this reads no file."""
     return {path.name for path in saved._location.iterdir()}
+
+
+@contextlib.contextmanager
+def open_part(saved: Checkpoint, rank: int | None) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+    """Gives a `read_into` for that rank's shard or the chief's part, with its header read once."""
+    with saved._open("tensors") if rank is None else saved._open("shard_tensors", rank) as file:
+        yield functools.partial(saved._fill, file)

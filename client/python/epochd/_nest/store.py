@@ -16,7 +16,8 @@ from epochd._nest.codec import Atom, Decoder, Encoder, Node, Value, references, 
 from epochd._nest.objects import Rules
 
 _OUTLINE = "__epochd_outline__"
-# Version 2 added objects, and a DCP index in the shards. A document without those says 1.
+# Version 2 added objects, sharded JAX arrays, and DCP's bytes and its index in the shards. A
+# document without those says 1.
 NEWEST_VERSION = 2
 
 
@@ -49,6 +50,20 @@ def parsing_metadata(saved: Checkpoint) -> Iterator[None]:
 def is_snapshot(saved: Checkpoint) -> bool:
     """Whether the chief's part is as `snapshot` leaves it, and not a framework's own files."""
     return names_in(saved) <= {"state.safetensors"}
+
+
+def has_outline(saved: Checkpoint) -> bool:
+    """Whether the chief's part of a snapshot is from `pack`."""
+    return bool(saved.tensors(where=_OUTLINE.__eq__))
+
+
+def check_exportable(saved: Checkpoint) -> None:
+    if not isinstance(saved, Checkpoint):
+        raise Invalid(f"an export needs a Checkpoint, not {saved!r}; None means nothing is saved")
+    if not is_snapshot(saved):
+        raise Mismatch(
+            f"checkpoint {saved.id} is no snapshot, but files; copy them with `epochctl export`"
+        )
 
 
 def read_document(saved: Checkpoint, rank: int | None, name: str, writer: str) -> dict[str, Any]:
@@ -98,15 +113,19 @@ class Packed(Encoder):
             return self.encode(children, path, depth)
         return super().encode_other(value, path, depth)
 
-    def tensors(self, replaced: Sequence[str] = ()) -> dict[str, Value]:
-        """What `snapshot` takes. The arrays named in `replaced` are never read back in place."""
+    def tensors(self, replaced: Sequence[str] = (), **more: Node) -> dict[str, Value]:
+        """What `snapshot` takes. The arrays named in `replaced` are never read back in place.
+
+        `more` is added to the outline, and is of version 2.
+        """
         outline = {
             "arrays": self.entries,
             "notes": self._notes,
             "replaced": replaced,
             "root": self._root,
         }
-        return self.arrays | {_OUTLINE: to_document(outline, 2 if self.has_objects else 1)}
+        version = 2 if self.has_objects or more else 1
+        return self.arrays | {_OUTLINE: to_document(outline | more, version)}
 
     def _add(self, kind: ArrayKind, value: Value, path: str) -> str:
         try:

@@ -26,9 +26,11 @@ What can fail:
 - A save fails: a warning, up to `max_failures` in a row. `Fenced` and `Lost` always raise.
 """
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from epochd._adapter.exports import new_output
 from epochd._adapter.failures import MAX_FAILURES
 from epochd._adapter.saving import Logs, Saving
 from epochd._api.checkpoint import Checkpoint
@@ -36,10 +38,12 @@ from epochd._api.job import Job
 from epochd._api.series import Series
 from epochd._errors import Invalid
 from epochd._log import warn
-from epochd._nest.store import Packed, Stored, is_snapshot
+from epochd._nest.safetensors_file import is_safetensors
+from epochd._nest.store import Packed, Stored, check_exportable, has_outline, is_snapshot
 from epochd._torch_common.identity import part_traits
 from epochd._torch_common.overlap import Overlap
 from epochd._torch_common.tensors import TORCH
+from epochd.torch._export import export_states
 from epochd.torch._imported import read_files
 from epochd.torch._loading import Loading
 from epochd.torch._parts import (
@@ -53,9 +57,10 @@ from epochd.torch._parts import (
 )
 
 if TYPE_CHECKING:
-    from epochd.torch._dcp import StorageReader, StorageWriter
+    from epochd.torch._dcp.reader import StorageReader
+    from epochd.torch._dcp.writer import StorageWriter
 
-__all__ = ["Checkpointer", "StorageReader", "StorageWriter", "load"]
+__all__ = ["Checkpointer", "StorageReader", "StorageWriter", "export", "load"]
 
 
 class Checkpointer:
@@ -162,10 +167,28 @@ def load(saved: Checkpoint, *, rank: int | None = None) -> dict[str, Any]:
     return states
 
 
+def export(saved: Checkpoint, path: str | os.PathLike[str], *, rank: int | None = None) -> None:
+    """Writes what PyTorch itself would have. One process calls it.
+
+    That is a DCP directory for a `StorageWriter`'s checkpoint, and for a `Checkpointer`'s a file
+    from `torch.save` of what `load` gives. A path that ends in `.safetensors` gets the tensors.
+    """
+    check_exportable(saved)
+    with new_output(path) as draft:
+        if has_outline(saved):
+            export_states(saved, draft, rank)
+            return
+        if rank is not None:
+            raise Invalid("only a Checkpointer saves states for each rank; give no rank")
+        from epochd.torch._dcp.export import export_directory, export_safetensors
+
+        (export_safetensors if is_safetensors(draft) else export_directory)(saved, draft)
+
+
 def __getattr__(name: str) -> object:
     """Importing torch.distributed.checkpoint is slow, and some builds lack it."""
     if name not in ("StorageReader", "StorageWriter"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from epochd.torch import _dcp
+    from epochd.torch._dcp import reader, writer
 
-    return getattr(_dcp, name)
+    return reader.StorageReader if name == "StorageReader" else writer.StorageWriter

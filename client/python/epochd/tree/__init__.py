@@ -11,92 +11,62 @@ It works without JAX, for trees that have only NumPy's arrays.
 
 A `Checkpointer` goes like this:
 
-1. `restore` reads a snapshot into new arrays, or has Orbax read an import (`_orbax`).
-2. The result gets the containers and the devices of `like` (`_jax`).
-3. `save` flattens the tree to named arrays (`epochd._nest`), and makes a snapshot.
+1. `restore` opens a snapshot (`_stored`), or has Orbax read an import (`_orbax`).
+2. It reads each array straight to its sharding in `like`, whose containers the result gets
+   (`_fitting`). A process reads only the pieces that overlap its own devices' (`_pieces`).
+3. `save` flattens the tree to named arrays and pieces of arrays (`_packing`), and makes a snapshot.
 
 What can fail:
 
 - The saved keys, shapes or dtypes are not those of `like`: `Mismatch`. `like` is never changed.
-- A value cannot be stored: `Invalid`, from the first `restore` or from `save`, which then aborts
-  that save for all ranks.
+- A value cannot be stored, or the ranks of a sharded tree are not JAX's processes: `Invalid`, from
+  the first `restore` or from `save`, which then aborts that save for all ranks.
 - A save fails: a warning, up to `max_failures` in a row. `Fenced` and `Lost` always raise.
+- One of JAX's processes ends with any error: it exits without the others (`_processes`).
 """
 
+import os
+from collections.abc import Callable
 from typing import TypeVar, overload
 
+from epochd._adapter.exports import new_output
 from epochd._adapter.failures import MAX_FAILURES
 from epochd._adapter.saving import Logs, Saving
 from epochd._api.checkpoint import Checkpoint
 from epochd._api.job import Job
 from epochd._api.series import Series
-from epochd._errors import Mismatch
-from epochd._nest.array_kinds import NUMPY_KINDS
-from epochd._nest.codec import ATOMS, Node, Value, is_container, is_namedtuple, join_path
-from epochd._nest.objects import Rules
-from epochd._nest.store import Packed, Stored, SupportedTypes, is_snapshot, pack
-from epochd.tree._jax import JaxArrays, check_release, open_node, place_like
+from epochd._errors import Invalid, Mismatch
+from epochd._nest.codec import Value
+from epochd._nest.safetensors_file import is_safetensors
+from epochd._nest.store import check_exportable, is_snapshot
+from epochd.tree._export import export_orbax, export_safetensors
+from epochd.tree._fitting import Fitting
+from epochd.tree._jax import check_release
 from epochd.tree._orbax import is_orbax, read_orbax
+from epochd.tree._packing import DryRun, PackedTree
+from epochd.tree._processes import check_ranks, end_promptly_after_errors, is_distributed
+from epochd.tree._stored import StoredTree
 
-__all__ = ["Checkpointer", "load"]
+__all__ = ["Checkpointer", "export", "load"]
 
 _Tree = TypeVar("_Tree")
 
-_TREES = SupportedTypes(
-    (*NUMPY_KINDS, JaxArrays()),
-    ATOMS,
-    Rules(),
-    lambda value: node[0] if (node := open_node(value)) else None,
-)
+# On import, since `join` too can fail in one process alone.
+end_promptly_after_errors()
 
 
-class _DryRun(Packed):
-    """A walk that refuses what a save would, and leaves the arrays on their devices."""
-
-    def encode_other(self, value: Value, path: str, depth: int) -> Node:
-        is_array = hasattr(value, "sharding") and getattr(value, "is_fully_addressable", True)
-        return None if is_array else super().encode_other(value, path, depth)
-
-
-def _outline_of(value: Value) -> str | None:
-    """What a saved value and its place in the target must agree on."""
-    if is_namedtuple(value):
-        return f"a namedtuple of {list(value._fields)}"
-    if isinstance(value, dict):
-        return f"a dict of {sorted(value, key=repr)}"
-    if isinstance(value, list | tuple):
-        return f"a sequence of {len(value)}"
-    if hasattr(value, "shape") and hasattr(value, "dtype"):
-        return f"{value.dtype}{list(value.shape)}"
-    return None
-
-
-def _shape_like(like: Value, saved: Value, path: str) -> Value:
-    """Gives what was saved, in the containers and on the devices of `like`."""
-    if not (like is None or is_container(like)) and (node := open_node(like)):
-        children, rebuild = node
-        return rebuild(_shape_like(children, saved, path).values())
-
-    if not (wanted := _outline_of(like)):
-        return saved
-    if (found := _outline_of(saved)) != wanted:
-        raise Mismatch(
-            f"{path or 'the tree'!r} was saved as {found or type(saved).__name__}, not {wanted}; "
-            "if this is another experiment, give it another job name, or join with fresh=True"
-        )
-    if isinstance(like, dict):
-        for key, child in like.items():
-            # Popping leaves the keys in the target's order.
-            saved[key] = _shape_like(child, saved.pop(key), join_path(path, key))
-        return saved
-    if isinstance(like, list | tuple):
-        keys = getattr(like, "_fields", range(len(like)))
-        items = [
-            _shape_like(child, item, join_path(path, key))
-            for key, child, item in zip(keys, like, saved, strict=True)
-        ]
-        return type(like)(*items) if is_namedtuple(like) else type(like)(items)
-    return place_like(like, saved)
+def _load(
+    saved: Checkpoint, like: Value, rank: int | None, on_spanning: Callable[[], None]
+) -> Value:
+    if rank is None and not is_snapshot(saved):
+        if not is_orbax(saved):
+            raise Mismatch(
+                f"checkpoint {saved.id} is neither a Checkpointer's nor Orbax's; "
+                "load it yourself from job.restore().path"
+            )
+        return read_orbax(saved, like)
+    with StoredTree(saved, rank) as stored:
+        return Fitting(on_spanning).fit(like, stored.unread())
 
 
 @overload
@@ -109,14 +79,18 @@ def load(saved: Checkpoint, like: Value = None, *, rank: int | None = None) -> V
     `like` is a tree with the same keys, shapes and dtypes, whose classes and shardings the result
     gets. Without it, a registered JAX container comes back as a dict.
     """
-    if rank is None and not is_snapshot(saved):
-        if not is_orbax(saved):
-            raise Mismatch(
-                f"checkpoint {saved.id} is neither a Checkpointer's nor Orbax's; "
-                "load it yourself from job.restore().path"
-            )
-        return read_orbax(saved, like)
-    return _shape_like(like, Stored(_TREES, saved, rank).read(), "")
+    return _load(saved, like, rank, lambda: None)
+
+
+def export(saved: Checkpoint, path: str | os.PathLike[str], *, rank: int | None = None) -> None:
+    """Writes the shared tree, or that rank's own, with its arrays whole. One process calls it.
+
+    A path that ends in `.safetensors` gets the arrays in one file, and any other is for Orbax.
+    """
+    check_exportable(saved)
+    with new_output(path) as draft, StoredTree(saved, rank) as stored:
+        write = export_safetensors if is_safetensors(draft) else export_orbax
+        write(stored.unread(), draft)
 
 
 class Checkpointer:
@@ -125,7 +99,6 @@ class Checkpointer:
     def __init__(self, saver: Job | Series, *, max_failures: int = MAX_FAILURES) -> None:
         check_release()
         self._saver = saver
-        self._rank = saver.rank
         # No traits: `load` compares the tree's names, shapes and types.
         self._saving = Saving(saver, max_failures, {})
 
@@ -139,8 +112,8 @@ class Checkpointer:
         A `like` that could not be saved is refused here, before any training.
         """
         if saved := self._saver.restore():
-            return load(saved, like)
-        _DryRun(_TREES, like)
+            return _load(saved, like, None, lambda: check_ranks(self._saver))
+        DryRun(self._saver, like)
         return like
 
     def save(
@@ -152,8 +125,25 @@ class Checkpointer:
         step: int | None = None,
         metrics: Logs | None = None,
     ) -> None:
-        """All ranks call this. `tree` is kept from the chief, and `per_rank` from every rank."""
+        """All ranks call this. It returns once the arrays are copied, so they may be donated.
+
+        `tree` is kept from the chief, but for its arrays that are sharded across processes: each
+        rank saves its pieces of those. `per_rank` is kept from every rank.
+        """
         with self._saving.preparing(epoch, step):
-            tensors = pack(_TREES, tree) if self._rank == 0 else {}
-            shard = None if per_rank is None else pack(_TREES, per_rank)
-        self._saving.snapshot(epoch, step, metrics, tensors, shard)
+            tensors, shard = self._pack_shared(tree)
+            if per_rank is not None:
+                shard |= PackedTree(self._saver, per_rank, per_rank=True).own_part()
+        self._saving.snapshot(epoch, step, metrics, tensors, shard or None)
+
+    def _pack_shared(self, tree: object) -> tuple[dict[str, Value], dict[str, Value]]:
+        is_chief = self._saver.is_chief
+        if not (is_chief or is_distributed()):
+            return {}, {}
+        if tree is None and not is_chief:
+            raise Invalid(
+                "each of JAX's processes saves its own pieces, so give the tree on all of them, or "
+                "if there is none, give {}"
+            )
+        packed = PackedTree(self._saver, tree)
+        return packed.own_part() if is_chief else {}, packed.spanning_pieces()

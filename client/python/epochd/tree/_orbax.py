@@ -1,6 +1,8 @@
-"""Checkpoints in Orbax's format, such as `epochctl import` brings. Orbax itself reads them."""
+"""Orbax's format, for what `epochctl import` brings and for exports. Orbax does the work."""
 
+import importlib
 import json
+import sys
 from pathlib import Path
 
 from epochd._api.checkpoint import Checkpoint
@@ -9,6 +11,21 @@ from epochd._nest.codec import Value
 
 _OF_A_TREE = "_METADATA"
 _OF_A_JSON_ITEM = "metadata"
+
+
+def _import_orbax(reason: str) -> Value:
+    try:
+        return importlib.import_module("orbax.checkpoint")
+    except ImportError as error:
+        raise Invalid(f"{reason}; install orbax-checkpoint") from error
+
+
+def _alone(orbax: Value) -> Value:
+    """Orbax would otherwise wait for JAX's other processes to come to the same directory."""
+    index = sys.modules["jax"].process_index()
+    return orbax.options.MultiprocessingOptions(
+        primary_host=index, active_processes={index}, barrier_sync_key_prefix=f"epochd-{index}"
+    )
 
 
 def _items_in(directory: Path) -> dict[str, Path]:
@@ -24,11 +41,8 @@ def is_orbax(saved: Checkpoint) -> bool:
 def _read_item(saved: Checkpoint, directory: Path, like: Value) -> Value:
     if not (directory / _OF_A_TREE).exists():
         return json.loads((directory / _OF_A_JSON_ITEM).read_text())
-    try:
-        from orbax.checkpoint import StandardCheckpointer  # type: ignore[import-untyped]
-    except ImportError as error:
-        raise Invalid(f"checkpoint {saved.id} is Orbax's; install orbax-checkpoint") from error
-    with StandardCheckpointer() as checkpointer:
+    orbax = _import_orbax(f"checkpoint {saved.id} is Orbax's")
+    with orbax.StandardCheckpointer(multiprocessing_options=_alone(orbax)) as checkpointer:
         try:
             return checkpointer.restore(directory, like)
         except (ValueError, TypeError, KeyError) as error:
@@ -50,3 +64,15 @@ def read_orbax(saved: Checkpoint, like: Value) -> Value:
             f"checkpoint {saved.id} has Orbax's items {[*items]}; give a dict with those as keys"
         )
     return _read_item(saved, trees[0], like)
+
+
+def write_orbax(tree: Value, path: Path) -> None:
+    orbax = _import_orbax("a path without .safetensors is for an Orbax directory")
+    alone = _alone(orbax)
+    # The standard handler writes the same, but refuses text.
+    handler = orbax.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    with orbax.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+        try:
+            checkpointer.save(path, args=orbax.args.PyTreeSave(tree))
+        except (ValueError, TypeError) as error:
+            raise Invalid(f"Orbax cannot store the tree: {error}") from error
