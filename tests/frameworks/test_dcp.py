@@ -2,14 +2,20 @@
 
 import collections
 import inspect
-import json
+import io
+import ipaddress
+import operator
+import os
 import pickle
+import time
 
 import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from harness import SOURCE, save
+from launches import Launcher
 from safetensors.torch import load_file
 from torch import nn
 from torch.distributed.checkpoint.format_utils import _EmptyStateDictLoadPlanner
@@ -21,10 +27,11 @@ from torch.utils._pytree import tree_map_only
 from torch_ranks import launch, run_example
 
 import epochd
-from epochd.torch import Checkpointer, StorageReader, StorageWriter
+from epochd.torch import Checkpointer, StorageReader, StorageWriter, export
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is (disabled|unavailable)")
 
+STOCK = SOURCE / "tests/frameworks/scripts/torch_stock.py"
 Cursor = collections.namedtuple("Cursor", "file row")
 
 
@@ -74,12 +81,47 @@ def load_sharded():
         return whole(state)
 
 
-def test_four_ranks_state_loads_on_two_and_on_three_of_other_nodes(cluster):
+def test_four_ranks_state_loads_on_three_of_other_nodes_and_without_epochd(cluster, scratch):
     alpha, beta, gamma = cluster.nodes
-    expected, *_ = launch([alpha, alpha, beta, beta], save_sharded, {})
-    assert expected["position"] == (2, "text")
-    assert launch([gamma, alpha], load_sharded) == [expected] * 2
-    assert launch([beta, gamma, alpha], load_sharded) == [expected] * 3
+    with Launcher(scratch, "torch.distributed.checkpoint", GLOO_SOCKET_IFNAME="lo") as stock:
+        expected, *_ = launch([alpha, alpha, beta, beta], save_sharded, {})
+        assert expected["position"] == (2, "text")
+        assert launch([beta, gamma, alpha], load_sharded) == [expected] * 3
+
+        with epochd.latest("job", address=gamma.socket) as saved:
+            export(saved, scratch / "dcp")
+            export(saved, scratch / "dcp.safetensors")
+        model = nn.Linear(2, 1)
+        optimizer = torch.optim.Adam(model.parameters())
+        model(torch.ones(2)).backward()
+        optimizer.step()
+        job = gamma.join("plain")
+        Checkpointer(job, model=model, optimizer=optimizer).save(0)
+        export(job.restore(), scratch / "plain.pt")
+        plain = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+        (scratch / "expected").write_bytes(pickle.dumps((expected, whole(plain))))
+        ranks = [stock.start(gamma, STOCK, scratch, rank, 2) for rank in range(2)]
+        assert [rank.wait() for rank in ranks] == [0, 0], [rank.output for rank in ranks]
+
+
+def test_a_checkpointers_export_has_a_ranks_own_states_or_only_tensors(node, scratch):
+    job, tied = node.join(), torch.ones(2)
+    state = {"a": tied, "b": tied, "text": "c"}
+    Checkpointer(job, state=state, per_rank={"data": {"row": 5}}, rng=False).save(0)
+    export(job.restore(), scratch / "own.pt", rank=0)
+    export(job.restore(), scratch / "a.safetensors")
+    assert torch.load(scratch / "own.pt") == {"data": {"row": 5}}
+    assert whole(load_file(scratch / "a.safetensors")) == whole({"state.a": tied, "state.b": tied})
+
+    Checkpointer(job, state={"a": torch.eye(2).to_sparse()}).save(1)
+    with pytest.raises(epochd.Invalid, match="such as a sparse tensor"):
+        export(job.restore(), scratch / "b.safetensors")
+    save(job, 2)
+    with pytest.raises(epochd.Mismatch, match="epochctl export"):
+        export(job.restore(), scratch / "b")
+    with pytest.raises(epochd.Invalid, match="nothing is saved"):
+        export(None, scratch / "b")
+    assert not [*scratch.glob("b*")]
 
 
 def test_a_save_without_collectives_loads_on_another_number_of_ranks(node):
@@ -104,8 +146,8 @@ def fail_once(culprit):
     with epochd.join("job", copies=1) as job:
         dist.init_process_group("gloo")
         writer = StorageWriter(job)
-        state = {f"of{job.rank}": print if job.rank == culprit else 1}
-        with pytest.raises(dcp.CheckpointException, match=f"cannot store 'of{culprit}'"):
+        state = {f"of{job.rank}": (lambda: 0) if job.rank == culprit else 1}
+        with pytest.raises(dcp.CheckpointException, match="local object"):
             dcp.save(state, storage_writer=writer.at(0))
         with pytest.raises(dcp.CheckpointException, match=r"covers 1 of the job's 2|is rank 0"):
             dcp.state_dict_saver._save_state_dict(state, writer.at(0), no_dist=True)
@@ -127,28 +169,135 @@ def test_a_failure_on_one_rank_reaches_all_and_the_next_save_works(node, culprit
     assert node.epochs() == [1]
 
 
-def test_no_pickle_is_stored_and_values_come_back(node):
-    job = node.join()
-    values = {"cursor": Cursor("a", 3), "betas": (0.9, float("inf")), "order": np.arange(3)}
-    dcp.save(values | {"w": torch.ones(2)}, storage_writer=StorageWriter(job).at(0))
-    saved = job.restore()
-    (index,) = saved.tensors().values()
-    assert json.loads(index.tobytes())["values"] == dict.fromkeys(values, 0)
-    shard = load_file(saved.shard() / "state.safetensors")
-    assert shard.keys() == {"w", "order", "__epochd_outline__"}
+class Rebuilt:
+    """Unpickling it calls a function."""
 
-    state = dict.fromkeys(values)
-    dcp.load(state, storage_reader=StorageReader(saved))
-    assert (state["cursor"].row, state["betas"]) == (3, values["betas"])
-    assert state["order"].tolist() == [0, 1, 2]
+    def __reduce__(self):
+        return sorted, ([3, 1, 2],)
 
 
-def test_a_value_that_is_a_pickle_stays_bytes(node):
-    job, payload = node.join(), pickle.dumps(slice(1))
-    dcp.save({"value": payload}, storage_writer=StorageWriter(job).at(0))
-    state = {"value": None}
-    dcp.load(state, storage_reader=StorageReader(job.restore()))
-    assert state == {"value": payload}
+class Subclass(torch.Tensor):
+    pass
+
+
+def odd_values():
+    cycle, deep = [], []
+    cycle.append(cycle)
+    for _ in range(100):
+        deep = (deep,)
+    return {
+        "cursor": Cursor("a", 3),
+        "array": np.arange(3),
+        "pickle": pickle.dumps(slice(1)),
+        "file": io.BytesIO(b"text"),
+        "functions": (print, os.path.join, operator.methodcaller("strip")),
+        "library": (ipaddress.ip_address("127.0.0.1"), time.gmtime(0), ValueError("a")),
+        "rebuilt": Rebuilt(),
+        "cycle": (cycle,),
+        "deep": deep,
+        "tensors": (torch.eye(2).to_sparse(), torch.ones(2, device="meta")),
+        "w[0]": None,
+        "\n__": 1,
+    }
+
+
+def odd_tensors(number):
+    plain = torch.arange(6.0).reshape(2, 3) + number
+    tagged = plain.clone()
+    tagged.note = lambda: None
+    kinds = (torch.bool, torch.uint16, torch.float8_e4m3fnuz, torch.complex128)
+    return {
+        **{str(kind): plain.to(kind) for kind in kinds},
+        "w": nn.Parameter(plain.clone()),
+        "tagged": tagged,
+        "subclass": plain.clone().as_subclass(Subclass),
+        "views": [plain.clone().T, plain.clone()[:, 1], (plain * 1j).conj()],
+        "small": [torch.tensor(number), torch.ones(0, 3)],
+    }
+
+
+def loaded(**source):
+    state = dict.fromkeys(odd_values()) | odd_tensors(0)
+    with torch.serialization.safe_globals([Subclass]):
+        dcp.load(state, **source)
+    return repr(state | {"file": state["file"].getvalue()})
+
+
+def test_every_value_comes_back_as_from_dcps_own_storage(node, scratch):
+    job, state = node.join(), odd_values() | odd_tensors(1)
+    dcp.save(state, checkpoint_id=scratch / "theirs")
+    dcp.save(state, storage_writer=StorageWriter(job).at(0))
+    export(saved := job.restore(), scratch / "export")
+    expected = loaded(checkpoint_id=scratch / "theirs")
+    assert "Cursor(file='a', row=3)" in expected
+    assert loaded(storage_reader=StorageReader(saved)) == expected
+    assert loaded(checkpoint_id=scratch / "export") == expected
+
+
+class TextSaver(dcp.DefaultSavePlanner):
+    def transform_object(self, write_item, value):
+        return io.BytesIO(value.encode())
+
+
+class TextLoader(dcp.DefaultLoadPlanner):
+    def load_bytes(self, read_item, value):
+        self.original_state_dict[read_item.dest_index.fqn] = value.read().decode()
+
+
+def test_a_planners_own_bytes_come_back(node):
+    job, state = node.join(), {"some": "text", "none": ""}
+    dcp.save(state, storage_writer=StorageWriter(job).at(0), planner=TextSaver())
+    found = dict.fromkeys(state)
+    dcp.load(found, storage_reader=StorageReader(job.restore()), planner=TextLoader())
+    assert found == state
+
+
+def save_from_a_process():
+    def begin(state, epoch, **options):
+        kind = dcp.state_dict_saver.AsyncCheckpointerType.PROCESS
+        at = writer.at(epoch, 7, {"loss": 0.5, "unpicklable": lambda: 0})
+        return dcp.async_save(state, storage_writer=at, async_checkpointer_type=kind, **options)
+
+    with epochd.join("job", copies=1) as job:
+        state, writer = sharded_state(seed=2), StorageWriter(job, max_failures=0)
+        with pytest.raises(dcp.CheckpointException, match=r"Invalid: .*the epoch"):
+            begin(state, "first").result()
+        with pytest.raises(dcp.CheckpointException, match="no attribute 'encode'"):
+            begin({f"of{job.rank}": 1}, 1, planner=TextSaver()).result()
+        begin(state | {"position": None}, 2).result()
+        expected, saving = whole(state), begin(state, 3)
+        state["replicated"].zero_()
+        saving.result()
+        return expected
+
+
+@pytest.mark.skipif(
+    not where_taken(dcp.async_save, async_checkpointer_type=1), reason="it came with PyTorch 2.7"
+)
+@pytest.mark.parametrize("world_size", [1, pytest.param(2, marks=pytest.mark.soak)])
+def test_async_save_works_from_its_own_process(node, world_size):
+    expected, *_ = launch([node] * world_size, save_from_a_process)
+    assert launch([node], load_sharded) == [expected] != [None]
+
+
+def test_an_export_reads_a_batch_at_a_time(node, scratch, monkeypatch):
+    job, state = node.join(), {str(number): torch.full((100,), number) for number in range(5)}
+    dcp.save(state | {"tied": state["0"]}, storage_writer=StorageWriter(job).at(0))
+    saved, sizes, read = job.restore(), [], epochd.Checkpoint.read_shard_into
+
+    def note_and_read(self, tensors, rank):
+        sizes.append(sum(tensor.nbytes for tensor in tensors.values()))
+        read(self, tensors, rank)
+
+    monkeypatch.setattr("epochd.torch._dcp.shards.BATCH_BYTES", 1600)
+    monkeypatch.setattr(epochd.Checkpoint, "read_shard_into", note_and_read)
+    export(saved, scratch / "directory")
+    export(saved, scratch / "a.safetensors")
+    assert sizes == [1600] * 6
+    found = {name: torch.zeros(100, dtype=int) for name in (*state, "tied")}
+    dcp.load(found, checkpoint_id=scratch / "directory")
+    expected = whole(state | {"tied": state["0"]})
+    assert whole(found) == whole(load_file(scratch / "a.safetensors")) == expected
 
 
 def test_cached_plans_async_saves_and_loading_without_a_model(node):

@@ -18,7 +18,8 @@ def export_states(saved: Checkpoint, path: Path, rank: int | None) -> None:
     if not is_safetensors(path):
         torch.save(states, path)
         return
-    packed, tensors = Packed(TORCH, states), {}
+    packed = Packed(TORCH, states)
+    tensors: dict[str, torch.Tensor] = {}
     for first, value in packed.originals.items():
         if not torch.is_tensor(value):
             continue

@@ -10,6 +10,7 @@ from epochd._nest.safetensors_file import create_safetensors
 from epochd.tree._fitting import map_leaves
 from epochd.tree._jax import NUMPY, JaxArrays
 from epochd.tree._orbax import write_orbax
+from epochd.tree._processes import is_distributed
 from epochd.tree._stored import SavedArray
 
 
@@ -41,6 +42,11 @@ def _on_host(leaf: Value, path: str) -> Value:
     if not isinstance(leaf, SavedArray):
         return leaf
     dtype = leaf.data_dtype
+    if dtype.algorithm and is_distributed():
+        raise Invalid(
+            f"under jax.distributed, Orbax lets no single process write keys such as {path!r}; "
+            "export from a program of its own, with epochd.latest"
+        )
     if dtype.algorithm:
         return JaxArrays().finish(f"{dtype.plain} {dtype.algorithm}", leaf.read_data())
     return NUMPY.finish(dtype.plain, leaf.read_data())

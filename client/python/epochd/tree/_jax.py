@@ -57,7 +57,7 @@ class JaxArrays(NumpyArrays):
             raise ValueError("it has been deleted or donated; save what the step has returned")
         if getattr(getattr(value.sharding, "spec", None), "unreduced", None):
             raise ValueError("its devices hold parts of a sum; reduce it first")
-        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        if jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
             plain, variant = jax.random.key_data(value), str(jax.random.key_impl(value))
         else:
             plain, variant = value, "weak" if value.weak_type else ""
@@ -93,7 +93,7 @@ def abstract_keys(dtype: Dtype, data_shape: Sequence[int]) -> Value:
     """Has the shape and the dtype of the keys that such data stands for."""
     import jax
 
-    data = jax.ShapeDtypeStruct(data_shape, dtype.plain)
+    data = jax.ShapeDtypeStruct(data_shape, dtype.plain)  # type: ignore[no-untyped-call]
     return jax.eval_shape(lambda data: jax.random.wrap_key_data(data, impl=dtype.algorithm), data)
 
 
@@ -110,7 +110,7 @@ def assemble(
 
     # JAX 0.5 lacks the argument, which only a process with none of the devices needs.
     options = {} if blocks else {"dtype": target.dtype}
-    array = jax.make_array_from_callback(target.shape, target.sharding, shard_at, **options)
+    array: Value = jax.make_array_from_callback(target.shape, target.sharding, shard_at, **options)
     # Otherwise the host could come to hold the blocks of all arrays.
     return _with_weak_type(dtype, array.block_until_ready())
 

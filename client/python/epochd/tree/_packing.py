@@ -52,7 +52,9 @@ class PackedTree(Packed):
 
     def own_part(self) -> dict[str, Value]:
         """The outline, and the arrays that need no other process."""
-        shards, sharded, layouts = {}, {}, {}
+        shards, sharded = {}, {}
+        # Arrays of one shape and sharding share theirs, by its index.
+        layouts: dict[object, tuple[int, Node]] = {}
         for name, data in self._on_devices.items():
             del self.arrays[name]
             if not (key := self._keys.get(name)):

@@ -45,7 +45,8 @@ class SavedArray:
         self._stored_dtype = entry[1]
         self.data_dtype = Dtype.parse(entry[1])
         self.whole = Box.of_index((), entry[2])
-        self._key, self._layout = sharded or (None, _SavedLayout({self.whole: None}))
+        self._key = sharded[0] if sharded else None
+        self._layout = sharded[1] if sharded else _SavedLayout({self.whole: None})
         # By sharding, so that arrays which were tied are so again.
         self._results: dict[Value, Value] = {}
 

@@ -3,6 +3,7 @@
 import io
 from typing import Any
 
+import torch
 from torch.distributed.checkpoint import storage
 from torch.distributed.checkpoint.filesystem import FileSystemReader
 from torch.distributed.checkpoint.metadata import Metadata, MetadataIndex
@@ -13,6 +14,7 @@ from epochd._api.checkpoint import Checkpoint, names_in
 from epochd._errors import Invalid, Mismatch
 from epochd._nest.codec import Value
 from epochd._nest.store import Stored
+from epochd._torch_common.tensors import TENSORS
 from epochd.torch._dcp.base import NoPath, done
 from epochd.torch._dcp.index import Place, read_index
 from epochd.torch._dcp.shards import in_batches, read_batch
@@ -40,13 +42,16 @@ def _deliver(item: ReadItem, value: Value, planner: LoadPlanner) -> None:
     planner.commit_tensor(item, target)
 
 
+def _direct_target(place: Place, item: ReadItem, planner: LoadPlanner) -> torch.Tensor | None:
+    """A whole chunk goes straight to its tensor, if the planner can give that beforehand."""
+    if item.lengths != place.sizes or not getattr(planner, "supports_batched_resolve", False):
+        return None
+    target = planner.resolve_tensor(item).detach()
+    return target if TENSORS.holds(target) else None
+
+
 def _load_batch(shard: Stored, batch: dict[Place, list[ReadItem]], planner: LoadPlanner) -> None:
-    # Whole chunks go straight to their tensors, if the planner can give those beforehand.
-    can_resolve = getattr(planner, "supports_batched_resolve", False)
-    into = {
-        place: planner.resolve_tensor(item) if can_resolve and item.lengths == place.sizes else None
-        for place, (item, *_) in batch.items()
-    }
+    into = {place: _direct_target(place, items[0], planner) for place, items in batch.items()}
     for place, value in read_batch(shard, into).items():
         for item in batch[place]:
             _deliver(item, value, planner)
