@@ -262,8 +262,10 @@ def save_from_a_process():
         state, writer = sharded_state(seed=2), StorageWriter(job, max_failures=0)
         with pytest.raises(dcp.CheckpointException, match=r"Invalid: .*the epoch"):
             begin(state, "first").result()
-        with pytest.raises(dcp.CheckpointException, match="no attribute 'encode'"):
-            begin({f"of{job.rank}": 1}, 1, planner=TextSaver()).result()
+        failing = dcp.DefaultSavePlanner()
+        failing.transform_object = operator.getitem
+        with pytest.raises(dcp.CheckpointException, match="not subscriptable"):
+            begin({f"of{job.rank}": 1}, 1, planner=failing).result()
         begin(state | {"position": None}, 2).result()
         expected, saving = whole(state), begin(state, 3)
         state["replicated"].zero_()

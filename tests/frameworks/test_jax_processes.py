@@ -43,7 +43,7 @@ def test_a_sharded_model_outlives_a_kill_and_the_chiefs_disk(launcher, scratch):
         processes = start(launcher, placement, "train", scratch, 3)
         for process in processes:
             await_condition(lambda it=process: "paused" in it.output or it.poll() is not None)
-            assert "paused" in process.output
+            assert "paused" in process.output, process.output
         # The coordinator goes last, or JAX might end the other process itself.
         assert [process.kill() for process in processes[::-1]] == [-signal.SIGKILL] * 2
         cluster.replace(placement[0])

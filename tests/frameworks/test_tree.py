@@ -185,6 +185,7 @@ def nnx_objects(seed):
     return model, nnx.Optimizer(model, optax.adam(0.1), wrt=nnx.Param)
 
 
+@pytest.mark.skipif(not hasattr(nnx, "Pytree"), reason="the modules of this Flax are no trees")
 def test_nnx_objects_and_states_come_back_as_such(node, scratch):
     job, expected = node.join(), exactly(nnx.state(nnx_objects(2)))
     checkpointer = Checkpointer(job)

@@ -76,24 +76,25 @@ class Model(nnx.Module):
         return self.last(self.dropout(jnp.tanh(self.first(inputs))))
 
 
-def build():
-    model = Model(nnx.Rngs(0))
-    return model, nnx.Optimizer(model, optax.adamw(0.01), wrt=nnx.Param)
-
-
 def train(directory, pause_at=None):
     """With `pause_at`, it trains unbroken and without epochd, and then anew up to that step."""
-    graph, abstract = nnx.split(nnx.eval_shape(build))
-    specs = [Spec(), Spec("device"), Spec("process", "device")]
+    graph, adam = nnx.graphdef(nnx.eval_shape(lambda: Model(nnx.Rngs(0)))), optax.adamw(0.01)
+
+    def build():
+        weights, rest = nnx.state(Model(nnx.Rngs(0)), nnx.Param, ...)
+        return weights, rest, adam.init(weights)
+
+    abstract, specs = jax.eval_shape(build), [Spec(), Spec("device"), Spec("process", "device")]
     shardings = jax.tree.map(lambda leaf: NamedSharding(MESH, specs[leaf.ndim]), abstract)
-    initial = jax.jit(lambda: nnx.state(build()), out_shardings=shardings)
+    initial = jax.jit(build, out_shardings=shardings)
 
     @functools.partial(jax.jit, donate_argnums=0, out_shardings=shardings)
     def learn(state, inputs):
-        model, optimizer = nnx.merge(graph, state)
+        model = nnx.merge(graph, *state[:2])
         gradient = nnx.grad(lambda model: jnp.mean((model(inputs) - inputs[:, :4]) ** 2))(model)
-        optimizer.update(model, gradient)
-        return nnx.state((model, optimizer))
+        weights, rest = nnx.state(model, nnx.Param, ...)
+        updates, moments = adam.update(gradient, state[2], weights)
+        return optax.apply_updates(weights, updates), rest, moments
 
     def batch(step):
         return np.random.default_rng(step).normal(size=(4, 8)).astype("f4")

@@ -33,8 +33,10 @@ check(load_file(directory / "whole.safetensors"))
 
 mesh = jax.sharding.Mesh(jax.devices(), "x")
 sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("x"))
-like = jax.device_put(expected | {"keys": jax.random.split(jax.random.key(0), 12)}, sharding)
-with ocp.StandardCheckpointer() as checkpointer:
-    restored = checkpointer.restore(directory / "orbax", like)
-assert (restored["grid"].sharding, restored["keys"].dtype) == (sharding, like["keys"].dtype)
+places = {
+    name: ocp.ArrayRestoreArgs(restore_type=jax.Array, sharding=sharding) for name in expected
+}
+with ocp.PyTreeCheckpointer() as checkpointer:
+    restored = checkpointer.restore(directory / "orbax", restore_args=places)
+assert (restored["grid"].sharding, restored["keys"].dtype) == (sharding, jax.random.key(0).dtype)
 check(restored | {"keys": jax.random.key_data(restored["keys"])})

@@ -1,4 +1,4 @@
-"""PyTorch's state through `snapshot`, with no pickle.
+"""PyTorch's state through `snapshot`.
 
     checkpointer = epochd.torch.Checkpointer(job, model=model, optimizer=optimizer)
     checkpointer.restore()

@@ -58,7 +58,8 @@ class PackedTree(Packed):
         for name, data in self._on_devices.items():
             del self.arrays[name]
             if not (key := self._keys.get(name)):
-                shards[name] = (data.plain, data.shape)
+                # If NumPy saw a replicated array itself, JAX 0.5 would no longer donate it.
+                shards[name] = (data.plain.addressable_data(0), data.shape)
                 continue
             if name not in self._spanning:
                 shards |= {
