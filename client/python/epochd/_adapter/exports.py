@@ -9,7 +9,7 @@ from pathlib import Path
 from epochd._errors import Invalid
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -19,7 +19,7 @@ def _sync(path: Path) -> None:
 
 def sync_tree(path: Path) -> None:
     for each in (*path.rglob("*"), path):
-        _sync(each)
+        sync(each)
 
 
 def _check_is_free(path: Path) -> None:
@@ -38,4 +38,4 @@ def new_output(path: str | os.PathLike[str]) -> Iterator[Path]:
         sync_tree(draft)
         _check_is_free(path)
         draft.rename(path)
-    _sync(path.parent)
+    sync(path.parent)

@@ -95,9 +95,12 @@ class BackgroundWrite:
         self._result = executor.submit(run)
         executor.shutdown(wait=False)
 
+    def is_done(self) -> bool:
+        return not self._result or self._result.done()
+
     def poll(self) -> None:
         """Raises its error, if it has failed by now."""
-        if self._result and self._result.done():
+        if self.is_done():
             self.wait()
 
     def wait(self) -> None:

@@ -103,8 +103,12 @@ class SavedStates:
 
     def whole(self, value: Value) -> Value:
         """With a plain tensor for each `Sharded` in its dicts, lists and tuples."""
+        return self.fit(value, None)
+
+    def fit(self, value: Value, like: Value) -> Value:
+        """As `whole`, but with each sharded as the tensor `like` is."""
         wanted: _Wanted = {}
-        value = self._fit(value, None, wanted)
+        value = self._fit(value, like, wanted)
         self._fill(wanted)
         return value
 
