@@ -8,20 +8,23 @@ A fit goes like this:
    ddp_spawn and ddp_fork, the parent has first passed its run to the chief child (`_spawn`).
 2. When Lightning picks a checkpoint, the job is restored. The backup wins unless `ckpt_path` is
    further on (`_source`).
-3. After the hooks at the start, the backup is loaded once more (`_backup`), and the loaders are
+3. After the hooks at the start, the backup is loaded once more (`_resume`), and the loaders are
    read up to the saved position (`_data`).
 4. After each optimizer step and each epoch, a backup is made if the job says so, and one more when
-   training returns.
+   training returns (`_saving`). `ModelCheckpoint`'s files are written from it in the background
+   (`_checkpoint_writes`).
 5. `teardown` makes that the stage's final state, unless training returned early, and leaves.
 
 What can fail:
 
 - The backup is of another experiment: `Mismatch`, before any training.
-- The fit could not resume: `Invalid`. That comes in `setup` for a sharded model, and after the
-  first batch for a state that cannot be pickled.
+- The fit could not resume: `Invalid`. That comes in `setup` for an unknown way to shard, and after
+  the first batch for a state that cannot be pickled.
 - A save fails: a warning, up to `max_failures` in a row, and also at the end of training. `Fenced`
   always raises, as do `Lost` during training and the save before a stop.
-- The fit raises: `on_exception` unwraps the methods and leaves the job. The backup stays.
+- A file cannot be written in the background: `fit` raises that error, as it would without this.
+- The fit raises: `on_exception` waits for the files, unwraps the methods and leaves the job. The
+  backup stays.
 """
 
 import contextlib
@@ -31,15 +34,16 @@ from typing import Any
 from epochd._adapter import jobs, stages
 from epochd._adapter.checks import signals_of
 from epochd._adapter.failures import MAX_FAILURES, FailureLimit
-from epochd._adapter.jobs import begin_backups
-from epochd._errors import Invalid
+from epochd._adapter.jobs import STAGED_POLICY, begin_backups
 from epochd.lightning._base import Module, Trainer, Wrappers, callbacks_of, classes
 from epochd.lightning._checkpoint_files import follows_logger
+from epochd.lightning._export import export
 from epochd.lightning._fit import Fit
 from epochd.lightning._identity import data_digest, forget_model, note_tuner
+from epochd.lightning._sharding import sharding_of
 from epochd.lightning._spawn import Run, pass_runs_to_children
 
-__all__ = ["BackupAndRestore"]
+__all__ = ["BackupAndRestore", "export"]
 
 
 def _is_trial(trainer: Trainer) -> bool:
@@ -52,9 +56,10 @@ def _is_trial(trainer: Trainer) -> bool:
 class BackupAndRestore(*classes("Callback")):  # type: ignore[misc]
     """Backs a fit up to the job of that name, and resumes it.
 
-    `policy` holds arguments of `Job.series`; without it, each epoch is saved. SIGTERM, and a signal
-    in `stop_on`, act as `epochctl stop` does: all ranks save, and `fit` raises `SystemExit(75)`.
-    `max_failures` saves may fail in a row. The other arguments go to `epochd.join`.
+    `policy` holds arguments of `Job.series`. Without it, a backup is staged after each epoch, and
+    as often as 1% of the time allows. SIGTERM, and a signal in `stop_on`, act as `epochctl stop`
+    does: all ranks save, and `fit` raises `SystemExit(75)`. `max_failures` saves may fail in a row.
+    The other arguments go to `epochd.join`.
     """
 
     def __init__(
@@ -86,13 +91,11 @@ class BackupAndRestore(*classes("Callback")):  # type: ignore[misc]
             follows_logger(callback)
         if stage != "fit" or _is_trial(trainer):
             return
-        if trainer.strategy.restore_checkpoint_after_setup:
-            strategy = type(trainer.strategy).__name__
-            raise Invalid(f"{strategy} shards the model, and this callback needs it whole")
+        sharding = sharding_of(trainer)
         place = {"rank": trainer.global_rank, "world_size": trainer.world_size}
         job = jobs.acquire(self._name, self, **place, **self._join_options)
         self._undo.callback(jobs.release, self._name, self)
-        begin_backups(job, self._policy)
+        begin_backups(job, self._policy, STAGED_POLICY)
         before = job.stage
         stages.begin_training(job, [pl_module, *pl_module.parameters()], data_digest(trainer))
         if job.stage != before:
@@ -100,7 +103,7 @@ class BackupAndRestore(*classes("Callback")):  # type: ignore[misc]
         failure_limit = FailureLimit(job, self._max_failures)
         # A tuner takes the callbacks away while it runs the loops for itself.
         wrappers = self._undo.enter_context(Wrappers(lambda: self in trainer.callbacks))
-        self._fit = Fit(trainer, self._name, job, failure_limit, self._signals, wrappers)
+        self._fit = Fit(trainer, sharding, job, self._policy, failure_limit, self._signals, wrappers)
 
     def on_fit_start(self, trainer: Trainer, pl_module: Module) -> None:
         if self._fit:
@@ -114,7 +117,11 @@ class BackupAndRestore(*classes("Callback")):  # type: ignore[misc]
             self._leave()
 
     def on_exception(self, trainer: Trainer, pl_module: Module, exception: BaseException) -> None:
-        self._leave()
+        try:
+            if self._fit:
+                self._fit.abandon()
+        finally:
+            self._leave()
 
     def _leave(self) -> None:
         self._fit = None

@@ -1,33 +1,32 @@
-"""What a backup of a fit holds, how it is written, and how Lightning is made to load it.
+"""What a backup of a fit holds, and how it is made. `_resume` loads it.
 
-trainer.ckpt   the chief's: a Lightning checkpoint, with more under the key "epochd"
-best-*         the chief's: the best file of each ModelCheckpoint
-rank.pt        in each shard: what differs from rank to rank
+shared   Lightning's checkpoint, with more under the key "epochd"
+own      what differs from rank to rank
+files    the best file of each ModelCheckpoint
 """
 
 import contextlib
 import enum
-from collections.abc import Callable
-from pathlib import Path
+import functools
+import warnings
 
 import torch
 
-from epochd._adapter.checks import check_version
-from epochd._api.checkpoint import Checkpoint
 from epochd._api.job import Job
-from epochd._errors import Invalid
+from epochd._torch_common.snapshots import Snapshots, check_storable
 from epochd.lightning import _extra_state, _layers
+from epochd.lightning._attributes import Attributes
 from epochd.lightning._base import State, Trainer, Wrappers, callbacks_of
-from epochd.lightning._checkpoint_files import CheckpointFiles, Place
+from epochd.lightning._best_copy import Copy
+from epochd.lightning._checkpoint_files import CheckpointFiles
+from epochd.lightning._checkpoint_writes import CheckpointWrites
 from epochd.lightning._data import DataOrder
-from epochd.lightning._metrics import get_metrics, set_metrics
+from epochd.lightning._metrics import get_metrics, has_group_sums
 from epochd.lightning._optimizers import Optimizers
 from epochd.lightning._progress import Progress
+from epochd.lightning._sharding import Whole
 
 FORMAT_VERSION = 2
-
-_TRAINER_FILE = "trainer.ckpt"
-_RANK_FILE = "rank.pt"
 
 
 class Point(enum.Enum):
@@ -43,28 +42,37 @@ class Point(enum.Enum):
         return self in (Point.BEFORE_VALIDATION, Point.BETWEEN_BATCHES)
 
 
-def _load(path: Path) -> State:
-    # Hyperparameters may be any objects, and the file is this user's own.
-    loaded: State = torch.load(path, map_location="cpu", weights_only=False)
-    return loaded
+class Parts:
+    """What follows a fit, so that a backup can hold it."""
+
+    def __init__(
+        self, trainer: Trainer, job: Job, sharding: Whole, snapshots: Snapshots, wrappers: Wrappers
+    ) -> None:
+        self.sharding = sharding
+        self.order = DataOrder(trainer, wrappers)
+        self.progress = Progress(trainer, wrappers)
+        self.optimizers = Optimizers(trainer)
+        self.attributes = Attributes(trainer)
+        self.files = [
+            CheckpointFiles(trainer, callback, job, wrappers)
+            for callback in callbacks_of(trainer, "ModelCheckpoint")
+        ]
+        self.writes = CheckpointWrites(trainer, self.files, snapshots.background, wrappers)
+
+
+def _as_tensors(copy: Copy) -> dict[str, torch.Tensor]:
+    """A snapshot copies these straight from the files, where it would pickle an array."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return {rest: torch.from_numpy(contents) for rest, contents in copy.items()}
 
 
 class Writer:
-    def __init__(
-        self,
-        trainer: Trainer,
-        job: Job,
-        progress: Progress,
-        order: DataOrder,
-        optimizers: Optimizers,
-        files: list[CheckpointFiles],
-    ) -> None:
+    def __init__(self, trainer: Trainer, job: Job, parts: Parts, snapshots: Snapshots) -> None:
         self._trainer = trainer
         self._job = job
-        self._progress = progress
-        self._order = order
-        self._optimizers = optimizers
-        self._files = files
+        self._parts = parts
+        self._snapshots = snapshots
         self._layers: set[str] | None = None
 
     def note_layers(self) -> None:
@@ -77,178 +85,74 @@ class Writer:
             return
         _layers.check_none_added(self._trainer, self._layers)
         self._layers = None
-        parts = {"data loaders' state": self._order.state(in_epoch=True)}
+        parts = {"data loaders' state": self._parts.order.state(in_epoch=True)}
         # The program's own hooks may need more of an epoch than they have had.
         with contextlib.suppress(Exception):
-            parts |= self._dump()
+            parts |= self._parts.sharding.dump()[0]
         callbacks = {f"callback {key}": each for key, each in parts.pop("callbacks", {}).items()}
-        _extra_state.check_can_be_saved(parts | callbacks)
+        for name, part in (parts | callbacks).items():
+            check_storable(part, f"this fit's {name}")
+
+    def find_obstacle(self) -> str | None:
+        """Why this rank might not resume exactly from here, in mid-epoch."""
+        if lost := self._parts.attributes.find_changed()[1]:
+            return f"{lost[0]} changes within an epoch, and cannot be saved"
+        if has_group_sums(self._trainer):
+            return "a metric is summed with a sync_dist_group"
+        return self._parts.order.find_obstacle()
 
     def write(self, epoch: int, step: int | None, point: Point) -> None:
-        trainer, checkpoint = self._trainer, self._dump()
+        writes = self._parts.writes
+        held = self._snapshots.save(
+            epoch,
+            step,
+            functools.partial(self._get_states, point),
+            get_files=lambda: {
+                name + rest: contents
+                for name, copy in self._copy_best(point).items()
+                for rest, contents in copy.items()
+            },
+            hold=bool(writes.deferred),
+        )
+        for files in self._parts.files:
+            files.note_backup()
+        if held:
+            writes.start(held)
+
+    def _get_states(self, point: Point) -> tuple[State, State]:
+        trainer, parts = self._trainer, self._parts
+        checkpoint, shared_shards, own_shards = parts.sharding.dump()
+        # The chief's share of a sharded best model goes as any other best model does.
+        has_share = not self._job.is_chief and type(parts.sharding) is not Whole
         own = {
             "version": FORMAT_VERSION,
+            "differences": _extra_state.get_differences(trainer, checkpoint),
             "point": point.name,
-            "progress": self._progress.state(),
-            "data": self._order.state(in_epoch=point.is_in_epoch),
+            "progress": parts.progress.state(),
+            "data": parts.order.state(in_epoch=point.is_in_epoch),
             "metrics": get_metrics(trainer),
             "gradients": _extra_state.get_gradients(trainer) if point.is_in_epoch else {},
-            "differences": _extra_state.get_differences(trainer, checkpoint),
+            "attributes": parts.attributes.find_changed()[0] if point.is_in_epoch else {},
+            "sharding": own_shards,
+            "best": {
+                name: _as_tensors(copy)
+                for name, copy in (self._copy_best(point) if has_share else {}).items()
+            },
         }
-        with self._job.backup(epoch, step=step) as backup:
-            if self._job.is_chief:
-                for files in self._files:
-                    files.copy_best(backup.path, has_ended=point is Point.END)
-                checkpoint["epochd"] = {
-                    "common": _extra_state.get_common(trainer),
-                    "layers": _layers.get_layers(trainer),
-                    "optimizers": self._optimizers.state(),
-                    "names_taken": {files.key: files.count for files in self._files},
-                }
-                torch.save(checkpoint, backup.path / _TRAINER_FILE)
-            torch.save(own, backup.shard() / _RANK_FILE)
-
-    def _dump(self) -> State:
-        # Not save_checkpoint, whose barrier a chief that fails to write would miss.
-        checkpoint: State = self._trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-        return checkpoint
-
-
-class Resume:
-    """One rank's view of a backup that this adapter wrote."""
-
-    def __init__(
-        self, trainer: Trainer, saved: Checkpoint, own: State, files: list[CheckpointFiles]
-    ) -> None:
-        check_version(saved, own, FORMAT_VERSION)
-        self._trainer = trainer
-        self._saved = saved
-        self._own = own if own["version"] > 1 else _upgrade(trainer, own, saved)
-        self._files = files
-        self._places: dict[str, Place] | None = None
-        self._checkpoint: State | None = None
-        self._extras: State = {}
-        self.point = Point[self._own["point"]]
-        self.progress: State = self._own["progress"]
-        # The program has moved on to another stage, so this one stops where it did then.
-        self.is_closed = saved.final and self.progress.get("returned_early", False)
-        if self.is_closed:
-            self.progress |= {"should_stop": True, "stopped_early": True}
-        self.data: State = self._own["data"]
-
-    @classmethod
-    def of(
-        cls, trainer: Trainer, job: Job, saved: Checkpoint, files: list[CheckpointFiles]
-    ) -> "Resume | None":
-        """None if something else wrote it."""
-        if not (saved.path / _TRAINER_FILE).exists():
-            return None
-        try:
-            path = saved.shard(job.rank % saved.world_size) / _RANK_FILE
-        except Invalid:
-            return None
-        return cls(trainer, saved, _load(path), files) if path.exists() else None
-
-    def read(self) -> State:
-        if self._checkpoint is None:
-            self._checkpoint = _load(self._saved.path / _TRAINER_FILE)
-        return self._checkpoint
-
-    def start(self, resume_start: Callable[[str], None]) -> None:
-        """Gives Lightning the checkpoint, past any plug-in, since none wrote it."""
-        with Wrappers() as wrappers:
-            wrappers.wrap(self._trainer.strategy, "load_checkpoint", lambda *_, **__: self._take())
-            resume_start(str(self._saved.path / _TRAINER_FILE))
-
-    def lacks_layers(self) -> bool:
-        """Whether the backup has parameters that `on_train_start` is yet to make."""
-        live = _layers.parameter_names(self._trainer.lightning_module)
-        return bool(self._extras) and not live.issuperset(self._extras["layers"]["parameters"])
-
-    @property
-    def optimizers(self) -> State | None:
-        """Once it has started. Format 1 has none."""
-        return self._extras.get("optimizers")
-
-    def load_again(self, optimizers: Optimizers) -> None:
-        """Undoes what the hooks at the start have changed, and adds what Lightning leaves out."""
-        trainer, connector = self._trainer, self._trainer._checkpoint_connector
-        if self._extras:
-            optimizers.arrange(self._extras["optimizers"]["layout"])
-        self.start(connector.restore)
-        if self._extras:
-            optimizers.renew_settings(self._extras["optimizers"])
-            _layers.set_pruning(trainer, self._extras["layers"])
-            _extra_state.set_common(trainer, self._extras["common"])
-            _extra_state.set_gradients(trainer.lightning_module, self._own["gradients"])
-            set_metrics(trainer, self._own["metrics"])
-
-    def _take(self) -> State:
-        """Each load gets a copy of its own, since hooks may change it."""
-        trainer, checkpoint, self._checkpoint = self._trainer, self.read(), None
-        self._extras = checkpoint.pop("epochd", {})
-        _extra_state.set_differences(checkpoint, self._own["differences"])
-        checkpoint["loops"]["fit_loop"]["state_dict"].pop("combined_loader", None)
-        if self._extras:
-            layers = self._extras["layers"]
-            for key in checkpoint.keys() & {"state_dict", "current_model_state"}:
-                _layers.match(trainer.lightning_module, checkpoint[key], layers)
-        self._update_best_models(checkpoint["callbacks"])
-        _restart_clocks(trainer, checkpoint["callbacks"])
-        return checkpoint
-
-    def _update_best_models(self, states: State) -> None:
-        known = [files for files in self._files if files.key in states]
-        if self._places is None:
-            counts, has_ended = self._extras.get("names_taken", {}), self.point is Point.END
-            places = {
-                files.key: files.resume(
-                    states[files.key], self._saved.path, counts.get(files.key, 0), has_ended
-                )
-                for files in (known if self._trainer.is_global_zero else ())
-            }
-            self._places = self._trainer.strategy.broadcast(places)
-        for files in known:
-            files.update_state(states[files.key], *self._places[files.key])
-
-
-def _restart_clocks(trainer: Trainer, states: State) -> None:
-    """A time limit that has run out would end each later launch before its first step."""
-    for timer in callbacks_of(trainer, "Timer"):
-        elapsed = states.get(timer.state_key, {}).get("time_elapsed", {})
-        if timer._duration is not None and elapsed.get("train", 0) >= timer._duration:
-            elapsed["train"] = 0
-
-
-def _upgrade(trainer: Trainer, own: State, saved: Checkpoint) -> State:
-    """From format 1, which has the default generators' states and the stateful loaders' only."""
-    seeds = {name: {"default": state, "own": {}} for name, state in own["seeds"].items()}
-    loaders = own["loaders"].get("combined_loader", [])
-    data = {
-        "made": {"train": {"epoch": saved.epoch, "random": seeds["fit"]}},
-        "random": {"default": own["random"], "own": {}},
-        "loaders": loaders,
-        "is_one_behind": False,
-    }
-    if own["progress"]:
-        batches = own["progress"]["current"]["completed"]
-        # The first epoch's iterator came with the loaders.
-        is_first = saved.epoch == 0
-        data |= {
-            "opening": {"random": seeds["fit" if is_first else "epoch"], "is_first": is_first},
-            "fetches": batches,
-            "fetched": batches,
-            "noted": {0: {"torch": own["seeds"]["epoch"]["torch"].numpy().tobytes()}}
-            if is_first
-            else {},
-            "length": None,
-            "exhausted": None,
-            "ahead": [],
+        checkpoint["epochd"] = {
+            "strategy": parts.sharding.name,
+            "sharding": shared_shards,
+            "common": _extra_state.get_common(trainer),
+            "layers": _layers.get_layers(trainer),
+            "optimizers": parts.optimizers.state(),
+            "names_taken": {files.key: files.count for files in parts.files},
+            "changes": parts.writes.deferred,
         }
-    stopped_early = own["should_stop"] and bool(trainer.early_stopping_callbacks)
-    return {
-        "point": (Point.BETWEEN_BATCHES if own["progress"] else Point.BETWEEN_EPOCHS).name,
-        "progress": {"raw_steps": 0, "should_stop": stopped_early, "stopped_early": stopped_early},
-        "data": data,
-        "differences": {},
-    }
+        return checkpoint, own
+
+    def _copy_best(self, point: Point) -> dict[str, Copy]:
+        deferred, has_ended = self._parts.writes.deferred, point is Point.END
+        return {
+            files.copy_name: files.copy_best(deferred, has_ended=has_ended)
+            for files in self._parts.files
+        }

@@ -1,9 +1,9 @@
 """Gives a resumed fit the batches that an unbroken one would have had.
 
-The order of the data follows from the random states at three moments: when the loaders were made,
-when the epoch's iterator was made, and at each fetch that drew from them. Those are noted as
-training runs. A resume goes through the same moments again, and drops the batches that it reads.
-A loader with a `state_dict` is not read again, but gets that back.
+The order of the data follows from the random states at four moments: when the loaders were made,
+when the hooks that start the epoch ran, when its iterator was made, and at each fetch that drew
+from them. Those are noted as training runs. A resume goes through the same moments again, and drops
+the batches that it reads. A loader with a `state_dict` is not read again, but gets that back.
 """
 
 import collections
@@ -11,13 +11,16 @@ import contextlib
 import copy
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
 from epochd._torch_common.random_state import get_random_state, set_random_state
 from epochd.lightning._base import Loop, State, Trainer, Wrapped, Wrappers
+from epochd.lightning._extra_state import digest_of
 from epochd.lightning._generators import DEFAULT_GENERATORS, find_generators, get_states, set_states
 
 # In an epoch. Each takes about 5 KB in every backup.
@@ -56,7 +59,13 @@ class DataOrder:
         # The epoch and the random states with which each loop's loaders were made.
         self._made: State = {}
         self._is_resuming = False
+        self._uses_model = False
+        self._in_fetch = wrappers.enter_context(contextlib.ExitStack())
+        # For each stateful loader, whether its state was seen to change within an epoch.
+        self._tells_place: list[bool] | None = None
         # Of this epoch.
+        self._first_digests: list[bytes] | None = None
+        self._before_hooks: State = {}
         self._opening: State = {}
         self._fetches = 0
         self._noted: dict[int, dict[str, bytes]] = {}
@@ -85,6 +94,7 @@ class DataOrder:
         fetcher = self._loop._data_fetcher
         ahead = getattr(fetcher, "batches", [])
         return state | {
+            "before_hooks": self._before_hooks,
             "opening": self._opening,
             "fetches": self._fetches,
             "noted": self._noted,
@@ -94,6 +104,41 @@ class DataOrder:
             # Without a length, Lightning reads ahead, and a loader's state is past that batch.
             "ahead": ahead if state["loaders"] else [None] * len(ahead),
         }
+
+    def is_judged(self) -> bool:
+        """Whether `find_obstacle` can tell yet. It takes two calls in one epoch."""
+        if self._tells_place is None:
+            digests = [digest_of(state) for state in self._get_loader_states()]
+            first, self._first_digests = self._first_digests, digests
+            if first is not None or not digests:
+                self._tells_place = [*map(operator.ne, first or (), digests)]
+        return self._tells_place is not None
+
+    def find_obstacle(self) -> str | None:
+        """Why a resume from this place in the epoch might get other batches."""
+        if len(self._noted) >= MAX_NOTED_FETCHES:
+            return "a loader and the model have taken too many turns at one random generator"
+        if self._uses_model:
+            return "the model runs while the data is made or chosen"
+        if not all(self._tells_place or ()):
+            return "a loader's state_dict stays the same from batch to batch"
+        return None
+
+    def watching_model(self) -> contextlib.AbstractContextManager[object]:
+        """For code that a resume runs again, by when the weights are other ones."""
+
+        def note(layer: object, _: object) -> None:
+            if not self._uses_model and next(layer.parameters(), None) is not None:  # type: ignore[attr-defined]
+                self._uses_model = any(layer is each for each in module.modules())
+
+        module = self._trainer.lightning_module
+        return register_module_forward_pre_hook(note)
+
+    def before_hooks(self, saved: State | None) -> None:
+        """They may shuffle the data. `saved` is for a resume in this epoch."""
+        if saved and "before_hooks" in saved:
+            self._set_random(saved["before_hooks"])
+        self._before_hooks, self._first_digests = self._get_random(), None
 
     def begin_resume(self, saved: State) -> None:
         """Comes before Lightning makes any loader."""
@@ -135,7 +180,8 @@ class DataOrder:
         """`start` makes the iterator, unless Lightning keeps the one that came with the loaders."""
         fetcher = self._loop._data_fetcher
         first, opening = fetcher.combined_loader._iterator, self._get_random()
-        start()
+        with self.watching_model():
+            start()
         if fetcher.combined_loader._iterator is not first or not self._opening:
             self._opening = {"random": opening, "is_first": False}
         self._fetches, self._noted = len(getattr(fetcher, "batches", ())), {}
@@ -231,11 +277,14 @@ class DataOrder:
         if fetcher.length in (None, fetcher.fetched + 1):
             self._before_last_fetch = copy.deepcopy(self._get_loader_states())
         self._before_fetch = get_states(self._watched)
+        if self._watched:
+            self._in_fetch.enter_context(self.watching_model())
         original()
 
     def _end_fetch(self, original: Callable[[], None]) -> None:
         """Notes each generator that this fetch drew from, if something else had since the last."""
         original()
+        self._in_fetch.close()
         fetch, self._fetches = self._fetches, self._fetches + 1
         if self._loop._data_fetcher.done:
             # This fetch found the end, which the loaders' states now tell.

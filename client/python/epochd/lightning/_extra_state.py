@@ -10,7 +10,8 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from epochd._errors import Invalid
+from epochd._torch_common.identity import plain_name
+from epochd._torch_common.sharding import is_dtensor, is_sharded, local_part
 from epochd.lightning._base import Module, State, Trainer, callbacks_of
 
 # What a fine-tuning callback changes in a layer, besides `requires_grad`.
@@ -29,16 +30,18 @@ _CALLBACK_ATTRIBUTES = {
 class _Hasher(pickle.Pickler):
     """Pickles as `torch.save` would, but leaves out where each tensor lives."""
 
-    def __init__(self, *, reads_tensors: bool) -> None:
+    def __init__(self) -> None:
         self._text = io.BytesIO()
         super().__init__(self._text)
         self._hash = hashlib.sha256()
-        self._reads_tensors = reads_tensors
+        self._has_shards = False
 
     def persistent_id(self, value: object) -> str | None:
         if not isinstance(value, torch.Tensor):
             return None
-        if self._reads_tensors:
+        if is_sharded(value):
+            self._has_shards = True
+        else:
             dense = value.detach().cpu().to_dense()
             dense = dense.int_repr() if dense.is_quantized else dense
             self._hash.update(dense.contiguous().view(-1).view(torch.uint8).numpy().data)
@@ -47,17 +50,12 @@ class _Hasher(pickle.Pickler):
     def digest(self, value: object) -> bytes:
         self.dump(value)
         self._hash.update(self._text.getvalue())
-        return self._hash.digest()
+        return b"" if self._has_shards else self._hash.digest()
 
 
-def check_can_be_saved(parts: State) -> None:
-    for name, part in parts.items():
-        try:
-            _Hasher(reads_tensors=False).digest(part)
-        except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
-            raise Invalid(
-                f"this fit could not resume, since torch.save cannot write its {name}: {error}"
-            ) from error
+def digest_of(value: object) -> bytes:
+    """The same for all values with a sharded tensor, which only the ranks together have."""
+    return _Hasher().digest(value)
 
 
 def _own_optimizers(trainer: Trainer) -> dict[str, Any]:
@@ -113,13 +111,25 @@ def get_gradients(trainer: Trainer) -> State:
     module = trainer.lightning_module
     if module.automatic_optimization and not trainer.fit_loop._should_accumulate():
         return {}
-    return {name: each.grad for name, each in module.named_parameters() if each.grad is not None}
+    return {
+        name: (each.grad, each.grad.placements if is_dtensor(each.grad) else None)
+        for name, each in module.named_parameters()
+        if each.grad is not None
+    }
 
 
 def set_gradients(module: Module, gradients: State) -> None:
+    """A sharded one is this rank's part."""
     for name, parameter in module.named_parameters():
-        if name in gradients:
-            parameter.grad = gradients[name].to(parameter.device)
+        local, placements = gradients.get(name, (None, None))
+        if local is None or local.shape != local_part(parameter).shape:
+            continue
+        gradient = local.to(parameter.device)
+        if placements:
+            mesh, shape, stride = parameter.device_mesh, parameter.shape, parameter.stride()
+            kind = type(parameter.detach())
+            gradient = kind.from_local(gradient, mesh, placements, shape=shape, stride=stride)
+        parameter.grad = gradient
 
 
 def get_differences(trainer: Trainer, checkpoint: State) -> dict[tuple[str, ...], Any]:
@@ -130,14 +140,15 @@ def get_differences(trainer: Trainer, checkpoint: State) -> dict[tuple[str, ...]
     if trainer.world_size == 1:
         return {}
     weights = "current_model_state" if "current_model_state" in checkpoint else "state_dict"
-    buffers = dict(trainer.lightning_module.named_buffers()).keys() & checkpoint[weights].keys()
+    names = [name for name, _ in trainer.lightning_module.named_buffers()]
+    buffers = {*names, *map(plain_name, names)} & checkpoint.get(weights, {}).keys()
     parts: dict[tuple[str, ...], Any] = {
         (weights, key): checkpoint[weights][key] for key in buffers
     }
     parts |= {("callbacks", key): state for key, state in checkpoint["callbacks"].items()}
     if (data := type(trainer.datamodule).__qualname__) in checkpoint:
         parts[(data,)] = checkpoint[data]
-    digests = {keys: _Hasher(reads_tensors=True).digest(part) for keys, part in parts.items()}
+    digests = {keys: digest_of(part) for keys, part in parts.items()}
     chiefs = trainer.strategy.broadcast(digests)
     return {keys: part for keys, part in parts.items() if digests[keys] != chiefs.get(keys)}
 

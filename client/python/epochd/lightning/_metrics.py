@@ -44,6 +44,14 @@ def get_metrics(trainer: Trainer) -> State:
     }
 
 
+def has_group_sums(trainer: Trainer) -> bool:
+    """Those that `get_metrics` leaves out."""
+    return any(
+        not result.has_reset and result.meta.on_epoch and result.meta.sync.group is not None
+        for result in trainer.fit_loop.epoch_loop._results.values()
+    )
+
+
 def set_metrics(trainer: Trainer, state: State) -> None:
     module, results = trainer.lightning_module, trainer.fit_loop.epoch_loop._results
     state = apply_to_collection(state, torch.Tensor, lambda tensor: tensor.to(module.device))

@@ -7,10 +7,10 @@ from pathlib import Path
 from epochd._api.checkpoint import Checkpoint
 from epochd._errors import Invalid
 from epochd._log import warn
-from epochd.lightning._backup import Resume
-from epochd.lightning._base import State, Trainer
+from epochd.lightning._base import State, Trainer, Wrappers
+from epochd.lightning._resume import Resume
 
-_UNREADABLE = (pickle.UnpicklingError, RuntimeError, EOFError)
+_UNREADABLE = (pickle.UnpicklingError, RuntimeError, EOFError, ValueError)
 _REMEDY = "import a whole checkpoint of this model, or start over with fresh=True"
 
 
@@ -55,18 +55,26 @@ def load_furthest(
 
 def _load_imported(trainer: Trainer, saved: Checkpoint, load: Callable[[object], None]) -> State:
     """Just as if the program had named it."""
-    paths = sorted(saved.path.iterdir())
-    if len(paths) != 1 or not paths[0].is_file():
+    paths, is_sharded = sorted(saved.path.iterdir()), trainer.strategy.restore_checkpoint_after_setup
+    is_file = len(paths) == 1 and paths[0].is_file()
+    if not (is_file or is_sharded):
         names = ", ".join(path.name for path in paths[:8]) or "no files"
         raise Invalid(f"checkpoint {saved.id} holds {names}, and not one .ckpt file; {_REMEDY}")
+    path = paths[0] if is_file else saved.path
     try:
-        load(str(paths[0]))
-    except (*_UNREADABLE, LookupError, AttributeError) as error:
+        with Wrappers() as wrappers:
+            # A sharded strategy would have all ranks read the path that it has on the chief's node.
+            if is_sharded:
+                wrappers.wrap(trainer.strategy, "broadcast", lambda _, value: value)
+            load(str(path))
+    except (*_UNREADABLE, LookupError, AttributeError, FileNotFoundError) as error:
         raise Invalid(
-            f"Lightning cannot read {paths[0].name} in checkpoint {saved.id}; {_REMEDY}: {error!r}"
+            f"Lightning cannot read {path.name} in checkpoint {saved.id}; {_REMEDY}: {error!r}"
         ) from error
     checkpoint: State = trainer._checkpoint_connector._loaded_checkpoint
-    _check_fits(trainer, checkpoint, paths[0])
+    # A sharded strategy has loaded the weights, and taken them out.
+    if not is_sharded:
+        _check_fits(trainer, checkpoint, path)
     return checkpoint
 
 
