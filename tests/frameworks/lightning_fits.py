@@ -1,5 +1,7 @@
 """A small model for Lightning's tests, and fits of it in this process."""
 
+import weakref
+
 import lightning.pytorch as pl
 import pytest
 import torch
@@ -10,10 +12,15 @@ from torch.utils.data import DataLoader
 from epochd.lightning import BackupAndRestore
 
 ROWS = torch.linspace(-1, 1, 48).reshape(12, 4)
+EACH_EPOCH = {"every_epochs": 1}
 EACH_STEP = {"every_steps": 1}
 QUIET = dict.fromkeys(
     ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
 )
+
+
+# Not in an attribute, which a resume in mid-epoch would bring back.
+_seen = weakref.WeakKeyDictionary()
 
 
 class Crash(Exception):
@@ -37,7 +44,10 @@ class Behaviour:
         self.head = nn.Linear(8, 1)
         self.events = events or {}
         self.loader = loader
-        self.seen = []
+
+    @property
+    def seen(self):
+        return _seen.setdefault(self, [])
 
     def train_dataloader(self):
         return self.loader(self)
@@ -47,7 +57,7 @@ class Behaviour:
 
     def on_train_start(self):
         """What came before was a tuner's."""
-        self.seen = []
+        self.seen.clear()
 
     def on_train_batch_start(self, batch, index):
         self.events.get(self.current_epoch * 6 + index, id)(self)
@@ -94,8 +104,10 @@ def fit_and_crash(callback, batch, **options):
         fit(callback, {batch: crash}, **options)
 
 
-def backup(node, name="job", **options):
-    return BackupAndRestore(name, address=node.socket, timeout=TEST_TIMEOUT, copies=1, **options)
+def backup(node, name="job", policy=EACH_EPOCH, **options):
+    """The default policy goes by the clock."""
+    options |= {"address": node.socket, "timeout": TEST_TIMEOUT, "copies": 1}
+    return BackupAndRestore(name, policy=policy, **options)
 
 
 def positions(node, name="job"):

@@ -11,8 +11,8 @@ import lightning.pytorch as pl
 import pytest
 import pytorch_lightning
 import torch
+from harness import SOURCE
 from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.plugins.io import AsyncCheckpointIO, CheckpointIO
 from lightning_fits import (
     EACH_STEP,
     Behaviour,
@@ -23,14 +23,14 @@ from lightning_fits import (
     fit_and_crash,
     own_environment,  # noqa: F401
     positions,
+    weights_of,
 )
 
 import epochd
+import epochd.lightning
 from epochd.lightning import BackupAndRestore
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-RARELY = {"every_steps": 13}
 
 
 def test_the_other_package_name_works_too(node):
@@ -67,6 +67,40 @@ def test_an_imported_checkpoint_resumes_as_it_would_natively(node, scratch, name
     assert_same_end(resumed, native)
 
 
+def test_an_export_is_lightnings_own_checkpoint(node):
+    fit_and_crash(backup(node), 14)
+    with epochd.latest("job", address=node.socket) as saved:
+        epochd.lightning.export(saved, "export.ckpt")
+        with pytest.raises(epochd.Invalid, match="replaces nothing"):
+            epochd.lightning.export(saved, "export.ckpt")
+    (native := fit(None, max_epochs=2)).trainer.save_checkpoint("native.ckpt")
+    # With this, PyTorch refuses any class of ours.
+    assert torch.load("export.ckpt", weights_only=True).keys() == torch.load("native.ckpt").keys()
+    loaded = Model.load_from_checkpoint("export.ckpt")
+    assert weights_of(loaded.state_dict()) == weights_of(native.state_dict())
+    assert_same_end(fit(None, path="export.ckpt"), fit(None, path="native.ckpt"))
+
+
+def test_an_export_of_the_first_releases_backup_and_of_something_else(node):
+    sample = SOURCE / "tests/compat/0.1.0/adapters/lightning"
+    node.report("import", "job", sample)
+    with epochd.latest("job", address=node.socket) as saved:
+        epochd.lightning.export(saved, "old.ckpt")
+    assert Path("old.ckpt").read_bytes() == (sample / "trainer.ckpt").read_bytes()
+    node.fill([0], name="other")
+    with pytest.raises(epochd.Invalid, match="no backup of a Lightning fit"):
+        epochd.lightning.export(epochd.latest("other", address=node.socket), "other.ckpt")
+    with pytest.raises(epochd.Invalid, match="needs a checkpoint"):
+        epochd.lightning.export(None, "other.ckpt")
+    assert not Path("other.ckpt").exists()
+
+
+def test_an_unknown_way_to_shard_is_refused(node):
+    kind = type("Odd", (pl.strategies.SingleDeviceStrategy,), {"restore_checkpoint_after_setup": 1})
+    with pytest.raises(epochd.Invalid, match=r"Odd shards the model.*ModelParallelStrategy"):
+        fit(backup(node), strategy=kind())
+
+
 class Lenient(pl.LightningModule):
     def __init__(self, *_):
         super().__init__()
@@ -92,92 +126,12 @@ def test_an_import_that_cannot_resume_is_named(node, scratch):
             fit(backup(node, name), kind=Lenient)
 
 
-class Reversed(CheckpointIO):
-    def save_checkpoint(self, checkpoint, path, storage_options=None):
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_bytes(pickle.dumps(checkpoint)[::-1])
-
-    def load_checkpoint(self, path, *_, **__):
-        return pickle.loads(Path(path).read_bytes()[::-1])
-
-    def remove_checkpoint(self, path):
-        Path(path).unlink(missing_ok=True)
-
-
-def with_best(directory=None, plugin=None, **options):
-    return {
-        "others": lambda: [ModelCheckpoint(directory, monitor="score", **options)],
-        "plugins": plugin and [plugin()],
-        "enable_checkpointing": True,
-    }
-
-
-def best_of(model):
-    callback = model.trainer.checkpoint_callback
-    saved = model.trainer.strategy.load_checkpoint(callback.best_model_path)
-    names = sorted(path.name for path in Path(callback.dirpath).iterdir())
-    return float(callback.best_model_score), saved["global_step"], names
-
-
-@pytest.mark.parametrize("plugin", [None, Reversed, AsyncCheckpointIO])
-def test_the_best_model_moves_with_its_directory(node, scratch, plugin):
-    fit_and_crash(backup(node), 14, **with_best("old", plugin))
-    resumed = fit(backup(node), **with_best("new", plugin))
-    assert best_of(resumed) == (1.0, 12, ["epoch=1-step=12.ckpt"])
-    assert Path(resumed.trainer.checkpoint_callback.best_model_path).parent == scratch / "new"
-
-
-def test_the_default_logger_keeps_one_directory_of_checkpoints(node, scratch):
-    fit_and_crash(backup(node), 14, logger=True, **with_best())
-    assert best_of(fit(backup(node), logger=True, **with_best()))[:2] == (1.0, 12)
-    assert [path.parts[-3] for path in scratch.rglob("epoch=*")] == ["version_0"]
-
-
-@pytest.mark.parametrize(("policy", "batch"), [({"every_steps": 7}, 13), (RARELY, 8), (RARELY, 20)])
-def test_files_that_ran_ahead_of_the_backup_are_written_over(node, policy, batch):
-    options = {"save_top_k": 2, "save_last": True}
-    fit_and_crash(backup(node, policy=policy), batch, **with_best("best", **options))
-    resumed = fit(backup(node), **with_best("best", **options))
-    assert best_of(resumed) == best_of(fit(None, **with_best("unbroken", **options)))
-
-
-def test_a_best_model_that_was_deleted_after_the_backup_is_back(node):
-    fit_and_crash(backup(node, policy={"every_steps": 7}), 13, **with_best("best"))
-    assert not Path("best/epoch=0-step=6.ckpt").exists()
-    fit_and_crash(backup(node), 8, **with_best("best"))
-    assert torch.load("best/epoch=0-step=6.ckpt")["global_step"] == 6
-
-
-def test_another_runs_file_is_never_written_over(node):
-    fit_and_crash(backup(node), 8, **with_best("old"))
-    Path("new").mkdir()
-    foreign = [Path("new", name) for name in ("epoch=0-step=6.ckpt", "epoch=1-step=12.ckpt")]
-    for path in foreign:
-        path.write_text("theirs")
-    assert best_of(fit(backup(node), **with_best("new")))[:2] == (1.0, 12)
-    assert [path.read_text() for path in foreign] == ["theirs"] * 2
-
-
-def test_a_name_that_the_run_has_given_up_is_free_for_another(node):
-    fit_and_crash(backup(node, policy=RARELY), 12, **with_best("best"))
-    (foreign := Path("best/epoch=0-step=6.ckpt")).write_text("theirs")
-    fit(backup(node), **with_best("best"))
-    assert foreign.read_text() == "theirs"
-
-
-def test_a_remote_directory(node, scratch):
-    options = with_best(f"memory://{scratch.name}")
-    fit_and_crash(backup(node), 14, **options)
-    callback = fit(backup(node), **options).trainer.checkpoint_callback
-    assert callback.best_model_path == f"memory://{scratch.name}/epoch=1-step=12.ckpt"
-
-
 def test_a_state_that_cannot_be_saved_is_refused_after_one_batch(node):
     class Odd(pl.Callback):
         def state_dict(self):
             return {"rule": lambda: None}
 
-    with pytest.raises(epochd.Invalid, match=r"could not resume.*callback .*Odd"):
+    with pytest.raises(epochd.Invalid, match=r"callback .*Odd.*could not resume"):
         fit(backup(node), {1: lambda _: pytest.fail("it went on")}, others=lambda: [Odd()])
 
 
@@ -210,7 +164,8 @@ def test_a_hook_that_fails_in_the_last_backup_does_not_cost_the_trained_model(no
 
 
 def test_failed_saves_warn_up_to_the_limit_but_a_stop_needs_its_save(node, caplog, monkeypatch):
-    monkeypatch.setattr(torch, "save", Mock(side_effect=OSError(errno.ENOSPC, "full")))
+    full = Mock(side_effect=OSError(errno.ENOSPC, "full"))
+    monkeypatch.setattr("epochd._torch_common.snapshots._main_part", full)
     assert len(fit(backup(node), max_epochs=4).seen) == 24
     assert "a save failed (3 of 3" in caplog.text
     with pytest.raises(epochd.NoSpace):
@@ -236,7 +191,7 @@ def test_a_backup_of_a_newer_release_is_refused(node, monkeypatch):
 
 def test_a_lost_backup_is_not_a_fresh_start(node):
     fit_and_crash(backup(node), 8)
-    next(node.path_of(0).rglob("trainer.ckpt")).unlink()
+    next(node.path_of(0).rglob("state.safetensors")).unlink()
     with pytest.raises(epochd.Lost):
         fit(backup(node))
     assert len(fit(backup(node, fresh=True)).seen) == 24

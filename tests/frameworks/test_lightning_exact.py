@@ -1,6 +1,7 @@
 """A fit that is resumed ends as an unbroken one does, whatever its loaders and callbacks."""
 
 import random
+import types
 
 import lightning.pytorch as pl
 import numpy as np
@@ -9,11 +10,14 @@ import torch
 import torchmetrics
 from lightning.pytorch import callbacks
 from lightning_fits import (
+    EACH_EPOCH,
     EACH_STEP,
     ROWS,
+    Crash,
     Model,
     assert_resumes_exactly,
     backup,
+    crash,
     fit,
     fit_and_crash,
     own_environment,  # noqa: F401
@@ -22,14 +26,16 @@ from lightning_fits import (
 )
 from torch.utils.data import DataLoader, IterableDataset, Subset
 
+from epochd._adapter.jobs import STAGED_POLICY
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @pytest.mark.parametrize(
     ("policy", "crashes", "goes_on_at", "options"),
     [
-        (None, [14], 12, {}),
-        (None, [14], 12, {"max_steps": 22}),
+        (EACH_EPOCH, [14], 12, {}),
+        (EACH_EPOCH, [14], 12, {"max_steps": 22}),
         ({"every_steps": 6}, [14], 12, {}),
         (EACH_STEP, [2, 4, 8, 12, 15], 15, {"max_steps": 22}),
         (EACH_STEP, [9], 9, {"val_check_interval": 3}),
@@ -126,9 +132,128 @@ LOADERS = {
 }
 
 
+@pytest.fixture
+def default(monkeypatch):
+    """The default policy, as if the time for a backup had come at each step."""
+    monkeypatch.setitem(STAGED_POLICY, "every_steps", 1)
+
+
 @pytest.mark.parametrize("name", LOADERS)
-def test_the_order_of_the_data(node, name):
-    assert_resumes_exactly(node, EACH_STEP, [3, 9, 11, 12, 18], 18, **LOADERS[name])
+def test_the_order_of_the_data(node, default, name):
+    assert_resumes_exactly(node, None, [3, 9, 11, 12, 18, 21], 21, **LOADERS[name])
+
+
+def test_the_default_stages_a_backup_in_the_first_epoch(node):
+    def look(_):
+        staged.append(node.report("show", "job"))
+
+    staged = []
+    with pytest.raises(Crash):
+        fit(backup(node, policy=None), {4: look, 5: crash})
+    assert staged[0]["staged"] and not staged[0]["checkpoints"]
+    assert len(fit(backup(node, policy=None)).seen) < 24
+
+
+class Keeps(Model):
+    """All of this is set anew for each epoch, and is in no checkpoint."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.losses, self.order, self.rate = [], list(range(12)), 1
+        self.alias = self.losses
+        self.biases = [self.head.bias.detach()]
+
+    def train_dataloader(self):
+        return DataLoader(ROWS, 2, sampler=self.order)
+
+    def on_train_epoch_start(self):
+        self.order[:] = random.sample(range(12), 12)
+        self.hidden, self.count = torch.zeros(()), 0
+        self.meter = types.SimpleNamespace(total=np.zeros(1))
+
+    def training_step(self, batch, index):
+        loss = self.loss(batch, index) * (1 + self.hidden)
+        self.hidden, self.count = loss.detach().tanh(), self.count + 1
+        self.meter.total += loss.item()
+        self.losses.append(loss.detach())
+        return loss
+
+    def on_train_epoch_end(self):
+        self.biases[0] += (sum(self.alias) + self.meter.total[0]) / self.count
+        self.losses.clear()
+
+
+def test_what_a_program_keeps_for_the_length_of_an_epoch(node, default):
+    assert_resumes_exactly(node, None, [3, 9, 10], 10, kind=Keeps)
+
+
+def test_an_attribute_that_the_epoch_has_not_changed_is_the_new_launchs(node):
+    class Faster(Keeps):
+        def setup(self, stage):
+            self.rate = 2
+
+    fit_and_crash(backup(node, policy=EACH_STEP), 9, kind=Keeps)
+    assert fit(backup(node), kind=Faster).rate == 2
+
+
+class ShufflesInHook(Model):
+    def train_dataloader(self):
+        self.rows = Subset(ROWS, range(12))
+        return DataLoader(self.rows, 2)
+
+    def on_train_epoch_start(self):
+        self.rows.indices = torch.randperm(12).tolist()
+
+
+def test_data_that_a_hook_shuffles(node, default):
+    assert_resumes_exactly(node, None, [9, 10], 10, kind=ShufflesInHook)
+
+
+class ChoosesHardRows(ShufflesInHook):
+    def on_train_epoch_start(self):
+        self.rows.indices = self.head(self.backbone[0](ROWS)).flatten().argsort().tolist()
+
+
+class OnPolicy(IterableDataset):
+    def __init__(self, model):
+        self.act = lambda rows: rows + model.backbone[0](rows)[:, :4].detach()
+
+    def __iter__(self):
+        rows = ROWS[:2]
+        for _ in range(6):
+            yield (rows := self.act(rows).tanh())
+
+
+class KnowsOnlyItsEpoch(Stream):
+    def __iter__(self):
+        self.state = {"epoch": self.state["epoch"] + 1}
+        yield from (ROWS + self.state["epoch"]).split(2)
+
+
+class ReadsASecondLoader(Model):
+    def on_train_epoch_start(self):
+        self.more = iter(ROWS.split(2))
+
+    def training_step(self, batch, index):
+        return self.loss(batch + next(self.more), index)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"kind": ChoosesHardRows}, "the model runs"),
+        ({"loader": lambda model: DataLoader(OnPolicy(model), None)}, "the model runs"),
+        ({"loader": KnowsOnlyItsEpoch}, "state_dict stays the same"),
+        ({"kind": ReadsASecondLoader}, "module.more changes"),
+        (LOADERS["iterable"], "too many turns"),
+    ],
+)
+def test_the_default_keeps_to_epochs_where_only_those_resume_exactly(
+    node, default, caplog, monkeypatch, options, cause
+):
+    monkeypatch.setattr("epochd.lightning._data.MAX_NOTED_FETCHES", 3)
+    assert_resumes_exactly(node, None, [10], 6, **options)
+    assert cause in caplog.text
 
 
 class ValidatesAtRandom(Model):

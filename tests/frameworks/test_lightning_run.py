@@ -2,15 +2,18 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import lightning.pytorch as pl
 import pytest
 import torch
 from lightning.pytorch import callbacks
+from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.tuner import Tuner
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning_fits import (
     EACH_STEP,
+    ROWS,
     Crash,
     Model,
     assert_same_end,
@@ -23,6 +26,7 @@ from lightning_fits import (
     positions,
     shuffled,
 )
+from torch.utils.data import DataLoader
 
 import epochd
 
@@ -141,7 +145,8 @@ def test_a_retry_after_a_failure_at_the_end_is_the_same_stage(node):
     model = fails_in("on_fit_end")()
     with pytest.raises(Crash):
         make_trainer([backup(node)], max_epochs=1).fit(model)
-    model.seen, model.on_fit_end = [], lambda: None
+    model.seen.clear()
+    model.on_fit_end = lambda: None
     make_trainer([backup(node)], max_epochs=1).fit(model)
     assert not model.seen
 
@@ -275,3 +280,53 @@ def test_other_uses_of_a_trainer_leave_the_backup_alone(node):
     model = fit(backup(node), fast_dev_run=True)
     model.trainer.validate(model, verbose=False)
     assert positions(node) == [(0, None)]
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda fold: {"default_root_dir": fold},
+        lambda fold: {"logger": CSVLogger("logs", fold)},
+        lambda fold: {"others": lambda: [callbacks.ModelCheckpoint(fold)]},
+    ],
+)
+def test_a_program_may_skip_the_folds_that_it_has_saved(node, place):
+    options = {"max_epochs": 2, "enable_checkpointing": True}
+    new_program = epochd.detach_run("job", address=node.socket)
+    fit(backup(node), **place("first"), **options)
+    fit_and_crash(backup(node), 8, **place("second"), **options)
+    epochd.attach_run("job", new_program, address=node.socket)
+    assert len(fit(backup(node), **place("second"), **options).seen) == 6
+    assert not [*Path().rglob(".epochd-job-*")]
+
+
+class Fold(pl.LightningDataModule):
+    def __init__(self, rows):
+        super().__init__()
+        self.rows = rows
+
+    def train_dataloader(self):
+        return DataLoader(self.rows, 2)
+
+
+@pytest.mark.parametrize("give", [Fold, lambda rows: DataLoader(rows, 2)])
+def test_after_an_early_return_other_data_is_the_next_stage(node, give):
+    def first_batch(rows):
+        model = Model(dict.fromkeys([1, 3], lambda it: setattr(it.trainer, "should_stop", True)))
+        make_trainer([backup(node)]).fit(model, give(rows))
+        return model.seen[0][:2]
+
+    assert [first_batch(rows) for rows in (ROWS, ROWS, -ROWS)] == [(0, 0), (0, 2), (0, 0)]
+
+
+def test_checkpoints_stay_in_the_first_directory_after_a_validation(node):
+    def launch(events):
+        options = {"max_epochs": 2, "enable_checkpointing": True, "logger": CSVLogger("logs")}
+        trainer, model = make_trainer([backup(node)], **options), Model(events)
+        trainer.validate(model, verbose=False)
+        trainer.fit(model)
+
+    with pytest.raises(Crash):
+        launch({8: crash})
+    launch({})
+    assert [path.parts[2] for path in Path("logs").rglob("*.ckpt")] == ["version_0"]

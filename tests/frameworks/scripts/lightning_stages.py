@@ -6,6 +6,7 @@ With a JOB, it backs up every few steps. KILL_AT names a place at which the proc
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import lightning.pytorch as pl
@@ -26,6 +27,16 @@ def reach(place):
     if place == os.environ.get("KILL_AT"):
         target = int(os.environ["PROGRAM"]) if "KILL_PARENT" in os.environ else os.getpid()
         os.kill(target, getattr(signal, os.environ.get("KILL_WITH", "SIGKILL")))
+
+
+def save_in_two_parts(checkpoint, file, save=torch.save):
+    """Only the writes in the background are on another thread."""
+    if threading.current_thread() is not threading.main_thread():
+        file.write(b"cut short")
+        file.flush()
+        reach(f"write {checkpoint['global_step']}")
+        file.seek(0)
+    save(checkpoint, file)
 
 
 class Seen(pl.Callback):
@@ -79,6 +90,7 @@ class Model(pl.LightningModule):
 
 def main(job, directory, strategy="auto"):
     os.environ["PROGRAM"] = str(os.getpid())
+    torch.save = save_in_two_parts
     directory = Path(directory)
     pl.seed_everything(0, verbose=False)
     model, results = Model(), {}

@@ -1,14 +1,15 @@
 """What the program keeps in plain attributes in the course of an epoch.
 
 A list of outputs, a running sum or a hidden state is set anew for each epoch, so programs leave it
-out of their checkpoints. A backup in mid-epoch needs it. Only attributes that this epoch has changed
-are saved, since any other may be a setting that the next launch changes on purpose.
+out of their checkpoints. A backup in mid-epoch needs it. Only what this epoch has changed is
+saved, since any other attribute may be a setting that the next launch changes on purpose.
 """
 
 import collections
 import io
 import itertools
 import numbers
+import types
 import weakref
 import zlib
 from collections.abc import Iterator
@@ -43,12 +44,12 @@ def _is_programs(owner: object) -> bool:
 
 
 def _is_record(value: object) -> bool:
-    """An object that is only its attributes, such as a meter. Not a layer, and no source of data."""
+    """An object that is only its attributes, such as a meter. No layer or source of data."""
     kind = type(value)
     return (
         hasattr(value, "__dict__")
         and not isinstance(value, type | torch.nn.Module)
-        and kind.__new__ is object.__new__
+        and (kind.__new__ is object.__new__ or kind is types.SimpleNamespace)
         and not any(hasattr(kind, name) for name in ("__iter__", "__getitem__"))
     )
 
@@ -153,7 +154,7 @@ class Attributes:
         self._after, self._ids = self._mark(found), {key: id(each) for key, each in found.items()}
 
     def find_changed(self) -> tuple[dict[Key, tuple[object, bool]], list[str]]:
-        """Each value with whether it was changed in place, and the names of what cannot be saved."""
+        """Each value with whether it changed in place, and the names of what cannot be saved."""
         found, values = self._find(), _Values(self._trainer.lightning_module)
         changed, lost = {}, []
         for key, value in found.items():

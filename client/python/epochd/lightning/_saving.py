@@ -65,13 +65,13 @@ class Saving:
     def _may_save_in_epoch(self) -> bool:
         if not self._must_be_exact or self._job.should_stop:
             return True
-        is_judged, agree = self._parts.order.is_judged(), self._trainer.strategy.reduce_boolean_decision
-        obstacle = self._writer.find_obstacle()
+        is_judged, obstacle = self._parts.order.is_judged(), self._writer.find_obstacle()
+        agree = self._trainer.strategy.reduce_boolean_decision
         if agree(is_judged and not obstacle, all=True):
             return True
         if agree(bool(obstacle), all=False):
             self._must_be_exact = self._saves_in_epochs = False
-            begin_backups(self._job, STAGED_POLICY | {"overhead": None})
+            begin_backups(self._job, STAGED_POLICY | dict.fromkeys(_RULES_IN_EPOCH))
         if obstacle:
             warn(
                 f"backups now follow only each epoch, since {obstacle}; for more, which may not "

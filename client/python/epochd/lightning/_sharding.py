@@ -53,17 +53,19 @@ class Whole:
         # Not save_checkpoint, whose barrier a chief that fails to write would miss.
         return self._trainer._checkpoint_connector.dump_checkpoint(weights_only=False), {}, {}
 
-    def load_weights(self, checkpoint: State, shared: State, own: State, saved: SavedStates) -> None:
+    def load_weights(
+        self, checkpoint: State, shared: State, own: State, saved: SavedStates
+    ) -> None:
         """Before Lightning's hooks see the checkpoint."""
 
     def load_optimizers(self) -> None:
-        """Those that Lightning does not load, from the checkpoint whose weights were just loaded."""
+        """Those that Lightning does not load, from the checkpoint of the last weights."""
         states, self._states = self._states, []
         for optimizer, get_state in zip(self._trainer.optimizers, states, strict=False):
             optimizer.load_state_dict(get_state(optimizer))
 
     @staticmethod
-    def export(checkpoint: State, shared: State, saved: SavedStates, path: Path) -> None:  # noqa: ARG004
+    def export(checkpoint: State, shared: State, saved: SavedStates, path: Path) -> None:
         torch.save(saved.whole(checkpoint), path)
 
     def _dump_with(self, weights: Callable[[], State], states: Callable[[Any], State]) -> State:
@@ -74,7 +76,7 @@ class Whole:
             return Whole.dump(self)[0]
 
 
-def _number_groups(optimizer: Any, numbers: dict[Any, list[int]]) -> list[list[int]]:  # noqa: ANN401
+def _number_groups(optimizer: Any, numbers: dict[Any, list[Any]]) -> list[list[Any]]:  # noqa: ANN401
     """In a gathered checkpoint, Lightning numbers parameters in the model's order."""
     others = itertools.count(sum(map(len, numbers.values())))
     return [
@@ -83,7 +85,7 @@ def _number_groups(optimizer: Any, numbers: dict[Any, list[int]]) -> list[list[i
     ]
 
 
-def _with_numbers(state: State, groups: list[list[int]], by_number: dict[int, Any]) -> State:
+def _with_numbers(state: State, groups: list[list[Any]], by_number: dict[Any, Any]) -> State:
     pairs = zip(state["param_groups"], groups, strict=True)
     return state | {
         "state": by_number,
@@ -113,7 +115,9 @@ class DistributedTensors(Whole):
         groups = [_number_groups(each, numbers) for each in self._trainer.optimizers]
         return checkpoint, {"groups": groups}, {}
 
-    def load_weights(self, checkpoint: State, shared: State, own: State, saved: SavedStates) -> None:
+    def load_weights(
+        self, checkpoint: State, shared: State, own: State, saved: SavedStates
+    ) -> None:
         module = self._trainer.lightning_module
         weights = saved.fit_weights(checkpoint.pop("state_dict"), module)
         # The hooks of the start may yet add layers, and the identity has been compared.
@@ -154,17 +158,23 @@ class FlatShards(Whole):
         checkpoint = self._dump_with(
             self._get_buffers, lambda optimizer: optimizer.state_dict() | {"state": {}}
         )
-        numbers: dict[Any, list[int]] = {}
-        for number, span in enumerate(spans):
-            numbers.setdefault(span.holder, []).append(number)
+        # Lightning cannot number parameters that the optimizer knows only as a flat one.
+        has_names = not self._trainer.strategy.kwargs.get("use_orig_params")
+        keys = [span.name if has_names else number for number, span in enumerate(spans)]
+        numbers: dict[Any, list[Any]] = {}
+        for key, span in zip(keys, spans, strict=True):
+            numbers.setdefault(span.holder, []).append(key)
         shared = {
+            "keys": keys,
             "parameters": [(span.name, span.shape, span.data.dtype) for span in spans],
             "ties": _flat_shards.find_ties(model),
             "groups": [_number_groups(each, numbers) for each in optimizers],
         }
         return checkpoint, shared, _flat_shards.get_pieces(spans, optimizers)
 
-    def load_weights(self, checkpoint: State, shared: State, own: State, saved: SavedStates) -> None:
+    def load_weights(
+        self, checkpoint: State, shared: State, own: State, saved: SavedStates
+    ) -> None:
         trainer, ranks = self._trainer, saved.checkpoint.world_size
         _flat_shards.reshard(model := trainer.strategy.model)
         place = trainer.global_rank * ranks / trainer.world_size
@@ -186,8 +196,8 @@ class FlatShards(Whole):
             name: torch.empty(shape, dtype=dtype) for name, shape, dtype in shared["parameters"]
         }
         spans = [
-            _flat_shards.Span(name, each.shape, 0, each.view(-1), number, each.shape)
-            for number, (name, each) in enumerate(weights.items())
+            _flat_shards.Span(name, each.shape, 0, each.view(-1), key, each.shape)
+            for key, (name, each) in zip(shared["keys"], weights.items(), strict=True)
         ]
         shards = (saved.own(rank)["sharding"] for rank in range(saved.checkpoint.world_size))
         found = _flat_shards.fill(spans, shards, len(shared["groups"]))
@@ -220,11 +230,7 @@ class DeepSpeed(Whole):
         deepspeed_engine.check_supported(self._trainer.strategy.model)
 
     def reserve(self, snapshots: Snapshots) -> None:
-        groups = self._trainer.strategy.model.basic_optimizer.param_groups
-        nbytes = _COPIES_OF_WEIGHTS * sum(each.nbytes for one in groups for each in one["params"])
-        if self._trainer.is_global_zero:
-            nbytes += sum(each.nbytes for each in self._trainer.lightning_module.parameters())
-        snapshots.reserve_bytes(nbytes)
+        snapshots.reserve_bytes(deepspeed_engine.estimate_bytes(self._trainer.strategy.model))
 
     def is_between_steps(self) -> bool:
         return deepspeed_engine.is_between_steps(self._trainer.strategy.model)
@@ -237,7 +243,9 @@ class DeepSpeed(Whole):
         lacks_frozen = getattr(strategy, "exclude_frozen_parameters", False)
         return checkpoint, *deepspeed_engine.get_states(strategy.model, exclude_frozen=lacks_frozen)
 
-    def load_weights(self, checkpoint: State, shared: State, own: State, saved: SavedStates) -> None:
+    def load_weights(
+        self, checkpoint: State, shared: State, own: State, saved: SavedStates
+    ) -> None:
         deepspeed_engine.load(self._trainer.strategy.model, shared, own)
 
     @staticmethod
