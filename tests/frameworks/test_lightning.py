@@ -165,7 +165,7 @@ def test_a_hook_that_fails_in_the_last_backup_does_not_cost_the_trained_model(no
 
 def test_failed_saves_warn_up_to_the_limit_but_a_stop_needs_its_save(node, caplog, monkeypatch):
     full = Mock(side_effect=OSError(errno.ENOSPC, "full"))
-    monkeypatch.setattr("epochd._torch_common.snapshots._main_part", full)
+    monkeypatch.setattr("epochd._torch_common.snapshots._contents", full)
     assert len(fit(backup(node), max_epochs=4).seen) == 24
     assert "a save failed (3 of 3" in caplog.text
     with pytest.raises(epochd.NoSpace):

@@ -2,15 +2,12 @@
 
 shared   Lightning's checkpoint, with more under the key "epochd"
 own      what differs from rank to rank
-files    the best file of each ModelCheckpoint
+files    the best file of each ModelCheckpoint; of a sharded one, each rank has those that it wrote
 """
 
 import contextlib
 import enum
 import functools
-import warnings
-
-import torch
 
 from epochd._api.job import Job
 from epochd._torch_common.snapshots import Snapshots, check_storable
@@ -60,13 +57,6 @@ class Parts:
         self.writes = CheckpointWrites(trainer, self.files, snapshots.background, wrappers)
 
 
-def _as_tensors(copy: Copy) -> dict[str, torch.Tensor]:
-    """A snapshot copies these straight from the files, where it would pickle an array."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return {rest: torch.from_numpy(contents) for rest, contents in copy.items()}
-
-
 class Writer:
     def __init__(self, trainer: Trainer, job: Job, parts: Parts, snapshots: Snapshots) -> None:
         self._trainer = trainer
@@ -102,16 +92,14 @@ class Writer:
         return self._parts.order.find_obstacle()
 
     def write(self, epoch: int, step: int | None, point: Point) -> None:
-        writes = self._parts.writes
+        writes, copy_best = self._parts.writes, functools.partial(self._copy_best, point)
+        has_share = self._parts.sharding.is_sharded and not self._job.is_chief
         held = self._snapshots.save(
             epoch,
             step,
             functools.partial(self._get_states, point),
-            get_files=lambda: {
-                name + rest: contents
-                for name, copy in self._copy_best(point).items()
-                for rest, contents in copy.items()
-            },
+            get_files=copy_best,
+            get_own_files=copy_best if has_share else dict,
             hold=bool(writes.deferred),
         )
         for files in self._parts.files:
@@ -122,8 +110,6 @@ class Writer:
     def _get_states(self, point: Point) -> tuple[State, State]:
         trainer, parts = self._trainer, self._parts
         checkpoint, shared_shards, own_shards = parts.sharding.dump()
-        # The chief's share of a sharded best model goes as any other best model does.
-        has_share = not self._job.is_chief and type(parts.sharding) is not Whole
         own = {
             "version": FORMAT_VERSION,
             "differences": _extra_state.get_differences(trainer, checkpoint),
@@ -134,10 +120,6 @@ class Writer:
             "gradients": _extra_state.get_gradients(trainer) if point.is_in_epoch else {},
             "attributes": parts.attributes.find_changed()[0] if point.is_in_epoch else {},
             "sharding": own_shards,
-            "best": {
-                name: _as_tensors(copy)
-                for name, copy in (self._copy_best(point) if has_share else {}).items()
-            },
         }
         checkpoint["epochd"] = {
             "strategy": parts.sharding.name,
@@ -150,9 +132,10 @@ class Writer:
         }
         return checkpoint, own
 
-    def _copy_best(self, point: Point) -> dict[str, Copy]:
+    def _copy_best(self, point: Point) -> Copy:
         deferred, has_ended = self._parts.writes.deferred, point is Point.END
         return {
-            files.copy_name: files.copy_best(deferred, has_ended=has_ended)
+            files.copy_name + rest: contents
             for files in self._parts.files
+            for rest, contents in files.copy_best(deferred, has_ended=has_ended).items()
         }

@@ -127,7 +127,7 @@ class Fit:
         resume = saved and Resume.of(trainer, self._parts, saved)
         for files in self._parts.files:
             files.open_journal(self._name, is_resumed=bool(resume))
-        if self._is_sharded():
+        if self._sharding.is_sharded:
             self._identify_optimizers()
         if not saved:
             load(path)
@@ -139,18 +139,15 @@ class Fit:
             self._order.begin_resume(self._resume.data)
             self._is_closed = self._resume.is_closed
 
-    def _is_sharded(self) -> bool:
-        return type(self._sharding) is not Whole
-
     def _load_weights(self, original: Method, checkpoint: State, strict: bool = True) -> None:
         """The hooks of the start may yet add layers, so only a resume's second load is strict."""
-        if "state_dict" in checkpoint or not self._is_sharded():
+        if "state_dict" in checkpoint or not self._sharding.is_sharded:
             original(checkpoint, strict=strict and not self._resume)
 
     def _make_optimizers(self, original: Method, trainer: Trainer) -> None:
         original(trainer)
         self._sharding.check()
-        if not self._is_sharded():
+        if not self._sharding.is_sharded:
             self._identify_optimizers()
 
     def _identify_optimizers(self) -> None:

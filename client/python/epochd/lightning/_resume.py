@@ -114,7 +114,7 @@ class Resume:
         optimizers.renew_settings(self._extras["optimizers"])
         _layers.set_pruning(trainer, self._extras["layers"])
         _extra_state.set_common(trainer, self._extras["common"])
-        if type(self._parts.sharding) is Whole or self._saved.world_size == trainer.world_size:
+        if not self._parts.sharding.is_sharded or self._saved.world_size == trainer.world_size:
             _extra_state.set_gradients(trainer.lightning_module, self._own["gradients"])
         set_metrics(trainer, self._own["metrics"])
         for files in self._parts.files if trainer.is_global_zero else ():
@@ -170,14 +170,14 @@ class Resume:
 
     def _put_shares(self, bests: dict[str, str]) -> None:
         """Of a sharded best model, each rank has saved the files that it wrote."""
-        if not (self._states and bests) or type(self._parts.sharding) is Whole:
+        if not (self._states and self._parts.sharding.is_sharded):
             return
         rank, ranks = self._trainer.global_rank, self._trainer.world_size
         for saved_rank in range(rank, self._saved.world_size, ranks):
-            own = self._own if saved_rank == rank else self._states.own(saved_rank)
-            for name in bests.keys() & own["best"].keys():
-                share = {rest: each.numpy() for rest, each in own["best"][name].items()}
-                _best_copy.put(share, bests[name])
+            for name, contents in self._states.own_files(saved_rank).items():
+                copy_name, slash, rest = name.partition("/")
+                if copy_name in bests:
+                    _best_copy.put({slash + rest: contents}, bests[copy_name])
 
 
 def _restart_clocks(trainer: Trainer, states: State) -> None:

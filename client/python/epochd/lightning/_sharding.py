@@ -19,7 +19,7 @@ from epochd._torch_common import deepspeed_engine
 from epochd._torch_common.identity import plain_name
 from epochd._torch_common.pickled import Sharded
 from epochd._torch_common.saved_states import SavedStates
-from epochd._torch_common.sharding import is_dtensor
+from epochd._torch_common.sharding import find_rank_states, is_dtensor, put_rank_states
 from epochd._torch_common.snapshots import Snapshots
 from epochd.lightning import _flat_shards
 from epochd.lightning._base import State, Trainer, Wrappers, class_for
@@ -37,6 +37,10 @@ class Whole:
         self._trainer = trainer
         # From `load_weights`, for each optimizer: what gives its state dict.
         self._states: list[Callable[[Any], State]] = []
+
+    @property
+    def is_sharded(self) -> bool:
+        return type(self) is not Whole
 
     def check(self) -> None:
         """Once the strategy is set up."""
@@ -113,16 +117,23 @@ class DistributedTensors(Whole):
         checkpoint = self._dump_with(module.state_dict, lambda optimizer: optimizer.state_dict())
         numbers = {each: [number] for number, each in enumerate(module.parameters())}
         groups = [_number_groups(each, numbers) for each in self._trainer.optimizers]
-        return checkpoint, {"groups": groups}, {}
+        pairs = zip(checkpoint["optimizer_states"], self._trainer.optimizers, strict=False)
+        return (
+            checkpoint,
+            {"groups": groups},
+            {"states": [find_rank_states(*each) for each in pairs]},
+        )
 
     def load_weights(
         self, checkpoint: State, shared: State, own: State, saved: SavedStates
     ) -> None:
-        module = self._trainer.lightning_module
+        module, states = self._trainer.lightning_module, checkpoint.pop("optimizer_states")
+        is_alike = saved.checkpoint.world_size == self._trainer.world_size
+        for state, own_state in zip(states, own["states"], strict=False):
+            put_rank_states(state, own_state, is_alike=is_alike)
         weights = saved.fit_weights(checkpoint.pop("state_dict"), module)
         # The hooks of the start may yet add layers, and the identity has been compared.
         module.load_state_dict(weights, strict=False)
-        states = checkpoint.pop("optimizer_states")
         self._states = [functools.partial(saved.fit_optimizer, each) for each in states]
         like = {each.shape: each for each in module.parameters() if is_dtensor(each)}
         # A callback may keep an average of the weights, say.
