@@ -23,6 +23,7 @@ from lightning_fits import (
     fit,
     fit_and_crash,
     own_environment,  # noqa: F401
+    shuffled,
 )
 from torch.utils._pytree import tree_map_only
 
@@ -186,6 +187,7 @@ def with_files(*settings, kind=Hookless, others=list, **options):
 BEST_TWO = {"monitor": "score", "save_top_k": 2, "save_last": True}
 FILES = {
     "default": with_files(enable_progress_bar=True),
+    "forks": with_files(loader=lambda _: shuffled(num_workers=1), max_epochs=2),
     "best and last": with_files(BEST_TWO),
     "link": with_files({"monitor": "score", "save_last": "link"}),
     "steps": with_files({"every_n_train_steps": 3, "save_top_k": -1}),

@@ -49,6 +49,8 @@ class Seen(pl.Callback):
 
     def on_train_batch_start(self, trainer, model, batch, index):
         model.shift = self.total / 100
+        # Each rank finds it, though the chief writes it in the background.
+        assert Path(trainer.checkpoint_callback.best_model_path).exists()
 
     def state_dict(self):
         return {"total": self.total}

@@ -175,7 +175,7 @@ class Attributes:
         for (path, name), (value, is_in_place) in changed.items():
             if path in owners:
                 buffers = getattr(owners[path], "_buffers", {})
-                place = buffers if name in buffers else vars(owners[path])
+                place: Any = buffers if name in buffers else vars(owners[path])
                 if not (is_in_place and _refill(place.get(name), value)):
                     place[name] = value
 
@@ -192,7 +192,7 @@ class Attributes:
         return {path: owner for path, owner in owners.items() if _is_programs(owner)}
 
     def _find(self) -> dict[Key, Any]:
-        found = {}
+        found: dict[Key, Any] = {}
         for path, owner in self._find_owners().items():
             own = vars(owner)
             unsaved = own.get("_non_persistent_buffers_set", ())

@@ -20,6 +20,7 @@ from typing import Any
 
 import torch
 
+from epochd._adapter.patches import overriding
 from epochd._torch_common.background import BackgroundWrite, HeldSnapshot
 from epochd.lightning._base import Callback, State, Trainer, Wrappers, class_for
 from epochd.lightning._checkpoint_files import CheckpointFiles
@@ -42,6 +43,12 @@ def _writes_plain_files(trainer: Trainer) -> bool:
         and is_stock(strategy.save_checkpoint)
         and is_stock(trainer.save_checkpoint)
     )
+
+
+def _have_same_callbacks(trainer: Trainer) -> bool:
+    """Collective. Otherwise the ranks would not meet before the same hooks."""
+    names, strategy = [type(each).__qualname__ for each in trainer.callbacks], trainer.strategy
+    return bool(strategy.reduce_boolean_decision(strategy.broadcast(names) == names, all=True))
 
 
 def _set_aside(trainer: Trainer, checkpoint: State) -> State:
@@ -73,8 +80,8 @@ class CheckpointWrites:
         # Whose hook Lightning is running, and whether that is in its `_save_checkpoint`.
         self._active: CheckpointFiles | None = None
         self._is_saving = False
-        # On all ranks, since the last point for a backup.
-        self.has_saved = False
+        # On all ranks: since the last point for a backup, and since they last met after a write.
+        self.has_saved = self._may_lag = False
         # The rest is the chief's.
         self.deferred: list[Change] = []
         # For each file that the loggers have not heard of, its callback and that one's attributes.
@@ -118,12 +125,15 @@ class CheckpointWrites:
         self._background.wait()
         self._make(changes)
         for callback, attributes in untold:
-            now = {name: getattr(callback, name) for name in attributes}
-            vars(callback).update(attributes)
-            try:
+            with overriding(callback, **attributes):
                 tell_loggers(self._trainer, callback)
-            finally:
-                vars(callback).update(now)
+
+    def settle_on_all_ranks(self) -> None:
+        """On a shared file system, any of them may read the files next."""
+        self.settle()
+        if self._may_lag:
+            self._may_lag = False
+            self._trainer.strategy.barrier()
 
     def _make(self, changes: list[Change]) -> None:
         for change in changes:
@@ -138,7 +148,7 @@ class CheckpointWrites:
     def _enter_action(self, original: Method, action: str) -> object:
         is_programs, files = self._classify(action)
         if is_programs:
-            self.settle()
+            self.settle_on_all_ranks()
         return self._deferring(files, original(action)) if files else original(action)
 
     @contextlib.contextmanager
@@ -167,11 +177,11 @@ class CheckpointWrites:
         return bool(original(filepath, trainer))
 
     def _save(self, original: Method, trainer: Trainer, filepath: str) -> None:
-        if not self._active:
+        if not (self._active and _have_same_callbacks(trainer)):
             original(trainer, filepath)
             return
         self.wait()
-        self.has_saved = self._is_saving = True
+        self.has_saved = self._may_lag = self._is_saving = True
         try:
             with Wrappers() as wrappers:
                 for logger in trainer.loggers:

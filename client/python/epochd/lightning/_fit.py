@@ -124,7 +124,7 @@ class Fit:
         job.label_stage(stage_label(trainer))
         job.identify(model_and_seed(trainer))
         saved = job.restore()
-        resume = saved and Resume.of(trainer, self._parts, saved)
+        resume = Resume.of(trainer, self._parts, saved) if saved else None
         for files in self._parts.files:
             files.open_journal(self._name, is_resumed=bool(resume))
         if self._sharding.is_sharded:
@@ -141,8 +141,7 @@ class Fit:
 
     def _load_weights(self, original: Method, checkpoint: State, strict: bool = True) -> None:
         """The hooks of the start may yet add layers, so only a resume's second load is strict."""
-        if "state_dict" in checkpoint or not self._sharding.is_sharded:
-            original(checkpoint, strict=strict and not self._resume)
+        self._sharding.load_state_dict(original, checkpoint, strict and not self._resume)
 
     def _make_optimizers(self, original: Method, trainer: Trainer) -> None:
         original(trainer)
@@ -191,7 +190,7 @@ class Fit:
         if resume and self._resume:
             is_saved = resume.point is Point.END
             self._resume_without_training(resume)
-        self._parts.writes.settle()
+        self._parts.writes.settle_on_all_ranks()
         self._is_done = not self._returns_early and self._progress.has_ended()
         if self._is_done and not is_saved and not self._is_closed:
             epoch = max(self._trainer.current_epoch - 1, 0)
@@ -221,7 +220,7 @@ class Fit:
         def note_state(setup_data: Method) -> None:
             """The last thing that Lightning does with the program's code before the hooks."""
             setup_data()
-            self._order.before_hooks(self._resume and self._resume.data)
+            self._order.before_hooks(self._resume.data if self._resume else None)
             self._parts.attributes.note_before_hooks()
 
         with Wrappers() as wrappers, self._order.watching_model():

@@ -140,9 +140,7 @@ class Resume:
         if self._states:
             for key in checkpoint.keys() & {"state_dict", "current_model_state"}:
                 _layers.match(trainer.lightning_module, checkpoint[key], extras["layers"])
-            sharding.load_weights(
-                checkpoint, extras["sharding"], self._own["sharding"], self._states
-            )
+            sharding.prepare(checkpoint, extras["sharding"], self._own["sharding"], self._states)
         self._extras = checkpoint.pop("epochd", {})
         self._update_best_models(checkpoint["callbacks"])
         _restart_clocks(trainer, checkpoint["callbacks"])

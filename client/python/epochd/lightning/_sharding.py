@@ -1,8 +1,7 @@
 """How each strategy's weights and optimizer states get into a backup, and out again.
 
 A sharded strategy's own way gathers them, or goes through a directory that all ranks share. So it
-is replaced while a backup is made, and at a resume the tensors are loaded before Lightning sees the
-rest of the checkpoint, as they are from that strategy's own files.
+is replaced while a backup is made or loaded.
 """
 
 import functools
@@ -35,7 +34,7 @@ class Whole:
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
-        # From `load_weights`, for each optimizer: what gives its state dict.
+        # From `prepare`, for each optimizer: what gives its state dict.
         self._states: list[Callable[[Any], State]] = []
 
     @property
@@ -57,13 +56,18 @@ class Whole:
         # Not save_checkpoint, whose barrier a chief that fails to write would miss.
         return self._trainer._checkpoint_connector.dump_checkpoint(weights_only=False), {}, {}
 
-    def load_weights(
-        self, checkpoint: State, shared: State, own: State, saved: SavedStates
+    def prepare(self, checkpoint: State, shared: State, own: State, saved: SavedStates) -> None:
+        """Takes this rank's shards from a backup, before Lightning sees its checkpoint."""
+
+    def load_state_dict(
+        self, original: Callable[..., None], checkpoint: State, strict: bool
     ) -> None:
-        """Before Lightning's hooks see the checkpoint."""
+        """In place of the strategy's `load_model_state_dict`, for any checkpoint."""
+        if "state_dict" in checkpoint or not self.is_sharded:
+            original(checkpoint, strict=strict)
 
     def load_optimizers(self) -> None:
-        """Those that Lightning does not load, from the checkpoint of the last weights."""
+        """Those that Lightning does not load, from the backup that was last prepared."""
         states, self._states = self._states, []
         for optimizer, get_state in zip(self._trainer.optimizers, states, strict=False):
             optimizer.load_state_dict(get_state(optimizer))
@@ -124,23 +128,25 @@ class DistributedTensors(Whole):
             {"states": [find_rank_states(*each) for each in pairs]},
         )
 
-    def load_weights(
-        self, checkpoint: State, shared: State, own: State, saved: SavedStates
-    ) -> None:
+    def prepare(self, checkpoint: State, shared: State, own: State, saved: SavedStates) -> None:
         module, states = self._trainer.lightning_module, checkpoint.pop("optimizer_states")
         is_alike = saved.checkpoint.world_size == self._trainer.world_size
         for state, own_state in zip(states, own["states"], strict=False):
             put_rank_states(state, own_state, is_alike=is_alike)
-        weights = saved.fit_weights(checkpoint.pop("state_dict"), module)
-        # The hooks of the start may yet add layers, and the identity has been compared.
-        module.load_state_dict(weights, strict=False)
+        checkpoint["state_dict"] = saved.fit_weights(checkpoint["state_dict"], module)
         self._states = [functools.partial(saved.fit_optimizer, each) for each in states]
         like = {each.shape: each for each in module.parameters() if is_dtensor(each)}
         # A callback may keep an average of the weights, say.
-        for key in checkpoint:
+        for key in checkpoint.keys() - {"state_dict"}:
             checkpoint[key] = apply_to_collection(
                 checkpoint[key], Sharded, lambda each: saved.fit(each, like.get(each.shape))
             )
+
+    def load_state_dict(
+        self, original: Callable[..., None], checkpoint: State, strict: bool
+    ) -> None:
+        if "state_dict" in checkpoint:
+            self._trainer.lightning_module.load_state_dict(checkpoint["state_dict"], strict=strict)
 
     @staticmethod
     def export(checkpoint: State, shared: State, saved: SavedStates, path: Path) -> None:
@@ -183,9 +189,7 @@ class FlatShards(Whole):
         }
         return checkpoint, shared, _flat_shards.get_pieces(spans, optimizers)
 
-    def load_weights(
-        self, checkpoint: State, shared: State, own: State, saved: SavedStates
-    ) -> None:
+    def prepare(self, checkpoint: State, shared: State, own: State, saved: SavedStates) -> None:
         trainer, ranks = self._trainer, saved.checkpoint.world_size
         _flat_shards.reshard(model := trainer.strategy.model)
         place = trainer.global_rank * ranks / trainer.world_size
@@ -196,10 +200,11 @@ class FlatShards(Whole):
         pairs = zip(settings, _flat_shards.fill(spans, shards, len(settings)), strict=True)
         self._states = [functools.partial(_with_holders, *each) for each in pairs]
         buffers = checkpoint.pop("state_dict")
+        errors: list[str] = []
         for prefix, layer in self._layers():
-            layer._load_from_state_dict(buffers, prefix, {}, False, [], [], errors := [])
-            if errors:
-                raise Invalid(f"the backup does not fit this model: {errors[0]}")
+            layer._load_from_state_dict(buffers, prefix, {}, False, [], [], errors)
+        if errors:
+            raise Invalid(f"the backup does not fit this model: {errors[0]}")
 
     @staticmethod
     def export(checkpoint: State, shared: State, saved: SavedStates, path: Path) -> None:
@@ -254,9 +259,7 @@ class DeepSpeed(Whole):
         lacks_frozen = getattr(strategy, "exclude_frozen_parameters", False)
         return checkpoint, *deepspeed_engine.get_states(strategy.model, exclude_frozen=lacks_frozen)
 
-    def load_weights(
-        self, checkpoint: State, shared: State, own: State, saved: SavedStates
-    ) -> None:
+    def prepare(self, checkpoint: State, shared: State, own: State, saved: SavedStates) -> None:
         deepspeed_engine.load(self._trainer.strategy.model, shared, own)
 
     @staticmethod
