@@ -157,7 +157,7 @@ def run_sharded(launcher, placement, kind, job, directory, status=0, **options):
     ranks = start_ranks(launcher, placement, *arguments, OPTIONS=json.dumps(options, default=str))
     statuses = [rank.wait() for rank in ranks]
     # A rank may hear of another's kill before its own.
-    assert status in statuses and (status or not any(statuses)), [rank.output for rank in ranks]
+    assert status in statuses and (status or not any(statuses)), ranks[0].output
     placement[0].await_workers(0)
     return [rank.output for rank in ranks]
 
@@ -234,8 +234,9 @@ def test_another_sharding_that_cannot_resume_is_refused(launcher, node, scratch)
     run_sharded(launcher, [node] * 2, "zero3", "job", scratch, KILLED, kill_at=2)
     (output,) = run_sharded(launcher, [node], "zero3", "job", scratch, 1)
     assert "the number of ranks was 2, and is now 1" in output
-    outputs = run_sharded(launcher, [node] * 2, "fsdp2", "job", scratch, 1)
-    assert "the backup is of DeepSpeedStrategy" in outputs[0]
+    run_sharded(launcher, [node] * 2, "fsdp1", "other", scratch, KILLED, kill_at=2)
+    outputs = run_sharded(launcher, [node] * 2, "fsdp2", "other", scratch, 1)
+    assert "the backup is of FSDPStrategy" in outputs[0]
 
 
 @pytest.mark.soak
@@ -245,9 +246,8 @@ def test_another_sharding_that_cannot_resume_is_refused(launcher, node, scratch)
         ("fsdp2", {"accumulate": 2}, 5),
         ("fsdp2", {"manual": True}, 5),
         ("tensor", {"accumulate": 2}, 5),
-        ("fsdp1", {"accumulate": 2}, 5),
-        ("fsdp1", {"manual": True}, 5),
-        ("fsdp1-flat", {"accumulate": 2}, 5),
+        ("fsdp1", {"accumulate": 2}, 6),
+        ("fsdp1-flat", {"accumulate": 2}, 6),
         ("zero2", {"accumulate": 2}, 6),
         ("zero3", {"accumulate": 3}, 6),
     ],

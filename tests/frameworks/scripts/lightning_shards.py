@@ -16,9 +16,11 @@ import torch
 from lightning.pytorch import strategies
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch import nn
-from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
+from torch.distributed import fsdp
 from torch.distributed.tensor import parallel
 from torch.utils.data import DataLoader
+
+Fsdp = fsdp.FullyShardedDataParallel
 
 ROWS = torch.linspace(-9, 9, 64).reshape(16, 4).sin()
 DEFAULTS = {
@@ -40,13 +42,16 @@ class CpuFsdp(strategies.FSDPStrategy):
     """Lightning lets only a subclass have CPUs, and would give FSDP the index of a GPU."""
 
     def _setup_model(self, model):
-        return FullyShardedDataParallel(model, device_id=self.root_device, **self.kwargs)
+        return Fsdp(model, device_id=self.root_device, **self.kwargs)
 
     def optimizer_state(self, optimizer):
-        """Lightning's own fails on flat parameters."""
-        if self.kwargs["use_orig_params"]:
-            return super().optimizer_state(optimizer)
-        return FullyShardedDataParallel.optim_state_dict(self.model, optimizer)
+        """Lightning's own fails on flat parameters, and on a CPU mixes up Adam's two moments."""
+        config = {"optim_state_dict_config": fsdp.FullOptimStateDictConfig(offload_to_cpu=False)}
+        with Fsdp.state_dict_type(self.model, fsdp.StateDictType.FULL_STATE_DICT, **config):
+            state = Fsdp.optim_state_dict(self.model, optimizer)
+        if not self.kwargs["use_orig_params"]:
+            return state
+        return Fsdp.rekey_optim_state_dict(state, fsdp.OptimStateKeyType.PARAM_ID, self.model)
 
 
 class CpuDeepSpeed(strategies.DeepSpeedStrategy):
@@ -90,7 +95,7 @@ class Model(pl.LightningModule):
     def configure_model(self):
         if self.kind == "fsdp2":
             for layer in (self.block, self.norm, self.head):
-                fully_shard(layer, mesh=self.device_mesh["data_parallel"])
+                fsdp.fully_shard(layer, mesh=self.device_mesh["data_parallel"])
         elif self.kind == "tensor":
             plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
             parallel.parallelize_module(self.block, self.device_mesh["tensor_parallel"], plan)
@@ -113,7 +118,9 @@ class Model(pl.LightningModule):
             os.kill(os.getpid(), signal.SIGKILL)
         self.trainer.should_stop |= count == OPTIONS.stop_at
         hidden = nn.functional.dropout(self.block(batch), 0.0 if OPTIONS.alike else 0.3)
-        loss = (self.head(self.norm(hidden).tanh() + hidden) - batch[:, :1]).square().mean()
+        # With two rows to a batch, the norm would blow up any rounding.
+        normed = self.norm(hidden).tanh() * (not OPTIONS.alike)
+        loss = (self.head(normed + hidden) - batch[:, :1]).square().mean()
         if self.automatic_optimization:
             return loss
         self.manual_backward(loss)

@@ -29,7 +29,8 @@ def note_tuner(trainer: Trainer) -> None:
 
 def model_and_seed(trainer: Trainer) -> dict[str, object]:
     module = trainer.lightning_module
-    traits = _first_seen.setdefault(module, model_traits(module))
+    # Only the first FSDP's wrapper around it knows the whole shapes of its own parameters.
+    traits = _first_seen.setdefault(module, model_traits(trainer.strategy.model))
     # seed_everything leaves it there.
     seed = os.environ.get("PL_GLOBAL_SEED")
     return traits | ({"seed": seed} if seed else {})

@@ -169,6 +169,10 @@ class FlatShards(Whole):
         spans = _flat_shards.find_spans(self._trainer.strategy.model)
         snapshots.reserve_bytes(_COPIES_OF_WEIGHTS * sum(span.data.nbytes for span in spans))
 
+    def is_between_steps(self) -> bool:
+        """While it accumulates, each rank has gradients of the whole model."""
+        return not self._trainer.fit_loop._should_accumulate()
+
     def dump(self) -> tuple[State, State, State]:
         model, optimizers = self._trainer.strategy.model, self._trainer.optimizers
         spans = _flat_shards.find_spans(model)
