@@ -30,6 +30,7 @@ struct mapped_slot {
     atomic_bool is_too_large; /* for the worker's memory limit */
     struct memory_room limit; /* its own, since its populator reads it without the lock */
     int64_t acquired_ms;
+    int64_t populator_wait_ns;  /* how long its last save waited for the populator */
     uint64_t ticket, commit_id; /* of the save that it holds, or 0 */
     uint64_t main_bytes;        /* of the chief's file at its start, once that is whole; or 0 */
 

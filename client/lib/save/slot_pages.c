@@ -5,6 +5,7 @@
 
 #include "client/lib/environment/memory_limit.h"
 #include "client/lib/tensors/cuda.h"
+#include "common/clock.h"
 #include "common/mapping.h"
 #include "common/parallel.h"
 #include "proto/protocol.h"
@@ -79,11 +80,14 @@ void slot_pages_prepare(struct mapped_slot *slot)
 
 void slot_pages_open(epochd_job *job, struct mapped_slot *slot)
 {
+    int64_t began_ns = clock_steady_ns();
     if (mprotect(slot->memory, slot->bytes, PROT_READ | PROT_WRITE) < 0)
         slot->is_too_large = true;
     if (slot->populated_bytes < slot->bytes)
         parallel_run(slot->bytes > HUGE_PAGE_BYTES ? parallel_cpus() : 1, populate_pages, slot);
+    bool had_populator = slot->has_populator;
     await_populator(slot);
+    slot->populator_wait_ns = had_populator ? clock_steady_ns() - began_ns : 0;
     if (slot->pin_failure.code && !job->warned_of_pin) {
         job->warned_of_pin = true;
         client_warn(&job->client,
