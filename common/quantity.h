@@ -7,6 +7,7 @@
 
 enum measure {
     MEASURE_BYTES,
+    MEASURE_RATE,      /* in bytes a second */
     MEASURE_TIME,      /* in milliseconds; a bare number is seconds */
     MEASURE_LONG_TIME, /* the same, where a bare number could be days, and 6m months */
 };

@@ -1,5 +1,6 @@
 #include "daemon/config/file.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
@@ -36,6 +37,22 @@ static size_t length_of(const char *raw)
     return length;
 }
 
+/* As in "gpu #7". */
+static bool has_word_with_hash(const char *rest)
+{
+    rest += strspn(rest, " \t");
+    return *rest == '#' && !strchr(" \t#", rest[1]);
+}
+
+/* What a shell would replace: $USER, ${USER} or $(hostname). */
+static bool has_variable(const char *value)
+{
+    for (const char *at = value; (at = strchr(at, '$')); at++)
+        if (isalpha((unsigned char)at[1]) || (at[1] && strchr("_{(", at[1])))
+            return true;
+    return false;
+}
+
 static bool parse_value(struct config *config, const struct setting *setting, const char *raw,
                         struct error *error)
 {
@@ -44,10 +61,15 @@ static bool parse_value(struct config *config, const struct setting *setting, co
     scoped_memory char *value = memory_require(strndup(raw + quoted, length - (quoted ? 2 : 0)));
     if (!*value || *raw == '#' || *raw == ';')
         return fail(error, ERROR_INVALID, "there is no value; give one, or remove the line");
-    if (!quoted && setting_is_text(setting) && raw[length + strspn(raw + length, " \t")] == '#')
+    if (!quoted && setting_is_text(setting) && has_word_with_hash(raw + length))
         return fail(error, ERROR_INVALID,
-                    "a # after a value could be a comment or part of it; put a comment on its own "
-                    "line, or the value in quotes");
+                    "that # could be a comment or part of the value; put a space after it, or the "
+                    "value in quotes");
+    if (*raw != '\'' && has_variable(value))
+        return fail(error, ERROR_INVALID,
+                    "variables are not expanded in \"%s\"; write its value, or leave the line out "
+                    "for the default. If the $ is meant, use 'single quotes'",
+                    value);
     if (setting_is_relative(setting, value))
         return fail(error, ERROR_INVALID, "\"%s\" is not an absolute path; start it with /", value);
     return setting_parse(setting, value, config, error);
@@ -94,6 +116,8 @@ void config_print(const struct config *config, FILE *out)
         scoped_memory char *value = format_for_file(setting, config);
         if (!*value)
             fprintf(out, "# %s is not set\n", setting->name);
+        else if (has_variable(value))
+            fprintf(out, "%s = '%s'\n", setting->name, value);
         else if (strpbrk(value, QUOTES "#;") || *value == ' ' || value[strlen(value) - 1] == ' ')
             fprintf(out, "%s = \"%s\"\n", setting->name, value);
         else

@@ -12,7 +12,9 @@
 #include "common/address.h"
 #include "common/error.h"
 #include "common/own_store.h"
+#include "common/scope.h"
 #include "common/text.h"
+#include "daemon/base/memory.h"
 #include "daemon/config/catalog_name.h"
 #include "daemon/config/config.h"
 #include "daemon/config/file.h"
@@ -26,7 +28,7 @@ enum {
     MIB = 1024 * 1024,
     MINUTE_MS = 60 * 1000,
 
-    DEFAULT_SHARE_OF_MEMORY = 4,
+    DEFAULT_MEMORY_PERCENT = 25,
     DEFAULT_ARCHIVE_KEEP = 2,
     /* Room for the catalog, and for the removals that free the rest. */
     DEFAULT_RESERVE_PERCENT = 1,
@@ -59,11 +61,10 @@ size_t config_connection_limit(void)
 
 void config_set_defaults(struct config *config)
 {
-    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     *config = (struct config){
         .catalog = EMBEDDED_CATALOG,
         .archive_keep = DEFAULT_ARCHIVE_KEEP,
-        .snapshot_memory_bytes = memory / DEFAULT_SHARE_OF_MEMORY / MIB * MIB,
+        .snapshot_memory_bytes = setting_memory_bytes(DEFAULT_MEMORY_PERCENT),
         .user_connections = config_connection_limit() / 2,
         .disk_reserve.percent = DEFAULT_RESERVE_PERCENT,
         .scrub_bandwidth = DEFAULT_SCRUB_BANDWIDTH,
@@ -183,6 +184,20 @@ static void adapt_defaults(struct config *config, enum starter starter)
     }
 }
 
+/* Not that they can be read, since the check may be run by another user than the daemon's. */
+static bool check_files_exist(const struct config *config, struct error *error)
+{
+    const char *const paths[] = {config->key_file, config->etcd_ca, config->etcd_cert,
+                                 config->etcd_key};
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        if (*paths[i] && access(paths[i], F_OK) < 0 && errno == ENOENT) {
+            scoped_memory char *why = memory_format("there is no file %s", paths[i]);
+            return blame(config, paths[i], why, error);
+        }
+    }
+    return true;
+}
+
 bool config_load(struct config *config, const struct config_flags *flags, struct error *error)
 {
     config_set_defaults(config);
@@ -196,7 +211,7 @@ bool config_load(struct config *config, const struct config_flags *flags, struct
         if (!setting_parse(&settings[i], flags->values[i], config, error))
             return blame(config, (char *)config + settings[i].offset, error->text, error);
     }
-    return config_complete(config, error);
+    return config_complete(config, error) && check_files_exist(config, error);
 }
 
 struct archive_options config_archive_options(const struct config *config)

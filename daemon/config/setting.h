@@ -4,7 +4,7 @@
 #include "common/error.h"
 #include "daemon/config/config.h"
 
-/* A name that is NULL ends a table. */
+/* A value's first name is the one that is shown. A name that is NULL ends a table. */
 struct choice {
     const char *name;
     uint64_t value;
@@ -16,8 +16,11 @@ struct setting {
     enum {
         SETTING_TEXT,
         SETTING_PATH,
+        SETTING_ADDRESS,
         SETTING_COUNT,
         SETTING_SIZE,
+        SETTING_MEMORY, /* a size, or a percentage of the machine's */
+        SETTING_RATE,
         SETTING_SHARE,
         SETTING_TIME,
         SETTING_LONG_TIME,
@@ -25,7 +28,7 @@ struct setting {
     } kind;
     bool reloads;          /* a running daemon can change it */
     const char *off;       /* how it is printed when it is off, if it can be */
-    const char *unbounded; /* the one word for no bound, where "off" or 0 would mislead */
+    const char *unbounded; /* its word for no bound, if it can have none */
     uint64_t least, most;  /* unless it is off; 0 for no bound */
     const struct choice *choices;
     bool (*check)(const char *text, struct error *error); /* may be NULL */
@@ -35,6 +38,9 @@ extern const struct setting settings[SETTINGS];
 
 /* In any letter case, and with _ for -. The error suggests the nearest key. */
 const struct setting *setting_find(const char *key, struct error *error);
+
+/* That share of the machine's memory, in whole MiB. */
+uint64_t setting_memory_bytes(uint64_t percent);
 
 /* Whether the value is a path that does not start at the root. */
 bool setting_is_relative(const struct setting *setting, const char *value);

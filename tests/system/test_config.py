@@ -24,6 +24,7 @@ def in_force(result):
         "\ufeff" + CLEAN,
         CLEAN.rstrip(),
         "[Epochd]\n  Node=gpu 7\n\tSNAPSHOT_MEMORY = 2 gib  \n# why\nstop-timeout: '300'\n",
+        "node = gpu 7  # why\nsnapshot-memory = 2G #why\nstop-timeout = 5m #\n",
         'node = "gpu 7" # why\nsnapshot-memory = 2048M # why\nstop-timeout = 5 minutes ; why\n',
     ],
 )
@@ -72,13 +73,46 @@ def test_values_are_read_in_any_unit_and_printed_in_the_natural_one(scratch):
     assert {key: settings[key] for key in values} == {key: pair[1] for key, pair in values.items()}
 
 
-@pytest.mark.parametrize("name", ["other", "a ;b #c", " a ", '"a"', "'", '" #"'])
+@pytest.mark.parametrize(
+    ("key", "typed", "meant"),
+    [
+        ("copy-bandwidth", "100M/s", "100M"),
+        ("copy-bandwidth", "100 MBps", "100M"),
+        ("copy-bandwidth", "10Gbit/s", "1250000000B"),
+        ("copy-bandwidth", "2.5 gbps", "312500000B"),
+        ("copy-bandwidth", "Unlimited", "off"),
+        ("user-disk", "unlimited", "off"),
+        ("user-disk", "16gb", "16G"),
+        ("archive-keep", "unlimited", "all"),
+        ("archive", "None", "none"),
+        ("listen", "off", "none"),
+        ("key-file", "none", "none"),
+        ("domain", "0", "0"),
+        ("metrics", ":9470", "0.0.0.0:9470"),
+        ("log-level", "WARN", "warning"),
+        ("state-dir", "/path  # why", "/path"),
+        ("state-dir", "'/a/$b'", "'/a/$b'"),
+        ("state-dir", "/c$/1$2", "/c$/1$2"),
+    ],
+)
+def test_a_setting_as_people_type_it(scratch, key, typed, meant):
+    assert in_force(check(scratch, f"{key} = {typed}\n".encode()))[key] == meant
+
+
+def test_a_quarter_of_the_memory_and_no_domain_are_the_defaults(scratch):
+    defaults = in_force(check(scratch, b""))
+    assert in_force(check(scratch, b"snapshot-memory = 25%\n")) == defaults
+    assert in_force(check(scratch, b"snapshot-memory = 26%\n")) != defaults
+    assert in_force(check(scratch, b"domain = NONE\n")) == defaults
+
+
+@pytest.mark.parametrize("name", ["other", "a ;b #c", " a ", '"a"', "'", '" #"', "$a'b"])
 def test_flags_win_and_the_output_reads_back_the_same(scratch, name):
     contents = f"{CLEAN}disk-reserve = 3%\nmetrics = a:1\n".encode()
     flags = ("--node", name, "--disk-reserve", "20G", "--metrics", "off", "--state-dir", "here")
     result = check(scratch, contents, *flags)
     settings = in_force(result)
-    assert settings["node"] in (name, f'"{name}"')
+    assert settings["node"] in (name, f'"{name}"', f"'{name}'")
     assert (settings["disk-reserve"], settings["metrics"]) == ("20G", "off")
     assert settings["state-dir"] == str(Path("here").absolute())
     assert check(scratch, result.stdout.encode()).stdout == result.stdout
@@ -120,7 +154,19 @@ def test_every_setting_is_printed(scratch):
         (b"node = a\nnode = b\n", "ini:2: node was already set on line 1"),
         (b"snapshot-memory = lots\n", "such as 512M"),
         (b"state-dir = ~/state\n", "not an absolute path"),
-        (b"node = a # b\n", "could be a comment"),
+        (b"node = gpu #7\n", "could be a comment"),
+        (b"node = $HOSTNAME\n", "variables are not expanded"),
+        (b"node = $(hostname)\n", "variables are not expanded"),
+        (b'state-dir = "/scratch/${USER}"\n', "variables are not expanded"),
+        (b"\nkey-file = /no/key\n", "ini:2: key-file: there is no file /no/key"),
+        (b"copy-bandwidth = 10Gb\n", "bits or bytes? Write the unit as Gbit/s or as GB/s"),
+        (b"copy-bandwidth = 100 mb/s\n", "bits or bytes?"),
+        (b"copy-bandwidth = 10G/h\n", "is not a rate"),
+        (b"user-disk = 10G/s\n", "is not a size"),
+        (b"snapshot-memory = unlimited\n", "such as 512M"),
+        (b"snapshot-memory = 100%\n", "up to 99%"),
+        (b"disk-reserve = unlimited\n", "such as 512M"),
+        (b"log-level = loud\n", "not one of error, warning, info, debug"),
         (b"[epochd]\rnode = a\r", "CR alone"),
         ("node =\u00a0a\n".encode(), "no-break space"),
         (b"listen = 7470\n", "not HOST:PORT"),
