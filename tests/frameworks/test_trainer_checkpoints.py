@@ -1,7 +1,9 @@
 """The Trainer's own checkpoints, from the background and from an export, against the stock ones."""
 
+import itertools
 import json
 import threading
+from concurrent.futures import Future
 from pathlib import Path
 
 import pytest
@@ -10,13 +12,17 @@ import trainer_helpers
 from harness import TEST_TIMEOUT
 from safetensors.torch import load_file
 from test_trainer_features import Odd, WithOwnFiles
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 from trainer_helpers import JUDGED, Crash, adapted, crash, every, outcome, weights
 from transformers import (
     AutoModelForCausalLM,
     GPT2Config,
     GPT2LMHeadModel,
+    PreTrainedTokenizerFast,
     Trainer,
     TrainerCallback,
+    default_data_collator,
 )
 
 import epochd
@@ -29,6 +35,23 @@ def pretrained():
     config = GPT2Config(vocab_size=16, n_positions=4, n_embd=8, n_layer=1, n_head=1)
     rows = [dict.fromkeys(("input_ids", "labels"), torch.arange(4) + i) for i in range(12)]
     return {"model": GPT2LMHeadModel(config), "train_dataset": rows, "eval_dataset": rows[:2]}
+
+
+def with_tokenizer():
+    """Its settings differ from batch to batch, and are part of its file."""
+    words = Tokenizer(WordLevel({"a": 0}, "a"))
+    tokenizer, lengths = PreTrainedTokenizerFast(tokenizer_object=words), itertools.count(1)
+
+    def collate(rows):
+        tokenizer("a", truncation=True, max_length=next(lengths))
+        return default_data_collator(rows)
+
+    return {"processing_class": tokenizer, "data_collator": collate}
+
+
+def without_callbacks(trainer):
+    trainer.remove_callback(trainer_helpers.Events)
+    return trainer
 
 
 def read(path):
@@ -73,7 +96,7 @@ def writes(monkeypatch):
     [
         JUDGED | {"save_total_limit": 2, "parts": pretrained},
         {"save_strategy": "epoch", "save_only_model": True},
-        {"save_strategy": "steps", "save_steps": 3},
+        {"save_strategy": "steps", "save_steps": 3, "parts": with_tokenizer},
     ],
 )
 def test_they_are_the_same_files_though_training_has_gone_on(make, writes, options):
@@ -82,9 +105,38 @@ def test_they_are_the_same_files_though_training_has_gone_on(make, writes, optio
     has_stepped = threading.Event()
     writes.before = lambda: len(writes.in_background) > 1 or has_stepped.wait(TEST_TIMEOUT)
     first = options.get("save_steps", 6)
-    assert outcome(make({}, {first + 1: has_stepped.set}, **options)) == expected
+    trainer = without_callbacks(make({}, **options))
+    trainer.model.register_forward_pre_hook(
+        lambda *_: has_stepped.set() if trainer.state.global_step > first else None
+    )
+    assert outcome(trainer) == expected
     assert contents(make.output) == contents(f"{make.output}-plain")
     assert writes.in_background == [True] * (18 // first - 1) + [False]
+
+
+@pytest.mark.parametrize("event", ["on_step_begin", "on_log"])
+def test_a_callback_finds_the_checkpoints_as_it_would_without_epochd(make, monkeypatch, event):
+    """The thread goes on only once somebody waits for it."""
+    writes, may_write, wait, seen = (
+        Writes(monkeypatch),
+        threading.Semaphore(0),
+        Future.exception,
+        [],
+    )
+
+    def look(_, args, state, control, **__):
+        seen.append(Path(args.output_dir, f"checkpoint-{state.global_step - 1}").exists())
+        seen.append(Path(state.best_model_checkpoint or ".").exists())
+
+    options = JUDGED | {"logging_steps": 1, "num_train_epochs": 1}
+    options["parts"] = lambda: {"callbacks": [type("Reader", (TrainerCallback,), {event: look})]}
+    make(None, **options).train()
+    expected, seen[:] = seen.copy(), []
+    monkeypatch.setattr(Future, "exception", lambda self: may_write.release() or wait(self))
+    writes.before = lambda: writes.in_background[-1] and may_write.acquire(timeout=TEST_TIMEOUT)
+    without_callbacks(make({}, **options)).train()
+    assert any(writes.in_background)
+    assert seen == expected
 
 
 class Uploader(TrainerCallback):

@@ -71,7 +71,7 @@ class Callbacks:
             callback
             for callback in self._trainer.callback_handler.callbacks
             for event in events
-            if getattr(getattr(callback, event), "__func__", None)
+            if getattr(getattr(callback, event, None), "__func__", None)
             is not getattr(TrainerCallback, event)
         ]
 
@@ -79,6 +79,10 @@ class Callbacks:
         """Whether any such is the program's, and so may do anything at all."""
         modules = (type(callback).__module__ for callback in self.listening_to(*events))
         return not all(module.startswith("transformers.") for module in modules)
+
+    def find_foreign_events(self) -> set[str]:
+        events = (name for name in vars(TrainerCallback) if name.startswith("on_"))
+        return set(filter(self.has_foreign, events))
 
     def _by_class(self) -> dict[str, list[Any]]:
         found: dict[str, list[Any]] = {}

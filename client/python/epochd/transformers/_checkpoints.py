@@ -3,7 +3,7 @@
 1. Where the Trainer would write one, `postpone` does only its bookkeeping.
 2. The backup of that step follows at once, and says that it owes the checkpoint.
 3. On a thread, the chief writes the files from that snapshot, renames their directory into place,
-   and rotates the older ones. The next backup waits for that.
+   and rotates the older ones. The next backup waits for that, and so do the program's callbacks.
 
 So a backup that owes one is the only kind that may lack it, and a resume writes that one again.
 """
@@ -23,6 +23,7 @@ from epochd._adapter.patches import Method
 from epochd._torch_common.background import BackgroundWrite, HeldSnapshot
 from epochd._torch_common.random_state import get_random_state
 from epochd.transformers import _files as files
+from epochd.transformers._description import find_processor
 from epochd.transformers._parts import State
 from epochd.transformers._progress import Progress
 
@@ -35,6 +36,8 @@ _SAVERS = (
     "_save_scaler",
     "_save_rng_state",
 )
+# The program may cause these on one rank alone, where the ranks cannot meet.
+_LOCAL_EVENTS = ("on_log", "on_prediction_step")
 # Loggers whose `on_save` reads the files only if they were told to upload them.
 _UPLOADS: dict[str, Callable[[Any], bool]] = {
     "WandbCallback.on_save": lambda logger: logger._log_model == "checkpoint",
@@ -84,6 +87,8 @@ class Checkpoints:
         self._random_states: list[State] = []
         self._state = TrainerState()
         self._is_awaited = False
+        # At which a callback of the program's runs, on any rank.
+        self._foreign_events: set[str] = set()
 
     def begin(self) -> None:
         if self._trainer.args.process_index == 0:
@@ -92,11 +97,13 @@ class Checkpoints:
     def postpone(self) -> bool:
         """Collective. False if the Trainer must write this one itself."""
         self.wait()
-        votes = gather_object([(self._can_be_postponed(), get_random_state())])
-        if not all(can for can, _ in votes):
+        events = self._progress.callbacks.find_foreign_events()
+        votes = gather_object([(self._can_be_postponed(), get_random_state(), events)])
+        if not all(can for can, _, _ in votes):
             return False
         self.is_owed = self._is_awaited = True
-        self._random_states = [state for _, state in votes]
+        self._random_states = [state for _, state, _ in votes]
+        self._foreign_events = {event for _, _, events in votes for event in events}
         trainer, state = self._trainer, self._trainer.state
         if trainer.hp_search_backend is None and self._progress.trial is None:
             trainer.store_flos()
@@ -122,6 +129,9 @@ class Checkpoints:
                 "scaler": scaler and scaler.state_dict(),
                 "random": self._random_states,
             }
+        # Not on the thread: training uses the tokenizer, and each call may change it.
+        if (processor := find_processor(trainer)) is not None:
+            processor.save_pretrained(str(self._progress.output_dir / _DRAFT_NAME))
         if held:
             frozen = held.freeze(states)
             self._background.start(lambda: self._write(frozen()), held)
@@ -139,6 +149,11 @@ class Checkpoints:
         if self._is_awaited:
             self._is_awaited = False
             self._trainer.accelerator.wait_for_everyone()
+
+    def wait_before(self, event: str) -> None:
+        """The program's callbacks may read the checkpoint, such as the best."""
+        if event in self._foreign_events:
+            (self._background.wait if event in _LOCAL_EVENTS else self.wait)()
 
     def _can_be_postponed(self) -> bool:
         trainer, args = self._trainer, self._trainer.args
@@ -159,7 +174,8 @@ class Checkpoints:
         return os.path.join(directory, f"checkpoint-{step}")  # noqa: PTH118
 
     def _write(self, states: State) -> None:
-        trainer, state = self._trainer, states["trainer_state"]
+        trainer, state = copy.copy(self._trainer), states["trainer_state"]
+        trainer.processing_class = trainer.data_collator = None
         draft = self._progress.output_dir / _DRAFT_NAME
         try:
             trainer._save(str(draft), state_dict=states["model"])

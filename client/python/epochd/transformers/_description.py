@@ -34,6 +34,13 @@ def _write_adapter_config(config: Any, directory: Path) -> None:  # noqa: ANN401
     config.save_pretrained(str(directory))
 
 
+def find_processor(trainer: Trainer) -> Any:  # noqa: ANN401
+    """The tokenizer or the like that goes into a checkpoint, or None."""
+    if trainer.processing_class is not None:
+        return trainer.processing_class
+    return getattr(trainer.data_collator, "tokenizer", None)
+
+
 def adapter_directory(checkpoint: Path, adapter: str) -> Path:
     return checkpoint if adapter == "default" else checkpoint / adapter
 
@@ -48,10 +55,7 @@ def _steps(trainer: Trainer, model: Any, directory: Path) -> Iterator[Callable[[
         yield lambda: _write_config(model, directory)
         if model.can_generate():
             yield lambda: model.generation_config.save_pretrained(directory)
-    processor = trainer.processing_class
-    if processor is None:
-        processor = getattr(trainer.data_collator, "tokenizer", None)
-    if processor is not None:
+    if (processor := find_processor(trainer)) is not None:
         yield lambda: processor.save_pretrained(str(directory))
     yield lambda: torch.save(trainer.args, directory / TRAINING_ARGS_NAME)
 

@@ -84,6 +84,7 @@ class Loop:
             ),
             intercepting(
                 self._trainer.callback_handler,
+                call_event=self._call_event,
                 on_train_begin=self._on_train_begin,
                 on_epoch_begin=self._on_epoch_begin,
                 on_substep_end=self._on_substep_end,
@@ -124,6 +125,10 @@ class Loop:
         planned = plan(args, loader, *rest)
         self._job.identify(warm_up(self._trainer, planned[-1]))
         return planned
+
+    def _call_event(self, call: Method, event: str, *rest: object, **named: object) -> object:
+        self._checkpoints.wait_before(event)
+        return call(event, *rest, **named)
 
     def _on_train_begin(self, notify: Method, *event: object, **named: object) -> object:
         self.identify_optimizer()
