@@ -7,6 +7,8 @@ give the engine an optimizer of PyTorch's, since DeepSpeed compiles its own.
 import os
 
 os.environ.update(DS_ACCELERATOR="cpu", TORCHDYNAMO_DISABLE="1", GLOO_SOCKET_IFNAME="lo")
+# Otherwise its look for a GPU would count as a use of CUDA, after which Lightning does not fork.
+os.environ.update(CUDA_VISIBLE_DEVICES="", PYTORCH_NVML_BASED_CUDA_CHECK="1")
 
 import deepspeed
 
