@@ -17,11 +17,11 @@ MAX_PARTS = 32
 States = dict[str, bytes]
 
 _SHARED = {"torch": torch.default_generator, "numpy": np.random, "python": random}
-_KINDS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
-_OPAQUE = (type, types.ModuleType, torch.Tensor, *_KINDS)
+KINDS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
+_OPAQUE = (type, types.ModuleType, torch.Tensor, *KINDS)
 
 
-def _get_state(generator: Any) -> bytes:  # noqa: ANN401
+def get_state(generator: Any) -> bytes:  # noqa: ANN401
     if isinstance(generator, torch.Generator):
         return pickle.dumps(("torch", generator.get_state().numpy().tobytes()))
     if isinstance(generator, np.random.Generator):
@@ -31,7 +31,7 @@ def _get_state(generator: Any) -> bytes:  # noqa: ANN401
     return pickle.dumps(("python", generator.getstate()))
 
 
-def _set_state(generator: Any, pickled: bytes) -> object:  # noqa: ANN401
+def set_state(generator: Any, pickled: bytes) -> object:  # noqa: ANN401
     """Gives the generator, or a new one for None: a collator may make its own at the first call."""
     kind, state = pickle.loads(pickled)
     if kind == "torch":
@@ -76,18 +76,18 @@ class Generators:
             f"{path}.{name}": value
             for path, owner in self._owners.items()
             for name, value in vars(owner).items()
-            if type(value) in _KINDS
+            if type(value) in KINDS
         }
-        return {name: _get_state(generator) for name, generator in (_SHARED | found).items()}
+        return {name: get_state(generator) for name, generator in (_SHARED | found).items()}
 
     def set_states(self, states: States) -> None:
         for name, state in states.items():
             path, _, attribute = name.rpartition(".")
             if name in _SHARED:
-                _set_state(_SHARED[name], state)
+                set_state(_SHARED[name], state)
             elif path in self._owners:
                 attributes = vars(self._owners[path])
-                attributes[attribute] = _set_state(attributes.get(attribute), state)
+                attributes[attribute] = set_state(attributes.get(attribute), state)
 
 
 class WorkerWatch:

@@ -57,6 +57,9 @@ class Data:
         has_workers = isinstance(base, DataLoader) and base.num_workers > 0
         self._is_stream = isinstance(dataset, IterableDataset)
         self._has_persistent_workers = has_workers and base.persistent_workers
+        # Workers that are running already cannot be watched.
+        is_running = getattr(base, "_iterator", None) is not None
+        self._workers_drew = is_running and not isinstance(base.collate_fn, WorkerWatch)
         self._watch = WorkerWatch.of(base) if has_workers else None
         self._generators = Generators(
             dataset=dataset,
@@ -64,7 +67,6 @@ class Data:
             collator=self._watch.collate if self._watch else getattr(base, "collate_fn", None),
             loader=types.SimpleNamespace(generator=getattr(base, "generator", None)),
         )
-        self._workers_drew = False
         # Persistent workers carry their generators from one pass to the next.
         self._earlier: list[Pass] = []
         self._left_by_stream: States = {}
@@ -127,6 +129,11 @@ class Data:
         if self.current.batches:
             self._replayed = self._replay_current()
         self.restore_generators()
+
+    def replay_later(self) -> None:
+        """As `replay`, but leaves the generators as the program has made them since the load."""
+        self._resumed_states = self._generators.get_states()
+        self.replay()
 
     def skip(self) -> None:
         """As the Trainer does, but in the right epoch, which its older releases forget to set."""
