@@ -10,6 +10,7 @@ charmodel_LDADD = libepochd.la -lm
 charmodel_LDFLAGS = -no-install
 
 EXTRA_DIST += \
+	client/examples/accelerate_loop.py \
 	client/examples/ddp_digits.py \
 	client/examples/demo.sh \
 	client/examples/fsdp_reshard.py \

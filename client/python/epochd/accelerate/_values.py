@@ -1,0 +1,172 @@
+"""Which of the program's values a backup can hold, and in what form.
+
+Stored pickles name `_make_tensor`, `_find_large` and `_find_known`, which must stay at their paths.
+"""
+
+import functools
+import io
+import pickle
+import sys
+import sysconfig
+import types
+import weakref
+from collections.abc import Collection
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch.utils.data import DataLoader, Dataset, Sampler
+
+from epochd._torch_common.devices import device_for
+from epochd._torch_common.sharding import is_sharded
+
+# A larger tensor is not copied into the pickle.
+SMALL_ELEMENTS = 1024
+_SAMPLE_ELEMENTS = 16
+# The libraries whose objects are values, and hold no file, thread or connection.
+_LIBRARIES = {"builtins", "collections", "datetime", "decimal", "fractions", "numpy", "pathlib"}
+_LIBRARIES |= {"argparse", "random", "torch", "types"}
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+SOURCES = (DataLoader, Dataset, Sampler)
+
+
+class Packed(NamedTuple):
+    data: bytes
+    large: list[torch.Tensor]
+
+    def equals(self, other: "Packed | None") -> bool:
+        if other is None or (self.data, len(self.large)) != (other.data, len(other.large)):
+            return False
+        pairs = zip(self.large, other.large, strict=True)
+        return all(torch.equal(ours.to(theirs.device), theirs) for ours, theirs in pairs)
+
+    def fingerprint(self) -> object:
+        """A change through `.data` counts no version, so a sample of the values is in it too."""
+        return self.data, [
+            (each.is_inference() or each._version, _sample_of(each)) for each in self.large
+        ]
+
+
+def _sample_of(tensor: torch.Tensor) -> str:
+    first_row = tensor[(0,) * (tensor.ndim - 1)]
+    return repr(first_row[:_SAMPLE_ELEMENTS].tolist())
+
+
+@functools.cache
+def is_programs(module: str, package: str) -> bool:
+    """Whether that module is not installed, or is in the package that has the loop."""
+    path = getattr(sys.modules.get(module), "__file__", None)
+    is_installed = not path or path.startswith(_INSTALLED) or "-packages/" in path
+    return module.partition(".")[0] in (package, "__main__") or not is_installed
+
+
+def _is_method(value: object) -> bool:
+    """A copy of one would belong to a copy of its object."""
+    is_bound = isinstance(value, types.MethodType | types.BuiltinMethodType)
+    return is_bound and not isinstance(value.__self__, type | types.ModuleType | None)  # type: ignore[attr-defined]
+
+
+def _make_tensor(values: object, shape: list[int], dtype: torch.dtype, device: str) -> torch.Tensor:
+    place = device_for(torch.device(device))
+    return torch.tensor(values, dtype=dtype, device=place).reshape(shape)
+
+
+def _find_large(index: int) -> NoReturn:
+    """`unpack` puts another function in its place."""
+    raise pickle.UnpicklingError(f"tensor {index} is stored apart")
+
+
+def _find_known(path: object) -> NoReturn:
+    """`unpack` puts another function in its place."""
+    raise pickle.UnpicklingError(f"{path} is the program's own")
+
+
+class _Refused(Exception):
+    pass
+
+
+class _LimitedFile(io.BytesIO):
+    limit = 0
+
+    def write(self, data: Any) -> int:  # noqa: ANN401
+        if self.tell() + memoryview(data).nbytes > self.limit:
+            raise _Refused
+        return super().write(data)
+
+
+class Packer:
+    """`prepared` has the addresses of the tensors that are saved with the models.
+
+    An object in `known` is one that every launch makes, so it is stored as its key there.
+    """
+
+    def __init__(self, package: str, prepared: Collection[int]) -> None:
+        self.known: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+        self._keys: dict[int, object] = {}
+        self._package = package
+        self._prepared = prepared
+
+    def add_known(self, key: object, value: object) -> None:
+        self.known[key], self._keys[id(value)] = value, key
+
+    def pack(self, value: object, max_bytes: int, *, with_large: bool) -> Packed | None:
+        """None if it is too big, or has something in it that is no value."""
+        file, large = _LimitedFile(), list[torch.Tensor]()
+        file.limit = max_bytes
+        reduce = functools.partial(self._reduce, large if with_large else None)
+
+        class Pickler(pickle.Pickler):
+            reducer_override = staticmethod(reduce)
+
+        pickler = Pickler(file, protocol=5)
+        # Without a memo, equal values give equal bytes.
+        pickler.fast = True
+        try:
+            pickler.dump(value)
+        except Exception:
+            return None
+        return Packed(file.getvalue(), large)
+
+    def _reduce(self, large: list[torch.Tensor] | None, value: Any) -> Any:  # noqa: ANN401
+        if isinstance(value, torch.Tensor):
+            return self._reduce_tensor(large, value)
+        if self.known.get(key := self._keys.get(id(value))) is value:
+            return _find_known, (key,)
+        kind = type(value)
+        is_value = (
+            isinstance(value, type | types.FunctionType | torch.nn.Module)
+            or kind.__module__.partition(".")[0] in _LIBRARIES
+            or is_programs(kind.__module__, self._package)
+        )
+        if (
+            not is_value
+            or isinstance(value, (*SOURCES, torch.optim.Optimizer))
+            or _is_method(value)
+        ):
+            raise _Refused
+        return NotImplemented
+
+    def _reduce_tensor(self, large: list[torch.Tensor] | None, tensor: torch.Tensor) -> Any:  # noqa: ANN401
+        is_dense = tensor.layout is torch.strided and not (tensor.is_quantized or tensor.is_meta)
+        if is_sharded(tensor) or not is_dense or tensor.data_ptr() in self._prepared:
+            raise _Refused
+        if isinstance(tensor, torch.nn.Parameter):
+            return torch.nn.Parameter, (tensor.detach(), tensor.requires_grad)
+        if tensor.numel() <= SMALL_ELEMENTS:
+            described = [*tensor.shape], tensor.dtype, str(tensor.device)
+            return _make_tensor, (tensor.tolist(), *described)
+        if large is None:
+            raise _Refused
+        large.append(tensor.detach())
+        return _find_large, (len(large) - 1,)
+
+    def unpack(self, packed: Packed) -> Any:  # noqa: ANN401
+        finders = {
+            (__name__, _find_large.__name__): packed.large.__getitem__,
+            (__name__, _find_known.__name__): self.known.__getitem__,
+        }
+
+        class Unpickler(pickle.Unpickler):
+            def find_class(self, module: str, name: str) -> object:
+                return finders.get((module, name)) or super().find_class(module, name)
+
+        return Unpickler(io.BytesIO(packed.data)).load()
