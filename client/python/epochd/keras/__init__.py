@@ -14,8 +14,8 @@ A fit goes like this:
    any that Keras left in `backup_dir` (`_backup_dir`).
 3. It replays the data up to the saved position (`_replay`), loads the variables, the callbacks and
    the random states, and skips the epoch's finished steps (`_state`).
-4. After each batch and each epoch, it backs up if the job says so. `ModelCheckpoint` publishes its
-   files, and commits a record of the best one (`_checkpoint_records`).
+4. After each batch and each epoch, it takes a snapshot if the job says so (`_contents`, `_store`).
+   `ModelCheckpoint` publishes its files, and commits a record of the best (`_checkpoint_records`).
 5. The last backup comes before Keras's own end of training. It becomes the stage's final state,
    unless a stop flag ended the fit or `delete_checkpoint` is false. `Fit` then leaves the job.
 
@@ -34,7 +34,7 @@ import os
 import signal
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,7 @@ from epochd.keras._base import (
 )
 from epochd.keras._callbacks import mode_of
 from epochd.keras._checkpoint_records import Records, escape
+from epochd.keras._export import export
 from epochd.keras._fit import Fit, PublicCallback, writing
 from epochd.keras._run import Run, to_number
 
@@ -64,7 +65,7 @@ if IS_LEGACY:
 else:
     from keras.src.utils.file_utils import makedirs
 
-__all__ = ["BackupAndRestore", "ModelCheckpoint"]
+__all__ = ["BackupAndRestore", "ModelCheckpoint", "export"]
 
 # The originals' third and fourth arguments.
 _FLAGS = (
@@ -81,10 +82,11 @@ class BackupAndRestore(PublicCallback):
 
     Nothing is written into `backup_dir`. Its absolute path names the job unless `job` does, and a
     backup that the original has left there is resumed.
-    `double_checkpoint` changes nothing, as two backups are kept anyway. `epochctl stop`, a signal
-    in `stop_on`, or SIGTERM with `save_before_preemption` has all workers save and then raise
-    `SystemExit(75)`. Without `replay_data`, data that runs on across epochs is read from its start
-    again, and not up to where it stood. `options` are those of `epochd.join`.
+    `double_checkpoint` changes nothing, as two backups are kept anyway. `policy` holds arguments of
+    `Job.series`, which apply beside `save_freq`. `epochctl stop`, a signal in `stop_on`, or SIGTERM
+    with `save_before_preemption` has all workers save and then raise `SystemExit(75)`. Without
+    `replay_data`, data that runs on across epochs is read from its start again, and not up to where
+    it stood. `options` are those of `epochd.join`.
     """
 
     _backs_up = True
@@ -98,6 +100,7 @@ class BackupAndRestore(PublicCallback):
         double_checkpoint: bool = False,
         save_before_preemption: bool = False,
         job: str | None = None,
+        policy: Mapping[str, Any] | None = None,
         stop_on: Iterable[int] = (),
         max_failures: int = MAX_FAILURES,
         replay_data: bool = True,
@@ -121,6 +124,7 @@ class BackupAndRestore(PublicCallback):
         self.delete_checkpoint = given.get("delete_checkpoint", delete_checkpoint)
         self.save_before_preemption = given.get("save_before_preemption", save_before_preemption)
         self._signals = [*signals_of(stop_on), *[signal.SIGTERM] * self.save_before_preemption]
+        self._policy = dict(policy or {})
         self._replay_data = replay_data
         # Spares tf-keras a wait for the device after each batch.
         self._supports_tf_logs = True
@@ -134,9 +138,10 @@ class BackupAndRestore(PublicCallback):
     def _begin(self, fit: Fit) -> None:
         is_by_batch = bool(self.save_freq) and not isinstance(self.save_freq, str)
         if is_by_batch:
-            fit.job.series("backup", every_steps=int(self.save_freq))
+            rule: dict[str, Any] = {"every_steps": int(self.save_freq)}
         else:
-            fit.job.series("backup", every_epochs=1 if self.save_freq else _NEVER)
+            rule = {"every_epochs": 1 if self.save_freq else _NEVER}
+        fit.job.series("backup", **rule | self._policy)
         if self._signals:
             fit.job.stop_on(*self._signals)
         is_fresh = bool(self._join_options.get("fresh"))
@@ -203,9 +208,9 @@ class ModelCheckpoint(PublicCallback, keras.callbacks.ModelCheckpoint):  # type:
             self._fit.close()
             raise
 
-    def _add_results(self, backup: Path) -> None:
+    def _results(self) -> dict[object, Any]:
         self._apply_record()
-        self._records.add_results(self._copies, backup)
+        return self._records.results(self._copies)
 
     def _has_unwritten_file(self) -> bool:
         return self._failure is not None

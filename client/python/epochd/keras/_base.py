@@ -35,6 +35,7 @@ else:
     to_numpy = keras.ops.convert_to_numpy
     to_tensor = keras.ops.convert_to_tensor
 
+NAME = "tf-keras" if IS_LEGACY else "Keras 3"
 BACKEND: str = keras.backend.backend()
 
 __all__ = ["keras"]

@@ -7,18 +7,18 @@ that have changed since training began. The rest are settings, which are each la
 import collections
 import contextlib
 import hashlib
-import json
+import operator
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from epochd._errors import Invalid
 from epochd.keras import _random as randomness
-from epochd.keras._base import is_instance, is_variable, keras
-from epochd.keras._store import Packer
+from epochd.keras._base import is_instance, is_variable, keras, to_numpy
+from epochd.keras._store import PackedValue
 
 Callback = Any
 State = dict[str, dict[str, Any]]
@@ -31,22 +31,29 @@ _NEVER_SAVED = ("model", "_model", "params", "validation_data", "min_delta", "ap
 _OF_TENSORBOARD = ("_global_train_batch", "_global_test_batch", "_previous_epoch_iterations")
 
 
-def _digest(value: object) -> bytes | None:
+def _pack(value: object) -> PackedValue | None:
     """None for what cannot be stored."""
-
-    def put(_: str, data: NDArray[Any]) -> None:
-        digest.update(data.flat[:: data.size // _MAX_COMPARED + 1].tobytes())
-
-    digest = hashlib.blake2b()
     try:
-        digest.update(json.dumps(Packer(put).encode(value)).encode())
+        return PackedValue(value)
     except (Invalid, TypeError, ValueError, RuntimeError):  # also a tensor that has no value
         return None
-    return digest.digest()
 
 
 def can_store(value: object) -> bool:
-    return _digest(value) is not None
+    return _pack(value) is not None
+
+
+def _sample_of(data: Any) -> bytes:  # noqa: ANN401
+    array = data if isinstance(data, np.ndarray) else to_numpy(data)
+    return bytes(array.flat[:: array.size // _MAX_COMPARED + 1].tobytes())
+
+
+def _digests(packed: PackedValue) -> Iterator[bytes]:
+    """Of its outline and then of each array, so that a comparison can end at the first change."""
+    *arrays, outline = packed.tensors().values()
+    yield hashlib.blake2b(outline).digest()
+    for data in arrays:
+        yield hashlib.blake2b(_sample_of(data)).digest()
 
 
 def _attributes(callback: Callback) -> dict[str, Any]:
@@ -112,9 +119,10 @@ class Callbacks:
             self._callbacks[f"{name} {counts[name]}"] = callback
         self._began = time.time()
         self._unchanged = {
-            (key, name): _digest(value)
+            (key, name): [*_digests(packed)]
             for key, callback in self._callbacks.items()
             for name, value in _attributes(callback).items()
+            if (packed := _pack(value))
         }
 
     def generators(self) -> dict[str, randomness.Generator]:
@@ -152,4 +160,7 @@ class Callbacks:
         # A reading of the clock would make a time limit count the time that the job was down.
         if isinstance(value, float) and self._began <= value <= time.time():
             return False
-        return _digest(value) not in (None, self._unchanged.get((key, name)))
+        if not (packed := _pack(value)):
+            return False
+        began_with = self._unchanged.get((key, name))
+        return not began_with or any(map(operator.ne, began_with, _digests(packed)))

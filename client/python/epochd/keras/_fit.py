@@ -10,7 +10,6 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar
 
@@ -19,7 +18,7 @@ from epochd._adapter.checks import check_count
 from epochd._api.checkpoint import Checkpoint
 from epochd._api.job import Job
 from epochd._errors import Error, Invalid
-from epochd.keras._base import IS_LEGACY, WRITE_ERRORS, Logs, Model, WriteFailed, keras
+from epochd.keras._base import IS_LEGACY, NAME, WRITE_ERRORS, Logs, Model, WriteFailed, keras
 from epochd.keras._iterators import find_source
 
 Callback = Any
@@ -184,10 +183,9 @@ class PublicCallback(keras.callbacks.Callback):  # type: ignore[misc]
     def set_model(self, model: Model) -> None:
         super().set_model(model)
         if not isinstance(self.model, keras.Model):
-            bound, remedy = ("tf-keras", 0) if IS_LEGACY else ("Keras 3", 1)
             raise Invalid(
-                f"epochd.keras is bound to {bound}, and this model is not; "
-                f"set TF_USE_LEGACY_KERAS={remedy} before importing it"
+                f"epochd.keras is bound to {NAME}, and this model is not; "
+                f"set TF_USE_LEGACY_KERAS={int(not IS_LEGACY)} before importing it"
             )
 
     def on_train_begin(self, logs: Logs = None) -> None:
@@ -198,8 +196,9 @@ class PublicCallback(keras.callbacks.Callback):  # type: ignore[misc]
         """Called once the job is joined."""
         raise NotImplementedError
 
-    def _add_results(self, backup: Path) -> None:
+    def _results(self) -> dict[object, Any]:
         """Called on the chief for the last backup of a fit, which may become a final state."""
+        return {}
 
     def _has_unwritten_file(self) -> bool:
         return False

@@ -10,7 +10,7 @@ from epochd._api.checkpoint import Checkpoint
 from epochd._errors import Mismatch
 from epochd.keras import _random as randomness
 from epochd.keras import _variables as variables
-from epochd.keras._base import IS_LEGACY, Model, to_numpy
+from epochd.keras._base import IS_LEGACY, NAME, Model, to_numpy
 
 if IS_LEGACY:
     import tensorflow as tf
@@ -32,8 +32,7 @@ def _find(saved: Checkpoint) -> Path:
             names = [path.name for path in found[:5]]
             raise Mismatch(f"checkpoint {saved.id} holds several models, {names}; import one")
     names = sorted(path.name for path in saved.path.iterdir())[:5]
-    reader = "tf-keras" if IS_LEGACY else "Keras 3"
-    raise Mismatch(f"checkpoint {saved.id} holds {names}, which {reader} cannot load; {_REMEDY}")
+    raise Mismatch(f"checkpoint {saved.id} holds {names}, which {NAME} cannot load; {_REMEDY}")
 
 
 def _load_tensorflow(model: Model, prefix: str, *, is_own: bool) -> None:

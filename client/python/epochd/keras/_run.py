@@ -21,7 +21,6 @@ from epochd._adapter.stages import note_weights
 from epochd._api.checkpoint import Checkpoint
 from epochd._log import warn
 from epochd._series import Position
-from epochd.keras import _identity as identity
 from epochd.keras import _stage as stage
 from epochd.keras import _variables as variables
 from epochd.keras._backup_dir import Directory
@@ -99,7 +98,7 @@ class Run(InternalCallback):
         self._end_skipping: Callable[[], None] = lambda: None
         self._is_due = self._is_cut = self._has_ended = self._has_diverged = False
         self._is_saved = True
-        self._is_followed = False
+        self._is_followed = self._has_stepped = False
         # A fit may be retried from an except block.
         self._outer_exception = sys.exc_info()[1]
 
@@ -118,6 +117,8 @@ class Run(InternalCallback):
             self._resume(saved, replay_data=replay_data)
         # Such as a mask that is infinite by design.
         self._non_finite = variables.non_finite(self.model)
+        if variables.are_all_made(self.model):
+            self._state.prepare()
         self._directory.mark(is_unfinished=True)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
@@ -131,6 +132,10 @@ class Run(InternalCallback):
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         assert self._epoch is not None
+        if not self._has_stepped:
+            # The first step may have made variables, such as the optimizer's.
+            self._has_stepped = True
+            self._state.prepare()
         feed = self._state.feed
         step = max(batch, self._batch + (feed.steps_per_call if feed else 1) - 1)
         self._is_saved = False
@@ -277,7 +282,6 @@ class Run(InternalCallback):
             "has_ended": self._has_ended,
             "was_stopped": self._has_stop_flag(),
         }
-        self._job.identify(identity.of_model(self.model))
         # A time limit that has run out must count from the start of the next launch.
         stopper = None if self._has_ended else self._fit.stopper
         with writing():

@@ -1,13 +1,14 @@
 """What a backup of a fit holds, and how a fit is brought back to it."""
 
 import functools
-import json
 from collections.abc import Callable
 from typing import Any
 
-from epochd._adapter.checks import check_version
 from epochd._api.checkpoint import Checkpoint
+from epochd._errors import Error
+from epochd._log import warn
 from epochd._series import Position
+from epochd.keras import _architecture as architecture
 from epochd.keras import _identity as identity
 from epochd.keras import _imported as foreign
 from epochd.keras import _random as randomness
@@ -15,15 +16,11 @@ from epochd.keras import _store as store
 from epochd.keras import _variables as variables
 from epochd.keras._base import BACKEND, IS_LEGACY, Model
 from epochd.keras._callbacks import Callback, Callbacks
+from epochd.keras._contents import Contents, OwnPart, SharedPart, header
 from epochd.keras._fit import Fit
 from epochd.keras._iterators import feed_of
 
-# Format 1 is a file that Keras wrote, and the random state as JSON.
-FORMAT_VERSION = 2
-
 Progress = dict[str, Any]
-
-_SHARED, _CALLBACKS, _OWN = "keras-fit", "keras-callbacks", "keras-rank"
 
 
 class State:
@@ -37,11 +34,32 @@ class State:
         self._job = fit.job
         self._callbacks = Callbacks(fit.others, fit.undo)
         self._is_at_start = bool(self.feed and self.feed.begin_stage((fit.name, fit.job.stage)))
+        self._reserved = 0
 
     @property
     def _model(self) -> Model:
         """On JAX, asking a callback for the model brings its variables up to date."""
         return self._fit.model
+
+    @functools.cached_property
+    def _config(self) -> architecture.Config:
+        return architecture.config_of(self._model)
+
+    def prepare(self) -> None:
+        """Does ahead of the first save what would lengthen it. Repeating it is harmless."""
+        model = self._model
+        if model.built:
+            _ = self._config
+        needed = variables.snapshot_bytes(model)
+        keepers = sum(bool(getattr(each, "restore_best_weights", 0)) for each in self._fit.others)
+        needed += keepers * variables.bytes_of(model.weights)
+        if self._job.is_chief and needed > self._reserved:
+            self._reserved = needed
+            try:
+                self._job.reserve(needed)
+            except Error as error:
+                # It is for the save itself to fail, on all ranks alike.
+                warn(f"cannot reserve memory for backups: {error}")
 
     def save(
         self,
@@ -52,32 +70,50 @@ class State:
         but: Callback,
     ) -> None:
         """With the state of all callbacks `but` one. `progress` says how far the fit is."""
-        version = json.dumps({"version": FORMAT_VERSION}).encode()
-        with self._job.backup(epoch, step=step, metrics=metrics, state=version) as backup:
-            shared, own = variables.save(self._model, backup.path)
-            own["random"] = randomness.get_states(self._generators())
-            own["data"] = self.feed and self.feed.save()
-            store.write(backup.path / _SHARED, shared | {"progress": progress})
-            store.write(backup.path / _CALLBACKS, self._callbacks.save(but))
-            store.write(backup.shard() / _OWN, own)
-            if self._job.is_chief and (progress["has_ended"] or progress["was_stopped"]):
-                for member in self._fit.members:
-                    member._add_results(backup.path)
+        try:
+            shared, own = map(store.PackedValue, self._collect(progress, but))
+        except Exception:
+            # Aborts this rank's part, so that the others stay in step.
+            with self._job.backup(epoch, step=step):
+                raise
+        store.snapshot(self._job, epoch, shared, own, step=step, metrics=metrics, state=header())
+
+    def _collect(
+        self, progress: Progress, but: Callback
+    ) -> tuple[dict[SharedPart, Any], dict[OwnPart, Any]]:
+        model = self._model
+        description = architecture.describe(model)
+        self._job.identify({"model": description["model"]})
+        shared_variables, own_variables = variables.save(model)
+        results: dict[object, Any] = {}
+        if self._job.is_chief and (progress["has_ended"] or progress["was_stopped"]):
+            for member in self._fit.members:
+                results |= member._results()
+        shared: dict[SharedPart, Any] = {
+            "variables": shared_variables,
+            "counts": variables.count(model),
+            "callbacks": self._callbacks.save(but),
+            "progress": progress,
+            "results": results,
+            "description": description,
+            "config": self._config,
+        }
+        own: dict[OwnPart, Any] = {
+            "variables": own_variables,
+            "random": randomness.get_states(self._generators()),
+            "data": self.feed and self.feed.save(),
+        }
+        return shared, own
 
     def open(self, saved: Checkpoint) -> Progress:
         """Gives the `progress` that it was saved with, if any."""
-        self._saved = saved
-        encoded = saved.state(self._job.rank % saved.world_size)
-        self._document = json.loads(encoded) if encoded else {}
-        if self._document:
-            check_version(saved, self._document, FORMAT_VERSION)
-        self._shared, self._own = self._read()
-        return dict(self._shared.get("progress", {}))
+        self._contents = Contents(saved, self._job.rank)
+        return self._contents.shared("progress") or {}
 
     def resume(self, position: Position, *, is_over: bool, replay_data: bool) -> None:
         """Restores the fit as at the start of that epoch. `skip` does the rest."""
         if feed := self.feed:
-            if counts := self._shared.get("counts"):
+            if counts := self._contents.shared("counts"):
                 found = variables.count(self._model)
                 # An epoch resets its metrics, so only a part of one needs them.
                 lacking = [kind for kind in counts if found[kind] < counts[kind]]
@@ -86,7 +122,7 @@ class State:
             may_read_all = (
                 replay_data and self._is_at_start and (not is_over or feed.outlives_fit())
             )
-            feed.replay(self._own.get("data"), position.epoch, may_read_all=may_read_all)
+            feed.replay(self._contents.own("data"), position.epoch, may_read_all=may_read_all)
             if feed.train_once and position.step:
                 return
         self._load()
@@ -134,16 +170,8 @@ class State:
         of_model = randomness.of_model(self._model, saved or ())
         return of_model | self._callbacks.generators() | of_host
 
-    def _read(self) -> tuple[variables.State, variables.State]:
-        saved, rank = self._saved, self._job.rank
-        if not store.exists(saved.path / _SHARED):
-            return {}, {}
-        own = store.read(saved.shard(rank) / _OWN) if rank < saved.world_size else {}
-        return store.read(saved.path / _SHARED), own
-
     def _load_again(self) -> None:
         """Beginning the epoch a second time has reset the metrics, and called the callbacks."""
-        self._shared, self._own = self._read()
         self._load()
         self._load_random()
         if getattr(model := self._model, "_jax_state", None):
@@ -152,25 +180,24 @@ class State:
             model._jax_state = dict(zip(model._jax_state, values, strict=True))
 
     def _load(self) -> None:
-        model, saved = self._model, self._saved
-        if not self._shared:
-            foreign.load_weights(model, saved, is_own=bool(self._document))
+        model, contents = self._model, self._contents
+        if not contents.is_snapshot:
+            foreign.load_weights(model, contents.saved, is_own=bool(contents.header))
             return
         self._job.identify(identity.of_model(model))
         self._job.check_identity()
-        variables.load(model, saved.path, self._shared, self._own)
-        self._callbacks.load(store.read(saved.path / _CALLBACKS, make_variables=True))
+        variables.load(model, *contents.variables())
+        self._callbacks.load(contents.shared("callbacks"))
 
     def _load_random(self) -> None:
         """A rank that the backup lacks keeps its own random state, as do all after an import."""
-        if self._document.get("version") == 1 and self._job.rank < self._saved.world_size:
-            foreign.load_random_state(self._model, self._document)
-        states = self._own.get("random", {})
+        contents = self._contents
+        if contents.header.get("version") == 1 and self._job.rank < contents.saved.world_size:
+            foreign.load_random_state(self._model, contents.header)
+        states = contents.own("random") or {}
         for name in self.feed.reproduced() if self.feed else ():
             states.pop(name, None)
         randomness.set_states(self._generators(states), states)
-        # They are as large as the model.
-        self._shared = self._own = {}
 
 
 def start_at(model: Model, epoch: int | None) -> None:

@@ -1,89 +1,72 @@
-"""Nested values as two files: NAME.npz has their arrays, and NAME.json the rest. No pickle."""
+"""Nested values in a snapshot: containers, numbers, text, arrays, tensors and variables."""
 
-import json
-import sys
-import zipfile
-from collections.abc import Callable
-from pathlib import Path
+import contextlib
+import threading
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from epochd._nest.codec import ATOMS, Decoder, Encoder, Node, Value, refuse
+from epochd._api.checkpoint import Checkpoint
+from epochd._api.job import Job
+from epochd._errors import Error
+from epochd._nest.codec import ATOMS, Node, Value, refuse
 from epochd._nest.objects import Rules
-from epochd.keras._base import is_instance, is_tensor, is_variable, keras, to_numpy, to_tensor
+from epochd._nest.store import Packed, Stored, SupportedTypes, Target
+from epochd.keras._arrays import keeps_its_data, kinds
 
-# What an array comes back as.
-_FORMS: dict[str, Callable[[NDArray[Any]], Value]] = {
-    "array": lambda array: array,
-    "scalar": lambda array: array[()],
-    "tensor": to_tensor,
-}
-_VARIABLES: dict[str, Callable[[NDArray[Any]], Value]] = {
-    "variable": lambda array: keras.Variable(array, dtype=array.dtype.name, trainable=False),
-    "tf.Variable": lambda array: sys.modules["tensorflow"].Variable(array, trainable=False),
-}
+_AS_SAVED = SupportedTypes(kinds(as_arrays=False), ATOMS, Rules())
+_AS_ARRAYS = SupportedTypes(kinds(as_arrays=True), ATOMS, Rules())
+
+# For an overlap, the arrays that may change are copied first. Beyond this share, that gains little.
+_MAX_SHARE_COPIED = 1 / 16
 
 
-def _form_of(value: Value) -> str | None:
-    if is_variable(value):
-        return "variable" if is_instance(value, "keras", "Variable") else "tf.Variable"
-    # Subclasses, such as masked arrays, have more state than their elements.
-    if type(value) is np.ndarray:
-        return "array"
-    if isinstance(value, np.generic):
-        return "scalar"
-    return "tensor" if is_tensor(value) else None
-
-
-class Packer(Encoder):
-    """Hands each array to `put` as it meets it, so that only one is off its device at a time."""
-
-    def __init__(self, put: Callable[[str, NDArray[Any]], None]) -> None:
-        super().__init__(ATOMS, Rules(), {})
-        self.arrays: dict[str, tuple[str, str | None]] = {}
-        self._put = put
+class PackedValue(Packed):
+    def __init__(self, value: Value) -> None:
+        super().__init__(_AS_SAVED, value)
 
     def encode_other(self, value: Value, path: str, depth: int) -> Node:
-        if not (form := _form_of(value)):
+        is_array = any(kind.owns(type(value)) for kind in _AS_SAVED.kinds)
+        # An array with fields is stored as an object, and so is its dtype.
+        if not (is_array or self._open_objects):
             # A callback's other objects are mostly the program's own, and a copy would not do.
             raise refuse(path, f"it is a {type(value).__name__}")
-        is_numpy = isinstance(value, np.ndarray | np.generic)
-        data = np.asarray(value if is_numpy else to_numpy(value))
-        if data.dtype.hasobject:
+        if isinstance(value, np.ndarray) and value.dtype.hasobject:
             raise refuse(path, "it holds objects")
-        # NumPy's files cannot name bfloat16 and the like, so those go in as bytes.
-        is_added = data.dtype.isbuiltin == 2
-        name = str(len(self.arrays))
-        self.arrays[name] = (form, data.dtype.name if is_added else None)
-        self._put(name, data.view(f"V{data.itemsize}") if is_added else data)
-        return ["array", name]
+        return super().encode_other(value, path, depth)
 
 
-def write(path: Path, state: Value) -> None:
-    def put(name: str, data: NDArray[Any]) -> None:
-        with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-            np.save(file, data, allow_pickle=False)
+def _prepare_overlap(*parts: PackedValue) -> bool:
+    """Whether nearly all data stays as it is. If so, replaces the rest with copies."""
+    changing = [
+        (part.arrays, name)
+        for part in parts
+        for name, value in part.originals.items()
+        if not keeps_its_data(value)
+    ]
+    total = sum(data.nbytes for part in parts for data in part.arrays.values())
+    if sum(arrays[name].nbytes for arrays, name in changing) >= total * _MAX_SHARE_COPIED:
+        return False
+    for arrays, name in changing:
+        arrays[name] = np.array(arrays[name])
+    return True
 
-    with zipfile.ZipFile(f"{path}.npz", "w") as archive:
-        packer = Packer(put)
-        root = packer.encode(state)
-    Path(f"{path}.json").write_text(json.dumps({"arrays": packer.arrays, "root": root}))
+
+def _fence(job: Job) -> None:
+    with contextlib.suppress(Error):
+        job.fence()
 
 
-def exists(path: Path) -> bool:
-    return Path(f"{path}.json").exists()
+def snapshot(job: Job, epoch: int, shared: PackedValue, own: PackedValue, **options: Any) -> None:  # noqa: ANN401
+    """`options` are those of `Job.snapshot`."""
+    overlap = job.is_chief and _prepare_overlap(shared, own)
+    job.snapshot(epoch, shared.tensors(), shard=own.tensors(), overlap=overlap, **options)
+    if overlap:
+        # The job holds the data until a fence, and meanwhile TensorFlow copies what it updates.
+        threading.Thread(target=_fence, args=[job], name="epochd-fence").start()
 
 
-def read(path: Path, *, make_variables: bool = False) -> Value:
-    """Unless it is to make them, a variable comes back as an array for the caller to assign."""
-    forms = _FORMS | (_VARIABLES if make_variables else dict.fromkeys(_VARIABLES, _FORMS["array"]))
-
-    def get(name: str) -> Value:
-        form, dtype = outline["arrays"][name]
-        return forms[form](archive[name].view(dtype) if dtype else archive[name])
-
-    outline = json.loads(Path(f"{path}.json").read_text())
-    with np.load(f"{path}.npz", allow_pickle=False) as archive:
-        return Decoder(ATOMS, Rules(), get, lambda _: None).decode(outline["root"])
+def read(saved: Checkpoint, rank: int | None, key: str, *, as_arrays: bool = False) -> Value:
+    """One item of that rank's dict, or with None of the chief's."""
+    stored = Stored(_AS_ARRAYS if as_arrays else _AS_SAVED, saved, rank)
+    return stored.pick([key], Target())[key]

@@ -4,18 +4,30 @@ Keras 3's `save_weights` will not do: it merges LoRA's factors into their kernel
 seeds. Variables are known by their order, since their names count all layers of the process.
 """
 
+import math
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from epochd._errors import Mismatch
 from epochd._log import warn
-from epochd.keras._base import IS_LEGACY, Model, Variable, keras, to_numpy, to_tensor
+from epochd.keras._arrays import is_finite
+from epochd.keras._base import (
+    IS_LEGACY,
+    Model,
+    Variable,
+    is_tensor,
+    is_variable,
+    keras,
+    to_numpy,
+    to_tensor,
+)
 
 if IS_LEGACY:
     import tensorflow as tf
+
+    from epochd.keras import _object_graph as object_graph
 
     _OPTIMIZERS: tuple[type, ...] = (
         keras.optimizers.Optimizer,
@@ -26,8 +38,6 @@ else:
     _OPTIMIZERS = (keras.optimizers.Optimizer,)
 
 State = dict[str, Any]
-
-_PREFIX = "model"
 
 
 def _optimizers_of(owner: object) -> Iterable[Any]:
@@ -45,10 +55,18 @@ def optimizers(model: Model) -> list[Any]:
     return [*{id(each): each for each in found}.values()]
 
 
+def _all_variables(optimizer: Any) -> list[Variable]:  # noqa: ANN401
+    """For tf-keras's legacy optimizers it is a method."""
+    found = optimizer.variables
+    return [*(found() if callable(found) else found)]
+
+
 def _own_variables(optimizer: Any) -> list[Variable]:  # noqa: ANN401
     """Without those of the optimizers that it wraps."""
-    inner = {id(variable) for each in _optimizers_of(optimizer) for variable in each.variables}
-    return [variable for variable in optimizer.variables if id(variable) not in inner]
+    inner = {
+        id(variable) for each in _optimizers_of(optimizer) for variable in _all_variables(each)
+    }
+    return [variable for variable in _all_variables(optimizer) if id(variable) not in inner]
 
 
 def _metric_variables(model: Model) -> list[Variable]:
@@ -70,14 +88,24 @@ def count(model: Model) -> dict[str, int]:
 
 def non_finite(model: Model) -> set[int]:
     """The ids of the trainable weights that hold NaN or infinity."""
-
-    def is_finite(weight: Variable) -> bool:
-        if IS_LEGACY:
-            return not weight.dtype.is_floating or bool(tf.reduce_all(tf.math.is_finite(weight)))
-        return bool(keras.ops.all(keras.ops.isfinite(weight)))
-
     weights = model.trainable_weights if can_list(model) else []
     return {id(weight) for weight in weights if not is_finite(weight)}
+
+
+def bytes_of(variables: Iterable[Variable]) -> int:
+    def size_of(variable: Variable) -> int:
+        dtype = np.dtype(getattr(variable.dtype, "as_numpy_dtype", variable.dtype))
+        return math.prod(length or 0 for length in variable.shape) * dtype.itemsize
+
+    # tf-keras lists tables among the weights.
+    return sum(map(size_of, filter(is_variable, variables)))
+
+
+def snapshot_bytes(model: Model) -> int:
+    """Of the variables that exist by now."""
+    of_optimizers = (_own_variables(each) for each in optimizers(model))
+    of_buffers = 0 if IS_LEGACY else sum(buffer.nbytes for buffer in _buffers(model))
+    return bytes_of(model.weights) + sum(map(bytes_of, of_optimizers)) + of_buffers
 
 
 def _trained_by(optimizer: Any, model: Model) -> list[int]:  # noqa: ANN401
@@ -93,6 +121,10 @@ def _trained_by(optimizer: Any, model: Model) -> list[int]:  # noqa: ANN401
 
 def is_built(optimizer: Any) -> bool:  # noqa: ANN401
     return bool(getattr(optimizer, "_built" if IS_LEGACY else "built", False))
+
+
+def are_all_made(model: Model) -> bool:
+    return bool(model.built) and all(map(is_built, optimizers(model)))
 
 
 def _build_optimizers(model: Model, trained: list[list[int]]) -> None:
@@ -145,7 +177,10 @@ def _self_saving(model: Model) -> list[Any]:
 def _store_of(layer: Any) -> dict[str, Any]:  # noqa: ANN401
     store: dict[str, Any] = {}
     layer.save_own_variables(store)
-    return {str(name): np.asarray(to_numpy(value)) for name, value in store.items()}
+    return {
+        str(name): value if is_variable(value) or is_tensor(value) else np.asarray(to_numpy(value))
+        for name, value in store.items()
+    }
 
 
 def _as_trackable(model: Model) -> Any:  # noqa: ANN401
@@ -155,17 +190,16 @@ def _as_trackable(model: Model) -> Any:  # noqa: ANN401
     return tf.train.Checkpoint(model=model, train_counter=model._train_counter, **named)
 
 
-def save(model: Model, directory: Path) -> tuple[State, State]:
-    """Gives what all ranks share, and this rank's own. tf-keras writes most of it by itself.
+def save(model: Model) -> tuple[State, State]:
+    """Gives what all ranks share, and this rank's own.
 
     Every rank calls it, since reading a variable can be a collective operation.
     """
     found = optimizers(model)
-    shared: State = {"counts": count(model), "trained": [_trained_by(o, model) for o in found]}
+    shared: State = {"trained": [_trained_by(each, model) for each in found]}
     own: State = {"seeds": seeds(model)}
     if IS_LEGACY:
-        _as_trackable(model).write(str(directory / _PREFIX))
-        return shared, own
+        return shared | object_graph.save(_as_trackable(model)), own
     shared |= {
         "weights": [*model.weights],
         "optimizers": [_own_variables(each) for each in found],
@@ -175,11 +209,11 @@ def save(model: Model, directory: Path) -> tuple[State, State]:
     return shared, own | {"metrics": _metric_variables(model)}
 
 
-def load(model: Model, directory: Path, shared: State, own: State) -> None:
+def load(model: Model, shared: State, own: State) -> None:
     """`own` is empty for a rank that the backup lacks."""
     _build_optimizers(model, shared["trained"])
     if IS_LEGACY:
-        _as_trackable(model).read(str(directory / _PREFIX)).expect_partial()
+        object_graph.load(_as_trackable(model), shared)
     else:
         _load_shared(model, shared)
     for name, variables in (("seeds", seeds(model)), ("metrics", _metric_variables(model))):
