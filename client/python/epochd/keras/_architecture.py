@@ -11,7 +11,7 @@ from epochd._api.checkpoint import Checkpoint
 from epochd._errors import Invalid, Mismatch
 from epochd.keras import _identity as identity
 from epochd.keras._base import IS_LEGACY, Model, keras
-from epochd.keras._variables import optimizers
+from epochd.keras._variables import Listing
 
 if IS_LEGACY:
     from tf_keras.src.saving.serialization_lib import ObjectSharingScope
@@ -27,13 +27,13 @@ _MAX_CONSTANT_SIZE = 2**16
 _REMEDY = "give model=, built and compiled as for training"
 
 
-def describe(model: Model) -> dict[str, object]:
-    kinds = ", ".join(type(each).__name__ for each in optimizers(model))
-    return identity.of_model(model) | {"optimizer": kinds or "none"}
+def describe(listing: Listing) -> dict[str, object]:
+    kinds = ", ".join(type(each).__name__ for each in listing.optimizers)
+    return identity.of_weights(listing.weights) | {"optimizer": kinds or "none"}
 
 
 def check(saved: Checkpoint, description: dict[str, object], model: Model) -> None:
-    for part, found in describe(model).items():
+    for part, found in describe(Listing(model)).items():
         if found != description[part]:
             raise Mismatch(
                 f"the {part} of checkpoint {saved.id} is {description[part]}, and not {found}; "

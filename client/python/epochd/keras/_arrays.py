@@ -1,30 +1,45 @@
 """The variables and tensors of each backend as data for a snapshot, without a copy on the CPU."""
 
+import functools
+import itertools
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
 from epochd._binding.arrays import DTYPE_CODES, dtype_name
 from epochd._nest.array_kinds import ArrayKind, NumpyArrays, NumpyScalars
 from epochd._nest.codec import Value
-from epochd.keras._base import BACKEND, is_instance, keras, to_numpy, to_tensor
+from epochd.keras._base import BACKEND, IS_LEGACY, is_instance, keras, to_numpy, to_tensor
 
 _TENSOR_CLASS = "Array" if BACKEND == "jax" else "Tensor"
 
 
 def _held_by(value: Value) -> Value:
-    return value.value if is_instance(value, "keras", "Variable") else value
+    return value.value if not IS_LEGACY and isinstance(value, keras.Variable) else value
 
 
-def tensor_of(value: Value) -> Value:
-    """A variable's value, in the same memory. For a distributed one, this can be a collective."""
+def _read(variable: Value) -> Value:
+    """Of TensorFlow. For a distributed variable, this can be a collective operation."""
+    if not hasattr(type(variable), "read_value_no_copy"):
+        return variable.read_value()
+    # As that method, in a third of the time. After a sparse update, each read would make a copy.
+    operations = sys.modules["tensorflow"].raw_ops
+    operations.DisableCopyOnRead(resource=variable.handle)
+    return operations.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
+
+
+def _tensor_of(value: Value) -> Value:
+    """A variable's value, in the same memory."""
     value = _held_by(value)
-    if is_instance(value, "tensorflow", "Variable"):
-        # After a sparse update, any other read makes a copy. Distributed variables lack this one.
-        is_local = hasattr(type(value), "read_value_no_copy")
-        return value.read_value_no_copy() if is_local else value.read_value()
-    return value.detach() if is_instance(value, "torch", "Tensor") else value
+    if is_instance(value, "torch", "Tensor"):
+        return value.detach()
+    return _read(value) if is_instance(value, "tensorflow", "Variable") else value
+
+
+@functools.cache
+def _has_jax_devices() -> bool:
+    return bool(sys.modules["jax"].default_backend() != "cpu")
 
 
 def keeps_its_data(value: Value) -> bool:
@@ -33,23 +48,26 @@ def keeps_its_data(value: Value) -> bool:
     TensorFlow gives a variable new memory rather than change what a tensor still refers to. JAX
     may donate an array to the next step, so only a copy from a device is certain to stay.
     """
-    value = _held_by(value)
-    if is_instance(value, "jax", "Array"):
-        return all(device.platform != "cpu" for device in value.devices())
-    return any(is_instance(value, "tensorflow", name) for name in ("Variable", "Tensor"))
-
-
-def is_finite(variable: Value) -> bool:
-    tensor = tensor_of(variable)
+    if BACKEND == "torch" or isinstance(value, (np.ndarray, np.generic)):
+        return False
     if BACKEND == "tensorflow":
-        tf = sys.modules["tensorflow"]
-        if not tensor.dtype.is_floating:
-            return True
-        total, all_of, each_is_finite = tf.reduce_sum, tf.reduce_all, tf.math.is_finite
-    else:
-        total, all_of, each_is_finite = keras.ops.sum, keras.ops.all, keras.ops.isfinite
-    # A sum needs no memory and is several times faster, but finite numbers can overflow it too.
-    return bool(each_is_finite(total(tensor)) or all_of(each_is_finite(tensor)))
+        return True
+    if not (_has_jax_devices() and is_instance(array := _held_by(value), "jax", "Array")):
+        return False
+    return all(device.platform != "cpu" for device in array.devices())
+
+
+def _sum_of(tensor: Value) -> Value:
+    if BACKEND != "tensorflow":
+        return tensor.sum()
+    return sys.modules["tensorflow"].reduce_sum(tensor) if tensor.dtype.is_floating else 0
+
+
+def non_finite(variables: Sequence[Value]) -> list[Value]:
+    """A sum needs no memory and is several times faster, but finite numbers can overflow it too."""
+    sums = [_sum_of(_tensor_of(variable)) for variable in variables]
+    suspects = itertools.compress(variables, (not np.isfinite(to_numpy(each)) for each in sums))
+    return [variable for variable in suspects if not np.isfinite(to_numpy(variable)).all()]
 
 
 class _Arrays(NumpyArrays):
@@ -57,13 +75,8 @@ class _Arrays(NumpyArrays):
         # A callback's memmap is data, and not state.
         return kind is np.ndarray
 
-    def take(self, value: Value, path: str) -> tuple[str, Value, Hashable]:
-        if value.dtype.hasobject:
-            raise TypeError("it holds objects")
-        return super().take(value, path)
 
-
-class _OfFramework(_Arrays):
+class _OfFramework(NumpyArrays):
     """Instances of that class. They are read as arrays, and then given to `make`."""
 
     def __init__(self, name: str, owner: tuple[str, str], make: Callable[[Value], Value]) -> None:
@@ -79,7 +92,7 @@ class _OfFramework(_Arrays):
         return True
 
     def take(self, value: Value, path: str) -> tuple[str, Value, Hashable]:
-        tensor = tensor_of(value)
+        tensor = _tensor_of(value)
         if is_instance(tensor, "torch", "Tensor"):
             torch, dtype = sys.modules["torch"], dtype_name(tensor.dtype)
             is_plain = type(tensor) is torch.Tensor and tensor.layout is torch.strided
@@ -89,8 +102,8 @@ class _OfFramework(_Arrays):
         elif is_instance(tensor, "tensorflow", "Tensor") and not tensor.shape.rank:
             # NumPy gets no view of a single bfloat16.
             tensor = to_numpy(tensor)
-        if (array := np.asarray(tensor)).dtype.kind == "S":
-            raise TypeError("it holds text")
+        if (array := np.asarray(tensor)).dtype.kind in "SO":
+            raise TypeError("it holds text or objects")
         return *super().take(array, path)[:2], id(value)
 
     def finish(self, dtype: str, data: Value) -> Value:

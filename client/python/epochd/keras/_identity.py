@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from epochd._adapter.identity import describe_model
-from epochd.keras._base import IS_LEGACY, Model, keras, to_numpy
+from epochd.keras._base import IS_LEGACY, Model, Variable, keras, to_numpy
 from epochd.keras._random import global_attribute
 from epochd.keras._variables import optimizers
 
@@ -28,13 +28,13 @@ _OF_SCHEDULES = ("initial_learning_rate", "warmup_target")
 _initial_settings: weakref.WeakKeyDictionary[Any, Traits] = weakref.WeakKeyDictionary()
 
 
-def of_model(model: Model) -> Traits:
+def of_weights(listed: list[Variable]) -> Traits:
     def describe(place: int, weight: Any) -> tuple[str, Any, object]:  # noqa: ANN401
         # Without the layer's name and any other number that counts what the process has made.
         name = re.sub(r".*/|(_\d+)?(:\d+)?$", "", weight.name)
         return f"{place} {name}", weight.shape, getattr(weight.dtype, "name", weight.dtype)
 
-    weights = (weight for weight in model.weights if hasattr(weight, "shape"))
+    weights = (weight for weight in listed if hasattr(weight, "shape"))
     return {"model": describe_model(itertools.starmap(describe, enumerate(weights)))}
 
 

@@ -10,6 +10,7 @@ import itertools
 import math
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -129,6 +130,7 @@ class Run(InternalCallback):
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
         self._batch = batch
+        self._state.writer.let_go_when_copied()
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         assert self._epoch is not None
@@ -195,7 +197,7 @@ class Run(InternalCallback):
             is_done = self._finishes and self._has_ended
             # The data has run out, or the last save has failed.
             if self._has_ended and not self._is_saved:
-                hand_over = functools.partial(self._hand_over, None)
+                hand_over = functools.partial(self._hand_over, None, time.monotonic())
         self._failure_limit.end_training(self._job, hand_over, done=is_done)
         if self._finishes and self._job.is_chief:
             self._directory.remove_backup()
@@ -250,7 +252,7 @@ class Run(InternalCallback):
 
         The loss alone shows that only at the end: with loss scaling, training outlives a bad one.
         """
-        self._is_due = False
+        self._is_due, began = False, time.monotonic()
         is_loss_bad = not math.isfinite(to_number(self._logs.get("loss")) or 0)
         is_model_bad = bool(variables.non_finite(self.model) - self._non_finite)
         had_diverged, self._has_diverged = (
@@ -268,12 +270,12 @@ class Run(InternalCallback):
             # Earlier saves may have failed, but the one before a stop must not.
             with self._failure_limit.tolerate():
                 self._job.wait()
-            self._hand_over(step)
+            self._hand_over(step, began)
         else:
             with self._failure_limit.tolerate():
-                self._hand_over(step)
+                self._hand_over(step, began)
 
-    def _hand_over(self, step: int | None) -> None:
+    def _hand_over(self, step: int | None, began: float) -> None:
         assert self._epoch is not None
         progress = self._history.to_progress() | {
             "steps": self._steps,
@@ -285,7 +287,7 @@ class Run(InternalCallback):
         # A time limit that has run out must count from the start of the next launch.
         stopper = None if self._has_ended else self._fit.stopper
         with writing():
-            self._state.save(self._epoch, step, _to_metrics(self._logs), progress, stopper)
+            self._state.save(self._epoch, step, _to_metrics(self._logs), progress, stopper, began)
         self._is_saved = True
 
     def _exit_if_asked(self) -> None:

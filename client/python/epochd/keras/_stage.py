@@ -26,7 +26,7 @@ def _describe(fit: Fit, digest: str | None) -> None:
     job.identify(identity.of_training(model))
     # Else the first step may make more variables.
     if all(layer.built for layer in model._flatten_layers()):
-        job.identify(identity.of_model(model))
+        job.identify(identity.of_weights(model.weights))
 
 
 def restore(fit: Fit, *, has_stages: bool) -> Checkpoint | None:

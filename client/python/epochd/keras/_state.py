@@ -1,6 +1,7 @@
 """What a backup of a fit holds, and how a fit is brought back to it."""
 
 import functools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -30,10 +31,12 @@ class State:
         self.feed = feed_of(fit.model, fit.arguments)
         if self.feed:
             self.feed.attach(fit.patch)
+        self.writer = store.Writer(fit.job)
         self._fit = fit
         self._job = fit.job
         self._callbacks = Callbacks(fit.others, fit.undo)
         self._is_at_start = bool(self.feed and self.feed.begin_stage((fit.name, fit.job.stage)))
+        self._reader = variables.Reader()
         self._reserved = 0
 
     @property
@@ -50,9 +53,9 @@ class State:
         model = self._model
         if model.built:
             _ = self._config
-        needed = variables.snapshot_bytes(model)
+            self._reader.prepare(model)
         keepers = sum(bool(getattr(each, "restore_best_weights", 0)) for each in self._fit.others)
-        needed += keepers * variables.bytes_of(model.weights)
+        needed = variables.snapshot_bytes(model, sets_of_weights=1 + keepers)
         if self._job.is_chief and needed > self._reserved:
             self._reserved = needed
             try:
@@ -68,30 +71,37 @@ class State:
         metrics: dict[str, float],
         progress: Progress,
         but: Callback,
+        began: float,
     ) -> None:
-        """With the state of all callbacks `but` one. `progress` says how far the fit is."""
+        """With the state of all callbacks `but` one. `progress` says how far the fit is.
+
+        Training has stood still since `began`, by `time.monotonic`.
+        """
         try:
             shared, own = map(store.PackedValue, self._collect(progress, but))
         except Exception:
             # Aborts this rank's part, so that the others stay in step.
             with self._job.backup(epoch, step=step):
                 raise
-        store.snapshot(self._job, epoch, shared, own, step=step, metrics=metrics, state=header())
+        options: dict[str, Any] = {"step": step, "metrics": metrics, "state": header()}
+        options["preparation_seconds"] = time.monotonic() - began
+        self.writer.snapshot(epoch, shared, own, **options)
 
     def _collect(
         self, progress: Progress, but: Callback
     ) -> tuple[dict[SharedPart, Any], dict[OwnPart, Any]]:
         model = self._model
-        description = architecture.describe(model)
+        listing = variables.Listing(model)
+        description = architecture.describe(listing)
         self._job.identify({"model": description["model"]})
-        shared_variables, own_variables = variables.save(model)
+        shared_variables, own_variables = self._reader.read(model, listing)
         results: dict[object, Any] = {}
         if self._job.is_chief and (progress["has_ended"] or progress["was_stopped"]):
             for member in self._fit.members:
                 results |= member._results()
         shared: dict[SharedPart, Any] = {
             "variables": shared_variables,
-            "counts": variables.count(model),
+            "counts": listing.counts(),
             "callbacks": self._callbacks.save(but),
             "progress": progress,
             "results": results,
@@ -114,7 +124,7 @@ class State:
         """Restores the fit as at the start of that epoch. `skip` does the rest."""
         if feed := self.feed:
             if counts := self._contents.shared("counts"):
-                found = variables.count(self._model)
+                found = variables.Listing(self._model).counts()
                 # An epoch resets its metrics, so only a part of one needs them.
                 lacking = [kind for kind in counts if found[kind] < counts[kind]]
                 is_lacking = "model" in lacking or bool(lacking and position.step)
@@ -184,7 +194,7 @@ class State:
         if not contents.is_snapshot:
             foreign.load_weights(model, contents.saved, is_own=bool(contents.header))
             return
-        self._job.identify(identity.of_model(model))
+        self._job.identify(identity.of_weights(model.weights))
         self._job.check_identity()
         variables.load(model, *contents.variables())
         self._callbacks.load(contents.shared("callbacks"))

@@ -1,6 +1,7 @@
 """Nested values in a snapshot: containers, numbers, text, arrays, tensors and variables."""
 
 import contextlib
+import functools
 import threading
 from typing import Any
 
@@ -17,8 +18,10 @@ from epochd.keras._arrays import keeps_its_data, kinds
 _AS_SAVED = SupportedTypes(kinds(as_arrays=False), ATOMS, Rules())
 _AS_ARRAYS = SupportedTypes(kinds(as_arrays=True), ATOMS, Rules())
 
-# For an overlap, the arrays that may change are copied first. Beyond this share, that gains little.
-_MAX_SHARE_COPIED = 1 / 16
+
+@functools.lru_cache
+def _is_array(kind: type) -> bool:
+    return any(each.owns(kind) for each in _AS_SAVED.kinds)
 
 
 class PackedValue(Packed):
@@ -26,9 +29,8 @@ class PackedValue(Packed):
         super().__init__(_AS_SAVED, value)
 
     def encode_other(self, value: Value, path: str, depth: int) -> Node:
-        is_array = any(kind.owns(type(value)) for kind in _AS_SAVED.kinds)
         # An array with fields is stored as an object, and so is its dtype.
-        if not (is_array or self._open_objects):
+        if not (_is_array(type(value)) or self._open_objects):
             # A callback's other objects are mostly the program's own, and a copy would not do.
             raise refuse(path, f"it is a {type(value).__name__}")
         if isinstance(value, np.ndarray) and value.dtype.hasobject:
@@ -36,34 +38,31 @@ class PackedValue(Packed):
         return super().encode_other(value, path, depth)
 
 
-def _prepare_overlap(*parts: PackedValue) -> bool:
-    """Whether nearly all data stays as it is. If so, replaces the rest with copies."""
-    changing = [
-        (part.arrays, name)
-        for part in parts
-        for name, value in part.originals.items()
-        if not keeps_its_data(value)
-    ]
-    total = sum(data.nbytes for part in parts for data in part.arrays.values())
-    if sum(arrays[name].nbytes for arrays, name in changing) >= total * _MAX_SHARE_COPIED:
-        return False
-    for arrays, name in changing:
-        arrays[name] = np.array(arrays[name])
-    return True
+class Writer:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._holds_data = False
 
+    def snapshot(self, epoch: int, shared: PackedValue, own: PackedValue, **options: Any) -> None:  # noqa: ANN401
+        """`options` are those of `Job.snapshot`. Data that cannot change is copied with overlap."""
+        steady = {name for name, value in shared.originals.items() if keeps_its_data(value)}
+        self._holds_data = bool(steady) and self._job.is_chief
+        options["overlap"] = self._holds_data and steady
+        self._job.snapshot(epoch, shared.tensors(), shard=own.tensors(), **options)
 
-def _fence(job: Job) -> None:
-    with contextlib.suppress(Error):
-        job.fence()
+    def let_go_when_copied(self) -> None:
+        """The job holds the data until a fence, and till then TensorFlow copies what it updates.
 
+        Call it just before a step, since other calls on the job wait for the fence.
+        """
+        if self._holds_data:
+            self._holds_data = False
+            threading.Thread(target=self._fence, name="epochd-fence").start()
 
-def snapshot(job: Job, epoch: int, shared: PackedValue, own: PackedValue, **options: Any) -> None:  # noqa: ANN401
-    """`options` are those of `Job.snapshot`."""
-    overlap = job.is_chief and _prepare_overlap(shared, own)
-    job.snapshot(epoch, shared.tensors(), shard=own.tensors(), overlap=overlap, **options)
-    if overlap:
-        # The job holds the data until a fence, and meanwhile TensorFlow copies what it updates.
-        threading.Thread(target=_fence, args=[job], name="epochd-fence").start()
+    def _fence(self) -> None:
+        # The next save or wait raises it too.
+        with contextlib.suppress(Error):
+            self._job.fence()
 
 
 def read(saved: Checkpoint, rank: int | None, key: str, *, as_arrays: bool = False) -> Value:

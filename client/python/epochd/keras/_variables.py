@@ -12,7 +12,7 @@ import numpy as np
 
 from epochd._errors import Mismatch
 from epochd._log import warn
-from epochd.keras._arrays import is_finite
+from epochd.keras import _arrays as arrays
 from epochd.keras._base import (
     IS_LEGACY,
     Model,
@@ -25,8 +25,6 @@ from epochd.keras._base import (
 )
 
 if IS_LEGACY:
-    import tensorflow as tf
-
     from epochd.keras import _object_graph as object_graph
 
     _OPTIMIZERS: tuple[type, ...] = (
@@ -39,14 +37,20 @@ else:
 
 State = dict[str, Any]
 
+_CONTAINERS = (dict, list, tuple)
+
 
 def _optimizers_of(owner: object) -> Iterable[Any]:
-    for _, value in sorted(vars(owner).items()):
-        held = value.values() if isinstance(value, dict) else value
-        for each in held if isinstance(value, dict | list | tuple) else [value]:
-            if isinstance(each, _OPTIMIZERS):
-                yield each
-                yield from _optimizers_of(each)
+    found = []
+    for name, value in vars(owner).items():
+        if isinstance(value, _OPTIMIZERS):
+            found.append((name, value))
+        elif isinstance(value, _CONTAINERS) and value:
+            held = value.values() if isinstance(value, dict) else value
+            found += [(name, each) for each in held if isinstance(each, _OPTIMIZERS)]
+    for _, optimizer in sorted(found, key=lambda pair: pair[0]):
+        yield optimizer
+        yield from _optimizers_of(optimizer)
 
 
 def optimizers(model: Model) -> list[Any]:
@@ -78,21 +82,27 @@ def can_list(model: Model) -> bool:
     return model.built or not IS_LEGACY or "build" not in vars(type(model))
 
 
-def count(model: Model) -> dict[str, int]:
-    """Some are made only by the first step."""
-    return {
-        "model": len(model.variables) if can_list(model) else 0,
-        "metrics": len(_metric_variables(model)),
-    }
+class Listing:
+    """What a model has at one moment. Each of these lists takes a walk of all its layers."""
+
+    def __init__(self, model: Model) -> None:
+        self.weights: list[Variable] = [*model.weights] if can_list(model) else []
+        self.variables: list[Variable] = self.weights if IS_LEGACY else model.variables
+        self.metrics = _metric_variables(model)
+        self.optimizers = optimizers(model)
+
+    def counts(self) -> dict[str, int]:
+        """Some variables are made only by the first step."""
+        return {"model": len(self.variables), "metrics": len(self.metrics)}
 
 
 def non_finite(model: Model) -> set[int]:
     """The ids of the trainable weights that hold NaN or infinity."""
     weights = model.trainable_weights if can_list(model) else []
-    return {id(weight) for weight in weights if not is_finite(weight)}
+    return {id(weight) for weight in arrays.non_finite(weights)}
 
 
-def bytes_of(variables: Iterable[Variable]) -> int:
+def _bytes_of(variables: Iterable[Variable]) -> int:
     def size_of(variable: Variable) -> int:
         dtype = np.dtype(getattr(variable.dtype, "as_numpy_dtype", variable.dtype))
         return math.prod(length or 0 for length in variable.shape) * dtype.itemsize
@@ -101,21 +111,22 @@ def bytes_of(variables: Iterable[Variable]) -> int:
     return sum(map(size_of, filter(is_variable, variables)))
 
 
-def snapshot_bytes(model: Model) -> int:
+def snapshot_bytes(model: Model, *, sets_of_weights: int) -> int:
     """Of the variables that exist by now."""
-    of_optimizers = (_own_variables(each) for each in optimizers(model))
+    listing = Listing(model)
+    of_optimizers = sum(_bytes_of(_own_variables(each)) for each in listing.optimizers)
     of_buffers = 0 if IS_LEGACY else sum(buffer.nbytes for buffer in _buffers(model))
-    return bytes_of(model.weights) + sum(map(bytes_of, of_optimizers)) + of_buffers
+    return sets_of_weights * _bytes_of(listing.weights) + of_optimizers + of_buffers
 
 
-def _trained_by(optimizer: Any, model: Model) -> list[int]:  # noqa: ANN401
+def _trained_by(optimizer: Any, variables: list[Variable]) -> list[int]:  # noqa: ANN401
     """Where in the model's variables those are that it was built for, in its own order."""
     keys = getattr(optimizer, "_index_dict" if IS_LEGACY else "_trainable_variables_indices", None)
     if not keys:
         # In Keras 3.10, a LossScaleOptimizer leaves this to the one that it wraps.
         inner = None if IS_LEGACY else getattr(optimizer, "inner_optimizer", None)
-        return _trained_by(inner, model) if inner else []
-    places = {optimizer._var_key(each): place for place, each in enumerate(model.variables)}
+        return _trained_by(inner, variables) if inner else []
+    places = {optimizer._var_key(each): place for place, each in enumerate(variables)}
     return [places[key] for key in keys] if places.keys() >= keys.keys() else []
 
 
@@ -183,37 +194,38 @@ def _store_of(layer: Any) -> dict[str, Any]:  # noqa: ANN401
     }
 
 
-def _as_trackable(model: Model) -> Any:  # noqa: ANN401
-    """Metrics are known by their order alone, so another number of them must match nothing."""
-    metrics = _metric_variables(model)
-    named = {f"metrics_{len(metrics)}": metrics}
-    return tf.train.Checkpoint(model=model, train_counter=model._train_counter, **named)
+class Reader:
+    """For the saves of one fit. All ranks use it, since reading a variable can be a collective."""
 
+    def __init__(self) -> None:
+        self._graph = object_graph.Reader() if IS_LEGACY else None
 
-def save(model: Model) -> tuple[State, State]:
-    """Gives what all ranks share, and this rank's own.
+    def prepare(self, model: Model) -> None:
+        if self._graph:
+            self._graph.walk(model, _metric_variables(model))
 
-    Every rank calls it, since reading a variable can be a collective operation.
-    """
-    found = optimizers(model)
-    shared: State = {"trained": [_trained_by(each, model) for each in found]}
-    own: State = {"seeds": seeds(model)}
-    if IS_LEGACY:
-        return shared | object_graph.save(_as_trackable(model)), own
-    shared |= {
-        "weights": [*model.weights],
-        "optimizers": [_own_variables(each) for each in found],
-        "buffers": _buffers(model),
-        "layers": [_store_of(layer) for layer in _self_saving(model)],
-    }
-    return shared, own | {"metrics": _metric_variables(model)}
+    def read(self, model: Model, listing: Listing) -> tuple[State, State]:
+        """Gives what all ranks share, and this rank's own."""
+        shared: State = {
+            "trained": [_trained_by(each, listing.variables) for each in listing.optimizers]
+        }
+        own: State = {"seeds": seeds(model)}
+        if self._graph:
+            return shared | self._graph.read(model, listing.metrics), own
+        shared |= {
+            "weights": listing.weights,
+            "optimizers": [_own_variables(each) for each in listing.optimizers],
+            "buffers": _buffers(model),
+            "layers": [_store_of(layer) for layer in _self_saving(model)],
+        }
+        return shared, own | {"metrics": listing.metrics}
 
 
 def load(model: Model, shared: State, own: State) -> None:
     """`own` is empty for a rank that the backup lacks."""
     _build_optimizers(model, shared["trained"])
     if IS_LEGACY:
-        object_graph.load(_as_trackable(model), shared)
+        object_graph.load(model, _metric_variables(model), shared)
     else:
         _load_shared(model, shared)
     for name, variables in (("seeds", seeds(model)), ("metrics", _metric_variables(model))):
