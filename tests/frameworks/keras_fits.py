@@ -28,6 +28,7 @@ class Kit:
             self.keras.backend.experimental.enable_tf_random_generator()
         bound = importlib.import_module("epochd.keras")
         self.Backup, self.Checkpoint = bound.BackupAndRestore, bound.ModelCheckpoint
+        self.export = bound.export
         self.tf = importlib.import_module("tensorflow")
         inputs = np.linspace(-1, 1, 24, dtype="float32").reshape(self.STEPS, -1, 3)
         self.batches = self.tf.data.Dataset.from_tensor_slices((inputs, inputs[..., :1]))

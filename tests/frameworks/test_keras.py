@@ -6,10 +6,9 @@ import importlib
 import math
 import os
 import random
-import shutil
 import signal
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -236,33 +235,19 @@ def test_a_signal_stops_a_fit(kit, node, number, options):
         signal.signal(number, previous)
 
 
-def test_failed_saves_warn_until_there_are_too_many(kit, caplog, monkeypatch):
-    def fail(*arguments, **options):
-        raise OSError("no ink")
+def test_failed_saves_warn_until_there_are_too_many(kit, caplog):
+    def callbacks():
+        """A backup reads the log."""
+        remove = kit.before((0, 0), lambda: Path("log.csv").unlink())
+        return kit.keras.callbacks.CSVLogger("log.csv"), remove, kit.Backup(job="job")
 
-    monkeypatch.setattr(np, "save", fail)
-    with pytest.raises(epochd.Unavailable, match="no ink"):
-        kit.fit(kit.Backup(job="job"))
+    with pytest.raises(epochd.Unavailable, match=r"log\.csv"):
+        kit.fit(*callbacks())
     assert caplog.text.count("a save failed") == 3
-    assert kit.fit(kit.Backup(job="job"), epochs=2).history.epoch == [0, 1]
+    assert kit.fit(*callbacks(), epochs=2).history.epoch == [0, 1]
 
 
-def test_a_directory_that_goes_under_a_save_costs_only_that_save(kit, caplog, monkeypatch):
-    """As when the daemon restarts."""
-    state = sys.modules["epochd.keras._variables"]
-    save = state.save
-
-    def remove(model, directory):
-        monkeypatch.setattr(state, "save", save)
-        shutil.rmtree(directory)
-        return {}, {}
-
-    monkeypatch.setattr(state, "save", remove)
-    assert kit.fit(kit.Backup(job="job"), epochs=2).history.epoch == [0, 1]
-    assert "a save failed" in caplog.text
-
-
-@pytest.mark.parametrize("writer", ["keras._state", "keras._checkpoint_records"])
+@pytest.mark.parametrize("writer", ["keras._contents", "keras._checkpoint_records"])
 def test_what_a_newer_release_saved_is_refused(kit, monkeypatch, writer):
     def callbacks():
         return kit.scores(1, 2, 3, 4), kit.checkpoint(), kit.Backup(job="job")

@@ -26,6 +26,7 @@ CASES = {
 }
 ALL = [(flavour, case) for flavour in FLAVOURS for case in CASES if flavour in CASES[case]]
 QUICK = [("torch", "arrays"), ("torch", "py_dataset"), ("torch", "loader")]
+ON_ALL_IN_THE_SOAK = ["torch", *(pytest.param(it, marks=pytest.mark.soak) for it in FLAVOURS[1:])]
 
 
 @pytest.fixture(scope="module")
@@ -44,24 +45,40 @@ def batches_in(output):
     return re.findall(r"trains (\S+)", output)
 
 
-@pytest.mark.soak
-@pytest.mark.parametrize(("launcher", "case"), rounds(QUICK, ALL), indirect=["launcher"])
-def test_a_resumed_fit_equals_an_unbroken_one(launcher, node, case):
+def kill_and_compare(launcher, node, job, case, moments):
+    """Gives how many batches were trained twice."""
     script, results = SCRIPTS / "keras_cases.py", node.directory / "results.json"
     unbroken = batches_in(launcher.run(node, script, "", results, case))
     expected = json.loads(results.read_text())
     results.unlink()
 
     trained = []
-    for moment in MOMENTS:
+    for moment in moments:
         trained += batches_in(
-            launcher.run(node, script, "job", results, case, moment, status=-signal.SIGKILL)
+            launcher.run(node, script, job, results, case, moment, status=-signal.SIGKILL)
         )
         node.await_workers(0)
-    assert batches_in(launcher.run(node, script, "job", results, case)) == []
+    last = batches_in(launcher.run(node, script, job, results, case))
+    assert bool(last) == (moments[-1] != "end")
     assert json.loads(results.read_text()) == expected
+    return len(trained) + len(last) - len(unbroken)
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("launcher", "case"), rounds(QUICK, ALL), indirect=["launcher"])
+def test_a_resumed_fit_equals_an_unbroken_one(launcher, node, case):
     # A kill costs the batch that it interrupts, and the one before if that was not committed yet.
-    assert len(trained) <= len(unbroken) + 2 * len(MOMENTS[:-1])
+    assert kill_and_compare(launcher, node, "job", case, MOMENTS) <= 2 * len(MOMENTS[:-1])
+
+
+@pytest.mark.parametrize("launcher", ON_ALL_IN_THE_SOAK, indirect=True)
+def test_a_kill_costs_a_staged_fit_two_batches_at_most(launcher, node):
+    assert kill_and_compare(launcher, node, "staged", "arrays", ["1,3"]) <= 2
+
+
+@pytest.mark.parametrize("launcher", ON_ALL_IN_THE_SOAK, indirect=True)
+def test_variables_are_saved_from_their_own_memory_and_overlap_only_if_it_stays(launcher, node):
+    launcher.run(node, SCRIPTS / "keras_memory.py")
 
 
 @pytest.mark.parametrize("launcher", ["torch"], indirect=True)

@@ -1,6 +1,7 @@
 """JOB RESULTS CASE [MOMENT]: one kind of model on one kind of data, killed at that moment if any.
 
-A moment is "EPOCH,BATCH", before that batch, or "end", after fit. With no JOB, epochd is not used.
+A moment is "EPOCH,BATCH", before that batch, or "end", after fit. With no JOB, epochd is not used,
+and the job "staged" stages its backups.
 """
 
 import hashlib
@@ -196,7 +197,8 @@ def main(job, results, case, moment=None):
     keras.utils.set_random_seed(1)
     model, data, callbacks = globals()[case]()
     killer, check = kill_at(moment)
-    backup = [epochd.keras.BackupAndRestore(job=job, save_freq=1, copies=1)] if job else []
+    options = {"job": job, "copies": 1, "policy": {"flush_seconds": 600} if job == "staged" else {}}
+    backup = [epochd.keras.BackupAndRestore(save_freq=1, **options)] if job else []
     history = model.fit(**data, epochs=4, verbose=0, callbacks=[*backup, *callbacks, killer])
     check("end")
     found = [*model.get_weights(), *(each.numpy() for each in model.optimizer.variables)]
