@@ -238,8 +238,9 @@ def test_a_signal_stops_a_fit(kit, node, number, options):
 def test_failed_saves_warn_until_there_are_too_many(kit, caplog):
     def callbacks():
         """A backup reads the log."""
-        remove = kit.before((0, 0), lambda: Path("log.csv").unlink())
-        return kit.keras.callbacks.CSVLogger("log.csv"), remove, kit.Backup(job="job")
+        own, log = kit.keras.callbacks, Path("log.csv")
+        remove = own.LambdaCallback(on_epoch_end=lambda *_: log.unlink(missing_ok=True))
+        return own.CSVLogger(str(log)), remove, kit.Backup(job="job")
 
     with pytest.raises(epochd.Unavailable, match=r"log\.csv"):
         kit.fit(*callbacks())

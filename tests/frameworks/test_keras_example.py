@@ -2,17 +2,16 @@
 
 import contextlib
 import json
-import os
 import re
 import shutil
 import socket
-import subprocess
-import sys
 
 from cluster import Cluster
-from harness import SOURCE, TEST_TIMEOUT, await_condition
+from harness import SOURCE, await_condition
 from keras_fits import QUIET, read_weights
+from launches import Launcher
 
+EXAMPLE = SOURCE / "client/examples/keras_digits.py"
 ENDLESS = 10**6
 
 
@@ -32,61 +31,55 @@ def backups(node):
     return node.report("ls", "broken", "--series=backup")
 
 
-class Example:
-    """One launch, with a worker on each of these nodes. Several are tf-keras, one is Keras 3."""
+def launcher_in(directory, *, is_legacy):
+    environment = QUIET | {"TF_USE_LEGACY_KERAS": str(int(is_legacy)), "PYTHONUNBUFFERED": "1"}
+    return Launcher(directory, "tensorflow", "sklearn.datasets", "epochd.keras", **environment)
 
-    def __init__(self, nodes, job, epochs):
+
+class Example:
+    """One launch, with a worker on each of these nodes."""
+
+    def __init__(self, launcher, nodes, job, epochs):
         self.outputs = [node.directory / job for node in nodes]
-        self._logs = [node.directory / f"{job}.log" for node in nodes]
-        self._processes = []
-        configs = tf_configs(len(nodes))
-        example = (sys.executable, "-u", SOURCE / "client/examples/keras_digits.py")
-        for rank, node in enumerate(nodes):
-            place = {"EPOCHD_ADDRESS": str(node.socket), "TF_USE_LEGACY_KERAS": "0"}
-            if len(nodes) > 1:
-                place |= {"TF_CONFIG": configs[rank], "TF_USE_LEGACY_KERAS": "1"}
-            with self._logs[rank].open("w") as log:
-                process = subprocess.Popen(
-                    [*example, f"--job={job}", f"--epochs={epochs}", f"--output={job}"],
-                    cwd=node.directory,
-                    env=os.environ | QUIET | place,
-                    stdout=log,
-                )
-            self._processes.append(process)
+        self._workers = []
+        for node, output, config in zip(nodes, self.outputs, tf_configs(len(nodes)), strict=True):
+            command = (EXAMPLE, f"--job={job}", f"--epochs={epochs}", f"--output={output}")
+            place = {"TF_CONFIG": config} if len(nodes) > 1 else {}
+            self._workers.append(launcher.start(node, *command, **place))
 
     def __enter__(self):
         return self
 
     def __exit__(self, *exception):
-        for process in self._processes:
-            process.kill()
-            process.wait()
+        for worker in self._workers:
+            worker.kill()
 
     def epochs(self):
         """Those that the chief has begun, counted from 1."""
-        return [int(epoch) for epoch in re.findall(r"Epoch (\d+)/", self._logs[0].read_text())]
+        return [int(epoch) for epoch in re.findall(r"Epoch (\d+)/", self._workers[0].output)]
 
     def await_backup(self, node):
         def is_there():
-            assert all(process.poll() is None for process in self._processes)
+            for worker in self._workers:
+                assert worker.poll() is None, worker.output
             return len(self.epochs()) > 1 and backups(node)
 
         await_condition(is_there)
 
     def final_weights(self):
-        for process in self._processes:
-            assert process.wait(2 * TEST_TIMEOUT) == 0
+        for worker in self._workers:
+            assert worker.wait() == 0, worker.output
         return read_weights(self.outputs[0] / f"{self.epochs()[-1]:02}.weights.h5")
 
 
-def kill_and_compare(nodes, meanwhile=lambda: None):
-    with Example(nodes, "broken", ENDLESS) as killed:
+def kill_and_compare(launcher, nodes, meanwhile=lambda: None):
+    with Example(launcher, nodes, "broken", ENDLESS) as killed:
         killed.await_backup(nodes[0])
     meanwhile()
     epochs = killed.epochs()[-1] + 1
     with (
-        Example(nodes, "broken", epochs) as resumed,
-        Example(nodes, "unbroken", epochs) as unbroken,
+        Example(launcher, nodes, "broken", epochs) as resumed,
+        Example(launcher, nodes, "unbroken", epochs) as unbroken,
     ):
         weights = resumed.final_weights()
         assert weights == unbroken.final_weights()
@@ -98,15 +91,16 @@ def kill_and_compare(nodes, meanwhile=lambda: None):
 
 
 def test_two_tf_keras_workers_outlive_a_kill_and_the_chiefs_disk(scratch):
-    with Cluster(scratch, size=2) as cluster:
+    with Cluster(scratch, size=2) as cluster, launcher_in(scratch, is_legacy=True) as launcher:
         head, other = cluster
 
         def wipe():
             cluster.replace(other)
             shutil.rmtree(other.directory / "broken")
 
-        kill_and_compare([other, head], wipe)
+        kill_and_compare(launcher, [other, head], wipe)
 
 
 def test_keras_3_outlives_a_kill(node):
-    kill_and_compare([node])
+    with launcher_in(node.directory, is_legacy=False) as launcher:
+        kill_and_compare(launcher, [node])

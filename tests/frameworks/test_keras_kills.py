@@ -46,7 +46,7 @@ def batches_in(output):
 
 
 def kill_and_compare(launcher, node, job, case, moments):
-    """Gives how many batches were trained twice."""
+    """The last moment must be "end". Gives how many batches were trained twice."""
     script, results = SCRIPTS / "keras_cases.py", node.directory / "results.json"
     unbroken = batches_in(launcher.run(node, script, "", results, case))
     expected = json.loads(results.read_text())
@@ -58,10 +58,9 @@ def kill_and_compare(launcher, node, job, case, moments):
             launcher.run(node, script, job, results, case, moment, status=-signal.SIGKILL)
         )
         node.await_workers(0)
-    last = batches_in(launcher.run(node, script, job, results, case))
-    assert bool(last) == (moments[-1] != "end")
+    assert batches_in(launcher.run(node, script, job, results, case)) == []
     assert json.loads(results.read_text()) == expected
-    return len(trained) + len(last) - len(unbroken)
+    return len(trained) - len(unbroken)
 
 
 @pytest.mark.soak
@@ -73,7 +72,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(launcher, node, case):
 
 @pytest.mark.parametrize("launcher", ON_ALL_IN_THE_SOAK, indirect=True)
 def test_a_kill_costs_a_staged_fit_two_batches_at_most(launcher, node):
-    assert kill_and_compare(launcher, node, "staged", "arrays", ["1,3"]) <= 2
+    assert kill_and_compare(launcher, node, "staged", "arrays", ["1,3", "end"]) <= 2
 
 
 @pytest.mark.parametrize("launcher", ON_ALL_IN_THE_SOAK, indirect=True)

@@ -83,6 +83,22 @@ def test_overlap_leaves_out_arrays_and_lets_go_of_variables_during_the_step(kit,
     kit.fit(counts, kit.Backup(job="job"), kit.before((1, 1), await_release), epochs=2)
 
 
+def test_later_steps_leave_what_is_copied_with_overlap_as_it_was(kit, monkeypatch):
+    """As if no copy began before the end of training. An embedding's updates are sparse."""
+
+    def note(epoch, tensors, *, overlap, **_):
+        given.extend((tensors[name], tensors[name].tobytes()) for name in overlap)
+
+    keras, given, words = kit.keras, [], np.arange(4).reshape(2, 2)
+    layers = [keras.Input([2]), keras.layers.Embedding(4, 3), keras.layers.Dense(1)]
+    model = keras.Sequential(layers)
+    model.compile("sgd", "mse", jit_compile=False)
+    spy_on(monkeypatch, "snapshot", note)
+    kit.fit(kit.Backup(job="job"), model=model, epochs=3, x=words, y=words[..., None] / 4)
+    assert len({then for data, then in given if data.shape == (4, 3)}) == 3
+    assert all(data.tobytes() == then for data, then in given)
+
+
 def test_memory_is_reserved_for_the_optimizer_and_the_best_weights(kit, monkeypatch):
     keras, reserved, saved = kit.keras, [], []
     model = keras.Sequential([keras.Input([3]), keras.layers.Dense(50_000), keras.layers.Dense(1)])

@@ -60,7 +60,7 @@ class Writer:
             threading.Thread(target=self._fence, name="epochd-fence").start()
 
     def _fence(self) -> None:
-        # The next save or wait raises it too.
+        # A save that fails is reported by the next one, or by a wait.
         with contextlib.suppress(Error):
             self._job.fence()
 
