@@ -17,12 +17,12 @@ import epochd
 
 
 def compiled(kit, *more, optimizer="adam"):
-    """Two nested models share a layer. It has no Dropout, as Keras's files have no random state."""
+    """With a shared layer and a nested model. No Dropout, as Keras's files have no random state."""
     keras = kit.keras
     keras.utils.set_random_seed(1)
     shared, inputs = keras.layers.Dense(3), keras.Input([3])
-    hidden = keras.Sequential([keras.Input([3]), shared, *more])(inputs)
-    hidden = keras.Sequential([keras.Input([3]), shared, keras.layers.BatchNormalization()])(hidden)
+    nested = keras.Sequential([keras.Input([3]), *more, keras.layers.BatchNormalization()])
+    hidden = shared(nested(shared(inputs)))
     model = keras.Model(inputs, keras.layers.Dense(1)(hidden))
     model.compile(optimizer, "mean_squared_error", run_eagerly=True, jit_compile=False)
     return model

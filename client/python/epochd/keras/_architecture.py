@@ -78,7 +78,9 @@ def build(saved: Checkpoint, config: Config) -> Model:
         with ObjectSharingScope():
             return keras.saving.deserialize_keras_object(json.loads(config.tobytes()))
     except (TypeError, ValueError, ImportError) as error:
-        cause = str(error).partition("Full object config")[0][:300]
+        # Keras puts the whole configuration before and after the cause.
+        cause = str(error).rpartition("Exception encountered: ")[2]
+        cause = cause.partition("Full object config")[0][:300]
         raise Invalid(
             f"cannot make the model of checkpoint {saved.id}: {cause}; {_REMEDY}"
         ) from error

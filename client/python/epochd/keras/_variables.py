@@ -126,7 +126,9 @@ def _trained_by(optimizer: Any, variables: list[Variable]) -> list[int]:  # noqa
         # In Keras 3.10, a LossScaleOptimizer leaves this to the one that it wraps.
         inner = None if IS_LEGACY else getattr(optimizer, "inner_optimizer", None)
         return _trained_by(inner, variables) if inner else []
-    places = {optimizer._var_key(each): place for place, each in enumerate(variables)}
+    places = {
+        optimizer._var_key(each): place for place, each in enumerate(variables) if is_variable(each)
+    }
     return [places[key] for key in keys] if places.keys() >= keys.keys() else []
 
 
