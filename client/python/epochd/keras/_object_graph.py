@@ -123,7 +123,8 @@ def _write(prefix: str, graph: Any, values: dict[_Key, Any]) -> None:  # noqa: A
 
 
 def _remove(prefix: str) -> None:
-    for path in tf.io.gfile.glob(f"{prefix}.*"):
+    """Writing also makes an entry of the prefix's own name."""
+    for path in tf.io.gfile.glob(f"{prefix}*"):
         tf.io.gfile.remove(path)
 
 
