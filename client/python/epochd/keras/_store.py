@@ -29,10 +29,11 @@ class PackedValue(Packed):
         super().__init__(_AS_SAVED, value)
 
     def encode_other(self, value: Value, path: str, depth: int) -> Node:
+        kind: type = type(value)
         # An array with fields is stored as an object, and so is its dtype.
-        if not (_is_array(type(value)) or self._open_objects):
+        if not (_is_array(kind) or self._open_objects):
             # A callback's other objects are mostly the program's own, and a copy would not do.
-            raise refuse(path, f"it is a {type(value).__name__}")
+            raise refuse(path, f"it is a {kind.__name__}")
         if isinstance(value, np.ndarray) and value.dtype.hasobject:
             raise refuse(path, "it holds objects")
         return super().encode_other(value, path, depth)

@@ -105,7 +105,7 @@ def non_finite(model: Model) -> set[int]:
 def _bytes_of(variables: Iterable[Variable]) -> int:
     def size_of(variable: Variable) -> int:
         dtype = np.dtype(getattr(variable.dtype, "as_numpy_dtype", variable.dtype))
-        return math.prod(length or 0 for length in variable.shape) * dtype.itemsize
+        return int(math.prod(length or 0 for length in variable.shape) * dtype.itemsize)
 
     # tf-keras lists tables among the weights.
     return sum(map(size_of, filter(is_variable, variables)))
