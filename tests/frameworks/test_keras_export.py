@@ -41,7 +41,8 @@ def learned(path):
 
 
 def test_stock_keras_trains_on_from_an_export_to_the_same_weights(kit):
-    model = compiled(kit)
+    # tf-keras's own files have no learning rate for an optimizer that was given by its name.
+    model = compiled(kit, optimizer=kit.keras.optimizers.Adam())
     halve = kit.keras.callbacks.LearningRateScheduler(lambda _, rate: rate / 2)
     with backed_up(kit, model, halve) as saved:
         for name in ("m.keras", "m.weights.h5"):
