@@ -218,6 +218,14 @@ def test_a_sharded_fit_outlives_a_kill_and_a_disk_and_exports(launcher, scratch,
         assert kind.startswith("zero") or f"loaded {NUMBERS} numbers" in outputs[0]
 
 
+def test_fsdp2_resumes_from_after_a_validation_which_leaves_it_gathered(launcher, node, scratch):
+    nodes, options = [node] * 2, {"epochs": 2}
+    run_sharded(launcher, nodes, "fsdp2", "", scratch / "unbroken", **options)
+    run_sharded(launcher, nodes, "fsdp2", "job", scratch, KILLED, kill_at=4, **options)
+    assert first_batch(run_sharded(launcher, nodes, "fsdp2", "job", scratch, **options)) == 4
+    assert_same_training(scratch / "end.ckpt", scratch / "unbroken/end.ckpt")
+
+
 @pytest.mark.parametrize(
     ("kind", "ranks"), [("fsdp2", 1), soak("fsdp2", 3), ("fsdp1", 3), soak("fsdp1-flat", 3)]
 )

@@ -4,12 +4,15 @@ from typing import Any
 
 import torch
 
+from epochd._torch_common.sharding import reshard
+
 # None stands for a parameter that is not the model's.
 Groups = list[list[str | None]]
 
 
 def name_parameters(model: torch.nn.Module) -> dict[torch.Tensor, str]:
     """The same before and after pruning, and compiled or not."""
+    reshard(model)
     return {
         each: name.replace("_orig_mod.", "").removesuffix("_orig")
         for name, each in model.named_parameters()

@@ -18,7 +18,14 @@ from epochd._nest.codec import Value
 from epochd._nest.store import parsing_metadata, read_document
 from epochd._torch_common.file_copies import Contents
 from epochd._torch_common.pickled import Sharded, unpickle
-from epochd._torch_common.sharding import Piece, intersect, is_dtensor, is_sharded, pieces_of
+from epochd._torch_common.sharding import (
+    Piece,
+    intersect,
+    is_dtensor,
+    is_sharded,
+    pieces_of,
+    put_rank_states,
+)
 from epochd._torch_common.snapshots import DOCUMENT_NAME, FILES_PREFIX, PICKLE_NAME
 from epochd._torch_common.tensors import TENSORS
 
@@ -86,8 +93,16 @@ class SavedStates:
         self._fill(wanted)
         return fitted
 
-    def fit_optimizer(self, state: Mapping[str, Value], optimizer: Any) -> Value:  # noqa: ANN401
-        """For `optimizer.load_state_dict`. It must have the groups that it was saved with."""
+    def fit_optimizer(
+        self,
+        state: Mapping[str, Value],
+        optimizer: Any,  # noqa: ANN401
+        own: Mapping[int, Mapping[str, Value]] | None = None,
+    ) -> Value:
+        """For `optimizer.load_state_dict`. It must have the groups that it was saved with.
+
+        `own` is what `find_rank_states` gave.
+        """
         if not state.keys() >= {"state", "param_groups"}:
             return self.whole(state)
         wanted: _Wanted = {}
@@ -99,6 +114,9 @@ class SavedStates:
             for index, values in state["state"].items()
         }
         self._fill(wanted)
+        ranks = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+        is_alike = ranks == self.checkpoint.world_size and any(map(is_sharded, weight_at.values()))
+        put_rank_states(fitted, own or {}, is_alike=is_alike)
         return {**state, "state": fitted}
 
     def whole(self, value: Value) -> Value:

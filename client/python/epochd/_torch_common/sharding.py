@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -39,6 +40,17 @@ def is_dtensor(value: object) -> bool:
 def local_part(tensor: Any) -> Any:  # noqa: ANN401
     """Not `to_local`, which takes ten times as long."""
     return tensor._local_tensor if is_dtensor(tensor) else tensor
+
+
+def reshard(model: torch.nn.Module) -> None:
+    """After a forward pass with no backward one, FSDP2 leaves gathered copies as the parameters.
+
+    They are not the ones that the optimizer has, nor those that training goes on with.
+    """
+    if fsdp := sys.modules.get("torch.distributed.fsdp"):
+        for layer in model.modules():
+            if isinstance(layer, fsdp.FSDPModule):
+                layer.reshard()
 
 
 def _chunk(indices: NDArray[Any], count: int, index: int) -> NDArray[Any]:
@@ -141,12 +153,12 @@ def find_rank_states(state: Mapping[str, Any], optimizer: Any) -> dict[int, dict
 
 
 def put_rank_states(
-    state: Mapping[str, Any], own: Mapping[int, Mapping[str, Any]], *, is_alike: bool
+    states: Mapping[int, Any], own: Mapping[int, Mapping[str, Any]], *, is_alike: bool
 ) -> None:
-    """Into a saved `state_dict`. On another number of ranks, the chief's will do for a scalar."""
+    """Into the states by index. On another number of ranks, the chief's will do for a scalar."""
     for index, values in own.items():
         if is_alike:
-            state["state"][index].update(values)
+            states[index].update(values)
         elif names := [name for name, value in values.items() if value.ndim]:
             raise Invalid(
                 f"the optimizer keeps {names[0]!r} for each rank's shard and not as a DTensor, so "

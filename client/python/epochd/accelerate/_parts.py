@@ -19,7 +19,7 @@ from epochd._torch_common.identity import part_traits, plain_name, scheduler_tra
 from epochd._torch_common.param_groups import get_groups, set_groups
 from epochd._torch_common.saved_states import SavedStates
 from epochd._torch_common.schedulers import find_settings, note_settings, renew_settings
-from epochd._torch_common.sharding import find_rank_states, is_sharded, local_part, put_rank_states
+from epochd._torch_common.sharding import find_rank_states, is_sharded, local_part
 from epochd._torch_common.snapshots import Snapshots, check_storable
 
 State = dict[str, Any]
@@ -161,10 +161,7 @@ class Parts:
             set_groups(self._models, optimizer, groups)
             # So that the device never has both.
             optimizer.state.clear()
-            fitted = states.fit_optimizer(state, optimizer)
-            is_alike = has_same_ranks and any(map(is_sharded, _weights_of(optimizer)))
-            put_rank_states(fitted, own_state, is_alike=is_alike)
-            optimizer.load_state_dict(fitted)
+            optimizer.load_state_dict(states.fit_optimizer(state, optimizer, own_state))
         for weight, saved in zip(self._loose_weights(), shared["loose"], strict=True):
             weight.copy_(saved)
         for engine, *saved in zip(self.engines, shared["engines"], own["engines"], strict=True):

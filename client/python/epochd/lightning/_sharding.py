@@ -18,7 +18,7 @@ from epochd._torch_common import deepspeed_engine
 from epochd._torch_common.identity import plain_name
 from epochd._torch_common.pickled import Sharded
 from epochd._torch_common.saved_states import SavedStates
-from epochd._torch_common.sharding import find_rank_states, is_dtensor, put_rank_states
+from epochd._torch_common.sharding import find_rank_states, is_dtensor, reshard
 from epochd._torch_common.snapshots import Snapshots
 from epochd.lightning import _flat_shards
 from epochd.lightning._base import State, Trainer, Wrappers, class_for
@@ -130,11 +130,12 @@ class DistributedTensors(Whole):
 
     def prepare(self, checkpoint: State, shared: State, own: State, saved: SavedStates) -> None:
         module, states = self._trainer.lightning_module, checkpoint.pop("optimizer_states")
-        is_alike = saved.checkpoint.world_size == self._trainer.world_size
-        for state, own_state in zip(states, own["states"], strict=False):
-            put_rank_states(state, own_state, is_alike=is_alike)
+        reshard(module)
         checkpoint["state_dict"] = saved.fit_weights(checkpoint["state_dict"], module)
-        self._states = [functools.partial(saved.fit_optimizer, each) for each in states]
+        self._states = [
+            functools.partial(saved.fit_optimizer, state, own=own_state)
+            for state, own_state in zip(states, own["states"], strict=False)
+        ]
         like = {each.shape: each for each in module.parameters() if is_dtensor(each)}
         # A callback may keep an average of the weights, say.
         for key in checkpoint.keys() - {"state_dict"}:

@@ -15,7 +15,7 @@ from epochd._errors import Invalid
 from epochd._torch_common import deepspeed_engine as deepspeed
 from epochd._torch_common.identity import plain_name
 from epochd._torch_common.saved_states import SavedStates
-from epochd._torch_common.sharding import find_rank_states, is_sharded, put_rank_states
+from epochd._torch_common.sharding import find_rank_states, is_sharded
 from epochd._torch_common.snapshots import Snapshots, check_storable
 from epochd.transformers._files import needs_own_routines
 
@@ -143,11 +143,11 @@ class Parts:
         if self._engine:
             deepspeed.load(self._engine, shared.pop("deepspeed"), own.pop("deepspeed"))
         else:
-            is_alike = states.checkpoint.world_size == trainer.args.world_size
-            put_rank_states(shared["optimizer"], own.get("optimizer", {}), is_alike=is_alike)
             self._load_weights(states, shared.pop("model"), lacks_base=shared["lacks_base"])
             optimizer = trainer.optimizer
-            optimizer.load_state_dict(states.fit_optimizer(shared.pop("optimizer"), optimizer))
+            optimizer.load_state_dict(
+                states.fit_optimizer(shared.pop("optimizer"), optimizer, own.get("optimizer"))
+            )
         trainer.lr_scheduler.load_state_dict(shared["scheduler"])
         if shared["scaler"] and trainer.accelerator.scaler:
             trainer.accelerator.scaler.load_state_dict(shared["scaler"])
