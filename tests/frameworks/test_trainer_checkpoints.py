@@ -37,6 +37,14 @@ def pretrained():
     return {"model": GPT2LMHeadModel(config), "train_dataset": rows, "eval_dataset": rows[:2]}
 
 
+def with_changing_config():
+    parts, calls = pretrained(), itertools.count()
+    parts["model"].register_forward_pre_hook(
+        lambda model, _: model.config.update({"calls": next(calls)})
+    )
+    return parts
+
+
 def with_tokenizer():
     """Its settings differ from batch to batch, and are part of its file."""
     words = Tokenizer(WordLevel({"a": 0}, "a"))
@@ -94,7 +102,7 @@ def writes(monkeypatch):
 @pytest.mark.parametrize(
     "options",
     [
-        JUDGED | {"save_total_limit": 2, "parts": pretrained},
+        JUDGED | {"save_total_limit": 2, "parts": with_changing_config},
         {"save_strategy": "epoch", "save_only_model": True},
         {"save_strategy": "steps", "save_steps": 3, "parts": with_tokenizer},
     ],

@@ -11,6 +11,7 @@ import pytest
 from cluster import Cluster
 from harness import SOURCE, await_condition
 from launches import Launcher, survive_kills
+from safetensors.numpy import load_file
 
 STAGES = Path(__file__).with_name("scripts") / "trainer_stages.py"
 RANKS = STAGES.with_name("trainer_ranks.py")
@@ -177,6 +178,19 @@ def test_a_sharded_model_is_killed_loses_a_disk_and_ends_the_same(launcher, scra
         whole = Sharded(launcher, cluster, "none")
         found = whole.run("", "opened", nodes=cluster.nodes[:1], PRETRAINED=exported)
         assert found["first"] == expected["after 6"]
+
+
+@pytest.mark.soak
+def test_lora_under_fsdp_resumes_and_exports_its_adapter(launcher, scratch):
+    with Cluster(scratch, 2) as cluster:
+        runs = Sharded(launcher, cluster, "fsdp-lora")
+        expected = runs.run_unbroken()
+        runs.kill_at(6)
+        launcher.run(cluster.nodes[0], EXPORT, "job", exported := scratch / "export")
+        check_goes_on(runs.run("job", "out"), expected, 6)
+        name = "adapter_model.safetensors"
+        found, stock = load_file(exported / name), load_file(scratch / "plain/checkpoint-2" / name)
+        assert found.keys() == stock.keys()
 
 
 @pytest.mark.parametrize(

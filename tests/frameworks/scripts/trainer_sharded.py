@@ -43,7 +43,7 @@ class Watcher(TrainerCallback):
 
     def on_step_end(self, args, state, control, model, optimizer, **_):
         results[f"after {state.global_step}"] = digest(model)
-        weight = model.model.layers[0].mlp.up_proj.weight
+        weight = model.get_decoder().layers[0].mlp.down_proj.weight
         local = getattr(weight, "ds_tensor", getattr(weight, "_local_tensor", weight))
         results["share of weights"] = local.numel() / whole(weight).numel()
         inner = getattr(trainer.model_wrapped, "basic_optimizer", optimizer)
@@ -92,6 +92,10 @@ model = LlamaForCausalLM(config)
 if pretrained := os.environ.get("PRETRAINED"):
     model = transformers.AutoModelForCausalLM.from_pretrained(pretrained)
 size = sum(weight.numel() for weight in model.parameters())
+if sharding == "fsdp-lora":
+    import peft
+
+    model = peft.get_peft_model(model, peft.LoraConfig(r=2, target_modules=["up_proj"]))
 if is_loaded_sharded:
     model.save_pretrained(base := f"{directory}-base")
     torch.distributed.barrier()

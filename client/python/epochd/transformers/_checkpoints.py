@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from accelerate.utils import gather_object  # type: ignore[import-untyped]
-from transformers import TrainerState, trainer_utils
+from transformers import PreTrainedModel, TrainerState, trainer_utils
 from transformers.trainer import TRAINER_STATE_NAME
 
 from epochd._adapter.patches import Method
@@ -63,6 +63,17 @@ def _reads_live_weights(model: Any) -> bool:  # noqa: ANN401
         or any(getattr(model, name, None) for name in ("hf_quantizer", "peft_config"))
         or {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values())
     )
+
+
+def _set_apart(trainer: Any) -> Any:  # noqa: ANN401
+    """A copy to save with, which has the model's configuration of this moment and no tokenizer."""
+    apart = copy.copy(trainer)
+    apart.processing_class = apart.data_collator = None
+    if isinstance(model := getattr(trainer.model, "_orig_mod", trainer.model), PreTrainedModel):
+        apart.model = copy.copy(model)
+        for name in vars(model).keys() & {"config", "generation_config"}:
+            setattr(apart.model, name, copy.deepcopy(getattr(model, name)))
+    return apart
 
 
 def _publish(draft: Path, checkpoint: Path) -> None:
@@ -132,11 +143,12 @@ class Checkpoints:
         # Not on the thread: training uses the tokenizer, and each call may change it.
         if (processor := find_processor(trainer)) is not None:
             processor.save_pretrained(str(self._progress.output_dir / _DRAFT_NAME))
+        writer = _set_apart(trainer)
         if held:
             frozen = held.freeze(states)
-            self._background.start(lambda: self._write(frozen()), held)
+            self._background.start(lambda: self._write(writer, frozen()), held)
         else:
-            self._write(states)
+            self._write(writer, states)
 
     def write_now(self, save: Method, *arguments: object, **named: object) -> object:
         """The Trainer's own way. It may be the only rank here, as on SIGTERM."""
@@ -173,9 +185,8 @@ class Checkpoints:
         directory = self._trainer._get_output_dir(self._progress.trial)
         return os.path.join(directory, f"checkpoint-{step}")  # noqa: PTH118
 
-    def _write(self, states: State) -> None:
-        trainer, state = copy.copy(self._trainer), states["trainer_state"]
-        trainer.processing_class = trainer.data_collator = None
+    def _write(self, trainer: Any, states: State) -> None:  # noqa: ANN401
+        state = states["trainer_state"]
         draft = self._progress.output_dir / _DRAFT_NAME
         try:
             trainer._save(str(draft), state_dict=states["model"])

@@ -64,7 +64,12 @@ def _name_adapters(model: Any) -> dict[str, dict[str, str] | None]:  # noqa: ANN
     """For each adapter, the weights' names by those in its file. None if it computes that."""
     import peft
 
-    weights = {plain_name(name): each for name, each in model.state_dict().items()}
+    # Without their data, or PEFT would gather those that are sharded, and on the chief alone.
+    weights = {
+        plain_name(name): torch.empty(each.shape, device="meta")
+        for name, each in model.state_dict().items()
+        if torch.is_tensor(each)
+    }
     names = {id(each): name for name, each in weights.items()}
     # One that was added to a model of Transformers is saved as if it wrapped that.
     prefix = "base_model.model." if isinstance(model, PreTrainedModel) else ""
