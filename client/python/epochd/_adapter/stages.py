@@ -21,6 +21,11 @@ def note_weights(name: str, weights: Iterable[object]) -> bool:
     return any(key in earlier for key in _weights[name])
 
 
+def forget_data(job: Job) -> None:
+    """For training that is no stage, after which an earlier one's data says nothing."""
+    _digests.pop(name_of(job), None)
+
+
 def begin_training(job: Job, weights: Iterable[object], digest: str | None = None) -> bool:
     """Comes before the restore, on all ranks. `digest` is that of the training data.
 

@@ -3,7 +3,7 @@
 import os
 
 from epochd._adapter.data_digest import digest_of
-from epochd._adapter.stages import begin_training
+from epochd._adapter.stages import begin_training, forget_data
 from epochd._api.checkpoint import Checkpoint
 from epochd._errors import Mismatch
 from epochd._log import warn
@@ -33,6 +33,8 @@ def restore(fit: Fit, *, has_stages: bool) -> Checkpoint | None:
     """Only after this does `job.stage` say which stage the fit is."""
     job, digest = fit.job, _digest_of_data(fit)
     weights = fit.model.weights if variables.can_list(fit.model) else []
+    if not has_stages:
+        forget_data(job)
     is_open = has_stages and begin_training(job, [fit.model, *weights], digest)
     _describe(fit, digest)
     try:
