@@ -12,6 +12,7 @@ SECTIONS = (
     "copies",
     "object_store",
     "overheads",
+    "adapters",
     "adapter_keras",
     "scale",
     "launches",
