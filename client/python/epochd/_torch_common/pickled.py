@@ -119,13 +119,17 @@ class Pickled:
         return Sharded(name, tensor.dtype, tensor.size(), placements)
 
 
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, tensors: Mapping[str, torch.Tensor]) -> None:
+        super().__init__(file)
+        self._tensors = tensors
+
+    def find_class(self, module: str, name: str) -> object:
+        if (module, name) == (__name__, _find_tensor.__name__):
+            return self._tensors.__getitem__
+        return super().find_class(module, name)
+
+
 def unpickle(data: Any, tensors: Mapping[str, torch.Tensor]) -> Value:  # noqa: ANN401
     """The checkpoint is this user's own, as a file that the framework would load."""
-
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> object:
-            if (module, name) == (__name__, _find_tensor.__name__):
-                return tensors.__getitem__
-            return super().find_class(module, name)
-
-    return Unpickler(io.BytesIO(data)).load()
+    return _Unpickler(io.BytesIO(data), tensors).load()
