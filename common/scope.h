@@ -10,6 +10,8 @@
 #define scoped_memory SCOPED(scope_free)
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+/* For qsort() and bsearch(). */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* Keeps errno, which the caller is often about to report. */
 static inline void scope_close(int *fd)

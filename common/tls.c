@@ -27,7 +27,9 @@ struct tls {
     SSL *ssl;
     int fd;
     struct key own_key, caller_key;
-    enum tls_purpose purpose; /* TLS_PURPOSE_COUNT until it is known */
+    const struct keyring *ring; /* or NULL */
+    char refusal[128];          /* why the ring has no key for the caller, if it has none */
+    enum tls_purpose purpose;   /* TLS_PURPOSE_COUNT until it is known */
     struct version own_version, other_version;
     bool is_bulk;
     struct tls_records records; /* in place of OpenSSL's, for bulk */
@@ -94,9 +96,11 @@ static unsigned offer_key(SSL *ssl, const char *hint, char *identity, unsigned i
 static unsigned find_key(SSL *ssl, const char *identity, unsigned char *secret, unsigned size)
 {
     struct tls *tls = SSL_get_app_data(ssl);
-    return key_derive(&tls->own_key, identity, &tls->caller_key)
-               ? give_secret(&tls->caller_key, secret, size)
-               : 0;
+    struct error error = {0};
+    bool is_found = tls->ring ? keyring_find(tls->ring, identity, &tls->caller_key, &error)
+                              : key_derive(&tls->own_key, identity, &tls->caller_key);
+    text_copy(tls->refusal, sizeof tls->refusal, error.text);
+    return is_found ? give_secret(&tls->caller_key, secret, size) : 0;
 }
 
 static enum tls_purpose find_purpose(const unsigned char *name, size_t length)
@@ -223,6 +227,11 @@ struct tls *tls_new_answerer(int fd, const struct key *cluster_key)
     return tls;
 }
 
+void tls_accept_keyring(struct tls *tls, const struct keyring *ring)
+{
+    tls->ring = ring;
+}
+
 void tls_free(struct tls *tls)
 {
     if (!tls)
@@ -238,15 +247,33 @@ static bool check_caller(const struct tls *tls, struct error *error)
     if (!SSL_session_reused(tls->ssl) || tls->purpose == TLS_PURPOSE_COUNT)
         return fail(error, ERROR_DENIED, "the other side is not an epochd");
     if (tls->purpose != TLS_CLIENT && !tls->caller_key.for_cluster)
-        return fail(error, ERROR_DENIED, "only the cluster key may speak for a node");
+        return fail(error, ERROR_DENIED, "it has a user's key, and a node needs the cluster's");
     return true;
+}
+
+/* OpenSSL's own words for a wrong key mean nothing to an operator. */
+static void explain_failure(const struct tls *tls, unsigned long failure, struct error *error)
+{
+    int code = ERR_GET_REASON(failure);
+    const char *reason = ERR_reason_error_string(failure);
+    if (*tls->refusal)
+        error_set(error, ERROR_DENIED, "%s", tls->refusal);
+    else if (code == SSL_R_BINDER_DOES_NOT_VERIFY)
+        error_set(error, ERROR_DENIED, "its key is wrong; both sides need keys of one cluster");
+    else if (!SSL_is_server(tls->ssl) && code > SSL_AD_REASON_OFFSET)
+        error_set(error, ERROR_DENIED,
+                  "the key was refused: it is another cluster's, or was retired or revoked; both "
+                  "sides need keys of one cluster");
+    else
+        error_set(error, ERROR_DENIED, "TLS failed (%s); both sides need keys of one cluster",
+                  reason ? reason : "no reason given");
 }
 
 int tls_handshake(struct tls *tls, struct error *error)
 {
     ERR_clear_error();
     int outcome = SSL_get_error(tls->ssl, SSL_do_handshake(tls->ssl));
-    const char *reason = ERR_reason_error_string(ERR_peek_error());
+    unsigned long failure = ERR_peek_error();
     ERR_clear_error();
     switch (outcome) {
     case SSL_ERROR_NONE:
@@ -256,8 +283,7 @@ int tls_handshake(struct tls *tls, struct error *error)
     case SSL_ERROR_WANT_WRITE:
         return POLLOUT;
     case SSL_ERROR_SSL:
-        error_set(error, ERROR_DENIED, "TLS failed (%s); both sides need keys of one cluster",
-                  reason ? reason : "no reason given");
+        explain_failure(tls, failure, error);
         return -1;
     default:
         error_set(error, ERROR_UNAVAILABLE, "the connection was closed during the handshake");

@@ -19,6 +19,8 @@ struct tls;
 /* These return NULL for lack of memory. */
 struct tls *tls_new_caller(int fd, const struct key *key, enum tls_purpose purpose);
 struct tls *tls_new_answerer(int fd, const struct key *cluster_key);
+/* In place of the answerer's one key. The ring must outlive the handshake. */
+void tls_accept_keyring(struct tls *tls, const struct keyring *ring);
 /* Accepts NULL. */
 void tls_free(struct tls *tls);
 

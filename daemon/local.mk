@@ -19,6 +19,7 @@ libdaemon_a_SOURCES = \
 	daemon/config/reload.c daemon/config/reload.h \
 	daemon/config/setting.c daemon/config/setting.h \
 	daemon/config/systemd.c daemon/config/systemd.h \
+	daemon/alive_stamp.c daemon/alive_stamp.h \
 	daemon/driver.c daemon/driver.h \
 	daemon/for_run.c daemon/for_run.h \
 	daemon/io/lock.c daemon/io/lock.h \

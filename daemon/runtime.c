@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "common/scope.h"
+#include "daemon/alive_stamp.h"
 #include "daemon/archive/archive.h"
 #include "daemon/archive/backend.h"
 #include "daemon/catalog/catalog.h"
@@ -55,6 +56,7 @@ struct runtime {
 
     struct driver driver;
     struct network network;
+    struct keyring_text keys;
     struct server *server;     /* of the catalog; NULL once it is winding down */
     struct listener *listener; /* NULL once it is stopping */
     struct monitor *monitor;   /* or NULL */
@@ -193,8 +195,10 @@ static struct core *new_core(const struct runtime *runtime)
         .serves_catalog = *config->advertise && catalog_is_embedded(config),
         .known_nodes = runtime->store.known_nodes,
         .is_volatile = runtime->store.is_volatile,
+        .last_alive_ms = alive_stamp_read_ms(runtime->store.lock_fd),
         .node = runtime->store.node,
         .node_name = config->node,
+        .keys = *config->listen ? runtime->keys.text : NULL,
         .release = PACKAGE_VERSION,
         .catalog = config->catalog,
         .state_dir = runtime->store.path,
@@ -214,6 +218,7 @@ static void serve(struct runtime *runtime)
     runtime->store.save_throttle = &runtime->save_throttle;
     runtime->store.scrub_throttle = &runtime->scrub_throttle;
     tune_outside_the_core(runtime);
+    runtime->keys = keyring_describe(&runtime->network.keys);
     runtime->observed.core = driver->core = new_core(runtime);
     service_watch(runtime->service, driver->core);
 
@@ -223,11 +228,13 @@ static void serve(struct runtime *runtime)
     runtime->stop_triggers =
         stop_triggers_open(loop, runtime->flags->starter, runtime->config->idle_timeout_ms,
                            driver->core, begin_to_stop, runtime);
+    struct alive_stamp *alive_stamp = alive_stamp_open(loop, runtime->store.lock_fd, driver->core);
 
     driver_start(driver, loop);
     while (!driver->finished)
         uv_run(loop, UV_RUN_ONCE);
 
+    alive_stamp_close(alive_stamp);
     stop_triggers_close(runtime->stop_triggers);
     uv_close((uv_handle_t *)&runtime->stop_timer, NULL);
     reload_close(reload);

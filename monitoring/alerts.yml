@@ -57,6 +57,15 @@ groups:
           summary: "A job on {{ $labels.instance }} has run for {{ $value | humanizeDuration }} without a checkpoint"
           description: "A failure would lose that work. `epochctl jobs` names the job."
 
+      - alert: EpochdCrashLoop
+        expr: epochd_jobs_in_crash_loop > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} of the jobs that {{ $labels.instance }} keeps fail again and again with no progress"
+          description: "`epochctl jobs` names them, and `epochctl report JOB` gives the causes."
+
       # Longer than repair-after and a large copy, so that what mends itself is not reported.
       - alert: EpochdTooFewCopies
         expr: epochd_jobs_short_of_copies > 0

@@ -31,6 +31,8 @@ enum {
 
     /* That are not gone. Every node keeps the roster, and reads all of it when it changes. */
     LIMIT_NODES = 16 * 1024,
+    /* In the cluster's key file. */
+    LIMIT_REVOKED_USERS = 1000,
     /* For epochctl run. */
     LIMIT_RESTARTS = 1000 * 1000,
     /* Of one user on one node, which keeps each in memory and patrols it every minute. */
@@ -63,6 +65,11 @@ enum {
     LIMIT_PAST_LAUNCHES = 8,
     LIMIT_PAST_FAILURES = 8,
     LIMIT_CAUSE_BYTES = 400,
+    /* Of the launches before those. Past this many, the closest two are added up. */
+    LIMIT_LAUNCH_COSTS = 32,
+    LIMIT_SHORT_CAUSE_BYTES = 100,
+    /* So many failures with no commit in between are a crash loop. */
+    LIMIT_FAILURES_IN_A_ROW = 3,
 
     /* These bound the memory of a manifest and the descriptors of a walk. */
     LIMIT_PART_ENTRIES = 1000 * 1000,
@@ -122,4 +129,6 @@ enum {
     LIMIT_TIMEOUT_SECONDS = 365 * 24 * 60 * 60,
 };
 
+/* How far back `epochctl report` goes. */
+#define LIMIT_REPORT_MS (30 * 86400000LL)
 #define LIMIT_PART_BYTES ((unsigned long long)LIMIT_PART_TEBIBYTES << 40)

@@ -93,6 +93,18 @@ static bool select_job(pb_Selection *selection, int count, char **words, struct 
     return true;
 }
 
+static bool select_jobs(const struct command *command, struct invocation *invocation, int count,
+                        char **words, struct error *error)
+{
+    invocation->names = words;
+    invocation->name_count = count;
+    for (int i = 0; i < count; i++)
+        if (!rules_check_job_name(words[i], error))
+            return false;
+    return command->subject == SUBJECT_PATTERNS ||
+           select_job(&invocation->selection, 1, words, error);
+}
+
 /* To ignore one could be to delete more than was asked for. A needless --yes does no harm. */
 static bool check_options(const struct arguments *arguments, struct error *error)
 {
@@ -120,6 +132,11 @@ static bool read_subject(const struct command *command, struct invocation *invoc
         return rules_check_name(words[0], LIMIT_NAME_BYTES, "the node's name", error);
     if (command->subject == SUBJECT_FILE)
         return count == 0 || rules_check_name(words[0], PATH_MAX, "the file's name", error);
+    uint64_t id;
+    bool has_id =
+        count == 2 && !command->needs_running_job && text_to_number(words[1], UINT64_MAX, &id);
+    if (command->subject == SUBJECT_PATTERNS || (command->subject == SUBJECT_JOBS && !has_id))
+        return select_jobs(command, invocation, count, words, error);
     if (command->subject == SUBJECT_JOB_AND_PATH)
         invocation->path = words[--count];
     return select_job(&invocation->selection, count, words, error);

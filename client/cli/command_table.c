@@ -9,11 +9,13 @@
 #include "client/cli/commands/import.h"
 #include "client/cli/commands/jobs.h"
 #include "client/cli/commands/keygen.h"
+#include "client/cli/commands/keys.h"
 #include "client/cli/commands/ls.h"
 #include "client/cli/commands/nodes.h"
 #include "client/cli/commands/pin.h"
 #include "client/cli/commands/ping.h"
 #include "client/cli/commands/rebuild.h"
+#include "client/cli/commands/report.h"
 #include "client/cli/commands/rm.h"
 #include "client/cli/commands/rollback.h"
 #include "client/cli/commands/run.h"
@@ -34,6 +36,7 @@ const struct command *const command_table[] = {
     &status_command,
     &jobs_command,
     &top_command,
+    &report_command,
     &ls_command,
     &show_command,
     &verify_command,
@@ -51,6 +54,7 @@ const struct command *const command_table[] = {
     &drain_command,
     &rebuild_command,
     &keygen_command,
+    &keys_command,
     NULL,
 };
 /* clang-format on */
@@ -69,7 +73,8 @@ const char *command_table_suggest(const char *word)
     static const char *const synonyms[][2] = {
         {"list", "ls"},       {"ps", "jobs"},   {"df", "status"},    {"du", "status"},
         {"describe", "show"}, {"info", "show"}, {"delete", "rm"},    {"remove", "rm"},
-        {"save", "backup"},   {"watch", "top"}, {"check", "verify"}, {"restore", "rollback"}};
+        {"save", "backup"},   {"watch", "top"}, {"check", "verify"}, {"restore", "rollback"},
+        {"goodput", "report"}};
     for (size_t i = 0; i < COUNT_OF(synonyms); i++)
         if (strcmp(word, synonyms[i][0]) == 0)
             return synonyms[i][1];

@@ -190,7 +190,10 @@ static enum completion offer_argument(const struct line *line, struct arguments 
         return COMPLETION_FILES;
     if (command->subject == SUBJECT_NODE)
         offer_from(line, &arguments->invocation, requests_nodes, "name");
-    else if (argument_number == 1)
+    else if (argument_number != 2 || command->subject == SUBJECT_PATTERNS ||
+             command->needs_running_job ||
+             (command->subject == SUBJECT_JOBS && *line->typed &&
+              !isdigit((unsigned char)*line->typed)))
         offer_jobs(line, &arguments->invocation);
     else
         offer_from_job(line, arguments, "id");

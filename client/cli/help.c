@@ -8,7 +8,7 @@
 enum {
     TEXT_WIDTH = 80,
     INDENT = 2,
-    TERM_WIDTH = 22,
+    TERM_WIDTH = 24,
 };
 
 static void put_paragraph(struct printer *printer, enum style style, const char *text)

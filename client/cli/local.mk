@@ -26,6 +26,8 @@ libcli_a_SOURCES = \
 	client/cli/commands/jobs.h \
 	client/cli/commands/keygen.c \
 	client/cli/commands/keygen.h \
+	client/cli/commands/keys.c \
+	client/cli/commands/keys.h \
 	client/cli/commands/ls.c \
 	client/cli/commands/ls.h \
 	client/cli/commands/nodes.c \
@@ -36,6 +38,8 @@ libcli_a_SOURCES = \
 	client/cli/commands/ping.h \
 	client/cli/commands/rebuild.c \
 	client/cli/commands/rebuild.h \
+	client/cli/commands/report.c \
+	client/cli/commands/report.h \
 	client/cli/commands/rm.c \
 	client/cli/commands/rm.h \
 	client/cli/commands/rollback.c \
@@ -131,12 +135,16 @@ libcli_a_SOURCES = \
 	client/cli/layouts/trainer.h \
 	client/cli/results/checkpoint_json.c \
 	client/cli/results/checkpoint_json.h \
+	client/cli/results/job_filter.c \
+	client/cli/results/job_filter.h \
 	client/cli/results/job_json.c \
 	client/cli/results/job_json.h \
 	client/cli/results/node_json.c \
 	client/cli/results/node_json.h \
 	client/cli/results/reply_rows.c \
 	client/cli/results/reply_rows.h \
+	client/cli/results/report_json.c \
+	client/cli/results/report_json.h \
 	client/cli/results/safety.c \
 	client/cli/results/safety.h \
 	client/cli/results/user_json.c \
@@ -177,6 +185,8 @@ libcli_a_SOURCES = \
 	client/cli/scan/scan.h \
 	client/cli/scan/similarity.c \
 	client/cli/scan/similarity.h \
+	client/cli/several_jobs.c \
+	client/cli/several_jobs.h \
 	client/cli/terminal/cell.c \
 	client/cli/terminal/cell.h \
 	client/cli/terminal/printer.c \
@@ -203,6 +213,8 @@ libcli_a_SOURCES = \
 	client/cli/views/job_table.h \
 	client/cli/views/node_view.c \
 	client/cli/views/node_view.h \
+	client/cli/views/report_view.c \
+	client/cli/views/report_view.h \
 	client/cli/views/timeline.c \
 	client/cli/views/timeline.h
 

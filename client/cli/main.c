@@ -29,6 +29,7 @@
 #include "client/cli/invocation/options.h"
 #include "client/cli/invocation/requests.h"
 #include "client/cli/json/field.h"
+#include "client/cli/several_jobs.h"
 #include "client/cli/terminal/progress.h"
 #include "client/cli/terminal/prompt.h"
 #include "client/cli/views/format.h"
@@ -110,16 +111,22 @@ static enum exit_code run_and_print(const struct command *command, struct invoca
                                                             : print_error(&error, EXIT_REFUSED);
 
     progress_begin(command->activity);
-    json_auto_t *result = command->run(invocation, &error);
+    bool is_for_several = command->subject == SUBJECT_JOBS && several_jobs_are_given(invocation);
+    json_auto_t *result = is_for_several ? several_jobs_run(command, invocation, &error)
+                                         : command->run(invocation, &error);
     progress_clear();
     if (!result)
         return explain_failure(command, invocation, &error);
     if (invocation->json) {
         json_dumpf(result, stdout, JSON_INDENT(2));
         putchar('\n');
+    } else if (is_for_several) {
+        several_jobs_print(command, result);
     } else {
         command->print(result);
     }
+    if (is_for_several)
+        return several_jobs_exit_code(result);
     return command->exit_code ? command->exit_code(result) : EXIT_OK;
 }
 

@@ -110,6 +110,12 @@ epochd_status epochd_delete_backup(epochd_job *job);
 /* As epochd_wait(), and then leaves the job and frees it, whatever the result. Accepts NULL. */
 epochd_status epochd_close(epochd_job *job);
 
+/*
+ * Before the job is closed or abandoned: says what went wrong in the program. The launch then
+ * counts as failed, with that cause, in `epochctl show` and `report`.
+ */
+void epochd_report_error(epochd_job *job, const char *text);
+
 /* Frees the job without waiting, as if the worker had died. What it handed over still counts. */
 void epochd_abandon(epochd_job *job);
 

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "common/error.h"
+#include "common/scope.h"
 
 #define NEVER_NULL __attribute__((returns_nonnull))
 
@@ -29,9 +30,6 @@ NEVER_NULL void *memory_require(void *allocated);
         (items)[count] = (value);                                                                  \
         (count)++;                                                                                 \
     } while (0)
-
-/* For qsort() and bsearch(). */
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 /* Bytes that their holder owns. */
 struct blob {

@@ -22,6 +22,7 @@
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/coordinator/clean_exit.h"
 #include "daemon/core/coordinator/coordinator.h"
+#include "daemon/core/coordinator/launch_end.h"
 #include "daemon/core/maintenance/last_archiving.h"
 #include "daemon/core/maintenance/orphans.h"
 #include "daemon/core/maintenance/reconcile.h"
@@ -64,7 +65,7 @@ struct core *core_new(const struct core_settings *settings)
         &core->local_jobs, &core->takeovers,      &core->attempts,    &core->remote_leases,
         &core->readers,    &core->record_watches, &core->accounts,    &core->leftovers,
         &core->exits,      &core->released_jobs,  &core->inventories, &core->adoptions,
-        &core->residents};
+        &core->residents,  &core->unrecorded_ends};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     return core;
@@ -75,6 +76,7 @@ void core_free(struct core *core)
     node_free(core);
     final_states_free(core);
     clean_exits_free(core);
+    launch_ends_free(core);
     census_free(core->census);
     membership_free(core->membership);
     free(core->registration);
@@ -214,6 +216,11 @@ bool core_next_action(struct core *core, struct action *action)
     }
     *action = core->actions[core->actions_taken++];
     return true;
+}
+
+bool core_has_attempts(const struct core *core)
+{
+    return !list_is_empty(&core->attempts);
 }
 
 struct stats core_stats(const struct core *core)

@@ -21,6 +21,8 @@ void core_free(struct core *core);
 int64_t core_step(struct core *core, const struct event *event, struct moment now);
 bool core_next_action(struct core *core, struct action *action);
 
+/* Whether it coordinates any job. */
+bool core_has_attempts(const struct core *core);
 /* As of the last step, at no cost to the disk or the catalog. Free them with stats_clear(). */
 struct stats core_stats(const struct core *core);
 /* Adds those of each job, which cost more than all the rest. */

@@ -9,6 +9,7 @@ libcore_a_SOURCES = \
 	daemon/base/nodes.c daemon/base/nodes.h \
 	daemon/core/admin/auto_rebuild.c daemon/core/admin/auto_rebuild.h \
 	daemon/core/admin/census.c daemon/core/admin/census.h \
+	daemon/core/admin/cluster_usage.c daemon/core/admin/cluster_usage.h \
 	daemon/core/admin/drain.c daemon/core/admin/drain.h \
 	daemon/core/admin/edit.c daemon/core/admin/edit.h \
 	daemon/core/admin/list_checkpoints.c daemon/core/admin/list_checkpoints.h \
@@ -51,6 +52,7 @@ libcore_a_SOURCES = \
 	daemon/core/coordinator/coordinator.c daemon/core/coordinator/coordinator.h \
 	daemon/core/coordinator/health.c daemon/core/coordinator/health.h \
 	daemon/core/coordinator/launch_end.c daemon/core/coordinator/launch_end.h \
+	daemon/core/coordinator/launch_work.c daemon/core/coordinator/launch_work.h \
 	daemon/core/coordinator/presence.c daemon/core/coordinator/presence.h \
 	daemon/core/coordinator/reject.c daemon/core/coordinator/reject.h \
 	daemon/core/coordinator/rendezvous.c daemon/core/coordinator/rendezvous.h \
@@ -69,6 +71,7 @@ libcore_a_SOURCES = \
 	daemon/core/maintenance/last_archiving.c daemon/core/maintenance/last_archiving.h \
 	daemon/core/maintenance/maintainer.c daemon/core/maintenance/maintainer.h \
 	daemon/core/maintenance/orphans.c daemon/core/maintenance/orphans.h \
+	daemon/core/maintenance/outage.c daemon/core/maintenance/outage.h \
 	daemon/core/maintenance/own_copies.c daemon/core/maintenance/own_copies.h \
 	daemon/core/maintenance/reconcile.c daemon/core/maintenance/reconcile.h \
 	daemon/core/maintenance/repair.c daemon/core/maintenance/repair.h \
@@ -126,6 +129,7 @@ libcore_a_SOURCES = \
 	daemon/model/disk_limits.c daemon/model/disk_limits.h \
 	daemon/model/event.h \
 	daemon/model/excerpt.c daemon/model/excerpt.h \
+	daemon/model/goodput.c daemon/model/goodput.h \
 	daemon/model/history.c daemon/model/history.h \
 	daemon/model/holders.c daemon/model/holders.h \
 	daemon/model/index.c daemon/model/index.h \

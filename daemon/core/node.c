@@ -6,6 +6,7 @@
 #include "daemon/base/memory.h"
 #include "daemon/core/admin/edit.h"
 #include "daemon/core/admin/reader.h"
+#include "daemon/core/admin/status.h"
 #include "daemon/core/cluster/membership_sync.h"
 #include "daemon/core/cluster/registration.h"
 #include "daemon/core/cluster/rpc.h"
@@ -141,7 +142,10 @@ void node_receive(struct core *core, uint64_t sender, const struct job *job,
         remote_lease_end(core, sender, message->lease_release);
         break;
     case PB__PEER__BODY_PROBE:
-        rpc_finish(core, caller, NULL);
+        status_answer_probe(core, caller);
+        break;
+    case PB__PEER__BODY_USAGE_REQUEST:
+        status_answer_usage(core, caller, message->usage_request);
         break;
     case PB__PEER__BODY_REPLICA_REQUEST:
         replica_request_serve(core, caller, job, message->replica_request);

@@ -7,6 +7,7 @@
 #include "common/error.h"
 #include "common/scope.h"
 #include "daemon/base/list.h"
+#include "daemon/core/admin/cluster_usage.h"
 #include "daemon/core/admin/drain.h"
 #include "daemon/core/admin/edit.h"
 #include "daemon/core/admin/list_checkpoints.h"
@@ -88,9 +89,12 @@ static const struct handler handlers[] = {
 
     BODY(STATUS) = {UNJOINED, REQUIRES_NOTHING, NULL, status_report},
     BODY(LIST_USAGE) = {UNJOINED, REQUIRES_NOTHING, request_check_any_selection, status_list_usage},
+    BODY(LIST_CLUSTER_USAGE) = {UNJOINED, REQUIRES_MEMBERSHIP, request_check_any_selection,
+                                cluster_usage_begin},
     BODY(LIST_JOBS) = {UNJOINED, REQUIRES_CATALOG, request_check_any_selection, list_jobs_begin},
     BODY(DESCRIBE_JOBS) = {UNJOINED, REQUIRES_CATALOG, request_check_any_selection,
                            list_jobs_begin},
+    BODY(REPORT_JOBS) = {UNJOINED, REQUIRES_CATALOG, request_check_any_selection, list_jobs_begin},
     BODY(LIST_CHECKPOINTS) = {UNJOINED, REQUIRES_CATALOG, request_check_selection,
                               list_checkpoints_begin},
     BODY(VERIFY) = {UNJOINED, REQUIRES_CATALOG, request_check_selection, list_checkpoints_begin},

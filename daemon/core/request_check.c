@@ -38,6 +38,8 @@ bool request_check_join(const struct session *session, const Pb__Request *reques
            rules_check_rank(join->rank, join->world_size, error) &&
            rules_check_launch(join->fingerprint, join->launch_id, error) &&
            rules_check_count(join->n_run_tags, LIMIT_RUN_TAGS, "launchers", error) &&
+           (!join->scheduler_job || rules_check_text(join->scheduler_job, LIMIT_NAME_BYTES,
+                                                     "the scheduler's job", error)) &&
            (!join->allocation ||
             rules_check_text(join->allocation, LIMIT_TOKEN_BYTES, "the allocation", error));
 }

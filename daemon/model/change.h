@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/model/copies.h"
+#include "daemon/model/goodput.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
@@ -21,8 +22,11 @@ struct change {
     Pb__CleanExit clean_exit;
     Pb__LabelledStage begun;
     struct change_to_history {
-        Pb__PastLaunch started, ended, *launches[LIMIT_PAST_LAUNCHES];
+        Pb__PastLaunch started, changed, *launches[LIMIT_PAST_LAUNCHES];
         Pb__Ending guessed;
+        Pb__Work work;
+        Pb__Milestone saved;
+        struct cost_room costs;
         char cause[LIMIT_CAUSE_BYTES + 1];
         Pb__PastCommit committed, *commits[LIMIT_PAST_COMMITS];
     } history;

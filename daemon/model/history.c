@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/text.h"
+#include "daemon/model/goodput.h"
 #include "daemon/model/ledger.h"
 
 /* Copies the last pointers of an array, and returns how many. */
@@ -19,14 +20,27 @@ static const Pb__PastLaunch *last_launch(const Pb__JobRecord *record)
     return record->n_launches ? record->launches[record->n_launches - 1] : NULL;
 }
 
-void history_add_launch(struct change *change, int64_t now_ms)
+const Pb__PastLaunch *history_find_launch(const Pb__JobRecord *record, uint64_t launch)
+{
+    for (size_t i = 0; i < record->n_launches; i++)
+        if (record->launches[i]->launch == launch)
+            return record->launches[i];
+    return NULL;
+}
+
+void history_add_launch(struct change *change, const char *scheduler_job, int64_t now_ms)
 {
     Pb__JobRecord *record = &change->record;
     struct change_to_history *room = &change->history;
     const Pb__PastLaunch *last = last_launch(record);
+    uint32_t failures = goodput_failures_in_a_row(record);
     room->started = (Pb__PastLaunch)MESSAGE(
         past_launch, .launch = record->launch, .attempt = record->attempt, .started_ms = now_ms,
-        .restarted = last && !record_was_finished_by(record, last->launch));
+        .restarted = last && !record_was_finished_by(record, last->launch), .has_coordinator = true,
+        .coordinator = record->coordinator, .scheduler_job = (char *)scheduler_job,
+        .has_failures_before = failures > 0, .failures_before = failures);
+    if (record->n_launches >= LIMIT_PAST_LAUNCHES)
+        goodput_keep_oldest(record, &room->costs, now_ms);
     record->n_launches =
         keep_newest(room->launches, LIMIT_PAST_LAUNCHES - 1, record->launches, record->n_launches);
     record->launches = room->launches;
@@ -46,42 +60,55 @@ void history_add_commit(struct change *change, const Pb__Checkpoint *checkpoint,
     record->commits[record->n_commits++] = &room->committed;
 }
 
-bool history_end_launch(struct change *change, uint64_t launch, Pb__Ending *ending)
+Pb__PastLaunch *history_change_launch(struct change *change, uint64_t launch)
 {
     Pb__JobRecord *record = &change->record;
     struct change_to_history *room = &change->history;
-    size_t count =
+    record->n_launches =
         keep_newest(room->launches, LIMIT_PAST_LAUNCHES, record->launches, record->n_launches);
-    for (size_t i = 0; i < count; i++) {
-        if (room->launches[i]->launch != launch)
-            continue;
-        room->ended = *room->launches[i];
-        room->ended.ending = ending;
-        room->launches[i] = &room->ended;
-        record->launches = room->launches;
-        record->n_launches = count;
-        return true;
+    record->launches = room->launches;
+    for (size_t i = 0; i < record->n_launches; i++) {
+        if (room->launches[i]->launch == launch) {
+            room->changed = *room->launches[i];
+            return room->launches[i] = &room->changed;
+        }
     }
-    return false;
+    return NULL;
 }
 
-void history_guess_ending(struct change *change, bool out_of_reach, int64_t now_ms)
+void history_guess_ending(struct change *change, bool out_of_reach, int64_t now_ms,
+                          int64_t last_seen_ms)
 {
     const Pb__JobRecord *record = &change->record;
     struct change_to_history *room = &change->history;
+    bool failed = !record_was_finished_by(record, record->launch);
     text_format(room->cause, sizeof room->cause,
                 out_of_reach ? "node %s, where the chief ran, was out of reach"
                              : "its workers went while epochd on node %s was not running",
                 record->coordinator_name);
     room->guessed = (Pb__Ending)MESSAGE(
-        ending, .at_ms = now_ms, .attempt = record->attempt,
-        .cause = record_was_finished_by(record, record->launch) ? NULL : room->cause);
-    history_end_launch(change, record->launch, &room->guessed);
+        ending, .at_ms = now_ms, .attempt = record->attempt, .cause = failed ? room->cause : NULL,
+        .has_stopped_ms = true, .stopped_ms = last_seen_ms, .has_is_estimate = !last_seen_ms,
+        .is_estimate = !last_seen_ms, .has_failed = failed, .failed = failed,
+        .node = failed ? record->coordinator_name : NULL);
+    Pb__PastLaunch *launch = history_change_launch(change, record->launch);
+    if (launch)
+        launch->ending = &room->guessed;
+}
+
+void history_correct_ending(struct change *change, const Pb__PastLaunch *launch,
+                            int64_t last_seen_ms)
+{
+    Pb__Ending *ending = &change->history.guessed;
+    *ending = *launch->ending;
+    ending->has_is_estimate = ending->is_estimate = false;
+    ending->stopped_ms = last_seen_ms < ending->at_ms ? last_seen_ms : ending->at_ms;
+    history_change_launch(change, launch->launch)->ending = ending;
 }
 
 void history_forget(struct change *change)
 {
-    change->record.n_launches = change->record.n_commits = 0;
+    change->record.n_launches = change->record.n_commits = change->record.n_costs = 0;
 }
 
 static const Pb__Ending *last_ending(const Pb__JobRecord *record)
@@ -180,7 +207,8 @@ void history_visit(const Pb__JobRecord *record, Pb__EventRow *const *failures, s
         if (!ending)
             continue;
         replay_saves(&replay, ending->attempt);
-        visit(context, &(Pb__EventRow)MESSAGE(event_row, .at_ms = ending->at_ms,
+        int64_t ended_ms = ending->has_stopped_ms ? goodput_last_active_ms(launch) : ending->at_ms;
+        visit(context, &(Pb__EventRow)MESSAGE(event_row, .at_ms = ended_ms,
                                               .kind = ending->cause ? "end" : "finish",
                                               .attempt = ending->attempt, .cause = ending->cause));
     }

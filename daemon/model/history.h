@@ -4,14 +4,23 @@
 #include "daemon/model/change.h"
 #include "daemon/model/message.h"
 
-void history_add_launch(struct change *change, int64_t now_ms);
+/* `scheduler_job` may be NULL. */
+void history_add_launch(struct change *change, const char *scheduler_job, int64_t now_ms);
 void history_add_commit(struct change *change, const Pb__Checkpoint *checkpoint, int64_t now_ms);
-/* Returns false, and changes nothing, if the record no longer has that launch. */
-bool history_end_launch(struct change *change, uint64_t launch, Pb__Ending *ending);
-/* For want of a word from its coordinator, which replaces this if it comes. */
-void history_guess_ending(struct change *change, bool out_of_reach, int64_t now_ms);
+/* For the caller to alter; one in a change. NULL if the record no longer has that launch. */
+Pb__PastLaunch *history_change_launch(struct change *change, uint64_t launch);
+/*
+ * For want of a word from its coordinator, which replaces this if it comes. `last_seen_ms` is when
+ * that one went, or 0 if this node cannot tell.
+ */
+void history_guess_ending(struct change *change, bool out_of_reach, int64_t now_ms,
+                          int64_t last_seen_ms);
+/* Of one of the record's launches, whose ending is an estimate. */
+void history_correct_ending(struct change *change, const Pb__PastLaunch *launch,
+                            int64_t last_seen_ms);
 void history_forget(struct change *change);
 
+const Pb__PastLaunch *history_find_launch(const Pb__JobRecord *record, uint64_t launch);
 /* Whether its launch is running, or has ended without its coordinator's recording that. */
 bool history_lacks_ending(const Pb__JobRecord *record);
 /* NULL unless the last launch took over from one that had not finished. */

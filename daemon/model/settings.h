@@ -33,6 +33,7 @@ struct core_settings {
     const char *node_name;
     const char *address, *domain; /* may be empty */
     const char *release;
+    const char *keys; /* in words, or NULL */
     const char *catalog;
     const char *state_dir;
     uint64_t state_inode;
@@ -44,7 +45,8 @@ struct core_settings {
     const char *archive;        /* its address, or NULL */
     bool serves_catalog;        /* to other nodes */
     const Pb__KnownNodes *known_nodes; /* as the store has them, or NULL */
-    bool is_volatile;                  /* the state directory is in memory */
-    size_t entries_per_change;         /* 0 for LIMIT_ENTRIES_PER_CHANGE */
+    int64_t last_alive_ms; /* when an earlier daemon of this store last coordinated, as Unix time */
+    bool is_volatile;      /* the state directory is in memory */
+    size_t entries_per_change; /* 0 for LIMIT_ENTRIES_PER_CHANGE */
     struct tuning tuning;
 };

@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "daemon/base/memory.h"
+#include "daemon/model/goodput.h"
 
 /* Since the daemon started. Each event is counted by one node only. */
 struct counters {
@@ -14,6 +15,9 @@ struct counters {
     uint64_t unwritten_snapshots; /* staged, and replaced by the next */
     uint64_t failed_saves[ERROR_CODE_COUNT];
     uint64_t commit_ms; /* in all, from the first hand-over of a save to its commit */
+
+    /* As whoever has changed a job's record. */
+    struct goodput_totals goodput;
 
     /* As a node. */
     uint64_t written_bytes, fetched_bytes, scrubbed_bytes;
@@ -27,7 +31,7 @@ struct user_stats {
     uint64_t disk_bytes, snapshot_bytes, connections;
 };
 
-/* Of a job that this node coordinates or keeps, so that no two nodes speak for the same job. */
+/* Of a job that this node coordinates or keeps, so that no two nodes report the same job. */
 struct job_stats {
     uint32_t uid;
     char *name;
@@ -39,6 +43,8 @@ struct job_stats {
     /* While its newest is not in the archive, the Unix time of the newest that is; otherwise 0. */
     int64_t archived_until_ms;
     uint32_t stalled_ranks;
+    uint32_t failures_in_a_row; /* of its launches, with no commit in between */
+    int64_t last_active_ms;
     uint32_t failed_saves; /* since its last commit */
     uint64_t bytes;        /* of one copy of all its checkpoints */
 };

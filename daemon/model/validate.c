@@ -81,7 +81,8 @@ static bool check_started(const void *message)
 static bool check_presence(const void *message)
 {
     const Pb__Presence *presence = message;
-    return presence->stalled_ms >= 0 && presence->stalled_ms < INT64_MAX / 2;
+    return presence->stalled_ms >= 0 && presence->stalled_ms < INT64_MAX / 2 &&
+           presence->silent_ms >= 0 && presence->silent_ms < INT64_MAX / 2;
 }
 
 static bool check_offer(const void *message)

@@ -12,7 +12,9 @@
 
 enum {
     /* Of each kind. With the longest names, a page then stays under 4 MiB. */
-    MOST_LABELLED = 256
+    MOST_LABELLED = 256,
+    /* Its launcher has given up by then, and so the alert may end. */
+    CRASH_LOOP_MS = 3600 * 1000,
 };
 
 /* A metric with a single value. */
@@ -134,6 +136,29 @@ static void print_counters(FILE *out, const struct counters *counters)
     }
 }
 
+static void print_goodput(FILE *out, const struct goodput_totals *totals)
+{
+    const struct plain metrics[] = {
+        {"failures_total", "Launches that have failed", (double)totals->failures},
+        {"run_seconds_total", "Time that launches have run", (double)totals->run_ms / 1000},
+        {"restore_seconds_total", "The part of that until they had joined and restored",
+         (double)totals->restore_ms / 1000},
+        {"lost_seconds_total", "The part whose work was thrown away",
+         (double)totals->lost_ms / 1000},
+        {"stall_seconds_total", "The part in which saves held training up",
+         (double)totals->stall_ms / 1000},
+        {"down_seconds_total", "Time from a failure to the next launch",
+         (double)totals->down_ms / 1000},
+    };
+    print_plain(out, metrics, COUNT_OF(metrics));
+}
+
+static bool is_in_crash_loop(const struct job_stats *job, int64_t now_ms)
+{
+    return job->failures_in_a_row >= LIMIT_FAILURES_IN_A_ROW &&
+           (job->running || job->last_active_ms > now_ms - CRASH_LOOP_MS);
+}
+
 /* The training that a crash would lose. A job that has just resumed has none at stake. */
 static int64_t unsaved_ms(const struct job_stats *job, int64_t now_ms)
 {
@@ -161,6 +186,7 @@ static void print_sums_of_jobs(FILE *out, const struct stats *stats, int64_t now
     uint32_t short_of_copies = 0;
     uint32_t failing = 0;
     uint32_t stalled = 0;
+    uint32_t looping = 0;
     for (size_t i = 0; i < stats->job_count; i++) {
         const struct job_stats *job = &stats->jobs[i];
         if (unsaved_ms(job, now_ms) > longest_ms)
@@ -169,6 +195,7 @@ static void print_sums_of_jobs(FILE *out, const struct stats *stats, int64_t now
             longest_lag_ms = archive_lag_ms(job, now_ms);
         short_of_copies += is_short_of_copies(job);
         failing += job->running && job->failed_saves;
+        looping += is_in_crash_loop(job, now_ms);
         stalled += job->stalled_ranks;
     }
     const struct plain metrics[] = {
@@ -180,13 +207,14 @@ static void print_sums_of_jobs(FILE *out, const struct stats *stats, int64_t now
         {"jobs_short_of_copies", "Those whose newest checkpoint has too few copies",
          short_of_copies},
         {"jobs_failing_to_save", "Those that run, and whose last save failed", failing},
+        {"jobs_in_crash_loop", "Those that keep failing with no commit in between", looping},
         {"stalled_ranks", "Their ranks that are alive but make no progress", stalled},
     };
     print_plain(out, metrics, COUNT_OF(metrics));
 }
 
 enum {
-    MOST_COLUMNS = 9
+    MOST_COLUMNS = 10
 };
 
 /* The values of one user or job. A column without a name ends them. */
@@ -229,7 +257,8 @@ static struct labelled row_of_user(const struct user_stats *user)
 /* A job in trouble is the one whose name will be looked for. */
 static int urgency(const struct job_stats *job)
 {
-    bool troubled = is_short_of_copies(job) || job->stalled_ranks || job->failed_saves;
+    bool troubled = is_short_of_copies(job) || job->stalled_ranks || job->failed_saves ||
+                    job->failures_in_a_row;
     return 2 * job->running + troubled;
 }
 
@@ -270,6 +299,8 @@ static struct labelled row_of_job(const struct job_stats *job, int64_t now_ms)
           job->copies},
          {"job_wanted_copies", "How many there should be", job->wanted_copies},
          {"job_failed_saves", "Its saves that failed since the last commit", job->failed_saves},
+         {"job_failures_in_a_row", "Its last launches that failed with no commit in between",
+          job->failures_in_a_row},
          {"job_stalled_ranks", "Its ranks that make no progress", job->stalled_ranks},
          {"job_size_bytes", "One copy of all its checkpoints", (double)job->bytes}}};
 }
@@ -313,6 +344,7 @@ void metrics_print(const struct observed *observed, FILE *out)
     int64_t now_ms = clock_read_ms(CLOCK_REALTIME);
     print_node(out, &stats, observed->reload_failed);
     print_counters(out, &stats.counters);
+    print_goodput(out, &stats.counters.goodput);
     print_sums_of_jobs(out, &stats, now_ms);
     if (observed->labels >= LABELS_USERS)
         print_users(out, &stats);

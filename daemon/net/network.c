@@ -18,13 +18,13 @@ bool network_open(struct network *network, uv_loop_t *loop, const struct config 
                   struct error *error)
 {
     *network = (struct network){0};
-    if (*config->listen && !key_read(config->key_file, &network->key, error))
+    if (*config->listen && !keyring_read(config->key_file, &network->keys, error))
         return false;
-    if (*config->listen && !network->key.for_cluster)
+    if (*config->listen && !network->keys.keys[0].for_cluster)
         return fail(error, ERROR_INVALID, "%s is one user's key; a daemon needs the cluster's",
                     config->key_file);
     int64_t timeout_ms = (int64_t)config->failure_timeout_ms;
-    const struct key *key = *config->listen ? &network->key : NULL;
+    const struct key *key = *config->listen ? &network->keys.keys[0] : NULL;
     network->connector = connector_new(loop, key, timeout_ms);
     network->links = links_new(loop, network->connector, store->node, timeout_ms, handle, context);
     network->transfers = transfers_new(loop, store, key, timeout_ms);
@@ -56,7 +56,7 @@ bool network_listen(struct network *network, uv_loop_t *loop, const struct confi
         return true;
     network->serve_catalog = serve_catalog;
     network->catalog_context = context;
-    network->port = port_open(loop, config->listen, &network->key, admitted, network, error);
+    network->port = port_open(loop, config->listen, &network->keys, admitted, network, error);
     return network->port != NULL;
 }
 

@@ -9,7 +9,7 @@
 #include "daemon/store/store.h"
 
 struct network {
-    struct key key;
+    struct keyring keys;
     struct connector *connector;
     struct links *links;
     struct transfers *transfers;

@@ -28,7 +28,7 @@ struct handshake {
 struct port {
     uv_timer_t sweep;
     struct listener *listener;
-    const struct key *key;
+    const struct keyring *keys;
     port_admitted *admitted;
     void *context;
     struct list handshakes; /* oldest first */
@@ -110,10 +110,12 @@ static void accepted(void *context, int fd)
     if (port->count == LIMIT_HANDSHAKES)
         drop(list_first(&port->handshakes, struct handshake, link));
     struct handshake *handshake = memory_new(struct handshake);
-    *handshake = (struct handshake){.port = port,
-                                    .fd = fd,
-                                    .tls = memory_require(tls_new_answerer(fd, port->key)),
-                                    .deadline_ms = uv_now(port->sweep.loop) + LIMIT_HANDSHAKE_MS};
+    *handshake =
+        (struct handshake){.port = port,
+                           .fd = fd,
+                           .tls = memory_require(tls_new_answerer(fd, &port->keys->keys[0])),
+                           .deadline_ms = uv_now(port->sweep.loop) + LIMIT_HANDSHAKE_MS};
+    tls_accept_keyring(handshake->tls, port->keys);
     loop_poll_init(port->sweep.loop, &handshake->poll, fd, handshake);
     list_append(&port->handshakes, &handshake->link);
     port->count++;
@@ -128,7 +130,7 @@ static void drop_overdue(uv_timer_t *sweep)
             drop(handshake);
 }
 
-struct port *port_open(uv_loop_t *loop, const char *address, const struct key *key,
+struct port *port_open(uv_loop_t *loop, const char *address, const struct keyring *keys,
                        port_admitted *admitted, void *context, struct error *error)
 {
     struct listener *listener = listener_open_tcp(loop, address, "--listen", error);
@@ -136,7 +138,7 @@ struct port *port_open(uv_loop_t *loop, const char *address, const struct key *k
         return NULL;
     struct port *port = memory_new(struct port);
     *port =
-        (struct port){.listener = listener, .key = key, .admitted = admitted, .context = context};
+        (struct port){.listener = listener, .keys = keys, .admitted = admitted, .context = context};
     list_init(&port->handshakes);
     loop_timer_init(loop, &port->sweep, port);
     uv_timer_start(&port->sweep, drop_overdue, SWEEP_INTERVAL_MS, SWEEP_INTERVAL_MS);

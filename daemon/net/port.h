@@ -10,6 +10,6 @@ struct port;
 /* Takes over the socket and its TLS, whose handshake is done. */
 typedef void port_admitted(void *context, int fd, struct tls *tls);
 
-struct port *port_open(uv_loop_t *loop, const char *address, const struct key *key,
+struct port *port_open(uv_loop_t *loop, const char *address, const struct keyring *keys,
                        port_admitted *admitted, void *context, struct error *error);
 void port_close(struct port *port);

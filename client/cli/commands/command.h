@@ -13,7 +13,9 @@ enum {
 /* What a command's arguments name. */
 enum subject {
     SUBJECT_NONE,
-    SUBJECT_JOB, /* and perhaps a checkpoint's id */
+    SUBJECT_JOB,  /* and perhaps a checkpoint's id */
+    SUBJECT_JOBS, /* the same, or several jobs and patterns */
+    SUBJECT_PATTERNS,
     SUBJECT_JOB_AND_PATH,
     SUBJECT_NODE,
     SUBJECT_FILE,    /* such a command needs no daemon */
@@ -34,6 +36,8 @@ struct command {
 
     /* The rest are optional. */
     const char *activity; /* for the progress line */
+    const char *verb;     /* for the question about several jobs */
+    bool deletes, needs_running_job;
     enum transport_reach reach;
     bool may_create_job;            /* so an unknown name is not a typing error */
     const struct command *with_dir; /* takes this one's place if --dir is given */

@@ -9,14 +9,18 @@ static bool derive_key(const struct invocation *invocation, struct key *key, str
 {
     const char *path = invocation->connection.key_file ? invocation->connection.key_file
                                                        : getenv("EPOCHD_KEY_FILE");
-    struct key cluster;
+    struct keyring ring;
     if (!path)
         return fail(error, ERROR_INVALID,
                     "a user's key is made from the cluster's; give --key-file");
-    return key_read(path, &cluster, error) &&
-           (key_derive(&cluster, key_identity(&(struct key){.uid = invocation->selection.uid}).text,
-                       key) ||
-            fail(error, ERROR_INVALID, "%s is not the cluster's key", path));
+    if (!keyring_read(path, &ring, error))
+        return false;
+    uint32_t uid = invocation->selection.uid;
+    struct key user = {.uid = uid,
+                       .generation = ring.keys[0].generation,
+                       .serial = keyring_count_revoked(&ring, uid)};
+    return key_derive(&ring.keys[0], key_identity(&user).text, key) ||
+           fail(error, ERROR_INVALID, "%s is not the cluster's key", path);
 }
 
 static json_t *run(struct invocation *invocation, struct error *error)

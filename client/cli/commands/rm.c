@@ -1,5 +1,6 @@
 #include "client/cli/commands/rm.h"
 
+#include <limits.h>
 #include <stdio.h>
 
 #include "client/cli/invocation/requests.h"
@@ -72,15 +73,17 @@ void rm_print(const json_t *deletion)
 
 const struct command rm_command = {
     .name = "rm",
-    .usage = "JOB [ID]",
-    .summary = "delete a checkpoint, or a stopped job or its --series",
+    .usage = "JOB... | JOB ID",
+    .summary = "delete a checkpoint, or stopped jobs or their --series",
     .details = "Every copy goes, also in the archive. It refuses pinned checkpoints. This cannot "
-               "be undone.",
+               "be undone. A JOB may be a pattern, such as 'sweep-*'.",
     .options = {OPTION_USER, OPTION_SERIES, OPTION_YES},
-    .subject = SUBJECT_JOB,
+    .subject = SUBJECT_JOBS,
     .min_arguments = 1,
-    .max_arguments = 2,
+    .max_arguments = INT_MAX,
     .run = run,
     .print = rm_print,
+    .verb = "Delete",
+    .deletes = true,
     .activity = "Deleting",
 };

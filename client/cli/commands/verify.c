@@ -1,5 +1,7 @@
 #include "client/cli/commands/verify.h"
 
+#include <limits.h>
+
 #include "client/cli/invocation/requests.h"
 #include "client/cli/json/field.h"
 #include "client/cli/terminal/table.h"
@@ -56,16 +58,17 @@ static void print(const json_t *checkpoints)
 
 const struct command verify_command = {
     .name = "verify",
-    .usage = "JOB [ID]",
+    .usage = "JOB... | JOB ID",
     .summary = "read every copy, and compare its checksums",
     .details = "That includes the archive's. A copy that fails is replaced, if another is intact. "
                "Exit status 4 means that damage was found, and 1 that a copy was out of reach.",
-    .options = {OPTION_USER, OPTION_SERIES},
-    .subject = SUBJECT_JOB,
+    .options = {OPTION_USER, OPTION_SERIES, OPTION_YES},
+    .subject = SUBJECT_JOBS,
     .min_arguments = 1,
-    .max_arguments = 2,
+    .max_arguments = INT_MAX,
     .run = run,
     .print = print,
+    .verb = "Verify",
     .activity = "Verifying",
     .exit_code = exit_code_of,
 };

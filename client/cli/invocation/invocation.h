@@ -33,12 +33,23 @@ struct run_options {
 struct invocation {
     pb_Selection selection; /* JOB, ID, --user, --series and --all */
     const char *subject;    /* the first argument */
-    const char *path;       /* the last, or that of --dir */
-    int64_t wait_ms;        /* that of --timeout, or 0 */
-    pb_NodeMode node_mode;  /* for drain, by --undo and --forget */
-    bool json, yes, best, tensorflow, as_one, new_archive;
+    char **names;           /* all arguments, where they may be several jobs or patterns */
+    int name_count;
+    const char *states, *safeties; /* the lists of --state and --safety, or NULL */
+    const char *path;              /* the last, or that of --dir */
+    int64_t wait_ms;               /* that of --timeout, or 0 */
+    int64_t since_ms;              /* the Unix time of --since, or 0 */
+    pb_NodeMode node_mode;         /* for drain, by --undo and --forget */
+    bool json, yes, best, tensorflow, as_one, new_archive, whole_cluster;
     int64_t epoch, step, stage; /* EPOCHD_UNSET unless they are given */
     const char *prefix, *state_file;
+    enum key_change {
+        KEY_UNCHANGED,
+        KEY_ADD,
+        KEY_SWITCH,
+        KEY_RETIRE,
+        KEY_REVOKE,
+    } key_change;
     struct run_options run;
 
     struct channel_options connection;

@@ -4,6 +4,8 @@
 #include <pwd.h>
 #include <string.h>
 
+#include "client/cli/json/timestamp.h"
+#include "client/cli/results/job_filter.h"
 #include "common/quantity.h"
 #include "common/rules.h"
 #include "epochd.h"
@@ -19,7 +21,12 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_SERIES] = {"series", "NAME", "that series, and not all of them or the backup"},
     [OPTION_USER] = {"user", "USER", "act for that user, by name or uid"},
     [OPTION_YES] = {"yes", NULL, "do not ask first"},
-    [OPTION_ALL] = {"all", NULL, "also damaged and rejected checkpoints"},
+    [OPTION_ALL] = {"all", NULL,
+                    "also damaged and rejected checkpoints, or jobs that finished long ago"},
+    [OPTION_STATE] = {"state", "STATES", "only jobs in those, such as running,starting"},
+    [OPTION_SAFETY] = {"safety", "WORDS", "only jobs that are so, such as trouble or unsaved,lost"},
+    [OPTION_CLUSTER] = {"cluster", NULL, "add up what users and jobs have on all nodes"},
+    [OPTION_SINCE] = {"since", "TIME", "such as 12h, 7d or 2026-03-01; by default 30d"},
     [OPTION_DIR] = {"dir", "DIR", "the checkpoints that another tool wrote there"},
     [OPTION_BEST] = {"best", NULL, "the best, by the series' policy"},
     [OPTION_TENSORFLOW] = {"tensorflow", NULL, "add it to the TensorFlow directory PATH"},
@@ -34,6 +41,10 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_UNDO] = {"undo", NULL, "let the node take copies again"},
     [OPTION_FORGET] = {"forget", NULL, "forget a node that is down, and all that it held"},
     [OPTION_NEW_ARCHIVE] = {"new-archive", NULL, "use the archive that this node now has, or none"},
+    [OPTION_ADD] = {"add", NULL, "first: add a new key, which nodes then accept"},
+    [OPTION_SWITCH] = {"switch", NULL, "second: have nodes call with the new key"},
+    [OPTION_RETIRE] = {"retire", NULL, "last: remove the old key"},
+    [OPTION_REVOKE] = {"revoke", "USER", "refuse the keys that were made for that user so far"},
     [OPTION_ARCHIVE] = {"archive", "WHERE",
                         "a shared directory or s3://BUCKET/PREFIX, for this job alone"},
     [OPTION_STATE_DIR] = {"state-dir", "DIR", "start a private daemon, on that disk"},
@@ -82,6 +93,22 @@ static bool set_timeout(struct invocation *invocation, const char *text, struct 
         return fail(error, ERROR_INVALID, "--timeout takes whole seconds, from 1 to %d",
                     LIMIT_TIMEOUT_SECONDS);
     invocation->connection.timeout_ms = invocation->wait_ms = (int64_t)seconds * 1000;
+    return true;
+}
+
+static bool set_since(int64_t *since_ms, const char *text, struct error *error)
+{
+    uint64_t ago_ms;
+    time_t seconds;
+    if (quantity_parse(text, MEASURE_TIME, &ago_ms, error))
+        *since_ms = clock_read_ms(CLOCK_REALTIME) - (int64_t)ago_ms;
+    else if (timestamp_read_typed(text, &seconds))
+        *since_ms = seconds * INT64_C(1000);
+    else
+        return fail(error, ERROR_INVALID,
+                    "--since takes a time ago, such as 12h or 7d, or a date, such as 2026-03-01 or "
+                    "\"2026-03-01 14:00\"; not \"%s\"",
+                    text);
     return true;
 }
 
@@ -158,6 +185,41 @@ static bool apply_to_run(struct run_options *run, enum option_id option, const c
     }
 }
 
+static bool set_key_change(struct invocation *invocation, enum key_change change,
+                           struct error *error)
+{
+    if (invocation->key_change)
+        return fail(error, ERROR_INVALID, "give one of --add, --switch, --retire and --revoke");
+    invocation->key_change = change;
+    return true;
+}
+
+static bool apply_to_administration(struct invocation *invocation, enum option_id option,
+                                    const char *value, struct error *error)
+{
+    switch (option) {
+    case OPTION_STATE:
+        return job_filter_check_states(invocation->states = value, error);
+    case OPTION_SAFETY:
+        return job_filter_check_safeties(invocation->safeties = value, error);
+    case OPTION_CLUSTER:
+        return invocation->whole_cluster = true;
+    case OPTION_SINCE:
+        return set_since(&invocation->since_ms, value, error);
+    case OPTION_ADD:
+        return set_key_change(invocation, KEY_ADD, error);
+    case OPTION_SWITCH:
+        return set_key_change(invocation, KEY_SWITCH, error);
+    case OPTION_RETIRE:
+        return set_key_change(invocation, KEY_RETIRE, error);
+    case OPTION_REVOKE:
+        return set_key_change(invocation, KEY_REVOKE, error) &&
+               select_user(&invocation->selection, value, error);
+    default:
+        return apply_to_run(&invocation->run, option, value, error);
+    }
+}
+
 bool options_apply(struct invocation *invocation, enum option_id option, const char *value,
                    struct error *error)
 {
@@ -213,6 +275,6 @@ bool options_apply(struct invocation *invocation, enum option_id option, const c
     case OPTION_TIMEOUT:
         return set_timeout(invocation, value, error);
     default:
-        return apply_to_run(&invocation->run, option, value, error);
+        return apply_to_administration(invocation, option, value, error);
     }
 }

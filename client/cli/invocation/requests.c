@@ -1,9 +1,12 @@
 #include "client/cli/invocation/requests.h"
 
+#include <sys/param.h>
+
 #include "client/cli/json/field.h"
 #include "client/cli/json/rows.h"
 #include "client/cli/results/node_json.h"
 #include "client/cli/results/reply_rows.h"
+#include "client/cli/results/report_json.h"
 #include "client/cli/terminal/progress.h"
 #include "client/cli/terminal/prompt.h"
 
@@ -70,6 +73,17 @@ json_t *requests_job_details(struct invocation *invocation, struct error *error)
         field_get_or_add(json_array_get(jobs, i), "events", json_array);
     }
     return jobs;
+}
+
+json_t *requests_report(struct invocation *invocation, struct error *error)
+{
+    json_auto_t *jobs = requests_rows(invocation, pb_Request_report_jobs_tag, error);
+    if (jobs && invocation->selection.has_job && json_array_size(jobs) == 0) {
+        error_set(error, ERROR_INVALID, "there is no job \"%s\"", invocation->selection.job);
+        return NULL;
+    }
+    int64_t kept_since_ms = clock_read_ms(CLOCK_REALTIME) - LIMIT_REPORT_MS;
+    return jobs ? report_json_add_up(jobs, MAX(invocation->since_ms, kept_since_ms)) : NULL;
 }
 
 json_t *requests_checkpoints(struct invocation *invocation, struct error *error)

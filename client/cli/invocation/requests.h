@@ -20,6 +20,8 @@ typedef json_t *requester(struct invocation *invocation, struct error *error);
 requester requests_node_status;
 /* These are sorted by owner and name. A job's details are its ranks and events. */
 requester requests_nodes, requests_jobs, requests_job_details;
+/* What `epochctl report` gives. */
+requester requests_report;
 /* Oldest first. */
 requester requests_checkpoints;
 /* The same, as if no id had been given. */

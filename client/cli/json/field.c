@@ -22,6 +22,11 @@ json_t *field_clean_text(const char *name)
     return json_string(clean);
 }
 
+void field_copy(json_t *object, const json_t *from, const char *key)
+{
+    json_object_set(object, key, json_object_get(from, key));
+}
+
 void field_set_flag(json_t *object, const char *key, bool flag)
 {
     json_object_set_new(object, key, json_boolean(flag));

@@ -20,6 +20,11 @@ static inline json_int_t number_of(const json_t *object, const char *key)
     return json_integer_value(json_object_get(object, key));
 }
 
+static inline double real_of(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
 static inline bool has_value(const json_t *object, const char *key)
 {
     const json_t *value = json_object_get(object, key);
@@ -44,6 +49,7 @@ static inline const char *text_at(const json_t *array, size_t index)
 
 void field_set_number(json_t *object, const char *key, uint64_t number);
 void field_set_flag(json_t *object, const char *key, bool flag);
+void field_copy(json_t *object, const json_t *from, const char *key);
 /* Sets null for text that is NULL or empty. */
 void field_set_text(json_t *object, const char *key, const char *text);
 /* Sets null unless the number is present. */

@@ -1,6 +1,9 @@
 #include "client/cli/json/timestamp.h"
 
+#include <string.h>
+
 #include "common/clock.h"
+#include "common/scope.h"
 
 #define TIME_FORMAT "%FT%TZ"
 
@@ -13,6 +16,20 @@ json_t *timestamp_or_null(bool present, int64_t unix_ms)
         return json_null();
     strftime(text, sizeof text, TIME_FORMAT, &utc);
     return json_string(text);
+}
+
+bool timestamp_read_typed(const char *text, time_t *seconds)
+{
+    static const char *const formats[] = {"%FT%T", "%F %T", "%FT%R", "%F %R", "%F"};
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        struct tm typed = {.tm_isdst = -1};
+        const char *rest = strptime(text, formats[i], &typed);
+        if (rest && (!*rest || strcmp(rest, "Z") == 0)) {
+            *seconds = *rest ? timegm(&typed) : mktime(&typed);
+            return true;
+        }
+    }
+    return false;
 }
 
 time_t timestamp_now(void)

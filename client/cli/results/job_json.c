@@ -59,6 +59,11 @@ json_t *job_json_from_row(const pb_JobRow *row)
     field_set_number(result, "checkpoints", row->checkpoints);
     field_set_number(result, "bytes", row->bytes);
     field_set_text(result, "restart_cause", row->restart_cause);
+    field_set_number(result, "failures_in_a_row", row->failures_in_a_row);
+    field_set_optional(result, "unsaved_seconds", strcmp(row->state, "running") == 0,
+                       safety_unsaved_seconds(row));
+    json_object_set_new(result, "last_active",
+                        timestamp_or_null(row->has_last_active_ms, row->last_active_ms));
     field_set_flag(result, "run_ended", row->run_ended);
     set_health(result, &row->health);
     return result;

@@ -1,6 +1,7 @@
 #include "client/cli/results/node_json.h"
 
 #include "client/cli/json/field.h"
+#include "client/cli/json/timestamp.h"
 
 json_t *node_json_from_welcome(const pb_Welcome *welcome)
 {
@@ -49,5 +50,14 @@ json_t *node_json_from_row(const pb_NodeRow *row)
     field_set_text(result, "archive_problem", row->archive_problem.text);
     field_set_text(result, "problem", row->problem.text);
     field_set_number(result, "parts", row->parts);
+    field_set_text(result, "version", row->release);
+    field_set_flag(result, "hosts_catalog", row->hosts_catalog);
+    field_set_text(result, "keys", row->keys);
+    field_set_optional(result, "stored_bytes", row->has_disk, (int64_t)row->disk.stored_bytes);
+    field_set_optional(result, "disk_free_bytes", row->has_disk, (int64_t)row->disk.free_bytes);
+    field_set_optional(result, "disk_total_bytes", row->has_disk, (int64_t)row->disk.total_bytes);
+    FIELD_SET_OPTIONAL(result, "failures", row, failures);
+    json_object_set_new(result, "down_since",
+                        timestamp_or_null(row->has_down_since_ms, row->down_since_ms));
     return result;
 }

@@ -5,6 +5,7 @@
 #include "client/cli/results/checkpoint_json.h"
 #include "client/cli/results/job_json.h"
 #include "client/cli/results/node_json.h"
+#include "client/cli/results/report_json.h"
 #include "client/cli/results/user_json.h"
 
 /* A checkpoint that many nodes hold comes in several rows. */
@@ -36,6 +37,9 @@ void reply_rows_add(json_t *rows, const pb_Reply *reply)
         break;
     case pb_Reply_event_row_tag:
         add_to_last(rows, "events", job_json_from_event(&reply->event_row));
+        break;
+    case pb_Reply_launch_cost_tag:
+        add_to_last(rows, "costs", report_json_from_cost(&reply->launch_cost));
         break;
     case pb_Reply_checkpoint_row_tag:
         add_checkpoint(rows, &reply->checkpoint_row);

@@ -10,6 +10,8 @@ enum safety {
     SAFETY_LOST,
     SAFETY_UNREACHABLE,
     SAFETY_FAILING,
+    SAFETY_CRASH_LOOP,
+    SAFETY_STALE,
     SAFETY_UNSAVED,
     SAFETY_VOLATILE,
     SAFETY_DEGRADED,
@@ -17,6 +19,8 @@ enum safety {
     SAFETY_SAFE,
 };
 
+/* How long it has been running, or trying to, since its checkpoint. */
+int64_t safety_unsaved_seconds(const pb_JobRow *row);
 enum safety safety_of_row(const pb_JobRow *row);
 /* The public word for it, which docs/epochctl.md lists. */
 const char *safety_name(enum safety safety);

@@ -4,6 +4,7 @@
 #include <pwd.h>
 
 #include "client/cli/json/field.h"
+#include "common/scope.h"
 #include "common/text.h"
 
 /* Rows come by user, and a look-up may go over the network. */
@@ -39,4 +40,45 @@ json_t *user_json_from_usage(const pb_UsageRow *row)
     FIELD_SET_OPTIONAL(result, "connection_quota", row, connection_quota);
     json_object_set_new(result, "jobs", json_array());
     return result;
+}
+
+/* `known` has the rows of `sums` by name. Returns the row that was added to. */
+static json_t *add_to(json_t *sums, json_t *known, const char *name, const json_t *row)
+{
+    static const char *const counts[] = {"disk_bytes", "unsaved_bytes", "snapshot_bytes",
+                                         "connections"};
+    json_t *sum = json_object_get(known, name);
+    if (!sum) {
+        json_object_set_new(known, name, sum = json_copy((json_t *)row));
+        json_array_append(sums, sum);
+        json_object_update_existing_new(sum, json_pack("{s:n, s:n, s:n, s:[]}", "disk_quota_bytes",
+                                                       "snapshot_quota_bytes", "connection_quota",
+                                                       "jobs"));
+    }
+    for (size_t i = 0; i < COUNT_OF(counts) && has_value(sum, "nodes"); i++)
+        if (has_value(row, counts[i]))
+            field_set_number(sum, counts[i],
+                             (uint64_t)(number_of(sum, counts[i]) + number_of(row, counts[i])));
+    field_set_number(sum, "nodes",
+                     (uint64_t)number_of(sum, "nodes") + (number_of(row, "disk_bytes") > 0));
+    return sum;
+}
+
+json_t *user_json_add_up(const json_t *users)
+{
+    json_t *sums = json_array();
+    json_auto_t *known = json_object();
+    for (size_t i = 0; i < json_array_size(users); i++) {
+        const json_t *user = json_array_get(users, i);
+        const json_t *jobs = json_object_get(user, "jobs");
+        char name[LIMIT_JOB_NAME_BYTES + sizeof "4294967295/"];
+        text_format(name, sizeof name, "%lld", number_of(user, "uid"));
+        json_t *sum = add_to(sums, known, name, user);
+        for (size_t j = 0; j < json_array_size(jobs); j++) {
+            const json_t *job = json_array_get(jobs, j);
+            text_format(name, sizeof name, "%lld/%s", number_of(user, "uid"), text_of(job, "name"));
+            add_to(json_object_get(sum, "jobs"), known, name, job);
+        }
+    }
+    return sums;
 }

@@ -148,6 +148,11 @@ static struct cell format_note(const json_t *job, const struct timeline *timelin
     bool live = job_json_is_live(job);
     const json_t *events = json_object_get(job, "events");
     const json_t *event = live ? rows_find(events, "kind", "restart") : rows_last(events);
+    struct cell loop = job_health_crash_loop(job);
+    if (!*note.text && *loop.text) {
+        cell_join(&loop, "; the last time, ", format_plain(json_object_get(event, "cause")));
+        return loop;
+    }
     if (*note.text || !timeline_shows(timeline, event) || !has_value(event, "cause") ||
         !(live || has_text(event, "kind", "end")))
         return note;
@@ -183,7 +188,7 @@ static int put_body(struct printer *printer, struct dashboard *dashboard, int en
 {
     const struct column columns[] = {
         {"JOB", "name", format_plain},
-        {"USER", NULL, job_table_owner_formatter(dashboard->jobs), COLUMN_OPTIONAL, 3},
+        {"USER", NULL, job_table_owner_formatter(dashboard->jobs), COLUMN_OPTIONAL},
         {"STATE", "state", format_state, 0, 1},
         {"RANKS", NULL, job_table_ranks, COLUMN_RIGHT | COLUMN_OPTIONAL, 2},
         {"SAFETY", NULL, job_health_safety},

@@ -20,6 +20,10 @@ static const struct description {
         {"out of reach", STYLE_BAD,
          "part of its newest checkpoint is only on nodes, or in an archive, that are down"},
     [SAFETY_FAILING] = {"saves fail", STYLE_BAD, "its last save was not committed"},
+    [SAFETY_CRASH_LOOP] = {"crash loop", STYLE_BAD,
+                           "it keeps failing before it has saved; see `epochctl report`"},
+    [SAFETY_STALE] = {"not saving", STYLE_BAD,
+                      "it has run for over an hour since its last checkpoint"},
     [SAFETY_UNSAVED] = {"nothing saved", STYLE_WARNING, "a restart would begin afresh"},
     [SAFETY_VOLATILE] =
         {"in memory", STYLE_BAD,
@@ -77,6 +81,14 @@ struct cell job_health_ranks(const json_t *job)
     return cell;
 }
 
+struct cell job_health_crash_loop(const json_t *job)
+{
+    json_int_t failures = number_of(job, "failures_in_a_row");
+    return failures < LIMIT_FAILURES_IN_A_ROW
+               ? cell_empty()
+               : cell_of(STYLE_BAD, "failed %lld times with no progress", failures);
+}
+
 bool job_health_needs_attention(const json_t *job)
 {
     enum safety safety = safety_of_job(job);
@@ -87,6 +99,7 @@ bool job_health_needs_attention(const json_t *job)
 struct cell job_health_note(const json_t *job)
 {
     struct cell note = job_health_ranks(job);
+    cell_join(&note, "; ", job_health_crash_loop(job));
     struct cell wait = job_health_wait(job);
     if (*wait.text)
         cell_join(&note, "; ", cell_of(wait.style, "waits for %s", wait.text));

@@ -14,3 +14,5 @@ struct cell job_health_ranks(const json_t *job);
 /* The last two together. */
 struct cell job_health_note(const json_t *job);
 bool job_health_needs_attention(const json_t *job);
+/* Empty unless it is in one. */
+struct cell job_health_crash_loop(const json_t *job);

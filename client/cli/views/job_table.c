@@ -36,10 +36,16 @@ struct cell job_table_copies(const json_t *job)
         return cell_empty();
     json_int_t copies = number_of(job, "copies");
     json_int_t wanted = number_of(job, "wanted_copies");
-    struct cell cell = cell_of(copies < wanted ? STYLE_WARNING : STYLE_PLAIN, "%lld/%lld%s", copies,
-                               wanted, is_true(job, "archived") ? "+archive" : "");
+    bool is_elsewhere = is_true(job, "archived") || number_of(job, "volatile_copies");
+    struct cell cell = cell_of(copies < wanted ? STYLE_WARNING : STYLE_PLAIN, "%s", "");
+    if (copies || !is_elsewhere)
+        cell_append(&cell, copies < wanted ? "%lld of %lld" : "%lld", copies, wanted);
+    if (is_true(job, "archived"))
+        cell_append(&cell, copies ? " + archive" : "archive");
     if (number_of(job, "volatile_copies"))
-        cell_append(&cell, "+memory");
+        cell_append(&cell, *cell.text ? " + memory" : "memory");
+    if (!copies && is_elsewhere)
+        cell_append(&cell, " only");
     return cell;
 }
 

@@ -132,6 +132,7 @@ static void print_users(const json_t *users)
     static const struct column columns[] = {
         {"USER AND JOB", NULL, format_user_or_job},
         {"DISK", NULL, format_disk, COLUMN_RIGHT},
+        {"ON NODES", "nodes", format_plain, COLUMN_RIGHT | COLUMN_OPTIONAL},
         {"UNSAVED", "unsaved_bytes", format_unsaved, COLUMN_RIGHT | COLUMN_OPTIONAL},
         {"SNAPSHOTS", NULL, format_memory, COLUMN_RIGHT | COLUMN_OPTIONAL},
         {"CONNECTIONS", NULL, format_connections, COLUMN_RIGHT | COLUMN_OPTIONAL},

@@ -81,6 +81,9 @@ static bool build_request(const char *name, const epochd_join_options *options, 
     SET_TEXT(join->fingerprint, fingerprint);
     SET_TEXT(join->launch_id, launch_id);
     SET_TEXT(join->allocation, launch.allocation);
+    SET_TEXT(join->scheduler_job, launcher_scheduler_job());
+    text_clean(join->scheduler_job);
+    join->has_scheduler_job = join->rank == 0 && *join->scheduler_job;
     join->run_tags_count = run_tags_read(join->run_tags);
     return true;
 }
@@ -195,6 +198,16 @@ epochd_status epochd_close(epochd_job *job)
     if (!job_lock(job, error))
         return api_status(false);
     return disconnect_and_unlock(job, leave(job, error));
+}
+
+void epochd_report_error(epochd_job *job, const char *text)
+{
+    if (!job || !text || job->client.pid != getpid())
+        return;
+    pb_Heartbeat heartbeat = {.has_error = true};
+    SET_TEXT(heartbeat.error, text);
+    text_clean(heartbeat.error);
+    job_send_heartbeat(job, heartbeat);
 }
 
 void epochd_abandon(epochd_job *job)

@@ -131,9 +131,11 @@ bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
     return true;
 }
 
-bool save_return(const struct save *save, struct error *error)
+bool save_return(struct save *save, struct error *error)
 {
-    schedule_record_stall(&save->series->schedule, save->began_ns);
+    schedule_record_stall(&save->series->schedule, save->began_ns + save->one_time_ns);
+    save->job->stall_ns += clock_steady_ns() - save->began_ns;
+    save->has_returned = true;
     return job_report_failure(save->job, error);
 }
 

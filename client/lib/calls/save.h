@@ -10,7 +10,7 @@
 bool save_begin(struct save *save, epochd_job *job, int64_t epoch,
                 const epochd_save_options *options, struct error *error);
 /* The last step before the program goes on: records the stall, and returns a deferred failure. */
-bool save_return(const struct save *save, struct error *error);
+bool save_return(struct save *save, struct error *error);
 /* save_hand_over() and then save_return(). It returns this save's failure too. */
 bool save_finish(struct save *save, struct error *error);
 

@@ -35,6 +35,7 @@ static bool should_save(epochd_job *job, struct series *series, epochd_position 
             series->ticket_before_stop = job->last_ticket;
         job->total_checks++;
         step_count_advance(&series->count, position);
+        job->steps = series->count.steps;
         series->is_due |= schedule_advance(schedule, &series->policy, position);
     }
     *answer = (series->is_due || last) && !position_equal(position, schedule->last_saved);

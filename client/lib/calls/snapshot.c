@@ -63,8 +63,7 @@ static bool acquire_slot(struct snapshot *snapshot)
     struct mapped_slot *slot = slots_acquire(save->job, bytes, &save->failure);
     if (!slot)
         return false;
-    /* Later saves will not wait for that, so it must not lengthen a policy's interval. */
-    save->began_ns += slot->populator_wait_ns;
+    save->one_time_ns = slot->populator_wait_ns;
     if (snapshot->cuda)
         slots_want_pin(slot, save->options.cuda->device);
     snapshot->memory = slot->memory;

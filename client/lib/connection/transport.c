@@ -31,6 +31,11 @@ bool transport_init(struct transport *transport, const char *address, const char
     key_file = given_or(key_file, "EPOCHD_KEY_FILE");
     if (!*key_file)
         return fail(error, ERROR_DENIED, "%s needs a key; set EPOCHD_KEY_FILE", transport->address);
+    /* Not resolved, since a link may come to lead to another file. */
+    char directory[PATH_MAX];
+    bool is_relative = *key_file != '/' && getcwd(directory, sizeof directory);
+    text_format(transport->key_file, sizeof transport->key_file, "%s%s%s",
+                is_relative ? directory : "", is_relative ? "/" : "", key_file);
     return address_split(remote, &(struct endpoint){0}, error) &&
            key_read(key_file, &transport->key, error);
 }
@@ -128,6 +133,8 @@ bool transport_connect(struct transport *transport, const struct own_daemon_wait
     const char *remote = text_after(TCP_SCHEME, address);
     if (remote) {
         transport_close(transport);
+        /* It may have been changed. If it is being replaced just now, the last one may still do. */
+        key_read(transport->key_file, &transport->key, &(struct error){0});
         transport->tls = dial(&(struct dialer){open_tcp, await_tcp, transport}, remote,
                               &transport->key, TLS_CLIENT, error);
         return transport->tls ||

@@ -20,6 +20,7 @@ struct transport {
     char address[PATH_MAX]; /* empty for the default */
     enum transport_reach reach;
     bool is_on_demand; /* the daemon is the user's own, which is started again if it has gone */
+    char key_file[PATH_MAX];
     struct key key;
     int attached_fd; /* came with a reply, or -1; closed here unless it is taken */
     bool (*await)(void *context, short events, struct error *error);

@@ -220,6 +220,15 @@ static void read_allocation(struct launch_info *launch)
     text_clean(launch->allocation);
 }
 
+const char *launcher_scheduler_job(void)
+{
+    static const char *const names[] = {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (variable(names[i]))
+            return variable(names[i]);
+    return "";
+}
+
 /* Half of a pair shows that this is one worker of many, and must not pass for a lone chief. */
 static bool check_is_alone(const struct launcher *launcher, struct error *error)
 {

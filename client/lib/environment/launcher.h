@@ -8,7 +8,7 @@
 struct launch_info {
     int64_t rank, world_size;
     char launch_id[LIMIT_TOKEN_BYTES + 1];  /* empty if the launcher gives none */
-    char allocation[LIMIT_TOKEN_BYTES + 1]; /* the scheduler's job, or empty */
+    char allocation[LIMIT_TOKEN_BYTES + 1]; /* Slurm's job in a step of srun, or empty */
 };
 
 /* `rank` and `world_size` may each be EPOCHD_UNSET. */
@@ -17,3 +17,5 @@ bool launcher_find_rank(int64_t rank, int64_t world_size, struct launch_info *la
 
 /* Whether this process is a task of srun, or has been started by one. */
 bool launcher_is_in_srun_step(void);
+/* What Slurm, PBS or LSF calls this job, or "". */
+const char *launcher_scheduler_job(void);

@@ -58,6 +58,8 @@ bool job_call_collectively(epochd_job *job, bool *has_failure, pb_Error *failure
 void job_send_heartbeat(epochd_job *job, pb_Heartbeat more)
 {
     more.calls = job->total_checks;
+    more.steps = job->steps;
+    more.has_steps = more.steps != 0;
     more.awaited_ticket = job->awaited_ticket;
     more.has_awaited_ticket = more.awaited_ticket != 0;
     channel_send_oneway(job->client.channel, pb_Request_heartbeat_tag, pb_Heartbeat_fields, &more);

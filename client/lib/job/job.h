@@ -83,8 +83,10 @@ struct epochd_job {
     uint32_t keep; /* the join's option */
     struct save_agreement agreement;
     atomic_uint_fast64_t total_checks; /* in all series; each heartbeat reports it */
+    atomic_uint_fast64_t steps;        /* finished, as far as those show; likewise */
 
     /* Saves. */
+    int64_t stall_ns;     /* by all that have returned */
     uint64_t last_ticket; /* tickets number this worker's saves */
     struct save_in_flight in_flight[LIMIT_SAVES_IN_FLIGHT];
     unsigned in_flight_count;

@@ -99,6 +99,7 @@ void overlap_finish(epochd_job *job)
         hand_over(overlap);
     /* A copy on the host takes a core from the program, even if that has not waited for it. */
     int64_t waited_ns = clock_steady_ns() - began_ns;
+    job->stall_ns += waited_ns;
     overlap->snapshot->save.series->schedule.stall_ns +=
         MAX(waited_ns, overlap->snapshot->host_copy_ns);
     snapshot_free(overlap->snapshot);

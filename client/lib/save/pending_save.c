@@ -60,6 +60,10 @@ bool save_hand_over(struct save *save, struct error *error)
 
     pb_HandOver *request = &channel_request(channel, pb_Request_hand_over_tag)->hand_over;
     *request = save->request;
+    int64_t stall_ns =
+        job->stall_ns + (save->has_returned ? 0 : clock_steady_ns() - save->began_ns);
+    request->stall_ms = (uint64_t)stall_ns / 1000000;
+    request->has_stall_ms = request->stall_ms > 0;
     /* Only a save that cannot be committed is ours to remove: the daemon may be taking another. */
     if (save->failure.code) {
         save_remove_dirs(save);

@@ -7,6 +7,8 @@ struct save {
     epochd_job *job;
     struct series *series; /* the job's */
     int64_t began_ns;
+    int64_t one_time_ns; /* of its stall, which later saves will not have */
+    bool has_returned;
     epochd_save_options options; /* what they point to lasts only until the call returns */
     pb_HandOver request;
     bool may_stage;       /* if it is a snapshot, and needs no files */

@@ -9,6 +9,7 @@
 #include "daemon/base/memory.h"
 #include "daemon/core/state/fanout.h"
 #include "daemon/core/state/state.h"
+#include "daemon/model/goodput.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/membership.h"
 #include "daemon/model/message.h"
@@ -32,6 +33,9 @@ static void clear_job(struct counted_job *job)
     free(job->name);
     free(job->problem);
     free(job->holders);
+    for (size_t i = 0; i < job->blame_count; i++)
+        free(job->blames[i].node);
+    free(job->blames);
 }
 
 static void clear_jobs(struct census *census)
@@ -67,6 +71,14 @@ static void count_commit(struct counted_job *job, const Pb__CommitRecord *commit
     }
 }
 
+static void count_failures(struct counted_job *job, const Pb__LaunchCost *cost)
+{
+    if (cost->node)
+        array_append(
+            job->blames, job->blame_count,
+            ((struct blame){memory_copy_text(cost->node), cost->ended_ms, cost->failures}));
+}
+
 static void count_job(struct counted_job *job, const struct ledger *ledger)
 {
     job->name = memory_copy_text(ledger->record->name);
@@ -77,6 +89,12 @@ static void count_job(struct counted_job *job, const struct ledger *ledger)
         job->holders[i].node = ledger->holders.items[i].node;
     for (size_t i = 0; i < ledger->count; i++)
         count_commit(job, ledger->commits[i]);
+    for (size_t i = 0; i < ledger->record->n_costs; i++)
+        count_failures(job, ledger->record->costs[i]);
+    for (size_t i = 0; i < ledger->record->n_launches; i++) {
+        Pb__LaunchCost cost = goodput_of_launch(ledger->record, i, NULL);
+        count_failures(job, &cost);
+    }
 }
 
 static void read_next(struct core *core, struct census *census);

@@ -1,6 +1,6 @@
 /*
- * How much of each job each node holds, by the catalog. A census lists the revisions of all jobs,
- * and reads only those that have changed since the last, a few at a time.
+ * How much of each job each node holds, and has made fail, by the catalog. A census lists the
+ * revisions of all jobs, and reads only those that have changed since the last, a few at a time.
  */
 #pragma once
 
@@ -15,6 +15,12 @@ struct held_parts {
     uint32_t most_copies; /* that any of those good ones is to have */
 };
 
+struct blame {
+    char *node;
+    int64_t at_ms;
+    uint32_t failures;
+};
+
 struct counted_job {
     char *key; /* of its record */
     int64_t revision;
@@ -22,6 +28,8 @@ struct counted_job {
     char *problem; /* or NULL; why its rows make no sense */
     struct held_parts *holders;
     size_t holder_count;
+    struct blame *blames;
+    size_t blame_count;
 };
 
 struct census {

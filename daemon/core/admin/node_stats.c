@@ -64,6 +64,8 @@ static void add_job(const struct core *core, const struct job *job, const struct
                 : 0,
         .stalled_ranks = running ? health_count_stalled(running) : 0,
         .failed_saves = running ? running->failing : 0,
+        .failures_in_a_row = summary->failures_in_a_row,
+        .last_active_ms = summary->last_active_ms,
         .bytes = summary->bytes,
     };
     array_append(stats->jobs, stats->job_count, added);

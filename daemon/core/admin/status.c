@@ -2,6 +2,7 @@
 
 #include "common/scope.h"
 #include "daemon/base/list.h"
+#include "daemon/base/memory.h"
 #include "daemon/core/admin/node_stats.h"
 #include "daemon/core/admin/selection.h"
 #include "daemon/core/cluster/trust.h"
@@ -45,8 +46,17 @@ void status_report(struct core *core, struct session *session)
     accounts_measure(core, WALK_NOTHING, send_status, session_ref(session));
 }
 
-static void send_account(struct core *core, struct session *session, const struct account *account,
-                         const struct disk_use *use)
+void status_answer_probe(struct core *core, struct rpc_caller caller)
+{
+    Pb__NodeDisk disk = MESSAGE(node_disk, .free_bytes = core->disk.free_bytes,
+                                .total_bytes = core->disk.total_bytes);
+    list_each (struct account, account, &core->accounts, in_core)
+        disk.stored_bytes += account_disk_bytes(account);
+    rpc_finish_with(core, caller, (Pb__RpcReply)MESSAGE(rpc_reply, .disk = &disk));
+}
+
+static void add_account(const struct core *core, const struct account *account,
+                        const struct disk_use *use, Pb__RpcReply *rows)
 {
     const struct quota *quota = &core->settings.tuning.quota;
     Pb__UsageRow row = MESSAGE(
@@ -59,23 +69,34 @@ static void send_account(struct core *core, struct session *session, const struc
         .snapshot_quota_bytes = quota->snapshot_bytes,
         .has_connection_quota = quota->connections && !uid_is_administrator(core, account->uid),
         .connection_quota = quota->connections);
-    session_send(core, session, REPLY(USAGE_ROW, usage_row, &row));
+    array_append(rows->usage, rows->n_usage, message_copy(&row));
     for (const struct job_use *job = use->jobs; job && job < use->jobs + use->job_count; job++) {
         row = (Pb__UsageRow)MESSAGE(usage_row, .uid = job->uid, .job = job->name,
                                     .disk_bytes = job->bytes);
         if (job->uid == account->uid)
-            session_send(core, session, REPLY(USAGE_ROW, usage_row, &row));
+            array_append(rows->usage, rows->n_usage, message_copy(&row));
     }
+}
+
+/* The caller frees its rows. */
+static Pb__RpcReply list_usage(struct core *core, const struct task *task)
+{
+    Pb__RpcReply rows = PB__RPC_REPLY__INIT;
+    accounts_update(core, task);
+    list_each (struct account, account, &core->accounts, in_core)
+        if (!task->error.code &&
+            (task->disk.scope == WALK_ALL_USERS || account->uid == task->job.uid))
+            add_account(core, account, &task->disk, &rows);
+    return rows;
 }
 
 static void send_usage(struct core *core, struct task *task)
 {
     struct session *session = task->owner;
-    accounts_update(core, task);
-    list_each (struct account, account, &core->accounts, in_core)
-        if (!task->error.code &&
-            (account->uid == session->job.uid || selection_is_of_everyone(core, session)))
-            send_account(core, session, account, &task->disk);
+    Pb__RpcReply rows = list_usage(core, task);
+    for (size_t i = 0; i < rows.n_usage; i++)
+        session_send(core, session, REPLY(USAGE_ROW, usage_row, rows.usage[i]));
+    messages_free(rows.usage, rows.n_usage);
     session_finish(core, session, &task->error);
     session_unref(core, session);
 }
@@ -87,4 +108,21 @@ void status_list_usage(struct core *core, struct session *session)
     enum walk_scope scope =
         selection_is_of_everyone(core, session) ? WALK_ALL_USERS : WALK_ONE_USER;
     accounts_measure(core, scope, send_usage, session_ref(session))->job = session->job;
+}
+
+static void reply_usage(struct core *core, struct task *task)
+{
+    scoped_memory struct rpc_caller *caller = task->owner;
+    Pb__RpcReply rows = list_usage(core, task);
+    rows.failure = WIRE_ERROR(&task->error);
+    rpc_finish_with(core, *caller, rows);
+    messages_free(rows.usage, rows.n_usage);
+}
+
+void status_answer_usage(struct core *core, struct rpc_caller caller,
+                         const Pb__UsageRequest *request)
+{
+    struct task *task = accounts_measure(core, request->has_uid ? WALK_ONE_USER : WALK_ALL_USERS,
+                                         reply_usage, memory_copy(&caller, sizeof caller));
+    job_init(&task->job, request->uid, "");
 }

@@ -7,6 +7,7 @@
 #include "daemon/core/cluster/peers.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/excerpt.h"
+#include "daemon/model/goodput.h"
 #include "daemon/model/job_table.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
@@ -83,7 +84,11 @@ void announce_swap(struct core *core, const struct job *job, struct ledger *ledg
     scoped_nodes told = {0};
     nodes_add(&told, core->settings.node);
     ledger_add_holders(ledger, &told);
+    struct goodput_baseline before = goodput_baseline_of(ledger->record);
     change.ids = ledger_apply(ledger, job, swap);
+    /* A rebuild brings back launches that were counted long ago. */
+    if (before.count || !ledger->record->rebuilt)
+        goodput_add_growth(&core->counters.goodput, &before, ledger->record);
     add_audiences(core, job, change.since_revision, ledger->revision, &told);
     if (ledger->record->coordinator)
         nodes_add(&told, ledger->record->coordinator);

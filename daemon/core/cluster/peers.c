@@ -1,5 +1,7 @@
 #include "daemon/core/cluster/peers.h"
 
+#include <sys/param.h>
+
 #include "daemon/core/state/state.h"
 #include "daemon/model/membership.h"
 #include "daemon/model/message.h"
@@ -35,6 +37,15 @@ bool peer_is_lost(const struct core *core, uint64_t node)
     return peer_is_down(core, node) &&
            (peer->record->mode == PB__NODE_MODE__GONE ||
             core->now.steady_ms - peer->down_since_ms >= core->settings.tuning.repair_after_ms);
+}
+
+int64_t peer_last_seen_ms(const struct core *core, uint64_t node, int64_t since_ms)
+{
+    if (node == core->settings.node)
+        return since_ms < core->started.unix_ms ? MAX(since_ms, core->settings.last_alive_ms) : 0;
+    const struct peer *peer = membership_find(core->membership, node);
+    int64_t ms = peer && peer->heard && peer->down ? core_to_unix_ms(core, peer->down_since_ms) : 0;
+    return ms >= since_ms ? ms : 0;
 }
 
 bool peer_is_volatile(const struct core *core, uint64_t node)

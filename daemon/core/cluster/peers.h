@@ -13,6 +13,11 @@ bool peer_is_gone(const struct core *core, uint64_t node);
 bool peer_is_down(const struct core *core, uint64_t node);
 /* Whether it is gone, or has been down for so long that its copies should be made again. */
 bool peer_is_lost(const struct core *core, uint64_t node);
+/*
+ * The Unix time at which that node's daemon went, if that was after `since_ms` and this one can
+ * tell. Otherwise 0. Of this node, it is the daemon before this one.
+ */
+int64_t peer_last_seen_ms(const struct core *core, uint64_t node, int64_t since_ms);
 bool peer_is_volatile(const struct core *core, uint64_t node);
 bool peer_takes_copies(const struct peer *peer);
 size_t peers_count_eligible(const struct core *core);

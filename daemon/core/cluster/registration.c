@@ -131,6 +131,8 @@ static Pb__NodeRecord describe_node(const struct core *core, const Pb__NodeRecor
         .mode = draining ? PB__NODE_MODE__DRAINING : PB__NODE_MODE__ACTIVE,
         .started_ms = core->started.unix_ms, .rebuild_reason = (char *)reason,
         .has_is_volatile = own->is_volatile, .is_volatile = own->is_volatile,
+        .release = (char *)own->release, .keys = (char *)own->keys,
+        .has_hosts_catalog = own->serves_catalog, .hosts_catalog = own->serves_catalog,
         .awaited = (char *)awaited, .has_is_apart = is_apart, .is_apart = is_apart,
         .rebuild_error = *reason && failure->code ? (char *)failure->text : NULL);
 }

@@ -134,13 +134,18 @@ void rpc_reply(struct core *core, struct rpc_caller caller, Pb__RpcReply *reply)
     emit_to_peer(core, caller.node, NULL, 0, message);
 }
 
-void rpc_finish(struct core *core, struct rpc_caller caller, const struct error *error)
+void rpc_finish_with(struct core *core, struct rpc_caller caller, Pb__RpcReply reply)
 {
     struct error outage = {0};
     archive_check(core, &outage);
-    rpc_reply(core, caller,
-              &(Pb__RpcReply)MESSAGE(
-                  rpc_reply, .failure = WIRE_ERROR(error), .archive_problem = WIRE_ERROR(&outage),
-                  .has_lacks_archive = true, .lacks_archive = archive_is_missing(core),
-                  .disk_problem = WIRE_ERROR(&core->disk_problem)));
+    reply.archive_problem = WIRE_ERROR(&outage);
+    reply.has_lacks_archive = true;
+    reply.lacks_archive = archive_is_missing(core);
+    reply.disk_problem = WIRE_ERROR(&core->disk_problem);
+    rpc_reply(core, caller, &reply);
+}
+
+void rpc_finish(struct core *core, struct rpc_caller caller, const struct error *error)
+{
+    rpc_finish_with(core, caller, (Pb__RpcReply)MESSAGE(rpc_reply, .failure = WIRE_ERROR(error)));
 }

@@ -35,5 +35,7 @@ struct rpc_caller {
 };
 
 void rpc_reply(struct core *core, struct rpc_caller caller, Pb__RpcReply *reply);
-/* `error` may be NULL. */
+/* The last reply, to which it adds what is wrong with this node. */
+void rpc_finish_with(struct core *core, struct rpc_caller caller, Pb__RpcReply reply);
+/* The same, with only a failure. `error` may be NULL. */
 void rpc_finish(struct core *core, struct rpc_caller caller, const struct error *error);

@@ -7,6 +7,7 @@
 #include "daemon/core/cluster/peers.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
+#include "daemon/model/goodput.h"
 #include "daemon/model/history.h"
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
@@ -32,7 +33,9 @@ Pb__CommitRecord *summary_newest(const struct ledger *ledger)
 struct summary summary_of(const struct ledger *ledger)
 {
     const Pb__CommitRecord *newest = summary_newest(ledger);
-    struct summary summary = {.attempt = ledger->count ? ledger->record->attempt : 0,
+    struct summary summary = {.failures_in_a_row = goodput_failures_in_a_row(ledger->record),
+                              .last_active_ms = history_last_active_ms(ledger->record),
+                              .attempt = ledger->count ? ledger->record->attempt : 0,
                               .started_ms = history_first_try_ms(ledger->record),
                               .newest = newest ? message_copy(newest) : NULL};
     for (size_t i = 0; i < ledger->count; i++) {
@@ -163,12 +166,15 @@ static void describe_newest(const struct core *core, const Pb__CommitRecord *com
 Pb__JobRow summary_row(const struct core *core, const struct ledger *ledger)
 {
     const Pb__JobRecord *record = ledger->record;
-    Pb__JobRow row =
-        MESSAGE(job_row, .uid = record->uid, .name = record->name, .attempt = record->attempt,
-                .state = record->finished ? "finished" : "stopped",
-                .world_size = record->world_size, .coordinator = record->coordinator_name,
-                .started_ms = record->started_ms, .restart_cause = history_restart_cause(record),
-                .has_lost = true, .lost = is_lost(core, ledger));
+    Pb__JobRow row = MESSAGE(
+        job_row, .uid = record->uid, .name = record->name, .attempt = record->attempt,
+        .state = record->finished ? "finished" : "stopped", .world_size = record->world_size,
+        .coordinator = record->coordinator_name, .started_ms = record->started_ms,
+        .restart_cause = history_restart_cause(record), .has_failures_in_a_row = true,
+        .failures_in_a_row = goodput_failures_in_a_row(record), .has_first_try_ms = true,
+        .first_try_ms = history_first_try_ms(record), .has_last_active_ms = true,
+        .last_active_ms = history_last_active_ms(record), .has_lost = true,
+        .lost = is_lost(core, ledger));
     for (size_t i = 0; i < ledger->count; i++) {
         row.checkpoints += ledger->commits[i]->condition == PB__CONDITION__GOOD;
         row.bytes += ledger->commits[i]->bytes;

@@ -8,7 +8,8 @@
 /* What is worth remembering of a ledger between reconciles. All zeros is that of no job. */
 struct summary {
     uint64_t attempt;
-    int64_t started_ms;
+    int64_t started_ms, last_active_ms;
+    uint32_t failures_in_a_row;
     uint64_t bytes;
     /* When its newest archived checkpoint was made, or with none, when it started. */
     int64_t archived_until_ms;

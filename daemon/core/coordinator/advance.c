@@ -5,7 +5,6 @@
 #include <syslog.h>
 
 #include "common/error.h"
-#include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/map.h"
 #include "daemon/base/memory.h"
@@ -127,6 +126,5 @@ void attempt_fail(struct core *core, struct attempt *attempt, const struct error
     Pb__Started started = MESSAGE(started, .failure = WIRE_ERROR(error));
     attempt_broadcast(core, attempt, PEER(STARTED, started, &started));
     attempt_move(core, attempt, ATTEMPT_FAILED);
-    scoped_memory char *cause = memory_format("it did not start: %s", error->text);
-    launch_end_note(attempt, cause);
+    launch_end_note_no_start(core, attempt, error->text);
 }

@@ -33,6 +33,8 @@ struct rank {
     int64_t timeout_ms;
     bool stalled;
     int64_t since_ms; /* of its stall, or of a presence other than ALIVE */
+    int64_t heard_ms; /* last, if it is not ALIVE */
+    bool has_told_error;
     uint64_t next_save;
 };
 
@@ -53,6 +55,27 @@ struct member {
 struct barrier {
     struct bitset present;
     int64_t since_ms, timeout_ms;
+};
+
+/* As Work in stored.proto. A milestone that is not reached has no time. */
+struct launch_work {
+    Pb__Milestone began, resumed, saved;
+    uint64_t stall_ms;
+    uint64_t steps;       /* the most that a rank is known to have finished */
+    int64_t committed_ms; /* the steady time of the last commit to any series */
+};
+
+struct launch_ending {
+    enum {
+        ENDING_UNKNOWN,
+        ENDING_STOP,
+        ENDING_NO_START,
+        ENDING_FAULT, /* of a rank */
+    } kind;
+    int64_t since_ms;
+    uint32_t rank;
+    char cause[LIMIT_CAUSE_BYTES + 1];
+    bool is_recorded;
 };
 
 struct attempt;
@@ -128,8 +151,8 @@ struct attempt {
     Pb__EventRow *failures[LIMIT_PAST_FAILURES];
     size_t failure_count;
     char *staged_loss; /* why the last such save failed, unless a commit has followed */
-    char ending[LIMIT_CAUSE_BYTES + 1];
-    bool has_ended;
+    struct launch_work work;
+    struct launch_ending ending;
 };
 
 #define attempt_log(core, priority, of, ...)                                                       \

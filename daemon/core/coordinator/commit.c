@@ -119,6 +119,7 @@ static void committed(struct core *core, struct attempt *attempt, const struct e
     }
     core->counters.commits++;
     core->counters.commit_ms += (uint64_t)(core->now.steady_ms - save->queued_ms);
+    commit_change_note_done(core, attempt, save);
     staging_note_commit(core, attempt, save);
     attempt->failing = 0;
     attempt->met_rebuild = false;

@@ -8,3 +8,6 @@
 
 void commit_change_describe(struct core *core, struct attempt *attempt, struct save *save,
                             struct change *change);
+/* Once that change is made. */
+void commit_change_note_done(const struct core *core, struct attempt *attempt,
+                             const struct save *save);

@@ -11,6 +11,7 @@
 #include "daemon/core/coordinator/collective.h"
 #include "daemon/core/coordinator/commit.h"
 #include "daemon/core/coordinator/health.h"
+#include "daemon/core/coordinator/launch_end.h"
 #include "daemon/core/coordinator/presence.h"
 #include "daemon/core/coordinator/reject.h"
 #include "daemon/core/coordinator/rendezvous.h"
@@ -173,6 +174,7 @@ void coordinator_tick(struct core *core)
 {
     takeovers_tick(core);
     clean_exits_tick(core);
+    launch_ends_tick(core);
     catalog_stop_tick(core);
     list_each (struct attempt, attempt, &core->attempts, in_core) {
         show_progress(core, attempt);

@@ -5,6 +5,7 @@
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/collective.h"
+#include "daemon/core/coordinator/launch_work.h"
 #include "daemon/core/coordinator/save.h"
 #include "daemon/core/coordinator/staging.h"
 #include "daemon/core/state/state.h"
@@ -68,7 +69,7 @@ static Pb__Staged describe_staged(const struct core *core, const struct save *sa
 {
     return (Pb__Staged)MESSAGE(staged, .series = save->chief->series,
                                .position = save->chief->position,
-                               .at_ms = core->now.unix_ms - (core->now.steady_ms - save->begun_ms));
+                               .at_ms = core_to_unix_ms(core, save->begun_ms));
 }
 
 void health_report(struct core *core, const struct attempt *attempt, struct rpc_caller caller)
@@ -91,8 +92,11 @@ void health_report(struct core *core, const struct attempt *attempt, struct rpc_
         health.missing_ranks += attempt->ranks[i].presence != PB__PRESENCE__STATE__ALIVE &&
                                 attempt->ranks[i].presence != PB__PRESENCE__STATE__LEFT;
 
+    struct launch_work so_far = attempt->work;
+    Pb__Work work = launch_work_describe(&so_far);
     Pb__AttemptStatus attempt_status = MESSAGE(
-        attempt_status, .forming = attempt->state == ATTEMPT_FORMING, .health = &health,
+        attempt_status, .work = &work, .forming = attempt->state == ATTEMPT_FORMING,
+        .health = &health,
         .workers = (uint32_t)attempt->joined.present.count - attempt->gone - attempt->away,
         .n_failures = attempt->failure_count, .failures = (Pb__EventRow **)attempt->failures);
     list_ranks(core, attempt, barrier, true, &attempt_status);

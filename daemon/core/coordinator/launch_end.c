@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "common/error.h"
 #include "common/scope.h"
@@ -10,6 +11,7 @@
 #include "daemon/core/cluster/job_txn.h"
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/barrier.h"
+#include "daemon/core/coordinator/launch_work.h"
 #include "daemon/core/replica/local_job.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
@@ -18,41 +20,58 @@
 #include "daemon/model/ledger.h"
 #include "daemon/model/message.h"
 
-void launch_end_note(struct attempt *attempt, const char *cause)
+enum {
+    /* A rank's error may follow from the death of another, whose news has further to come. */
+    ERROR_HANDICAP_MS = 100,
+    MAX_TRIES = 3,
+};
+
+static void note(struct attempt *attempt, struct launch_ending ending, const char *cause)
 {
-    if (*attempt->ending)
-        return;
-    text_copy(attempt->ending, sizeof attempt->ending, cause);
-    text_clean(attempt->ending);
+    attempt->ending = ending;
+    text_copy(attempt->ending.cause, sizeof ending.cause, cause);
+    text_clean(attempt->ending.cause);
 }
 
-/* The later, the likelier that the others went because of such a rank. */
-enum fault {
-    FAULT_NONE,
-    FAULT_DIED,
-    FAULT_STALLED,
-    FAULT_SILENT,
-    FAULT_AWAY,
-};
+void launch_end_note_stop(const struct core *core, struct attempt *attempt)
+{
+    if (!attempt->ending.kind)
+        note(attempt, (struct launch_ending){ENDING_STOP, core->now.steady_ms},
+             "it was asked to stop, by a signal, an operator or the program");
+}
 
-static const char *const fault_names[] = {
-    [FAULT_DIED] = "died",
-    [FAULT_STALLED] = "had stalled",
-    [FAULT_SILENT] = "fell silent",
-    [FAULT_AWAY] = "was out of reach",
-};
+void launch_end_note_no_start(const struct core *core, struct attempt *attempt, const char *why)
+{
+    scoped_memory char *cause = memory_format("it did not start: %s", why);
+    if (!attempt->ending.kind)
+        note(attempt, (struct launch_ending){ENDING_NO_START, core->now.steady_ms}, cause);
+}
 
-static enum fault fault_of(const struct rank *rank, bool stalls_count)
+void launch_end_note_error(const struct core *core, struct attempt *attempt, uint32_t rank,
+                           const char *error)
+{
+    attempt->ranks[rank].has_told_error = true;
+    launch_end_note_faults(attempt);
+    scoped_memory char *cause =
+        memory_format("%s failed: %s", rank_describe(attempt, rank).text, error);
+    if (!attempt->ending.kind)
+        note(attempt,
+             (struct launch_ending){ENDING_FAULT, core->now.steady_ms + ERROR_HANDICAP_MS, rank},
+             cause);
+}
+
+/* NULL if nothing is wrong with it. */
+static const char *fault_of(const struct rank *rank, bool stalls_count)
 {
     switch (rank->presence) {
     case PB__PRESENCE__STATE__DIED:
-        return FAULT_DIED;
+        return rank->has_told_error ? NULL : "died";
     case PB__PRESENCE__STATE__SILENT:
-        return FAULT_SILENT;
+        return "fell silent";
     case PB__PRESENCE__STATE__AWAY:
-        return FAULT_AWAY;
+        return "was out of reach";
     default:
-        return stalls_count && rank_is_stalled(rank) ? FAULT_STALLED : FAULT_NONE;
+        return stalls_count && rank_is_stalled(rank) ? "had stalled" : NULL;
     }
 }
 
@@ -65,32 +84,52 @@ static bool has_any_made_progress(const struct attempt *attempt)
     return false;
 }
 
-void launch_end_note_faults(struct attempt *attempt)
+static void note_earliest_fault(struct attempt *attempt)
 {
-    if (*attempt->ending)
-        return;
     bool stalls_count = has_any_made_progress(attempt);
-    enum fault worst = FAULT_NONE;
-    uint32_t culprit = 0;
+    struct launch_ending first = attempt->ending;
+    const char *what = NULL;
     for (uint32_t i = 0; i < attempt->join->world_size; i++) {
-        enum fault fault = fault_of(&attempt->ranks[i], stalls_count);
-        culprit = fault > worst ? i : culprit;
-        worst = fault > worst ? fault : worst;
+        const struct rank *rank = &attempt->ranks[i];
+        const char *fault = fault_of(rank, stalls_count);
+        int64_t since_ms = rank_is_stalled(rank) ? rank->since_ms : rank->heard_ms;
+        if (fault && (!first.kind || since_ms < first.since_ms)) {
+            first = (struct launch_ending){ENDING_FAULT, since_ms, i};
+            what = fault;
+        }
     }
-    if (worst == FAULT_NONE)
+    if (!what)
         return;
     scoped_memory char *cause =
-        memory_format("%s %s%s%s", rank_describe(attempt, culprit).text, fault_names[worst],
+        memory_format("%s %s%s%s", rank_describe(attempt, first.rank).text, what,
                       attempt->last_failure.code ? "; before that, " : "",
                       attempt->last_failure.code ? attempt->last_failure.text : "");
-    launch_end_note(attempt, cause);
+    note(attempt, first, cause);
+}
+
+void launch_end_note_faults(struct attempt *attempt)
+{
+    if (!attempt->ending.kind)
+        note_earliest_fault(attempt);
 }
 
 struct launch_end {
+    struct list link;
+    bool awaits_catalog;
     struct job job;
     uint64_t launch;
     Pb__Ending *ending;
+    Pb__Work *work;
+    unsigned tries;
 };
+
+static void free_launch_end(struct launch_end *launch_end)
+{
+    list_remove(&launch_end->link);
+    message_free(launch_end->ending);
+    message_free(launch_end->work);
+    free(launch_end);
+}
 
 static bool describe(struct core *core, void *owner, struct change *change)
 {
@@ -98,38 +137,113 @@ static bool describe(struct core *core, void *owner, struct change *change)
     const struct launch_end *launch_end = owner;
     /* No node needs a new index for this. */
     change->record.sequence = change->ledger->record->sequence;
-    return history_end_launch(change, launch_end->launch, launch_end->ending);
+    Pb__PastLaunch *launch = history_change_launch(change, launch_end->launch);
+    /* The next launch may have recorded it for us. */
+    if (!launch || (launch->ending && message_equal(launch->ending, launch_end->ending)))
+        return false;
+    launch->ending = launch_end->ending;
+    launch->work = launch_end->work;
+    return true;
 }
 
 static void recorded(struct core *core, void *owner, const struct ledger *ledger,
                      const struct error *error)
 {
-    (void)error;
     struct launch_end *launch_end = owner;
     if (ledger)
         local_job_reconcile_soon(core, &launch_end->job);
-    message_free(launch_end->ending);
-    free(launch_end);
+    if (error->code == ERROR_UNAVAILABLE && ++launch_end->tries < MAX_TRIES)
+        launch_end->awaits_catalog = true;
+    else
+        free_launch_end(launch_end);
+}
+
+static const struct job_txn recording = {describe, recorded};
+
+/* A stop whose save never came has cost as much as a crash. */
+static bool has_failed(const struct attempt *attempt)
+{
+    const struct launch_ending *ending = &attempt->ending;
+    if (ending->kind == ENDING_STOP)
+        return attempt->work.committed_ms < ending->since_ms;
+    return ending->kind != ENDING_UNKNOWN || attempt->last_failure.code;
+}
+
+static void complete_cause(struct attempt *attempt)
+{
+    char *cause = attempt->ending.cause;
+    if (!attempt->ending.kind)
+        text_copy(cause, sizeof attempt->ending.cause,
+                  attempt->last_failure.code ? attempt->last_failure.text
+                                             : "its workers closed it, and kept the backup");
+    if (attempt->staged_loss && !strstr(cause, attempt->staged_loss))
+        text_append(cause, sizeof attempt->ending.cause, "; %s", attempt->staged_loss);
+    text_clean(cause);
+}
+
+static Pb__Ending describe_ending(const struct core *core, struct attempt *attempt)
+{
+    const Pb__JobRecord *record = attempt->ledger.record;
+    Pb__Ending ending = MESSAGE(ending, .at_ms = core->now.unix_ms, .attempt = attempt->number,
+                                .has_stopped_ms = true, .stopped_ms = core->now.unix_ms,
+                                .has_steps = attempt->work.steps > 0, .steps = attempt->work.steps);
+    if (record_was_finished_by(record, record->launch))
+        return ending;
+    /* A node that has gone takes seconds to notice, and its peers' errors may come sooner. */
+    if (attempt->ending.kind == ENDING_FAULT) {
+        note_earliest_fault(attempt);
+        const struct rank *rank = &attempt->ranks[attempt->ending.rank];
+        ending.stopped_ms = MIN(ending.at_ms, core_to_unix_ms(core, attempt->ending.since_ms));
+        ending.node = rank->pid ? attempt->members[rank->member]->name : NULL;
+    }
+    complete_cause(attempt);
+    ending.cause = attempt->ending.cause;
+    ending.staged_loss = attempt->staged_loss;
+    ending.has_failed = ending.failed = has_failed(attempt);
+    return ending;
 }
 
 void launch_end_record(struct core *core, struct attempt *attempt)
 {
-    static const struct job_txn job_txn = {describe, recorded};
-    const Pb__JobRecord *record = attempt->ledger.record;
-    if (attempt->has_ended || (!attempt->gone && !*attempt->ending))
+    if (attempt->ending.is_recorded || (!attempt->gone && !attempt->ending.kind))
         return;
-    attempt->has_ended = true;
-    launch_end_note(attempt, attempt->last_failure.code
-                                 ? attempt->last_failure.text
-                                 : "its workers closed it, and kept the backup");
-    if (attempt->staged_loss && !strstr(attempt->ending, attempt->staged_loss)) {
-        text_append(attempt->ending, sizeof attempt->ending, "; %s", attempt->staged_loss);
-        text_clean(attempt->ending);
+    Pb__Ending ending = describe_ending(core, attempt);
+    Pb__Work work = launch_work_describe(&attempt->work);
+    attempt->ending.is_recorded = true;
+    struct launch_end *launch_end = memory_new(struct launch_end);
+    *launch_end = (struct launch_end){.job = attempt->job,
+                                      .launch = attempt->ledger.record->launch,
+                                      .ending = message_copy(&ending),
+                                      .work = message_copy(&work)};
+    list_append(&core->unrecorded_ends, &launch_end->link);
+    job_txn_run(core, &attempt->job, &recording, launch_end);
+}
+
+void launch_end_tell(const struct core *core, const struct job *job, uint64_t attempt,
+                     Pb__YieldAnswer *answer)
+{
+    list_each (struct launch_end, launch_end, &core->unrecorded_ends, link) {
+        if (launch_end->ending->attempt == attempt && job_equal(&launch_end->job, job)) {
+            answer->ending = launch_end->ending;
+            answer->work = launch_end->work;
+        }
     }
-    bool finished = record_was_finished_by(record, record->launch);
-    Pb__Ending ending = MESSAGE(ending, .at_ms = core->now.unix_ms, .attempt = attempt->number,
-                                .cause = finished ? NULL : attempt->ending,
-                                .staged_loss = finished ? NULL : attempt->staged_loss);
-    struct launch_end launch_end = {attempt->job, record->launch, message_copy(&ending)};
-    job_txn_run(core, &attempt->job, &job_txn, memory_copy(&launch_end, sizeof launch_end));
+}
+
+void launch_ends_tick(struct core *core)
+{
+    if (core->stopping || core->membership->problem.code ||
+        core->now.steady_ms - core->catalog_failed_ms < IDLE_TICK_MS)
+        return;
+    list_each (struct launch_end, launch_end, &core->unrecorded_ends, link) {
+        if (launch_end->awaits_catalog)
+            job_txn_run(core, &launch_end->job, &recording, launch_end);
+        launch_end->awaits_catalog = false;
+    }
+}
+
+void launch_ends_free(struct core *core)
+{
+    list_each (struct launch_end, launch_end, &core->unrecorded_ends, link)
+        free_launch_end(launch_end);
 }

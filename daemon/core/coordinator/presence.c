@@ -1,5 +1,6 @@
 #include "daemon/core/coordinator/presence.h"
 
+#include <sys/param.h>
 #include <syslog.h>
 
 #include "common/error.h"
@@ -52,8 +53,10 @@ static void depart(struct core *core, struct attempt *attempt, uint32_t rank)
 
 static void go_away(struct attempt *attempt, struct rank *rank, int64_t since_ms)
 {
+    bool was_silent = rank->presence == PB__PRESENCE__STATE__SILENT;
     rank->presence = PB__PRESENCE__STATE__AWAY;
     rank->since_ms = since_ms;
+    rank->heard_ms = was_silent ? rank->heard_ms : since_ms;
     attempt->away++;
 }
 
@@ -80,6 +83,10 @@ void presence_set(struct core *core, struct attempt *attempt, const Pb__Presence
         rank_log(core, LOG_WARNING, attempt, presence->rank,
                  "%s is alive, but has made no progress for %g s",
                  rank_describe(attempt, presence->rank).text, (double)presence->stalled_ms / 1000);
+    attempt->work.steps = MAX(attempt->work.steps, presence->steps);
+    if (presence->error)
+        launch_end_note_error(core, attempt, presence->rank, presence->error);
+    rank->heard_ms = core->now.steady_ms - presence->silent_ms;
     rank->presence = presence->state;
     rank->stalled = presence->has_stalled_ms;
     rank->since_ms = core->now.steady_ms - (rank_is_stalled(rank) ? presence->stalled_ms : 0);

@@ -16,6 +16,7 @@
 #include "daemon/core/coordinator/attempt_txn.h"
 #include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/launch_end.h"
+#include "daemon/core/coordinator/launch_work.h"
 #include "daemon/core/coordinator/presence.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/change.h"
@@ -92,6 +93,8 @@ static void start(struct core *core, struct attempt *attempt)
         MESSAGE(resume, .launch = ledger->record->launch,
                 .must_restore = run_has_state(ledger, join->stage) && !join->importing);
     run(core, attempt, resume.must_restore);
+    if (!resume.must_restore)
+        launch_work_begin(core, attempt, NULL);
 
     attempt->has_told_start = attempt->fresh_notice != NULL;
     const char *in_memory =
@@ -212,11 +215,13 @@ static void continue_launch(struct core *core, struct attempt *attempt,
 {
     admit(core, attempt, core->settings.node, chief);
     for (uint32_t rank = 1; rank < attempt->join->world_size; rank++) {
-        attempt->ranks[rank] =
-            (struct rank){.presence = PB__PRESENCE__STATE__AWAY, .since_ms = core->now.steady_ms};
+        attempt->ranks[rank] = (struct rank){.presence = PB__PRESENCE__STATE__AWAY,
+                                             .since_ms = core->now.steady_ms,
+                                             .heard_ms = core->now.steady_ms};
         bitset_add(&attempt->joined.present, rank);
         attempt->away++;
     }
+    launch_work_recall(attempt);
     const Pb__Resume *resume = chief->join->resume;
     const Pb__CommitRecord *restored = ledger_find(&attempt->ledger, resume->restored_id);
     run(core, attempt,
@@ -344,9 +349,11 @@ void rendezvous_yield(struct core *core, struct attempt *attempt, uint64_t sende
         yield(core, attempt);
 
     const struct attempt *left = attempt_find(core, job, message->attempt);
-    Pb__YieldAnswer answer =
-        MESSAGE(yield_answer, .takeover = message->yield->takeover, .failure = WIRE_ERROR(&error),
-                .finishing = left && left->state != ATTEMPT_FENCED);
+    Pb__YieldAnswer answer = MESSAGE(
+        yield_answer, .takeover = message->yield->takeover, .failure = WIRE_ERROR(&error),
+        .finishing = left && left->state != ATTEMPT_FENCED, .has_last_seen_ms = true,
+        .last_seen_ms = peer_last_seen_ms(core, core->settings.node, message->yield->started_ms));
+    launch_end_tell(core, job, message->attempt, &answer);
     emit_to_peer(core, sender, job, message->attempt, PEER(YIELD_ANSWER, yield_answer, &answer));
 }
 

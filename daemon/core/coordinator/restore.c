@@ -32,6 +32,7 @@
 #include "daemon/core/coordinator/attempt_txn.h"
 #include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/broadcast.h"
+#include "daemon/core/coordinator/launch_work.h"
 #include "daemon/core/coordinator/restore_plan.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/candidates.h"
@@ -203,6 +204,8 @@ static void end_restored(struct core *core, struct attempt *attempt, const Pb__C
             ? run_notice_resume(&attempt->ledger, commit, core->now.unix_ms)
             : NULL;
     bool is_final = run_is_final(&attempt->ledger, commit);
+    launch_work_begin(core, attempt,
+                      is_final || !is_of_backup(attempt->restore) ? NULL : checkpoint);
     attempt->restore->handler->succeeded(
         core, attempt,
         &(Pb__Outcome)MESSAGE(outcome, .restored = true, .warning = fell_back ? note.text : NULL,

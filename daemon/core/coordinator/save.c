@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <syslog.h>
 
 #include "common/error.h"
@@ -273,6 +274,8 @@ void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
         return;
     if (!offer->key->alone)
         attempt->ranks[offer->rank].next_save = offer->key->number + 1;
+    attempt->work.steps = MAX(attempt->work.steps, offer->steps);
+    attempt->work.stall_ms = MAX(attempt->work.stall_ms, offer->stall_ms);
     struct save *save = open_save(core, attempt, offer);
     if (!save) {
         answer_late_offer(core, attempt, sender, offer);

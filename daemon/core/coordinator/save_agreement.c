@@ -124,7 +124,7 @@ static void decide(struct core *core, struct attempt *attempt)
     bool is_new = proposal->kind != PB__PROPOSAL__KIND__DECISION && proposal->seen == serial &&
                   agreement->lowest_serial == serial;
     if (is_new && save_point.stop)
-        launch_end_note(attempt, "it was asked to stop, by a signal, an operator or the program");
+        launch_end_note_stop(core, attempt);
     if (is_new)
         attempt_log(core, save_point.stop ? LOG_NOTICE : LOG_DEBUG, attempt,
                     "the ranks have agreed to save%s", save_point.stop ? " and stop" : "");

@@ -14,6 +14,7 @@
 #include "daemon/base/memory.h"
 #include "daemon/core/archive/monitor.h"
 #include "daemon/core/cluster/announce.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/coordinator/advance.h"
 #include "daemon/core/coordinator/rendezvous.h"
 #include "daemon/core/replica/local_job.h"
@@ -36,7 +37,8 @@ struct takeover {
     Pb__JoinRequest *chief;
     struct ledger ledger;
     uint64_t yielded; /* the last attempt that was asked, and gave way */
-    bool asking, unanswered;
+    bool asking;
+    Pb__YieldAnswer *answer; /* of that one, or NULL if it did not answer */
     int64_t heard_ms, asked_ms;
 };
 
@@ -48,6 +50,7 @@ static void free_takeover(struct core *core, struct takeover *takeover)
     list_remove(&takeover->in_core);
     ledger_clear(&takeover->ledger);
     message_free(takeover->chief);
+    message_free(takeover->answer);
     free(takeover);
 }
 
@@ -77,12 +80,35 @@ static void swapped(struct core *core, struct query *query)
     }
 }
 
+static void settle_last_launch(const struct core *core, const struct takeover *takeover,
+                               struct change *change)
+{
+    const Pb__JobRecord *record = &change->record;
+    bool goes_on = takeover->chief && takeover->chief->join->resume;
+    if (!goes_on && !history_lacks_ending(record))
+        return;
+    bool was_asked = takeover->yielded == record->attempt;
+    const Pb__YieldAnswer *answer = was_asked ? takeover->answer : NULL;
+    if (!goes_on && !(answer && answer->ending)) {
+        history_guess_ending(
+            change, was_asked && !answer, core->now.unix_ms,
+            answer ? answer->last_seen_ms
+                   : peer_last_seen_ms(core, record->coordinator, record->started_ms));
+        return;
+    }
+    /* One that goes on may have been taken for ended. */
+    Pb__PastLaunch *launch = history_change_launch(change, record->launch);
+    if (launch) {
+        launch->ending = goes_on ? NULL : answer->ending;
+        launch->work = goes_on ? launch->work : answer->work;
+    }
+}
+
 static void swap(struct core *core, struct takeover *takeover)
 {
     struct change change;
     change_begin(&change, &takeover->job, &takeover->ledger);
-    if (history_lacks_ending(&change.record) && !(takeover->chief && takeover->chief->join->resume))
-        history_guess_ending(&change, takeover->unanswered, core->now.unix_ms);
+    settle_last_launch(core, takeover, &change);
     /* A rebuild may have lowered the number, and this node tells its attempts apart by it. */
     do
         change.record.attempt++;
@@ -97,7 +123,7 @@ static void swap(struct core *core, struct takeover *takeover)
         change.record.removed = false;
         change.record.world_size = takeover->chief->join->world_size;
         change.record.started_ms = core->now.unix_ms;
-        history_add_launch(&change, core->now.unix_ms);
+        history_add_launch(&change, takeover->chief->join->scheduler_job, core->now.unix_ms);
         run_add_launch(&change, takeover->chief->join);
     }
     emit_query(core, change_finish(&change), swapped, takeover);
@@ -107,7 +133,7 @@ static void ask_to_yield(struct core *core, struct takeover *takeover)
 {
     const Pb__JobRecord *record = takeover->ledger.record;
     Pb__Yield yield =
-        MESSAGE(yield, .takeover = takeover->id,
+        MESSAGE(yield, .takeover = takeover->id, .started_ms = record->started_ms,
                 .launch_id = takeover->chief ? takeover->chief->join->launch_id : "",
                 .allocation = takeover->chief ? takeover->chief->join->allocation : NULL);
     emit_to_peer(core, record->coordinator, &takeover->job, record->attempt,
@@ -177,9 +203,10 @@ void takeover_begin(struct core *core, const struct job *job, uint64_t session,
     reload(core, takeover);
 }
 
-static void take_over(struct core *core, struct takeover *takeover, bool answered)
+static void take_over(struct core *core, struct takeover *takeover, const Pb__YieldAnswer *answer)
 {
-    takeover->unanswered = !answered;
+    message_free(takeover->answer);
+    takeover->answer = answer ? message_copy(answer) : NULL;
     takeover->asking = false;
     takeover->yielded = takeover->ledger.record->attempt;
     reload(core, takeover);
@@ -197,7 +224,7 @@ void takeover_answered(struct core *core, uint64_t attempt, const Pb__YieldAnswe
         if (error.code)
             answer_and_free(core, takeover, &error);
         else if (!answer->finishing)
-            take_over(core, takeover, true);
+            take_over(core, takeover, answer);
     }
 }
 
@@ -206,7 +233,7 @@ static void tick(struct core *core, struct takeover *takeover)
     const Pb__JobRecord *record = takeover->ledger.record;
     int64_t now_ms = core->now.steady_ms;
     if (now_ms - takeover->heard_ms >= core->settings.failure_timeout_ms) {
-        take_over(core, takeover, false);
+        take_over(core, takeover, NULL);
     } else if (takeover->chief &&
                now_ms - takeover->asked_ms >= takeover->chief->join->timeout_ms) {
         struct error error;
@@ -224,7 +251,7 @@ void takeovers_lose_node(struct core *core, uint64_t node)
 {
     list_each (struct takeover, takeover, &core->takeovers, in_core)
         if (takeover->asking && takeover->ledger.record->coordinator == node)
-            take_over(core, takeover, false);
+            take_over(core, takeover, NULL);
 }
 
 void takeovers_tick(struct core *core)

@@ -80,7 +80,7 @@ static bool describe(struct core *core, void *owner, struct change *change)
     /* It may have run until a moment ago, so its time starts now. */
     if (history_lacks_ending(ledger->record)) {
         history_guess_ending(change, ledger->record->coordinator != core->settings.node,
-                             core->now.unix_ms);
+                             core->now.unix_ms, 0);
         return true;
     }
     for (size_t i = 0; i < ledger->count && change_has_room(change); i++) {

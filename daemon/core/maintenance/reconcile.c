@@ -40,6 +40,7 @@
 #include "daemon/core/maintenance/expiry.h"
 #include "daemon/core/maintenance/maintainer.h"
 #include "daemon/core/maintenance/orphans.h"
+#include "daemon/core/maintenance/outage.h"
 #include "daemon/core/maintenance/own_copies.h"
 #include "daemon/core/maintenance/repair.h"
 #include "daemon/core/maintenance/scrub.h"
@@ -144,6 +145,7 @@ static bool review(struct core *core, struct local_job *local_job, const struct 
     if (has_ledger)
         unlisted_copies_review(core, local_job, ledger);
     close_ended_attempt(core, local_job, ledger->record);
+    outage_review(core, local_job, ledger->record);
     scrub_review(core, local_job, ledger);
 
     summary_clear(&local_job->summary);

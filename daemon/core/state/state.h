@@ -116,12 +116,17 @@ struct core {
     } catalog_stop;
 
     /* As a coordinator. */
-    struct list takeovers, attempts, exits;
+    struct list takeovers, attempts, exits, unrecorded_ends;
     struct job_table takeovers_by_job, attempts_by_job;
 };
 
 /* Ends any work in the background. The code of `error` is ERROR_NONE on success. */
 typedef void completion(struct core *core, void *owner, const struct error *error);
+
+static inline int64_t core_to_unix_ms(const struct core *core, int64_t steady_ms)
+{
+    return core->now.unix_ms - (core->now.steady_ms - steady_ms);
+}
 
 /* Whether this node has, or is starting, an attempt of the job. */
 bool core_is_coordinating(const struct core *core, const struct job *job);

@@ -45,7 +45,7 @@ static Pb__Offer *describe_offer(const struct session *session, Pb__FileNames *c
                 .policy = session->rank == 0 ? save->policy : NULL, .has_stage = save->has_stage,
                 .stage = save->stage, .n_identity = session->rank == 0 ? save->n_identity : 0,
                 .identity = save->identity, .has_steps = save->has_steps, .steps = save->steps,
-                .has_label = save->has_label, .label = save->label,
+                .has_label = save->has_label, .label = save->label, .stall_ms = save->stall_ms,
                 .staged = save->staged && !failure && !save->has_main_dir && !save->has_shard_dir);
     return message_copy(&offer);
 }

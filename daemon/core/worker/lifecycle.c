@@ -70,9 +70,13 @@ void session_open(struct core *core, uint32_t connection, struct caller caller)
 
 Pb__Presence session_describe_presence(const struct core *core, const struct session *session)
 {
-    return (Pb__Presence)MESSAGE(presence, .rank = session->rank, .state = session->presence,
-                                 .has_stalled_ms = session->stalled,
-                                 .stalled_ms = core->now.steady_ms - session->active_ms);
+    bool is_silent = session->presence == PB__PRESENCE__STATE__SILENT;
+    return (Pb__Presence)MESSAGE(
+        presence, .rank = session->rank, .state = session->presence,
+        .has_stalled_ms = session->stalled, .stalled_ms = core->now.steady_ms - session->active_ms,
+        .has_silent_ms = is_silent,
+        .silent_ms = is_silent ? core->now.steady_ms - session->heard_ms : 0,
+        .has_steps = session->steps > 0, .steps = session->steps);
 }
 
 static void report_presence(struct core *core, struct session *session, Pb__Presence__State state)
@@ -176,6 +180,16 @@ static void watch_for_stall(struct core *core, struct session *session)
     report_presence(core, session, session->presence);
 }
 
+static void report_error(struct core *core, struct session *session, const char *error)
+{
+    char text[LIMIT_CAUSE_BYTES + 1];
+    text_copy(text, sizeof text, error);
+    Pb__Presence presence = session_describe_presence(core, session);
+    presence.error = text;
+    if (session->group && session->state == SESSION_WORKING)
+        local_group_send(core, session->group, PEER(PRESENCE, presence, &presence));
+}
+
 void session_note_request(struct core *core, struct session *session, const Pb__Request *request)
 {
     session->heard_ms = core->now.steady_ms;
@@ -183,6 +197,9 @@ void session_note_request(struct core *core, struct session *session, const Pb__
         if (request->heartbeat->calls != session->calls)
             session->active_ms = core->now.steady_ms;
         session->calls = request->heartbeat->calls;
+        session->steps = request->heartbeat->steps;
+        if (request->heartbeat->error)
+            report_error(core, session, request->heartbeat->error);
         session->is_ready_for_stop |= request->heartbeat->is_ready_for_stop;
         slots_release_unmapped(core, session, request->heartbeat->unmapped_slots);
         local_saves_flush(core, session, request->heartbeat->awaited_ticket);

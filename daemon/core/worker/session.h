@@ -60,7 +60,7 @@ struct session {
     struct local_group *group_at_take; /* keeps a hand-over during which it is detached */
     struct list in_group;
     Pb__Presence__State presence;
-    uint64_t calls; /* as of its last heartbeat */
+    uint64_t calls, steps; /* as of its last heartbeat */
     int64_t active_ms;
     bool stalled;
     bool in_call;      /* the coordinator has yet to end its collective call */

@@ -1,10 +1,11 @@
 """One join for each job in a process, however many callbacks use it."""
 
+import sys
 import threading
 from collections.abc import Mapping
 from typing import Any
 
-from epochd._api.job import Job, forbid_replacing, join
+from epochd._api.job import Job, forbid_replacing, join, report_error
 from epochd._errors import Error
 from epochd._log import warn
 
@@ -14,6 +15,8 @@ STAGED_POLICY = {"every_epochs": 1, "overhead": 0.01, "flush_seconds": 300}
 
 _lock = threading.Lock()
 _shared: dict[str, tuple[Job, set[object]]] = {}
+# By job: a program may train anew while it handles an error, which is then no cause of the end.
+_earlier_errors: dict[str, int] = {}
 
 
 def acquire(name: str, user: object, **options: Any) -> Job:  # noqa: ANN401
@@ -21,6 +24,7 @@ def acquire(name: str, user: object, **options: Any) -> Job:  # noqa: ANN401
     with _lock:
         if name not in _shared:
             _shared[name] = (join(name, **options), set())
+            _earlier_errors[name] = id(sys.exc_info()[1])
         job, users = _shared[name]
         forbid_replacing(job)
         users.add(user)
@@ -35,6 +39,8 @@ def release(name: str, user: object) -> None:
         if not job or users:
             return
         del _shared[name]
+        if id(raised := sys.exc_info()[1]) != _earlier_errors.pop(name):
+            report_error(job, raised)
     try:
         job.close()
     except Error as error:

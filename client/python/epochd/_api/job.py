@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Mapping
 from ctypes import byref, sizeof
+from traceback import format_exception_only
 from types import EllipsisType, TracebackType
 from typing import Literal
 
@@ -199,6 +200,7 @@ class Job(Saver):
         if exception is None or (isinstance(exception, SystemExit) and not exception.code):
             self.close()
         else:
+            report_error(self, exception)
             self._abandon()
 
     def __repr__(self) -> str:
@@ -267,6 +269,19 @@ def join(
     connection.join(encoded_name, options)
     job = _replaceable[place] = Job(connection)
     return job
+
+
+def report_error(job: Job, error: BaseException | None) -> None:
+    """For operators, if the job is being left because of that."""
+    if error is None or isinstance(error, GeneratorExit):
+        return
+    if isinstance(error, SystemExit) and (not error.code or job.should_stop):
+        return
+    text = " ".join("".join(format_exception_only(error)).split())
+    with job._connection.lock:
+        job._connection.library.epochd_report_error(
+            job._connection.job, text.encode(errors="replace")
+        )
 
 
 def forbid_replacing(job: Job) -> None:

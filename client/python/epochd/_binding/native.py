@@ -168,6 +168,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "checkpoint_is_final": (c_int, _HANDLE),
     "close": (_STATUS, _HANDLE),
     "abandon": (None, _HANDLE),
+    "report_error": (None, _HANDLE, c_char_p),
     "rank": (c_int64, _HANDLE),
     "world_size": (c_int64, _HANDLE),
     "series": (_STATUS, _HANDLE, c_char_p, POINTER(Policy)),
