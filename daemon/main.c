@@ -139,6 +139,17 @@ static int run(struct config *config, const struct config_flags *flags)
     return EXIT_SUCCESS;
 }
 
+static int check_config(const struct config *config)
+{
+    struct error error;
+    config_print(config, stdout);
+    if (config_check_files(config, &error))
+        return EXIT_SUCCESS;
+    fflush(stdout);
+    fprintf(stderr, "epochd: %s\n", error.text);
+    return EXIT_USAGE;
+}
+
 int main(int argc, char **argv)
 {
     struct flags flags = {.config.arguments = argv};
@@ -156,7 +167,7 @@ int main(int argc, char **argv)
         fprintf(stderr, "epochd: %s\n", error.text);
         return EXIT_USAGE;
     } else if (flags.check_config) {
-        config_print(&config, stdout);
+        return check_config(&config);
     } else if (flags.run_action) {
         if (for_run_perform(&config, flags.run_action, flags.note, &error))
             return EXIT_SUCCESS;

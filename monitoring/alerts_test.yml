@@ -241,3 +241,20 @@ tests:
             exp_annotations:
               summary: "epochd on a has a bad configuration file"
               description: "It runs on the old settings, and would not start again. Its log names the line."
+
+  - name: a job that keeps failing, and one that soon saves
+    interval: 30s
+    input_series:
+      - series: 'epochd_jobs_in_crash_loop{instance="a"}'
+        values: 0 1x10
+      - series: 'epochd_jobs_in_crash_loop{instance="b"}'
+        values: 0 0 1 0x8
+    alert_rule_test:
+      - {eval_time: 1m, alertname: EpochdCrashLoop}
+      - eval_time: 2m
+        alertname: EpochdCrashLoop
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations:
+              summary: "1 of the jobs that a keeps fail again and again with no progress"
+              description: "`epochctl jobs` names them, and `epochctl report JOB` gives the causes."

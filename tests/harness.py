@@ -67,6 +67,12 @@ def succeed(*command, **options):
     return result.stdout
 
 
+def settings_of(result):
+    """What `epochd --check-config` has printed, for a machine whose keys this one lacks."""
+    assert result.returncode == 0 or ": there is no file /" in result.stderr, result.stderr
+    return result.stdout
+
+
 def await_condition(condition):
     deadline = time.monotonic() + TEST_TIMEOUT
     while not (result := condition()):

@@ -185,7 +185,7 @@ static void adapt_defaults(struct config *config, enum starter starter)
 }
 
 /* Not that they can be read, since the check may be run by another user than the daemon's. */
-static bool check_files_exist(const struct config *config, struct error *error)
+bool config_check_files(const struct config *config, struct error *error)
 {
     const char *const paths[] = {config->key_file, config->etcd_ca, config->etcd_cert,
                                  config->etcd_key};
@@ -211,7 +211,7 @@ bool config_load(struct config *config, const struct config_flags *flags, struct
         if (!setting_parse(&settings[i], flags->values[i], config, error))
             return blame(config, (char *)config + settings[i].offset, error->text, error);
     }
-    return config_complete(config, error) && check_files_exist(config, error);
+    return config_complete(config, error);
 }
 
 struct archive_options config_archive_options(const struct config *config)

@@ -10,6 +10,8 @@ bool config_load(struct config *config, const struct config_flags *flags, struct
 void config_set_defaults(struct config *config);
 /* Derives what was left out, and checks that the settings fit together. */
 bool config_complete(struct config *config, struct error *error);
+/* That the keys exist. A start does not ask: theirs may be a mount that a later try will find. */
+bool config_check_files(const struct config *config, struct error *error);
 /* Whether the file or a flag set this field of the config. */
 bool config_was_given(const struct config *config, const void *field);
 /* How many clients the hard limit on open files leaves room for. */

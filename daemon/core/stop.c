@@ -13,6 +13,7 @@
 #include "daemon/base/list.h"
 #include "daemon/core/archive/monitor.h"
 #include "daemon/core/cluster/rpc.h"
+#include "daemon/core/coordinator/launch_end.h"
 #include "daemon/core/maintenance/last_archiving.h"
 #include "daemon/core/replica/resident.h"
 #include "daemon/core/state/state.h"
@@ -105,7 +106,7 @@ void stop_advance(struct core *core)
     if (!core->stop_asked_ms || must_go_on_serving(core))
         return;
     core->stopping = true;
-    if (stop_has_jobs(core))
+    if (stop_has_jobs(core) || launch_ends_are_under_way(core))
         return;
     if (!core->has_archived_last) {
         int64_t soon_ms = core->now.steady_ms + core->settings.failure_timeout_ms / 2;

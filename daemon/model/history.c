@@ -81,7 +81,8 @@ void history_guess_ending(struct change *change, bool out_of_reach, int64_t now_
 {
     const Pb__JobRecord *record = &change->record;
     struct change_to_history *room = &change->history;
-    bool failed = !record_was_finished_by(record, record->launch);
+    const Pb__PastLaunch *last = last_launch(record);
+    bool failed = !record_was_finished_by(record, last->launch);
     text_format(room->cause, sizeof room->cause,
                 out_of_reach ? "node %s, where the chief ran, was out of reach"
                              : "its workers went while epochd on node %s was not running",
@@ -91,9 +92,7 @@ void history_guess_ending(struct change *change, bool out_of_reach, int64_t now_
         .has_stopped_ms = true, .stopped_ms = last_seen_ms, .has_is_estimate = !last_seen_ms,
         .is_estimate = !last_seen_ms, .has_failed = failed, .failed = failed,
         .node = failed ? record->coordinator_name : NULL);
-    Pb__PastLaunch *launch = history_change_launch(change, record->launch);
-    if (launch)
-        launch->ending = &room->guessed;
+    history_change_launch(change, last->launch)->ending = &room->guessed;
 }
 
 void history_correct_ending(struct change *change, const Pb__PastLaunch *launch,
@@ -122,6 +121,12 @@ bool history_lacks_ending(const Pb__JobRecord *record)
     const Pb__PastLaunch *last = last_launch(record);
     return last && last->launch == record->launch &&
            (!last->ending || last->ending->attempt < record->attempt);
+}
+
+bool history_lost_ending(const Pb__JobRecord *record)
+{
+    const Pb__PastLaunch *last = last_launch(record);
+    return last && !record->launch && !last->ending && goodput_is_known(last);
 }
 
 static char *cause_of_restart(const Pb__JobRecord *record, size_t launch)

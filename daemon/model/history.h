@@ -10,8 +10,8 @@ void history_add_commit(struct change *change, const Pb__Checkpoint *checkpoint,
 /* For the caller to alter; one in a change. NULL if the record no longer has that launch. */
 Pb__PastLaunch *history_change_launch(struct change *change, uint64_t launch);
 /*
- * For want of a word from its coordinator, which replaces this if it comes. `last_seen_ms` is when
- * that one went, or 0 if this node cannot tell.
+ * Of the last launch, for want of a word from its coordinator, which replaces this if it comes.
+ * `last_seen_ms` is when that one went, or 0 if this node cannot tell.
  */
 void history_guess_ending(struct change *change, bool out_of_reach, int64_t now_ms,
                           int64_t last_seen_ms);
@@ -23,6 +23,8 @@ void history_forget(struct change *change);
 const Pb__PastLaunch *history_find_launch(const Pb__JobRecord *record, uint64_t launch);
 /* Whether its launch is running, or has ended without its coordinator's recording that. */
 bool history_lacks_ending(const Pb__JobRecord *record);
+/* Whether it was rebuilt from an index of a time when its last launch was running. */
+bool history_lost_ending(const Pb__JobRecord *record);
 /* NULL unless the last launch took over from one that had not finished. */
 char *history_restart_cause(const Pb__JobRecord *record);
 /* When it first started after its last commit, so that a job which keeps crashing looks stale. */

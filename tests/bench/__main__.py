@@ -18,6 +18,7 @@ SECTIONS = (
     "launches",
     "growth",
     "kept",
+    "operators",
     "failure_detection",
 )
 

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import names
 import pytest
-from harness import BUILD, scratch_directory, succeed
+from harness import BUILD, run, scratch_directory, settings_of, succeed
 
 
 @pytest.fixture(scope="module")
@@ -51,5 +51,5 @@ def test_the_abi_has_only_grown(release, scratch):
 
 def test_each_setting_means_what_it_did(release):
     settings = release / "epochd.conf"
-    in_force = succeed(BUILD / "epochd", "--config", settings, "--check-config")
+    in_force = settings_of(run(BUILD / "epochd", "--config", settings, "--check-config"))
     assert set(settings.read_text().splitlines()) <= set(in_force.splitlines())

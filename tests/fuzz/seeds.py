@@ -123,6 +123,7 @@ def scripts():
     steps += ask(0, proposal=BACKUP | {"kind": Name("SAVE"), "seen": 0}) + promises + both(save, 0)
     steps += ask(1, promise={"poll_id": 0, "checks": 2, "last": save_point}) + save(0, 1, alone=1)
     steps += read(5) + read(2, BACKUP | {"after": 2}) + join(3) + operate("list_jobs")
+    steps += operate("report_jobs", "list_cluster_usage")
     yield {"steps": steps + operate("describe_jobs", "list_usage") + ask(7, list_jobs={})}
 
     steps = saved + save(0, 1) + [{"cut_link": {}}] + wait + both(save, 2)

@@ -7,7 +7,7 @@ import re
 import pytest
 import yaml
 from cluster import own_address
-from harness import BUILD, SOURCE, Node, await_condition, hand_over, run, succeed
+from harness import BUILD, SOURCE, Node, await_condition, hand_over, run, settings_of, succeed
 from tools import CHART, HELM
 
 pytestmark = pytest.mark.skipif(not HELM.exists(), reason="this test needs helm")
@@ -38,9 +38,8 @@ class Rendered:
         return run(BUILD / "epochd", *line.split("\n"), "--check-config")
 
     def settings(self, scratch, **options):
-        result = self.check_config(scratch, **options)
-        assert result.returncode == 0, result.stderr
-        return dict(re.findall(r'^(\S+) = "?(.*?)"?$', result.stdout, re.MULTILINE))
+        printed = settings_of(self.check_config(scratch, **options))
+        return dict(re.findall(r'^(\S+) = "?(.*?)"?$', printed, re.MULTILINE))
 
     def mount_of(self, volume):
         (path,) = (m["mountPath"] for m in self.container["volumeMounts"] if m["name"] == volume)
@@ -99,7 +98,8 @@ def test_etcd_gets_the_files_of_its_secret(scratch, tls, files):
     chart = Rendered(catalog={"etcd": ETCD["etcd"] | tls})
     settings = chart.settings(scratch)
     assert settings["catalog"] == "etcd://etcd-0.etcd:2379,[fd00::1]:2379/epochd"
-    assert {key: value for key, value in settings.items() if key.startswith("etcd-")} == {
+    given = {key: value for key, value in settings.items() if value != "none"}
+    assert {key: value for key, value in given.items() if key.startswith("etcd-")} == {
         key: f"{chart.mount_of('etcd')}/{file}" for key, file in files.items()
     }
 

@@ -120,8 +120,9 @@ static void look(struct visitor *visitor)
 {
     struct client *client = &visitor->client;
     static const Pb__Request__BodyCase listings[] = {
-        PB__REQUEST__BODY_LIST_JOBS, PB__REQUEST__BODY_LIST_CHECKPOINTS,
-        PB__REQUEST__BODY_DESCRIBE_JOBS, PB__REQUEST__BODY_LIST_USAGE};
+        PB__REQUEST__BODY_LIST_JOBS,     PB__REQUEST__BODY_LIST_CHECKPOINTS,
+        PB__REQUEST__BODY_DESCRIBE_JOBS, PB__REQUEST__BODY_LIST_USAGE,
+        PB__REQUEST__BODY_REPORT_JOBS,   PB__REQUEST__BODY_LIST_CLUSTER_USAGE};
     if (client->host->daemon) {
         struct stats stats = core_stats(client->host->daemon->core);
         core_list_jobs(client->host->daemon->core, &stats);

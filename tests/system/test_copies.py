@@ -3,6 +3,7 @@
 import collections
 import errno
 import os
+import re
 import shutil
 import stat
 
@@ -352,7 +353,7 @@ def test_nodes_and_jobs_look_the_same_from_every_node(cluster):
     assert sum(row["parts"] for row in cluster.membership(gamma).values()) == 6
     gamma.kill()
     cluster.await_states(gamma="down")
-    assert f"gamma  down   {gamma.address}" in beta.ctl("nodes").stdout
+    assert re.search(f"^gamma  down .* {gamma.address}$", beta.ctl("nodes").stdout, re.M)
     assert 'no node "omega"' in beta.ctl("drain", "omega").stderr
 
 

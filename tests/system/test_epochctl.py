@@ -146,7 +146,7 @@ def test_a_daemon_that_is_absent_or_goes_away_gives_status_3(node):
 def test_each_command_has_help_with_just_the_options_that_it_takes(node):
     overall = node.ctl("--help").stdout
     commands = re.findall(r"^  ([a-z][a-z-]+)", overall, re.MULTILINE)
-    assert len(commands) == 22
+    assert len(commands) == 25
     pages = {command: node.ctl(command, "--help").stdout for command in commands}
     for command, page in pages.items():
         assert page.startswith(f"Usage: epochctl {command} ")

@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from harness import BUILD, SOURCE, run, scratch_directory, succeed
+from harness import BUILD, SOURCE, run, scratch_directory, settings_of, succeed
 
 PROGRAM = """
 #include <epochd.h>
@@ -80,7 +80,7 @@ def test_the_sample_settings_change_nothing_and_each_is_valid(root, scratch):
     check = (BUILD / "epochd", "--check-config")
     assert run(*check, "--config", sample).stdout == run(*check).stdout != ""
     (scratch / "all").write_text(re.sub(r"(?m)^#(?=\w)", "", sample.read_text()))
-    printed = succeed(*check, "--config", scratch / "all")
+    printed = settings_of(run(*check, "--config", scratch / "all"))
     assert "state-dir = /nvme/epochd" in printed
 
 

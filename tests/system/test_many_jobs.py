@@ -3,12 +3,15 @@
 import json
 import os
 import re
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import await_condition, flip_a_bit, save
+from harness import BUILD, await_condition, flip_a_bit, save, succeed
+from terminal import Tmux
 from test_epochctl import answering
+from test_users import as_user
 
 
 def names(node, *arguments):
@@ -113,7 +116,20 @@ def test_any_node_shows_what_all_store(cluster):
     assert re.search(r"^gamma +down since \d+ s ago ", text, re.M)
 
 
+@pytest.mark.root
+def test_two_users_jobs_of_one_name_differ_in_80_columns(node):
+    name = "experiments/2026/llama-7b-instruct/learning-rate-sweep"
+    for uid in (60001, 60002):
+        shutil.copy(BUILD / "epochctl", node.directory)
+        (source := node.directory / "weights").write_text("weights")
+        command = (node.directory / "epochctl", "--address", node.socket, "import", name, source)
+        succeed(*as_user(uid), *command, "--epoch=1")
+    with Tmux(node, width=80) as terminal:
+        terminal.type("epochctl top\n")
+        terminal.await_screen(lambda screen: re.search(r"(?s)sweep +60001 .*sweep +60002 ", screen))
+
+
 def test_draining_the_catalogs_host_says_what_stopping_it_would_do(cluster):
     beta = cluster.nodes[1]
-    assert "still hosts the catalog" in beta.ctl("drain", "alpha").stdout
-    assert beta.ctl("drain", "beta").stdout == "Node beta is drained.\n"
+    assert "While it is stopped, training goes on" in beta.ctl("drain", "alpha").stderr
+    assert beta.ctl("drain", "beta").stderr == ""

@@ -39,7 +39,7 @@ def test_the_verdict_follows_a_job_on_a_lone_node(node):
     assert job_row(node).items() >= expected.items()
     *start, age, epoch, step, copies, _ = line_of(node)
     assert start == ["job", "running", "1/1", "one copy"]
-    assert (epoch, step, copies) == ("1", "5", "1/1")
+    assert (epoch, step, copies) == ("1", "5", "1")
     assert re.fullmatch(r"\d+ s ago", age)
 
     node.set_fault(errno.EIO, "sync", "chief")
@@ -75,7 +75,7 @@ def test_the_verdict_and_the_copies_follow_the_nodes(cluster):
     assert job_row(alpha).items() >= {"safety": "safe", "copies": 3, "wanted_copies": 3}.items()
     gamma.kill()
     await_row(alpha, safety="degraded", copies=2)
-    assert {"few copies", "2/3"} <= set(line_of(alpha))
+    assert {"few copies", "2 of 3"} <= set(line_of(alpha))
     assert alpha.report("show", "job")["down_nodes"] == ["gamma"]
     holders, down = shown(alpha)["Nodes"][0].split("; ")
     assert (sorted(holders.split(",")), down) == (["alpha", "beta", "gamma"], "down: gamma")

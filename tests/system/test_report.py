@@ -96,6 +96,27 @@ def test_an_outage_is_recorded_with_no_next_launch_and_a_restart_is_none(scratch
         assert "epochd on node alpha was not running" in launches_of(node, 1)[0]["cause"]
 
 
+@pytest.mark.parametrize("has_time", [True, False], ids=["stopped", "killed"])
+def test_a_new_cluster_knows_from_the_archive_how_the_last_launch_ended(scratch, has_time):
+    (archive := scratch / "archive").mkdir()
+    flags = ("--archive", archive, "--archive-keep", "all", "--failure-timeout", "500ms")
+    with Node(scratch, flags=flags) as node:
+        (worker,) = node.workers(1)
+        worker.run("save(job, 0)")
+        await_condition(lambda: node.report("jobs")[0]["archived"])
+        if has_time:
+            worker.kill()
+            node.await_workers(0)
+            node.stop()
+        node.wipe()
+        worker.kill()
+        node.start()
+        assert node.restored() == 0
+        failed, _ = launches_of(node, 1)
+        assert (" died" if has_time else "was out of reach") in failed["cause"]
+        assert failed["down_seconds"] > 0
+
+
 def test_an_end_is_recorded_once_the_catalog_is_back(cluster):
     alpha, beta, _ = cluster
     (worker,) = cluster.workers([beta])

@@ -207,7 +207,7 @@ def test_a_reload_changes_what_it_can_and_names_the_rest(service):
     service.reload("snapshot-memory = 0\nrepair-after = 9s\ndomain = rack 2\nlog-level = debug\n")
     assert service.told.values("RELOADING") == ["1"]
     assert "snapshot-memory is now 0\n" in service.log
-    assert "warning: domain has changed, but stays unset until epochd is restarted" in service.log
+    assert "warning: domain has changed, but stays none until epochd is restarted" in service.log
     assert "repair-after" not in service.log
 
     before = service.log

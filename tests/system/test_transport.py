@@ -52,16 +52,16 @@ def test_a_users_key_gives_that_users_rights_alone(head, scratch):
         assert "only root" in over_tcp(head, key, *command).stderr
 
     key.write_text(key.read_text().replace("uid:60002", "uid:0"))
-    assert "TLS failed" in over_tcp(head, key, "ping").stderr
+    assert "the key was refused" in over_tcp(head, key, "ping").stderr
     refused = run(BUILD / "epochctl", "keygen", scratch / "x", "--user", "0", "--key-file", key)
     assert "not the cluster's key" in refused.stderr
 
 
-def test_a_users_key_cannot_speak_for_a_node(head, scratch):
+def test_a_users_key_cannot_stand_for_a_node(head, scratch):
     secret = keygen(scratch / "user", "--user", "7", "--key-file", head.key).read_text().split()[2]
     client = ("openssl", "s_client", "-quiet", "-connect", head.address, "-alpn", "epochd-catalog")
     assert run(*client, "-psk_identity", "uid:7", "-psk", secret).stdout == ""
-    assert "only the cluster key may speak for a node" in head.log
+    assert "it has a user's key, and a node needs the cluster's" in head.log
 
 
 @pytest.mark.parametrize("purpose", ["link", "transfer"])
@@ -78,6 +78,7 @@ def test_a_wrong_key_or_none_gets_nothing(head, scratch):
     result = over_tcp(head, keygen(scratch / "other"), "status")
     assert (result.returncode, result.stdout) == (1, "")
     assert "keys of one cluster" in result.stderr
+    assert "its key is wrong" in head.log
     assert "set EPOCHD_KEY_FILE" in over_tcp(head, "", "status").stderr
 
     trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

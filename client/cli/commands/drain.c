@@ -2,9 +2,7 @@
 
 #include <stdio.h>
 
-#include "client/cli/invocation/requests.h"
 #include "client/cli/json/field.h"
-#include "client/cli/json/rows.h"
 #include "client/cli/terminal/prompt.h"
 
 static json_t *run(struct invocation *invocation, struct error *error)
@@ -16,23 +14,18 @@ static json_t *run(struct invocation *invocation, struct error *error)
         !prompt_confirm(invocation->yes, error, "Treat all data on node %s as lost?",
                         invocation->subject))
         return NULL;
-    json_auto_t *nodes = requests_nodes(invocation, &(struct error){0});
-    bool hosts_catalog = is_true(rows_find(nodes, "name", invocation->subject), "hosts_catalog");
     pb_Drain *request = &channel_request(invocation->channel, pb_Request_drain_tag)->drain;
     SET_TEXT(request->node, invocation->subject);
     request->mode = invocation->node_mode;
     if (!channel_call(invocation->channel, pb_Reply_done_tag, error))
         return NULL;
-    return json_pack("{s:s, s:s, s:b}", "node", invocation->subject, "state",
-                     outcomes[invocation->node_mode], "hosts_catalog", hosts_catalog);
+    return json_pack("{s:s, s:s}", "node", invocation->subject, "state",
+                     outcomes[invocation->node_mode]);
 }
 
 static void print(const json_t *change)
 {
     printf("Node %s is %s.\n", text_of(change, "node"), text_of(change, "state"));
-    if (is_true(change, "hosts_catalog") && has_text(change, "state", "drained"))
-        puts("It still hosts the catalog. While it is stopped, training goes on, but every join, "
-             "save and\nrestore in the cluster waits for it, and fails after its job's timeout.");
 }
 
 const struct command drain_command = {

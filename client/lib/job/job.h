@@ -80,7 +80,6 @@ struct epochd_job {
 
     /* When to save. */
     struct series_list series;
-    uint32_t keep; /* the join's option */
     struct save_agreement agreement;
     atomic_uint_fast64_t total_checks; /* in all series; each heartbeat reports it */
     atomic_uint_fast64_t steps;        /* finished, as far as those show; likewise */
@@ -90,6 +89,7 @@ struct epochd_job {
     uint64_t last_ticket; /* tickets number this worker's saves */
     struct save_in_flight in_flight[LIMIT_SAVES_IN_FLIGHT];
     unsigned in_flight_count;
+    uint32_t keep; /* the join's option */
     atomic_uint_fast64_t
         awaited_ticket; /* the last that a wait was for; each heartbeat reports it */
     struct error deferred_failure;

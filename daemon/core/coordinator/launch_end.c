@@ -133,10 +133,10 @@ static void free_launch_end(struct launch_end *launch_end)
 
 static bool describe(struct core *core, void *owner, struct change *change)
 {
-    (void)core;
     const struct launch_end *launch_end = owner;
-    /* No node needs a new index for this. */
-    change->record.sequence = change->ledger->record->sequence;
+    /* Only an archive needs a new index for this: it may be all that the next launch has. */
+    if (!core->settings.archive)
+        change->record.sequence = change->ledger->record->sequence;
     Pb__PastLaunch *launch = history_change_launch(change, launch_end->launch);
     /* The next launch may have recorded it for us. */
     if (!launch || (launch->ending && message_equal(launch->ending, launch_end->ending)))
@@ -228,6 +228,14 @@ void launch_end_tell(const struct core *core, const struct job *job, uint64_t at
             answer->work = launch_end->work;
         }
     }
+}
+
+bool launch_ends_are_under_way(const struct core *core)
+{
+    list_each (struct launch_end, launch_end, &core->unrecorded_ends, link)
+        if (!launch_end->awaits_catalog)
+            return true;
+    return false;
 }
 
 void launch_ends_tick(struct core *core)

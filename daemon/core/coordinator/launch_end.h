@@ -19,6 +19,8 @@ void launch_end_record(struct core *core, struct attempt *attempt);
 void launch_end_tell(const struct core *core, const struct job *job, uint64_t attempt,
                      Pb__YieldAnswer *answer);
 
+/* Whether any is on its way to the catalog. */
+bool launch_ends_are_under_way(const struct core *core);
 /* Records those that the catalog was away for. */
 void launch_ends_tick(struct core *core);
 void launch_ends_free(struct core *core);

@@ -85,6 +85,9 @@ static void settle_last_launch(const struct core *core, const struct takeover *t
 {
     const Pb__JobRecord *record = &change->record;
     bool goes_on = takeover->chief && takeover->chief->join->resume;
+    /* With an archive, an ending would have been in the index. */
+    if (core->settings.archive && history_lost_ending(record))
+        history_guess_ending(change, true, core->now.unix_ms, 0);
     if (!goes_on && !history_lacks_ending(record))
         return;
     bool was_asked = takeover->yielded == record->attempt;
