@@ -76,6 +76,8 @@ EPOCHD_LIBRARIES([DAEMON], [[[libacl], [libacl1-dev]], [[expat], [libexpat1-dev]
   [[zlib], [zlib1g-dev]], [[libuv >= 1.40], [libuv1-dev]], [[sqlite3 >= 3.20], [libsqlite3-dev]],
   [[inih >= 48], [libinih-dev]], [[libsystemd], [libsystemd-dev]],
   [[libcurl >= 7.86], [libcurl4-openssl-dev]], [[libmicrohttpd >= 0.9.71], [libmicrohttpd-dev]]])
+# For epochctl. If it is missing, the line above has said so.
+PKG_CHECK_MODULES([HTTP], [libmicrohttpd >= 0.9.71], [], [:])
 AC_CHECK_HEADER([uthash.h], [], [EPOCHD_LACKS([uthash.h], [uthash-dev])])
 AC_ARG_VAR([LIBEPOCHD_LDFLAGS], [linker flags for the shared library alone, put before LDFLAGS])
 # Looked up when the tests are linked, so that it can be installed after the rest is built.

@@ -29,6 +29,7 @@ LIBS = {
     "CORE": "-lprotobuf-c -lxxhash",
     "CLIENT": "-lxxhash",
     "DAEMON": "-lacl -lexpat -lz -luv -lsqlite3 -linih -l:libsystemd.so.0 -lcurl -lmicrohttpd",
+    "HTTP": "-lmicrohttpd",
 }
 
 

@@ -76,6 +76,7 @@ bench: all $(check_LTLIBRARIES) bench_native simulate
 .PHONY: check-unit check-system pytest soak-system bench
 
 EXTRA_DIST += tests/failure_script.py
+EXTRA_DIST += tests/browser.py
 EXTRA_DIST += tests/cluster.py tests/conftest.py tests/etcd.py tests/harness.py tests/repeats.py \
 	tests/bulk_records.py tests/foreign.py tests/known_data.py tests/records.py tests/wire.py \
 	tests/runs.py tests/s3.py tests/training.py tests/worker.py \

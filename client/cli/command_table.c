@@ -26,6 +26,7 @@
 #include "client/cli/commands/unpin.h"
 #include "client/cli/commands/verify.h"
 #include "client/cli/commands/wait.h"
+#include "client/cli/commands/web.h"
 #include "common/scope.h"
 #include "common/suggest.h"
 
@@ -36,6 +37,7 @@ const struct command *const command_table[] = {
     &status_command,
     &jobs_command,
     &top_command,
+    &web_command,
     &report_command,
     &ls_command,
     &show_command,

@@ -60,6 +60,8 @@ libcli_a_SOURCES = \
 	client/cli/commands/verify.h \
 	client/cli/commands/wait.c \
 	client/cli/commands/wait.h \
+	client/cli/commands/web.c \
+	client/cli/commands/web.h \
 	client/cli/completion.c \
 	client/cli/completion.h \
 	client/cli/export/exporter.c \
@@ -216,11 +218,43 @@ libcli_a_SOURCES = \
 	client/cli/views/report_view.c \
 	client/cli/views/report_view.h \
 	client/cli/views/timeline.c \
-	client/cli/views/timeline.h
+	client/cli/views/timeline.h \
+	client/cli/web/access.c \
+	client/cli/web/access.h \
+	client/cli/web/documents.c \
+	client/cli/web/documents.h \
+	client/cli/web/page_files.c \
+	client/cli/web/page_files.h \
+	client/cli/web/server.c \
+	client/cli/web/server.h \
+	client/cli/web/source.c \
+	client/cli/web/source.h
+
+# The page of `epochctl web`, as the bytes of C strings. Its scripts are joined in this order.
+page_scripts = \
+	client/cli/web/page/dom.js \
+	client/cli/web/page/format.js \
+	client/cli/web/page/costs.js \
+	client/cli/web/page/timeline.js \
+	client/cli/web/page/nodes.js \
+	client/cli/web/page/overview.js \
+	client/cli/web/page/metrics.js \
+	client/cli/web/page/job.js \
+	client/cli/web/page/main.js
+page_strings = client/cli/web/html.inc client/cli/web/style.inc client/cli/web/script.inc
+EXTRA_DIST += client/cli/web/page/page.html client/cli/web/page/page.css $(page_scripts)
+BUILT_SOURCES += $(page_strings)
+CLEANFILES += $(page_strings)
+client/cli/web/html.inc: client/cli/web/page/page.html
+client/cli/web/style.inc: client/cli/web/page/page.css
+client/cli/web/script.inc: $(page_scripts)
+$(page_strings):
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && od -An -v -tu1 $^ >$@.tmp && \
+		{ sed 's/[0-9][0-9]*/&,/g' $@.tmp && echo 0; } >$@ && rm $@.tmp
 
 bin_PROGRAMS += epochctl
 epochctl_SOURCES = client/cli/main.c
-epochctl_LDADD = libcli.a libclient.la
+epochctl_LDADD = libcli.a libclient.la $(HTTP_LIBS)
 
 # bash-completion looks for a file with the name of the command.
 completiondir = $(datadir)/bash-completion/completions

@@ -9,6 +9,7 @@ from cluster import Cluster
 from failure_script import PAUSE, TOLERANCE, Script, let_time_pass, run_failures
 from harness import BUILD, Node, await_condition, save
 from test_metrics import await_samples, observed, samples
+from test_web import check_the_page_after_the_script_of_failures
 
 
 def await_report(node, failures, *arguments):
@@ -51,6 +52,7 @@ def test_a_scripted_run_of_failures_is_reported_as_it_was(cluster):
     assert re.search(r"^NODE .*\ngamma +2 ", text, re.M)
     assert re.search(r"^looping .* failed 5 times with no progress", text, re.M)
     assert re.search(r"^JOB .*\nlooping +stopped .*crash loop", alpha.ctl("top").stdout, re.M)
+    check_the_page_after_the_script_of_failures(alpha)
 
 
 @pytest.mark.parametrize("witness", ["the next chief", "a holder", "the node itself"])

@@ -51,6 +51,7 @@ struct invocation {
         KEY_REVOKE,
     } key_change;
     struct run_options run;
+    uint32_t port; /* for web; 0 is any */
 
     struct channel_options connection;
     struct channel *channel;     /* NULL if the command needs no daemon */

@@ -55,6 +55,7 @@ const struct option_spec option_specs[OPTION_COUNT] = {
     [OPTION_NODES] = {"nodes", "N", "outside Slurm: how many nodes run this"},
     [OPTION_NODE_RANK] = {"node-rank", "I", "which of them this is, from 0"},
     [OPTION_HEAD] = {"head", "HOST[:PORT]", "where the others reach the first"},
+    [OPTION_PORT] = {"port", "PORT", "listen on that port, and not on any that is free"},
     [OPTION_JSON] = {"json", NULL, "print the result as JSON"},
     [OPTION_ADDRESS] = {"address", "ADDRESS",
                         "a socket, or tcp://HOST:PORT; by default $EPOCHD_ADDRESS"},
@@ -272,6 +273,8 @@ bool options_apply(struct invocation *invocation, enum option_id option, const c
         return rules_check_series_name(value, error);
     case OPTION_USER:
         return select_user(selection, value, error);
+    case OPTION_PORT:
+        return set_count(&invocation->port, option, value, 0, UINT16_MAX, error);
     case OPTION_TIMEOUT:
         return set_timeout(invocation, value, error);
     default:

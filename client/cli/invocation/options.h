@@ -39,6 +39,7 @@ enum option_id {
     OPTION_NODES,
     OPTION_NODE_RANK,
     OPTION_HEAD,
+    OPTION_PORT,
     /* Every command takes these. */
     OPTION_JSON,
     OPTION_ADDRESS,
