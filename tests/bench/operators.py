@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+from browser import Web
 from growth import CALM, Meter
 from harness import BUILD, Node, save, scratch_directory
 from measure import in_threads, interleaved, report, timed, unwatched
@@ -31,6 +32,12 @@ def command(node, *words):
     return lambda: subprocess.run(line, stdout=subprocess.DEVNULL, check=True)
 
 
+def load_page(node):
+    """From a new server, which has no answer to share."""
+    with Web(node) as web:
+        web.document("overview")
+
+
 def longest_wait(job, action):
     """Of a worker's smallest request, which waits for the daemon's loop as a heartbeat does."""
     with ThreadPoolExecutor(1) as pool:
@@ -50,7 +57,8 @@ def measure(count):
         job = node.join("watcher")
         in_threads(4, lambda number: fail_twice(node, f"job {number}"), range(count))
         Meter(node)
-        actions = {name: command(node, name) for name in ("report", "jobs", "top")}
+        actions = {name: command(node, name) for name in ("report", "jobs")}
+        actions["the page"] = lambda: load_page(node)
         times = {name: lambda each=each: timed(each) for name, each in actions.items()}
         waits = {name: lambda each=each: longest_wait(job, each) for name, each in actions.items()}
         return interleaved(ROUNDS, **times), interleaved(ROUNDS, **waits)

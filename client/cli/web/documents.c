@@ -5,6 +5,7 @@
 #include "client/cli/results/job_json.h"
 #include "client/cli/views/format.h"
 #include "client/cli/views/job_health.h"
+#include "client/cli/views/job_table.h"
 
 enum {
     /* A browser draws so many at once. The filter finds the others. */
@@ -49,6 +50,7 @@ static void add_words(json_t *job)
 {
     json_object_set_new(job, "verdict", phrase_of(job_health_safety(job)));
     json_object_set_new(job, "explanation", phrase_of(job_health_explain_safety(job)));
+    field_set_text(job, "copies_text", job_table_copies(job).text);
     json_object_set_new(job, "note", phrase_of(job_health_note(job)));
 }
 

@@ -31,7 +31,7 @@ function nodeCard(node, now) {
   const tone = { up: "good", down: "bad" }[state] ?? "faint";
   const isSick = state === "down" || problemsOf(node).length > 0;
   const facts = [
-    state !== "gone" && `${plural(node.parts, "copy", "copies")} of parts`,
+    state !== "gone" && plural(node.parts, "copy", "copies"),
     node.domain,
     node.hosts_catalog && "hosts the catalog",
     node.down_since && `went down ${age(node.down_since, now)}`,

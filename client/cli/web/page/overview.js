@@ -6,11 +6,6 @@ const linkTo = (job) => `#${new URLSearchParams({ uid: job.uid, name: job.name }
 const verdict = ({ verdict: { tone, text }, explanation }) =>
   html("span", { class: `badge ${tone}`, title: explanation.text }, text);
 
-function copiesOf(job) {
-  if (job.copies === null) return null;
-  return [`${job.copies}/${job.wanted_copies ?? job.copies}`, job.archived && " + archive"];
-}
-
 function alerts({ daemon, nodes, warning }) {
   const lines = [
     daemon.catalog_problem && `Catalog: ${daemon.catalog_problem}`,
@@ -41,7 +36,7 @@ function jobTable(jobs, now) {
     ["Safety", "safety", verdict],
     ["State", "", state],
     ["Saved", "number", (job) => age(job.saved, now)],
-    ["Copies", "number minor", copiesOf],
+    ["Copies", "number minor", (job) => job.copies_text || null],
     ["Size", "number minor", (job) => size(job.bytes)],
     ["Goodput", "number", (job) => job.cost && goodput(job.cost)],
     ["Timeline", "drawing", (job) => timeline(job, false)],
