@@ -116,15 +116,33 @@ def test_any_node_shows_what_all_store(cluster):
     assert re.search(r"^gamma +down since \d+ s ago ", text, re.M)
 
 
-@pytest.mark.root
-def test_two_users_jobs_of_one_name_differ_in_80_columns(node):
-    name = "experiments/2026/llama-7b-instruct/learning-rate-sweep"
+def ctl_as(uid, node, *arguments):
+    return succeed(*as_user(uid), node.directory / "epochctl", "--address", node.socket, *arguments)
+
+
+@pytest.fixture
+def shared(node):
+    """Two users have a job of the same name."""
+    shutil.copy(BUILD / "epochctl", node.directory)
+    (source := node.directory / "weights").write_text("weights")
     for uid in (60001, 60002):
-        shutil.copy(BUILD / "epochctl", node.directory)
-        (source := node.directory / "weights").write_text("weights")
-        command = (node.directory / "epochctl", "--address", node.socket, "import", name, source)
-        succeed(*as_user(uid), *command, "--epoch=1")
-    with Tmux(node, width=80) as terminal:
+        ctl_as(uid, node, "import", "2026/llama-7b/learning-rate-sweep", source, "--epoch=1")
+    return node
+
+
+@pytest.mark.root
+def test_other_users_jobs_are_neither_shown_nor_matched(shared):
+    for command, rows in ((["status", "--cluster"], "users"), (["report"], "jobs")):
+        result = json.loads(ctl_as(60001, shared, *command, "--json"))
+        assert [row["uid"] for row in result[rows]] == [60001]
+    assert "no job matches" in shared.ctl("rm", "*", "--yes").stderr
+    ctl_as(60001, shared, "rm", "*", "--yes")
+    assert [job["uid"] for job in shared.report("jobs")] == [60002]
+
+
+@pytest.mark.root
+def test_two_users_jobs_of_one_name_differ_in_80_columns(shared):
+    with Tmux(shared, width=80) as terminal:
         terminal.type("epochctl top\n")
         terminal.await_screen(lambda screen: re.search(r"(?s)sweep +60001 .*sweep +60002 ", screen))
 

@@ -119,14 +119,18 @@ def test_a_new_cluster_knows_from_the_archive_how_the_last_launch_ended(scratch,
         assert failed["down_seconds"] > 0
 
 
-def test_an_end_is_recorded_once_the_catalog_is_back(cluster):
-    alpha, beta, _ = cluster
-    (worker,) = cluster.workers([beta])
-    alpha.stop()
-    worker.kill()
-    await_condition(lambda: "has died" in beta.log)
-    alpha.start()
-    assert launches_of(alpha, 1)[0]["node"] == "beta"
+@pytest.mark.parametrize("is_relaunched", [False, True])
+def test_an_end_is_recorded_once_the_catalog_is_back(scratch, is_relaunched):
+    with Cluster(scratch, 2, flags=("--failure-timeout", "1s")) as cluster:
+        alpha, beta = cluster
+        (worker,) = cluster.workers([beta])
+        alpha.stop()
+        worker.kill()
+        await_condition(lambda: re.search(r'has died\n(.*\n)*.*"job".*catalog', beta.log))
+        alpha.start()
+        if is_relaunched:
+            alpha.join()
+        assert launches_of(alpha, 1)[0]["cause"].endswith("on node beta) died")
 
 
 def test_the_rank_that_failed_first_is_blamed_with_its_error(cluster):
