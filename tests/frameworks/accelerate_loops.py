@@ -5,6 +5,7 @@ It gives all that a resume could get wrong.
 """
 
 import copy
+import io
 import itertools
 import random
 
@@ -341,3 +342,95 @@ def until(loop, tick, is_time_up=lambda: False, *, checks_first=False):
         if must_stop:
             break
     return outcome(model, log)
+
+
+def holding_groups(loop, tick):
+    accelerator = begin()
+    model, optimizer, loader = prepare(accelerator)
+    early, count = optimizer.param_groups[0], 0
+    for epoch in loop(accelerator, 2):
+        if not epoch:
+            late = optimizer.param_groups[0]
+        for batch in loader:
+            count += 1
+            early["lr"], late["weight_decay"] = 0.1 / count, 1 / count
+            train_on(batch, accelerator, model, optimizer, tick)
+    return outcome(model)
+
+
+def collecting(loop, tick):
+    """Large tensors and arrays, in containers of all kinds."""
+    accelerator = begin()
+    model, optimizer, loader = prepare(accelerator, width=300)
+    average, results, sums = {}, {}, []
+    table, large_table, by_row = np.zeros(50_000), np.zeros(500_000), dict.fromkeys(range(5000), 0)
+    for epoch in loop(accelerator, 2):
+        for batch in loader:
+            train_on(batch, accelerator, model, optimizer, tick)
+            for name, each in model.named_parameters():
+                average[name] = average.get(name, each.data) * 0.9 + each.data * 0.1
+            table[1], by_row[1] = table[1] + 1, by_row[1] + 1
+            large_table[:1000] += 1
+        results[epoch] = {"score": epoch, "outputs": torch.randn(2000)}
+        if not epoch:
+            made_within = [torch.randn(2000), model[0].weight]
+        sums.append([each.sum().item() for each in made_within])
+    outputs = [each["outputs"].tolist() for each in results.values()]
+    return outcome(model, listed(average), outputs, sums, table[1], large_table[0], by_row[1])
+
+
+def counting_elsewhere(loop, tick):
+    """In a class, a closure, a progress bar, a layer, and through a second name for a list."""
+
+    class Counts:
+        seen = 0
+
+    def make_counter(count=0):
+        def counter():
+            nonlocal count
+            count += 1
+            return count
+
+        return counter
+
+    accelerator = begin()
+    model, optimizer, loader = prepare(accelerator)
+    counter, bar, lengths = make_counter(), tqdm(total=14, file=io.StringIO()), []
+    for _ in loop(accelerator, 2):
+        lists = [[], []]
+        second = lists[1]
+        for batch in loader:
+            train_on(batch, accelerator, model, optimizer, tick)
+            Counts.seen += 1
+            second.append(counter())
+            bar.update()
+        model[2].p += 0.1
+        lengths.append(len(lists[1]))
+    return outcome(model, Counts.seen, counter(), bar.n, lengths, model[2].p)
+
+
+def beginning_with(loop, tick, begin_epoch):
+    accelerator = begin()
+    model, optimizer, loader = prepare(accelerator)
+    results = []
+    for _ in loop(accelerator, 2):
+        found = begin_epoch(model, loader)
+        for batch in loader:
+            train_on(batch, accelerator, model, optimizer, tick)
+        results.append(found)
+    return outcome(model, results)
+
+
+def up_to(loop, tick, limit):
+    accelerator = begin()
+    model, optimizer, loader = prepare(accelerator)
+    count = 0
+    for _ in loop(accelerator, 9):
+        for batch in loader:
+            train_on(batch, accelerator, model, optimizer, tick)
+            count += 1
+            if count >= limit:
+                break
+        if count >= limit:
+            break
+    return outcome(model, count)

@@ -1,7 +1,9 @@
 """Loops under Accelerate on one rank, which an exception cuts off."""
 
+import copy
 import functools
 import gc
+import io
 import itertools
 import os
 import runpy
@@ -77,6 +79,9 @@ def crashing(node, program, at, **options):
         (loops.with_phases, epochs, (9, 5), 5),
         (loops.over_steps, steps, (3, 6, 6), 7),
         (loops.without_loader, steps, (2,), 2),
+        (loops.holding_groups, epochs, (10,), 4),
+        (loops.collecting, epochs, (10,), 4),
+        (loops.counting_elsewhere, epochs, (10,), 4),
         variation(loops.by_hand, epochs, (4, 5, 8), 7),
         variation(loops.two_models, epochs, (3, 6), 9),
         variation(loops.streamed, epochs, (3, 8), 10),
@@ -153,6 +158,90 @@ def test_a_break_at_any_batch_changes_nothing(node, checks_first):
         program = functools.partial(loops.until, is_time_up=is_time_up, checks_first=checks_first)
         launch(node, program, job=f"job-{limit}")
         assert launch(node, loops.until, job=f"job-{limit}") == unbroken(loops.until), limit
+
+
+@pytest.mark.parametrize("limit", [9, variation(7)])
+def test_a_relaunch_at_the_programs_own_limit_adds_no_step(node, limit):
+    for each in (limit, limit, limit, limit + 3):
+        program = functools.partial(loops.up_to, limit=each)
+        assert launch(node, program) == unbroken(program)
+
+
+def written(model, _):
+    torch.save(model.state_dict(), file := io.BytesIO())
+    return loops.listed(torch.load(io.BytesIO(file.getvalue())))
+
+
+def prepared_for_training(model, _):
+    model.to("cpu").train().requires_grad_().zero_grad()
+    return sum(each.numel() for each in model.parameters() if each.requires_grad)
+
+
+@pytest.mark.parametrize(
+    ("begin_epoch", "remaining"),
+    [
+        (lambda model, loader: [loops.loss_of(model, batch).item() for batch in loader], 7),
+        (lambda model, _: model[0].weight.data.clone().tolist(), 7),
+        (prepared_for_training, 4),
+        variation(written, 7),
+        variation(lambda model, _: loops.listed(copy.deepcopy(model).state_dict()), 7),
+        variation(lambda model, _: model(torch.eye(4)).tolist(), 7),
+    ],
+)
+def test_an_epoch_that_begins_by_using_the_weights_resumes_from_its_start(
+    node, caplog, begin_epoch, remaining
+):
+    program = functools.partial(loops.beginning_with, begin_epoch=begin_epoch)
+    crashing(node, program, 10)
+    assert caplog.text.count("only between epochs") == (remaining == 7)
+    assert launch(node, program, ticks := Ticks()) == unbroken(program)
+    assert ticks.total() == remaining
+    assert not torch.overrides.has_torch_function((torch.ones(1),))
+
+
+def test_an_epoch_that_changes_what_cannot_be_kept_resumes_from_its_start(node, caplog):
+    def program(loop, tick):
+        accelerator = loops.begin()
+        model, optimizer, loader = loops.prepare(accelerator)
+        for _ in loop(accelerator, 1):
+            pending = []
+            for batch in loader:
+                loops.train_on(batch, accelerator, model, optimizer, tick)
+                pending.append(lambda: None)
+        return loops.outcome(model, len(pending))
+
+    crashing(node, program, 3)
+    assert "only between epochs: the loop changes pending" in caplog.text
+    assert launch(node, program) == unbroken(program)
+
+
+def test_a_resume_names_the_containers_that_it_cannot_put_back(node, caplog):
+    def program(loop, tick):
+        accelerator = loops.begin()
+        model, optimizer, loader = loops.prepare(accelerator)
+        best, results, waiting = None, {}, {"first": 1, "second": 2}
+        for epoch in loop(accelerator, 2):
+            loops.train_on(next(iter(loader)), accelerator, model, optimizer, tick)
+            best = results[epoch] = [torch.ones(2000), lambda: None]
+            waiting.popitem()
+        return waiting, len(best)
+
+    crashing(node, program, 1, kind=steps)
+    assert launch(node, program, kind=steps) == ({}, 2)
+    assert "had changed best, results.0, which" in caplog.text
+
+
+def test_an_epoch_of_one_step_gives_no_warning(node, caplog):
+    def program(loop, tick):
+        accelerator = loops.begin()
+        model, optimizer, loader = loops.prepare(accelerator)
+        for _ in loop(accelerator, 1):
+            for batch in loader:
+                loops.train_on(batch, accelerator, model, optimizer, tick)
+                break
+
+    launch(node, program)
+    assert "between epochs" not in caplog.text
 
 
 def stopping_early(loop, tick, *, says_so, goes_on=False):
@@ -317,7 +406,7 @@ def test_a_resume_names_what_it_cannot_put_back(node, caplog):
 
     crashing(node, program, 3)
     assert launch(node, program) == unbroken(program)
-    assert "the loop had assigned loader," in caplog.text
+    assert "the loop had changed loader," in caplog.text
     assert "backups come only between epochs" in caplog.text
 
 

@@ -1,5 +1,7 @@
 """An optimizer's groups by parameter name, since its state goes by position alone."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -46,3 +48,17 @@ def set_groups(model: torch.nn.Module, optimizer: Any, groups: Groups) -> None: 
     live.extend(optimizer.defaults | {"params": []} for _ in found[len(live) :])
     for group, parameters in zip(live, found, strict=True):
         group["params"][:] = parameters
+
+
+@contextlib.contextmanager
+def keeping_groups(*optimizers: Any) -> Iterator[None]:  # noqa: ANN401
+    """`load_state_dict` makes new dicts for the groups, and the program may hold the old ones."""
+    held = [list(each.param_groups) for each in optimizers]
+    yield
+    for optimizer, before in zip(optimizers, held, strict=True):
+        groups = optimizer.param_groups
+        for index, (old, new) in enumerate(zip(before, groups, strict=False)):
+            if old is not new:
+                old.clear()
+                old.update(new)
+                groups[index] = old

@@ -164,3 +164,11 @@ def put_rank_states(
                 f"the optimizer keeps {names[0]!r} for each rank's shard and not as a DTensor, so "
                 "it cannot resume on another number of ranks; launch as before"
             )
+
+
+def address_of(tensor: Any) -> int:  # noqa: ANN401
+    """Of this rank's part, or 0 for a tensor with no memory of its own."""
+    try:
+        return int(local_part(tensor).data_ptr())
+    except RuntimeError:
+        return 0

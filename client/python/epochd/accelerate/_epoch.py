@@ -7,6 +7,7 @@
 
 A relaunch can only go into the middle of a `for` statement that has no state but the loader's and
 a count. So there is no backup within any other kind of pass, nor within a later one.
+Nor is there one if the code before the pass has used the weights.
 """
 
 import collections
@@ -23,7 +24,16 @@ from epochd.accelerate._frames import ForStatement
 from epochd.accelerate._loaders import Batches, Followed
 from epochd.accelerate._moments import Moment, Moments, TrainingPass
 from epochd.accelerate._steps import Steps
-from epochd.accelerate._variables import Path, Variables
+from epochd.accelerate._variables import Path, Variables, lost_among
+
+_NOT_PLAIN = (
+    "for others, train in `for batch in loader`, over a loader that was prepared before, with at "
+    "most enumerate, zip or tqdm"
+)
+_USES_WEIGHTS = (
+    "the epoch uses the weights or reads a loader before it trains, which a resume in mid-epoch "
+    "could not repeat; for others, move that code to the end of the epoch"
+)
 
 
 @dataclasses.dataclass
@@ -35,6 +45,8 @@ class Epochs:
     steps: Steps
     # Is called at each point where a backup can be made, with the function that gives its moment.
     offer: Callable[[Callable[[], Moment]], None]
+    # Is told why an epoch has no such points.
+    explain: Callable[[str], None]
     # By the site of a `for` statement, since finding out takes long.
     can_resume: dict[object, bool] = dataclasses.field(default_factory=dict)
     declared: dict[object, set[Path]] = dataclasses.field(default_factory=dict)
@@ -71,7 +83,22 @@ class Epoch:
         self._passes: collections.Counter[int] = collections.Counter()
         self._training: TrainingPass | None = None
         self._reader_id = 0
-        self.has_backup_points = False
+        # The program has left a training pass that a relaunch cannot go into.
+        self.was_cut_short = False
+        self._has_fetched = self._has_trained_in_pass = False
+        self._obstacle: str | None = None
+        self._watch = epochs.moments.make_watch()
+        if not jump and epochs.moments.loaders:
+            self._watch.start()
+
+    def stop_watching(self) -> None:
+        self._watch.stop()
+
+    def end(self) -> None:
+        self.check_has_not_missed_jump(is_over=True)
+        is_open = self._training and self._training.can_resume
+        if self.has_trained and not (self._has_trained_in_pass or is_open):
+            self._epochs.explain(self._obstacle or _NOT_PLAIN)
 
     @property
     def has_trained(self) -> bool:
@@ -94,10 +121,12 @@ class Epoch:
             )
 
     def before_fetch(self, batches: Batches) -> None:
+        self.stop_watching()
         self.check_has_not_missed_jump()
         if batches not in self._seen and (followed := batches.followed):
             self._seen.add(batches)
             self._begin_pass(batches, followed)
+        self._has_fetched = True
         if (training := self._training) and self._reader_id == id(batches):
             self._left = None
             self._offer(training, batches)
@@ -110,7 +139,10 @@ class Epoch:
         now = self._steps.work, training.statement.frame.f_lasti
         is_break = not batches.is_over and training.statement.is_being_left()
         is_first = not self._left or self._left[1:] != now
-        if is_break and is_first and training.can_resume and self.has_trained:
+        is_resumable = training.can_resume and self.has_trained
+        self._has_trained_in_pass |= is_resumable
+        self.was_cut_short = is_break and self.has_trained and not training.can_resume
+        if is_break and is_first and is_resumable:
             self._left = self._get_moment(training), *now
         if self._reader_id == id(batches):
             self._training = None
@@ -131,6 +163,9 @@ class Epoch:
         is_unknown = self.jump or site not in epochs.can_resume
         wrappers = frames.wrappers_of(batches) if is_unknown else []
         can_resume = epochs.can_resume.setdefault(site, all(map(_is_plain, wrappers)))
+        # An earlier pass is not watched, and is taken for an evaluation.
+        if can_resume and not self.jump and (self._has_fetched or self._watch.has_seen_use):
+            can_resume, self._obstacle = False, _USES_WEIGHTS
         variables = Variables(stack, epochs.moments.scope, epochs.declared.get(site))
         epochs.declared.setdefault(site, set(variables.declared))
         self._training = TrainingPass(statement, followed, key, variables, can_resume)
@@ -147,15 +182,23 @@ class Epoch:
         # What the earlier launch did in this epoch counts.
         self._first_work = -1
 
+    def _find_obstacle(self, training: TrainingPass, batches: Batches) -> str | None:
+        if not (training.can_resume and training.followed.is_read_by(batches)):
+            return self._obstacle or _NOT_PLAIN
+        lost = ", ".join(lost_among(training.variables.get_changes(self._steps.count)))
+        return f"the loop changes {lost}, which a backup cannot hold" if lost else None
+
     def _offer(self, training: TrainingPass, batches: Batches) -> None:
         steps = self._steps
         if steps.count == self._offered_count or not steps.is_between:
             return
         self._offered_count = steps.count
         if not training.is_agreed:
-            can_resume = training.can_resume and training.followed.is_read_by(batches)
-            training.can_resume, training.is_agreed = all(gather_object([can_resume])), True
-        self.has_backup_points |= training.can_resume
+            obstacles = gather_object([self._find_obstacle(training, batches)])
+            self._obstacle = next(filter(None, obstacles), None)
+            training.can_resume, training.is_agreed = not self._obstacle, True
+            if self._obstacle:
+                self._epochs.explain(self._obstacle)
         # The epoch's end is near, and a relaunch from there has nothing to read again.
         if training.can_resume and not training.followed.is_at_last_batch:
             self._epochs.offer(lambda: self._get_moment(training))

@@ -19,6 +19,7 @@ from epochd.accelerate._loaders import Batches, Followed, can_follow
 from epochd.accelerate._parts import Parts
 from epochd.accelerate._steps import Steps
 from epochd.accelerate._variables import Scope, Variables
+from epochd.accelerate._watch import Watch
 
 Moment = dict[str, Any]
 
@@ -51,11 +52,16 @@ class Moments:
         self.scope = Scope(
             package=frames.package_of(statement.frame),
             prepared={id(each) for each in parts.members() if each is not None},
-            addresses=parts.addresses(),
+            tensors=parts.tensors(),
+            layers=parts.named_layers(),
+            get_groups=parts.groups,
             ignored=ignored,
         )
         self.variables = Variables([statement.frame], self.scope)
         self._unprepared_batches: int | None = self._count_unprepared_batches()
+
+    def make_watch(self) -> Watch:
+        return Watch(self._parts.trained_tensors())
 
     def check_can_be_saved(self) -> None:
         """After a step."""

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from epochd._errors import Invalid, Mismatch
 from epochd._torch_common import deepspeed_engine
 from epochd._torch_common.identity import part_traits, plain_name, scheduler_traits
-from epochd._torch_common.param_groups import get_groups, set_groups
+from epochd._torch_common.param_groups import get_groups, keeping_groups, set_groups
 from epochd._torch_common.saved_states import SavedStates
 from epochd._torch_common.schedulers import find_settings, note_settings, renew_settings
 from epochd._torch_common.sharding import find_rank_states, is_sharded, local_part
@@ -78,9 +78,25 @@ class Parts:
             yield from (optimizer, optimizer.optimizer)
         yield from (engine.basic_optimizer for engine in self.engines)
 
-    def addresses(self) -> set[int]:
-        buffers = (each for model in self._prepared for each in model.buffers())
-        return {local_part(each).data_ptr() for each in (*self.weights(), *buffers)} - {0}
+    def tensors(self) -> list[torch.Tensor]:
+        return [*self.weights(), *(each for model in self._prepared for each in model.buffers())]
+
+    def trained_tensors(self) -> list[torch.Tensor]:
+        """All that a step changes."""
+        states = tree_leaves([[*each.state.values()] for each in self.optimizers])
+        found = (*self.tensors(), *self._loose_weights(), *states)
+        return [each for each in found if isinstance(each, torch.Tensor)]
+
+    def named_layers(self) -> dict[str, torch.nn.Module]:
+        """A wrapper, which may come or go, has the name of its layer, and so is left out."""
+        return {
+            plain_name(name): layer
+            for n, model in enumerate(self._prepared)
+            for name, layer in model.named_modules(prefix=f"model {n + 1}")
+        }
+
+    def groups(self) -> list[State]:
+        return [group for each in self.accelerator._optimizers for group in each.param_groups]
 
     def traits(self) -> dict[str, object]:
         named: dict[str, object] = {}
@@ -161,7 +177,8 @@ class Parts:
             set_groups(self._models, optimizer, groups)
             # So that the device never has both.
             optimizer.state.clear()
-            optimizer.load_state_dict(states.fit_optimizer(state, optimizer, own_state))
+            with keeping_groups(optimizer):
+                optimizer.load_state_dict(states.fit_optimizer(state, optimizer, own_state))
         for weight, saved in zip(self._loose_weights(), shared["loose"], strict=True):
             weight.copy_(saved)
         for engine, *saved in zip(self.engines, shared["engines"], own["engines"], strict=True):
@@ -174,6 +191,10 @@ class Parts:
         if accelerator.scaler and shared["scaler"]:
             accelerator.scaler.load_state_dict(shared["scaler"])
         return self._load_gradients(own["gradients"] if has_same_ranks else {})
+
+    def drop_gradients(self) -> None:
+        for optimizer in self.optimizers:
+            optimizer.optimizer.zero_grad()
 
     def get_settings(self) -> State:
         accelerator = self.accelerator

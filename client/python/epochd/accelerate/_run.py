@@ -72,9 +72,11 @@ class Run:
         self._snapshots = Snapshots(job)
         self._steps = Steps(parts)
         self._moments = Moments(parts, self._steps, statement, ignored)
-        self._epochs = Epochs(statement, self._moments, self._steps, self._offer)
+        self._epochs = Epochs(statement, self._moments, self._steps, self._offer, self._explain)
         self._epoch: Epoch | None = None
         self._jump: Jump | None = None
+        # After a `break`: the count of steps then, and what goes back to that state.
+        self._way_back: tuple[int, Callable[[], None]] | None = None
         self._is_due = self._is_backed_up = self._has_warned = False
         self._work_before_round = 0
 
@@ -91,6 +93,7 @@ class Run:
                 try:
                     yield progress.index
                 except GeneratorExit:
+                    self._stop_watching()
                     # An iterator around this one, such as `islice`, may have run out.
                     if self._statement.is_being_left() or self._statement.has_run_out():
                         self._end_at_break()
@@ -129,12 +132,14 @@ class Run:
         vars(progress := self.progress).update(shared["progress"])
         # A `break` becomes final when the program goes on to another stage.
         progress.is_complete |= progress.has_broken and saved.final
+        if progress.has_broken:
+            self._way_back = shared["steps"], lambda: self._go_back(states)
         progress.has_broken, self._is_backed_up = False, True
         self._steps.count = shared["steps"]
         if (lost := lost_among(own["moment"]["variables"])) and self._job.is_chief:
             warn(
-                f"the loop had assigned {', '.join(lost)}, which a backup cannot hold; unless each "
-                "round assigns that anew, training goes on with what was there before the loop"
+                f"the loop had changed {', '.join(lost)}, which a backup cannot hold; unless each "
+                "round makes that anew, training goes on with what was there before the loop"
             )
         if self._is_over(count):
             self._moments.load(own["moment"])
@@ -143,6 +148,21 @@ class Run:
             self._jump = Jump(moment, lambda: self._load_states(states, states.shared()))
         else:
             self._moments.load(moment)
+
+    def _may_go_back(self) -> bool:
+        """A limit on the steps ends the relaunch too, but the program looks at it after a step."""
+        if self._way_back and self._steps.count > self._way_back[0] + 1:
+            self._way_back = None
+        return bool(self._way_back)
+
+    def _go_back(self, states: SavedStates) -> None:
+        self._parts.drop_gradients()
+        self._moments.load(self._load_states(states, states.shared())["moment"])
+        if self._job.is_chief:
+            warn(
+                "the program has left its loop again within one step, so all is put back as the "
+                "last launch left it; call loop.finish() if training is complete"
+            )
 
     def _load_states(self, states: SavedStates, shared: State) -> State:
         own: State = states.own(self._job.rank % states.checkpoint.world_size, place=True)
@@ -170,8 +190,13 @@ class Run:
         for loader in self._parts.accelerator._dataloaders if self._counts_epochs else ():
             loader.set_epoch(resume_at.epoch)
 
+    def _stop_watching(self) -> None:
+        if self._epoch:
+            self._epoch.stop_watching()
+
     def _listen(self, epoch: Epoch | None) -> None:
-        self._epoch = epoch
+        self._stop_watching()
+        self._epoch, self._steps.before_work = epoch, epoch.stop_watching if epoch else None
         for followed in self._moments.loaders:
             followed.listener = epoch
 
@@ -199,22 +224,23 @@ class Run:
         self._save_if_due(self._save_between_rounds)
 
     def _end_epoch(self, epoch: Epoch) -> None:
-        epoch.check_has_not_missed_jump(is_over=True)
+        epoch.end()
         left_at = epoch.left_at
         self.progress.batch_limit = left_at["place"]["batches"] if left_at else None
-        if epoch.has_trained and not (epoch.has_backup_points or self._has_warned):
-            self._has_warned = True
-            if self._job.is_chief:
-                warn(
-                    "backups come only between epochs: for others, train in `for batch in loader`, "
-                    "over a loader that was prepared before, with at most enumerate, zip or tqdm"
-                )
         self._listen(None)
+
+    def _explain(self, obstacle: str) -> None:
+        if not self._has_warned and self._job.is_chief:
+            warn(f"backups come only between epochs: {obstacle}")
+        self._has_warned = True
 
     def _end_at_break(self) -> None:
         progress, epoch = self.progress, self._epoch
         hand_over = None
-        if not self._steps.is_interrupted and not (epoch and epoch.jump):
+        is_break = self._statement.is_being_left() and not progress.is_complete
+        if is_break and self._may_go_back() and self._way_back:
+            self._way_back[1]()
+        elif not self._steps.is_interrupted and not (epoch and epoch.jump):
             progress.has_broken = True
             hand_over = self._plan_last_save(epoch)
         self._failure_limit.end_training(self._job, hand_over, done=progress.is_complete)
@@ -229,6 +255,8 @@ class Run:
             has_trained = (
                 epoch.has_trained if epoch else self._steps.work != self._work_before_round
             )
+            if epoch and epoch.was_cut_short and not progress.is_complete and self._job.is_chief:
+                warn(f"epoch {progress.index} was left early, and a relaunch begins the next")
             progress.index += has_trained
             to_go_on = epoch.start if epoch and not has_trained else now
             position = self._position_between_rounds()
@@ -247,7 +275,7 @@ class Run:
         self._save_if_due(lambda: self._save(self._position_within(), get_moment))
 
     def _save_if_due(self, hand_over: Callable[[], None]) -> None:
-        if self._is_due:
+        if self._is_due and not self._may_go_back():
             self._is_due = False
             self._failure_limit.save_or_stop(self._job, hand_over)
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from epochd._adapter.patches import Method, intercepting, overriding
@@ -18,6 +18,7 @@ class Steps:
         self._calls = 0
         # True after an exception in either, which may have left half of it done.
         self.is_interrupted = False
+        self.before_work: Callable[[], None] | None = None
         self._parts = parts
         self._counts = dict.fromkeys(parts.optimizers, 0)
         self._waiting: set[Any] = set()
@@ -72,6 +73,8 @@ class Steps:
         return max((*self._counts.values(), *engines), default=0)
 
     def _call(self, method: Method, *arguments: object, **named: object) -> object:
+        if self.before_work:
+            self.before_work()
         self._calls += 1
         self.is_interrupted = True
         result = method(*arguments, **named)

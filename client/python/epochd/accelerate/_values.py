@@ -1,27 +1,30 @@
 """Which of the program's values a backup can hold, and in what form.
 
-Stored pickles name `_make_tensor`, `_find_large` and `_find_known`, which must stay at their paths.
+Stored pickles name `_make_tensor`, `_detach` and each `_find_`, which must stay at their paths.
 """
 
 import functools
 import io
+import itertools
 import pickle
 import sys
 import sysconfig
 import types
 import weakref
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from epochd._torch_common.devices import device_for
-from epochd._torch_common.sharding import is_sharded
+from epochd._torch_common.sharding import address_of, is_sharded
 
 # A larger tensor is not copied into the pickle.
 SMALL_ELEMENTS = 1024
 _SAMPLE_ELEMENTS = 16
+_SAMPLE_MEMBERS = 1024
 # The libraries whose objects are values, and hold no file, thread or connection.
 _LIBRARIES = {"builtins", "collections", "datetime", "decimal", "fractions", "numpy", "pathlib"}
 _LIBRARIES |= {"argparse", "random", "torch", "types"}
@@ -42,13 +45,28 @@ class Packed(NamedTuple):
     def fingerprint(self) -> object:
         """A change through `.data` counts no version, so a sample of the values is in it too."""
         return self.data, [
-            (each.is_inference() or each._version, _sample_of(each)) for each in self.large
+            (each.is_inference() or each._version, each.data_ptr(), _sample_of(each))
+            for each in self.large
         ]
 
 
 def _sample_of(tensor: torch.Tensor) -> str:
     first_row = tensor[(0,) * (tensor.ndim - 1)]
     return repr(first_row[:_SAMPLE_ELEMENTS].tolist())
+
+
+def sample_of_members(value: object) -> object:
+    """Stands for an array or a container that is too large to be compared at each backup."""
+    if not isinstance(value, np.ndarray | list | dict | set) or isinstance(value, np.memmap):
+        return None
+    count = value.size if isinstance(value, np.ndarray) else len(value)
+    stride = count // _SAMPLE_MEMBERS + 1
+    if isinstance(value, np.ndarray):
+        return count, value.flat[::stride].tobytes()
+    if isinstance(value, list):
+        return count, [*map(id, value[::stride])]
+    members = value.values() if isinstance(value, dict) else value
+    return count, [*map(id, itertools.islice(members, 0, None, stride))]
 
 
 @functools.cache
@@ -70,6 +88,10 @@ def _make_tensor(values: object, shape: list[int], dtype: torch.dtype, device: s
     return torch.tensor(values, dtype=dtype, device=place).reshape(shape)
 
 
+def _detach(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach()
+
+
 def _find_large(index: int) -> NoReturn:
     """`unpack` puts another function in its place."""
     raise pickle.UnpicklingError(f"tensor {index} is stored apart")
@@ -78,6 +100,11 @@ def _find_large(index: int) -> NoReturn:
 def _find_known(path: object) -> NoReturn:
     """`unpack` puts another function in its place."""
     raise pickle.UnpicklingError(f"{path} is the program's own")
+
+
+def _find_prepared(index: int) -> NoReturn:
+    """`unpack` puts another function in its place."""
+    raise pickle.UnpicklingError(f"tensor {index} is a model's own")
 
 
 class _Refused(Exception):
@@ -94,25 +121,31 @@ class _LimitedFile(io.BytesIO):
 
 
 class Packer:
-    """`prepared` has the addresses of the tensors that are saved with the models.
+    """`prepared` has the tensors that are saved with the models, and they are stored by index.
 
     An object in `known` is one that every launch makes, so it is stored as its key there.
     """
 
-    def __init__(self, package: str, prepared: Collection[int]) -> None:
+    def __init__(self, package: str, prepared: Sequence[torch.Tensor]) -> None:
         self.known: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
         self._keys: dict[int, object] = {}
         self._package = package
         self._prepared = prepared
+        self._by_id = {id(each): index for index, each in enumerate(prepared)}
+        self._by_address = {address_of(each): each for each in prepared if not is_sharded(each)}
+        self._by_address.pop(0, None)
 
     def add_known(self, key: object, value: object) -> None:
         self.known[key], self._keys[id(value)] = value, key
 
-    def pack(self, value: object, max_bytes: int, *, with_large: bool) -> Packed | None:
-        """None if it is too big, or has something in it that is no value."""
+    def pack(self, value: object, max_bytes: int, *, with_outputs: bool = True) -> Packed | None:
+        """None if it is too big, or has something in it that is no value.
+
+        Outputs are large tensors that are part of a backward pass.
+        """
         file, large = _LimitedFile(), list[torch.Tensor]()
         file.limit = max_bytes
-        reduce = functools.partial(self._reduce, large if with_large else None)
+        reduce = functools.partial(self._reduce, large, with_outputs)
 
         class Pickler(pickle.Pickler):
             reducer_override = staticmethod(reduce)
@@ -126,8 +159,10 @@ class Packer:
             return None
         return Packed(file.getvalue(), large)
 
-    def _reduce(self, large: list[torch.Tensor] | None, value: Any) -> Any:  # noqa: ANN401
+    def _reduce(self, large: list[torch.Tensor], with_outputs: bool, value: Any) -> Any:  # noqa: ANN401
         if isinstance(value, torch.Tensor):
+            if not with_outputs and value.grad_fn and value.numel() > SMALL_ELEMENTS:
+                raise _Refused
             return self._reduce_tensor(large, value)
         if self.known.get(key := self._keys.get(id(value))) is value:
             return _find_known, (key,)
@@ -145,23 +180,27 @@ class Packer:
             raise _Refused
         return NotImplemented
 
-    def _reduce_tensor(self, large: list[torch.Tensor] | None, tensor: torch.Tensor) -> Any:  # noqa: ANN401
+    def _reduce_tensor(self, large: list[torch.Tensor], tensor: torch.Tensor) -> Any:  # noqa: ANN401
+        if (index := self._by_id.get(id(tensor))) is not None:
+            return _find_prepared, (index,)
         is_dense = tensor.layout is torch.strided and not (tensor.is_quantized or tensor.is_meta)
-        if is_sharded(tensor) or not is_dense or tensor.data_ptr() in self._prepared:
+        if is_sharded(tensor) or not is_dense:
             raise _Refused
+        prepared = self._by_address.get(address_of(tensor))
+        if prepared is not None and tensor.is_set_to(prepared):
+            return _detach, (prepared,)
         if isinstance(tensor, torch.nn.Parameter):
             return torch.nn.Parameter, (tensor.detach(), tensor.requires_grad)
         if tensor.numel() <= SMALL_ELEMENTS:
             described = [*tensor.shape], tensor.dtype, str(tensor.device)
             return _make_tensor, (tensor.tolist(), *described)
-        if large is None:
-            raise _Refused
         large.append(tensor.detach())
         return _find_large, (len(large) - 1,)
 
     def unpack(self, packed: Packed) -> Any:  # noqa: ANN401
         finders = {
             (__name__, _find_large.__name__): packed.large.__getitem__,
+            (__name__, _find_prepared.__name__): self._prepared.__getitem__,
             (__name__, _find_known.__name__): self.known.__getitem__,
         }
 

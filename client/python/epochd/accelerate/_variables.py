@@ -1,7 +1,7 @@
 """The program's variables that its loop has changed, such as a count of steps or the best loss.
 
 What is as it was when the loop began is a setting or data, and a relaunch keeps its own. A value
-is found by a path: a function or a module, a name in it, and then keys or attributes.
+is found by a path: a function, a module or a layer, a name in it, and then keys or attributes.
 """
 
 import argparse
@@ -11,32 +11,50 @@ import dataclasses
 import pickle
 import signal
 import types
-from collections.abc import Collection, Iterator, MutableMapping
+from collections.abc import Callable, Collection, Iterator, MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from epochd._errors import Mismatch
 from epochd._torch_common import generators
+from epochd._torch_common.sharding import is_sharded
 from epochd.accelerate import _frames as frames
-from epochd.accelerate._values import SOURCES, Packed, Packer, is_programs
+from epochd.accelerate._aliases import SCALARS, Aliases, find_aliases
+from epochd.accelerate._aliases import Path as Path
+from epochd.accelerate._members import hidden_members
+from epochd.accelerate._values import (
+    SMALL_ELEMENTS,
+    SOURCES,
+    Packed,
+    Packer,
+    is_programs,
+    sample_of_members,
+)
 
 # As in `self.meters["loss"].count`.
 MAX_DEPTH = 3
-# What has more members or bytes than this when the loop begins is taken for data.
+# What has more members than this is compared as a whole, and with more bytes only by a sample.
 MAX_MEMBERS = 4096
-MAX_FIRST_BYTES = 1 << 18
+MAX_COMPARED_BYTES = 1 << 20
 # Of one value, without its large tensors.
 MAX_BYTES = 1 << 26
 
-Path = tuple[Any, ...]
 # By path: the pickle, its large tensors, and whether the object itself was changed or another was
 # assigned. Only built-in types, so that an export needs none of the program's. The pickle is empty
-# for a loader, a scheduler or the like that was replaced by one that a backup cannot hold.
+# for what has changed and cannot be held, such as a new loader or a list of lambdas.
 Changes = dict[Path, tuple[bytes, list[torch.Tensor], bool]]
 
+# Among the changes, and as the owner of the optimizers' groups.
+_ALIASES, _GROUPS = ("<aliases>", ""), "<groups>"
+# Of a list, only the last are looked at for aliases.
+_MAX_ITEMS = 64
+_OF_EVERY_LAYER = {*vars(torch.nn.Module()), "forward"}
+_LOST: tuple[bytes, list[torch.Tensor], bool] = (b"", [], False)
 _TRUE = pickle.dumps(True, protocol=5)
+_CONTAINERS = (dict, list, tuple, collections.OrderedDict, collections.defaultdict)
 _KEYS = (str, int)
 _CODE = (type, types.ModuleType, types.FunctionType)
 _NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
@@ -47,9 +65,11 @@ class Scope:
     """What is the same for all the variables of one loop."""
 
     package: str
-    # The ids of the objects that the Accelerator saves, and the addresses of their tensors.
+    # The ids of the objects that the Accelerator saves, and their tensors.
     prepared: Collection[int]
-    addresses: Collection[int]
+    tensors: list[torch.Tensor]
+    layers: dict[str, torch.nn.Module]
+    get_groups: Callable[[], list[dict[str, Any]]]
     ignored: Collection[str]
     # For each flag that is set, the step at which that was first seen.
     flags: dict[Path, int] = dataclasses.field(default_factory=dict)
@@ -58,21 +78,22 @@ class Scope:
 class _First(NamedTuple):
     identity: int
     fingerprint: object
+    # It could not be packed, so its fingerprint is of a sample, if there is one.
     is_data: bool = False
 
 
 class Variables:
     """Those of some frames and of their modules, compared with what they are at this call.
 
-    Large tensors are kept only under names that are `declared`, by default those that exist by now,
-    and in models and their state dicts. Any other is taken for a batch or an output.
+    A model's large outputs are kept only under names that are `declared`, by default those that
+    exist by now. Under any other, the next step makes them anew.
     """
 
     def __init__(
         self, stack: list[types.FrameType], scope: Scope, declared: Collection[Path] | None = None
     ) -> None:
         self._scope = scope
-        self._packer = Packer(scope.package, scope.addresses)
+        self._packer = Packer(scope.package, scope.tensors)
         self._frames = {
             f"{frame.f_code.co_name}()": frame
             for frame in stack
@@ -80,6 +101,8 @@ class Variables:
         }
         self._modules = {frame.f_globals.get("__name__", ""): frame.f_globals for frame in stack}
         self._first: dict[Path, _First] = {}
+        # Those that are compared by their members, with the keys that they had.
+        self._opened: dict[Path, set[object]] = {}
         self._drives_training: set[Path] = set()
         for path, value in self._roots():
             self._first |= self._describe(path, value)
@@ -92,6 +115,8 @@ class Variables:
         # A signal was for this launch.
         for path in _flags_in(changes, named=_assigned_by_signal_handlers()):
             del changes[path]
+        if aliases := self._find_aliases(changes):
+            changes[_ALIASES] = pickle.dumps(aliases), [], True
         return changes
 
     def without_reasons_to_break(self, changes: Changes, step: int) -> Changes:
@@ -118,14 +143,16 @@ class Variables:
                 ) from error
             if is_in_place and self._fill(present, value):
                 continue
-            if len(path) == 2 and path[0] in self._frames:
-                frames.set_local(self._frames[path[0]], path[1], value)
-            else:
-                members[path[-1]] = value
+            self._assign(path, value)
+        for first, others in pickle.loads(changes[_ALIASES][0]) if _ALIASES in changes else ():
+            value = self._value_at(first)
+            for path in others:
+                if value is not None and type(self._value_at(path)) is type(value):
+                    self._assign(path, value)
 
     def iterators(self) -> Iterator[tuple[object, bool]]:
         """Each with whether the loop makes it anew, and so does not go on with an earlier one."""
-        pending = [*self._roots()]
+        pending = [*self._named_roots()]
         while pending:
             path, value = pending.pop()
             first = self._first.get(path)
@@ -134,7 +161,47 @@ class Variables:
             elif not (first and first.is_data):
                 pending += self._children(path, value)
 
+    def _assign(self, path: Path, value: object) -> None:
+        if len(path) == 2 and path[0] in self._frames:
+            frames.set_local(self._frames[path[0]], path[1], value)
+        elif (members := self._members_at(path[:-1])) is not None:
+            members[path[-1]] = value
+        elif type(items := self._value_at(path[:-1])) is list:
+            items[path[-1]] = value
+
+    def _value_at(self, path: Path) -> Any:  # noqa: ANN401
+        value = (self._members_at(path[:1]) or {}).get(path[1])
+        for key in path[2:]:
+            if type(value) in (list, tuple) and type(key) is int:
+                value = value[key] if key < len(value) else None  # type: ignore[index,arg-type]
+            else:
+                value = (self._members_of(value) or {}).get(key)
+        return value
+
+    def _find_aliases(self, changes: Changes) -> Aliases:
+        def get_parts(path: Path, value: Any) -> list[tuple[Path, Any]]:  # noqa: ANN401
+            first = self._first.get(path)
+            is_data = first and first.is_data and path not in changes
+            if is_data or path[0] == _GROUPS or len(path) - 2 >= MAX_DEPTH:
+                return []
+            if type(value) in (list, tuple):
+                return [((*path, n), value[n]) for n in range(len(value))[-_MAX_ITEMS:]]
+            return self._children(path, value)
+
+        groups = (((_GROUPS, n), each) for n, each in enumerate(self._scope.get_groups()))
+        is_in_place = {path: change[2] for path, change in changes.items() if change[0]}
+        return find_aliases((*groups, *self._roots()), get_parts, is_in_place)
+
     def _roots(self) -> Iterator[tuple[Path, Any]]:
+        yield from self._named_roots()
+        for owner, layer in self._scope.layers.items():
+            is_own = is_programs(type(layer).__module__, self._scope.package)
+            for name, value in [*vars(layer).items()]:
+                is_open = name not in _OF_EVERY_LAYER and (is_own or not name.startswith("_"))
+                if is_open and name not in self._scope.ignored:
+                    yield (owner, name), value
+
+    def _named_roots(self) -> Iterator[tuple[Path, Any]]:
         for owner in (*self._frames, *self._modules):
             for name, value in [*(self._members_at((owner,)) or {}).items()]:
                 if not name.startswith(("__", "@", ".")) and not self._is_ignored((owner, name)):
@@ -149,6 +216,10 @@ class Variables:
     def _members_of(self, value: object) -> MutableMapping[Any, Any] | None:
         if isinstance(value, dict):
             return value
+        if type(value) in SCALARS:
+            return None
+        if (hidden := hidden_members(value, self._scope.package)) is not None:
+            return hidden
         is_own = isinstance(value, _NAMESPACES) or is_programs(
             type(value).__module__, self._scope.package
         )
@@ -159,13 +230,19 @@ class Variables:
     def _members_at(self, path: Path) -> MutableMapping[Any, Any] | None:
         frame = self._frames.get(path[0])
         members: Any = frames.get_locals(frame) if frame else self._modules.get(path[0])
+        if path[0] in self._scope.layers:
+            members = vars(self._scope.layers[path[0]])
+        elif path[0] == _GROUPS:
+            members = dict(enumerate(self._scope.get_groups()))
         for key in path[1:]:
             members = self._members_of(members.get(key)) if members is not None else None
         return members  # type: ignore[no-any-return]
 
     def _has_children(self, path: Path, value: object) -> bool:
         members = self._members_of(value) if len(path) - 2 < MAX_DEPTH else None
-        return members is not None and all(type(key) in _KEYS for key in members)
+        if members is None or (len(members) > MAX_MEMBERS and path not in self._opened):
+            return False
+        return all(type(key) in _KEYS for key in members)
 
     def _children(self, path: Path, value: object) -> list[tuple[Path, Any]]:
         members = self._members_of(value) if self._has_children(path, value) else None
@@ -185,51 +262,77 @@ class Variables:
             value = generators.get_state(value)
         elif self._is_stateful(value):
             value = value.state_dict()
-        return self._packer.pack(value, max_bytes, with_large=True)
+        return self._packer.pack(value, max_bytes)
 
-    def _pack_whole(self, value: object, *, with_large: bool = True) -> Packed | None:
-        return self._packer.pack(value, MAX_BYTES, with_large=with_large)
+    def _pack_whole(self, value: object, *, with_outputs: bool = True) -> Packed | None:
+        return self._packer.pack(value, MAX_BYTES, with_outputs=with_outputs)
 
     def _describe(self, path: Path, value: object) -> dict[Path, _First]:
+        if type(value) in SCALARS:
+            return {path: _First(_identity_of(value), value)}
         if isinstance(value, (*SOURCES, types.FunctionType)) or hasattr(type(value), "state_dict"):
             self._drives_training.add(path)
-        as_data = {path: _First(id(value), None, is_data=True)}
         if self._is_saved_apart(value) or isinstance(value, (*SOURCES, torch.optim.Optimizer)):
             with contextlib.suppress(TypeError):
                 self._packer.add_known(path, value)
-        if self._is_saved_apart(value) or len(self._members_of(value) or ()) > MAX_MEMBERS:
-            return as_data
-        if not self._has_children(path, value):
-            packed = self._pack(value, MAX_FIRST_BYTES)
-            return {path: _First(id(value), packed.fingerprint())} if packed else as_data
-        found = {path: _First(id(value), None)}
-        for child in self._children(path, value):
-            found |= self._describe(*child)
-            if len(found) > MAX_MEMBERS:
-                return as_data
-        return found
+        if self._has_children(path, value):
+            found = {path: _First(id(value), None)}
+            for child in self._children(path, value):
+                found |= self._describe(*child)
+                if len(found) > MAX_MEMBERS:
+                    break
+            else:
+                self._opened[path] = set(value) if isinstance(value, dict) else set()
+                return found
+        packed = None if self._is_saved_apart(value) else self._pack(value, MAX_COMPARED_BYTES)
+        fingerprint = packed.fingerprint() if packed else sample_of_members(value)
+        return {path: _First(id(value), fingerprint, is_data=not packed)}
 
     def _compare(self, path: Path, value: object) -> Iterator[tuple[Path, Any]]:
         first = self._first.get(path)
-        is_same = bool(first and first.identity == id(value))
-        if (first and is_same and first.is_data) or isinstance(value, Iterator):
+        if isinstance(value, Iterator):
             return
-        packed = None
-        if not is_same:
-            with_large = path in self.declared or _holds_weights(value)
-            packed = self._pack_whole(value, with_large=with_large)
-        elif not self._has_children(path, value):
-            packed = self._pack(value)
-        # An object that was not assigned as a whole, or cannot be, goes by its members.
-        if not packed:
+        if type(value) in SCALARS:
+            if not first or first.identity != _identity_of(value) or first.fingerprint != value:
+                yield path, (pickle.dumps(value, protocol=5), [], False)
+        elif not first or first.identity != id(value):
+            yield from self._compare_assigned(path, value, first)
+        elif self._has_all_members(path, value):
             for child in self._children(path, value):
                 yield from self._compare(*child)
-            if not is_same and path in self._drives_training and not self._members_of(value):
-                yield path, (b"", [], False)
-        elif (
-            not first or (packed.large and not is_same) or packed.fingerprint() != first.fingerprint
-        ):
-            yield path, (packed.data, packed.large, is_same)
+        elif not first.is_data or sample_of_members(value) != first.fingerprint:
+            packed = self._pack(value)
+            if not packed:
+                yield path, _LOST
+            elif packed.fingerprint() != first.fingerprint:
+                yield path, (packed.data, packed.large, True)
+
+    def _has_all_members(self, path: Path, value: Any) -> bool:  # noqa: ANN401
+        """A dict that has lost a key is kept as a whole."""
+        is_open = path in self._opened and self._has_children(path, value)
+        return is_open and all(key in value for key in self._opened[path])
+
+    def _compare_assigned(
+        self, path: Path, value: object, first: _First | None
+    ) -> Iterator[tuple[Path, Any]]:
+        if packed := self._pack_whole(value, with_outputs=path[:2] in self.declared):
+            if not first or packed.large or packed.fingerprint() != first.fingerprint:
+                yield path, (packed.data, packed.large, False)
+            return
+        # One that cannot be kept as a whole goes by its members.
+        children = [] if isinstance(value, _CODE) else self._children(path, value)
+        for child in children:
+            yield from self._compare(*child)
+        if (path in self._drives_training and not children) or self._is_missed(path, value):
+            yield path, _LOST
+
+    def _is_missed(self, path: Path, value: object) -> bool:
+        """Of what cannot be kept: a container of tensors, unless it may be a step's own."""
+        leaves = tree_leaves(value) if type(value) in _CONTAINERS else ()
+        tensors = [each for each in leaves if isinstance(each, torch.Tensor)]
+        if path[:2] in self.declared:
+            return bool(tensors)
+        return any(is_sharded(each) and each.numel() > SMALL_ELEMENTS for each in tensors)
 
     def _fill(self, present: Any, value: Any) -> bool:  # noqa: ANN401
         """Puts contents from `_pack` into an object. False if it is not one that can take them."""
@@ -256,17 +359,17 @@ class Variables:
         return True
 
 
+def _identity_of(scalar: object) -> int:
+    """Equal numbers are as one object."""
+    return id(scalar) if scalar is None else id(type(scalar))
+
+
 def _name_of(path: Path) -> str:
     return ".".join(map(str, path[1:]))
 
 
 def lost_among(changes: Changes) -> list[str]:
     return [_name_of(path) for path, (data, _, _) in changes.items() if not data]
-
-
-def _holds_weights(value: object) -> bool:
-    is_state_dict = isinstance(value, dict) and any("." in str(key) for key in value)
-    return is_state_dict or isinstance(value, torch.nn.Module)
 
 
 def _flags_in(changes: Changes, named: Collection[str] | None = None) -> list[Path]:

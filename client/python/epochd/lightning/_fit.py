@@ -27,6 +27,7 @@ from epochd._adapter.jobs import name_of
 from epochd._api import data_loaders
 from epochd._api.job import Job
 from epochd._log import warn
+from epochd._torch_common.param_groups import keeping_groups
 from epochd._torch_common.snapshots import Snapshots
 from epochd.lightning._backup import Parts, Point, Writer
 from epochd.lightning._base import State, Trainer, Wrappers, class_for
@@ -159,8 +160,9 @@ class Fit:
             self._optimizers.note_start()
         saved = self._resume and self._resume.optimizers
         if not saved or self._optimizers.can_load(saved):
-            original()
-            self._sharding.load_optimizers()
+            with keeping_groups(*self._trainer.optimizers):
+                original()
+                self._sharding.load_optimizers()
 
     def _catch_signals(self, original: Method) -> None:
         """Ours replace Lightning's, before it forks any data loader that would inherit them."""

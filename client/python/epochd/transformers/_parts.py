@@ -14,6 +14,7 @@ from transformers import Trainer
 from epochd._errors import Invalid
 from epochd._torch_common import deepspeed_engine as deepspeed
 from epochd._torch_common.identity import plain_name
+from epochd._torch_common.param_groups import keeping_groups
 from epochd._torch_common.saved_states import SavedStates
 from epochd._torch_common.sharding import find_rank_states, is_sharded
 from epochd._torch_common.snapshots import Snapshots, check_storable
@@ -145,9 +146,10 @@ class Parts:
         else:
             self._load_weights(states, shared.pop("model"), lacks_base=shared["lacks_base"])
             optimizer = trainer.optimizer
-            optimizer.load_state_dict(
-                states.fit_optimizer(shared.pop("optimizer"), optimizer, own.get("optimizer"))
-            )
+            with keeping_groups(optimizer):
+                optimizer.load_state_dict(
+                    states.fit_optimizer(shared.pop("optimizer"), optimizer, own.get("optimizer"))
+                )
         trainer.lr_scheduler.load_state_dict(shared["scheduler"])
         if shared["scaler"] and trainer.accelerator.scaler:
             trainer.accelerator.scaler.load_state_dict(shared["scaler"])
