@@ -421,7 +421,7 @@ def beginning_with(loop, tick, begin_epoch):
     return outcome(model, results)
 
 
-def up_to(loop, tick, limit):
+def up_to(loop, tick, limit, pause=None):
     accelerator = begin()
     model, optimizer, loader = prepare(accelerator)
     count = 0
@@ -429,8 +429,10 @@ def up_to(loop, tick, limit):
         for batch in loader:
             train_on(batch, accelerator, model, optimizer, tick)
             count += 1
-            if count >= limit:
+            if count >= limit or count == pause:
                 break
+        if count == pause:
+            return None
         if count >= limit:
             break
     return outcome(model, count)

@@ -167,6 +167,12 @@ def test_a_relaunch_at_the_programs_own_limit_adds_no_step(node, limit):
         assert launch(node, program) == unbroken(program)
 
 
+def test_a_step_between_a_pause_and_the_limit_counts(node):
+    program = functools.partial(loops.up_to, limit=3)
+    launch(node, functools.partial(program, pause=2))
+    assert launch(node, program) == unbroken(program)
+
+
 def written(model, _):
     torch.save(model.state_dict(), file := io.BytesIO())
     return loops.listed(torch.load(io.BytesIO(file.getvalue())))

@@ -37,6 +37,8 @@ class Progress:
     # The program has said that training is complete, or has left the loop without a word.
     is_complete: bool = False
     has_broken: bool = False
+    # The instruction at which it did.
+    break_offset: int | None = None
     # After how many batches the program left the last epoch's pass, only to begin the next epoch.
     batch_limit: int | None = None
 
@@ -237,11 +239,12 @@ class Run:
     def _end_at_break(self) -> None:
         progress, epoch = self.progress, self._epoch
         hand_over = None
-        is_break = self._statement.is_being_left() and not progress.is_complete
-        if is_break and self._may_go_back() and self._way_back:
+        offset = self._statement.frame.f_lasti if self._statement.is_being_left() else None
+        is_as_before = offset and offset == progress.break_offset and not progress.is_complete
+        if is_as_before and self._may_go_back() and self._way_back:
             self._way_back[1]()
         elif not self._steps.is_interrupted and not (epoch and epoch.jump):
-            progress.has_broken = True
+            progress.has_broken, progress.break_offset = True, offset
             hand_over = self._plan_last_save(epoch)
         self._failure_limit.end_training(self._job, hand_over, done=progress.is_complete)
 
