@@ -176,9 +176,14 @@ class Packer:
             not is_value
             or isinstance(value, (*SOURCES, torch.optim.Optimizer))
             or _is_method(value)
+            or self._has_prepared_weights(value)
         ):
             raise _Refused
         return NotImplemented
+
+    def _has_prepared_weights(self, value: object) -> bool:
+        weights = value.parameters() if isinstance(value, torch.nn.Module) else ()
+        return any(id(each) in self._by_id for each in weights)
 
     def _reduce_tensor(self, large: list[torch.Tensor], tensor: torch.Tensor) -> Any:  # noqa: ANN401
         if (index := self._by_id.get(id(tensor))) is not None:

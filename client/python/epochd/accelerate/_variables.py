@@ -211,7 +211,9 @@ class Variables:
         return any(name in self._scope.ignored for name in path[1:])
 
     def _is_saved_apart(self, value: object) -> bool:
-        return isinstance(value, _CODE) or id(value) in self._scope.prepared
+        """Also a wrapper of a prepared model, such as that of DDP."""
+        parts = value.modules() if isinstance(value, torch.nn.Module) else (value,)
+        return isinstance(value, _CODE) or any(id(each) in self._scope.prepared for each in parts)
 
     def _members_of(self, value: object) -> MutableMapping[Any, Any] | None:
         if isinstance(value, dict):
@@ -252,7 +254,7 @@ class Variables:
     def _is_stateful(self, value: Any) -> bool:  # noqa: ANN401
         """Such as a scheduler or an average of the weights, which was not prepared."""
         if isinstance(value, torch.nn.Module):
-            return not any(id(each) in self._scope.prepared for each in value.modules())
+            return not self._is_saved_apart(value)
         has_calls = hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")
         return has_calls and not isinstance(value, SOURCES) and self._members_of(value) is None
 
