@@ -103,7 +103,9 @@ class BackupAndRestore(*classes("Callback")):  # type: ignore[misc]
         failure_limit = FailureLimit(job, self._max_failures)
         # A tuner takes the callbacks away while it runs the loops for itself.
         wrappers = self._undo.enter_context(Wrappers(lambda: self in trainer.callbacks))
-        self._fit = Fit(trainer, sharding, job, self._policy, failure_limit, self._signals, wrappers)
+        self._fit = Fit(
+            trainer, sharding, job, self._policy, failure_limit, self._signals, wrappers
+        )
 
     def on_fit_start(self, trainer: Trainer, pl_module: Module) -> None:
         if self._fit:

@@ -60,7 +60,9 @@ def _is_same_file(contents: Contents, path: str) -> bool:
         return False
     with files.open(path, "rb") as file:
         starts = range(0, len(contents), _CHUNK_BYTES)
-        return all(file.read(_CHUNK_BYTES) == contents[at:][:_CHUNK_BYTES].tobytes() for at in starts)
+        return all(
+            file.read(_CHUNK_BYTES) == contents[at:][:_CHUNK_BYTES].tobytes() for at in starts
+        )
 
 
 def is_at(copy: Mapping[str, Contents], best: str) -> bool:

@@ -108,7 +108,7 @@ def get_pieces(spans: list[Span], optimizers: Iterable[Any]) -> State:
 
 
 def fill(spans: list[Span], shards: Iterable[State], optimizers: int) -> list[dict[Any, State]]:
-    """Fills the spans from as many ranks' pieces as it takes. Gives the states, by their holders."""
+    """Fills the spans from as many ranks' pieces as it takes. Gives the states, by holder."""
     states: list[dict[Any, State]] = [{} for _ in range(optimizers)]
     lacking = {span.name: len(span.data) for span in spans if len(span.data)}
     # Replicas have the same pieces.

@@ -21,6 +21,7 @@ DEFAULT_GENERATORS = {"torch": torch.default_generator, "numpy": np.random, "pyt
 
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 _CONTAINERS = (dict, list, tuple)
+_SCALARS = {type(None), bool, int, float, str}
 _HOLDERS = (DataLoader, Dataset, Sampler, *classes("utilities.CombinedLoader"))
 # These may be of any class.
 _HOLDING_ATTRIBUTES = ("dataset", "sampler", "collate_fn", "transform")
@@ -50,7 +51,10 @@ def _flatten(path: str, value: object, levels: int) -> Iterator[tuple[str, objec
         yield path, value
     elif levels and len(value) <= MAX_ITEMS:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _flatten(f"{path}.{key}", item, levels - 1)
+            # Each layer has some twenty empty tables of hooks, and this runs in every save.
+            is_empty = isinstance(item, _CONTAINERS) and not item
+            if not is_empty and type(item) not in _SCALARS:
+                yield from _flatten(f"{path}.{key}", item, levels - 1)
 
 
 def get_states(generators: Mapping[str, Any]) -> dict[str, bytes]:

@@ -33,9 +33,9 @@ def check_none_added(trainer: Trainer, names: set[str]) -> None:
 
 
 def _pruned_names(module: Module) -> set[str]:
-    buffers = dict(module.named_buffers())
-    names = (name for name, _ in module.named_parameters() if name.endswith("_orig"))
-    return {name[:-5] for name in names if f"{name[:-5]}_mask" in buffers}
+    masked = {name[:-5] for name, _ in module.named_buffers() if name.endswith("_mask")}
+    parameters = module.named_parameters() if masked else ()
+    return masked & {name[:-5] for name, _ in parameters if name.endswith("_orig")}
 
 
 def _locate(module: Module, name: str) -> tuple[torch.nn.Module, str]:

@@ -55,7 +55,8 @@ def load_furthest(
 
 def _load_imported(trainer: Trainer, saved: Checkpoint, load: Callable[[object], None]) -> State:
     """Just as if the program had named it."""
-    paths, is_sharded = sorted(saved.path.iterdir()), trainer.strategy.restore_checkpoint_after_setup
+    paths = sorted(saved.path.iterdir())
+    is_sharded = trainer.strategy.restore_checkpoint_after_setup
     is_file = len(paths) == 1 and paths[0].is_file()
     if not (is_file or is_sharded):
         names = ", ".join(path.name for path in paths[:8]) or "no files"
