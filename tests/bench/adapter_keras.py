@@ -7,14 +7,22 @@ Each Keras runs in a process of its own, since a process has one backend.
 
 import argparse
 import logging
-import multiprocessing
 import os
 import statistics
 import time
 
 import numpy as np
 from harness import Node, scratch_directory
-from measure import THREADS, huge_pages, interleaved, plain_copy, report, timed, unwatched
+from measure import (
+    THREADS,
+    huge_pages,
+    in_new_process,
+    interleaved,
+    plain_copy,
+    report,
+    timed,
+    unwatched,
+)
 
 KERASES = ("torch", "jax", "tensorflow", "tf_keras")
 WORDS, WIDTH, BLOCKS, LENGTH = 50257, 768, 6, 16
@@ -101,12 +109,7 @@ def measure(name, rounds, steps):
 def main(names=KERASES, rounds=3, steps=100):
     os.environ.update(NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="2")
     for name in names:
-        process = multiprocessing.get_context("spawn").Process(
-            target=measure, args=(name, rounds, steps)
-        )
-        process.start()
-        process.join()
-        assert process.exitcode == 0
+        in_new_process(measure, name, rounds, steps)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ adapters.py [--steps N] [--rounds N] [FRAMEWORK...]
 import argparse
 import itertools
 import logging
-import multiprocessing
 import os
 import shutil
 import statistics
@@ -15,7 +14,7 @@ import warnings
 
 import torch
 from harness import Node, scratch_directory
-from measure import THREADS, huge_pages, interleaved, plain_copy, report, unwatched
+from measure import THREADS, huge_pages, in_new_process, interleaved, plain_copy, report, unwatched
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 LENGTH = 64
@@ -179,12 +178,7 @@ def measure(name, rounds, steps):
 
 def main(names=FRAMEWORKS, rounds=3, steps=40):
     for name in names:
-        process = multiprocessing.get_context("spawn").Process(
-            target=measure, args=(name, rounds, steps)
-        )
-        process.start()
-        process.join()
-        assert process.exitcode == 0
+        in_new_process(measure, name, rounds, steps)
 
 
 if __name__ == "__main__":

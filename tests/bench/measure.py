@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import multiprocessing
 import os
 import re
 import statistics
@@ -74,6 +75,13 @@ def make_state(nbytes, count=300):
 def in_threads(threads, action, items):
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(action, items))
+
+
+def in_new_process(action, *arguments):
+    process = multiprocessing.get_context("spawn").Process(target=action, args=arguments)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
 
 
 def huge_pages(nbytes):
