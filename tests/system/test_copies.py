@@ -10,6 +10,7 @@ import stat
 import numpy as np
 import pytest
 from cluster import Cluster
+from failure_script import let_time_pass
 from harness import (
     assert_all_fail,
     await_condition,
@@ -84,6 +85,19 @@ def test_with_no_second_node_the_worker_is_told_and_the_last_safe_checkpoint_sta
         save(strict, 0)
         assert cluster.epochs() == [4]
         cluster.await_cleanup()
+
+
+def test_a_node_that_has_been_restarted_takes_a_copy_before_its_next_probe(scratch):
+    with Cluster(scratch, flags=("--failure-timeout", "60s")) as cluster:
+        alpha, _, gamma = cluster
+        job = gamma.join(copies=3)
+        gamma.report("nodes")
+        alpha.kill()
+        # The first probe comes at once, and the second after the time-out.
+        let_time_pass()
+        alpha.start()
+        save(job, 0)
+        assert cluster.checkpoints()[-1]["copies"] == 3
 
 
 def test_a_node_that_cannot_store_a_copy_is_passed_over(cluster):

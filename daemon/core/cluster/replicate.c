@@ -41,6 +41,7 @@ struct replication {
     struct fanout round;
     struct nodes refusers;
     struct error refusal; /* the last */
+    bool has_asked_again;
     struct replication_result result;
 };
 
@@ -161,6 +162,21 @@ static bool is_late(struct core *core, void *owner, uint64_t node, int64_t waite
     return true;
 }
 
+/* One that has only been restarted may be back, though its next probe is not due yet. */
+static uint64_t find_just_lost(const struct core *core, const struct nodes *holders,
+                               const struct nodes *refusers)
+{
+    for (size_t i = 0; i < core->membership->count; i++) {
+        const struct peer *peer = core->membership->ring[i];
+        const Pb__NodeRecord *record = peer->record;
+        if (peer->down && record->mode == PB__NODE_MODE__ACTIVE && !record->is_apart &&
+            core->now.steady_ms - peer->down_since_ms < core->settings.failure_timeout_ms &&
+            !nodes_contain(holders, record->node) && !nodes_contain(refusers, record->node))
+            return record->node;
+    }
+    return 0;
+}
+
 /* Returns whether every part would then have enough. */
 static bool plan_round(const struct core *core, const struct replication *replication,
                        struct copies *plan)
@@ -176,6 +192,8 @@ static bool plan_round(const struct core *core, const struct replication *replic
         while (!hopeless) {
             uint64_t node = placement_next(core, turn, replication->commit->copies, &holders,
                                            &replication->refusers);
+            if (!node && holders.count < replication->commit->copies)
+                node = find_just_lost(core, &holders, &replication->refusers);
             if (!node)
                 break;
             nodes_add(&holders, node);
@@ -212,6 +230,13 @@ static void begin_round(struct core *core, struct replication *replication)
 {
     SCOPED(copies_clear) struct copies plan = {0};
     bool enough = plan_round(core, replication, &plan);
+    /* When nodes are restarted in turn, the first to refuse is back by the time the last does. */
+    if (!enough && plan.count == 0 && replication->refusers.count > 1 &&
+        replication->refusal.code == ERROR_UNAVAILABLE && !replication->has_asked_again) {
+        replication->has_asked_again = true;
+        nodes_clear(&replication->refusers);
+        enough = plan_round(core, replication, &plan);
+    }
     if (plan.count == 0) {
         finish(core, replication, enough);
         return;
