@@ -48,7 +48,7 @@ static void print_help(void)
     for (size_t i = 0; i < SETTINGS; i++) {
         char flag[64];
         text_format(flag, sizeof flag, "--%s %s", settings[i].name, settings[i].placeholder);
-        printf("  %-29s%s\n", flag, settings[i].help);
+        printf("  %-28s %s\n", flag, settings[i].help);
     }
     puts("\n"
          "  --config FILE                read the above from an INI file; flags win\n"

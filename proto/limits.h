@@ -70,6 +70,8 @@ enum {
     LIMIT_SHORT_CAUSE_BYTES = 100,
     /* So many failures with no commit in between are a crash loop. */
     LIMIT_FAILURES_IN_A_ROW = 3,
+    /* This long after the last, its launcher has given up, and so the alert may end. */
+    LIMIT_CRASH_LOOP_MS = 3600 * 1000,
 
     /* These bound the memory of a manifest and the descriptors of a walk. */
     LIMIT_PART_ENTRIES = 1000 * 1000,

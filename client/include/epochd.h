@@ -112,7 +112,8 @@ epochd_status epochd_close(epochd_job *job);
 
 /*
  * Before the job is closed or abandoned: says what went wrong in the program. The launch then
- * counts as failed, with that cause, in `epochctl show` and `report`.
+ * counts as failed, with that cause, in `epochctl show` and `report`. An empty text says that its
+ * user has interrupted it, which is no node's fault.
  */
 void epochd_report_error(epochd_job *job, const char *text);
 

@@ -21,6 +21,7 @@ libcore_a_SOURCES = \
 	daemon/core/admin/rebuild_job.c daemon/core/admin/rebuild_job.h \
 	daemon/core/admin/request_save.c daemon/core/admin/request_save.h \
 	daemon/core/admin/selection.c daemon/core/admin/selection.h \
+	daemon/core/admin/stall_report.c daemon/core/admin/stall_report.h \
 	daemon/core/admin/status.c daemon/core/admin/status.h \
 	daemon/core/archive/adoption.c daemon/core/archive/adoption.h \
 	daemon/core/archive/lease_tracker.c daemon/core/archive/lease_tracker.h \

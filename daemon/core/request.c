@@ -16,6 +16,7 @@
 #include "daemon/core/admin/reader.h"
 #include "daemon/core/admin/rebuild.h"
 #include "daemon/core/admin/request_save.h"
+#include "daemon/core/admin/stall_report.h"
 #include "daemon/core/admin/status.h"
 #include "daemon/core/archive/monitor.h"
 #include "daemon/core/request_check.h"
@@ -106,6 +107,8 @@ static const struct handler handlers[] = {
     BODY(UNPIN) = {UNJOINED, REQUIRES_CATALOG, request_check_selection, job_edit_begin},
     BODY(SAVE_REQUEST) = {UNJOINED, REQUIRES_CATALOG, request_check_save_request,
                           request_save_begin},
+    BODY(REPORT_STALL) = {UNJOINED, REQUIRES_NOTHING, request_check_stall_report,
+                          stall_report_begin},
     BODY(LIST_NODES) = {UNJOINED, REQUIRES_MEMBERSHIP, NULL, list_nodes_begin},
     BODY(DRAIN) = {UNJOINED, REQUIRES_MEMBERSHIP, request_check_drain, drain_begin},
     BODY(REBUILD) = {UNJOINED, REQUIRES_MEMBERSHIP, NULL, rebuild_begin},

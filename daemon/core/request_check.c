@@ -195,6 +195,13 @@ bool request_check_save_request(const struct session *session, const Pb__Request
            check_wait(request->save_request->wait_ms, error);
 }
 
+bool request_check_stall_report(const struct session *session, const Pb__Request *request,
+                                struct error *error)
+{
+    return request_check_selection(session, request, error) &&
+           check_wait(request->report_stall->idle_ms, error);
+}
+
 bool request_check_drain(const struct session *session, const Pb__Request *request,
                          struct error *error)
 {

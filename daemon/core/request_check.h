@@ -31,5 +31,7 @@ bool request_check_open_shard(const struct session *session, const Pb__Request *
                               struct error *error);
 bool request_check_save_request(const struct session *session, const Pb__Request *request,
                                 struct error *error);
+bool request_check_stall_report(const struct session *session, const Pb__Request *request,
+                                struct error *error);
 bool request_check_drain(const struct session *session, const Pb__Request *request,
                          struct error *error);

@@ -85,7 +85,7 @@ void history_guess_ending(struct change *change, bool out_of_reach, int64_t now_
     bool failed = !record_was_finished_by(record, last->launch);
     text_format(room->cause, sizeof room->cause,
                 out_of_reach ? "node %s, where the chief ran, was out of reach"
-                             : "its workers went while epochd on node %s was not running",
+                             : "its workers ended while epochd on node %s was not running",
                 record->coordinator_name);
     room->guessed = (Pb__Ending)MESSAGE(
         ending, .at_ms = now_ms, .attempt = record->attempt, .cause = failed ? room->cause : NULL,
@@ -213,9 +213,10 @@ void history_visit(const Pb__JobRecord *record, Pb__EventRow *const *failures, s
             continue;
         replay_saves(&replay, ending->attempt);
         int64_t ended_ms = ending->has_stopped_ms ? goodput_last_active_ms(launch) : ending->at_ms;
-        visit(context, &(Pb__EventRow)MESSAGE(event_row, .at_ms = ended_ms,
-                                              .kind = ending->cause ? "end" : "finish",
-                                              .attempt = ending->attempt, .cause = ending->cause));
+        visit(context, &(Pb__EventRow)MESSAGE(
+                           event_row, .at_ms = ended_ms, .kind = ending->cause ? "end" : "finish",
+                           .attempt = ending->attempt, .cause = ending->cause,
+                           .has_failed = ending->failed, .failed = ending->failed));
     }
     replay_saves(&replay, UINT64_MAX);
 }

@@ -13,8 +13,6 @@
 enum {
     /* Of each kind. With the longest names, a page then stays under 4 MiB. */
     MOST_LABELLED = 256,
-    /* Its launcher has given up by then, and so the alert may end. */
-    CRASH_LOOP_MS = 3600 * 1000,
 };
 
 /* A metric with a single value. */
@@ -104,7 +102,7 @@ static void print_counters(FILE *out, const struct counters *counters)
         {"commits_total", "Checkpoints committed", (double)counters->commits},
         {"commit_seconds_total", "Time from the first hand-over to the commit, over all commits",
          seconds((int64_t)counters->commit_ms)},
-        {"replaced_saves_total", "Snapshots replaced by a newer one before they were written",
+        {"replaced_saves_total", "Saves replaced by a newer one before they were written",
          (double)counters->replaced_saves},
         {"replaced_staged_snapshots_total", "Staged snapshots that the next one replaced",
          (double)counters->unwritten_snapshots},
@@ -156,7 +154,7 @@ static void print_goodput(FILE *out, const struct goodput_totals *totals)
 static bool is_in_crash_loop(const struct job_stats *job, int64_t now_ms)
 {
     return job->failures_in_a_row >= LIMIT_FAILURES_IN_A_ROW &&
-           (job->running || job->last_active_ms > now_ms - CRASH_LOOP_MS);
+           (job->running || job->last_active_ms > now_ms - LIMIT_CRASH_LOOP_MS);
 }
 
 /* The training that a crash would lose. A job that has just resumed has none at stake. */

@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cluster import Cluster, keygen
-from harness import BUILD, restore, run, save, succeed, together
+from harness import BUILD, await_condition, restore, run, save, succeed, together
 from test_transport import over_tcp
+
+import epochd
 
 
 def change(path, *options):
@@ -61,12 +63,28 @@ def test_the_cluster_key_changes_and_a_users_is_revoked_while_jobs_save(scratch,
             (gamma, leaked, "its key, of uid 7, was revoked"),
         ):
             assert "the key was refused" in over_tcp(node, key, "ping").stderr
-            assert cause in node.log
+            await_condition(lambda node=node, cause=cause: cause in node.log)
         assert over_tcp(gamma, user_key(cluster, "reissued", 7), "jobs").stdout == "No jobs.\n"
 
         # The name of the next key, with the secret of the revoked one.
         leaked.write_text(leaked.read_text().replace("uid:7.2", "uid:7.2.2"))
         assert over_tcp(gamma, leaked, "ping").returncode == 1
+
+
+def test_a_worker_whose_key_is_revoked_is_told_so(scratch, monkeypatch):
+    with Cluster(scratch, 1, flags=("--failure-timeout", "2s")) as cluster:
+        (node,) = cluster
+        monkeypatch.setenv("EPOCHD_KEY_FILE", str(user_key(cluster, "own", os.geteuid())))
+        job = node.join(address=f"tcp://{node.address}")
+        change(cluster.key, "--revoke", os.geteuid())
+        node.restart()
+
+        def is_told():
+            with pytest.raises(epochd.Error) as raised:
+                save(job, 0)
+            return "revoked" in str(raised.value)
+
+        await_condition(is_told)
 
 
 @pytest.mark.parametrize(

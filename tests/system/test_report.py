@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 import time
 
 import pytest
@@ -10,6 +11,8 @@ from failure_script import PAUSE, TOLERANCE, Script, let_time_pass, run_failures
 from harness import BUILD, Node, await_condition, save
 from test_metrics import await_samples, observed, samples
 from test_web import check_the_page_after_the_script_of_failures
+
+import epochd
 
 
 def await_report(node, failures, *arguments):
@@ -44,9 +47,8 @@ def test_a_scripted_run_of_failures_is_reported_as_it_was(cluster):
     jobs = {row["name"]: row for row in report["jobs"]}
     assert {launch["scheduler_job"] for launch in jobs["killed"]["history"]} == {"7"}
     assert 0 < jobs["killed"]["goodput"] < 0.5
-    assert {row["name"]: row["failures"] for row in beta.report("nodes")} == {
-        row["name"]: row["failures"] for row in report["nodes"]
-    }
+    listed = beta.report("nodes")
+    assert {(row["name"], row["failures"], row["repeated_failures"]) for row in listed} == {*nodes}
 
     text = alpha.ctl("report").stdout
     assert re.search(r"^NODE .*\ngamma +2 ", text, re.M)
@@ -147,6 +149,45 @@ def test_the_rank_that_failed_first_is_blamed_with_its_error(cluster):
     assert launch["run_seconds"] < PAUSE + launch["restore_seconds"]
 
 
+def test_a_catalog_that_fails_a_save_is_blamed_and_not_the_rank_that_gives_up(scratch):
+    with Cluster(scratch, 2, flags=("--failure-timeout", "1s")) as cluster:
+        alpha, beta = cluster
+        with pytest.raises(epochd.Unavailable), beta.join(timeout=2, copies=1) as job:
+            job.restore()
+            alpha.kill()
+            save(job, 0)
+        alpha.start()
+        assert launches_of(alpha, 1)[0]["node"] == "alpha"
+
+
+def test_an_interrupt_loses_work_and_is_no_fault_of_the_node(node):
+    with pytest.raises(KeyboardInterrupt), node.join() as job:
+        job.restore()
+        raise KeyboardInterrupt
+    (launch,) = launches_of(node, 1)
+    assert (launch["node"], "asked to stop" in launch["cause"]) == (None, True)
+    assert node.report("show", "job")["events"][-1]["failed"]
+
+
+def test_steps_that_the_others_run_after_a_failure_are_not_lost_work(node):
+    first, second = node.workers(2)
+    with pytest.raises(MemoryError):
+        second.run("with job: job.should_save(0, 4); raise MemoryError")
+    await_condition(lambda: node.report("show", "job")["workers"] == 1)
+    with pytest.raises(MemoryError):
+        first.run("with job: job.should_save(0, 99); raise MemoryError")
+    assert launches_of(node, 1)[0]["lost_steps"] == 5
+
+
+def test_a_crash_loop_that_has_never_saved_is_in_the_metrics_for_an_hour(scratch):
+    with observed(scratch, "--repair-after", "500ms") as node:
+        for _ in range(3):
+            fail(node)
+        await_samples(node, failures_total=3, jobs_in_crash_loop=1, workers=0)
+        node.set_clock_ahead()
+        await_samples(node, jobs_in_crash_loop=0, jobs=0)
+
+
 def test_steps_and_stalls_are_counted(node):
     with contextlib.suppress(ZeroDivisionError), node.join() as job:
         with job.backup(0, step=9):
@@ -157,6 +198,14 @@ def test_steps_and_stalls_are_counted(node):
     (launch,) = launches_of(node, 1)
     assert launch["lost_steps"] == 7
     assert 0.2 <= launch["stall_seconds"] <= launch["run_seconds"]
+
+
+def test_a_hang_that_the_launcher_ends_is_dated_to_its_start(node):
+    program = "import epochd, time; job = epochd.join('job'); job.restore(); time.sleep(60)"
+    node.ctl("run", "--stall-after=4s", "--", sys.executable, "-c", program)
+    (launch,) = launches_of(node, 1)
+    assert re.match(r"rank 0 .* it had stalled, with no call for \d+ s$", launch["cause"])
+    assert (launch["node"], launch["lost_seconds"] < TOLERANCE) == ("alpha", True)
 
 
 def test_a_close_a_stop_and_a_finish_are_no_failures(node):
@@ -238,6 +287,7 @@ def test_a_job_that_does_not_save_comes_first_and_an_old_finished_one_is_hidden(
     for arguments in (["--all"], ["a"], ["--state", "finished"]):
         assert "\na " in much_later(node, "jobs", *arguments).stdout
     assert "\na " in node.ctl("jobs").stdout
+    assert "--state once" in node.ctl("jobs", "--state=running", "--state=stopped").stderr
 
 
 def test_since_takes_a_time_ago_or_a_date(node):

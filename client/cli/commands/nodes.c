@@ -54,6 +54,7 @@ static void print(const json_t *nodes)
         {"STORED", "stored_bytes", format_size, COLUMN_RIGHT},
         {"FREE", "disk_free_bytes", format_size, COLUMN_RIGHT},
         {"FAILURES", "failures", format_failures, COLUMN_RIGHT},
+        {"REPEATED", "repeated_failures", format_if_any, COLUMN_RIGHT | COLUMN_OPTIONAL},
         {"ADDRESS", "address", format_plain, COLUMN_OPTIONAL, 2},
         {"DOMAIN", "domain", format_plain, COLUMN_OPTIONAL, 1},
         {"KEY", key_of_keys(nodes), format_plain, COLUMN_OPTIONAL},

@@ -195,14 +195,22 @@ static bool set_key_change(struct invocation *invocation, enum key_change change
     return true;
 }
 
+static bool check_once(const char *earlier, const char *name, struct error *error)
+{
+    return !earlier ||
+           fail(error, ERROR_INVALID, "give --%s once, with commas between its words", name);
+}
+
 static bool apply_to_administration(struct invocation *invocation, enum option_id option,
                                     const char *value, struct error *error)
 {
     switch (option) {
     case OPTION_STATE:
-        return job_filter_check_states(invocation->states = value, error);
+        return check_once(invocation->states, "state", error) &&
+               job_filter_check_states(invocation->states = value, error);
     case OPTION_SAFETY:
-        return job_filter_check_safeties(invocation->safeties = value, error);
+        return check_once(invocation->safeties, "safety", error) &&
+               job_filter_check_safeties(invocation->safeties = value, error);
     case OPTION_CLUSTER:
         return invocation->whole_cluster = true;
     case OPTION_SINCE:

@@ -89,6 +89,7 @@ json_t *job_json_from_event(const pb_EventRow *row)
     field_set_number(result, "attempt", row->attempt);
     checkpoint_json_set_commit(result, row->has_commit ? &row->commit : NULL);
     field_set_text(result, "cause", row->cause);
+    json_object_set_new(result, "failed", json_boolean(row->failed));
     return result;
 }
 

@@ -57,6 +57,7 @@ json_t *node_json_from_row(const pb_NodeRow *row)
     field_set_optional(result, "disk_free_bytes", row->has_disk, (int64_t)row->disk.free_bytes);
     field_set_optional(result, "disk_total_bytes", row->has_disk, (int64_t)row->disk.total_bytes);
     FIELD_SET_OPTIONAL(result, "failures", row, failures);
+    FIELD_SET_OPTIONAL(result, "repeated_failures", row, repeated_failures);
     json_object_set_new(result, "down_since",
                         timestamp_or_null(row->has_down_since_ms, row->down_since_ms));
     return result;

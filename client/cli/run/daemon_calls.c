@@ -173,6 +173,19 @@ void daemon_calls_request_stop(struct run *run, const char *job)
     channel_close(call.channel);
 }
 
+void daemon_calls_report_stall(struct run *run, const char *job, uint32_t rank, int64_t idle_ms)
+{
+    struct call call = {run, NEWS_END, run->interrupts};
+    pb_StallReport report = {.selection.has_job = true, .rank = rank, .idle_ms = idle_ms};
+    struct error ignored;
+    SET_TEXT(report.selection.job, job);
+    if (connect_anew(&call, &ignored)) {
+        channel_request(call.channel, pb_Request_report_stall_tag)->report_stall = report;
+        channel_call(call.channel, pb_Reply_done_tag, &ignored);
+    }
+    channel_close(call.channel);
+}
+
 void daemon_calls_take_back_exits(struct run *run)
 {
     json_t *jobs = run->workers.led_jobs;

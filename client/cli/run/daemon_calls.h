@@ -10,6 +10,8 @@
 void daemon_calls_await_ready(struct run *run);
 /* As `epochctl stop`, without waiting for the save. */
 void daemon_calls_request_stop(struct run *run, const char *job);
+/* Before a worker is ended for making no call. */
+void daemon_calls_report_stall(struct run *run, const char *job, uint32_t rank, int64_t idle_ms);
 /* So that the next run restores the jobs that this one has finished, and does not train them again.
  */
 void daemon_calls_take_back_exits(struct run *run);

@@ -102,11 +102,13 @@ static void look_for_stall(const struct launch *launch, int64_t now_ms)
         return;
     char what[LIMIT_TEXT_BYTES];
     struct quantity_text limit = quantity_format((uint64_t)limit_ms, MEASURE_TIME);
-    if (idle)
+    if (idle) {
         text_format(what, sizeof what, "training has stalled: rank %u has made no call for %s",
                     idle->rank, limit.text);
-    else
+        daemon_calls_report_stall(run, idle->job, idle->rank, now_ms - idle->progressed_ms);
+    } else {
         text_format(what, sizeof what, "no worker has joined within %s", limit.text);
+    }
     tell_failure(run, EXIT_FAILURE, what);
 }
 

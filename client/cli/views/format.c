@@ -42,6 +42,11 @@ struct cell format_plain(const json_t *value)
     return cell;
 }
 
+struct cell format_if_any(const json_t *count)
+{
+    return format_plain(json_integer_value(count) ? count : NULL);
+}
+
 struct cell format_epoch(const json_t *value)
 {
     return format_plain(json_integer_value(value) < 0 ? NULL : value);

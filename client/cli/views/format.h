@@ -5,6 +5,8 @@
 
 /* A number, a text or "yes"; of an array or an object, its first few items. */
 struct cell format_plain(const json_t *value);
+/* Empty for 0. */
+struct cell format_if_any(const json_t *count);
 /* Empty for -1, which means that nothing is saved. */
 struct cell format_epoch(const json_t *value);
 /* Of bytes. */

@@ -26,11 +26,6 @@ static struct cell format_time(const json_t *value)
     return cell_of_seconds((int64_t)seconds);
 }
 
-static struct cell format_if_any(const json_t *count)
-{
-    return format_plain(json_integer_value(count) ? count : NULL);
-}
-
 static struct cell format_total(const json_t *total)
 {
     struct cell cell = format_goodput(json_object_get(total, "goodput"));

@@ -142,7 +142,8 @@ static void plot(const struct timeline *timeline, const json_t *job, enum symbol
         int cell = cell_of_event(timeline, json_array_get(events, i));
         if (running)
             fill_cells(row, since, cell, line);
-        fill_cells(row, cell, cell, symbol);
+        bool has_failed = is_true(json_array_get(events, i), "failed");
+        fill_cells(row, cell, cell, has_failed ? SYMBOL_FAILURE : symbol);
         since = cell;
         running = symbol != SYMBOL_END && symbol != SYMBOL_FINISH;
         line = symbol == SYMBOL_COMMIT ? SYMBOL_RUNNING : line;

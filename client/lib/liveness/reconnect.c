@@ -12,6 +12,7 @@
  * What can fail:
  * - The daemon is not back yet: a call waits for up to the failure timeout, and then fails with
  *   Unavailable. The heartbeat's thread goes on trying, so a later call may succeed.
+ * - The new daemon refuses the key: calls fail with Denied, and the next try reads the file again.
  * - The new daemon refuses the join, or goes too: the first loss stays the reason that calls give,
  *   and the next try starts over.
  * - The channel broke for another reason, such as a time-out or an interruption: there is no try,
@@ -68,9 +69,12 @@ static bool await_welcome(const struct channel *channel, int wait_ms)
  */
 static bool daemon_is_back(struct channel *channel)
 {
-    struct error ignored;
-    return channel_send_hello(channel, &ignored) &&
-           (channel->transport.tls || await_welcome(channel, 0));
+    struct error error;
+    if (channel_send_hello(channel, &error))
+        return channel->transport.tls || await_welcome(channel, 0);
+    if (error.code == ERROR_DENIED)
+        channel->broken = error;
+    return false;
 }
 
 bool reconnect_once(epochd_job *job)

@@ -74,9 +74,9 @@ static void count_commit(struct counted_job *job, const Pb__CommitRecord *commit
 static void count_failures(struct counted_job *job, const Pb__LaunchCost *cost)
 {
     if (cost->node)
-        array_append(
-            job->blames, job->blame_count,
-            ((struct blame){memory_copy_text(cost->node), cost->ended_ms, cost->failures}));
+        array_append(job->blames, job->blame_count,
+                     ((struct blame){memory_copy_text(cost->node), cost->ended_ms, cost->failures,
+                                     cost->repeats}));
 }
 
 static void count_job(struct counted_job *job, const struct ledger *ledger)

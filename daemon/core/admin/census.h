@@ -18,7 +18,7 @@ struct held_parts {
 struct blame {
     char *node;
     int64_t at_ms;
-    uint32_t failures;
+    uint32_t failures, repeats;
 };
 
 struct counted_job {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/error.h"
+#include "common/scope.h"
 #include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/admin/census.h"
@@ -171,11 +172,14 @@ void drain_begin(struct core *core, struct session *session)
         return;
     const Pb__Drain *request = session->request->drain;
     const struct peer *peer = find_by_name(core, request);
-    if (peer && peer->record->hosts_catalog && request->mode == PB__NODE_MODE__DRAINING)
-        session_warn(core, session,
-                     "this node hosts the catalog, which a drain does not move. While it is "
-                     "stopped, training goes on, but every join, save and restore in the cluster "
-                     "waits for it, and fails after its job's timeout");
+    if (peer && peer->record->hosts_catalog && request->mode == PB__NODE_MODE__DRAINING) {
+        scoped_memory char *warning = memory_format(
+            "node %s hosts the catalog, which a drain does not move. While it is stopped, "
+            "training goes on, but every join, save and restore in the cluster waits for it, and "
+            "fails after its job's timeout",
+            request->node);
+        session_warn(core, session, warning);
+    }
     if (peer) {
         struct drain *drain = memory_new(struct drain);
         *drain = (struct drain){.session = session_ref(session),

@@ -114,8 +114,10 @@ static void count_failures(const struct core *core, struct node_listing *listing
             const Pb__NodeRow *named = &(Pb__NodeRow){.name = job->blames[j].node};
             Pb__NodeRow **row =
                 bsearch(&named, rows, listing->count, sizeof(Pb__NodeRow *), compare_names);
-            if (row && job->blames[j].at_ms >= since_ms)
+            if (row && job->blames[j].at_ms >= since_ms) {
                 (*row)->failures += job->blames[j].failures;
+                (*row)->repeated_failures += job->blames[j].repeats;
+            }
         }
     }
 }
@@ -143,13 +145,14 @@ static void counted(struct core *core, void *session, const struct error *error)
         const Pb__NodeRecord *record = membership->ring[i]->record;
         struct error problem = {0};
         describe_problem(core, membership->ring[i], &problem);
-        Pb__NodeRow row = MESSAGE(
-            node_row, .problem = WIRE_ERROR(&problem), .name = record->name,
-            .address = record->address, .domain = record->domain, .mode = record->mode,
-            .awaits_rebuild = *record->rebuild_reason != '\0', .parts = parts[i],
-            .release = record->release, .keys = record->keys, .has_failures = true,
-            .has_hosts_catalog = record->hosts_catalog, .hosts_catalog = record->hosts_catalog,
-            .has_is_volatile = record->is_volatile, .is_volatile = record->is_volatile);
+        Pb__NodeRow row =
+            MESSAGE(node_row, .problem = WIRE_ERROR(&problem), .name = record->name,
+                    .address = record->address, .domain = record->domain, .mode = record->mode,
+                    .awaits_rebuild = *record->rebuild_reason != '\0', .parts = parts[i],
+                    .release = record->release, .keys = record->keys, .has_failures = true,
+                    .has_repeated_failures = true, .has_hosts_catalog = record->hosts_catalog,
+                    .hosts_catalog = record->hosts_catalog, .has_is_volatile = record->is_volatile,
+                    .is_volatile = record->is_volatile);
         if (record->mode != PB__NODE_MODE__GONE)
             add_node(core, listing, record->node, &row);
     }

@@ -12,6 +12,8 @@ const Pb__Selection *selection_of(const Pb__Request *request)
         return request->read->selection;
     if (request->body_case == PB__REQUEST__BODY_SAVE_REQUEST)
         return request->save_request->selection;
+    if (request->body_case == PB__REQUEST__BODY_REPORT_STALL)
+        return request->report_stall->selection;
     /* The members of a oneof share their storage. */
     return request->list_jobs;
 }

@@ -33,9 +33,11 @@ Pb__CommitRecord *summary_newest(const struct ledger *ledger)
 struct summary summary_of(const struct ledger *ledger)
 {
     const Pb__CommitRecord *newest = summary_newest(ledger);
-    struct summary summary = {.failures_in_a_row = goodput_failures_in_a_row(ledger->record),
+    uint32_t failures = goodput_failures_in_a_row(ledger->record);
+    bool is_of_interest = ledger->count || failures >= LIMIT_FAILURES_IN_A_ROW;
+    struct summary summary = {.failures_in_a_row = failures,
                               .last_active_ms = history_last_active_ms(ledger->record),
-                              .attempt = ledger->count ? ledger->record->attempt : 0,
+                              .attempt = is_of_interest ? ledger->record->attempt : 0,
                               .started_ms = history_first_try_ms(ledger->record),
                               .newest = newest ? message_copy(newest) : NULL};
     for (size_t i = 0; i < ledger->count; i++) {

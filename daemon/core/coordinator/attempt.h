@@ -36,6 +36,7 @@ struct rank {
     int64_t heard_ms; /* last, if it is not ALIVE */
     bool has_told_error;
     uint64_t next_save;
+    uint64_t steps; /* that it is known to have finished */
 };
 
 static inline bool rank_is_stalled(const struct rank *rank)
@@ -61,7 +62,6 @@ struct barrier {
 struct launch_work {
     Pb__Milestone began, resumed, saved;
     uint64_t stall_ms;
-    uint64_t steps;       /* the most that a rank is known to have finished */
     int64_t committed_ms; /* the steady time of the last commit to any series */
 };
 

@@ -18,6 +18,7 @@
 #include "daemon/model/history.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/membership.h"
 #include "daemon/model/message.h"
 
 enum {
@@ -47,17 +48,19 @@ void launch_end_note_no_start(const struct core *core, struct attempt *attempt, 
         note(attempt, (struct launch_ending){ENDING_NO_START, core->now.steady_ms}, cause);
 }
 
-void launch_end_note_error(const struct core *core, struct attempt *attempt, uint32_t rank,
-                           const char *error)
+void launch_end_note_error(const struct core *core, struct attempt *attempt,
+                           const Pb__Presence *presence)
 {
+    uint32_t rank = presence->rank;
     attempt->ranks[rank].has_told_error = true;
     launch_end_note_faults(attempt);
+    if (!*presence->error)
+        launch_end_note_stop(core, attempt);
     scoped_memory char *cause =
-        memory_format("%s failed: %s", rank_describe(attempt, rank).text, error);
+        memory_format("%s failed: %s", rank_describe(attempt, rank).text, presence->error);
+    int64_t since_ms = core->now.steady_ms - presence->silent_ms + ERROR_HANDICAP_MS;
     if (!attempt->ending.kind)
-        note(attempt,
-             (struct launch_ending){ENDING_FAULT, core->now.steady_ms + ERROR_HANDICAP_MS, rank},
-             cause);
+        note(attempt, (struct launch_ending){ENDING_FAULT, since_ms, rank}, cause);
 }
 
 /* NULL if nothing is wrong with it. */
@@ -181,21 +184,59 @@ static void complete_cause(struct attempt *attempt)
     text_clean(cause);
 }
 
+/* The others may run on after a rank's fault. But one whose node went has not said how far it got.
+ */
+static uint64_t count_steps(const struct attempt *attempt)
+{
+    const struct rank *first = &attempt->ranks[attempt->ending.rank];
+    if (attempt->ending.kind == ENDING_FAULT && first->presence != PB__PRESENCE__STATE__AWAY)
+        return first->steps;
+    uint64_t steps = 0;
+    for (uint32_t i = 0; i < attempt->join->world_size; i++)
+        steps = MAX(steps, attempt->ranks[i].steps);
+    return steps;
+}
+
+/* The rank that then gives up first is no worse than the others. */
+static bool was_failed_by_catalog(const struct core *core, const struct attempt *attempt)
+{
+    const struct launch_ending *ending = &attempt->ending;
+    return attempt->last_failure.code == ERROR_UNAVAILABLE &&
+           core->catalog_failed_ms > attempt->work.committed_ms &&
+           (!ending->kind ||
+            (ending->kind == ENDING_FAULT && attempt->ranks[ending->rank].has_told_error));
+}
+
+/* NULL if the catalog is in etcd. */
+static char *name_catalogs_node(const struct core *core)
+{
+    for (size_t i = 0; i < core->membership->count; i++) {
+        const Pb__NodeRecord *record = core->membership->ring[i]->record;
+        if (record->hosts_catalog && record->mode != PB__NODE_MODE__GONE)
+            return record->name;
+    }
+    return NULL;
+}
+
 static Pb__Ending describe_ending(const struct core *core, struct attempt *attempt)
 {
     const Pb__JobRecord *record = attempt->ledger.record;
     Pb__Ending ending = MESSAGE(ending, .at_ms = core->now.unix_ms, .attempt = attempt->number,
-                                .has_stopped_ms = true, .stopped_ms = core->now.unix_ms,
-                                .has_steps = attempt->work.steps > 0, .steps = attempt->work.steps);
+                                .has_stopped_ms = true, .stopped_ms = core->now.unix_ms);
+    /* A node that has gone takes seconds to notice, and its peers' errors may come sooner. */
+    if (attempt->ending.kind == ENDING_FAULT)
+        note_earliest_fault(attempt);
+    ending.steps = count_steps(attempt);
+    ending.has_steps = ending.steps > 0;
     if (record_was_finished_by(record, record->launch))
         return ending;
-    /* A node that has gone takes seconds to notice, and its peers' errors may come sooner. */
     if (attempt->ending.kind == ENDING_FAULT) {
-        note_earliest_fault(attempt);
         const struct rank *rank = &attempt->ranks[attempt->ending.rank];
         ending.stopped_ms = MIN(ending.at_ms, core_to_unix_ms(core, attempt->ending.since_ms));
         ending.node = rank->pid ? attempt->members[rank->member]->name : NULL;
     }
+    if (was_failed_by_catalog(core, attempt))
+        ending.node = name_catalogs_node(core);
     complete_cause(attempt);
     ending.cause = attempt->ending.cause;
     ending.staged_loss = attempt->staged_loss;

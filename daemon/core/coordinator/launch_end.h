@@ -6,9 +6,9 @@
 
 /* Call it when a rank has gone, or another launch takes over. */
 void launch_end_note_faults(struct attempt *attempt);
-/* The rank's program has met an error, and is about to go. */
-void launch_end_note_error(const struct core *core, struct attempt *attempt, uint32_t rank,
-                           const char *error);
+/* The rank's program has met an error or was interrupted, and is about to go. */
+void launch_end_note_error(const struct core *core, struct attempt *attempt,
+                           const Pb__Presence *presence);
 void launch_end_note_stop(const struct core *core, struct attempt *attempt);
 void launch_end_note_no_start(const struct core *core, struct attempt *attempt, const char *why);
 /* Once, in the background, and only if the launch cannot go on under another attempt. */

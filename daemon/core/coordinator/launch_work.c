@@ -1,5 +1,7 @@
 #include "daemon/core/coordinator/launch_work.h"
 
+#include <sys/param.h>
+
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/history.h"
@@ -35,6 +37,11 @@ void launch_work_begin(const struct core *core, struct attempt *attempt,
         (Pb__Milestone)MESSAGE(milestone, .at_ms = core->now.unix_ms, .steps = steps);
     attempt->work.resumed = (Pb__Milestone)MESSAGE(
         milestone, .at_ms = restored ? restored->created_ms : 0, .steps = steps);
+}
+
+void launch_work_note_steps(struct attempt *attempt, uint32_t rank, uint64_t steps)
+{
+    attempt->ranks[rank].steps = MAX(attempt->ranks[rank].steps, steps);
 }
 
 static Pb__Milestone *if_reached(Pb__Milestone *milestone)

@@ -11,4 +11,5 @@ void launch_work_recall(struct attempt *attempt);
 void launch_work_begin(const struct core *core, struct attempt *attempt,
                        const Pb__Checkpoint *restored);
 /* It borrows from `work`. */
+void launch_work_note_steps(struct attempt *attempt, uint32_t rank, uint64_t steps);
 Pb__Work launch_work_describe(struct launch_work *work);

@@ -1,6 +1,5 @@
 #include "daemon/core/coordinator/presence.h"
 
-#include <sys/param.h>
 #include <syslog.h>
 
 #include "common/error.h"
@@ -10,6 +9,7 @@
 #include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/collective.h"
 #include "daemon/core/coordinator/launch_end.h"
+#include "daemon/core/coordinator/launch_work.h"
 #include "daemon/core/coordinator/save.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/message.h"
@@ -83,9 +83,9 @@ void presence_set(struct core *core, struct attempt *attempt, const Pb__Presence
         rank_log(core, LOG_WARNING, attempt, presence->rank,
                  "%s is alive, but has made no progress for %g s",
                  rank_describe(attempt, presence->rank).text, (double)presence->stalled_ms / 1000);
-    attempt->work.steps = MAX(attempt->work.steps, presence->steps);
+    launch_work_note_steps(attempt, presence->rank, presence->steps);
     if (presence->error)
-        launch_end_note_error(core, attempt, presence->rank, presence->error);
+        launch_end_note_error(core, attempt, presence);
     rank->heard_ms = core->now.steady_ms - presence->silent_ms;
     rank->presence = presence->state;
     rank->stalled = presence->has_stalled_ms;

@@ -18,6 +18,7 @@
 #include "daemon/core/cluster/trust.h"
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/barrier.h"
+#include "daemon/core/coordinator/launch_work.h"
 #include "daemon/core/coordinator/save_request.h"
 #include "daemon/core/state/state.h"
 #include "daemon/model/copies.h"
@@ -274,7 +275,7 @@ void saves_offer(struct core *core, struct attempt *attempt, uint64_t sender,
         return;
     if (!offer->key->alone)
         attempt->ranks[offer->rank].next_save = offer->key->number + 1;
-    attempt->work.steps = MAX(attempt->work.steps, offer->steps);
+    launch_work_note_steps(attempt, offer->rank, offer->steps);
     attempt->work.stall_ms = MAX(attempt->work.stall_ms, offer->stall_ms);
     struct save *save = open_save(core, attempt, offer);
     if (!save) {

@@ -158,8 +158,11 @@ static bool review(struct core *core, struct local_job *local_job, const struct 
     else if (list_is_empty(&local_job->waiters))
         remind(core, local_job, maintainer, has_ledger);
     note_concerns(core, local_job, ledger);
+    /* The metrics show a crash loop, even of a job that has never saved. */
+    bool is_shown = local_job->summary.attempt &&
+                    local_job->summary.last_active_ms > core->now.unix_ms - LIMIT_CRASH_LOOP_MS;
     /* No other node knows of an orphan, and the archive may be away just now. */
-    return local_job->archiving || local_job->repairing ||
+    return local_job->archiving || local_job->repairing || (is_shown && !ledger->count) ||
            (local_job->is_maintainer && orphans_exist(core, ledger)) ||
            (ledger->count > 0 && ledger->record->coordinator == core->settings.node);
 }

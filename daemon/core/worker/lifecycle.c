@@ -180,12 +180,15 @@ static void watch_for_stall(struct core *core, struct session *session)
     report_presence(core, session, session->presence);
 }
 
-static void report_error(struct core *core, struct session *session, const char *error)
+void session_report_error(struct core *core, struct session *session, const char *error,
+                          int64_t age_ms)
 {
     char text[LIMIT_CAUSE_BYTES + 1];
     text_copy(text, sizeof text, error);
     Pb__Presence presence = session_describe_presence(core, session);
     presence.error = text;
+    presence.has_silent_ms = true;
+    presence.silent_ms = age_ms;
     if (session->group && session->state == SESSION_WORKING)
         local_group_send(core, session->group, PEER(PRESENCE, presence, &presence));
 }
@@ -199,7 +202,7 @@ void session_note_request(struct core *core, struct session *session, const Pb__
         session->calls = request->heartbeat->calls;
         session->steps = request->heartbeat->steps;
         if (request->heartbeat->error)
-            report_error(core, session, request->heartbeat->error);
+            session_report_error(core, session, request->heartbeat->error, 0);
         session->is_ready_for_stop |= request->heartbeat->is_ready_for_stop;
         slots_release_unmapped(core, session, request->heartbeat->unmapped_slots);
         local_saves_flush(core, session, request->heartbeat->awaited_ticket);

@@ -16,5 +16,8 @@ void session_leave(struct core *core, struct session *session);
 void session_handed_over(struct core *core, struct session *session);
 /* Says why, and closes. The session may be freed. */
 void session_end(struct core *core, struct session *session, const struct error *error);
+/* Tells the coordinator what its worker is about to end with, and how long ago that began. */
+void session_report_error(struct core *core, struct session *session, const char *error,
+                          int64_t age_ms);
 void session_note_request(struct core *core, struct session *session, const Pb__Request *request);
 void session_tick(struct core *core, struct session *session);

@@ -277,7 +277,8 @@ def report_error(job: Job, error: BaseException | None) -> None:
         return
     if isinstance(error, SystemExit) and (not error.code or job.should_stop):
         return
-    text = " ".join("".join(format_exception_only(error)).split())
+    lines = [] if isinstance(error, KeyboardInterrupt) else format_exception_only(error)
+    text = " ".join("".join(lines).split())
     with job._connection.lock:
         job._connection.library.epochd_report_error(
             job._connection.job, text.encode(errors="replace")
