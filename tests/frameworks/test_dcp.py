@@ -81,6 +81,7 @@ def load_sharded():
         return whole(state)
 
 
+@pytest.mark.soak
 def test_four_ranks_state_loads_on_three_of_other_nodes_and_without_epochd(cluster, scratch):
     alpha, beta, gamma = cluster.nodes
     with Launcher(scratch, "torch.distributed.checkpoint", GLOO_SOCKET_IFNAME="lo") as stock:

@@ -121,6 +121,7 @@ def test_a_data_loader_outlives_the_launchers_signal(node, signal_number):
     assert launch([node], load_until_stopped, signal_number) == [(98, True, True)]
 
 
+@pytest.mark.soak
 def test_torchrun_restarts_a_killed_job_where_it_was(node, output, chance):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

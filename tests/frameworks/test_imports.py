@@ -102,6 +102,7 @@ def test_an_archive_that_was_closed_before_its_last_tensor_is_not_whole(scratch)
     assert [row["ok"] for row in rows(scratch)] == [True, True, False]
 
 
+@pytest.mark.soak
 def test_accelerate_goes_on_from_an_import_as_if_unbroken(node, scratch):
     script = Path(__file__).parent / "scripts/accelerate_loop.py"
     run = (sys.executable, script, scratch / "project", node.socket)

@@ -198,6 +198,7 @@ def train_with_zero(steps):
     return [parameter.tolist() for parameter in model.parameters()]
 
 
+@pytest.mark.soak
 def test_a_zero_redundancy_optimizer_needs_no_line_of_its_own(node):
     launch([node] * 2, train_with_zero, 2)
     resumed = launch([node] * 2, train_with_zero, 4)

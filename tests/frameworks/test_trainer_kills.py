@@ -45,6 +45,7 @@ def test_kills_at_any_moment_change_nothing(launcher, node, record_property):
     record_property("runs", runs)
 
 
+@pytest.mark.soak
 def test_a_requeue_after_the_end_trains_nothing_and_a_new_launch_starts_over(launcher, node):
     def written():
         return {path: path.stat().st_mtime_ns for path in out.glob("*/checkpoint-*/*")}
