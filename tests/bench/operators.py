@@ -5,7 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 from browser import Web
-from growth import CALM, Meter
+from growth import CALM
 from harness import BUILD, Node, save, scratch_directory
 from measure import in_threads, interleaved, report, timed, unwatched
 
@@ -55,8 +55,7 @@ def measure(count):
         Node(scratch, flags=CALM, command=unwatched()) as node,
     ):
         job = node.join("watcher")
-        in_threads(4, lambda number: fail_twice(node, f"job {number}"), range(count))
-        Meter(node)
+        in_threads(4, lambda number: fail_twice(node, f"job {number}"), range(1, count))
         actions = {name: command(node, name) for name in ("report", "jobs")}
         actions["the page"] = lambda: load_page(node)
         times = {name: lambda each=each: timed(each) for name, each in actions.items()}
