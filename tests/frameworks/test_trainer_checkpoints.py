@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 import trainer_helpers
+import transformers
 from harness import TEST_TIMEOUT
 from safetensors.torch import load_file
 from test_trainer_features import Odd, WithOwnFiles
@@ -194,6 +195,9 @@ def export_newest(node, path):
     return path
 
 
+@pytest.mark.skipif(
+    transformers.__version__.startswith("4."), reason="this Trainer's own resume is not exact"
+)
 @pytest.mark.parametrize(
     "options",
     [

@@ -121,6 +121,8 @@ def test_nodes_reads_only_the_jobs_that_have_changed(node):
     def parts():
         return node.report("nodes")[0]["parts"]
 
+    # The daemon reads each job once when it starts, and would rebuild one that it found damaged.
+    await_condition(lambda: "'name': 'job'" in str(node.report("status")["users"]))
     before = parts()
     assert before >= COUNT
     # Behind the daemon's back, so a job that was read again would be damaged, and not counted.
@@ -131,6 +133,6 @@ def test_nodes_reads_only_the_jobs_that_have_changed(node):
     assert parts() == before + 2
 
     with catalog_in(node.state) as catalog:
-        catalog.execute("INSERT INTO entries VALUES (?, ?, ?)", row)
+        catalog.execute("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", row)
     node.report("rm", "job")
     assert parts() == 2

@@ -55,7 +55,7 @@ def test_the_timeline_shows_saves_failures_and_restarts_as_they_come(node):
         assert "Input/output error" in row_of(screen, " └")
 
         worker.kill()
-        assert "■" in row_of(tmux.await_screen("└ ended"), "job")
+        assert row_of(tmux.await_screen("└ ended"), "job").rstrip()[-1] == "\N{MULTIPLICATION SIGN}"
         node.join()
         screen = tmux.await_screen("└ restarted")
         assert re.search("▸─*•.*▲", row_of(screen, "job"))
