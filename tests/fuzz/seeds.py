@@ -165,6 +165,7 @@ def tampered(plays):
         | {"position": {"epoch": 0}, "policy": POLICY}
     )
     offer |= {"rank": 1, "key": {"number": 0, "alone": 1}}
+    offer["stall_ms"] = LARGEST
     steps = join(0, 0, 2) + join(1, 1, 2) + [save(0, 0, alone=1)[0] | {"work": 0}]
     yield {"steps": [*steps, {"message": header | {"offer": offer}}]}
     presence = {"rank": 0, "state": Name("ALIVE"), "stalled_ms": -LARGEST}
