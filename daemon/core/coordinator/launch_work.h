@@ -10,6 +10,6 @@ void launch_work_recall(struct attempt *attempt);
 /* The ranks have joined, and restored if they had to. `restored` may be NULL. */
 void launch_work_begin(const struct core *core, struct attempt *attempt,
                        const Pb__Checkpoint *restored);
-/* It borrows from `work`. */
 void launch_work_note_steps(struct attempt *attempt, uint32_t rank, uint64_t steps);
+/* It borrows from `work`. */
 Pb__Work launch_work_describe(struct launch_work *work);
