@@ -12,6 +12,7 @@ import random
 import numpy as np
 import torch
 from accelerate import Accelerator, PartialState
+from accelerate.local_sgd import LocalSGD
 from accelerate.state import AcceleratorState, GradientState
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 from tqdm import tqdm
@@ -364,19 +365,23 @@ def collecting(loop, tick):
     model, optimizer, loader = prepare(accelerator, width=300)
     average, results, sums = {}, {}, []
     table, large_table, by_row = np.zeros(50_000), np.zeros(500_000), dict.fromkeys(range(5000), 0)
+    many = [0.5] * 200_000
     for epoch in loop(accelerator, 2):
         for batch in loader:
             train_on(batch, accelerator, model, optimizer, tick)
+            many[1] += 1
             for name, each in model.named_parameters():
                 average[name] = average.get(name, each.data) * 0.9 + each.data * 0.1
             table[1], by_row[1] = table[1] + 1, by_row[1] + 1
-            large_table[:1000] += 1
+            large_table[1] += 1
         results[epoch] = {"score": epoch, "outputs": torch.randn(2000)}
         if not epoch:
             made_within = [torch.randn(2000), model[0].weight]
         sums.append([each.sum().item() for each in made_within])
     outputs = [each["outputs"].tolist() for each in results.values()]
-    return outcome(model, listed(average), outputs, sums, table[1], large_table[0], by_row[1])
+    return outcome(
+        model, listed(average), outputs, sums, table[1], large_table[1], by_row[1], many[1]
+    )
 
 
 def counting_elsewhere(loop, tick):
@@ -421,18 +426,102 @@ def beginning_with(loop, tick, begin_epoch):
     return outcome(model, results)
 
 
-def up_to(loop, tick, limit, pause=None):
+def up_to(loop, tick, limit):
     accelerator = begin()
     model, optimizer, loader = prepare(accelerator)
-    count = 0
+    count, log = 0, []
     for _ in loop(accelerator, 9):
         for batch in loader:
             train_on(batch, accelerator, model, optimizer, tick)
             count += 1
-            if count >= limit or count == pause:
+            if count == limit:
                 break
-        if count == pause:
-            return None
-        if count >= limit:
+        log.append(count)
+        if count == limit:
             break
-    return outcome(model, count)
+    return outcome(model, log)
+
+
+def patient(loop, tick):
+    """Stops early by a flag, and goes back to its best weights on the way out."""
+    accelerator = begin()
+    model, optimizer, loader = prepare(accelerator)
+    for epoch in loop(accelerator, 9):
+        for batch in loader:
+            train_on(batch, accelerator, model, optimizer, tick)
+        if epoch == 0:
+            best = copy.deepcopy(model.state_dict())
+        if has_no_patience := epoch == 1:
+            model.load_state_dict(best)
+        if has_no_patience:
+            break
+    return outcome(model, epoch)
+
+
+def cut_short(loop, tick, limit=None):
+    """Leaves a pass in which there are no backups."""
+    accelerator = begin()
+    model, optimizer, loader = prepare(accelerator)
+    for epoch in loop(accelerator, 3):
+        for index, batch in enumerate(itertools.islice(loader, 5)):
+            train_on(batch, accelerator, model, optimizer, tick)
+            if (epoch, index) == limit:
+                return None
+    return outcome(model)
+
+
+class Endless:
+    """Shuffles by its own count of passes."""
+
+    def __init__(self, loader):
+        self.loader, self.passes, self.batches = loader, 0, iter(loader)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if (batch := next(self.batches, None)) is None:
+            self.passes += 1
+            self.batches = iter(self.loader)
+            batch = next(self.batches)
+        return batch * (self.passes + 1)
+
+
+def a_few_times(loader):
+    for _ in range(9):
+        yield from loader
+
+
+def through(loop, tick, wrap):
+    accelerator = begin()
+    model, optimizer, loader = prepare(accelerator)
+    batches = wrap(loader)
+    for _ in loop(accelerator, 12):
+        train_on(next(batches), accelerator, model, optimizer, tick)
+    return outcome(model)
+
+
+def reading_registered(loop, tick, size=1):
+    accelerator = begin()
+    model, optimizer, loader = prepare(accelerator)
+    accelerator.register_for_checkpointing(registered := Registered())
+    registered.average = torch.zeros(size)
+    for _ in loop(accelerator, 2):
+        scale = 1 + registered.average.mean().item()
+        for batch in loader:
+            train_on(batch * scale, accelerator, model, optimizer, tick)
+            registered.average += 0.1
+    return outcome(model)
+
+
+def apart(loop, tick, accelerator):
+    """With LocalSGD, and a weight that DDP knows nothing of."""
+    model, scale = make_model(), torch.nn.Parameter(torch.ones(()))
+    optimizer = torch.optim.AdamW([*model.parameters(), scale], 0.01)
+    model, optimizer, loader = accelerator.prepare(model, optimizer, DataLoader(Noisy(56), 4, True))
+    for _ in loop(accelerator, 3):
+        with LocalSGD(accelerator, model, 3) as local:
+            for batch in loader:
+                train_on(batch * scale, accelerator, model, optimizer, tick)
+                local.step()
+    return outcome(model, scale.item())

@@ -3,12 +3,14 @@
 import copy
 import functools
 import gc
+import importlib
 import io
 import itertools
 import os
 import runpy
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import accelerate_loops as loops
@@ -16,6 +18,7 @@ import pytest
 import torch
 from harness import SOURCE
 from repeats import rounds
+from safetensors.torch import load_file
 from torch.utils.data import DataLoader
 
 import epochd
@@ -82,6 +85,10 @@ def crashing(node, program, at, **options):
         (loops.holding_groups, epochs, (10,), 4),
         (loops.collecting, epochs, (10,), 4),
         (loops.counting_elsewhere, epochs, (10,), 4),
+        (loops.reading_registered, epochs, (10,), 4),
+        (functools.partial(loops.reading_registered, size=2000), epochs, (10,), 7),
+        (functools.partial(loops.through, wrap=loops.Endless), steps, (9,), 3),
+        (functools.partial(loops.through, wrap=loops.a_few_times), steps, (9,), 3),
         variation(loops.by_hand, epochs, (4, 5, 8), 7),
         variation(loops.two_models, epochs, (3, 6), 9),
         variation(loops.streamed, epochs, (3, 8), 10),
@@ -139,15 +146,15 @@ def test_the_default_policy_stages_and_a_longer_run_trains_on(node):
 
 
 @pytest.mark.parametrize("checks_first", [False, variation(True)])
-def test_a_break_at_a_time_limit_resumes_from_that_batch(node, checks_first):
+def test_a_break_at_a_time_limit_resumes_from_the_backup_before(node, checks_first):
     def until(limit):
         is_time_up = functools.partial(next, itertools.chain([False] * limit, [True]))
         return functools.partial(loops.until, is_time_up=is_time_up, checks_first=checks_first)
 
     for limit in (2, 7):
-        launch(node, until(limit), policy={"every_epochs": 1})
+        launch(node, until(limit))
     assert launch(node, until(100), ticks := Ticks()) == unbroken(loops.until)
-    assert ticks.total() == (12 if checks_first else 10)
+    assert ticks.total() == 12
 
 
 @pytest.mark.soak
@@ -160,16 +167,57 @@ def test_a_break_at_any_batch_changes_nothing(node, checks_first):
         assert launch(node, loops.until, job=f"job-{limit}") == unbroken(loops.until), limit
 
 
-@pytest.mark.parametrize("limit", [9, variation(7)])
-def test_a_relaunch_at_the_programs_own_limit_adds_no_step(node, limit):
-    for each in (limit, limit, limit, limit + 3):
-        program = functools.partial(loops.up_to, limit=each)
-        assert launch(node, program) == unbroken(program)
+@pytest.mark.parametrize("policy", [EACH_STEP, {"every_epochs": 1}, {"every_epochs": 9}])
+def test_a_relaunch_at_the_programs_own_limit_adds_no_step(node, policy):
+    for limit in (9, 9, 9, 12):
+        program = functools.partial(loops.up_to, limit=limit)
+        assert launch(node, program, policy=policy) == unbroken(program)
 
 
-def test_a_step_between_a_pause_and_the_limit_counts(node):
-    program = functools.partial(loops.up_to, limit=3)
-    launch(node, functools.partial(program, pause=2))
+def test_a_relaunch_after_early_stopping_stops_there_again(node, scratch):
+    expected = unbroken(loops.patient)
+    for remaining in (14, 1, 1):
+        assert launch(node, loops.patient, ticks := Ticks()) == expected
+        assert ticks.total() == remaining
+    with epochd.latest("job", address=node.socket) as saved:
+        export(saved, scratch / "out")
+    assert loops.listed(load_file(scratch / "out/model.safetensors")) == expected[0]
+
+
+def test_a_pass_without_backups_that_is_left_is_begun_again(node):
+    launch(node, functools.partial(loops.cut_short, limit=(1, 2)))
+    assert launch(node, loops.cut_short, ticks := Ticks()) == unbroken(loops.cut_short)
+    assert ticks.total() == 10
+
+
+def test_a_stop_that_the_program_requests_repeats_nothing(node):
+    def program(loop, tick, last=None):
+        accelerator = loops.begin()
+        model, optimizer, loader = loops.prepare(accelerator)
+        for epoch in (run := loop(accelerator, 3)):
+            for batch in loader:
+                loops.train_on(batch, accelerator, model, optimizer, tick)
+            if epoch == last:
+                run.job.request_stop()
+        return loops.outcome(model)
+
+    with pytest.raises(SystemExit):
+        launch(node, functools.partial(program, last=0), policy={"every_epochs": 9})
+    assert launch(node, program, ticks := Ticks()) == unbroken(program)
+    assert ticks.total() == 14
+
+
+def test_the_globals_of_the_programs_other_modules_come_back(node, scratch, monkeypatch):
+    (scratch / "tally.py").write_text("count = 0\ndef add():\n    global count\n    count += 1\n")
+    monkeypatch.syspath_prepend(scratch)
+
+    def program(loop, tick):
+        sys.modules.pop("tally", None)
+        tally = importlib.import_module("tally")
+        monkeypatch.setattr(loops, "add", tally.add, raising=False)
+        return loops.plain(loop, lambda: (tick(), tally.add())), tally.count
+
+    crashing(node, program, 10)
     assert launch(node, program) == unbroken(program)
 
 
@@ -280,8 +328,8 @@ def test_a_break_is_final_if_the_program_says_so_or_goes_on(node):
 
     returning = functools.partial(stopping_early, says_so=False)
     launch(node, returning, job="open")
-    assert launch(node, returning, ticks := Ticks(), job="open")[1] == 4
-    assert ticks.total() == 12, "each epoch still ends at its fourth batch"
+    assert launch(node, returning, ticks := Ticks(), job="open") == unbroken(returning)
+    assert ticks.total() == 1
 
 
 @pytest.mark.soak
@@ -366,6 +414,41 @@ def test_a_loop_that_could_not_resume_is_refused_at_its_first_step(node, misuse,
         launch(node, functools.partial(misusing, misuse=misuse), Ticks(1), steps)
 
 
+def by_index(loader):
+    for start in itertools.count(0, 4):
+        yield loader.dataset.rows[start % 28 :][:4]
+
+
+def one_ahead(loader):
+    batches = loops.cycle(loader)
+    following = next(batches)
+    while True:
+        batch, following = following, next(batches)
+        yield batch
+
+
+def on_a_thread(loader):
+    batches = loops.cycle(loader)
+    with ThreadPoolExecutor(1) as pool:
+        while True:
+            yield pool.submit(next, batches).result()
+
+
+@pytest.mark.parametrize(
+    ("wrap", "message"),
+    [
+        (itertools.cycle, "batches, whose place depends on the items that itertools.cycle"),
+        (by_index, "its variable start"),
+        (lambda loader: iter([*loader] * 2), "an index into a sequence"),
+        (one_ahead, "reads ahead"),
+        (on_a_thread, "reads ahead"),
+    ],
+)
+def test_an_iterator_with_a_state_of_its_own_is_refused(node, wrap, message):
+    with pytest.raises(epochd.Invalid, match=message):
+        launch(node, functools.partial(loops.through, wrap=wrap), Ticks(2), steps)
+
+
 @pytest.mark.soak
 def test_a_state_that_cannot_be_pickled_is_refused_before_the_first_step(node):
     accelerator, registered = loops.begin(), loops.Registered()
@@ -428,7 +511,7 @@ def test_a_newer_format_and_anothers_backup_are_refused(node, monkeypatch):
         launch(node, loops.plain, job="other")
 
 
-def test_an_iterator_around_the_loop_that_runs_out_is_as_a_break(node):
+def test_an_iterator_around_the_loop_that_runs_out_repeats_nothing(node):
     def one_epoch(loop, tick):
         return loops.plain(lambda *each: itertools.islice(loop(*each), 1), tick)
 
@@ -445,6 +528,8 @@ def test_bad_arguments_are_named():
         epochs(accelerator, "job", -1)
     with pytest.raises(epochd.Invalid, match="a list of names"):
         epochs(accelerator, "job", ignore="clock")
+    with pytest.raises(epochd.Invalid, match="keep is 1"):
+        epochs(accelerator, "job", keep=1)
     with pytest.raises(epochd.Invalid, match="not running"):
         epochs(accelerator, "job").finish()
     with pytest.raises(epochd.Invalid, match="to a `for` statement"):

@@ -10,6 +10,8 @@ from cluster import Cluster
 from harness import await_condition
 from launches import Launcher
 
+import epochd
+
 LOOP = Path(__file__).with_name("scripts") / "accelerate_ranks.py"
 ENGINE = LOOP.with_name("deepspeed_states.py")
 ZERO = ("zero-0", "zero-2", "zero-3")
@@ -62,6 +64,8 @@ def test_a_kill_and_a_lost_disk_change_nothing(launcher, scratch, kind):
         assert expected[0]["share"] == (0.5 if kind in ("fsdp", "zero-3") else 1)
 
         kill(launcher, nodes, kind, 11, (1, 5))
+        with epochd.latest("job", address=nodes[0].socket) as saved:
+            assert not saved.shard_tensors(1, where=lambda name: "replicas" in name)
         cluster.replace(nodes[0])
         resumed = run(launcher, nodes, LOOP, kind, "train", "")
         assert resumed == [each | {"batches": 10} for each in expected]
@@ -89,6 +93,16 @@ def test_what_an_optimizer_keeps_for_a_ranks_shard_comes_back_to_that_rank(launc
     with pytest.raises(AssertionError, match="keeps 'momentum' for each rank's shard"):
         run(launcher, [node], LOOP, "fsdp-local", "train", "")
     resumed = run(launcher, [node] * 2, LOOP, "fsdp-local", "train", "")
+    assert resumed == [each | {"batches": 10} for each in expected]
+
+
+@pytest.mark.soak
+def test_ranks_that_train_apart_each_get_their_own_weights(launcher, node):
+    expected = run(launcher, [node] * 2, LOOP, "apart", "plain", "")
+    kill(launcher, [node] * 2, "apart", 11, (1, 10))
+    with epochd.latest("job", address=node.socket) as saved:
+        assert saved.shard_tensors(1, where=lambda name: "replicas" in name)
+    resumed = run(launcher, [node] * 2, LOOP, "apart", "train", "")
     assert resumed == [each | {"batches": 10} for each in expected]
 
 

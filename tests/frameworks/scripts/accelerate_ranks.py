@@ -1,6 +1,6 @@
 """KIND ACTION DIRECTORY [BATCH]: a usual loop under "ddp", "fsdp", "fsdp-full" or "zero-N".
 
-"fsdp-local" has an optimizer whose state is not in DTensors.
+"fsdp-local" has an optimizer whose state is not in DTensors. "apart" is LocalSGD.
 
 The actions: "plain" trains without epochd, and calls save_state after an epoch. "train" has epochd,
 and kills itself at BATCH. "export" writes the backup, and "load" calls load_state.
@@ -36,7 +36,7 @@ def begin():
         config = deepspeed_on_cpu.config(int(kind[-1]), **settings)
         plugin = DeepSpeedPlugin(hf_ds_config=config, zero3_init_flag=False)
         return loops.begin(deepspeed_plugin=plugin, gradient_accumulation_steps=2)
-    accelerator = loops.begin(gradient_accumulation_steps=2)
+    accelerator = loops.begin(gradient_accumulation_steps=1 if kind == "apart" else 2)
     if kind.startswith("fsdp"):
         # Accelerate would take DDP on CPUs.
         PartialState().distributed_type = accelerator.state.distributed_type = DistributedType.FSDP
@@ -110,5 +110,7 @@ if action == "export":
 accelerator = begin()
 loop = {"plain": plain, "train": backed_up, "load": loading}[action]
 optimizer_class = loops.LocalMomentum if kind == "fsdp-local" else torch.optim.AdamW
+if kind == "apart":
+    report({"outcome": loops.apart(loop, tick, accelerator), "batches": next(batches)})
 outcome = loops.usual(loop, tick, accelerator, optimizer_class=optimizer_class)
 report(describe(accelerator) | at_first_batch | {"outcome": outcome, "batches": next(batches)})

@@ -19,7 +19,8 @@ A loop goes like this:
 What can fail:
 
 - The backup is of another experiment: `Mismatch`, before anything is loaded.
-- The loop could not resume: `Invalid`, for what is not supported or cannot be pickled.
+- The loop could not resume: `Invalid`, for what is not supported or cannot be pickled, and for an
+  iterator whose place no backup holds (`_iterators`).
 - A save fails: a warning, up to `max_failures` in a row, and also at the end of training. `Fenced`
   always raises, as do `Lost` during training and the save before a stop.
 - The loop's body raises: the job is left, and the backup stays.
@@ -62,6 +63,10 @@ class _Settings:
             check_count(self.count, "the loop's length", least=0)
         if isinstance(self.ignore, str) or not isinstance(self.ignore, Iterable):
             raise Invalid(f"ignore is {self.ignore!r}; give a list of names")
+        if 1 in (self.join_options.get("keep"), (self.policy or {}).get("keep")):
+            raise Invalid(
+                "keep is 1; give 2 or more, since a `break` resumes from the last but one"
+            )
         self.stop_on, self.ignore = signals_of(self.stop_on), tuple(self.ignore)
 
 

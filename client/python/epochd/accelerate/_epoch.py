@@ -72,9 +72,7 @@ class Epoch:
 
     def __init__(self, epochs: Epochs, jump: Jump | None) -> None:
         self.jump = jump
-        self.start: Moment = jump.moment["place"]["start"] if jump else epochs.moments.get()
-        # The moment at which the program left the training pass, `Steps.work`, and its instruction.
-        self._left: tuple[Moment, int, int] | None = None
+        self.start: Moment = jump.moment["place"]["start"] if jump else epochs.moments.get_start()
         self._epochs = epochs
         self._steps = epochs.steps
         self._first_work, self._first_count = self._steps.work, self._steps.count
@@ -83,8 +81,6 @@ class Epoch:
         self._passes: collections.Counter[int] = collections.Counter()
         self._training: TrainingPass | None = None
         self._reader_id = 0
-        # The program has left a training pass that a relaunch cannot go into.
-        self.was_cut_short = False
         self._has_fetched = self._has_trained_in_pass = False
         self._obstacle: str | None = None
         self._watch = epochs.moments.make_watch()
@@ -104,15 +100,6 @@ class Epoch:
     def has_trained(self) -> bool:
         return self._steps.work != self._first_work
 
-    @property
-    def left_at(self) -> Moment | None:
-        """Where the program has broken out of the training pass, unless it has trained since."""
-        training = self._training
-        if training and training.can_resume and self.has_trained:
-            # A variable has kept the iterator.
-            return self._get_moment(training)
-        return self._left[0] if self._left and self._left[1] == self._steps.work else None
-
     def check_has_not_missed_jump(self, *, is_over: bool = False) -> None:
         if self.jump and (is_over or self._steps.count != self._first_count):
             raise Invalid(
@@ -128,27 +115,14 @@ class Epoch:
             self._begin_pass(batches, followed)
         self._has_fetched = True
         if (training := self._training) and self._reader_id == id(batches):
-            self._left = None
             self._offer(training, batches)
-            training.batches, training.work = training.batches + 1, self._steps.work
+            training.batches += 1
 
     def before_drop(self, batches: Batches) -> None:
-        """A `break` drops the loaders of a `zip` one by one. The moment is that of the first."""
-        if not (training := self._training):
-            return
-        now = self._steps.work, training.statement.frame.f_lasti
-        is_break = not batches.is_over and training.statement.is_being_left()
-        is_first = not self._left or self._left[1:] != now
-        is_resumable = training.can_resume and self.has_trained
-        self._has_trained_in_pass |= is_resumable
-        self.was_cut_short = is_break and self.has_trained and not training.can_resume
-        if is_break and is_first and is_resumable:
-            self._left = self._get_moment(training), *now
+        if training := self._training:
+            self._has_trained_in_pass |= training.can_resume and self.has_trained
         if self._reader_id == id(batches):
             self._training = None
-
-    def _get_moment(self, training: TrainingPass) -> Moment:
-        return self._epochs.moments.get_within(training, self.start)
 
     def _begin_pass(self, batches: Batches, followed: Followed) -> None:
         index = self._epochs.moments.loaders.index(followed)
@@ -168,7 +142,7 @@ class Epoch:
             can_resume, self._obstacle = False, _USES_WEIGHTS
         variables = Variables(stack, epochs.moments.scope, epochs.declared.get(site))
         epochs.declared.setdefault(site, set(variables.declared))
-        self._training = TrainingPass(statement, followed, key, variables, can_resume)
+        self._training = TrainingPass(followed, key, variables, can_resume)
         self._reader_id = id(batches)
         if self.jump and can_resume:
             self._make_jump(self.jump, self._training, wrappers)
@@ -185,7 +159,7 @@ class Epoch:
     def _find_obstacle(self, training: TrainingPass, batches: Batches) -> str | None:
         if not (training.can_resume and training.followed.is_read_by(batches)):
             return self._obstacle or _NOT_PLAIN
-        lost = ", ".join(lost_among(training.variables.get_changes(self._steps.count)))
+        lost = ", ".join(lost_among(training.variables.get_changes()))
         return f"the loop changes {lost}, which a backup cannot hold" if lost else None
 
     def _offer(self, training: TrainingPass, batches: Batches) -> None:
@@ -201,4 +175,4 @@ class Epoch:
                 self._epochs.explain(self._obstacle)
         # The epoch's end is near, and a relaunch from there has nothing to read again.
         if training.can_resume and not training.followed.is_at_last_batch:
-            self._epochs.offer(lambda: self._get_moment(training))
+            self._epochs.offer(lambda: self._epochs.moments.get_within(training, self.start))

@@ -6,6 +6,7 @@ class. So Accelerate's classes are changed on import. A loader that no loop foll
 
 import copy
 import functools
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -28,7 +29,7 @@ class Listener(Protocol):
     def before_fetch(self, batches: "Batches") -> None: ...
 
     def before_drop(self, batches: "Batches") -> None:
-        """Its pass has ended, or `is_over` is False and the program has left it."""
+        """Its pass has ended, or the program has left it."""
 
 
 class Batches(Iterator[object]):
@@ -60,7 +61,6 @@ class Batches(Iterator[object]):
             self._unfollowed = self._unfollowed or self._iterate(self.loader)
             return next(self._unfollowed)
         except BaseException:
-            self.is_over = True
             self.close()
             raise
 
@@ -80,7 +80,8 @@ class Followed:
 
     def __init__(self, loader: Any) -> None:  # noqa: ANN401
         self.listener: Listener | None = None
-        self.loads = 0
+        self.loads = self.fetches = 0
+        self.thread = threading.current_thread()
         # While it asks the loader for iterators itself.
         self.is_reading = False
         # Passes that began before the first loop did, or while another was open.
@@ -91,7 +92,6 @@ class Followed:
         self._reader_id = 0
         self._batches: Iterator[object] = iter(())
         self._is_behind = self._is_resumed = self._is_made_anew = False
-        self._previous_fetch: dict[str, bytes] = {}
 
     @classmethod
     def of(cls, loader: Any) -> "Followed":  # noqa: ANN401
@@ -126,15 +126,18 @@ class Followed:
         return self.is_read_by(batches)
 
     def fetch(self) -> object:
-        self._previous_fetch, iteration = self._data.current.latest, self._loader.iteration
+        self.thread = threading.current_thread()
+        iteration = self._loader.iteration
         try:
-            return next(self._batches)
+            batch = next(self._batches)
         except StopIteration:
             if self._is_resumed:
                 # A replay may read from a shortened copy, and does not run past the last batch.
                 self._loader.iteration = iteration + 1
                 self._loader.end()
             raise
+        self.fetches += 1
+        return batch
 
     def end_pass(self) -> None:
         self._forget_reader()
@@ -148,15 +151,10 @@ class Followed:
                 "one for the loop, and prepare a loader for each"
             )
 
-    def state_dict(self, *, is_made_anew: bool = False, without_last: bool = False) -> State:
+    def state_dict(self, *, is_made_anew: bool = False) -> State:
         """`is_made_anew` says that the program will not come back to an open pass."""
-        data = copy.deepcopy(self._data.state_dict())
-        if without_last:
-            current = data["passes"][-1]
-            data["generators"], current["latest"] = current["latest"], self._previous_fetch
-            current["batches"] -= 1
         return {
-            "data": data,
+            "data": copy.deepcopy(self._data.state_dict()),
             "iteration": self._loader.iteration,
             "batches_per_sample": self._batches_per_sample(),
             "is_made_anew": is_made_anew or (self._is_behind and self._is_made_anew),

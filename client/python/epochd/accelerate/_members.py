@@ -1,8 +1,11 @@
-"""The variables that are in no dict, in the form of one."""
+"""The variables that are in no dict of the loop's own, in the form of one."""
 
+import sys
 import types
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping
 from typing import Any
+
+from accelerate.local_sgd import LocalSGD  # type: ignore[import-untyped]
 
 from epochd.accelerate._values import is_programs
 
@@ -36,7 +39,7 @@ class Slots(Members):
 
 
 def hidden_members(value: object, package: str) -> Members | None:
-    """Of the program's classes and closures, and the count of a progress bar."""
+    """Of the program's classes and closures, and the counts of a progress bar and of LocalSGD."""
     if isinstance(value, type) and is_programs(value.__module__, package):
         names = [name for name, each in vars(value).items() if not hasattr(each, "__get__")]
         return Slots({name: (value, name) for name in names if not name.startswith("__")})
@@ -45,4 +48,24 @@ def hidden_members(value: object, package: str) -> Members | None:
         return Slots({name: (cell, "cell_contents") for name, cell in cells})
     if any(kind.__module__ == "tqdm.std" for kind in type(value).__mro__):
         return Slots({name: (value, name) for name in ("n", "last_print_n")})
+    if isinstance(value, LocalSGD):
+        return Slots({"num_steps": (value, "num_steps")})
     return None
+
+
+def programs_modules(importers: Iterable[Members], package: str) -> dict[str, Members]:
+    """The globals of the program's modules that these import, or import from, and so on."""
+    found: dict[str, Members] = {}
+    # The list grows.
+    pending = list(importers)
+    for members in pending:
+        for name in filter(None, map(_module_of, [*members.values()])):
+            if name not in found and name in sys.modules and is_programs(name, package):
+                pending.append(found.setdefault(name, vars(sys.modules[name])))
+    return found
+
+
+def _module_of(value: Any) -> str | None:  # noqa: ANN401
+    if issubclass(type(value), types.ModuleType):
+        return vars(value).get("__name__")
+    return str(value.__module__) if issubclass(type(value), type | types.FunctionType) else None

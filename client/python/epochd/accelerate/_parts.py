@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from accelerate import DistributedType  # type: ignore[import-untyped]
 from accelerate.utils.deepspeed import DeepSpeedSchedulerWrapper  # type: ignore[import-untyped]
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_leaves_with_path, tree_map, tree_map_with_path
 
 from epochd._errors import Invalid, Mismatch
 from epochd._torch_common import deepspeed_engine
@@ -21,6 +21,8 @@ from epochd._torch_common.saved_states import SavedStates
 from epochd._torch_common.schedulers import find_settings, note_settings, renew_settings
 from epochd._torch_common.sharding import find_rank_states, is_sharded, local_part
 from epochd._torch_common.snapshots import Snapshots, check_storable
+from epochd.accelerate._replicas import Replicas, weights_of
+from epochd.accelerate._values import SMALL_ELEMENTS
 
 State = dict[str, Any]
 
@@ -56,6 +58,7 @@ class Parts:
         self._models = torch.nn.ModuleList(each for each in self._prepared if each not in engines)
         self._schedulers = [each.scheduler for each in accelerator._schedulers]
         self._objects = list(accelerator._custom_objects)
+        self.replicas = Replicas([*self._models], accelerator.num_processes)
         for engine in self.engines:
             deepspeed_engine.check_supported(engine)
         for scheduler in self._schedulers:
@@ -82,9 +85,10 @@ class Parts:
         return [*self.weights(), *(each for model in self._prepared for each in model.buffers())]
 
     def trained_tensors(self) -> list[torch.Tensor]:
-        """All that a step changes."""
+        """All that a step changes, and that the start of an epoch has no copy of."""
         states = tree_leaves([[*each.state.values()] for each in self.optimizers])
-        found = (*self.tensors(), *self._loose_weights(), *states)
+        registered = filter(_is_large, tree_leaves([each.state_dict() for each in self._objects]))
+        found = (*self.tensors(), *self._loose_weights(), *states, *registered)
         return [each for each in found if isinstance(each, torch.Tensor)]
 
     def named_layers(self) -> dict[str, torch.nn.Module]:
@@ -143,12 +147,16 @@ class Parts:
             "files": self._describe_files(),
         }
         own = {
+            "replicas": {
+                n: self.replicas.get_own(self.optimizers[n], state)
+                for n, state in enumerate(() if accelerator.is_main_process else optimizers)
+            },
             "buffers": [] if accelerator.is_main_process else self._buffers_among(weights),
             "optimizers": list(map(find_rank_states, optimizers, self.optimizers)),
             "engines": [state for _, state in engines],
             "objects": {n: state for n, state in enumerate(objects) if n not in sharded},
             "gradients": {
-                n: [each.grad for each in _weights_of(optimizer)]
+                n: [each.grad for each in weights_of(optimizer)]
                 for n, optimizer in enumerate(self.optimizers)
                 if optimizer in waiting
             },
@@ -171,16 +179,17 @@ class Parts:
         for n, (model, weights) in enumerate(zip(self._models, shared["models"], strict=True)):
             weights.update(own["buffers"][n] if own["buffers"] else {})
             model.load_state_dict(states.fit_weights(_named_as_in(model, weights), model))
-        for optimizer, state, own_state, groups in zip(
-            self.optimizers, shared["optimizers"], own["optimizers"], shared["groups"], strict=True
-        ):
+        for optimizer, groups in zip(self.optimizers, shared["groups"], strict=True):
             set_groups(self._models, optimizer, groups)
-            # So that the device never has both.
-            optimizer.state.clear()
-            with keeping_groups(optimizer):
-                optimizer.load_state_dict(states.fit_optimizer(state, optimizer, own_state))
         for weight, saved in zip(self._loose_weights(), shared["loose"], strict=True):
             weight.copy_(saved)
+        for n, optimizer in enumerate(self.optimizers):
+            # So that the device never has both.
+            optimizer.state.clear()
+            state = states.fit_optimizer(shared["optimizers"][n], optimizer, own["optimizers"][n])
+            self.replicas.load_own(optimizer, state, own["replicas"].get(n, {}))
+            with keeping_groups(optimizer):
+                optimizer.load_state_dict(state)
         for engine, *saved in zip(self.engines, shared["engines"], own["engines"], strict=True):
             deepspeed_engine.load(engine, *saved)
         for n, each in enumerate(self._objects):
@@ -192,9 +201,19 @@ class Parts:
             accelerator.scaler.load_state_dict(shared["scaler"])
         return self._load_gradients(own["gradients"] if has_same_ranks else {})
 
-    def drop_gradients(self) -> None:
-        for optimizer in self.optimizers:
-            optimizer.optimizer.zero_grad()
+    def get_small_states(self) -> dict[int, State]:
+        """Copies of the registered objects' states, with None for each large tensor."""
+        return {
+            n: tree_map(
+                lambda leaf: None if _is_large(leaf) else copy.deepcopy(leaf), each.state_dict()
+            )
+            for n, each in enumerate(self._objects)
+        }
+
+    def load_small_states(self, states: Mapping[int, State]) -> None:
+        """The large tensors stay as they are."""
+        for n, state in states.items():
+            self._objects[n].load_state_dict(_with_large(state, self._objects[n].state_dict()))
 
     def get_settings(self) -> State:
         accelerator = self.accelerator
@@ -212,6 +231,7 @@ class Parts:
             "batches": accelerator.step,
             "accumulation": accelerator.gradient_accumulation_steps,
             "sync_gradients": accelerator.sync_gradients,
+            "takes_chiefs_buffers": self.replicas.takes_chiefs_buffers,
         }
 
     def load_settings(self, settings: State) -> None:
@@ -237,11 +257,12 @@ class Parts:
         is_alike = settings["accumulation"] == accelerator.gradient_accumulation_steps
         accelerator.step = settings["batches"] if is_alike else 0
         accelerator.sync_gradients = settings["sync_gradients"]
+        self.replicas.takes_chiefs_buffers = settings["takes_chiefs_buffers"]
 
     def _loose_weights(self) -> list[torch.Tensor]:
         """Those that an optimizer trains and that no prepared model has, such as a temperature."""
         known = set(self.weights())
-        found = (each for optimizer in self.optimizers for each in _weights_of(optimizer))
+        found = (each for optimizer in self.optimizers for each in weights_of(optimizer))
         return [each.detach() for each in found if each not in known]
 
     def _buffers_among(self, weights: list[State]) -> list[State]:
@@ -256,7 +277,7 @@ class Parts:
 
     def _load_gradients(self, gradients: Mapping[int, list[Any]]) -> list[Any]:
         for n, saved in gradients.items():
-            for weight, gradient in zip(_weights_of(self.optimizers[n]), saved, strict=True):
+            for weight, gradient in zip(weights_of(self.optimizers[n]), saved, strict=True):
                 weight.grad = None if gradient is None else torch.zeros_like(weight)
                 if gradient is not None:
                     local_part(weight.grad).add_(gradient)
@@ -278,12 +299,19 @@ class Parts:
         }
 
 
+def _is_large(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and (is_sharded(value) or value.numel() > SMALL_ELEMENTS)
+
+
+def _with_large(small: State, whole: State) -> Any:  # noqa: ANN401
+    large = {path: leaf for path, leaf in tree_leaves_with_path(whole) if _is_large(leaf)}
+    return tree_map_with_path(
+        lambda path, leaf: large.get(path) if leaf is None else copy.deepcopy(leaf), small
+    )
+
+
 def _is_engine(model: torch.nn.Module) -> bool:
     return hasattr(type(model), "zero_optimization_stage")
-
-
-def _weights_of(optimizer: Any) -> list[torch.Tensor]:  # noqa: ANN401
-    return [each for group in optimizer.param_groups for each in group["params"]]
 
 
 def _named_as_in(model: torch.nn.Module, weights: State) -> State:

@@ -1,7 +1,11 @@
 """One loop, from its restore to its last backup.
 
 A backup's shared state has how far the loop has come, and the large parts. Each rank's own has its
-large parts, and the moment of the backup. After a `break` it has a second moment, to go on from.
+large parts, and the moment of the backup.
+
+A `break` may be for a time limit or for the end of training, and only the program can tell. So a
+relaunch goes on from the backup before it, and the program comes to its own test again. The backup
+made at the `break` is for readers, and is the final state if the program goes on to another stage.
 """
 
 import contextlib
@@ -21,6 +25,7 @@ from epochd._torch_common.saved_states import SavedStates
 from epochd._torch_common.snapshots import Snapshots
 from epochd.accelerate._epoch import Epoch, Epochs, Jump
 from epochd.accelerate._frames import ForStatement
+from epochd.accelerate._iterators import LastingIterators
 from epochd.accelerate._moments import Moment, Moments
 from epochd.accelerate._parts import Parts, State
 from epochd.accelerate._steps import Steps
@@ -28,6 +33,11 @@ from epochd.accelerate._variables import lost_among
 
 FORMAT_VERSION = 1
 _ADAPTER = "accelerate"
+_REPEATING = (
+    "the last launch left its loop with `break`, so this one repeats the steps since the backup "
+    "before that, and the program decides again. To spare them, call loop.finish() when training "
+    "is complete, and loop.job.request_stop() at a time limit"
+)
 
 
 @dataclasses.dataclass
@@ -37,10 +47,8 @@ class Progress:
     # The program has said that training is complete, or has left the loop without a word.
     is_complete: bool = False
     has_broken: bool = False
-    # The instruction at which it did.
-    break_offset: int | None = None
-    # After how many batches the program left the last epoch's pass, only to begin the next epoch.
-    batch_limit: int | None = None
+    # If it has, whether there is an earlier backup.
+    has_earlier: bool = False
 
 
 def read_shared(states: SavedStates) -> State:
@@ -73,13 +81,14 @@ class Run:
         self._counts_epochs = counts_epochs
         self._snapshots = Snapshots(job)
         self._steps = Steps(parts)
-        self._moments = Moments(parts, self._steps, statement, ignored)
+        self._moments = Moments(parts, statement, ignored)
         self._epochs = Epochs(statement, self._moments, self._steps, self._offer, self._explain)
+        self._lasting = LastingIterators(
+            self._moments.variables, self._moments.loaders, self._steps
+        )
         self._epoch: Epoch | None = None
         self._jump: Jump | None = None
-        # After a `break`: the count of steps then, and what goes back to that state.
-        self._way_back: tuple[int, Callable[[], None]] | None = None
-        self._is_due = self._is_backed_up = self._has_warned = False
+        self._is_backed_up = self._has_warned = False
         self._work_before_round = 0
 
     def rounds(self, count: int | None) -> Iterator[int]:
@@ -96,9 +105,10 @@ class Run:
                     yield progress.index
                 except GeneratorExit:
                     self._stop_watching()
-                    # An iterator around this one, such as `islice`, may have run out.
-                    if self._statement.is_being_left() or self._statement.has_run_out():
+                    if self._statement.is_being_left():
                         self._end_at_break()
+                    elif self._statement.has_run_out():
+                        self._end_at_limit_outside()
                     raise
                 self._end_round(count)
             hand_over = None if self._is_backed_up else self._save_between_rounds
@@ -119,7 +129,7 @@ class Run:
         job.identify(
             {name: each for name, each in traits.items() if name != "seed" or not job.stage}
         )
-        if not (saved := job.restore()):
+        if not (saved := self._find_backup()):
             return
         if states := SavedStates.of(saved):
             warn_of_differences(job, saved)
@@ -127,44 +137,39 @@ class Run:
         else:
             self._load_imported(saved)
 
+    def _find_backup(self) -> Checkpoint | None:
+        job = self._job
+        while (saved := job.restore()) and not saved.final and (states := SavedStates.of(saved)):
+            progress = Progress(**read_shared(states)["progress"])
+            if progress.is_complete or not progress.has_broken:
+                break
+            if job.is_chief:
+                warn(_REPEATING)
+            if not progress.has_earlier:
+                return None
+            # Or it would count towards `keep`, and the next `break` would prune the earlier one.
+            if job.is_chief:
+                saved.reject("it was made at a `break`, and the loop has gone back before that")
+        return saved
+
     def _load(self, states: SavedStates, count: int | None) -> None:
-        shared, saved = read_shared(states), states.checkpoint
+        shared = read_shared(states)
         self._parts.check_fits(shared["parts"])
         own = self._load_states(states, shared)
         vars(progress := self.progress).update(shared["progress"])
-        # A `break` becomes final when the program goes on to another stage.
-        progress.is_complete |= progress.has_broken and saved.final
-        if progress.has_broken:
-            self._way_back = shared["steps"], lambda: self._go_back(states)
-        progress.has_broken, self._is_backed_up = False, True
+        progress.is_complete |= progress.has_broken
+        self._is_backed_up = True
         self._steps.count = shared["steps"]
         if (lost := lost_among(own["moment"]["variables"])) and self._job.is_chief:
             warn(
                 f"the loop had changed {', '.join(lost)}, which a backup cannot hold; unless each "
                 "round makes that anew, training goes on with what was there before the loop"
             )
-        if self._is_over(count):
-            self._moments.load(own["moment"])
-        elif place := (moment := own["to_go_on"] or own["moment"])["place"]:
+        if place := (moment := own["moment"])["place"]:
             self._moments.load(place["start"])
             self._jump = Jump(moment, lambda: self._load_states(states, states.shared()))
         else:
             self._moments.load(moment)
-
-    def _may_go_back(self) -> bool:
-        """A limit on the steps ends the relaunch too, but the program looks at it after a step."""
-        if self._way_back and self._steps.count > self._way_back[0] + 1:
-            self._way_back = None
-        return bool(self._way_back)
-
-    def _go_back(self, states: SavedStates) -> None:
-        self._parts.drop_gradients()
-        self._moments.load(self._load_states(states, states.shared())["moment"])
-        if self._job.is_chief:
-            warn(
-                "the program has left its loop again within one step, so all is put back as the "
-                "last launch left it; call loop.finish() if training is complete"
-            )
 
     def _load_states(self, states: SavedStates, shared: State) -> State:
         own: State = states.own(self._job.rank % states.checkpoint.world_size, place=True)
@@ -210,26 +215,25 @@ class Run:
 
     def _end_round(self, count: int | None) -> None:
         job, progress, steps = self._job, self.progress, self._steps
-        if self._epoch:
-            self._end_epoch(self._epoch)
-        self._moments.check_can_be_saved()
-        progress.index += 1
-        if self._is_over(count):
+        self._count_round()
+        if self._is_over(count) or not self._can_save_between_rounds():
             return
-        if self._counts_epochs:
-            if not (steps.is_between or self._parts.can_hold_gradients()):
-                return
-            self._is_due |= job.should_save(progress.index - 1, max(steps.count - 1, 0))
-        elif not steps.is_between:
-            return
-        self._is_due |= job.should_save(*self._position_between_rounds())
-        self._save_if_due(self._save_between_rounds)
+        is_due = self._counts_epochs and job.should_save(
+            progress.index - 1, max(steps.count - 1, 0)
+        )
+        if job.should_save(*self._position_between_rounds()) or is_due:
+            self._failure_limit.save_or_stop(job, self._save_between_rounds)
 
-    def _end_epoch(self, epoch: Epoch) -> None:
-        epoch.end()
-        left_at = epoch.left_at
-        self.progress.batch_limit = left_at["place"]["batches"] if left_at else None
-        self._listen(None)
+    def _count_round(self) -> None:
+        if self._epoch:
+            self._epoch.end()
+            self._listen(None)
+        self._moments.check_can_be_saved()
+        self._lasting.check_after_round()
+        self.progress.index += 1
+
+    def _can_save_between_rounds(self) -> bool:
+        return self._steps.is_between or (self._counts_epochs and self._parts.can_hold_gradients())
 
     def _explain(self, obstacle: str) -> None:
         if not self._has_warned and self._job.is_chief:
@@ -237,33 +241,30 @@ class Run:
         self._has_warned = True
 
     def _end_at_break(self) -> None:
-        progress, epoch = self.progress, self._epoch
-        hand_over = None
-        offset = self._statement.frame.f_lasti if self._statement.is_being_left() else None
-        is_as_before = offset and offset == progress.break_offset and not progress.is_complete
-        if is_as_before and self._may_go_back() and self._way_back:
-            self._way_back[1]()
-        elif not self._steps.is_interrupted and not (epoch and epoch.jump):
-            progress.has_broken, progress.break_offset = True, offset
-            hand_over = self._plan_last_save(epoch)
-        self._failure_limit.end_training(self._job, hand_over, done=progress.is_complete)
+        job, progress, epoch = self._job, self.progress, self._epoch
+        has_trained = epoch.has_trained if epoch else self._steps.work != self._work_before_round
 
-    def _plan_last_save(self, epoch: Epoch | None) -> Callable[[], None]:
-        """An unbroken run would not have done what came between two `break`s, as an evaluation."""
-        progress, moments = self.progress, self._moments
-        now, left_at = moments.get(), epoch.left_at if epoch else None
-        if left_at and left_at["place"]["batches"] != progress.batch_limit:
-            to_go_on, position = left_at, self._position_within()
-        else:
-            has_trained = (
-                epoch.has_trained if epoch else self._steps.work != self._work_before_round
-            )
-            if epoch and epoch.was_cut_short and not progress.is_complete and self._job.is_chief:
-                warn(f"epoch {progress.index} was left early, and a relaunch begins the next")
-            progress.index += has_trained
-            to_go_on = epoch.start if epoch and not has_trained else now
-            position = self._position_between_rounds()
-        return lambda: self._save(position, lambda: now, moments.without_reasons_to_break(to_go_on))
+        def hand_over() -> None:
+            progress.has_broken, progress.has_earlier = True, job.saved_epoch >= 0
+            if epoch and has_trained:
+                self._save(self._position_within(), self._moments.get)
+            else:
+                progress.index += has_trained
+                self._save_between_rounds()
+
+        is_whole = not self._steps.is_interrupted and not (epoch and epoch.jump)
+        self._failure_limit.end_training(
+            job, hand_over if is_whole else None, done=progress.is_complete
+        )
+
+    def _end_at_limit_outside(self) -> None:
+        """An iterator around the loop, such as `islice`, has run out after a whole round."""
+        self._count_round()
+        is_done = self.progress.is_complete
+        can_save = is_done or self._can_save_between_rounds()
+        self._failure_limit.end_training(
+            self._job, self._save_between_rounds if can_save else None, done=is_done
+        )
 
     def _position_within(self) -> tuple[int, int | None]:
         return self.progress.index, max(self._steps.count - 1, 0)
@@ -274,29 +275,19 @@ class Run:
 
     def _offer(self, get_moment: Callable[[], Moment]) -> None:
         self._moments.check_can_be_saved()
-        self._is_due |= self._job.should_save(*self._position_within())
-        self._save_if_due(lambda: self._save(self._position_within(), get_moment))
-
-    def _save_if_due(self, hand_over: Callable[[], None]) -> None:
-        if self._is_due and not self._may_go_back():
-            self._is_due = False
-            self._failure_limit.save_or_stop(self._job, hand_over)
+        if self._job.should_save(*(position := self._position_within())):
+            self._failure_limit.save_or_stop(self._job, lambda: self._save(position, get_moment))
 
     def _save_between_rounds(self) -> None:
         self._save(self._position_between_rounds(), self._moments.get)
 
-    def _save(
-        self,
-        position: tuple[int, int | None],
-        get_moment: Callable[[], Moment],
-        to_go_on: Moment | None = None,
-    ) -> None:
+    def _save(self, position: tuple[int, int | None], get_moment: Callable[[], Moment]) -> None:
         def get_states() -> tuple[Any, Any]:
             shared, own = self._parts.get_states(self._steps.waiting)
             about = {"adapter": _ADAPTER, "version": FORMAT_VERSION, "steps": self._steps.count}
             return (
                 about | {"progress": vars(self.progress), "parts": shared},
-                {"parts": own, "moment": get_moment(), "to_go_on": to_go_on},
+                {"parts": own, "moment": get_moment()},
             )
 
         # No overlap: the program's own code runs next, and is free to change anything.

@@ -67,6 +67,7 @@ class Steps:
     def _note_step(self, optimizer: Any, *_: object) -> None:  # noqa: ANN401
         self._counts[optimizer] += 1
         self._waiting.discard(optimizer)
+        self._parts.replicas.note_step(optimizer)
 
     def _most(self) -> int:
         engines = (engine.global_steps for engine in self._parts.engines)
@@ -83,6 +84,7 @@ class Steps:
 
     def _backward(self, backward: Method, *arguments: object, **named: object) -> object:
         self._waiting.update(self._counts)
+        self._parts.replicas.note_backward()
         return self._call(backward, *arguments, **named)
 
     def _wrap_step(self, optimizer: Any) -> Method:  # noqa: ANN401

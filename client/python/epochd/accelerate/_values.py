@@ -11,6 +11,7 @@ import sys
 import sysconfig
 import types
 import weakref
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -25,9 +26,14 @@ from epochd._torch_common.sharding import address_of, is_sharded
 SMALL_ELEMENTS = 1024
 _SAMPLE_ELEMENTS = 16
 _SAMPLE_MEMBERS = 1024
+# Of one value, without its large tensors.
+MAX_BYTES = 1 << 26
+_MAX_COMPARED_MEMBERS = 1 << 20
 # The libraries whose objects are values, and hold no file, thread or connection.
 _LIBRARIES = {"builtins", "collections", "datetime", "decimal", "fractions", "numpy", "pathlib"}
 _LIBRARIES |= {"argparse", "random", "torch", "types"}
+# These are not the program's, even when they are run from a checkout.
+_FRAMEWORKS = {"accelerate", "datasets", "deepspeed", "epochd", "numpy", "torch", "transformers"}
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 SOURCES = (DataLoader, Dataset, Sampler)
 
@@ -55,18 +61,22 @@ def _sample_of(tensor: torch.Tensor) -> str:
     return repr(first_row[:_SAMPLE_ELEMENTS].tolist())
 
 
-def sample_of_members(value: object) -> object:
-    """Stands for an array or a container that is too large to be compared at each backup."""
-    if not isinstance(value, np.ndarray | list | dict | set) or isinstance(value, np.memmap):
+def summarize(value: object) -> object:
+    """Stands for an array or a container that is too large to be pickled at each backup.
+
+    Past the limits, it is taken for data and only a sample is looked at.
+    """
+    if isinstance(value, np.memmap):
         return None
-    count = value.size if isinstance(value, np.ndarray) else len(value)
-    stride = count // _SAMPLE_MEMBERS + 1
     if isinstance(value, np.ndarray):
-        return count, value.flat[::stride].tobytes()
-    if isinstance(value, list):
-        return count, [*map(id, value[::stride])]
-    members = value.values() if isinstance(value, dict) else value
-    return count, [*map(id, itertools.islice(members, 0, None, stride))]
+        is_whole = value.nbytes <= MAX_BYTES
+        seen = value if is_whole else value.flat[:: value.size // _SAMPLE_MEMBERS + 1]
+        return value.shape, zlib.crc32(seen.tobytes("A"))
+    if isinstance(value, list | dict | set):
+        stride = 1 if len(value) <= _MAX_COMPARED_MEMBERS else len(value) // _SAMPLE_MEMBERS
+        members = value.values() if isinstance(value, dict) else value
+        return len(value), hash(tuple(map(id, itertools.islice(members, 0, None, stride))))
+    return None
 
 
 @functools.cache
@@ -74,7 +84,8 @@ def is_programs(module: str, package: str) -> bool:
     """Whether that module is not installed, or is in the package that has the loop."""
     path = getattr(sys.modules.get(module), "__file__", None)
     is_installed = not path or path.startswith(_INSTALLED) or "-packages/" in path
-    return module.partition(".")[0] in (package, "__main__") or not is_installed
+    top = module.partition(".")[0]
+    return top in (package, "__main__") or not (is_installed or top in _FRAMEWORKS)
 
 
 def _is_method(value: object) -> bool:

@@ -24,23 +24,22 @@ from epochd._torch_common.sharding import is_sharded
 from epochd.accelerate import _frames as frames
 from epochd.accelerate._aliases import SCALARS, Aliases, find_aliases
 from epochd.accelerate._aliases import Path as Path
-from epochd.accelerate._members import hidden_members
+from epochd.accelerate._members import hidden_members, programs_modules
 from epochd.accelerate._values import (
+    MAX_BYTES,
     SMALL_ELEMENTS,
     SOURCES,
     Packed,
     Packer,
     is_programs,
-    sample_of_members,
+    summarize,
 )
 
 # As in `self.meters["loss"].count`.
 MAX_DEPTH = 3
-# What has more members than this is compared as a whole, and with more bytes only by a sample.
+# What has more members than this is compared as a whole, and with more bytes by a summary.
 MAX_MEMBERS = 4096
 MAX_COMPARED_BYTES = 1 << 20
-# Of one value, without its large tensors.
-MAX_BYTES = 1 << 26
 
 # By path: the pickle, its large tensors, and whether the object itself was changed or another was
 # assigned. Only built-in types, so that an export needs none of the program's. The pickle is empty
@@ -71,14 +70,12 @@ class Scope:
     layers: dict[str, torch.nn.Module]
     get_groups: Callable[[], list[dict[str, Any]]]
     ignored: Collection[str]
-    # For each flag that is set, the step at which that was first seen.
-    flags: dict[Path, int] = dataclasses.field(default_factory=dict)
 
 
 class _First(NamedTuple):
     identity: int
     fingerprint: object
-    # It could not be packed, so its fingerprint is of a sample, if there is one.
+    # It could not be packed, so its fingerprint is a summary, if there is one.
     is_data: bool = False
 
 
@@ -100,6 +97,11 @@ class Variables:
             if frame.f_code.co_name != "<module>"
         }
         self._modules = {frame.f_globals.get("__name__", ""): frame.f_globals for frame in stack}
+        self._imported = {
+            name: members
+            for name, members in programs_modules(self._modules.values(), scope.package).items()
+            if name not in self._modules
+        }
         self._first: dict[Path, _First] = {}
         # Those that are compared by their members, with the keys that they had.
         self._opened: dict[Path, set[object]] = {}
@@ -108,21 +110,18 @@ class Variables:
             self._first |= self._describe(path, value)
         self.declared = set(self._first) if declared is None else declared
 
-    def get_changes(self, step: int) -> Changes:
-        changes = dict(found for root in self._roots() for found in self._compare(*root))
-        for path in _flags_in(changes):
-            self._scope.flags.setdefault(path, step)
+    def get_changes(self) -> Changes:
         # A signal was for this launch.
-        for path in _flags_in(changes, named=_assigned_by_signal_handlers()):
-            del changes[path]
+        of_signals = _assigned_by_signal_handlers()
+        changes = {
+            path: change
+            for root in self._roots()
+            for path, change in self._compare(*root)
+            if not (change[0] == _TRUE and path[-1] in of_signals)
+        }
         if aliases := self._find_aliases(changes):
             changes[_ALIASES] = pickle.dumps(aliases), [], True
         return changes
-
-    def without_reasons_to_break(self, changes: Changes, step: int) -> Changes:
-        """A flag that no step has followed would end the relaunch too."""
-        new = {path for path in _flags_in(changes) if self._scope.flags.get(path, step) >= step}
-        return {path: change for path, change in changes.items() if path not in new}
 
     def restore(self, changes: Changes) -> None:
         """Passes over what this launch has no place for."""
@@ -150,15 +149,16 @@ class Variables:
                 if value is not None and type(self._value_at(path)) is type(value):
                     self._assign(path, value)
 
-    def iterators(self) -> Iterator[tuple[object, bool]]:
-        """Each with whether the loop makes it anew, and so does not go on with an earlier one."""
+    def iterators(self) -> Iterator[tuple[str, object, bool]]:
+        """Each with its name, and whether the loop makes it anew, and so drops an earlier one."""
         pending = [*self._named_roots()]
         while pending:
             path, value = pending.pop()
             first = self._first.get(path)
             if isinstance(value, Iterator):
-                yield value, not first or first.identity not in (id(value), id(None))
-            elif not (first and first.is_data):
+                is_made_anew = not first or first.identity not in (id(value), id(None))
+                yield _name_of(path), value, is_made_anew
+            if not (first and first.is_data):
                 pending += self._children(path, value)
 
     def _assign(self, path: Path, value: object) -> None:
@@ -194,6 +194,12 @@ class Variables:
 
     def _roots(self) -> Iterator[tuple[Path, Any]]:
         yield from self._named_roots()
+        for owner, members in self._imported.items():
+            for name, value in [*members.items()]:
+                if not (
+                    isinstance(value, _CODE) or name.startswith("__") or name in self._scope.ignored
+                ):
+                    yield (owner, name), value
         for owner, layer in self._scope.layers.items():
             is_own = is_programs(type(layer).__module__, self._scope.package)
             for name, value in [*vars(layer).items()]:
@@ -232,7 +238,9 @@ class Variables:
     def _members_at(self, path: Path) -> MutableMapping[Any, Any] | None:
         frame = self._frames.get(path[0])
         members: Any = frames.get_locals(frame) if frame else self._modules.get(path[0])
-        if path[0] in self._scope.layers:
+        if path[0] in self._imported:
+            members = self._imported[path[0]]
+        elif path[0] in self._scope.layers:
             members = vars(self._scope.layers[path[0]])
         elif path[0] == _GROUPS:
             members = dict(enumerate(self._scope.get_groups()))
@@ -287,12 +295,12 @@ class Variables:
                 self._opened[path] = set(value) if isinstance(value, dict) else set()
                 return found
         packed = None if self._is_saved_apart(value) else self._pack(value, MAX_COMPARED_BYTES)
-        fingerprint = packed.fingerprint() if packed else sample_of_members(value)
+        fingerprint = packed.fingerprint() if packed else summarize(value)
         return {path: _First(id(value), fingerprint, is_data=not packed)}
 
     def _compare(self, path: Path, value: object) -> Iterator[tuple[Path, Any]]:
         first = self._first.get(path)
-        if isinstance(value, Iterator):
+        if isinstance(value, Iterator) and not self._has_children(path, value):
             return
         if type(value) in SCALARS:
             if not first or first.identity != _identity_of(value) or first.fingerprint != value:
@@ -302,7 +310,7 @@ class Variables:
         elif self._has_all_members(path, value):
             for child in self._children(path, value):
                 yield from self._compare(*child)
-        elif not first.is_data or sample_of_members(value) != first.fingerprint:
+        elif not first.is_data or summarize(value) != first.fingerprint:
             packed = self._pack(value)
             if not packed:
                 yield path, _LOST
@@ -372,14 +380,6 @@ def _name_of(path: Path) -> str:
 
 def lost_among(changes: Changes) -> list[str]:
     return [_name_of(path) for path, (data, _, _) in changes.items() if not data]
-
-
-def _flags_in(changes: Changes, named: Collection[str] | None = None) -> list[Path]:
-    return [
-        path
-        for path, (data, _, _) in changes.items()
-        if data == _TRUE and (named is None or path[-1] in named)
-    ]
 
 
 def _assigned_by_signal_handlers() -> set[str]:
