@@ -5,6 +5,7 @@ import re
 import sys
 import time
 
+import numpy as np
 import pytest
 from cluster import Cluster
 from failure_script import PAUSE, TOLERANCE, Script, let_time_pass, run_failures
@@ -156,6 +157,20 @@ def test_a_catalog_that_fails_a_save_is_blamed_and_not_the_rank_that_gives_up(sc
             job.restore()
             alpha.kill()
             save(job, 0)
+        alpha.start()
+        assert launches_of(alpha, 1)[0]["node"] == "alpha"
+
+
+def test_the_catalog_is_blamed_though_a_queued_save_is_committed_once_it_is_back(scratch):
+    with Cluster(scratch, 2, flags=("--failure-timeout", "1s")) as cluster:
+        alpha, beta = cluster
+        with pytest.raises(epochd.Unavailable), beta.join(timeout=4, copies=1) as job:
+            job.restore()
+            alpha.kill()
+            for epoch in range(2):
+                job.snapshot(epoch, {"weights": np.ones(1)})
+            await_condition(lambda: "the save at epoch 0 failed" in beta.log)
+            await_condition(lambda: job.snapshot(2, {"weights": np.ones(1)}))
         alpha.start()
         assert launches_of(alpha, 1)[0]["node"] == "alpha"
 

@@ -74,6 +74,7 @@ struct launch_ending {
     } kind;
     int64_t since_ms;
     uint32_t rank;
+    bool is_due_to_catalog; /* that rank gave up on a call that the catalog had failed */
     char cause[LIMIT_CAUSE_BYTES + 1];
     bool is_recorded;
 };

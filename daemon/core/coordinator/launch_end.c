@@ -48,6 +48,13 @@ void launch_end_note_no_start(const struct core *core, struct attempt *attempt, 
         note(attempt, (struct launch_ending){ENDING_NO_START, core->now.steady_ms}, cause);
 }
 
+/* The rank that then gives up first is no worse than the others. */
+static bool was_failed_by_catalog(const struct core *core, const struct attempt *attempt)
+{
+    return attempt->last_failure.code == ERROR_UNAVAILABLE &&
+           core->catalog_failed_ms > attempt->work.committed_ms;
+}
+
 void launch_end_note_error(const struct core *core, struct attempt *attempt,
                            const Pb__Presence *presence)
 {
@@ -59,8 +66,11 @@ void launch_end_note_error(const struct core *core, struct attempt *attempt,
     scoped_memory char *cause =
         memory_format("%s failed: %s", rank_describe(attempt, rank).text, presence->error);
     int64_t since_ms = core->now.steady_ms - presence->silent_ms + ERROR_HANDICAP_MS;
+    /* Saves that are queued may yet be committed, and would hide it. */
+    bool is_due_to_catalog = was_failed_by_catalog(core, attempt);
     if (!attempt->ending.kind)
-        note(attempt, (struct launch_ending){ENDING_FAULT, since_ms, rank}, cause);
+        note(attempt, (struct launch_ending){ENDING_FAULT, since_ms, rank, is_due_to_catalog},
+             cause);
 }
 
 /* NULL if nothing is wrong with it. */
@@ -197,16 +207,6 @@ static uint64_t count_steps(const struct attempt *attempt)
     return steps;
 }
 
-/* The rank that then gives up first is no worse than the others. */
-static bool was_failed_by_catalog(const struct core *core, const struct attempt *attempt)
-{
-    const struct launch_ending *ending = &attempt->ending;
-    return attempt->last_failure.code == ERROR_UNAVAILABLE &&
-           core->catalog_failed_ms > attempt->work.committed_ms &&
-           (!ending->kind ||
-            (ending->kind == ENDING_FAULT && attempt->ranks[ending->rank].has_told_error));
-}
-
 /* NULL if the catalog is in etcd. */
 static char *name_catalogs_node(const struct core *core)
 {
@@ -235,7 +235,8 @@ static Pb__Ending describe_ending(const struct core *core, struct attempt *attem
         ending.stopped_ms = MIN(ending.at_ms, core_to_unix_ms(core, attempt->ending.since_ms));
         ending.node = rank->pid ? attempt->members[rank->member]->name : NULL;
     }
-    if (was_failed_by_catalog(core, attempt))
+    if (attempt->ending.kind ? attempt->ending.is_due_to_catalog
+                             : was_failed_by_catalog(core, attempt))
         ending.node = name_catalogs_node(core);
     complete_cause(attempt);
     ending.cause = attempt->ending.cause;
