@@ -160,30 +160,36 @@ void daemon_calls_await_ready(struct run *run)
         events_break(run, &error);
 }
 
-void daemon_calls_request_stop(struct run *run, const char *job)
+/* The run goes on alike whether or not the daemon hears of it. */
+static void tell(struct run *run, const pb_Request *request, pb_size_t expected)
 {
     struct call call = {run, NEWS_END, run->interrupts};
-    pb_SaveRequest request = {.selection.has_job = true, .stop = true, .wait_ms = 1};
     struct error ignored;
-    SET_TEXT(request.selection.job, job);
     if (connect_anew(&call, &ignored)) {
-        channel_request(call.channel, pb_Request_save_request_tag)->save_request = request;
-        channel_call(call.channel, pb_Reply_requested_save_tag, &ignored);
+        *channel_request(call.channel, request->which_body) = *request;
+        channel_call(call.channel, expected, &ignored);
     }
     channel_close(call.channel);
 }
 
+void daemon_calls_request_stop(struct run *run, const char *job)
+{
+    pb_Request request = {
+        .which_body = pb_Request_save_request_tag,
+        .save_request = {.selection.has_job = true, .stop = true, .wait_ms = 1},
+    };
+    SET_TEXT(request.save_request.selection.job, job);
+    tell(run, &request, pb_Reply_requested_save_tag);
+}
+
 void daemon_calls_report_stall(struct run *run, const char *job, uint32_t rank, int64_t idle_ms)
 {
-    struct call call = {run, NEWS_END, run->interrupts};
-    pb_StallReport report = {.selection.has_job = true, .rank = rank, .idle_ms = idle_ms};
-    struct error ignored;
-    SET_TEXT(report.selection.job, job);
-    if (connect_anew(&call, &ignored)) {
-        channel_request(call.channel, pb_Request_report_stall_tag)->report_stall = report;
-        channel_call(call.channel, pb_Reply_done_tag, &ignored);
-    }
-    channel_close(call.channel);
+    pb_Request request = {
+        .which_body = pb_Request_report_stall_tag,
+        .report_stall = {.selection.has_job = true, .rank = rank, .idle_ms = idle_ms},
+    };
+    SET_TEXT(request.report_stall.selection.job, job);
+    tell(run, &request, pb_Reply_done_tag);
 }
 
 void daemon_calls_take_back_exits(struct run *run)
