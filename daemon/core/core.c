@@ -19,6 +19,7 @@
 #include "daemon/core/cluster/liveness.h"
 #include "daemon/core/cluster/membership_sync.h"
 #include "daemon/core/cluster/registration.h"
+#include "daemon/core/cluster/replicate.h"
 #include "daemon/core/cluster/rpc.h"
 #include "daemon/core/coordinator/clean_exit.h"
 #include "daemon/core/coordinator/coordinator.h"
@@ -59,13 +60,18 @@ struct core *core_new(const struct core_settings *settings)
     core->known_nodes = known_nodes_new(settings);
     core->archive_leases = lease_tracker_new();
     core->archive_monitor = archive_monitor_new();
-    struct list *lists[] = {
-        &core->tasks,      &core->rpcs,           &core->drains,      &core->sessions,
-        &core->groups,     &core->leases,         &core->fetches,     &core->replica_requests,
-        &core->local_jobs, &core->takeovers,      &core->attempts,    &core->remote_leases,
-        &core->readers,    &core->record_watches, &core->accounts,    &core->leftovers,
-        &core->exits,      &core->released_jobs,  &core->inventories, &core->adoptions,
-        &core->residents,  &core->unrecorded_ends};
+    struct list *lists[] = {&core->tasks,       &core->rpcs,
+                            &core->drains,      &core->sessions,
+                            &core->groups,      &core->leases,
+                            &core->fetches,     &core->replica_requests,
+                            &core->local_jobs,  &core->takeovers,
+                            &core->attempts,    &core->remote_leases,
+                            &core->readers,     &core->record_watches,
+                            &core->accounts,    &core->leftovers,
+                            &core->exits,       &core->released_jobs,
+                            &core->inventories, &core->adoptions,
+                            &core->residents,   &core->unrecorded_ends,
+                            &core->replications};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
     return core;
@@ -111,6 +117,7 @@ static void tick(struct core *core)
     membership_sync_advance(core);
     archive_monitor_tick(core);
     rpcs_tick(core);
+    replications_tick(core);
     drains_tick(core);
     orphans_tick(core);
     adoptions_tick(core);

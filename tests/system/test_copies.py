@@ -67,7 +67,7 @@ def test_a_copy_is_the_same_tree(cluster):
 
 
 def test_with_no_second_node_the_worker_is_told_and_the_last_safe_checkpoint_stays(scratch, caplog):
-    with Cluster(scratch, 2) as cluster:
+    with Cluster(scratch, 2, flags=("--failure-timeout", "2s")) as cluster:
         alpha, beta = cluster
         lenient, strict = alpha.join(copies=None, keep=1), alpha.join("strict", copies=2)
         save(lenient, 0)
@@ -85,6 +85,19 @@ def test_with_no_second_node_the_worker_is_told_and_the_last_safe_checkpoint_sta
         save(strict, 0)
         assert cluster.epochs() == [4]
         cluster.await_cleanup()
+
+
+def test_a_strict_save_waits_for_the_only_other_node(scratch):
+    with Cluster(scratch, 2, flags=("--failure-timeout", "60s")) as cluster:
+        alpha, beta = cluster
+        job = alpha.join(copies=2)
+        beta.stop()
+        job.snapshot(0, {"weights": np.ones(1)})
+        await_condition(lambda: "node beta is out of reach" in alpha.log)
+        await_condition(lambda: cluster.copies("chief"))
+        beta.start()
+        job.wait()
+        assert cluster.checkpoints()[0]["copies"] == 2
 
 
 def test_a_node_that_has_been_restarted_takes_a_copy_before_its_next_probe(scratch):

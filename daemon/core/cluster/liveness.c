@@ -30,6 +30,13 @@ void liveness_track(struct core *core, uint64_t node)
         probe(core, peer);
 }
 
+void liveness_probe_lost(struct core *core)
+{
+    for (size_t i = 0; i < core->membership->count; i++)
+        if (core->membership->ring[i]->down)
+            probe(core, core->membership->ring[i]);
+}
+
 void liveness_note_message(struct core *core, uint64_t node)
 {
     struct peer *peer = membership_find(core->membership, node);

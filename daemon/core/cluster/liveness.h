@@ -8,6 +8,8 @@
 
 /* Probes the node unless we already know, and will learn of any change, whether it is up. */
 void liveness_track(struct core *core, uint64_t node);
+/* Probes those that are down, though their next probe is not due yet. */
+void liveness_probe_lost(struct core *core);
 void liveness_note_message(struct core *core, uint64_t node);
 void liveness_note_loss(struct core *core, uint64_t node, int64_t silent_ms);
 

@@ -7,6 +7,7 @@
 
 #include "common/error.h"
 #include "common/scope.h"
+#include "daemon/base/list.h"
 #include "daemon/base/memory.h"
 #include "daemon/base/nodes.h"
 #include "daemon/core/cluster/durability.h"
@@ -29,10 +30,12 @@ enum {
 };
 
 struct replication {
+    struct list link;
     struct job job;
     Pb__CommitRecord *commit;
     struct numbers parts;
     uint64_t bytes;
+    bool is_strict;
     bool *progressed;
     replication_done *done;
     void *owner;
@@ -41,7 +44,8 @@ struct replication {
     struct fanout round;
     struct nodes refusers;
     struct error refusal; /* the last */
-    bool has_asked_again;
+    bool is_waiting;      /* for a node to come back */
+    int64_t give_up_ms;   /* 0 until it first waits */
     struct replication_result result;
 };
 
@@ -162,21 +166,6 @@ static bool is_late(struct core *core, void *owner, uint64_t node, int64_t waite
     return true;
 }
 
-/* One that has only been restarted may be back, though its next probe is not due yet. */
-static uint64_t find_just_lost(const struct core *core, const struct nodes *holders,
-                               const struct nodes *refusers)
-{
-    for (size_t i = 0; i < core->membership->count; i++) {
-        const struct peer *peer = core->membership->ring[i];
-        const Pb__NodeRecord *record = peer->record;
-        if (peer->down && record->mode == PB__NODE_MODE__ACTIVE && !record->is_apart &&
-            core->now.steady_ms - peer->down_since_ms < core->settings.failure_timeout_ms &&
-            !nodes_contain(holders, record->node) && !nodes_contain(refusers, record->node))
-            return record->node;
-    }
-    return 0;
-}
-
 /* Returns whether every part would then have enough. */
 static bool plan_round(const struct core *core, const struct replication *replication,
                        struct copies *plan)
@@ -192,8 +181,6 @@ static bool plan_round(const struct core *core, const struct replication *replic
         while (!hopeless) {
             uint64_t node = placement_next(core, turn, replication->commit->copies, &holders,
                                            &replication->refusers);
-            if (!node && holders.count < replication->commit->copies)
-                node = find_just_lost(core, &holders, &replication->refusers);
             if (!node)
                 break;
             nodes_add(&holders, node);
@@ -216,6 +203,7 @@ static void finish(struct core *core, struct replication *replication, bool enou
         error_set(&result->shortfall, ERROR_UNAVAILABLE,
                   "cannot make %" PRIu32 " copies: too few nodes are up; see `epochctl nodes`",
                   replication->commit->copies);
+    list_remove(&replication->link);
     replication->done(core, replication->owner, result);
 
     copies_clear(&result->copies);
@@ -226,17 +214,23 @@ static void finish(struct core *core, struct replication *replication, bool enou
     free(replication);
 }
 
+/* A node that is only being restarted is back within the time-out. */
+static bool should_wait(const struct core *core, struct replication *replication)
+{
+    if (!replication->give_up_ms)
+        replication->give_up_ms = core->now.steady_ms + core->settings.failure_timeout_ms;
+    bool may_pass = !replication->refusal.code || replication->refusal.code == ERROR_UNAVAILABLE;
+    return replication->is_strict && may_pass && !core->stop_asked_ms &&
+           core->now.steady_ms < replication->give_up_ms;
+}
+
 static void begin_round(struct core *core, struct replication *replication)
 {
     SCOPED(copies_clear) struct copies plan = {0};
     bool enough = plan_round(core, replication, &plan);
-    /* When nodes are restarted in turn, the first to refuse is back by the time the last does. */
-    if (!enough && plan.count == 0 && replication->refusers.count > 1 &&
-        replication->refusal.code == ERROR_UNAVAILABLE && !replication->has_asked_again) {
-        replication->has_asked_again = true;
-        nodes_clear(&replication->refusers);
-        enough = plan_round(core, replication, &plan);
-    }
+    replication->is_waiting = plan.count == 0 && !enough && should_wait(core, replication);
+    if (replication->is_waiting)
+        return;
     if (plan.count == 0) {
         finish(core, replication, enough);
         return;
@@ -262,18 +256,31 @@ static void begin_round(struct core *core, struct replication *replication)
 }
 
 void replicate_begin(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
-                     const struct numbers *parts, uint64_t bytes, bool *progressed,
+                     const struct numbers *parts, uint64_t bytes, bool is_strict, bool *progressed,
                      replication_done *done, void *owner)
 {
     struct replication *replication = memory_new(struct replication);
     replication->job = *job;
     replication->commit = message_copy(commit);
     replication->bytes = bytes;
+    replication->is_strict = is_strict;
     for (size_t i = 0; i < parts->count; i++)
         numbers_add(&replication->parts, parts->items[i]);
     replication->progressed = progressed;
     replication->done = done;
     replication->owner = owner;
     replication->result.copies = copies_of(commit);
+    list_append(&core->replications, &replication->link);
     begin_round(core, replication);
+}
+
+void replications_tick(struct core *core)
+{
+    list_each (struct replication, replication, &core->replications, link) {
+        if (!replication->is_waiting)
+            continue;
+        liveness_probe_lost(core);
+        nodes_clear(&replication->refusers);
+        begin_round(core, replication);
+    }
 }

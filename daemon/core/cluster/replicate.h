@@ -19,10 +19,14 @@ struct replication_result {
 typedef void replication_done(struct core *core, void *owner,
                               const struct replication_result *result);
 
-/* Copies on a node that is lost or draining do not count. `done` may be called at once. */
+/*
+ * Copies on a node that is lost or draining do not count. `done` may be called at once. With
+ * `is_strict`, it waits a while for nodes that are away before it settles for too few.
+ */
 void replicate_begin(struct core *core, const struct job *job, const Pb__CommitRecord *commit,
-                     const struct numbers *parts, uint64_t bytes, bool *progressed,
+                     const struct numbers *parts, uint64_t bytes, bool is_strict, bool *progressed,
                      replication_done *done, void *owner);
+void replications_tick(struct core *core);
 
 /* Those of a part's copies that count. The caller clears the result. */
 struct nodes replicate_counted_holders(const struct core *core, const struct copies *copies,

@@ -195,8 +195,8 @@ static void replicate_next(struct core *core, struct repair *repair)
 {
     const Pb__CommitRecord *commit = repair->targets[repair->finished].commit;
     SCOPED(numbers_clear) struct numbers parts = commit_parts(commit);
-    replicate_begin(core, &repair->local_job->job, commit, &parts, commit->bytes, NULL, replicated,
-                    repair);
+    replicate_begin(core, &repair->local_job->job, commit, &parts, commit->bytes, false, NULL,
+                    replicated, repair);
 }
 
 void repair_review(struct core *core, struct local_job *local_job, const struct ledger *ledger)

@@ -136,7 +136,7 @@ static void make_copies(struct core *core, struct persist *persist)
     so_far.n_holdings = 1;
     fanout_add(&persist->work);
     replicate_begin(core, persist->job, &so_far, &parts, room_for(persist).quota_bytes,
-                    persist->progressed, copies_made, persist);
+                    persist->strict, persist->progressed, copies_made, persist);
 }
 
 static enum phase next_phase(const struct persist *persist)

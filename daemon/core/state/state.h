@@ -87,7 +87,7 @@ struct core {
         int64_t retry_at_ms;
         uint64_t generation; /* of the archive */
     } orphan_search;
-    struct list rpcs, drains, adoptions;
+    struct list rpcs, replications, drains, adoptions;
     struct map rpcs_by_id;
     struct job_table audiences_by_job;
     struct census *census; /* NULL until it is first taken */
