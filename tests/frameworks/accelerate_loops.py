@@ -14,7 +14,7 @@ import torch
 from accelerate import Accelerator, PartialState
 from accelerate.local_sgd import LocalSGD
 from accelerate.state import AcceleratorState, GradientState
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, WeightedRandomSampler
 from tqdm import tqdm
 
 
@@ -525,3 +525,85 @@ def apart(loop, tick, accelerator):
                 train_on(batch * scale, accelerator, model, optimizer, tick)
                 local.step()
     return outcome(model, scale.item())
+
+
+class Annealed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+        self.register_buffer("total", torch.zeros(()), persistent=False)
+
+    def forward(self, batch):
+        self.calls += 1
+        self.total += 0.1
+        return batch * self.calls + self.total
+
+
+class Shifted(Noisy):
+    def __init__(self):
+        super().__init__()
+        self.shift = 0.0
+
+    def __getitem__(self, index):
+        return super().__getitem__(index) + self.shift
+
+
+def with_a_curriculum(loop, tick):
+    """It changes a dataset, a sampler, the accumulation, and a module that was not prepared."""
+    accelerator = begin()
+    model, scale = make_model(), torch.ones((), requires_grad=True)
+    sampler = WeightedRandomSampler(torch.ones(28), 28)
+    model, optimizer, loader = accelerator.prepare(
+        model,
+        torch.optim.AdamW(model.parameters(), 0.01),
+        DataLoader(Shifted(), 4, sampler=sampler),
+    )
+    annealed, counter, slow = Annealed(), itertools.count(1), torch.optim.Adam([scale])
+    for place, epoch in enumerate(loop(accelerator, 3), 1):
+        for batch in loader:
+            with accelerator.accumulate(model):
+                train_on(annealed(batch) * scale * place, accelerator, model, optimizer, tick)
+            if next(counter) % 3 == 0:
+                slow.step()
+                slow.zero_grad()
+        loader.dataset.shift += 1
+        if epoch == 0:
+            sampler.weights, accelerator.gradient_accumulation_steps = torch.arange(1.0, 29), 2
+            schedule = torch.optim.swa_utils.SWALR(optimizer.optimizer, 0.001)
+        schedule.step()
+    return outcome(model, scale.item())
+
+
+def at_random(loader):
+    """Nothing in its variables outlasts an item."""
+    while True:
+        start = random.randrange(24)
+        yield loader.dataset.rows[start : start + 4]
+
+
+def asking_at_the_top(loop, tick, is_time_up=lambda: False):
+    accelerator = begin()
+    model, optimizer, loader = prepare(accelerator)
+    for _ in loop(accelerator, 3):
+        if is_time_up():
+            break
+        for batch in loader:
+            train_on(batch, accelerator, model, optimizer, tick)
+            if is_time_up():
+                break
+    return outcome(model)
+
+
+def ensemble(loop, tick):
+    """Each member stops early, on the same data."""
+    accelerator, members = begin(), []
+    for _ in range(2):
+        accelerator.free_memory()
+        model, optimizer, loader = prepare(accelerator)
+        for index, _ in enumerate(loop(accelerator, 9)):
+            for batch in loader:
+                train_on(batch, accelerator, model, optimizer, tick)
+            if index == 1:
+                break
+        members.append(listed(model.state_dict()))
+    return members

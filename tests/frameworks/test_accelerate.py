@@ -67,6 +67,7 @@ def launch(node, program, tick=None, kind=epochs, job="job", **options):
     epochd.attach_run(job, NEW_PROGRAM, address=node.socket)
     stages.returned_early.clear()
     options = {"policy": EACH_STEP, "address": node.socket} | options
+    options["ignore"] = ["tick", *options.get("ignore", ())]
     return program(lambda each, count: kind(each, job, count, **options), tick or Ticks())
 
 
@@ -86,6 +87,8 @@ def crashing(node, program, at, **options):
         (loops.collecting, epochs, (10,), 4),
         (loops.counting_elsewhere, epochs, (10,), 4),
         (loops.reading_registered, epochs, (10,), 4),
+        (loops.with_a_curriculum, epochs, (11, 7), 3),
+        (functools.partial(loops.through, wrap=loops.at_random), steps, (9,), 3),
         (functools.partial(loops.reading_registered, size=2000), epochs, (10,), 7),
         (functools.partial(loops.through, wrap=loops.Endless), steps, (9,), 3),
         (functools.partial(loops.through, wrap=loops.a_few_times), steps, (9,), 3),
@@ -184,10 +187,22 @@ def test_a_relaunch_after_early_stopping_stops_there_again(node, scratch):
     assert loops.listed(load_file(scratch / "out/model.safetensors")) == expected[0]
 
 
+def test_a_new_model_after_a_break_is_the_next_stage(node):
+    crashing(node, loops.ensemble, 24)
+    assert launch(node, loops.ensemble, ticks := Ticks()) == unbroken(loops.ensemble)
+    assert ticks.total() == 4
+
+
 def test_a_pass_without_backups_that_is_left_is_begun_again(node):
     launch(node, functools.partial(loops.cut_short, limit=(1, 2)))
     assert launch(node, loops.cut_short, ticks := Ticks()) == unbroken(loops.cut_short)
     assert ticks.total() == 10
+
+
+def test_an_epoch_that_a_time_limit_has_cut_short_is_not_taken_for_complete(node):
+    answers = itertools.chain([False] * 11, itertools.repeat(True))
+    launch(node, functools.partial(loops.asking_at_the_top, is_time_up=answers.__next__))
+    assert launch(node, loops.asking_at_the_top) == unbroken(loops.asking_at_the_top)
 
 
 def test_a_stop_that_the_program_requests_repeats_nothing(node):
@@ -345,14 +360,14 @@ def test_a_signal_saves_and_exits(node):
 @pytest.mark.soak
 def test_settings_flags_of_signals_and_ignored_names_are_the_relaunchs_own(node):
     def program(loop, tick, limit):
-        def on_signal(*_):
+        def on_signal():
             nonlocal was_signalled
             was_signalled = True
 
         accelerator = loops.begin()
         model, optimizer, loader = loops.prepare(accelerator)
         settings, clock, was_signalled = {"limit": limit, "rounds": 0}, 0, False
-        previous = signal.signal(signal.SIGUSR2, on_signal)
+        previous = signal.signal(signal.SIGUSR2, lambda *_: on_signal())
         try:
             for _ in loop(accelerator, 3):
                 loops.train_on(next(iter(loader)), accelerator, model, optimizer, tick)
@@ -415,8 +430,10 @@ def test_a_loop_that_could_not_resume_is_refused_at_its_first_step(node, misuse,
 
 
 def by_index(loader):
-    for start in itertools.count(0, 4):
-        yield loader.dataset.rows[start % 28 :][:4]
+    order = torch.randperm(28)
+    while True:
+        rows, order = order[:4], order.roll(4)
+        yield loader.dataset.rows[rows]
 
 
 def one_ahead(loader):
@@ -437,16 +454,24 @@ def on_a_thread(loader):
 @pytest.mark.parametrize(
     ("wrap", "message"),
     [
-        (itertools.cycle, "batches, whose place depends on the items that itertools.cycle"),
-        (by_index, "its variable start"),
+        (itertools.cycle, "`batches`, whose place depends on the items that itertools.cycle"),
+        (by_index, "its variable `order`"),
         (lambda loader: iter([*loader] * 2), "an index into a sequence"),
-        (one_ahead, "reads ahead"),
+        (one_ahead, "its variable `following`"),
         (on_a_thread, "reads ahead"),
     ],
 )
 def test_an_iterator_with_a_state_of_its_own_is_refused(node, wrap, message):
     with pytest.raises(epochd.Invalid, match=message):
         launch(node, functools.partial(loops.through, wrap=wrap), Ticks(2), steps)
+
+
+def test_a_list_that_is_zipped_with_the_loop_is_refused(node):
+    def zipped(loop, tick):
+        return loops.plain(lambda *each: zip(loop(*each), [0.1, 0.2, 0.3], strict=True), tick)
+
+    with pytest.raises(epochd.Invalid, match="what it is zipped with"):
+        launch(node, zipped, Ticks(14))
 
 
 @pytest.mark.soak

@@ -39,7 +39,19 @@ def begin_training(job: Job, weights: Iterable[object], digest: str | None = Non
     has_other_data = is_open and bool(earlier and digest and earlier != digest)
     if not (note_weights(name, weights) or has_other_data):
         return is_open
+    _end_stage(job)
+    return False
+
+
+def begin_next(job: Job) -> None:
+    """As `begin_training`, for training that only an exception has the program try again."""
+    if (name := name_of(job)) in returned_early:
+        _end_stage(job)
+    note_weights(name, ())
+    forget_data(job)
+
+
+def _end_stage(job: Job) -> None:
     if job.is_chief:
         warn(f"stage {job.stage} ends where it returned early, since the program has gone on")
     job.finish()
-    return False

@@ -63,13 +63,16 @@ def _walk(path: str, value: object, seen: set[int], depth: int) -> Iterator[tupl
         yield from _walk(f"{path}.{name}", part, seen, depth + 1)
 
 
+def objects_within(**parts: object) -> dict[str, object]:
+    """These, and those among their attributes, each by its path."""
+    return dict(each for name, part in parts.items() for each in _walk(name, part, set(), 0))
+
+
 class Generators:
     """The process's own on the CPU, and those that are attributes of `parts` or of their parts."""
 
     def __init__(self, **parts: object) -> None:
-        self._owners = dict(
-            owner for name, part in parts.items() for owner in _walk(name, part, set(), 0)
-        )
+        self._owners = objects_within(**parts)
 
     def get_states(self) -> States:
         found = {

@@ -27,7 +27,8 @@ What can fail:
 """
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import accelerate  # type: ignore[import-untyped]
@@ -38,7 +39,7 @@ from epochd._adapter.failures import MAX_FAILURES, FailureLimit
 from epochd._api.job import Job
 from epochd._errors import Invalid
 from epochd.accelerate._export import export
-from epochd.accelerate._frames import ForStatement
+from epochd.accelerate._frames import ForStatement, wrappers_of
 from epochd.accelerate._parts import Parts
 from epochd.accelerate._run import Run
 
@@ -82,6 +83,11 @@ class Loop:
 
     def __iter__(self) -> Iterator[int]:
         # Only the statement holds this generator, so it is closed as soon as that is left.
+        numbers: Iterator[int] = self._run(lambda: wrappers_of(weakly()))
+        weakly = weakref.ref(numbers)
+        return numbers
+
+    def _run(self, get_wrappers: Callable[[], list[Any]]) -> Iterator[int]:
         if not (statement := ForStatement.asking()):
             raise Invalid("give this loop to a `for` statement, and not to `next` or a generator")
         accelerator, settings = self._accelerator, self._settings
@@ -98,6 +104,7 @@ class Loop:
                 statement,
                 FailureLimit(job, settings.max_failures),
                 set(settings.ignore),
+                get_wrappers(),
                 counts_epochs=settings.counts_epochs,
             )
             self._running = job, run

@@ -81,7 +81,7 @@ class Epoch:
         self._passes: collections.Counter[int] = collections.Counter()
         self._training: TrainingPass | None = None
         self._reader_id = 0
-        self._has_fetched = self._has_trained_in_pass = False
+        self.was_cut_short = self._has_fetched = self._has_trained_in_pass = False
         self._obstacle: str | None = None
         self._watch = epochs.moments.make_watch()
         if not jump and epochs.moments.loaders:
@@ -92,6 +92,8 @@ class Epoch:
 
     def end(self) -> None:
         self.check_has_not_missed_jump(is_over=True)
+        # A variable has kept the iterator of a pass that the program has left.
+        self.was_cut_short |= bool(self._training and self._training.can_resume)
         is_open = self._training and self._training.can_resume
         if self.has_trained and not (self._has_trained_in_pass or is_open):
             self._epochs.explain(self._obstacle or _NOT_PLAIN)
@@ -121,6 +123,7 @@ class Epoch:
     def before_drop(self, batches: Batches) -> None:
         if training := self._training:
             self._has_trained_in_pass |= training.can_resume and self.has_trained
+            self.was_cut_short |= self.has_trained and training.statement.is_being_left()
         if self._reader_id == id(batches):
             self._training = None
 
@@ -142,7 +145,7 @@ class Epoch:
             can_resume, self._obstacle = False, _USES_WEIGHTS
         variables = Variables(stack, epochs.moments.scope, epochs.declared.get(site))
         epochs.declared.setdefault(site, set(variables.declared))
-        self._training = TrainingPass(followed, key, variables, can_resume)
+        self._training = TrainingPass(statement, followed, key, variables, can_resume)
         self._reader_id = id(batches)
         if self.jump and can_resume:
             self._make_jump(self.jump, self._training, wrappers)
@@ -151,8 +154,7 @@ class Epoch:
         self.jump = None
         jump.load_states()
         self._epochs.moments.load(jump.moment, training)
-        for counter in (each for each in wrappers if type(each) is enumerate):
-            frames.advance(counter, training.batches)
+        frames.advance_counters(wrappers, training.batches)
         # What the earlier launch did in this epoch counts.
         self._first_work = -1
 

@@ -120,13 +120,16 @@ def _index_of(counter: "enumerate[Any]") -> ctypes.c_ssize_t:
     return ctypes.c_ssize_t.from_address(id(counter) + object.__basicsize__)
 
 
-def advance(counter: "enumerate[Any]", count: int) -> None:
-    _index_of(counter).value += count
+def advance_counters(wrappers: list[Any], count: int) -> None:
+    """Has each `enumerate` among them count on as if it had given that many items."""
+    for each in wrappers:
+        if type(each) is enumerate and can_advance():
+            _index_of(each).value += count
 
 
 @functools.cache
 def can_advance() -> bool:
-    """Whether the index lies where `advance` looks for it."""
+    """Whether the index lies where `_index_of` looks for it."""
     probe = enumerate([None], index := 0x5EED)
     return _index_of(probe).value == index
 

@@ -80,7 +80,7 @@ class Followed:
 
     def __init__(self, loader: Any) -> None:  # noqa: ANN401
         self.listener: Listener | None = None
-        self.loads = self.fetches = 0
+        self.loads = 0
         self.thread = threading.current_thread()
         # While it asks the loader for iterators itself.
         self.is_reading = False
@@ -129,15 +129,13 @@ class Followed:
         self.thread = threading.current_thread()
         iteration = self._loader.iteration
         try:
-            batch = next(self._batches)
+            return next(self._batches)
         except StopIteration:
             if self._is_resumed:
                 # A replay may read from a shortened copy, and does not run past the last batch.
                 self._loader.iteration = iteration + 1
                 self._loader.end()
             raise
-        self.fetches += 1
-        return batch
 
     def end_pass(self) -> None:
         self._forget_reader()

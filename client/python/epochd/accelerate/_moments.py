@@ -13,6 +13,7 @@ from epochd._torch_common.random_state import get_random_state, set_random_state
 from epochd.accelerate import _frames as frames
 from epochd.accelerate._frames import ForStatement
 from epochd.accelerate._loaders import Batches, Followed, can_follow
+from epochd.accelerate._members import settings_of
 from epochd.accelerate._parts import Parts
 from epochd.accelerate._variables import Scope, Variables
 from epochd.accelerate._watch import Watch
@@ -24,6 +25,7 @@ Moment = dict[str, Any]
 class TrainingPass:
     """The `for` statement over a prepared loader in which an epoch's training begins."""
 
+    statement: ForStatement
     followed: Followed
     # The loader's index, and how many of its iterators this epoch had read from by then.
     key: tuple[int, int]
@@ -38,13 +40,15 @@ class TrainingPass:
 class Moments:
     def __init__(self, parts: Parts, statement: ForStatement, ignored: Collection[str]) -> None:
         self._parts = parts
-        prepared = filter(can_follow, parts.accelerator._dataloaders)
+        prepared = [*filter(can_follow, parts.accelerator._dataloaders)]
         self.loaders = [Followed.of(loader) for loader in prepared]
         self.scope = Scope(
             package=frames.package_of(statement.frame),
             prepared={id(each) for each in parts.members() if each is not None},
             tensors=parts.tensors(),
+            optimizers=[*parts.accelerator._optimizers],
             layers=parts.named_layers(),
+            loaders=settings_of(prepared),
             get_groups=parts.groups,
             ignored=ignored,
         )
@@ -81,11 +85,11 @@ class Moments:
 
     def load(self, moment: Moment, training: TrainingPass | None = None) -> None:
         """Collective."""
-        self._parts.load_settings(moment["settings"])
         self._parts.load_small_states(moment.get("objects", {}))
         if training:
             training.variables.restore(moment["place"]["variables"])
         self.variables.restore(moment["variables"])
+        self._parts.load_settings(moment["settings"])
         set_random_state(moment["random"])
         for followed, state in zip(self.loaders, moment["loaders"], strict=False):
             followed.load_state_dict(state, self._parts.accelerator.gradient_accumulation_steps)

@@ -23,6 +23,7 @@ from epochd._errors import Invalid
 from epochd._log import warn
 from epochd._torch_common.saved_states import SavedStates
 from epochd._torch_common.snapshots import Snapshots
+from epochd.accelerate import _frames as frames
 from epochd.accelerate._epoch import Epoch, Epochs, Jump
 from epochd.accelerate._frames import ForStatement
 from epochd.accelerate._iterators import LastingIterators
@@ -34,9 +35,9 @@ from epochd.accelerate._variables import lost_among
 FORMAT_VERSION = 1
 _ADAPTER = "accelerate"
 _REPEATING = (
-    "the last launch left its loop with `break`, so this one repeats the steps since the backup "
-    "before that, and the program decides again. To spare them, call loop.finish() when training "
-    "is complete, and loop.job.request_stop() at a time limit"
+    "that backup was made at a `break`, so the loop goes back to {}, and the program decides "
+    "again. To repeat no steps, call loop.finish() when training is complete, and "
+    "loop.job.request_stop() at a time limit"
 )
 
 
@@ -49,6 +50,8 @@ class Progress:
     has_broken: bool = False
     # If it has, whether there is an earlier backup.
     has_earlier: bool = False
+    # How many epochs in a row have ended with a `break` out of their training pass.
+    epochs_cut_short: int = 0
 
 
 def read_shared(states: SavedStates) -> State:
@@ -63,6 +66,8 @@ def read_shared(states: SavedStates) -> State:
 
 
 class Run:
+    """`wrappers` are the built-in iterators between the loop and its `for` statement."""
+
     def __init__(
         self,
         job: Job,
@@ -70,6 +75,7 @@ class Run:
         statement: ForStatement,
         failure_limit: FailureLimit,
         ignored: Collection[str],
+        wrappers: list[Any],
         *,
         counts_epochs: bool,
     ) -> None:
@@ -78,14 +84,13 @@ class Run:
         self._parts = parts
         self._statement = statement
         self._failure_limit = failure_limit
+        self._wrappers = wrappers
         self._counts_epochs = counts_epochs
         self._snapshots = Snapshots(job)
         self._steps = Steps(parts)
         self._moments = Moments(parts, statement, ignored)
         self._epochs = Epochs(statement, self._moments, self._steps, self._offer, self._explain)
-        self._lasting = LastingIterators(
-            self._moments.variables, self._moments.loaders, self._steps
-        )
+        self._lasting = LastingIterators(self._moments.variables, self._moments.loaders, wrappers)
         self._epoch: Epoch | None = None
         self._jump: Jump | None = None
         self._is_backed_up = self._has_warned = False
@@ -97,6 +102,9 @@ class Run:
             stack.callback(self._listen, None)
             self._parts.check_can_be_saved()
             self._restore(count)
+            frames.advance_counters(self._wrappers, progress.index)
+            # They hold this generator, which a `break` must drop.
+            self._wrappers.clear()
             if not self._is_over(count):
                 self._parts.reserve(self._snapshots)
             while not self._is_over(count):
@@ -119,10 +127,9 @@ class Run:
 
     def _restore(self, count: int | None) -> None:
         job, parts = self._job, self._parts
+        stages.begin_next(job)
         digests = (digest_of(each.dataset) for each in parts.accelerator._dataloaders)
-        digest = " ".join(filter(None, digests)) or None
-        stages.begin_training(job, parts.weights(), digest)
-        if digest:
+        if digest := " ".join(filter(None, digests)):
             job.label_stage(digest)
         traits = parts.traits() | {"loop": "over epochs" if self._counts_epochs else "over steps"}
         # By a later stage, the generators' seed is whichever the earlier ones left.
@@ -144,12 +151,12 @@ class Run:
             if progress.is_complete or not progress.has_broken:
                 break
             if job.is_chief:
-                warn(_REPEATING)
+                warn(_REPEATING.format("the one before" if progress.has_earlier else "its start"))
             if not progress.has_earlier:
                 return None
             # Or it would count towards `keep`, and the next `break` would prune the earlier one.
             if job.is_chief:
-                saved.reject("it was made at a `break`, and the loop has gone back before that")
+                saved.reject("it was made at a `break`")
         return saved
 
     def _load(self, states: SavedStates, count: int | None) -> None:
@@ -216,7 +223,10 @@ class Run:
     def _end_round(self, count: int | None) -> None:
         job, progress, steps = self._job, self.progress, self._steps
         self._count_round()
-        if self._is_over(count) or not self._can_save_between_rounds():
+        # A time limit may have cut it short, and may end the loop at the top of the next.
+        if self._is_over(count) or progress.epochs_cut_short == 1:
+            return
+        if not self._can_save_between_rounds():
             return
         is_due = self._counts_epochs and job.should_save(
             progress.index - 1, max(steps.count - 1, 0)
@@ -227,6 +237,8 @@ class Run:
     def _count_round(self) -> None:
         if self._epoch:
             self._epoch.end()
+            in_a_row = self.progress.epochs_cut_short + 1
+            self.progress.epochs_cut_short = in_a_row if self._epoch.was_cut_short else 0
             self._listen(None)
         self._moments.check_can_be_saved()
         self._lasting.check_after_round()

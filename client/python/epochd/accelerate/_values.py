@@ -31,7 +31,7 @@ MAX_BYTES = 1 << 26
 _MAX_COMPARED_MEMBERS = 1 << 20
 # The libraries whose objects are values, and hold no file, thread or connection.
 _LIBRARIES = {"builtins", "collections", "datetime", "decimal", "fractions", "numpy", "pathlib"}
-_LIBRARIES |= {"argparse", "random", "torch", "types"}
+_LIBRARIES |= {"argparse", "functools", "random", "torch", "types"}
 # These are not the program's, even when they are run from a checkout.
 _FRAMEWORKS = {"accelerate", "datasets", "deepspeed", "epochd", "numpy", "torch", "transformers"}
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})

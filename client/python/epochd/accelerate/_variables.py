@@ -8,23 +8,23 @@ import argparse
 import collections
 import contextlib
 import dataclasses
+import itertools
 import pickle
-import signal
 import types
-from collections.abc import Callable, Collection, Iterator, MutableMapping
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves
 
 from epochd._errors import Mismatch
-from epochd._torch_common import generators
 from epochd._torch_common.sharding import is_sharded
 from epochd.accelerate import _frames as frames
 from epochd.accelerate._aliases import SCALARS, Aliases, find_aliases
 from epochd.accelerate._aliases import Path as Path
-from epochd.accelerate._members import hidden_members, programs_modules
+from epochd.accelerate._bytecode import assigned_by_signal_handlers
+from epochd.accelerate._contents import get_contents, put_contents
+from epochd.accelerate._members import Members, hidden_members, programs_modules
 from epochd.accelerate._values import (
     MAX_BYTES,
     SMALL_ELEMENTS,
@@ -67,7 +67,9 @@ class Scope:
     # The ids of the objects that the Accelerator saves, and their tensors.
     prepared: Collection[int]
     tensors: list[torch.Tensor]
+    optimizers: list[Any]
     layers: dict[str, torch.nn.Module]
+    loaders: dict[str, Members]
     get_groups: Callable[[], list[dict[str, Any]]]
     ignored: Collection[str]
 
@@ -97,11 +99,16 @@ class Variables:
             if frame.f_code.co_name != "<module>"
         }
         self._modules = {frame.f_globals.get("__name__", ""): frame.f_globals for frame in stack}
-        self._imported = {
+        importers = [*self._modules.values(), *map(frames.get_locals, self._frames.values())]
+        # The owners of which only data is looked at.
+        self._others = scope.loaders | {
             name: members
-            for name, members in programs_modules(self._modules.values(), scope.package).items()
+            for name, members in programs_modules(importers, scope.package).items()
             if name not in self._modules
         }
+        self._layers = dict(scope.layers)
+        for n, optimizer in enumerate(scope.optimizers):
+            self._packer.add_known(("<optimizers>", n), optimizer.optimizer)
         self._first: dict[Path, _First] = {}
         # Those that are compared by their members, with the keys that they had.
         self._opened: dict[Path, set[object]] = {}
@@ -112,7 +119,7 @@ class Variables:
 
     def get_changes(self) -> Changes:
         # A signal was for this launch.
-        of_signals = _assigned_by_signal_handlers()
+        of_signals = assigned_by_signal_handlers(self._scope.package)
         changes = {
             path: change
             for root in self._roots()
@@ -140,9 +147,9 @@ class Variables:
                     f"the backup has the variable {_name_of(path)}, which needs something that "
                     f"this launch lacks ({error}); put that back, or name the variable in ignore"
                 ) from error
-            if is_in_place and self._fill(present, value):
-                continue
-            self._assign(path, value)
+            # Contents are of no use without their object, which may be one that was lost.
+            if not (is_in_place and (present is None or self._fill(present, value))):
+                self._assign(path, value)
         for first, others in pickle.loads(changes[_ALIASES][0]) if _ALIASES in changes else ():
             value = self._value_at(first)
             for path in others:
@@ -194,13 +201,16 @@ class Variables:
 
     def _roots(self) -> Iterator[tuple[Path, Any]]:
         yield from self._named_roots()
-        for owner, members in self._imported.items():
+        for owner, members in self._others.items():
             for name, value in [*members.items()]:
                 if not (
                     isinstance(value, _CODE) or name.startswith("__") or name in self._scope.ignored
                 ):
                     yield (owner, name), value
-        for owner, layer in self._scope.layers.items():
+        # By now `_describe` has added the layers of the models that were not prepared.
+        for owner, layer in [*self._layers.items()]:
+            for name in sorted(layer._non_persistent_buffers_set & layer._buffers.keys()):
+                yield (owner, "_buffers", name), layer._buffers[name]
             is_own = is_programs(type(layer).__module__, self._scope.package)
             for name, value in [*vars(layer).items()]:
                 is_open = name not in _OF_EVERY_LAYER and (is_own or not name.startswith("_"))
@@ -221,7 +231,7 @@ class Variables:
         parts = value.modules() if isinstance(value, torch.nn.Module) else (value,)
         return isinstance(value, _CODE) or any(id(each) in self._scope.prepared for each in parts)
 
-    def _members_of(self, value: object) -> MutableMapping[Any, Any] | None:
+    def _members_of(self, value: object) -> Members | None:
         if isinstance(value, dict):
             return value
         if type(value) in SCALARS:
@@ -235,13 +245,13 @@ class Variables:
         is_open = is_own and not has_state and not self._is_saved_apart(value)
         return getattr(value, "__dict__", None) if is_open else None
 
-    def _members_at(self, path: Path) -> MutableMapping[Any, Any] | None:
+    def _members_at(self, path: Path) -> Members | None:
         frame = self._frames.get(path[0])
         members: Any = frames.get_locals(frame) if frame else self._modules.get(path[0])
-        if path[0] in self._imported:
-            members = self._imported[path[0]]
-        elif path[0] in self._scope.layers:
-            members = vars(self._scope.layers[path[0]])
+        if path[0] in self._others:
+            members = self._others[path[0]]
+        elif path[0] in self._layers:
+            members = vars(self._layers[path[0]])
         elif path[0] == _GROUPS:
             members = dict(enumerate(self._scope.get_groups()))
         for key in path[1:]:
@@ -267,12 +277,8 @@ class Variables:
         return has_calls and not isinstance(value, SOURCES) and self._members_of(value) is None
 
     def _pack(self, value: Any, max_bytes: int = MAX_BYTES) -> Packed | None:  # noqa: ANN401
-        """The contents of an object that stays in its place."""
-        if isinstance(value, generators.KINDS):
-            value = generators.get_state(value)
-        elif self._is_stateful(value):
-            value = value.state_dict()
-        return self._packer.pack(value, max_bytes)
+        contents = get_contents(value, has_state_dict=self._is_stateful(value))
+        return self._packer.pack(contents, max_bytes)
 
     def _pack_whole(self, value: object, *, with_outputs: bool = True) -> Packed | None:
         return self._packer.pack(value, MAX_BYTES, with_outputs=with_outputs)
@@ -282,6 +288,8 @@ class Variables:
             return {path: _First(_identity_of(value), value)}
         if isinstance(value, (*SOURCES, types.FunctionType)) or hasattr(type(value), "state_dict"):
             self._drives_training.add(path)
+        if isinstance(value, torch.nn.Module) and not self._is_saved_apart(value):
+            self._layers |= dict(value.named_modules(prefix=" ".join(map(str, path))))
         if self._is_saved_apart(value) or isinstance(value, (*SOURCES, torch.optim.Optimizer)):
             with contextlib.suppress(TypeError):
                 self._packer.add_known(path, value)
@@ -300,7 +308,8 @@ class Variables:
 
     def _compare(self, path: Path, value: object) -> Iterator[tuple[Path, Any]]:
         first = self._first.get(path)
-        if isinstance(value, Iterator) and not self._has_children(path, value):
+        is_counter = isinstance(value, itertools.count) and first and first.identity == id(value)
+        if isinstance(value, Iterator) and not (is_counter or self._has_children(path, value)):
             return
         if type(value) in SCALARS:
             if not first or first.identity != _identity_of(value) or first.fingerprint != value:
@@ -333,7 +342,8 @@ class Variables:
         children = [] if isinstance(value, _CODE) else self._children(path, value)
         for child in children:
             yield from self._compare(*child)
-        if (path in self._drives_training and not children) or self._is_missed(path, value):
+        drives_training = path in self._drives_training or self._is_stateful(value)
+        if (drives_training and not children) or self._is_missed(path, value):
             yield path, _LOST
 
     def _is_missed(self, path: Path, value: object) -> bool:
@@ -344,29 +354,14 @@ class Variables:
             return bool(tensors)
         return any(is_sharded(each) and each.numel() > SMALL_ELEMENTS for each in tensors)
 
-    def _fill(self, present: Any, value: Any) -> bool:  # noqa: ANN401
-        """Puts contents from `_pack` into an object. False if it is not one that can take them."""
-        if isinstance(present, generators.KINDS):
-            generators.set_state(present, value)
-        elif self._is_stateful(present):
-            present.load_state_dict(value)
-        elif type(present) is not type(value):
-            return False
-        elif isinstance(present, torch.Tensor) and present.shape == value.shape:
-            present.detach().copy_(value)
-        elif isinstance(present, np.ndarray) and present.shape == value.shape:
-            present[...] = value
-        elif isinstance(present, list | collections.deque):
-            present.clear()
-            present.extend(value)
-        elif isinstance(present, dict | set):
-            present.clear()
-            present.update(value)
-        elif (members := self._members_of(present)) is not None:
-            members.update(vars(value))
-        else:
-            return False
-        return True
+    def _fill(self, present: object, contents: object) -> bool:
+        """False if the object is not one that can take what `_pack` gave."""
+        if put_contents(present, contents, has_state_dict=self._is_stateful(present)):
+            return True
+        members = self._members_of(present) if type(present) is type(contents) else None
+        if members is not None:
+            members.update(vars(contents))
+        return members is not None
 
 
 def _identity_of(scalar: object) -> int:
@@ -380,12 +375,3 @@ def _name_of(path: Path) -> str:
 
 def lost_among(changes: Changes) -> list[str]:
     return [_name_of(path) for path, (data, _, _) in changes.items() if not data]
-
-
-def _assigned_by_signal_handlers() -> set[str]:
-    names: set[str] = set()
-    for number in signal.valid_signals():
-        with contextlib.suppress(AttributeError):
-            code = signal.getsignal(number).__code__  # type: ignore[union-attr]
-            names.update(code.co_names, code.co_freevars, map(str, code.co_consts))
-    return names
