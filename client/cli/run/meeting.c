@@ -206,9 +206,11 @@ static bool gather(struct meeting *meeting, struct error *error)
     scoped_memory char *text = json_dumps(note, JSON_COMPACT);
     struct helper_call call = note_call(meeting, "put");
     call.input = text;
-    if (!helper_call(&call, error))
+    bool is_put = helper_call(&call, error);
+    /* A signal may have come just after it was put. */
+    if (!is_put && error->code != ERROR_INTERRUPTED)
         return false;
-    bool have_come = await_members(meeting, listener, &key, error);
+    bool have_come = is_put && await_members(meeting, listener, &key, error);
     call = note_call(meeting, "remove");
     call.outlasts_signals = true;
     helper_call(&call, &(struct error){0});
