@@ -97,7 +97,8 @@ def backed_up(accelerator, count):
     import epochd.accelerate
 
     policy = {"every_steps": 1, "every_epochs": 1, "flush_seconds": 600}
-    return epochd.accelerate.epochs(accelerator, "job", count, policy=policy)
+    own = ["batches", "at_first_batch"]
+    return epochd.accelerate.epochs(accelerator, "job", count, policy=policy, ignore=own)
 
 
 if action == "export":
