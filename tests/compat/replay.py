@@ -34,7 +34,11 @@ UNCHECKED = {
     *("at_ms", "started_ms", "newest_ms", "uptime_ms", "wait_ms", "timeout_ms", "connections"),
     *("disk_bytes", "disk_free_bytes", "disk_total_bytes", "disk_reserve_bytes"),
     *("snapshot_bytes", "snapshot_budget_bytes", "connection_quota", "unsaved_bytes"),
+    *("first_try_ms", "last_active_ms", "ended_ms", "run_ms", "restore_ms", "lost_ms", "stall_ms"),
+    *("stored_bytes", "free_bytes", "total_bytes"),
 }
+# A fast machine has nothing to say of these.
+LEFT_OUT_IF_ZERO = {"stall_ms"}
 # The passing of time sends these, so they are neither recorded nor awaited.
 PERIODIC = {"heartbeat", "progress"}
 
@@ -201,7 +205,7 @@ class Player(contextlib.ExitStack):
             name = name_of(field)
             found = present.get(name)
             if found is None:
-                yield field.full_name
+                yield from [] if name in LEFT_OUT_IF_ZERO else [field.full_name]
             elif isinstance(wanted, Message):
                 yield from self.compare(wanted, found)
             elif field.message_type:

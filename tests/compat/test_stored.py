@@ -34,6 +34,9 @@ def restore_and_save(release, node):
         assert (job.restore().path / "model").read_text() == "model 9"
     with node.join("finished") as job:
         assert job.finished
+    # Each release's program may store more than the first's.
+    if check_more := getattr(program, "check_more", None):
+        check_more(node)
 
 
 def test_a_state_directory_opens_whole(release, scratch):
@@ -154,6 +157,8 @@ def test_a_newer_archive_is_refused_untouched(release, scratch):
             release.program.save_model(job, 9)
         await_condition(lambda: "format 99" in node.log)
         assert "format 99" in node.ctl("rebuild").stderr
+        # A stop would wait for the archive.
+        node.kill()
     assert files_in(archive) == before
 
 

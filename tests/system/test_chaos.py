@@ -20,7 +20,9 @@ import itertools, known_data
 
 def train(journal, launch, rank):
     def note(*words):
-        os.write(journal, (" ".join(map(str, (launch, *words))) + "\\n").encode())
+        # A line that crossed a page could be read in half, or be cut there by a kill.
+        line = " ".join(map(str, (launch, *words)))[:511].ljust(511)
+        os.write(journal, line.encode() + b"\\n")
 
     try:
         note("started")
@@ -38,7 +40,7 @@ def train(journal, launch, rank):
                 job.wait()
                 note("committed", epoch, launch)
     except Exception as error:
-        note("failed", type(error).__name__, repr(error))
+        note("failed", type(error).__name__, ascii(error))
 
 def spawn(path, launch, rank):
     if pid := os.fork():
