@@ -49,6 +49,23 @@ def test_a_callback_changes_what_trains(make, change, hook):
     make.check_resumes([8, 12], parts=changing(change, hook))
 
 
+@pytest.mark.parametrize("hook", ["on_step_begin", "on_pre_optimizer_step"])
+def test_no_callback_runs_beside_a_copy_that_it_could_tear(make, monkeypatch, hook):
+    is_copying, seen = [False], []
+    snapshot, fence = epochd.Job.snapshot, epochd.Job.fence
+
+    def noting_snapshot(*arguments, overlap, **named):
+        is_copying.append(bool(overlap))
+        snapshot(*arguments, overlap=overlap, **named)
+
+    monkeypatch.setattr(epochd.Job, "snapshot", noting_snapshot)
+    monkeypatch.setattr(epochd.Job, "fence", lambda job: (fence(job), is_copying.append(False)))
+    look = type("Look", (TrainerCallback,), {hook: lambda *_, **__: seen.append(is_copying[-1])})
+    make(every(steps=1), parts=lambda: {"callbacks": [look()]}, max_steps=6).train()
+    assert seen == [False] * 6
+    assert any(is_copying) == (hook == "on_pre_optimizer_step")
+
+
 def test_a_retry_resumes_although_a_callback_has_frozen_layers(make):
     parts = changing(freeze, "on_epoch_end")
     (unbroken := make(None, parts=parts)).train()
