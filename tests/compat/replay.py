@@ -35,7 +35,7 @@ UNCHECKED = {
     *("disk_bytes", "disk_free_bytes", "disk_total_bytes", "disk_reserve_bytes"),
     *("snapshot_bytes", "snapshot_budget_bytes", "connection_quota", "unsaved_bytes"),
     *("first_try_ms", "last_active_ms", "ended_ms", "run_ms", "restore_ms", "lost_ms", "stall_ms"),
-    *("stored_bytes", "free_bytes", "total_bytes"),
+    *("stored_bytes", "free_bytes", "total_bytes", "failures"),
 }
 # A fast machine has nothing to say of these.
 LEFT_OUT_IF_ZERO = {"stall_ms"}

@@ -8,7 +8,9 @@ from schema import UNKNOWN_FIELD
 
 
 def test_the_daemon_serves_the_releases_clients(release, scratch):
-    with release.node(scratch) as node, replay.Clients(release, node) as clients:
+    # So that a recording which holds only while it is new fails at once.
+    (node := release.node(scratch)).set_clock_ahead()
+    with node, replay.Clients(release, node) as clients:
         clients.play(replay.read(release, node.state))
 
 
