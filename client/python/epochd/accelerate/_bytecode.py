@@ -3,6 +3,7 @@
 import dis
 import functools
 import gc
+import itertools
 import signal
 from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType, MethodType
@@ -35,7 +36,8 @@ def _reachable(code: CodeType, start: int, until_stored: str | None = None) -> s
             continue
         seen.add(index)
         instruction = instructions[index]
-        found.update(accesses := _accesses(instruction))
+        accesses = _accesses(instruction)
+        found.update(itertools.takewhile(lambda each: each != ("STORE", until_stored), accesses))
         if ("STORE", until_stored) in accesses:
             continue
         targets = [each.target for each in handlers if each.start <= instruction.offset < each.end]
@@ -61,7 +63,8 @@ def _assigned_by(code: CodeType) -> set[str]:
     """Globals, attributes and a closure's variables, and what may be the keys of a dict."""
     stores = [each for each in dis.get_instructions(code) if each.opname.startswith("STORE_")]
     names = {each.argval for each in stores if "_FAST" not in each.opname}
-    return {*map(str, code.co_consts), *names} if None in names else names
+    keys = map(str, code.co_consts) if None in names else ()
+    return {*keys, *filter(None, names)}
 
 
 def _callees(function: Any) -> Iterator[object]:  # noqa: ANN401
