@@ -230,7 +230,7 @@ def test_fsdp2_resumes_from_after_a_validation_which_leaves_it_gathered(launcher
     ("kind", "ranks"), [("fsdp2", 1), soak("fsdp2", 3), ("fsdp1", 3), soak("fsdp1-flat", 3)]
 )
 def test_fsdp_resumes_on_another_number_of_ranks(launcher, node, scratch, kind, ranks):
-    run_sharded(launcher, [node], "fsdp2", "", scratch / "unbroken", alike=True)
+    run_sharded(launcher, [node] * 2, kind, "", scratch / "unbroken", alike=True)
     run_sharded(launcher, [node] * 2, kind, "job", scratch, KILLED, kill_at=6, alike=True)
     assert first_batch(run_sharded(launcher, [node] * ranks, kind, "job", scratch, alike=True)) == 6
     ends = [read_trained(each / "end.ckpt")[0] for each in (scratch, scratch / "unbroken")]
