@@ -30,7 +30,8 @@ def _reachable(code: CodeType, start: int, until_stored: str | None = None) -> s
     index_at = {each.offset: index for index, each in enumerate(instructions)}
     handlers = getattr(bytecode, "exception_entries", ())
     pending = [max(index for offset, index in index_at.items() if offset <= start)]
-    found, seen = set(), set()
+    found: set[tuple[str, str]] = set()
+    seen = set()
     while pending:
         if (index := pending.pop()) in seen:
             continue

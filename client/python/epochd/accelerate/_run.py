@@ -101,7 +101,8 @@ class Run:
         with self._snapshots, self._steps.following(), contextlib.ExitStack() as stack:
             stack.callback(self._listen, None)
             self._parts.check_can_be_saved()
-            self._restore(count)
+            self._identify()
+            self._restore()
             frames.advance_counters(self._wrappers, progress.index)
             # They hold this generator, which a `break` must drop.
             self._wrappers.clear()
@@ -125,7 +126,7 @@ class Run:
     def _is_over(self, count: int | None) -> bool:
         return self.progress.is_complete or (count is not None and self.progress.index >= count)
 
-    def _restore(self, count: int | None) -> None:
+    def _identify(self) -> None:
         job, parts = self._job, self._parts
         stages.begin_next(job)
         digests = (digest_of(each.dataset) for each in parts.accelerator._dataloaders)
@@ -136,31 +137,28 @@ class Run:
         job.identify(
             {name: each for name, each in traits.items() if name != "seed" or not job.stage}
         )
-        if not (saved := self._find_backup()):
-            return
-        if states := SavedStates.of(saved):
-            warn_of_differences(job, saved)
-            self._load(states, count)
-        else:
-            self._load_imported(saved)
 
-    def _find_backup(self) -> Checkpoint | None:
+    def _restore(self) -> None:
         job = self._job
-        while (saved := job.restore()) and not saved.final and (states := SavedStates.of(saved)):
-            progress = Progress(**read_shared(states)["progress"])
-            if progress.is_complete or not progress.has_broken:
-                break
+        while saved := job.restore():
+            if not (states := SavedStates.of(saved)):
+                self._load_imported(saved)
+                return
+            shared = read_shared(states)
+            progress = Progress(**shared["progress"])
+            if saved.final or progress.is_complete or not progress.has_broken:
+                warn_of_differences(job, saved)
+                self._load(states, shared)
+                return
             if job.is_chief:
                 warn(_REPEATING.format("the one before" if progress.has_earlier else "its start"))
             if not progress.has_earlier:
-                return None
+                return
             # Or it would count towards `keep`, and the next `break` would prune the earlier one.
             if job.is_chief:
                 saved.reject("it was made at a `break`")
-        return saved
 
-    def _load(self, states: SavedStates, count: int | None) -> None:
-        shared = read_shared(states)
+    def _load(self, states: SavedStates, shared: State) -> None:
         self._parts.check_fits(shared["parts"])
         own = self._load_states(states, shared)
         vars(progress := self.progress).update(shared["progress"])

@@ -203,9 +203,8 @@ class Variables:
         yield from self._named_roots()
         for owner, members in self._others.items():
             for name, value in [*members.items()]:
-                if not (
-                    isinstance(value, _CODE) or name.startswith("__") or name in self._scope.ignored
-                ):
+                is_data = not isinstance(value, _CODE) and not name.startswith("__")
+                if is_data and name not in self._scope.ignored:
                     yield (owner, name), value
         # By now `_describe` has added the layers of the models that were not prepared.
         for owner, layer in [*self._layers.items()]:
