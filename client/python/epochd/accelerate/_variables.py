@@ -120,13 +120,14 @@ class Variables:
     def get_changes(self) -> Changes:
         # A signal was for this launch.
         of_signals = assigned_by_signal_handlers(self._scope.package)
+        roots = [each for each in self._roots() if not self._is_same_scalar(*each)]
         changes = {
             path: change
-            for root in self._roots()
+            for root in roots
             for path, change in self._compare(*root)
             if not (change[0] == _TRUE and path[-1] in of_signals)
         }
-        if aliases := self._find_aliases(changes):
+        if aliases := self._find_aliases(roots, changes):
             changes[_ALIASES] = pickle.dumps(aliases), [], True
         return changes
 
@@ -185,7 +186,7 @@ class Variables:
                 value = (self._members_of(value) or {}).get(key)
         return value
 
-    def _find_aliases(self, changes: Changes) -> Aliases:
+    def _find_aliases(self, roots: list[tuple[Path, Any]], changes: Changes) -> Aliases:
         def get_parts(path: Path, value: Any) -> list[tuple[Path, Any]]:  # noqa: ANN401
             first = self._first.get(path)
             is_data = first and first.is_data and path not in changes
@@ -197,7 +198,7 @@ class Variables:
 
         groups = (((_GROUPS, n), each) for n, each in enumerate(self._scope.get_groups()))
         is_in_place = {path: change[2] for path, change in changes.items() if change[0]}
-        return find_aliases((*groups, *self._roots()), get_parts, is_in_place)
+        return find_aliases((*groups, *roots), get_parts, is_in_place)
 
     def _roots(self) -> Iterator[tuple[Path, Any]]:
         yield from self._named_roots()
@@ -211,10 +212,9 @@ class Variables:
             for name in sorted(layer._non_persistent_buffers_set & layer._buffers.keys()):
                 yield (owner, "_buffers", name), layer._buffers[name]
             is_own = is_programs(type(layer).__module__, self._scope.package)
-            for name, value in [*vars(layer).items()]:
-                is_open = name not in _OF_EVERY_LAYER and (is_own or not name.startswith("_"))
-                if is_open and name not in self._scope.ignored:
-                    yield (owner, name), value
+            for name in sorted((members := vars(layer)).keys() - _OF_EVERY_LAYER):
+                if (is_own or not name.startswith("_")) and name not in self._scope.ignored:
+                    yield (owner, name), members[name]
 
     def _named_roots(self) -> Iterator[tuple[Path, Any]]:
         for owner in (*self._frames, *self._modules):
@@ -305,13 +305,17 @@ class Variables:
         fingerprint = packed.fingerprint() if packed else summarize(value)
         return {path: _First(id(value), fingerprint, is_data=not packed)}
 
+    def _is_same_scalar(self, path: Path, value: object) -> bool:
+        first = self._first.get(path) if type(value) in SCALARS else None
+        return first is not None and first[:2] == (_identity_of(value), value)
+
     def _compare(self, path: Path, value: object) -> Iterator[tuple[Path, Any]]:
         first = self._first.get(path)
         is_counter = isinstance(value, itertools.count) and first and first.identity == id(value)
         if isinstance(value, Iterator) and not (is_counter or self._has_children(path, value)):
             return
         if type(value) in SCALARS:
-            if not first or first.identity != _identity_of(value) or first.fingerprint != value:
+            if not self._is_same_scalar(path, value):
                 yield path, (pickle.dumps(value, protocol=5), [], False)
         elif not first or first.identity != id(value):
             yield from self._compare_assigned(path, value, first)
