@@ -1,5 +1,6 @@
 """Each Keras in this process, with the callbacks that are bound to it, and a tiny problem."""
 
+import gc
 import importlib
 import sys
 
@@ -100,6 +101,8 @@ def bound(request):
 def kit(bound, node, monkeypatch):
     monkeypatch.setenv("EPOCHD_ADDRESS", str(node.socket))
     monkeypatch.chdir(node.directory)
+    # TensorFlow can take a minute to destroy what earlier tests have left.
+    gc.freeze()
     # Each test is a program of its own.
     monkeypatch.setattr("epochd._adapter.stages.returned_early", set())
     yield bound

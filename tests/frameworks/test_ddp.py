@@ -80,7 +80,7 @@ def output(node, scratch, unbroken):
     await_condition(lambda: shared_memory() <= before)
 
 
-@pytest.mark.parametrize("way", ["backup", "snapshot"])
+@pytest.mark.parametrize("way", [pytest.param("backup", marks=pytest.mark.soak), "snapshot"])
 def test_a_job_killed_five_times_ends_with_the_same_weights(node, output, chance, way):
     blows = [choose_blow(chance) for _ in range(KILLS)]
     for blow in blows:

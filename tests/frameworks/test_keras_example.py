@@ -6,6 +6,7 @@ import re
 import shutil
 import socket
 
+import pytest
 from cluster import Cluster
 from harness import SOURCE, await_condition
 from keras_fits import QUIET, read_weights
@@ -101,6 +102,7 @@ def test_two_tf_keras_workers_outlive_a_kill_and_the_chiefs_disk(scratch):
         kill_and_compare(launcher, [other, head], wipe)
 
 
+@pytest.mark.soak
 def test_keras_3_outlives_a_kill(node):
     with launcher_in(node.directory, is_legacy=False) as launcher:
         kill_and_compare(launcher, [node])

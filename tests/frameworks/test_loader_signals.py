@@ -17,7 +17,9 @@ def launcher(tmp_path_factory):
         yield running
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize(
+    "method", ["fork", "spawn", pytest.param("forkserver", marks=pytest.mark.soak)]
+)
 def test_the_job_saves_and_its_loaders_end_with_it(launcher, node, scratch, method):
     command = (SOURCE / "tests/training.py", scratch, "--every=1000", "--stop-on-sigterm")
     events = Events(scratch)

@@ -64,7 +64,7 @@ def test_a_requeue_after_the_end_trains_nothing_and_a_new_launch_starts_over(lau
     assert "eval_loss" in launcher.run(*command, SLURM_JOB_ID=2)
 
 
-@pytest.mark.parametrize("step", [1, 8])
+@pytest.mark.parametrize("step", [pytest.param(1, marks=pytest.mark.soak), 8])
 def test_an_early_return_and_then_fine_tuning_are_two_stages(launcher, node, step):
     plain, out = node.directory / "plain", node.directory / "out"
     launcher.run(node, STAGES, "", plain, STOP_AT=5)
