@@ -507,9 +507,10 @@ def reading_registered(loop, tick, size=1):
     accelerator.register_for_checkpointing(registered := Registered())
     registered.average = torch.zeros(size)
     for _ in loop(accelerator, 2):
-        scale = 1 + registered.average.mean().item()
+        # In a form that no backup holds, so that the resume must work it out again.
+        scales = itertools.repeat(1 + registered.average.mean().item())
         for batch in loader:
-            train_on(batch * scale, accelerator, model, optimizer, tick)
+            train_on(batch * next(scales), accelerator, model, optimizer, tick)
             registered.average += 0.1
     return outcome(model)
 
