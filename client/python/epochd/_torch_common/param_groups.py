@@ -12,6 +12,10 @@ from epochd._torch_common.sharding import reshard
 Groups = list[list[str | None]]
 
 
+def weights_of(optimizer: Any) -> list[torch.Tensor]:  # noqa: ANN401
+    return [each for group in optimizer.param_groups for each in group["params"]]
+
+
 def name_parameters(model: torch.nn.Module) -> dict[torch.Tensor, str]:
     """The same before and after pruning, and compiled or not."""
     reshard(model)

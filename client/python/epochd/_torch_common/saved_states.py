@@ -17,6 +17,7 @@ from epochd._errors import Invalid, Mismatch
 from epochd._nest.codec import Value
 from epochd._nest.store import parsing_metadata, read_document
 from epochd._torch_common.file_copies import Contents
+from epochd._torch_common.param_groups import weights_of
 from epochd._torch_common.pickled import Sharded, unpickle
 from epochd._torch_common.sharding import (
     Piece,
@@ -107,8 +108,7 @@ class SavedStates:
             return self.whole(state)
         wanted: _Wanted = {}
         indices = (index for group in state["param_groups"] for index in group["params"])
-        weights = (each for group in optimizer.param_groups for each in group["params"])
-        weight_at = dict(zip(indices, weights, strict=False))
+        weight_at = dict(zip(indices, weights_of(optimizer), strict=False))
         fitted = {
             index: self._fit(values, weight_at.get(index), wanted)
             for index, values in state["state"].items()

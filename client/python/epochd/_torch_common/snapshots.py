@@ -18,6 +18,7 @@ from epochd._nest.codec import Value
 from epochd._nest.store import to_document
 from epochd._torch_common.background import BackgroundWrite, HeldSnapshot
 from epochd._torch_common.overlap import StepObserver, find_fenced, runs_hooks
+from epochd._torch_common.param_groups import weights_of
 from epochd._torch_common.pickled import Pickled
 from epochd._torch_common.sharding import is_sharded, pieces_to_save
 
@@ -81,8 +82,7 @@ class Snapshots:
         """For as much as is known before the first step. A save makes up for the rest."""
         tensors = [*model.parameters(), *model.buffers()]
         for optimizer in optimizers:
-            weights = (each for group in optimizer.param_groups for each in group["params"])
-            trained = [each for each in weights if each.requires_grad]
+            trained = [each for each in weights_of(optimizer) if each.requires_grad]
             tensors += trained * _states_per_weight(optimizer)
         saved = (each for each in tensors if self._job.is_chief or is_sharded(each))
         self.reserve_bytes(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from epochd._torch_common import generators
-from epochd.accelerate._replicas import weights_of
+from epochd._torch_common.param_groups import weights_of
 
 
 def _place_of(counter: "itertools.count[Any]") -> tuple[float, float]:

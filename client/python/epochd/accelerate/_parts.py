@@ -16,12 +16,12 @@ from torch.utils._pytree import tree_leaves, tree_leaves_with_path, tree_map, tr
 from epochd._errors import Invalid, Mismatch
 from epochd._torch_common import deepspeed_engine
 from epochd._torch_common.identity import part_traits, plain_name, scheduler_traits
-from epochd._torch_common.param_groups import get_groups, keeping_groups, set_groups
+from epochd._torch_common.param_groups import get_groups, keeping_groups, set_groups, weights_of
 from epochd._torch_common.saved_states import SavedStates
 from epochd._torch_common.schedulers import find_settings, note_settings, renew_settings
 from epochd._torch_common.sharding import find_rank_states, is_sharded, local_part
 from epochd._torch_common.snapshots import Snapshots, check_storable
-from epochd.accelerate._replicas import Replicas, weights_of
+from epochd.accelerate._replicas import Replicas
 from epochd.accelerate._values import SMALL_ELEMENTS
 
 State = dict[str, Any]

@@ -10,14 +10,11 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from epochd._torch_common.param_groups import weights_of
 from epochd._torch_common.sharding import is_sharded
 
 # By a weight's index in its optimizer: its values, and the optimizer's state for it.
 Own = dict[int, tuple[torch.Tensor, dict[str, Any]]]
-
-
-def weights_of(optimizer: Any) -> list[torch.Tensor]:  # noqa: ANN401
-    return [each for group in optimizer.param_groups for each in group["params"]]
 
 
 def _find_wrappers(models: list[torch.nn.Module]) -> list[Any]:
