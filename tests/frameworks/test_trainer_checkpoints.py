@@ -195,9 +195,6 @@ def export_newest(node, path):
     return path
 
 
-@pytest.mark.skipif(
-    transformers.__version__.startswith("4."), reason="this Trainer's own resume is not exact"
-)
 @pytest.mark.parametrize(
     "options",
     [
@@ -212,11 +209,13 @@ def test_the_stock_trainer_resumes_from_an_export(node, make, scratch, options):
         trainer.train(*path)
         return {name: each for name, each in weights(trainer).items() if "layers.1" not in name}
 
+    # Transformers 4 resumes exactly only between epochs.
+    step = 12 if transformers.__version__.startswith("4.") else 8
     expected = trained(make(None, **options))
-    make.crashing(every(steps=8), 9, **options)
-    exported = export_newest(node, scratch / "new/checkpoint-8")
+    make.crashing(every(steps=step), step + 1, **options)
+    exported = export_newest(node, scratch / f"new/checkpoint-{step}")
     assert trained(resumed := make(None, **options), str(exported)) == expected
-    assert resumed.steps[0] == 8
+    assert resumed.steps[0] == step
 
 
 def test_an_export_is_what_the_trainer_writes_and_replaces_nothing(node, make, scratch):

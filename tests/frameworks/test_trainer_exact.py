@@ -30,6 +30,17 @@ def test_at_any_step(make, backup, crashes, goes_on_at, arguments):
     assert make.check_resumes(crashes, backup, **arguments).steps[0] == goes_on_at
 
 
+class ReportsNan(Trainer):
+    def training_step(self, *arguments):
+        loss = super().training_step(*arguments)
+        return loss * torch.nan if self.state.global_step == 5 else loss
+
+
+@pytest.mark.parametrize("crashes", [[1, 2, 3, 4, 6, 7], [5]])
+def test_the_losses_between_two_logs_add_up_to_the_last_bit(make, crashes):
+    make.check_resumes(crashes, kind=ReportsNan, gradient_accumulation_steps=2, logging_steps=8)
+
+
 class NoisyRows(torch.utils.data.Dataset):
     def __init__(self):
         self.generator = np.random.default_rng(1)

@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import socket
+from importlib.metadata import version
 from pathlib import Path
 from typing import ClassVar
 
@@ -18,6 +19,7 @@ RANKS = STAGES.with_name("trainer_ranks.py")
 SHARDED = STAGES.with_name("trainer_sharded.py")
 EXPORT = STAGES.with_name("trainer_export.py")
 EXAMPLE = SOURCE / "client/examples/trainer_tiny.py"
+IS_TRANSFORMERS_4 = version("transformers").startswith("4.")
 
 
 @pytest.fixture(scope="module")
@@ -139,11 +141,21 @@ class Sharded:
             self.unbroken[self.sharding] = self.run("", "plain")
         return self.unbroken[self.sharding]
 
-    def kill_at(self, step):
-        first, last = self.start("job", "out", KILL_AT=step)
+    def run_until_killed(self, job, name, step):
+        first, last = self.start(job, name, KILL_AT=step)
         assert last.wait() == -signal.SIGKILL, last.output
         first.kill()
+
+    def kill_at(self, step):
+        self.run_until_killed("job", "out", step)
         await_condition(lambda: step - 1 in [row["step"] for row in self.cluster.checkpoints()])
+
+    def run_stock_resume(self, step):
+        """What the Trainer's own resume gives. Only under Transformers 4 is that not exact."""
+        if not IS_TRANSFORMERS_4:
+            return self.run_unbroken()
+        self.run_until_killed("", "own", step + 1)
+        return self.run("", "own", RESUME_FROM=self.cluster.directory / f"own/checkpoint-{step}")
 
 
 def check_goes_on(found, expected, step):
@@ -161,6 +173,8 @@ def soak(*values):
     "sharding", ["fsdp", "zero3", *soak("fsdp-dcp", "zero1", "zero2", "loaded-tp", "loaded-fsdp")]
 )
 def test_a_sharded_model_is_killed_loses_a_disk_and_ends_the_same(launcher, scratch, sharding):
+    if IS_TRANSFORMERS_4 and sharding.startswith("loaded"):
+        pytest.skip("this Transformers has no DistributedConfig")
     with Cluster(scratch, 2) as cluster:
         runs = Sharded(launcher, cluster, sharding)
         expected = runs.run_unbroken()
@@ -175,7 +189,8 @@ def test_a_sharded_model_is_killed_loses_a_disk_and_ends_the_same(launcher, scra
 
         if sharding in ("fsdp", "zero1", "zero2", "zero3"):
             found = runs.run("", "stock", RESUME_FROM=exported)
-            assert (found["first"], found["after 8"]) == (expected["after 6"], expected["after 8"])
+            assert found["first"] == expected["after 6"]
+            assert found["after 8"] == runs.run_stock_resume(6)["after 8"]
         whole = Sharded(launcher, cluster, "none")
         found = whole.run("", "opened", nodes=cluster.nodes[:1], PRETRAINED=exported)
         assert found["first"] == expected["after 6"]

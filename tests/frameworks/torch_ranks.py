@@ -6,6 +6,7 @@ import os
 import runpy
 import sys
 
+import fsdp_on_cpu  # noqa: F401
 import torch
 import torch.distributed as dist
 from harness import SOURCE, TEST_TIMEOUT
@@ -23,10 +24,6 @@ _context.set_forkserver_preload(
 def _be_rank(environment, results, function, arguments):
     os.environ.update(environment)
     torch.set_num_threads(1)
-    # FSDP calls these, which PyTorch 2.6 has only for GPUs. On a CPU there is nothing to wait for.
-    for name in ("record_event", "wait_event"):
-        if not hasattr(torch.cpu.Stream, name):
-            setattr(torch.cpu.Stream, name, lambda *_: None)
     results.send(function(*arguments))
 
 

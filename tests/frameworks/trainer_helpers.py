@@ -136,18 +136,18 @@ def weights(trainer):
 
 
 def outcome(trainer, *arguments):
-    """Trains. Older releases add a resumed step's losses in another order, hence the rounding."""
+    """Trains."""
     output = trainer.train(*arguments)
     assert output.metrics["train_loss"] == output.training_loss
     logs = [
         {
-            name: round(value, 5) if isinstance(value, float) else repr(value)
+            name: repr(value)
             for name, value in entry.items()
             if not name.endswith(("runtime", "per_second"))
         }
         for entry in trainer.state.log_history
     ]
-    return weights(trainer), logs, round(output.training_loss, 5), torch.rand(()).item()
+    return weights(trainer), logs, output.training_loss, torch.rand(()).item()
 
 
 def positions(node, name="job"):

@@ -16,6 +16,7 @@ from pathlib import Path
 import accelerate_loops as loops
 import deepspeed
 import deepspeed_on_cpu
+import fsdp_on_cpu  # noqa: F401
 import torch
 from accelerate import (
     DeepSpeedPlugin,

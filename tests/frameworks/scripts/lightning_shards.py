@@ -11,6 +11,7 @@ import sys
 import types
 
 import deepspeed_on_cpu
+import fsdp_on_cpu  # noqa: F401
 import lightning.pytorch as pl
 import torch
 from lightning.pytorch import strategies

@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import deepspeed_on_cpu
+import fsdp_on_cpu  # noqa: F401
 import torch
 import transformers
 from accelerate import DistributedType, PartialState
@@ -59,7 +60,12 @@ if not is_loaded_sharded:
     options = {"save_steps": 2, "save_total_limit": 2, "load_best_model_at_end": True}
 if sharding.startswith("fsdp"):
     kind = "SHARDED_STATE_DICT" if sharding == "fsdp-dcp" else "FULL_STATE_DICT"
-    options |= {"fsdp": True, "fsdp_config": {"version": 2, "state_dict_type": kind}}
+    settings = {"version": 2, "state_dict_type": kind, "sync_module_states": False}
+    options |= {"fsdp": True, "fsdp_config": settings}
+    # Transformers 4 has these only from `accelerate launch`.
+    os.environ.update(
+        FSDP_VERSION="2", FSDP_STATE_DICT_TYPE=kind, FSDP_RESHARD_AFTER_FORWARD="true"
+    )
 elif sharding.startswith("zero"):
     sizes = ("train_micro_batch_size_per_gpu", "gradient_accumulation_steps", "gradient_clipping")
     options |= {

@@ -109,6 +109,7 @@ class Restart:
         else:
             # In older releases the sum is a local variable.
             self._pending_loss = progress.loss
+            self._until_the_end.enter_context(intercepting(trainer, training_step=self._train))
         self._until_the_end.enter_context(self._resume.find_best())
         control = notify(*event, **named)
         if progress.is_done:
@@ -130,9 +131,21 @@ class Restart:
         self._finish_loading()
         return fetch(*rest, **named)
 
+    def _train(self, step: Method, *rest: object, **named: object) -> torch.Tensor:
+        """The first batch's loss carries the earlier sum, so that the additions round as before."""
+        trainer = self._trainer
+        loss: torch.Tensor = step(*rest, **named)
+        if self._pending_loss is None:
+            return loss
+        earlier, self._pending_loss = self._pending_loss.to(loss.device), None
+        if trainer.args.logging_nan_inf_filter and not loss.isfinite():
+            loss = earlier / (1 + trainer.state.global_step - trainer._globalstep_last_logged)
+        return earlier + loss
+
     def _add_pending_loss(
         self, log: Method, loss: torch.Tensor, *rest: object, **named: object
     ) -> object:
+        """For a resume that finds no batch left before the next log."""
         if self._pending_loss is not None:
             loss += self._pending_loss.to(loss.device)
             self._pending_loss = None
