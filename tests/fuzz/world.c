@@ -88,7 +88,7 @@ static void perform(struct world *world, struct host *host, const struct action 
 {
     host->ready |= action->kind == ACTION_READY;
     host->winding_down |= action->kind == ACTION_WINDING_DOWN;
-    host->stopped |= action->kind == ACTION_STOPPED;
+    host->stopped |= action->kind == ACTION_STOPPED || action->kind == ACTION_STOPPED_SHORT;
     if (action->kind == ACTION_SEND) {
         send_to_client(world, action);
     } else if (action->kind == ACTION_CLOSE) {
@@ -153,6 +153,7 @@ static struct tuning tuning_of(const struct world *world)
 {
     struct tuning tuning = {.snapshot_budget_bytes = 256 * 1024,
                             .archive_keep = 1,
+                            .stop_timeout_ms = STOP_TIMEOUT_MS / 2,
                             .repair_after_ms = 2 * FAILURE_TIMEOUT_MS};
     if (world->is_strict) {
         tuning.quota = (struct quota){.disk_bytes = 64, .snapshot_bytes = 64 * 1024, 3};
