@@ -1,8 +1,13 @@
-"""Import this in a rank that runs FSDP2 on a CPU."""
+"""Import this in a rank that runs FSDP2 on a CPU. Only PyTorch 2.6 needs it."""
 
 import torch
+from torch.distributed.fsdp._fully_shard import _fsdp_collectives
 
-# FSDP calls these, which PyTorch 2.6 has only for GPUs. On a CPU there is nothing to wait for.
-for name in ("record_event", "wait_event"):
-    if not hasattr(torch.cpu.Stream, name):
-        setattr(torch.cpu.Stream, name, lambda *_: None)
+if not hasattr(torch.cpu.Stream, "record_event"):
+    # On a CPU there is nothing to wait for.
+    torch.cpu.Stream.record_event = torch.cpu.Stream.wait_event = lambda *_: None
+    # Its Gloo sums when asked for an average. For half precision, FSDP does the division itself.
+    factors = _fsdp_collectives._get_gradient_divide_factors
+    _fsdp_collectives._get_gradient_divide_factors = lambda shards, copies, _: factors(
+        shards, copies, torch.float16
+    )

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import types
+from unittest import mock
 
 import deepspeed_on_cpu
 import fsdp_on_cpu  # noqa: F401
@@ -45,6 +46,12 @@ class CpuFsdp(strategies.FSDPStrategy):
     def _setup_model(self, model):
         return Fsdp(model, device_id=self.root_device, **self.kwargs)
 
+    def lightning_module_state_dict(self):
+        """PyTorch 2.6 frees the weights when it is to move them from a CPU to a CPU."""
+        config = fsdp.FullStateDictConfig(offload_to_cpu=False, rank0_only=True)
+        with Fsdp.state_dict_type(self.model, fsdp.StateDictType.FULL_STATE_DICT, config):
+            return self.model.state_dict()
+
     def optimizer_state(self, optimizer):
         """Lightning's own fails on flat parameters, and on a CPU mixes up Adam's two moments."""
         config = {"optim_state_dict_config": fsdp.FullOptimStateDictConfig(offload_to_cpu=False)}
@@ -67,7 +74,9 @@ class CpuDeepSpeed(strategies.DeepSpeedStrategy):
 
     def _setup_model_and_optimizer(self, model, optimizer, lr_scheduler=None):
         parts = {"model": model, "optimizer": optimizer, "lr_scheduler": lr_scheduler}
-        return deepspeed_on_cpu.deepspeed.initialize(config=self.config, **parts)[:2]
+        # DeepSpeed 0.17 leaves the padding of its partitions unset, and the tests compare it.
+        with mock.patch("torch.empty", torch.zeros):
+            return deepspeed_on_cpu.deepspeed.initialize(config=self.config, **parts)[:2]
 
 
 def make_strategy(kind, ranks):
@@ -150,10 +159,6 @@ def main(kind, job, directory):
         callbacks.append(BackupAndRestore(job, policy=OPTIONS.policy))
     else:
         sys.modules.update({name: None for name in sys.modules if name.startswith("epochd")})
-    # FSDP calls these, which PyTorch 2.6 has only for GPUs.
-    for name in ("record_event", "wait_event"):
-        if not hasattr(torch.cpu.Stream, name):
-            setattr(torch.cpu.Stream, name, lambda *_: None)
     pl.seed_everything(0, verbose=False)
     ranks = int(os.environ["RANKS"])
     trainer = pl.Trainer(
