@@ -6,6 +6,9 @@ They compare only what was stored, since arithmetic differs among machines.
 import contextlib
 import os
 import random
+import subprocess
+import sys
+from pathlib import Path
 from unittest import mock
 
 import accelerate
@@ -125,6 +128,20 @@ def check_keras(address):
     model, found = keras_model(), []
     fit_keras(model, keras_backup(address), 2, on_epoch_begin=look)
     assert found == [(1, 1, WEIGHTS, first_draw())]
+
+
+def run_tf_keras(action, address):
+    command = [sys.executable, Path(__file__).with_name("legacy_keras.py"), action, address]
+    environment = os.environ | {"TF_USE_LEGACY_KERAS": "1", "NO_GCE_CHECK": "true"}
+    subprocess.run(command, env=environment, check=True)
+
+
+def save_tf_keras(address):
+    run_tf_keras("save", address)
+
+
+def check_tf_keras(address):
+    run_tf_keras("check", address)
 
 
 def best_after(address, epoch, score):
