@@ -4,6 +4,8 @@ import os
 import sys
 from typing import Any
 
+import numpy as np
+
 from epochd._adapter.checks import require_release
 from epochd._errors import Invalid, Unavailable
 
@@ -25,14 +27,12 @@ if IS_LEGACY:
         tf.errors.ResourceExhaustedError,
         tf.errors.NotFoundError,
     )
-    to_numpy = keras.backend.get_value
     to_tensor = tf.convert_to_tensor
 else:
     import keras
 
     require_release("Keras", keras.__version__, "3.10")
     WRITE_ERRORS = (OSError,)
-    to_numpy = keras.ops.convert_to_numpy
     to_tensor = keras.ops.convert_to_tensor
 
 NAME = "tf-keras" if IS_LEGACY else "Keras 3"
@@ -60,6 +60,15 @@ def is_instance(value: object, module: str, name: str) -> bool:
 
 def is_variable(value: object) -> bool:
     return is_instance(value, "keras", "Variable") or is_instance(value, "tensorflow", "Variable")
+
+
+def to_numpy(value: Any) -> Any:  # noqa: ANN401
+    if IS_LEGACY:
+        return keras.backend.get_value(value)
+    # On TensorFlow, Keras 3.10 fails to convert a single bfloat16.
+    if BACKEND == "tensorflow" and hasattr(value, "numpy") and value.dtype == "bfloat16":
+        return np.array(value.numpy())
+    return keras.ops.convert_to_numpy(value)
 
 
 def is_tensor(value: object) -> bool:
