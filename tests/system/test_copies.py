@@ -100,6 +100,16 @@ def test_a_strict_save_waits_for_the_only_other_node(scratch):
         assert cluster.checkpoints()[0]["copies"] == 2
 
 
+def test_a_strict_save_does_not_wait_for_a_node_that_is_gone(scratch):
+    with Cluster(scratch, 2, flags=("--failure-timeout", "1h")) as cluster:
+        alpha, beta = cluster
+        job = alpha.join(copies=2)
+        beta.kill()
+        await_condition(lambda: alpha.ctl("drain", "--forget", "beta").returncode == 0)
+        job.snapshot(0, {"weights": np.ones(1)})
+        await_condition(lambda: "cannot make 2 copies" in alpha.log)
+
+
 def test_a_node_that_has_been_restarted_takes_a_copy_before_its_next_probe(scratch):
     with Cluster(scratch, flags=("--failure-timeout", "60s")) as cluster:
         alpha, _, gamma = cluster

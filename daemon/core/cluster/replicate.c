@@ -23,6 +23,8 @@
 #include "daemon/model/message.h"
 
 enum {
+    /* A tick to send a probe, and one for its answer. */
+    PROBE_WAIT_MS = 2 * TICK_MS,
     /* A node that takes in less than this is given up for another: a fifteenth of 1 Gbit/s. */
     LEAST_BYTES_PER_MS = 8 * 1024,
     /* After this it gets another try, which may hold up one more save. */
@@ -43,9 +45,9 @@ struct replication {
     Pb__CommitRecord plan; /* only its holdings: what each node was told to fetch in this round */
     struct fanout round;
     struct nodes refusers;
-    struct error refusal; /* the last */
-    bool is_waiting;      /* for a node to come back */
-    int64_t give_up_ms;   /* 0 until it first waits */
+    struct error refusal;   /* the last */
+    bool is_waiting;        /* for a node to come back */
+    int64_t short_since_ms; /* 0 until it first finds too few nodes */
     struct replication_result result;
 };
 
@@ -214,14 +216,29 @@ static void finish(struct core *core, struct replication *replication, bool enou
     free(replication);
 }
 
-/* A node that is only being restarted is back within the time-out. */
+/* One that is only being restarted is back within the time-out. Any other just gets a probe. */
+static bool may_get_a_node_back(const struct core *core, int64_t waited_ms)
+{
+    for (size_t i = 0; i < core->membership->count; i++) {
+        const struct peer *peer = core->membership->ring[i];
+        if (peer->down && peer->record->mode == PB__NODE_MODE__ACTIVE &&
+            (waited_ms < PROBE_WAIT_MS ||
+             core->now.steady_ms - peer->down_since_ms < core->settings.failure_timeout_ms))
+            return true;
+    }
+    return false;
+}
+
+/* A wait in vain holds up each queued save in turn, and with them the next launch. */
 static bool should_wait(const struct core *core, struct replication *replication)
 {
-    if (!replication->give_up_ms)
-        replication->give_up_ms = core->now.steady_ms + core->settings.failure_timeout_ms;
+    if (!replication->short_since_ms)
+        replication->short_since_ms = core->now.steady_ms;
+    int64_t waited_ms = core->now.steady_ms - replication->short_since_ms;
     bool may_pass = !replication->refusal.code || replication->refusal.code == ERROR_UNAVAILABLE;
     return replication->is_strict && may_pass && !core->stop_asked_ms &&
-           core->now.steady_ms < replication->give_up_ms;
+           waited_ms < core->settings.failure_timeout_ms &&
+           (replication->refusers.count || may_get_a_node_back(core, waited_ms));
 }
 
 static void begin_round(struct core *core, struct replication *replication)
