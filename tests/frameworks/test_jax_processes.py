@@ -4,6 +4,7 @@ import json
 import math
 import signal
 import socket
+from importlib.metadata import version
 
 import pytest
 from cluster import Cluster
@@ -88,6 +89,8 @@ def test_one_process_restores_it_all_and_several_an_import_from_orbax(launcher, 
     run(launcher, [alpha, beta], "save", cluster.directory)
     run(launcher, [gamma], "restore", "job")
     run(launcher, [gamma], "export_to_orbax", cluster.directory)
+    if version("orbax-checkpoint") == "0.11.10":
+        pytest.skip("this Orbax cannot restore a typed key into a tree")
     alpha.report("import", "imported", cluster.directory / "orbax", "--epoch=0")
     run(launcher, [alpha, beta], "restore", "imported")
 
