@@ -108,9 +108,10 @@ def test_ranks_that_train_apart_each_get_their_own_weights(launcher, node):
 
 @pytest.mark.soak
 def test_fsdp_resumes_on_another_number_of_ranks(launcher, node):
-    kill(launcher, [node] * 2, "fsdp", 11, (1, 5))
-    launcher.run(node, LOOP, "fsdp", "export", exported := node.directory / "exported")
-    expected, _ = run(launcher, [node] * 2, LOOP, "fsdp", "load", exported)
+    # From a sharded directory, Accelerate 1.10 loads no optimizer's state to compare with.
+    kill(launcher, [node] * 2, "fsdp-full", 11, (1, 5))
+    launcher.run(node, LOOP, "fsdp-full", "export", exported := node.directory / "exported")
+    expected, _ = run(launcher, [node] * 2, LOOP, "fsdp-full", "load", exported)
     (resumed,) = run(launcher, [node], LOOP, "fsdp", "train", "")
     assert (resumed["share"], resumed["batches"]) == (1, 6 + 14)
     for part in ("weights", "optimizer", "others", "registered"):

@@ -78,6 +78,8 @@ def describe(accelerator):
 def report(results):
     assert ("epochd" in sys.modules) == (action == "train")
     print("results", json.dumps(results))
+    # PyTorch 2.6 can hang if Gloo is destroyed while its threads still free a tensor.
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
     sys.exit()
 

@@ -21,11 +21,13 @@ CASES = [(2, {}), (3, BF16)]
 MORE_CASES = [
     *[(0, {}), (0, BF16), (0, FP16), (1, {}), (1, BF16)],
     *[(2, BF16), (2, FP16), (3, {}), (3, FP16)],
-    (1, BF16 | {"data_types": {"grad_accum_dtype": "fp32"}}),
     (2, {"zero_optimization": OFFLOAD | {"round_robin_gradients": True}}),
     (3, {"zero_optimization": OFFLOAD | {"offload_param": {"device": "cpu"}}}),
     (3, {"zero_optimization": {"sub_group_size": 16}}),
 ]
+# The oldest cannot save this one itself.
+if not deepspeed_on_cpu.IS_OLDEST:
+    MORE_CASES.append((1, BF16 | {"data_types": {"grad_accum_dtype": "fp32"}}))
 
 
 class Centered(torch.nn.Module):
@@ -93,6 +95,10 @@ def check_resumes(case, directory):
     engine = make_engine(*case, seed=0)
     expected = train(engine, 0, 6)
     engine = make_engine(*case, seed=0)
+    if case == (0, BF16) and deepspeed_on_cpu.IS_OLDEST:
+        with pytest.raises(epochd.Invalid, match="bf16 without ZeRO"):
+            deepspeed_engine.check_supported(engine)
+        return
     deepspeed_engine.check_supported(engine)
     midway = train(engine, 0, 4)
     states = pickled(deepspeed_engine.get_states(engine))

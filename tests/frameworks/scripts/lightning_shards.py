@@ -9,7 +9,6 @@ import os
 import signal
 import sys
 import types
-from unittest import mock
 
 import deepspeed_on_cpu
 import fsdp_on_cpu  # noqa: F401
@@ -74,9 +73,7 @@ class CpuDeepSpeed(strategies.DeepSpeedStrategy):
 
     def _setup_model_and_optimizer(self, model, optimizer, lr_scheduler=None):
         parts = {"model": model, "optimizer": optimizer, "lr_scheduler": lr_scheduler}
-        # DeepSpeed 0.17 leaves the padding of its partitions unset, and the tests compare it.
-        with mock.patch("torch.empty", torch.zeros):
-            return deepspeed_on_cpu.deepspeed.initialize(config=self.config, **parts)[:2]
+        return deepspeed_on_cpu.deepspeed.initialize(config=self.config, **parts)[:2]
 
 
 def make_strategy(kind, ranks):

@@ -66,6 +66,18 @@ def check_supported(engine: Engine) -> None:
         )
     if not trains(engine):
         raise Invalid("this DeepSpeed engine has no optimizer, so it has nothing to back up")
+    if _leaves_out_optimizer(engine):
+        raise Invalid(
+            "epochd cannot back up bf16 without ZeRO before DeepSpeed 0.18.5; upgrade that, or "
+            "use a stage of ZeRO"
+        )
+
+
+def _leaves_out_optimizer(engine: Engine) -> bool:
+    """Older releases save bf16's optimizer as if ZeRO had partitioned it, and may not load that."""
+    if engine.zero_optimization():
+        return False
+    return _model_file(_catch_files(engine, exclude_frozen=True))["optimizer"] is None
 
 
 def trains(engine: Engine) -> bool:

@@ -84,13 +84,16 @@ def _fsdp_states(parts: State) -> Iterator[tuple[str, str, int, State]]:
 
 
 def _write_fsdp(states: SavedStates, parts: State, directory: Path) -> None:
-    from torch.distributed.checkpoint.state_dict_saver import save
+    from torch.distributed.checkpoint.filesystem import FileSystemWriter
+    from torch.distributed.checkpoint.state_dict_saver import _save_state_dict
 
     for key, stem, n, state in _fsdp_states(parts):
         if parts["files"]["fsdp"] == "FULL_STATE_DICT":
             torch.save(states.whole(state), directory / f"{_numbered(stem, n)}.bin")
         else:
-            save({key: states.whole(state)}, checkpoint_id=directory / f"{stem}_{n}", no_dist=True)
+            # In PyTorch 2.6, `save` waits for the other ranks whenever there are any.
+            writer = FileSystemWriter(directory / f"{stem}_{n}")
+            _save_state_dict({key: states.whole(state)}, writer, no_dist=True)
 
 
 def _write_rank(parts: State, own: State, rank: int, directory: Path) -> None:
