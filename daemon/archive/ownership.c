@@ -207,6 +207,8 @@ bool ownership_claim(struct archive_handle *handle, struct task *task, struct ar
 {
     struct archive_id *id = &task->ownership.id;
     uint64_t catalog = id->catalog;
+    if (task->cancelled)
+        return fail(error, ERROR_UNAVAILABLE, "the claim was cancelled");
     if (!archive_id_check_claim(task->archive, catalog, found, error) ||
         (found.catalog != catalog &&
          !(acquire(handle, task, error) && write_owner(handle, found, catalog, error))))

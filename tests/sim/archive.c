@@ -64,6 +64,10 @@ static void claim(const struct host *host, struct task *task)
 {
     struct disk *archive = disk_archive();
     struct ownership_work *work = &task->ownership;
+    if (task->cancelled) {
+        error_set(&task->error, ERROR_UNAVAILABLE, "the claim was cancelled");
+        return;
+    }
     if (!archive_id_check_claim(task->archive, work->id.catalog, archive_find(host), &task->error))
         return;
     /* An operator may ask for that one. Here it is read-only. */

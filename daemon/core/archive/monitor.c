@@ -399,6 +399,9 @@ struct query *archive_monitor_advance(struct core *core, bool may_begin)
     struct archive_monitor *monitor = core->archive_monitor;
     const struct membership *membership = core->membership;
     archive_monitor_tick(core);
+    /* Another node was first. From now on, an empty directory is a mount that has gone. */
+    if (membership->archive_label && monitor->task && monitor->task->kind == TASK_ARCHIVE_CLAIM)
+        monitor->task->cancelled = true;
     if (membership->archive_label || !archive_has_probed(core) ||
         core->catalog != membership->catalog || monitor->found.generation)
         return NULL;
