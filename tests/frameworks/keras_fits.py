@@ -97,6 +97,12 @@ def bound(request):
         yield Kit(request.param)
 
 
+# For slow tests of code that both share.
+tf_keras_in_soak = pytest.mark.parametrize(
+    "bound", ["keras", pytest.param("tf_keras", marks=pytest.mark.soak)], indirect=True
+)
+
+
 @pytest.fixture
 def kit(bound, node, monkeypatch):
     monkeypatch.setenv("EPOCHD_ADDRESS", str(node.socket))

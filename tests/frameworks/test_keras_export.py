@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import TEST_TIMEOUT
-from keras_fits import bound, kit, read_weights, weights_of
+from keras_fits import bound, kit, read_weights, tf_keras_in_soak, weights_of
 
 import epochd
 
@@ -40,6 +40,7 @@ def learned(path):
     return {name: data for name, data in read_weights(path).items() if "metrics/" not in name}
 
 
+@tf_keras_in_soak
 def test_stock_keras_trains_on_from_an_export_to_the_same_weights(kit):
     # tf-keras's own files have no learning rate for an optimizer that was given by its name.
     model = compiled(kit, optimizer=kit.keras.optimizers.Adam())

@@ -6,9 +6,11 @@ import math
 
 import numpy as np
 import pytest
-from keras_fits import bound, kit, read_weights, relaunch, weights_of
+from keras_fits import bound, kit, read_weights, relaunch, tf_keras_in_soak, weights_of
 
 import epochd
+
+pytestmark = tf_keras_in_soak
 
 
 def stop_after(kit, model, epoch):
