@@ -1,5 +1,7 @@
 """What an operator does to a job's checkpoints: pin, unpin, rollback and rm."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from cluster import Cluster
 from harness import await_condition, hand_over, restore, save
@@ -159,3 +161,32 @@ def test_the_archive_keeps_each_series_and_its_best(scratch):
 
         await_condition(lambda: archived() == [("best", 1), ("backup", 3), ("best", 3)])
         await_condition(lambda: len(list(scratch.glob("archive/users/*/jobs/*/*"))) == 3)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_job_is_not_taken_for_stopped_while_a_daemon_of_its_restarts(scratch, rank):
+    with Cluster(scratch, flags=("--failure-timeout", "60s")) as cluster:
+        alpha, *nodes = cluster
+        cluster.fill([1], nodes)
+        workers = cluster.workers(nodes)
+        nodes[rank].stop()
+        for command in (["rm", "job"], ["delete-backup", "job"], ["rollback", "job", 1]):
+            assert "running" in refusal(alpha, *command)
+
+        workers[rank].suspend()
+        nodes[rank].start()
+        with ThreadPoolExecutor(1) as pool:
+            removal = pool.submit(refusal, alpha, "rm", "job")
+            assert cluster.epochs() == [1]
+            workers[rank].resume()
+            assert "running" in removal.result()
+        assert cluster.epochs() == [1]
+
+
+def test_a_job_whose_chiefs_node_is_lost_can_be_deleted(scratch):
+    with Cluster(scratch, 2, flags=("--repair-after", "1s")) as cluster:
+        alpha, beta = cluster
+        save(beta.join(), 1)
+        beta.kill()
+        await_condition(lambda: alpha.ctl("rm", "job").returncode == 0)
+        assert alpha.report("jobs") == []

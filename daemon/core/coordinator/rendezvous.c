@@ -238,13 +238,16 @@ void rendezvous_begin(struct core *core, struct attempt *attempt, const Pb__Join
     attempt_advance(core, attempt);
 }
 
-static bool is_alive(const struct attempt *attempt)
+static bool is_alive(const struct attempt *attempt, bool may_be_away)
 {
     if (!attempt || attempt_is_superseded(attempt))
         return false;
-    for (uint32_t rank = 0; rank < attempt->join->world_size; rank++)
-        if (attempt->ranks[rank].presence > PB__PRESENCE__STATE__ALIVE)
+    for (uint32_t rank = 0; rank < attempt->join->world_size; rank++) {
+        Pb__Presence__State presence = attempt->ranks[rank].presence;
+        if (presence > PB__PRESENCE__STATE__ALIVE &&
+            !(may_be_away && presence == PB__PRESENCE__STATE__AWAY))
             return false;
+    }
     return true;
 }
 
@@ -317,7 +320,7 @@ void rendezvous_join_request(struct core *core, struct attempt *attempt, uint64_
             attempt_advance(core, attempt);
             return;
         }
-    } else if (is_alive(attempt)) {
+    } else if (is_alive(attempt, false)) {
         refuse_newcomer(attempt, join_request->join->rank, join_request->join->launch_id,
                         join_request->join->allocation, &error);
     }
@@ -343,16 +346,21 @@ void rendezvous_yield(struct core *core, struct attempt *attempt, uint64_t sende
                       const struct job *job, const Pb__Peer *message)
 {
     struct error error = {0};
-    if (is_alive(attempt))
+    bool only_if_ended = message->yield->only_if_ended;
+    if (is_alive(attempt, only_if_ended))
         refuse_newcomer(attempt, 0, message->yield->launch_id, message->yield->allocation, &error);
     else if (attempt)
         yield(core, attempt);
 
     const struct attempt *left = attempt_find(core, job, message->attempt);
-    Pb__YieldAnswer answer = MESSAGE(
-        yield_answer, .takeover = message->yield->takeover, .failure = WIRE_ERROR(&error),
-        .finishing = left && left->state != ATTEMPT_FENCED, .has_last_seen_ms = true,
-        .last_seen_ms = peer_last_seen_ms(core, core->settings.node, message->yield->started_ms));
+    int64_t last_seen_ms = peer_last_seen_ms(core, core->settings.node, message->yield->started_ms);
+    bool has_attempts = !list_is_empty(job_table_find(&core->attempts_by_job, job));
+    bool awaits_ranks =
+        only_if_ended && !has_attempts && last_seen_ms && core_may_get_workers_back(core);
+    Pb__YieldAnswer answer =
+        MESSAGE(yield_answer, .takeover = message->yield->takeover, .failure = WIRE_ERROR(&error),
+                .finishing = awaits_ranks || (left && left->state != ATTEMPT_FENCED),
+                .has_last_seen_ms = true, .last_seen_ms = last_seen_ms);
     launch_end_tell(core, job, message->attempt, &answer);
     emit_to_peer(core, sender, job, message->attempt, PEER(YIELD_ANSWER, yield_answer, &answer));
 }

@@ -3,6 +3,9 @@
  * have committed more; swap in the next attempt number. Asking is a courtesy, which spares a live
  * launch and lets a dead one's last save finish. Safety rests on the swap alone, so a coordinator
  * that does not answer is skipped, and a swap that loses a race starts again from the top.
+ *
+ * An operator's edit has no launch to put in its place, and may delete all. So it is refused while
+ * the last launch may only be waiting for a daemon.
  */
 #include "daemon/core/coordinator/takeover.h"
 
@@ -25,6 +28,7 @@
 #include "daemon/model/job_table.h"
 #include "daemon/model/layout.h"
 #include "daemon/model/ledger.h"
+#include "daemon/model/membership.h"
 #include "daemon/model/message.h"
 #include "daemon/model/query.h"
 #include "daemon/model/run.h"
@@ -132,13 +136,19 @@ static void swap(struct core *core, struct takeover *takeover)
     emit_query(core, change_finish(&change), swapped, takeover);
 }
 
+static bool must_have_ended(const struct takeover *takeover)
+{
+    return !takeover->chief && history_lacks_ending(takeover->ledger.record);
+}
+
 static void ask_to_yield(struct core *core, struct takeover *takeover)
 {
     const Pb__JobRecord *record = takeover->ledger.record;
     Pb__Yield yield =
         MESSAGE(yield, .takeover = takeover->id, .started_ms = record->started_ms,
                 .launch_id = takeover->chief ? takeover->chief->join->launch_id : "",
-                .allocation = takeover->chief ? takeover->chief->join->allocation : NULL);
+                .allocation = takeover->chief ? takeover->chief->join->allocation : NULL,
+                .has_only_if_ended = true, .only_if_ended = must_have_ended(takeover));
     emit_to_peer(core, record->coordinator, &takeover->job, record->attempt,
                  PEER(YIELD, yield, &yield));
 }
@@ -215,6 +225,22 @@ static void take_over(struct core *core, struct takeover *takeover, const Pb__Yi
     reload(core, takeover);
 }
 
+static void stop_asking(struct core *core, struct takeover *takeover)
+{
+    const Pb__JobRecord *record = takeover->ledger.record;
+    if (!must_have_ended(takeover) || !membership_find(core->membership, record->coordinator) ||
+        peer_is_lost(core, record->coordinator)) {
+        take_over(core, takeover, NULL);
+        return;
+    }
+    struct error error;
+    error_set(&error, ERROR_BUSY,
+              "this job may still be running, since its chief's node %s does not answer; try "
+              "again once that is back, or has been away for %g s",
+              record->coordinator_name, (double)core->settings.tuning.repair_after_ms / 1000);
+    answer_and_free(core, takeover, &error);
+}
+
 void takeover_answered(struct core *core, uint64_t attempt, const Pb__YieldAnswer *answer)
 {
     list_each (struct takeover, takeover, &core->takeovers, in_core) {
@@ -236,7 +262,7 @@ static void tick(struct core *core, struct takeover *takeover)
     const Pb__JobRecord *record = takeover->ledger.record;
     int64_t now_ms = core->now.steady_ms;
     if (now_ms - takeover->heard_ms >= core->settings.failure_timeout_ms) {
-        take_over(core, takeover, NULL);
+        stop_asking(core, takeover);
     } else if (takeover->chief &&
                now_ms - takeover->asked_ms >= takeover->chief->join->timeout_ms) {
         struct error error;
@@ -254,7 +280,7 @@ void takeovers_lose_node(struct core *core, uint64_t node)
 {
     list_each (struct takeover, takeover, &core->takeovers, in_core)
         if (takeover->asking && takeover->ledger.record->coordinator == node)
-            take_over(core, takeover, NULL);
+            stop_asking(core, takeover);
 }
 
 void takeovers_tick(struct core *core)

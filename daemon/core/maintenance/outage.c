@@ -38,11 +38,6 @@ static const Pb__PastLaunch *find_estimate(const struct core *core, const Pb__Jo
     return NULL;
 }
 
-static bool may_workers_come_back(const struct core *core)
-{
-    return core->now.steady_ms - core->started.steady_ms < core->settings.failure_timeout_ms;
-}
-
 static bool describe(struct core *core, void *job, struct change *change)
 {
     const Pb__JobRecord *record = change->ledger->record;
@@ -54,7 +49,7 @@ static bool describe(struct core *core, void *job, struct change *change)
                                peer_last_seen_ms(core, launch->coordinator, launch->started_ms));
         return true;
     }
-    if (may_workers_come_back(core) || !went_with_last_daemon(core, job, record))
+    if (core_may_get_workers_back(core) || !went_with_last_daemon(core, job, record))
         return false;
     history_guess_ending(change, false, core->now.unix_ms,
                          peer_last_seen_ms(core, record->coordinator, record->started_ms));
@@ -79,9 +74,9 @@ void outage_review(struct core *core, struct local_job *local_job, const Pb__Job
         launch && (launch->coordinator == core->settings.node ||
                    nodes_contain(&local_job->index.excerpt.first_holders, core->settings.node));
     bool has_ended = went_with_last_daemon(core, &local_job->job, record);
-    if (has_ended && may_workers_come_back(core))
+    if (has_ended && core_may_get_workers_back(core))
         local_job_retry(core, local_job);
-    if (may_correct || (has_ended && !may_workers_come_back(core)))
+    if (may_correct || (has_ended && !core_may_get_workers_back(core)))
         job_txn_run(core, &local_job->job, &job_txn,
                     memory_copy(&local_job->job, sizeof local_job->job));
 }

@@ -148,3 +148,8 @@ unsigned state_move(struct core *core, const struct job *job, const struct state
     emit_log(core, LOG_DEBUG, job, "%s -> %s", rules[from].name, rules[to].name);
     return to;
 }
+
+bool core_may_get_workers_back(const struct core *core)
+{
+    return core->now.steady_ms - core->started.steady_ms < core->settings.failure_timeout_ms;
+}

@@ -130,6 +130,8 @@ static inline int64_t core_to_unix_ms(const struct core *core, int64_t steady_ms
 
 /* Whether this node has, or is starting, an attempt of the job. */
 bool core_is_coordinating(const struct core *core, const struct job *job);
+/* Whether the workers of this node's last daemon may still be on their way to this one. */
+bool core_may_get_workers_back(const struct core *core);
 
 /* Whether a task is removing that checkpoint from this node. */
 bool core_is_removing(const struct core *core, const struct job *job, struct checkpoint_ref ref);
