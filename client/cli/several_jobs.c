@@ -1,5 +1,6 @@
 #include "client/cli/several_jobs.h"
 
+#include <inttypes.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/param.h>
@@ -78,6 +79,8 @@ static bool confirm(const struct command *command, const struct invocation *invo
     if (count > MOST_NAMED)
         cell_append(&names, " and %zu more", count - MOST_NAMED);
     struct cell jobs = cell_of_count((int64_t)count, "job");
+    if (invocation->selection.has_uid)
+        cell_append(&jobs, " of uid %" PRIu32, invocation->selection.uid);
     if (command->deletes && has_pattern && !invocation->yes && !prompt_would_ask(false))
         return fail(error, ERROR_INVALID, "give --yes to delete by a pattern; it matches %s: %s",
                     jobs.text, names.text);

@@ -100,6 +100,7 @@ def test_what_destroys_asks_first_on_a_terminal(node):
     assert answering(node, b"no\n", "rm", "job", 2, "--yes").stderr == ""
     assert "its only good backup? [y/N]" in answering(node, b"Y\n", "rm", "job", 1).stderr
     assert node.epochs() == []
+    assert "and its history? [y/N]" in answering(node, b"n\n", "rm", "job").stderr
 
 
 @pytest.mark.parametrize(

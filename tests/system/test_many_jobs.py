@@ -51,6 +51,10 @@ def test_rm_takes_names_and_patterns_and_deletes_nothing_in_doubt(sweep):
     assert 'no job matches "swep-*"' in sweep.ctl("rm", "other", "swep-*", "--yes").stderr
     declined = answering(sweep, b"n\n", "rm", "sweep-*")
     assert 'Delete 2 jobs: "sweep-1", "sweep-2"? [y/N]' in declined.stderr
+    assert (
+        f"2 jobs of uid {os.geteuid()}:"
+        in sweep.ctl("rm", "sweep-*", "--user", os.geteuid()).stderr
+    )
     assert names(sweep) == everything
 
     assert sweep.report("rm", "odd[1]") == {"job": "odd[1]", "deleted": 1}

@@ -29,6 +29,10 @@ static bool confirm_one(struct invocation *invocation, const json_t *to_delete, 
 static bool confirm_many(const struct invocation *invocation, const json_t *to_delete,
                          struct error *error)
 {
+    if (json_array_size(to_delete) == 0)
+        return prompt_confirm(invocation->yes, error,
+                              "Delete \"%s\", which has no checkpoints, and its history?",
+                              invocation->subject);
     json_int_t bytes = 0;
     for (size_t i = 0; i < json_array_size(to_delete); i++)
         bytes += number_of(json_array_get(to_delete, i), "bytes");
@@ -49,8 +53,11 @@ json_t *rm_delete_selected(struct invocation *invocation, pb_size_t tag, struct 
     for (size_t i = 0; i < json_array_size(listed); i++)
         if (!is_true(json_array_get(listed, i), "pinned"))
             json_array_append(to_delete, json_array_get(listed, i));
+    bool is_whole_job = !invocation->selection.has_id && !invocation->selection.has_series;
+    bool loses_nothing =
+        json_array_size(listed) == 0 ? !is_whole_job : json_array_size(to_delete) == 0;
     bool confirmed =
-        json_array_size(to_delete) == 0 || !prompt_would_ask(invocation->yes) ||
+        loses_nothing || !prompt_would_ask(invocation->yes) ||
         (invocation->selection.has_id ? confirm_one(invocation, rows_last(to_delete), error)
                                       : confirm_many(invocation, to_delete, error));
     if (!confirmed || !requests_change(invocation, tag, error))
