@@ -47,14 +47,21 @@ int64_t goodput_last_active_ms(const Pb__PastLaunch *launch)
     return launch->ending ? MAX(ms, launch->ending->stopped_ms) : ms;
 }
 
+/* As when a program closes at its time limit, and does not save first. */
+static bool has_left_steps_unsaved(const Pb__PastLaunch *launch)
+{
+    const Pb__Work *work = launch->work;
+    const Pb__Milestone *last = !work ? NULL : work->saved ? work->saved : work->began;
+    return last && launch->ending && launch->ending->cause && launch->ending->steps > last->steps;
+}
+
 /* A later launch may have gone on from an older checkpoint, as after damage or a rollback. */
 static Pb__Milestone find_kept(const Pb__JobRecord *record, size_t index, Pb__Milestone end)
 {
     const Pb__PastLaunch *launch = record->launches[index];
     const Pb__Milestone *last = has_committed(launch) ? launch->work->saved : NULL;
-    Pb__Milestone kept = !has_failed(launch) ? end
-                         : last              ? *last
-                                             : (Pb__Milestone)PB__MILESTONE__INIT;
+    bool is_all_kept = !has_failed(launch) && !has_left_steps_unsaved(launch);
+    Pb__Milestone kept = is_all_kept ? end : last ? *last : (Pb__Milestone)PB__MILESTONE__INIT;
     for (size_t i = index + 1; last && i < record->n_launches; i++) {
         const Pb__Milestone *resumed =
             has_committed(record->launches[i]) ? record->launches[i]->work->resumed : NULL;
@@ -101,7 +108,7 @@ uint32_t goodput_failures_in_a_row(const Pb__JobRecord *record)
 {
     const Pb__PastLaunch *last =
         record->n_launches ? record->launches[record->n_launches - 1] : NULL;
-    if (!last || (last->ending && !has_failed(last)))
+    if (!last || (last->ending && !last->ending->cause))
         return 0;
     return (has_committed(last) ? 0 : last->failures_before) + has_failed(last);
 }

@@ -161,6 +161,34 @@ def test_a_catalog_that_fails_a_save_is_blamed_and_not_the_rank_that_gives_up(sc
         assert launches_of(alpha, 1)[0]["node"] == "alpha"
 
 
+def test_the_node_that_a_strict_save_lacks_is_blamed_and_not_the_rank_that_gives_up(scratch):
+    with Cluster(scratch, 2, flags=("--failure-timeout", "1s")) as cluster:
+        alpha, beta = cluster
+        with pytest.raises(epochd.Unavailable), alpha.join(copies=2) as job:
+            beta.kill()
+            save(job, 0)
+        assert launches_of(alpha, 1)[0]["node"] == "beta"
+
+
+def test_steps_that_a_close_leaves_unsaved_are_lost(node):
+    for saved_step in (9, 12):
+        with node.join() as job:
+            job.restore()
+            save(job, 0, step=saved_step)
+            job.should_save(0, 12)
+    node.await_workers(0)
+    await_condition(lambda: all(each["ended"] for each in launches_of(node, 0)))
+    assert [each["lost_steps"] for each in launches_of(node, 0)] == [3, 0]
+
+
+def test_a_close_that_saves_nothing_does_not_end_a_crash_loop(node):
+    for _ in range(3):
+        fail(node)
+    node.join().close()
+    await_condition(lambda: all(each["ended"] for each in launches_of(node, 3)))
+    assert node.report("jobs")[0]["safety"] == "crash-loop"
+
+
 def test_the_catalog_is_blamed_though_a_queued_save_is_committed_once_it_is_back(scratch):
     with Cluster(scratch, 2, flags=("--failure-timeout", "1s")) as cluster:
         alpha, beta = cluster
@@ -310,7 +338,8 @@ def test_since_takes_a_time_ago_or_a_date(node):
     await_report(node, 1)
     for since in ("1h", "2 days", "2020-03-01", "2020-03-01 14:00", "2020-03-01T14:00:00Z"):
         assert node.report("report", "--since", since)["total"]["failures"] == 1
-    assert "No job has run" in node.ctl("report", "--since", "2999-01-01").stdout
+    assert "No launch to report" in node.ctl("report", "--since", "2999-01-01").stdout
+    assert node.ctl("report", "--since", "2026-02-30").returncode == 2
     refused = node.ctl("report", "--since", "lately")
     assert (refused.returncode, "such as 12h" in refused.stderr) == (2, True)
     assert 'did you mean "job"' in node.ctl("report", "jab").stderr

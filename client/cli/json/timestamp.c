@@ -25,8 +25,10 @@ bool timestamp_read_typed(const char *text, time_t *seconds)
         struct tm typed = {.tm_isdst = -1};
         const char *rest = strptime(text, formats[i], &typed);
         if (rest && (!*rest || strcmp(rest, "Z") == 0)) {
+            /* These turn a day that the month lacks into one of the next. */
+            int month = typed.tm_mon;
             *seconds = *rest ? timegm(&typed) : mktime(&typed);
-            return true;
+            return typed.tm_mon == month;
         }
     }
     return false;

@@ -122,7 +122,7 @@ void report_view_print(const json_t *report)
         {NULL},
     };
     const json_t *jobs = json_object_get(report, "jobs");
-    printf(json_array_size(jobs) ? "Since %s\n" : "No job has run since %s.\n",
+    printf(json_array_size(jobs) ? "Since %s\n" : "No launch to report since %s.\n",
            format_local_time(json_object_get(report, "since")).text);
     if (json_array_size(jobs) == 0)
         return;

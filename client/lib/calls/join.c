@@ -183,6 +183,8 @@ static bool leave(epochd_job *job, struct error *error)
 {
     if (!save_await_all(job, error))
         return false;
+    /* For its count of steps. */
+    job_send_heartbeat(job, (pb_Heartbeat){0});
     /* Every save has its result, so a daemon that has gone since is no loss to report. */
     struct error ignored;
     channel_request(job->client.channel, pb_Request_leave_tag);

@@ -65,6 +65,13 @@ struct launch_work {
     int64_t committed_ms; /* the steady time of the last commit to any series */
 };
 
+/* Whose node a failure counts against. */
+enum culprit {
+    CULPRIT_RANK,
+    CULPRIT_CATALOG,   /* the rank gave up on a call that the catalog had failed */
+    CULPRIT_LOST_NODE, /* or on a save that had no node for a copy */
+};
+
 struct launch_ending {
     enum {
         ENDING_UNKNOWN,
@@ -74,7 +81,7 @@ struct launch_ending {
     } kind;
     int64_t since_ms;
     uint32_t rank;
-    bool is_due_to_catalog; /* that rank gave up on a call that the catalog had failed */
+    enum culprit culprit;
     char cause[LIMIT_CAUSE_BYTES + 1];
     bool is_recorded;
 };
@@ -149,6 +156,7 @@ struct attempt {
     /* For operators. */
     uint32_t failing;          /* saves, since the last commit */
     struct error last_failure; /* since the last success */
+    int64_t lacked_copies_ms;  /* when a save last failed for that */
     Pb__EventRow *failures[LIMIT_PAST_FAILURES];
     size_t failure_count;
     char *staged_loss; /* why the last such save failed, unless a commit has followed */

@@ -84,6 +84,8 @@ void commit_vote(struct core *core, struct attempt *attempt, uint64_t sender, co
     struct error error;
     message_to_error(vote->failure, &error);
     if (error.code) {
+        if (vote->shortfall)
+            attempt->lacked_copies_ms = core->now.steady_ms;
         save_fail(core, attempt, save, &error, false);
         return;
     }

@@ -48,11 +48,16 @@ void launch_end_note_no_start(const struct core *core, struct attempt *attempt, 
         note(attempt, (struct launch_ending){ENDING_NO_START, core->now.steady_ms}, cause);
 }
 
-/* The rank that then gives up first is no worse than the others. */
-static bool was_failed_by_catalog(const struct core *core, const struct attempt *attempt)
+/* If saves fail for want of another node, the rank that gives up first is no worse than the rest.
+ */
+static enum culprit find_culprit(const struct core *core, const struct attempt *attempt)
 {
-    return attempt->last_failure.code == ERROR_UNAVAILABLE &&
-           core->catalog_failed_ms > attempt->work.committed_ms;
+    if (attempt->last_failure.code != ERROR_UNAVAILABLE)
+        return CULPRIT_RANK;
+    if (core->catalog_failed_ms > attempt->work.committed_ms)
+        return CULPRIT_CATALOG;
+    return attempt->lacked_copies_ms > attempt->work.committed_ms ? CULPRIT_LOST_NODE
+                                                                  : CULPRIT_RANK;
 }
 
 void launch_end_note_error(const struct core *core, struct attempt *attempt,
@@ -67,10 +72,9 @@ void launch_end_note_error(const struct core *core, struct attempt *attempt,
         memory_format("%s failed: %s", rank_describe(attempt, rank).text, presence->error);
     int64_t since_ms = core->now.steady_ms - presence->silent_ms + ERROR_HANDICAP_MS;
     /* Saves that are queued may yet be committed, and would hide it. */
-    bool is_due_to_catalog = was_failed_by_catalog(core, attempt);
+    enum culprit culprit = find_culprit(core, attempt);
     if (!attempt->ending.kind)
-        note(attempt, (struct launch_ending){ENDING_FAULT, since_ms, rank, is_due_to_catalog},
-             cause);
+        note(attempt, (struct launch_ending){ENDING_FAULT, since_ms, rank, culprit}, cause);
 }
 
 /* NULL if nothing is wrong with it. */
@@ -218,6 +222,19 @@ static char *name_catalogs_node(const struct core *core)
     return NULL;
 }
 
+/* NULL if none is down. */
+static char *name_last_lost_node(const struct core *core)
+{
+    const struct peer *last = NULL;
+    for (size_t i = 0; i < core->membership->count; i++) {
+        const struct peer *peer = core->membership->ring[i];
+        if (peer->down && peer->record->mode == PB__NODE_MODE__ACTIVE &&
+            (!last || peer->down_since_ms > last->down_since_ms))
+            last = peer;
+    }
+    return last ? last->record->name : NULL;
+}
+
 static Pb__Ending describe_ending(const struct core *core, struct attempt *attempt)
 {
     const Pb__JobRecord *record = attempt->ledger.record;
@@ -235,9 +252,11 @@ static Pb__Ending describe_ending(const struct core *core, struct attempt *attem
         ending.stopped_ms = MIN(ending.at_ms, core_to_unix_ms(core, attempt->ending.since_ms));
         ending.node = rank->pid ? attempt->members[rank->member]->name : NULL;
     }
-    if (attempt->ending.kind ? attempt->ending.is_due_to_catalog
-                             : was_failed_by_catalog(core, attempt))
-        ending.node = name_catalogs_node(core);
+    enum culprit culprit =
+        attempt->ending.kind ? attempt->ending.culprit : find_culprit(core, attempt);
+    if (culprit != CULPRIT_RANK)
+        ending.node =
+            culprit == CULPRIT_CATALOG ? name_catalogs_node(core) : name_last_lost_node(core);
     complete_cause(attempt);
     ending.cause = attempt->ending.cause;
     ending.staged_loss = attempt->staged_loss;
