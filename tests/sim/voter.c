@@ -74,6 +74,8 @@ static void take_save_point(struct worker *worker, const Pb__SavePoint *save_poi
 static void obey(struct worker *worker, const Pb__Decision *decision)
 {
     struct voter *voter = &worker->voter;
+    /* It was told to launch again. If it goes on, it may pass a save point that others have. */
+    voter->has_broken_promise |= voter->bound_to && decision->releases_all && decision->failure;
     if (decision->releases_all || decision->poll_id == voter->bound_to)
         voter->bound_to = 0;
     if (decision->save_point && decision->save_point->serial > voter->last.serial)
