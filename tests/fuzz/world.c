@@ -341,7 +341,10 @@ bool world_close(struct world *world)
     for (size_t i = 0; i < world->host_count; i++) {
         if (!world->hosts[i].core)
             continue;
+        /* It was led astray and never stopped, so it may be in the middle of a save. */
         __lsan_ignore_object(world->hosts[i].core);
+        __lsan_ignore_object(world->hosts[i].store.shared_parts);
+        world->hosts[i].store.shared_parts = NULL;
         store_close(&world->hosts[i].store);
     }
     for (size_t i = 0; i < CLIENTS; i++)
