@@ -39,6 +39,18 @@ bool peer_is_lost(const struct core *core, uint64_t node)
             core->now.steady_ms - peer->down_since_ms >= core->settings.tuning.repair_after_ms);
 }
 
+const struct peer *peer_find_last_down(const struct core *core)
+{
+    const struct peer *last = NULL;
+    for (size_t i = 0; i < core->membership->count; i++) {
+        const struct peer *peer = core->membership->ring[i];
+        if (peer->down && peer->record->mode == PB__NODE_MODE__ACTIVE &&
+            (!last || peer->down_since_ms > last->down_since_ms))
+            last = peer;
+    }
+    return last;
+}
+
 int64_t peer_last_seen_ms(const struct core *core, uint64_t node, int64_t since_ms)
 {
     if (node == core->settings.node)

@@ -13,6 +13,8 @@ bool peer_is_gone(const struct core *core, uint64_t node);
 bool peer_is_down(const struct core *core, uint64_t node);
 /* Whether it is gone, or has been down for so long that its copies should be made again. */
 bool peer_is_lost(const struct core *core, uint64_t node);
+/* Of the active nodes, the one that went down last, or NULL. */
+const struct peer *peer_find_last_down(const struct core *core);
 /*
  * The Unix time at which that node's daemon went, if that was after `since_ms` and this one can
  * tell. Otherwise 0. Of this node, it is the daemon before this one.

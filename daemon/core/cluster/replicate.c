@@ -219,14 +219,9 @@ static void finish(struct core *core, struct replication *replication, bool enou
 /* One that is only being restarted is back within the time-out. Any other just gets a probe. */
 static bool may_get_a_node_back(const struct core *core, int64_t waited_ms)
 {
-    for (size_t i = 0; i < core->membership->count; i++) {
-        const struct peer *peer = core->membership->ring[i];
-        if (peer->down && peer->record->mode == PB__NODE_MODE__ACTIVE &&
-            (waited_ms < PROBE_WAIT_MS ||
-             core->now.steady_ms - peer->down_since_ms < core->settings.failure_timeout_ms))
-            return true;
-    }
-    return false;
+    const struct peer *peer = peer_find_last_down(core);
+    return peer && (waited_ms < PROBE_WAIT_MS ||
+                    core->now.steady_ms - peer->down_since_ms < core->settings.failure_timeout_ms);
 }
 
 /* A wait in vain holds up each queued save in turn, and with them the next launch. */

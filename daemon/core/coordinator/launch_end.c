@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "daemon/base/memory.h"
 #include "daemon/core/cluster/job_txn.h"
+#include "daemon/core/cluster/peers.h"
 #include "daemon/core/coordinator/attempt.h"
 #include "daemon/core/coordinator/barrier.h"
 #include "daemon/core/coordinator/launch_work.h"
@@ -48,8 +49,7 @@ void launch_end_note_no_start(const struct core *core, struct attempt *attempt, 
         note(attempt, (struct launch_ending){ENDING_NO_START, core->now.steady_ms}, cause);
 }
 
-/* If saves fail for want of another node, the rank that gives up first is no worse than the rest.
- */
+/* If saves fail for want of another node, the first rank to give up is no worse than the rest. */
 static enum culprit find_culprit(const struct core *core, const struct attempt *attempt)
 {
     if (attempt->last_failure.code != ERROR_UNAVAILABLE)
@@ -225,13 +225,7 @@ static char *name_catalogs_node(const struct core *core)
 /* NULL if none is down. */
 static char *name_last_lost_node(const struct core *core)
 {
-    const struct peer *last = NULL;
-    for (size_t i = 0; i < core->membership->count; i++) {
-        const struct peer *peer = core->membership->ring[i];
-        if (peer->down && peer->record->mode == PB__NODE_MODE__ACTIVE &&
-            (!last || peer->down_since_ms > last->down_since_ms))
-            last = peer;
-    }
+    const struct peer *last = peer_find_last_down(core);
     return last ? last->record->name : NULL;
 }
 
